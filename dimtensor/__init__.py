@@ -1,0 +1,43 @@
+"""A NumPy-like tensor library in which a shape bug is a type error.
+
+>>> import dimtensor as dt
+>>> class Batch(dt.Dim): ...
+>>> (dt.zeros((Batch(2), 3)) @ dt.zeros((3, 5))).dims
+(Batch(2), Const(5))
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from dimtensor._api import *  # noqa: F403
+else:
+    # The names are loaded on first use. mypy imports this package to reach the plugin, and must
+    # not wait for NumPy when it checks code without tensors.
+    _SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
+
+    # `matmul` is a package and a function. Python binds a package's name here only on its first
+    # import, so that is done now, and the name is left to the function.
+    _importlib.import_module("dimtensor.matmul")
+    del globals()["matmul"]
+
+    def _exports():
+        names = vars(_importlib.import_module("dimtensor._api"))
+        return {name: names[name] for name in names if name[0] != "_" or "array" in name}
+
+    def __getattr__(name):
+        if name in _SUBMODULES:
+            return _importlib.import_module(f"dimtensor.{name}")
+        if name == "__all__":
+            return [*sorted(n for n in _exports() if n[0] != "_"), *_SUBMODULES]
+        if name[0] != "_" or name.startswith("__array"):
+            globals().update(_exports())
+            if name in globals():
+                return globals()[name]
+        raise AttributeError(f"module 'dimtensor' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*_exports(), *_SUBMODULES})
+
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+"""The ops that Tensor's methods call: the public ones, and those that exist only as methods."""
+
+from dimtensor._api import *

@@ -1,0 +1,1 @@
+"""Storage, Tensor, Op and the dispatch point."""

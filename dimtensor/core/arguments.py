@@ -1,0 +1,80 @@
+"""Three views of an op's arguments: for its rule, for its rule's cache, and for its body."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.dtypes import is_dtype, kind_of
+from dimtensor.core.layout import layout_of
+from dimtensor.core.tensor import Tensor
+from dimtensor.dims import Dim, DynDim
+from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT
+
+BULK = 256
+"""A sequence of more numbers than this is data, and a rule sees only its spec."""
+
+_PLAIN = frozenset({int, str, type(None), type(...)})
+
+
+def describe(value: Any) -> Any:
+    """An argument as a rule sees it."""
+    if isinstance(value, Tensor):
+        return value._spec
+    if isinstance(value, tuple | list | range):
+        if _is_bulk(value):
+            return layout_of(np.asarray(value))
+        return (tuple if isinstance(value, tuple) else list)(map(describe, value))
+    if isinstance(value, slice):
+        return slice(describe(value.start), describe(value.stop), describe(value.step))
+    if isinstance(value, np.ndarray):
+        return layout_of(value)
+    if isinstance(value, np.integer):
+        return DynDim(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float | complex):
+        return SOME_FLOAT if isinstance(value, float) else SOME_COMPLEX
+    return kind_of(value) if is_dtype(value) else value
+
+
+def cache_key(value: Any) -> object:
+    """Equal for two arguments only if a rule cannot tell them apart."""
+    cls = type(value)
+    if cls in _PLAIN:
+        return value
+    if isinstance(value, Tensor):
+        return value._spec
+    if cls is float:
+        return float
+    if isinstance(value, int):
+        return cls, value
+    if isinstance(value, tuple | list | range):
+        return describe(value) if _is_bulk(value) else (cls, *map(cache_key, value))
+    if cls is slice:
+        return cls, cache_key(value.start), cache_key(value.stop), cache_key(value.step)
+    if isinstance(value, np.ndarray):
+        return layout_of(value)
+    return cls if isinstance(value, np.inexact | complex) else (cls, value)
+
+
+def unwrap(value: Any) -> Any:
+    """An argument as an op's body sees it: data in place of tensors, and plain ints for dims."""
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, Tensor):
+        return value._data
+    if isinstance(value, Dim):
+        return int(value)
+    if isinstance(value, tuple | list) and not _is_bulk(value):
+        return (tuple if isinstance(value, tuple) else list)(map(unwrap, value))
+    return value
+
+
+def _is_bulk(value: Any) -> bool:
+    count = 1
+    while isinstance(value, tuple | list | range) and value:
+        count *= len(value)
+        value = value[0]
+    return count > BULK and isinstance(value, int | float | complex | np.generic)

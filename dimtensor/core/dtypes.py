@@ -1,0 +1,68 @@
+"""The dtypes, which are NumPy's, and their kinds."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+
+from dimtensor.shapes.spec import Kind
+
+__all__ = [
+    "bool",
+    "complex64",
+    "complex128",
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+]
+
+DType: TypeAlias = np.dtype[Any]
+DTypeLike: TypeAlias = np.dtype[Any] | type[np.generic] | type[complex] | str
+
+bool: Final = np.dtype(np.bool_)
+int8: Final = np.dtype(np.int8)
+int16: Final = np.dtype(np.int16)
+int32: Final = np.dtype(np.int32)
+int64: Final = np.dtype(np.int64)
+uint8: Final = np.dtype(np.uint8)
+uint16: Final = np.dtype(np.uint16)
+uint32: Final = np.dtype(np.uint32)
+uint64: Final = np.dtype(np.uint64)
+float16: Final = np.dtype(np.float16)
+float32: Final = np.dtype(np.float32)
+float64: Final = np.dtype(np.float64)
+complex64: Final = np.dtype(np.complex64)
+complex128: Final = np.dtype(np.complex128)
+
+_KINDS = {"b": Kind.BOOL, "i": Kind.INT, "u": Kind.INT, "f": Kind.FLOAT, "c": Kind.COMPLEX}
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def kind_of(dtype: Any) -> Kind:
+    """The kind of a dtype. One that does not hold numbers is refused."""
+    dtype = np.dtype(dtype)
+    if dtype.name == "bfloat16":
+        return Kind.FLOAT
+    if dtype.kind not in _KINDS:
+        raise TypeError(f"a tensor holds bools or numbers, not {dtype}")
+    return _KINDS[dtype.kind]
+
+
+def is_dtype(value: object) -> builtins.bool:
+    """Whether an argument is a dtype, or a class that stands for one."""
+    scalar_class = isinstance(value, type) and issubclass(value, np.generic)
+    return isinstance(value, np.dtype) or scalar_class or any(value is t for t in _PYTHON_CLASSES)
+
+
+_PYTHON_CLASSES = (builtins.bool, int, float, complex)

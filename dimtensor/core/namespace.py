@@ -1,0 +1,36 @@
+"""The Array API namespace that an op's portable implementation is written against."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    from dimtensor.core.tensor import AnyTensor
+
+Array: TypeAlias = Any
+"""An array of the library that holds a tensor's data."""
+
+
+class Namespace(Protocol):
+    """An Array API namespace. What is not listed here is a function that returns an array."""
+
+    bool: Any
+    int8: Any
+    int16: Any
+    int32: Any
+    int64: Any
+    uint8: Any
+    uint64: Any
+    float32: Any
+    float64: Any
+    complex64: Any
+    complex128: Any
+    finfo: Any
+    iinfo: Any
+    isdtype: Any
+    result_type: Any
+    linalg: Namespace
+    fft: Namespace
+
+    def __getattr__(self, name: str) -> Callable[..., AnyTensor]: ...

@@ -1,0 +1,259 @@
+"""Op, and the one point through which every op is dispatched."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
+
+import numpy as np
+
+from dimtensor.core.arguments import cache_key, describe, unwrap
+from dimtensor.core.layout import Cache, Layout, layout_of
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.tensor import CLASSES, Tensor
+from dimtensor.dims import DynDim, ShapeError
+from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
+from dimtensor.shapes.unknown import Undecided
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+
+class Grad(enum.Enum):
+    """What stands in place of an op's gradient functions."""
+
+    ZERO = "The result does not vary smoothly with any input, so it is not tracked."
+    DERIVED = "The body is run on tensors, with dimtensor as `xp`, and its steps are recorded."
+    MISSING = "Asking for the gradient is an error that names the op."
+
+
+Gradients = Mapping[str | tuple[str, ...], Callable[..., Any]]
+
+
+class Handler(Protocol):
+    """What takes over every op while it is active: a tape, shape inference or a tracer."""
+
+    def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any: ...
+
+
+ACTIVE: ContextVar[Handler | None] = ContextVar("dimtensor_handler", default=None)
+
+
+@dataclass(eq=False, slots=True)
+class Plan:
+    """What a rule decided for one combination of specs and static arguments."""
+
+    outputs: Any
+    xp: Any
+    layouts: dict[Spec, Layout] = field(default_factory=dict)  # each output's, when last seen
+
+
+@dataclass(eq=False)
+class Op:
+    """An operation: see `op`, which makes one."""
+
+    name: str
+    signature: inspect.Signature
+    body: Callable[..., Any]
+    rule: Callable[..., Any]
+    grad: Gradients | Grad
+    native: Callable[..., Any] | None
+    symbol: str | None
+    writes: bool
+    plans: Cache[object, Plan] = field(default_factory=Cache)
+
+    def bind(self, args: Args, kwargs: Kwargs) -> Kwargs:
+        """The arguments by name, with the defaults filled in."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def infer(self, args: Args, kwargs: Kwargs) -> Any:
+        """Run the rule, and return the specs of the outputs."""
+        described = {name: describe(value) for name, value in self.bind(args, kwargs).items()}
+        try:
+            return self.rule(**described)
+        except (ShapeError, KindError) as reason:
+            raise type(reason)(f"{self.subject(described)}: {reason}") from reason
+
+    def subject(self, described: Kwargs) -> str:
+        """How a message begins: `matmul: (2, 3) @ (4, 5)`."""
+        shapes = {
+            name: ", ".join(show_shape(spec.dims) for spec in specs)
+            for name, value in described.items()
+            if (specs := list(specs_in(value)))
+        }
+        if len(shapes) > 1 and not self.symbol:
+            return f"{self.name}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        return ": ".join(filter(None, (self.name, f" {self.symbol} ".join(shapes.values()))))
+
+    def plan(self, args: Args, kwargs: Kwargs) -> Plan:
+        """The rule's decision on these arguments, cached."""
+        key: Any = tuple(map(cache_key, args))
+        if kwargs:
+            key = (key, *kwargs, *map(cache_key, kwargs.values()), dict)
+        try:
+            if (plan := self.plans.get(key)) is not None:
+                return plan
+        except TypeError:  # an argument that cannot be hashed
+            key = None
+        try:
+            plan = Plan(self.infer(args, kwargs), np)
+        except Undecided:
+            raise TypeError(f"{self.name}: got a float where an int is needed") from None
+        return plan if key is None else self.plans.keep(key, plan)
+
+    def run(self, args: Args, kwargs: Kwargs) -> Any:
+        """Check the arguments and compute, whatever handler is active."""
+        plan = self.plan(args, kwargs)
+        result = self.native(*args, **kwargs) if self.native and plan.xp is np else None
+        if result is None:
+            named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
+            result = self.body(plan.xp, *map(unwrap, args), **named)
+        return args[0] if self.writes else self.wrap(result, plan.outputs, plan)
+
+    def wrap(self, result: Any, spec: Any, plan: Plan) -> Any:
+        """The body's result, as tensors with the dims that the rule gave."""
+        if not isinstance(spec, Spec):
+            if spec is None:
+                return result
+            specs = [spec[0].item] * len(result) if spec and isinstance(spec[0], Run) else spec
+            items = [self.wrap(*pair, plan) for pair in zip(result, specs, strict=True)]
+            return result._make(items) if hasattr(result, "_make") else tuple(items)
+        if not spec.dims and isinstance(result, np.generic):
+            result = np.asarray(result)
+        layout = plan.layouts.get(spec)
+        if layout is None or layout.dtype is not result.dtype or layout.shape != result.shape:
+            layout = plan.layouts[spec] = self._layout(result, spec)
+        wrapped: Any = object.__new__(CLASSES[layout.kind])
+        wrapped._data = result
+        wrapped._spec = layout
+        return wrapped
+
+    def _layout(self, data: Array, spec: Spec) -> Layout:
+        pairs = zip(spec.dims, data.shape, strict=False)
+        dims = tuple(dim if isinstance(dim, int) else DynDim(size) for dim, size in pairs)
+        if spec.rank != data.ndim or dims != data.shape:
+            found = f"its rule gave {show_shape(spec.dims)}, its data has {data.shape}"
+            raise ShapeError(f"{self.name}: {found}")
+        return layout_of(data, dims)
+
+
+def specs_in(value: Any) -> Iterator[Spec]:
+    """The specs in an argument as a rule sees it."""
+    if isinstance(value, Spec):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from specs_in(item)
+
+
+def op(
+    rule: Callable[..., Any],
+    *,
+    grad: Gradients | Grad,
+    native: Callable[..., Any] | None = None,
+    symbol: str | None = None,
+    name: str | None = None,
+    writes: bool = False,
+) -> Callable[[Callable[Concatenate[Namespace, P], R]], Callable[P, R]]:
+    """Make an op of its portable implementation.
+
+    The decorated function gives the public signature and docstring. Its body is Array API code: it
+    gets the namespace of the data as `xp`, and arrays of that namespace in place of tensors.
+
+    Args:
+        rule: The shape rule, from `dimtensor.shapes.rules`.
+        grad: For each differentiable parameter, or tuple of them, a function that maps the
+            result's gradient to theirs, in public ops. It is handed only what it names, of: `xp`
+            (dimtensor), `g` (the result's gradient), `out` (the result) and the op's parameters.
+            The tape undoes broadcasting and promotion.
+        native: A fast path for NumPy data. It takes the op's arguments, tensors still wrapped,
+            and returns an ndarray, or None to leave the call to the body.
+        symbol: The operator that messages put between two shapes.
+        name: The op's name in messages, if not the function's.
+        writes: Whether the body writes into its first argument, which the op then returns.
+    """
+
+    def define(body: Callable[Concatenate[Namespace, P], R]) -> Callable[P, R]:
+        signature = inspect.signature(body)
+        parameters = list(signature.parameters.values())[1:]
+        signature = signature.replace(parameters=parameters)
+        this = Op(name or body.__name__, signature, body, rule, grad, native, symbol, writes)
+        positional = all(p.kind is p.POSITIONAL_ONLY and p.default is p.empty for p in parameters)
+        simple = positional and len(parameters) in (1, 2) and not (native or writes)
+        function: Any = functools.wraps(body)((_simple_entry if simple else _entry)(this))
+        function.__signature__ = signature
+        function.op = this
+        return cast("Callable[P, R]", function)
+
+    return define
+
+
+def op_of(function: Callable[..., Any]) -> Op:
+    """The `Op` behind a public function."""
+    return cast(Op, function.op)  # type: ignore[attr-defined]
+
+
+def _entry(this: Op) -> Callable[..., Any]:
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        handler = ACTIVE.get()
+        return this.run(args, kwargs) if handler is None else handler.dispatch(this, args, kwargs)
+
+    return dispatch
+
+
+def _simple_entry(this: Op) -> Callable[..., Any]:
+    """`_entry` for an op of one or two operands, which repeats a call it has seen in a few steps.
+
+    The shortcut keys on a Python number's type alone, so it is kept to numbers that meet a tensor
+    across an operator's `symbol`, where no rule reads their value.
+    """
+    general, body, new = _entry(this), this.body, object.__new__
+    seen: Cache[object, tuple[Layout, type]] = Cache()
+    numbers = (int, float) if this.symbol else ()
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or not 0 < len(args) < 3 or ACTIVE.get() is not None:
+            return general(*args, **kwargs)
+        a, b = args[0], args[-1]
+        if isinstance(a, Tensor) and isinstance(b, Tensor):
+            key: object = (a._spec, b._spec, len(args))
+            a, b = a._data, b._data
+        elif isinstance(a, Tensor) and type(b) in numbers:
+            key, a = (a._spec, type(b)), a._data
+        elif isinstance(b, Tensor) and type(a) in numbers:
+            key, b = (type(a), b._spec), b._data
+        else:
+            return general(*args)
+        if (found := seen.get(key)) is None:
+            result = general(*args)
+            if isinstance(result, Tensor) and result.ndim and _decided(this.plan(args, kwargs)):
+                seen.keep(key, (result._spec, type(result)))
+            return result
+        layout, cls = found
+        data = body(layout.xp, a, b) if len(args) == 2 else body(layout.xp, a)
+        if data.dtype is not layout.dtype:
+            plan = this.plan(args, kwargs)
+            return this.wrap(data, plan.outputs, plan)
+        wrapped: Any = new(cls)
+        wrapped._data = data
+        wrapped._spec = layout
+        return wrapped
+
+    return dispatch
+
+
+def _decided(plan: Plan) -> bool:
+    """Whether the output's shape follows from the inputs' alone, and not from their data."""
+    return all(isinstance(dim, int) for dim in plan.outputs.dims)

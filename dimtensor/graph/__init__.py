@@ -1,0 +1,1 @@
+"""Ops run on specs in place of data."""

@@ -1,0 +1,56 @@
+"""Evaluates one call of an op, or of a method that forwards to one, on what mypy knows of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dimtensor.core.arguments import describe
+from dimtensor.core.op import ACTIVE, Args, Kwargs, Op
+from dimtensor.core.tensor import CLASSES
+from dimtensor.shapes.spec import Run, Spec
+from dimtensor.shapes.worlds import Verdict, explore, warnings
+
+
+def evaluate(function: Callable[..., Any], args: Sequence[Any], kwargs: Kwargs) -> Verdict:
+    """Call `function` with each op cut down to its rule.
+
+    The arguments are what rules see (`Spec`, `Kind`, `Poly`, `UNKNOWN`, `SOME_FLOAT`, `SOMETHING`,
+    literals, and tuples, lists and slices of those), with a `Run` or a `OneOf` anywhere among them.
+    The result is a `Spec`, a tuple of `Spec`s and `Run`s, or None.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        named = {name: _hollow(value) for name, value in kwargs.items()}
+        return describe(function(*_hollow(args), **named))
+
+    token = ACTIVE.set(_RulesOnly())
+    try:
+        return explore(call, args, kwargs)
+    except (TypeError, AttributeError):  # a call that mypy rejects itself, or one that needs data
+        return Verdict()
+    finally:
+        ACTIVE.reset(token)
+
+
+class _RulesOnly:
+    def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
+        noted = warnings() or {}
+        earlier = set(noted)
+        outputs = op.infer(args, kwargs)
+        noted = warnings() or {}
+        for code in noted.keys() - earlier:
+            described = {name: describe(value) for name, value in op.bind(args, kwargs).items()}
+            noted[code] = f"{op.subject(described)}: {noted[code]}"
+        return _hollow(outputs)
+
+
+def _hollow(value: Any) -> Any:
+    """`value` with a tensor that has no data in place of each spec."""
+    if isinstance(value, Spec):
+        hollow: Any = object.__new__(CLASSES[value.kind])
+        hollow._spec = value
+        return hollow
+    if isinstance(value, tuple | list) and not any(isinstance(item, Run) for item in value):
+        return (list if isinstance(value, list) else tuple)(map(_hollow, value))
+    return value

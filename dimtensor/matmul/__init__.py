@@ -1,0 +1,1 @@
+"""matmul, gemm and attention, and their choice between BLAS and native kernels."""

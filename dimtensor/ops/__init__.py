@@ -1,0 +1,1 @@
+"""The ops, one module a family. See `dimtensor.core.op.op` for what makes one."""

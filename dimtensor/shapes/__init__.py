@@ -1,0 +1,1 @@
+"""The dim algebra and the shape rules. Nothing here imports NumPy or mypy."""
