@@ -1,0 +1,57 @@
+"""Attention, in memory linear in the number of keys."""
+
+from dimtensor.kernels._memory import FLOAT32, Array, empty
+from dimtensor.kernels._runtime import runtime
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    mask: Array | None = None,
+    key_mask: Array | None = None,
+    bias: Array | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Array | None:
+    """`softmax(q @ k.mT * scale + bias) @ v`, as `[*B, H, Q, Dv]`.
+
+    q is `[*B, H, Q, D]`, k `[*B, G, K, D]` and v `[*B, G, K, Dv]`, with G dividing H. `mask` (bool)
+    and `bias` are `[Q, K]` or `[*B, H, Q, K]`, and `key_mask` (bool) is `[*B, K]`; their axes of
+    size 1 stretch. False, or a bias of -inf, hides a key, along with any NaN in it or its value.
+    `causal` aligns the last query with the last key. A query that sees no key gives zeros.
+
+    The result's memory is `[*B, Q, H, Dv]`, so that merging the heads copies nothing.
+    """
+    native = runtime.native
+    if native is None or q.dtype != FLOAT32 or not q.ndim == v.ndim >= 3:
+        return None
+    out = _empty_heads(q.shape, v.shape[-1])
+    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale)
+    return out if native.attention(out, *problem) else None
+
+
+def _empty_heads(shape: tuple[int, ...], width: int) -> Array:
+    """`[*B, H, S, width]`, with the heads of one position side by side in memory."""
+    return empty((*shape[:-3], shape[-2], shape[-3], width)).swapaxes(-3, -2)
+
+
+def _problem(
+    q: Array,
+    k: Array,
+    v: Array,
+    mask: Array | None,
+    key_mask: Array | None,
+    bias: Array | None,
+    causal: bool,
+    scale: float | None,
+) -> tuple[object, ...]:
+    """The arguments of csrc/kernels/attention_problem.h."""
+    if mask is not None and mask.ndim == 2:
+        mask = mask[(None,) * (q.ndim - 2)]
+    if bias is not None and bias.ndim == 2:
+        bias = bias[(None,) * (q.ndim - 2)]
+    if scale is None:
+        scale = (q.shape[-1] or 1) ** -0.5
+    return q, k, v, mask, key_mask, bias, bool(causal), scale

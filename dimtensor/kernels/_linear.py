@@ -1,0 +1,50 @@
+"""Matrix products on the kernels' own threads."""
+
+from dimtensor.kernels._memory import FLOAT32, Array, empty
+from dimtensor.kernels._packed import PackedMatrix
+from dimtensor.kernels._rows import ACTIVATION_CODES, Activation
+from dimtensor.kernels._runtime import runtime
+
+
+def linear(
+    x: Array,
+    weight: PackedMatrix | Array,
+    bias: Array | None = None,
+    activation: Activation | None = None,
+    residual: Array | None = None,
+) -> Array | None:
+    """`activation(x @ weight.T + bias) + residual`.
+
+    x is `[..., inputs]`, weight `[outputs, inputs]`, bias `[outputs]`, and residual has the shape
+    of the result. All are float32, but for a packed weight, which may be of any format.
+    """
+    if not isinstance(weight, PackedMatrix):
+        return matmul(x, weight.T, bias, activation, residual)
+    outputs, inputs = weight.shape
+    shape = x.shape
+    if not shape or shape[-1] != inputs:
+        raise ValueError(f"linear: x {shape} does not fit the weight {weight.shape}")
+    if x.dtype != FLOAT32:
+        return None
+    out = empty((*shape[:-1], outputs))
+    code = ACTIVATION_CODES[activation]
+    done = weight.native.linear(out, x, bias, residual, code, weight.data, weight.code)
+    return out if done else None
+
+
+def matmul(
+    a: Array,
+    b: Array,
+    bias: Array | None = None,
+    activation: Activation | None = None,
+    residual: Array | None = None,
+) -> Array | None:
+    """`activation(a @ b + bias) + residual`, for a `[..., K]` and one matrix b `[K, N]`.
+
+    Either operand may be a transposed view, at no cost.
+    """
+    native = runtime.native
+    if native is None or a.dtype != FLOAT32 or b.dtype != FLOAT32 or a.ndim == 0 or b.ndim != 2:
+        return None
+    out = empty((*a.shape[:-1], b.shape[1]))
+    return out if native.matmul(out, a, bias, residual, ACTIVATION_CODES[activation], b) else None

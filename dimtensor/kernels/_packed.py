@@ -1,0 +1,121 @@
+"""Weight matrices in the layout that the linear kernel reads; csrc/kernels/packed.h gives it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from dimtensor.kernels._memory import FLOAT32, Array, zero_bytes
+from dimtensor.kernels._runtime import runtime
+
+if TYPE_CHECKING:
+    from dimtensor.kernels._native import InstructionSet
+
+
+class Format(NamedTuple):
+    code: int
+    weight_bytes: int
+    scale_bytes: int = 0  # for each GROUP weights
+
+
+FORMATS = {
+    "float32": Format(0, 4),
+    "bfloat16": Format(1, 2),
+    "float16": Format(2, 2),
+    "int8": Format(3, 1, scale_bytes=2),
+}
+GROUP = 32
+PIECE_WEIGHTS = 1 << 20  # how many are converted at a time, when they must be
+
+
+class PackedMatrix:
+    """A matrix `[outputs, inputs]`, packed. `pack` and `packed_zeros` make one.
+
+    `dtype` is that of its plain rows; `format` is the dtype's name, or "int8", whose rows are
+    float32. The layout depends on the CPU, so it is never saved or pickled.
+    """
+
+    __slots__ = ("__weakref__", "code", "data", "dtype", "format", "native", "shape")
+
+    def __init__(
+        self, native: InstructionSet, shape: tuple[int, ...], dtype: np.dtype[Any], format: str
+    ) -> None:
+        outputs, inputs = shape
+        self.native = native
+        self.shape = (outputs, inputs)
+        self.dtype = dtype
+        self.format = format
+        self.code, weight_bytes, scale_bytes = FORMATS[format]
+        row_bytes = inputs * weight_bytes + -(-inputs // GROUP) * scale_bytes
+        self.data = zero_bytes((-(-outputs // native.panel), native.panel * row_bytes))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a packed matrix cannot be pickled or copied: unpack it first")
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
+    def write(self, first_row: int, rows: Array, *, consume: bool = False) -> None:
+        """Sets the rows from `first_row` on to `rows`, `[n, inputs]` with any strides.
+
+        With `consume`, the memory of C-contiguous `rows` goes back to the system as it is read, so
+        that the two never add up to much more than one copy. `rows` then holds garbage: it must be
+        an array that nothing else can see.
+        """
+        if rows.shape[1:] != self.shape[1:] or not 0 <= first_row <= self.shape[0] - len(rows):
+            raise ValueError(f"write: {rows.shape} at row {first_row} does not fit {self.shape}")
+        if rows.dtype != self.dtype and self.format != "int8":
+            raise TypeError(f"write: the rows are {rows.dtype}, but the matrix is {self.dtype}")
+        if consume and not rows.flags.writeable:
+            raise ValueError("write: read-only rows cannot be consumed")
+        if rows.dtype == self.dtype and rows.flags.aligned:
+            self._pack(first_row, rows, consume)
+            return
+        step = max(1, PIECE_WEIGHTS // max(1, self.shape[1]))
+        for start in range(0, len(rows), step):
+            self._pack(first_row + start, rows[start : start + step].astype(self.dtype), False)
+
+    def gather(self, ids: Array) -> Array | None:
+        """`matrix[ids]`, as `[*ids.shape, inputs]`; None unless every id is in `[0, outputs)`."""
+        if ids.dtype.kind not in "iu":
+            return None
+        out = np.empty((*ids.shape, self.shape[1]), self.dtype)
+        ids = ids.astype(np.int64, copy=False)
+        done = self.native.gather(*_wide_or_narrow(out), self.data, ids, self.code, self.shape[0])
+        return out if done else None
+
+    def unpack(self) -> Array:
+        """The plain matrix, bit for bit; for int8, the float32 weights that `linear` uses."""
+        plain = self.gather(np.arange(self.shape[0]))
+        assert plain is not None
+        return plain
+
+    def _pack(self, first_row: int, rows: Array, consume: bool) -> None:
+        plain = _wide_or_narrow(rows)
+        self.native.pack(self.data, *plain, self.code, self.shape[0], first_row, consume)
+
+
+def _wide_or_narrow(plain: Array) -> tuple[Array | None, Array | None]:
+    return (plain, None) if plain.itemsize == 4 else (None, plain.view(np.uint16))
+
+
+def packed_zeros(
+    shape: tuple[int, ...], dtype: np.dtype[Any], *, int8: bool = False
+) -> PackedMatrix | None:
+    """A matrix `[outputs, inputs]` of float32, bfloat16 or float16, to `write` piece by piece."""
+    packable = dtype.name in FORMATS and dtype.name != "int8" and dtype.isnative
+    if (native := runtime.native) is None or len(shape) != 2 or not packable:
+        return None
+    if int8:
+        return PackedMatrix(native, shape, FLOAT32, "int8")
+    return PackedMatrix(native, shape, dtype, dtype.name)
+
+
+def pack(weight: Array, *, int8: bool = False) -> PackedMatrix | None:
+    """A packed copy of `weight`, `[outputs, inputs]`. `int8` rounds it to 8.5 bits a weight."""
+    packed = packed_zeros(weight.shape, weight.dtype, int8=int8)
+    if packed is not None:
+        packed.write(0, weight)
+    return packed

@@ -1,0 +1,33 @@
+/* The list of kernels. It is included once for each instruction set, after that set's simd/ header;
+ * so the files below have no include guards, and everything in them is static. */
+#include "../simd/common.h"
+
+/* What kernels share. */
+#include "rows.h"
+#include "tile.h"
+#include "packed.h"
+
+/* The kernels, each after those that it builds on. */
+#include "activation.h"
+#include "softmax.h"
+#include "norm.h"
+#include "gemm.h"
+#include "linear.h"
+#include "matmul.h"
+#include "pack.h"
+#include "gather.h"
+#include "attention_problem.h"
+#include "attention_row.h"
+#include "attention.h"
+
+static const Kernel *const ALL_KERNELS[] = {
+    &activation_kernel,
+    &softmax_kernel,
+    &norm_kernel,
+    &linear_kernel,
+    &matmul_kernel,
+    &pack_kernel,
+    &gather_kernel,
+    &attention_kernel,
+    NULL,
+};

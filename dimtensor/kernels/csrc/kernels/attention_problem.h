@@ -1,0 +1,188 @@
+/* What the attention kernels share: their inputs, and which keys a query attends to.
+ *
+ *     q [*B, H, Q, D]    k [*B, G, K, D]    v [*B, G, K, Dv]    result [*B, H, Q, Dv]
+ *     mask and bias [*B, H, Q, K]    key_mask [*B, K]
+ *
+ * Query head h uses key head h / (H / G). Axes of size 1 in the masks and the bias stretch. A key
+ * is hidden from a query by a false mask, by a bias of -inf, or by `causal`, under which query i
+ * sees keys up to i + K - Q. */
+
+typedef struct {
+    Array q, k, v, mask, key_mask, bias;
+    int64_t causal;
+    double scale;
+    int batch_rank;
+    isize batches, heads, groups, queries, keys, depth, value_depth;
+} Problem;
+
+#define PROBLEM_PARAMS(Args)                                                                   \
+    IN(Args, p.q, FLOAT32, VECTORS), IN(Args, p.k, FLOAT32, VECTORS),                          \
+    IN(Args, p.v, FLOAT32, VECTORS), MAYBE_IN(Args, p.mask, BOOL, STRIDED),                    \
+    MAYBE_IN(Args, p.key_mask, BOOL, STRIDED), MAYBE_IN(Args, p.bias, FLOAT32, STRIDED),       \
+    INT(Args, p.causal), NUMBER(Args, p.scale)
+
+/* Checks the shapes of the inputs and of `result`, and fills in the sizes. */
+static Status check_problem(Problem *p, const Array *result) {
+    int rank = p->q.rank, b = p->batch_rank = rank - 3;
+    REQUIRE(b >= 0 && p->k.rank == rank && p->v.rank == rank,
+            "q, k and v must have one rank, of at least 3");
+    REQUIRE(same_axes(&p->q, &p->k, b) && p->q.cols == p->k.cols,
+            "q and k must have the same batch axes and head size");
+    REQUIRE(same_axes(&p->k, &p->v, rank - 1), "k and v must agree on all but the last axis");
+    REQUIRE(result->rank == rank && same_axes(result, &p->q, rank - 1) && result->cols == p->v.cols,
+            "the result must have the leading axes of q and the head size of v");
+    p->heads = p->q.shape[b], p->queries = p->q.shape[b + 1], p->depth = p->q.cols;
+    p->groups = p->k.shape[b], p->keys = p->k.shape[b + 1], p->value_depth = p->v.cols;
+    REQUIRE(p->groups ? p->heads % p->groups == 0 : p->heads == 0,
+            "the number of key heads must divide the number of query heads");
+    isize shape[MAX_RANK];
+    memcpy(shape, p->q.shape, (size_t)rank * sizeof(isize));
+    shape[rank - 1] = p->keys;
+    REQUIRE(!p->mask.data || stretches_to(&p->mask, rank, shape), "mask must fit [*B, H, Q, K]");
+    REQUIRE(!p->bias.data || stretches_to(&p->bias, rank, shape), "bias must fit [*B, H, Q, K]");
+    shape[b] = p->keys;
+    REQUIRE(!p->key_mask.data || stretches_to(&p->key_mask, b + 1, shape),
+            "key_mask must fit [*B, K]");
+    /* A broadcast array can claim any size; this keeps sums of scratch sizes from overflowing. */
+    REQUIRE(max(p->keys, max(p->depth, p->value_depth)) <= INT32_MAX / PANEL, DECLINED);
+    p->batches = 1;
+    for (int axis = 0; axis < b; axis++)
+        p->batches *= shape[axis];
+    return DONE;
+}
+
+INLINE double problem_cycles(const Problem *p) {
+    double pairs = (double)p->q.rows * (double)p->keys;
+    /* A lone query is bound by reading the keys, which costs as much as a few queries. */
+    return pairs * (double)(p->depth + p->value_depth) / (p->queries < 4 ? 4 : FMAS_PER_CYCLE);
+}
+
+INLINE isize head_offset(const Problem *p, const Array *array, isize batch, isize head) {
+    return offset_of(array, p->q.shape, p->batch_rank, batch) + head * array->strides[p->batch_rank];
+}
+
+/* The last two axes of a float32 array, for one head. */
+INLINE Matrix head_matrix(const Problem *p, const Array *array, isize batch, isize head) {
+    return (Matrix){(float *)array->data + head_offset(p, array, batch, head),
+                    array->strides[p->batch_rank + 1], array->strides[p->batch_rank + 2]};
+}
+
+/* One query head's view of the problem. */
+typedef struct {
+    const Problem *p;
+    Matrix q, k, v, bias;
+    const uint8_t *mask, *key_mask;
+    isize mask_query_stride, mask_key_stride, key_mask_stride;
+    isize first_key, end_key; /* key_mask hides every key outside these, so padding costs nothing */
+} Head;
+
+INLINE bool key_is_shown(const Head *h, isize key) {
+    return !h->key_mask || h->key_mask[key * h->key_mask_stride];
+}
+
+static Head head_of(const Problem *p, isize batch, isize head) {
+    isize group = head / (p->heads / p->groups);
+    int b = p->batch_rank;
+    Head h = {.p = p, .q = head_matrix(p, &p->q, batch, head), .end_key = p->keys,
+              .k = head_matrix(p, &p->k, batch, group), .v = head_matrix(p, &p->v, batch, group)};
+    if (p->bias.data)
+        h.bias = head_matrix(p, &p->bias, batch, head);
+    if (p->mask.data) {
+        h.mask = (uint8_t *)p->mask.data + head_offset(p, &p->mask, batch, head);
+        h.mask_query_stride = p->mask.strides[b + 1];
+        h.mask_key_stride = p->mask.strides[b + 2];
+    }
+    if (p->key_mask.data) {
+        h.key_mask = (uint8_t *)p->key_mask.data + offset_of(&p->key_mask, p->q.shape, b, batch);
+        h.key_mask_stride = p->key_mask.strides[b];
+    }
+    while (h.end_key > 0 && !key_is_shown(&h, h.end_key - 1))
+        h.end_key--;
+    while (h.first_key < h.end_key && !key_is_shown(&h, h.first_key))
+        h.first_key++;
+    return h;
+}
+
+/* No key from this one on is attended to by `query`, or by any query before it. */
+INLINE isize end_key_for(const Head *h, isize query) {
+    const Problem *p = h->p;
+    return p->causal ? min(h->end_key, query + p->keys - p->queries + 1) : h->end_key;
+}
+
+/* What mask and bias add to a score: -inf if they hide the key. */
+INLINE float score_offset(const Head *h, isize query, isize key) {
+    static const float shown[] = {-INFINITY, 0.0f}; /* a table, as masks defeat branch prediction */
+    if (!h->mask)
+        return h->bias.data ? *matrix_from(h->bias, query, key).data : 0.0f;
+    bool attend = h->mask[query * h->mask_query_stride + key * h->mask_key_stride];
+    return h->bias.data && attend ? *matrix_from(h->bias, query, key).data : shown[attend];
+}
+
+/* Scales a panel of products [keys][queries] into scores, which are -inf for a hidden key. */
+static void finish_scores(const Head *h, float *scores, isize first_key, isize keys,
+                          isize first_query, isize queries) {
+    static const float counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const Problem *p = h->p;
+    const vec hidden = v_set(-INFINITY), scale = v_set((float)p->scale);
+    const bool has_offsets = h->mask || h->bias.data;
+    float offsets[PANEL] = {0};
+    for (isize key = first_key; key < first_key + keys; key++, scores += PANEL) {
+        /* The first `blind` queries of the panel do not see this key. */
+        isize blind = p->causal ? key - (p->keys - p->queries) - first_query : 0;
+        blind = key_is_shown(h, key) ? blind : PANEL;
+        for (isize i = 0; has_offsets && i < queries; i++)
+            offsets[i] = score_offset(h, first_query + i, key);
+        for (isize i = 0; i < queries; i += LANES) {
+            vec s = v_load(scores + i) * scale;
+            if (has_offsets) {
+                vec offset = v_load(offsets + i);
+                s = v_select(v_equal(offset, hidden), hidden, s + offset);
+            }
+            if (blind > i)
+                s = v_select(v_less(v_load(counting), v_set((float)(blind - i))), hidden, s);
+            v_store(scores + i, s);
+        }
+    }
+}
+
+/* A running softmax for LANES queries. `peak` starts finite, so that -inf - peak is never NaN. */
+typedef struct {
+    vec peak, total;
+} Running;
+
+#define RUNNING_START ((Running){v_set(-FLT_MAX), v_zero()})
+
+/* Turns one vector's width of a panel of scores into exp(score - peak), and returns the factor by
+ * which what was summed under the earlier peak must shrink. */
+INLINE vec absorb_scores(Running *running, float *scores, isize keys) {
+    vec peak = running->peak, total = v_zero();
+    for (isize j = 0; j < keys; j++)
+        peak = v_max(v_load(scores + j * PANEL), peak);
+    for (isize j = 0; j < keys; j++) {
+        vec weight = v_exp_negative(v_load(scores + j * PANEL) - peak);
+        v_store(scores + j * PANEL, weight);
+        total += weight;
+    }
+    vec shrink = v_exp_negative(running->peak - peak);
+    *running = (Running){peak, v_fma(running->total, shrink, total)};
+    return shrink;
+}
+
+/* 1 / total, or 0 for a query with nothing to attend to. */
+INLINE vec normaliser(vec total) {
+    return v_select(v_equal(total, v_zero()), v_zero(), 1.0f / total);
+}
+
+INLINE void scale_column(float *panel, isize rows, vec factor) {
+    for (isize i = 0; i < rows; i++)
+        v_store(panel + i * PANEL, v_load(panel + i * PANEL) * factor);
+}
+
+static bool has_nan(const float *x, isize length) {
+    vec found = v_zero();
+    EACH_VECTOR(i, n, length, {
+        vec value = v_load_n(x + i, n);
+        found = v_select(v_equal(value, value), found, value);
+    });
+    return isnan(v_sum(found));
+}

@@ -1,0 +1,113 @@
+/* The linear layer on packed weights: see gemm.h for the tasks, and packed.h for the layout.
+ *
+ * With many rows, each block of narrow weights is widened once into scratch memory. With a few, as
+ * in decoding, time goes into reading the weights, which are widened in registers as they pass. */
+
+enum {
+    FEW_ROWS = 4,
+    STREAM_AHEAD_BYTES = 8192, /* covers the latency of memory */
+};
+
+typedef struct {
+    Gemm gemm;
+    Array packed;
+    int64_t format;
+} LinearArgs;
+
+/* sums[rows][PANEL] = x[rows][depth] @ the panel that starts at `group`. */
+INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, const int rows,
+                        const Format format) {
+    const int row_bytes = PANEL * weight_bytes(format);
+    UNROLL for (int j = 0; j < rows * PANEL_VECTORS; j++)
+        v_store(sums + j * LANES, v_zero());
+    for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP)) {
+        vec part[FEW_ROWS][PANEL_VECTORS];
+        UNROLL for (int i = 0; i < rows; i++)
+            UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+                part[i][j] = v_zero();
+        uintptr_t ahead = (uintptr_t)group + STREAM_AHEAD_BYTES;
+        UNROLL for (int line = 0; line < scales_bytes(format); line += CACHE_LINE)
+            prefetch(ahead + line);
+        ahead += scales_bytes(format);
+        for (isize k = 0, count = min(GROUP, depth - start); k < count; k++, ahead += row_bytes) {
+            UNROLL for (int line = 0; line < row_bytes; line += CACHE_LINE)
+                prefetch(ahead + line);
+            UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
+                vec w = load_weights(group, k, j, format);
+                UNROLL for (int i = 0; i < rows; i++)
+                    part[i][j] = v_fma(v_set(x.data[i * x.row_stride + start + k]), w, part[i][j]);
+            }
+        }
+        UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
+            vec scale = format == AS_INT8 ? load_scales(group, j) : v_set(1.0f);
+            UNROLL for (int i = 0; i < rows; i++) {
+                float *sum = sums + i * PANEL + j * LANES;
+                v_store(sum, v_fma(part[i][j], scale, v_load(sum)));
+            }
+        }
+    }
+}
+
+INLINE void stream_panel(float *sums, Matrix x, const char *panel, isize depth, isize rows,
+                         const Format format) {
+    switch (rows) {
+    case 1: stream_rows(sums, x, panel, depth, 1, format); break;
+    case 2: stream_rows(sums, x, panel, depth, 2, format); break;
+    case 3: stream_rows(sums, x, panel, depth, 3, format); break;
+    default: stream_rows(sums, x, panel, depth, FEW_ROWS, format);
+    }
+}
+
+INLINE void widen_block(float *wide, const char *group, isize depth, const Format format) {
+    for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP)) {
+        vec scales[PANEL_VECTORS];
+        UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+            scales[j] = format == AS_INT8 ? load_scales(group, j) : v_set(1.0f);
+        for (isize k = 0; k < min(GROUP, depth - start); k++, wide += PANEL)
+            UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+                v_store(wide + j * LANES, load_weights(group, k, j, format) * scales[j]);
+    }
+}
+
+static void multiply_blocks(const LinearArgs *a, GemmScratch *scratch, Matrix x, Block block) {
+    isize inputs = a->gemm.x.cols;
+    isize step = round_up(ceil_div(inputs, ceil_div(inputs, DEPTH_BLOCK)), GROUP);
+    for (isize k = 0; k < inputs; k += step) {
+        isize depth = min(step, inputs - k), bytes = panel_bytes(a->format, depth);
+        const char *stored = group_at(&a->packed, a->format, block.col / PANEL, k);
+        const float *weights = (const float *)stored;
+        if (a->format != AS_FLOAT32) {
+            WITH_FORMAT(a->format, widen_block, scratch->weights, stored, depth)
+            weights = scratch->weights;
+        }
+        Prefetch next = {(uintptr_t)stored + bytes, bytes};
+        multiply_panel(scratch->sums, matrix_from(x, 0, k), weights, block.rows, depth, block.cols,
+                       k > 0, next);
+    }
+}
+
+static void linear_task(const void *args, isize index, void *memory) {
+    const LinearArgs *a = args;
+    const Gemm *g = &a->gemm;
+    GemmScratch *scratch = memory;
+    Block block = block_of(g, index);
+    Matrix x = {row_of(&g->x, block.row), g->x.row_stride, 1};
+    if (block.rows <= FEW_ROWS) {
+        const char *panel = group_at(&a->packed, a->format, block.col / PANEL, 0);
+        WITH_FORMAT(a->format, stream_panel, scratch->sums, x, panel, g->x.cols, block.rows)
+    } else if (g->x.cols > 0) {
+        multiply_blocks(a, scratch, x, block);
+    }
+    finish_block(g, block, scratch->sums);
+}
+
+static Status linear(void *args) {
+    LinearArgs *a = args;
+    Status status = check_packed(&a->packed, a->format, a->gemm.out.cols, a->gemm.x.cols);
+    return status ? status : run_gemm(&a->gemm, linear_task);
+}
+
+KERNEL(linear, LinearArgs,
+       GEMM_PARAMS(LinearArgs, ROWS),
+       IN(LinearArgs, packed, UINT8, DENSE),
+       INT(LinearArgs, format));

@@ -1,0 +1,57 @@
+/* Runs a function of one row over all the rows of an array, on the pool. */
+
+enum {
+    FLOATS_PER_TASK = 4096,
+    CYCLES_PER_FLOAT = 1, /* about right for every kernel that streams through rows */
+};
+
+typedef void RowFunction(const void *args, isize row);
+
+typedef struct {
+    RowFunction *function;
+    const void *args;
+    isize rows, rows_per_task;
+} RowJob;
+
+static void row_task(const void *context, isize index, void *scratch) {
+    (void)scratch;
+    const RowJob *job = context;
+    isize first = index * job->rows_per_task, end = min(first + job->rows_per_task, job->rows);
+    for (isize row = first; row < end; row++)
+        job->function(job->args, row);
+}
+
+static Status each_row(RowFunction *function, const void *args, isize rows, isize cols) {
+    if (cols == 0)
+        return DONE;
+    RowJob job = {function, args, rows, ceil_div(FLOATS_PER_TASK, cols)};
+    double cycles = (double)rows * (double)cols * CYCLES_PER_FLOAT;
+    return pool_run(row_task, &job, ceil_div(rows, job.rows_per_task), cycles, 0);
+}
+
+/* An elementwise kernel treats a DENSE array as rows of FLOATS_PER_TASK, the last one shorter. */
+static Status each_piece(RowFunction *function, const void *args, const Array *array) {
+    isize pieces = ceil_div(size_of(array), FLOATS_PER_TASK);
+    return each_row(function, args, pieces, min(size_of(array), FLOATS_PER_TASK));
+}
+INLINE float *piece_of(const Array *array, isize i) {
+    return (float *)array->data + i * FLOATS_PER_TASK;
+}
+INLINE isize piece_length(const Array *array, isize i) {
+    return min(FLOATS_PER_TASK, size_of(array) - i * FLOATS_PER_TASK);
+}
+
+/* Sums along a row are taken in blocks, whose totals add up in double precision: one float32
+ * accumulator loses digits over a vocabulary's length. */
+enum { SUM_BLOCK = 1024 };
+
+#define ROW_SUM(total, i, n, length, term)                                      \
+    do {                                                                        \
+        total = 0;                                                              \
+        for (isize start_ = 0; start_ < (length); start_ += SUM_BLOCK) {        \
+            vec sum_ = v_zero();                                                \
+            EACH_VECTOR(at_, n, min(SUM_BLOCK, (length) - start_),              \
+                        const isize i = start_ + at_; sum_ += (term));          \
+            total += v_sum(sum_);                                               \
+        }                                                                       \
+    } while (0)

@@ -1,0 +1,20 @@
+/* What the kernels use, included before the compiler is switched to their instruction set. */
+#include <float.h>
+#include <math.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "kernel.h"
+#include "pool.h"
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Unrolls a loop of a few turns in full, so that the arrays it indexes become registers. */
+#if defined(__clang__)
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif

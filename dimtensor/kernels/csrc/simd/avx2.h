@@ -1,0 +1,70 @@
+/* The vector operations, in AVX2. The operators + - * / work on `vec` as well. */
+
+/* A GEMM tile is 6 rows of PANEL_VECTORS vectors, which must leave a few registers free. */
+enum { LANES = 8, PANEL_VECTORS = 2 };
+
+typedef float vec __attribute__((vector_size(32)));
+typedef vec vmask;
+
+INLINE __m256i first_lanes(isize n) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/* No load or store needs alignment. The `few` forms touch only the first 0 < n < LANES floats. */
+INLINE vec v_set(float x) { return _mm256_set1_ps(x); }
+INLINE vec v_load(const float *p) { return _mm256_loadu_ps(p); }
+INLINE void v_store(float *p, vec x) { _mm256_storeu_ps(p, x); }
+INLINE vec v_load_few(const float *p, isize n, vec rest) {
+    return _mm256_blendv_ps(rest, _mm256_maskload_ps(p, first_lanes(n)), (vec)first_lanes(n));
+}
+INLINE void v_store_few(float *p, isize n, vec x) { _mm256_maskstore_ps(p, first_lanes(n), x); }
+
+/* LANES narrow numbers, widened. */
+INLINE vec v_load_float16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si128(p)); }
+INLINE vec v_load_bfloat16(const void *p) {
+    return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(p)), 16);
+}
+INLINE vec v_load_int8(const void *p) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(p)));
+}
+
+/* a * b + c */
+INLINE vec v_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+/* Given a NaN, v_max and v_largest may or may not return it: no kernel relies on either. */
+INLINE vec v_max(vec a, vec b) { return _mm256_max_ps(a, b); }
+INLINE vec v_sqrt(vec x) { return _mm256_sqrt_ps(x); }
+/* Comparisons with a NaN are false. */
+INLINE vmask v_less(vec a, vec b) { return _mm256_cmp_ps(a, b, _CMP_LT_OQ); }
+INLINE vmask v_equal(vec a, vec b) { return _mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
+INLINE vec v_select(vmask m, vec yes, vec no) { return _mm256_blendv_ps(no, yes, m); }
+
+/* Reductions over the lanes. */
+INLINE float v_sum(vec x) {
+    __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
+}
+INLINE float v_largest(vec x) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return two[0] > two[1] ? two[0] : two[1];
+}
+
+/* Transposes a LANES x LANES matrix in place. */
+INLINE void v_transpose(vec rows[LANES]) {
+    vec t[LANES];
+    UNROLL for (int i = 0; i < LANES; i += 4) {
+        vec low01 = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+        vec high01 = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+        vec low23 = _mm256_unpacklo_ps(rows[i + 2], rows[i + 3]);
+        vec high23 = _mm256_unpackhi_ps(rows[i + 2], rows[i + 3]);
+        t[i] = _mm256_shuffle_ps(low01, low23, 0x44);
+        t[i + 1] = _mm256_shuffle_ps(low01, low23, 0xee);
+        t[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
+        t[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
+    }
+    UNROLL for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x31);
+    }
+}

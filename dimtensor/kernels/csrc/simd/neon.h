@@ -1,0 +1,45 @@
+/* The vector operations, in NEON. simd/avx2.h says what each one means. */
+enum { LANES = 4, PANEL_VECTORS = 4 };
+
+typedef float32x4_t vec;
+typedef uint32x4_t vmask;
+
+INLINE vec v_set(float x) { return vdupq_n_f32(x); }
+INLINE vec v_load(const float *p) { return vld1q_f32(p); }
+INLINE void v_store(float *p, vec x) { vst1q_f32(p, x); }
+INLINE vec v_load_few(const float *p, isize n, vec rest) {
+    return (vec){p[0], n > 1 ? p[1] : rest[1], n > 2 ? p[2] : rest[2], rest[3]};
+}
+INLINE void v_store_few(float *p, isize n, vec x) {
+    UNROLL for (int i = 0; i < LANES - 1; i++)
+        if (i < n)
+            p[i] = x[i];
+}
+
+INLINE vec v_load_float16(const void *p) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p))); }
+INLINE vec v_load_bfloat16(const void *p) {
+    return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(p), 16));
+}
+INLINE vec v_load_int8(const void *p) {
+    int32_t four;
+    memcpy(&four, p, sizeof four);
+    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(four))))));
+}
+
+INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+INLINE vec v_max(vec a, vec b) { return vmaxq_f32(a, b); }
+INLINE vec v_sqrt(vec x) { return vsqrtq_f32(x); }
+INLINE vmask v_less(vec a, vec b) { return vcltq_f32(a, b); }
+INLINE vmask v_equal(vec a, vec b) { return vceqq_f32(a, b); }
+INLINE vec v_select(vmask m, vec yes, vec no) { return vbslq_f32(m, yes, no); }
+INLINE float v_sum(vec x) { return vaddvq_f32(x); }
+INLINE float v_largest(vec x) { return vmaxvq_f32(x); }
+
+INLINE void v_transpose(vec rows[LANES]) {
+    vec low02 = vzip1q_f32(rows[0], rows[2]), high02 = vzip2q_f32(rows[0], rows[2]);
+    vec low13 = vzip1q_f32(rows[1], rows[3]), high13 = vzip2q_f32(rows[1], rows[3]);
+    rows[0] = vzip1q_f32(low02, low13);
+    rows[1] = vzip2q_f32(low02, low13);
+    rows[2] = vzip1q_f32(high02, high13);
+    rows[3] = vzip2q_f32(high02, high13);
+}

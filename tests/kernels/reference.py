@@ -1,0 +1,59 @@
+"""What the kernels compute, from the definitions, in float64."""
+
+import math
+
+import numpy as np
+
+from tests.kernels.arrays import wide
+
+erf = np.vectorize(math.erf, otypes=[np.float64])
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "gelu": lambda x: x * (1 + erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x / (1 + np.exp(-x)),
+    "erf": erf,
+}
+
+
+def softmax(x):
+    (x,) = wide(x)
+    e = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+    return e / e.sum(-1, keepdims=True)
+
+
+def norm(x, weight, bias, eps, centred):
+    x, weight, bias = wide(x, weight, bias)
+    if centred:
+        x = x - x.sum(-1, keepdims=True) / x.shape[-1]
+    x = x / np.sqrt((x * x).sum(-1, keepdims=True) / x.shape[-1] + eps)
+    return x * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
+def linear(x, weight, bias=None, activation=None, residual=None):
+    x, weight, bias, residual = wide(x, weight, bias, residual)
+    y = ACTIVATIONS[activation](x @ weight.T + (0 if bias is None else bias))
+    return y + (0 if residual is None else residual)
+
+
+def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None):
+    q, k, v, bias = wide(q, k, v, bias)
+    k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
+    scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
+    queries, keys = scores.shape[-2:]
+    shown = np.ones(scores.shape, bool)
+    if mask is not None:
+        shown &= mask
+    if key_mask is not None:
+        shown &= key_mask[..., None, None, :]
+    if causal:
+        shown &= np.tri(queries, keys, keys - queries, dtype=bool)
+    if bias is not None:
+        shown &= bias != -np.inf
+        scores = scores + bias
+    weights = softmax(np.where(shown, scores, -np.inf))
+    if np.isfinite(v).all():
+        return np.where(shown, weights, 0) @ v
+    return np.where(shown[..., None], weights[..., None] * v[..., None, :, :], 0).sum(-2)

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from dimtensor import kernels
+from tests.kernels import reference
+from tests.kernels.arrays import assert_close, normal, rearranged, sizes
+
+pytestmark = pytest.mark.usefixtures("native")
+
+
+def check(q, k, v, **options):
+    expected = reference.attention(q, k, v, **options)
+    assert_close(kernels.attention(q, k, v, **options), expected, atol=1e-5)
+    return expected
+
+
+def random_problem(rng, queries, keys):
+    batch = sizes(rng, rng.integers(3), [1, 2])
+    groups, per_group = sizes(rng, 2, [1, 2])
+    depth, value_depth = sizes(rng, 2, [1, 3, 8, 17, 32, 64, 70])
+    q = normal(rng, *batch, groups * per_group, queries, depth)
+    k, v = (normal(rng, *batch, groups, keys, width) for width in (depth, value_depth))
+
+    def scores_shape():
+        full = (queries, keys) if rng.random() < 0.3 else (*q.shape[:-1], keys)
+        return [size if rng.random() < 0.75 else 1 for size in full]
+
+    options = {
+        "mask": rearranged(rng, rng.random(scores_shape()) < rng.choice([0.1, 0.8])),
+        "key_mask": rearranged(rng, rng.random((*batch, keys)) < rng.choice([0.1, 0.8])),
+        "bias": normal(rng, *scores_shape()),
+        "causal": True,
+        "scale": float(rng.choice([-0.2, 0.0, 0.1])),
+    }
+    return q, k, v, {name: value for name, value in options.items() if rng.random() < 0.4}
+
+
+def test_random_problems(rng):
+    lengths = [(1, 600), (2, 257), (70, 300), (200, 200), (200, 5), (1, 1)]
+    for queries, keys in lengths + [sizes(rng, 2) for _ in range(50)]:
+        q, k, v, options = random_problem(rng, queries, keys)
+        check(q, k, v, **options)
+
+
+@pytest.mark.parametrize("empty", ["batch", "queries", "keys", "depth", "value_depth"])
+@pytest.mark.parametrize("queries", [1, 9])
+def test_empty_axis(rng, empty, queries):
+    n = {"batch": 2, "queries": queries, "keys": 5, "depth": 4, "value_depth": 3, empty: 0}
+    q = normal(rng, n["batch"], 2, n["queries"], n["depth"])
+    k, v = (normal(rng, n["batch"], 1, n["keys"], n[last]) for last in ("depth", "value_depth"))
+    check(q, k, v)
+
+
+def test_views_of_a_fused_projection_and_a_cache(rng):
+    qkv = rng.standard_normal((2, 20, 3, 4, 16), np.float32)
+    q, k, v = (qkv[:, :, i].swapaxes(1, 2) for i in range(3))
+    check(q, k, v, causal=True)
+    cache = np.full((2, 2, 4, 64, 16), np.nan, np.float32)
+    cache[..., :20, :] = k, v
+    check(q[:, :, -1:], *cache[..., :20, :], causal=True)
+    out = kernels.attention(q, k, v)
+    assert np.shares_memory(out, out.swapaxes(1, 2).reshape(2, 20, 64))
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("hide", ["mask", "key_mask", "bias"])
+def test_what_is_hidden_does_not_come_through(rng, queries, poison, hide):
+    q, k, v = (normal(rng, 2, n, 9).copy() for n in (queries, 30, 30))
+    shown = np.arange(30) % 7 != 1
+    k[:, ~shown] = v[:, ~shown] = poison
+    bias = np.where(shown, 0, -np.inf).astype(np.float32)
+    hiding = {"mask": shown[None], "key_mask": shown, "bias": bias[None]}
+    assert np.isfinite(check(q, k, v, **{hide: hiding[hide]})).all()
+
+
+@pytest.mark.parametrize("queries", [2, 110])
+@pytest.mark.parametrize("where", ["q", "k", "v", "bias"])
+def test_nan_reaches_exactly_the_queries_that_attend_to_it(rng, queries, where):
+    arrays = {name: normal(rng, 1, 110, 6).copy() for name in "kv"}
+    arrays |= {"q": normal(rng, 1, queries, 6).copy(), "bias": normal(rng, 1, queries, 110).copy()}
+    arrays[where][0, -1, 2] = np.nan
+    out = check(**arrays, causal=True)
+    assert np.isnan(out[0, -1]).any()
+    assert np.isfinite(out[0, :-1]).all()
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_a_query_with_nothing_to_attend_to_gives_zeros(queries):
+    q, k = np.full((1, queries, 4), np.nan, np.float32), np.full((1, 5, 4), np.nan, np.float32)
+    for options in {"mask": np.zeros((1, 1), bool)}, {"key_mask": np.zeros(5, bool)}:
+        assert not kernels.attention(q, k, k, **options).any()
+
+
+@pytest.mark.parametrize("queries", [1, 20])
+def test_huge_scores(rng, queries):
+    q, k, v = (normal(rng, 2, n, 8) for n in (queries, 300, 300))
+    check(q * 1e15, k * 1e15, v)
+    lowest = np.full((1, 300), np.finfo(np.float32).min)  # as transformers writes its masks
+    check(q, k, v, bias=lowest)
+    check(q, k, v, bias=np.where(np.arange(300) < 280, lowest, 0))
+    check(q, k, v, bias=np.where(np.arange(300) == 7, np.inf, lowest * 0))

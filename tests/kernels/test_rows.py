@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from dimtensor import kernels
+from tests.kernels import reference
+from tests.kernels.arrays import SPECIAL, assert_close, maybe, normal, rearranged, sizes
+
+pytestmark = pytest.mark.usefixtures("native")
+
+NAMES = [name for name in reference.ACTIVATIONS if name]
+NORMS = [(kernels.layer_norm, True), (kernels.rms_norm, False)]
+
+
+def shapes(rng, count=30):
+    yield from [(0,), (0, 5), (5, 0), (2, 0, 3), (3, 5000), (300, 70)]
+    for _ in range(count):
+        yield (*sizes(rng, rng.integers(3), [1, 2, 3, 5]), *sizes(rng, 1))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_activation_on_random_layouts(rng, name):
+    for shape in [(), *shapes(rng, 10)]:
+        x = normal(rng, *shape)
+        assert_close(kernels.activate(x, name), reference.ACTIVATIONS[name](x.astype(float)))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_activation_over_the_whole_range(name):
+    powers = np.logspace(-38, 38, 500)
+    x = np.concatenate([np.linspace(-12, 12, 5001), powers, -powers, SPECIAL]).astype(np.float32)
+    expected = reference.ACTIVATIONS[name](x.astype(float))
+    assert_close(kernels.activate(x, name), expected, atol=3e-7, rtol=4e-7)
+
+
+def test_erf_is_accurate_near_zero():
+    x = np.logspace(-30, 0, 300, dtype=np.float32)
+    assert_close(kernels.activate(x, "erf"), reference.erf(x), atol=0, rtol=3e-7)
+
+
+def test_softmax(rng):
+    for shape in [(2, 200_000), *shapes(rng)]:
+        x = rearranged(rng, rng.standard_normal(shape, np.float32) * 4)
+        assert_close(kernels.softmax(x), reference.softmax(x), atol=1e-30, rtol=5e-6)
+
+
+@pytest.mark.parametrize("length", [1, 3, 16, 21])
+def test_softmax_with_a_special_value_anywhere(rng, length):
+    x = np.where(np.eye(length, dtype=bool), SPECIAL[:, None, None], normal(rng, length, length))
+    assert_close(kernels.softmax(x), reference.softmax(x))
+
+
+@pytest.mark.parametrize(("norm", "centred"), NORMS)
+def test_norm(rng, norm, centred):
+    for shape in shapes(rng):
+        x = normal(rng, *shape)
+        weight, bias = (maybe(rng, normal(rng, shape[-1])) for _ in range(2))
+        expected = reference.norm(x, weight, bias, 1e-3, centred)
+        assert_close(norm(x, weight, bias, 1e-3), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("norm", "centred"), NORMS)
+@pytest.mark.parametrize("length", [3, 21])
+def test_norm_with_a_special_value_anywhere(rng, norm, centred, length):
+    x = np.where(np.eye(length, dtype=bool), SPECIAL[:, None, None], normal(rng, length, length))
+    assert_close(norm(x, None, None, 1e-5), reference.norm(x, None, None, 1e-5, centred))
+
+
+def test_layer_norm_far_from_zero(rng):
+    x = normal(rng, 4, 768) + 1000
+    expected = reference.norm(x, None, None, 1e-5, True)
+    assert_close(kernels.layer_norm(x, None, None, 1e-5), expected, atol=1e-4)
+    constant = np.full(100, 12345.678, np.float32)
+    assert not kernels.layer_norm(constant, None, None, 1e-12).any()
+
+
+def test_broadcast_input(rng):
+    for x in normal(rng, 1, 20), normal(rng, 7, 1):
+        x = np.broadcast_to(x, (3, 7, 20))
+        assert_close(kernels.softmax(x), reference.softmax(x))
