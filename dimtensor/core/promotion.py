@@ -19,10 +19,14 @@ def promote(xp: Namespace, *values: Any) -> tuple[Array, ...]:
     Scalars stay scalars, unless all operands are. Where a float is present, integer and bool
     arrays become the narrowest float that holds the float arrays, or float32 if there are none.
     """
-    if len(values) == 2 and type(values[0]) is np.ndarray:  # the cases that most calls are
+    if len(values) == 2:  # the cases that most calls are
         a, b = values
-        if (type(b) is np.ndarray and a.dtype is b.dtype) or (
-            type(b) in (float, int) and a.dtype.kind == "f"
+        if type(a) is not np.ndarray:
+            a, b = b, a
+        if type(a) is np.ndarray and (
+            a.dtype is b.dtype
+            if type(b) is np.ndarray
+            else type(b) is int or (type(b) is float and a.dtype.kind == "f")
         ):
             return values
     return _promote(xp, values, Kind.BOOL)
@@ -30,20 +34,61 @@ def promote(xp: Namespace, *values: Any) -> tuple[Array, ...]:
 
 def promote_to_float(xp: Namespace, *values: Any) -> tuple[Array, ...]:
     """As `promote`, for an op whose result is never whole."""
-    if type(values[0]) is np.ndarray and values[0].dtype.kind == "f":
-        return values if len(values) == 1 else promote(xp, *values)
+    for value in values:
+        if type(value) is np.ndarray and value.dtype.kind == "f":
+            return values if len(values) == 1 else promote(xp, *values)
     return _promote(xp, values, Kind.FLOAT)
 
 
 def as_float(xp: Namespace, x: Any) -> Array:
     """`x` if it holds floats or complex numbers, else `x` as float32."""
-    return promote_to_float(xp, x)[0]
+    if type(x) is np.ndarray and x.dtype.kind == "f":
+        return x
+    return _promote(xp, (x,), Kind.FLOAT)[0]
+
+
+def as_array(xp: Namespace, x: Any) -> Array:
+    """An operand as an array. Python's floats become float32."""
+    if type(x) is np.ndarray:
+        return x
+    return (
+        _listed_as_array(xp, [x])[0, ...] if _is_number(x) else xp.asarray(_listed_as_array(xp, x))
+    )
+
+
+def comparable(xp: Namespace, a: Any, b: Any) -> tuple[Array, Array]:
+    """The operands of a comparison. Unlike `promote`, this never rounds integers to float32."""
+    if type(a) is np.ndarray and type(b) in (np.ndarray, int, float):
+        return a, b
+    a, b = (value.item() if isinstance(value, np.generic) else value for value in (a, b))
+    if _is_number(a) and _is_number(b):
+        return xp.asarray(a), b
+    return _listed_beside(xp, a, b), _listed_beside(xp, b, a)
+
+
+def _listed_beside(xp: Namespace, value: Any, other: Any) -> Any:
+    """A list as an array, with floats as wide as those of the array that it meets."""
+    if not isinstance(value, list | tuple):
+        return value
+    array = xp.asarray(value)
+    alike = hasattr(other, "dtype") and kind_of(other.dtype) >= kind_of(array.dtype) >= Kind.FLOAT
+    return xp.astype(array, other.dtype) if alike else array
+
+
+def _is_number(value: object) -> bool:
+    """Whether a value is a Python number. `np.float64` is a float too, but has a dtype to keep."""
+    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
 
 
 def _promote(xp: Namespace, values: tuple[Any, ...], least: Kind) -> tuple[Array, ...]:
-    operands = [_listed_as_array(xp, value) for value in values]
+    widest = max(values, key=_float_width)
+    operands = [
+        _listed_beside(xp, value, widest) if _float_width(widest) else _listed_as_array(xp, value)
+        for value in values
+    ]
     if all(isinstance(value, _SCALARS) for value in operands):
-        operands[0] = _listed_as_array(xp, [operands[0]])[0, ...]
+        first = next((i for i, value in enumerate(operands) if not _is_number(value)), 0)
+        operands[first] = as_array(xp, operands[first])
     kinds = [kind_of(v.dtype if hasattr(v, "dtype") else _scalar_class(v)) for v in operands]
     arrays = {i: v for i, v in enumerate(operands) if not isinstance(v, _SCALARS)}
     if max(least, *kinds) < Kind.FLOAT:
@@ -60,6 +105,12 @@ def _promote(xp: Namespace, values: tuple[Any, ...], least: Kind) -> tuple[Array
         elif i in arrays and kinds[i] < Kind.FLOAT:
             operands[i] = xp.astype(value, target)
     return tuple(operands)
+
+
+def _float_width(value: Any) -> int:
+    """The bytes in an element of a float or complex array, and 0 for any other operand."""
+    inexact = hasattr(value, "dtype") and kind_of(value.dtype) >= Kind.FLOAT
+    return value.dtype.itemsize if inexact and not isinstance(value, _SCALARS) else 0
 
 
 def _scalar_class(value: object) -> type:

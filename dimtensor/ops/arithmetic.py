@@ -2,20 +2,65 @@
 
 from __future__ import annotations
 
-from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import op
-from dimtensor.core.promotion import promote
-from dimtensor.core.tensor import AnyTensor, Operand
-from dimtensor.shapes.rules.basics import promoted
-from dimtensor.shapes.rules.broadcasting import elementwise
+import builtins
+from typing import Any
 
-__all__ = ["add", "multiply"]
+import numpy as np
+
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
+from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.shapes.rules.basics import floating, promoted
+from dimtensor.shapes.rules.broadcasting import elementwise
+from dimtensor.shapes.rules.elementwise import (
+    numeric,
+    real_float,
+    real_numeric,
+    real_part,
+    signed,
+)
+
+__all__ = [
+    "abs",
+    "absolute",
+    "add",
+    "cbrt",
+    "copysign",
+    "divide",
+    "floor_divide",
+    "fmod",
+    "hypot",
+    "mod",
+    "multiply",
+    "negative",
+    "positive",
+    "pow",
+    "power",
+    "reciprocal",
+    "remainder",
+    "sign",
+    "sqrt",
+    "square",
+    "subtract",
+    "true_divide",
+]
 
 
 @op(elementwise(promoted), symbol="+", grad={"x1": lambda g: g, "x2": lambda g: g})
 def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
-    """`x1 + x2`."""
+    """`x1 + x2`.
+
+    >>> dt.add(dt.zeros((Batch(2), 1)), dt.zeros(3)).dims
+    (Batch(2), Const(3))
+    """
     return xp.add(*promote(xp, x1, x2))
+
+
+@op(elementwise(signed), symbol="-", grad={"x1": lambda g: g, "x2": lambda g: -g})
+def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 - x2`."""
+    return xp.subtract(*promote(xp, x1, x2))
 
 
 @op(
@@ -24,3 +69,148 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 * x2`."""
     return xp.multiply(*promote(xp, x1, x2))
+
+
+@op(
+    elementwise(floating),
+    symbol="/",
+    grad={"x1": lambda g, x2: g / x2, "x2": lambda g, out, x2: -g * out / x2},
+)
+def divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 / x2`. The quotient of integers is float32.
+
+    >>> dt.divide(dt.asarray([1, 2]), 4).dtype
+    dtype('float32')
+    """
+    return xp.divide(*promote_to_float(xp, x1, x2))
+
+
+@op(elementwise(real_numeric), symbol="//", grad=Grad.ZERO)
+def floor_divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 // x2`, the quotient rounded down."""
+    return xp.floor_divide(*promote(xp, x1, x2))
+
+
+@op(
+    elementwise(real_numeric),
+    symbol="%",
+    grad={"x1": lambda g: g, "x2": lambda xp, g, x1, x2: -g * xp.floor_divide(x1, x2)},
+)
+def remainder(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 % x2`, which has the sign of `x2`."""
+    return xp.remainder(*promote(xp, x1, x2))
+
+
+@op(
+    elementwise(real_numeric),
+    grad={"x1": lambda g: g, "x2": lambda xp, g, out, x1, x2: -g * xp.round((x1 - out) / x2)},
+)
+def fmod(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The remainder that has the sign of `x1`, as in C."""
+    a, b = promote(xp, x1, x2)
+    if xp is np:
+        return xp.fmod(a, b)
+    magnitude = xp.remainder(builtins.abs(a), builtins.abs(b))
+    return xp.where(xp.asarray(a < 0), -magnitude, magnitude)
+
+
+def _base_gradient(xp: Any, g: Tensor, x1: Tensor, x2: Any) -> Any:
+    # x ** 0 is flat even at x = 0, where x ** -1 would turn the product into NaN.
+    if isinstance(x2, int | float):
+        return g * x2 * x1 ** (x2 - 1 if x2 else 0)
+    exponent = xp.asarray(x2, dtype=g.dtype)
+    return g * exponent * x1 ** xp.where(exponent == 0, 0, exponent - 1)
+
+
+def _exponent_gradient(xp: Any, g: Tensor, out: Tensor, x1: Any) -> Any:
+    base = xp.asarray(x1, dtype=out.dtype)
+    return g * out * xp.log(xp.where(base == 0, 1, base))
+
+
+@op(elementwise(numeric), symbol="**", grad={"x1": _base_gradient, "x2": _exponent_gradient})
+def pow(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 ** x2`."""
+    base, exponent = promote(xp, x1, x2)
+    # NumPy's operator, unlike its function, has quick paths for squares and square roots.
+    quick = type(exponent) in (int, float) and base.dtype in (xp.float32, xp.float64)
+    return base**exponent if quick else xp.pow(base, exponent)  # type: ignore[no-any-return]
+
+
+@op(elementwise(signed), grad={"x": lambda g: -g})
+def negative(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`-x`."""
+    return xp.negative(as_array(xp, x))
+
+
+@op(elementwise(signed), grad={"x": lambda g: g})
+def positive(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`+x`, a copy."""
+    return xp.positive(as_array(xp, x))
+
+
+@op(elementwise(real_part), grad={"x": lambda xp, g, x: g * xp.sign(x)})
+def abs(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """The absolute value, which is real for a complex `x`. Its gradient at 0 is 0."""
+    return xp.abs(as_array(xp, x))
+
+
+@op(elementwise(signed), grad=Grad.ZERO)
+def sign(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """-1, 0 or 1; for a complex number, `x / abs(x)`."""
+    return xp.sign(as_array(xp, x))
+
+
+@op(
+    elementwise(real_float),
+    grad={
+        "x1": lambda xp, g, out, x1: g * xp.sign(x1) * xp.sign(out),
+        "x2": lambda xp, g: xp.zeros_like(g),
+    },
+)
+def copysign(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The magnitude of `x1` with the sign of `x2`."""
+    return xp.copysign(*promote_to_float(xp, x1, x2))
+
+
+@op(elementwise(numeric), grad={"x": lambda g, x: 2 * g * x})
+def square(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`x * x`."""
+    return xp.square(as_array(xp, x))
+
+
+@op(elementwise(floating), grad={"x": lambda g, out: g / (2 * out)})
+def sqrt(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """The square root."""
+    return xp.sqrt(as_float(xp, x))
+
+
+@op(elementwise(real_float), grad={"x": lambda g, out: g / (3 * out * out)})
+def cbrt(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """The real cube root."""
+    a = as_float(xp, x)
+    return xp.cbrt(a) if xp is np else xp.copysign(xp.abs(a) ** (1 / 3), a)
+
+
+@op(elementwise(floating), grad={"x": lambda g, out: -g * out * out})
+def reciprocal(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`1 / x`, a float for an integer too."""
+    return xp.reciprocal(as_float(xp, x))
+
+
+@op(
+    elementwise(real_float),
+    grad={
+        "x1": lambda xp, g, out, x1: g * x1 / xp.where(out == 0, 1, out),
+        "x2": lambda xp, g, out, x2: g * x2 / xp.where(out == 0, 1, out),
+    },
+)
+def hypot(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`sqrt(x1**2 + x2**2)`, without overflow on the way."""
+    return xp.hypot(*promote_to_float(xp, x1, x2))
+
+
+# NumPy's names.
+absolute = abs
+mod = remainder
+power = pow
+true_divide = divide

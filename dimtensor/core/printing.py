@@ -1,0 +1,19 @@
+"""How a tensor is shown."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dimtensor.core.layout import Layout
+from dimtensor.core.namespace import Array
+from dimtensor.shapes.spec import show_shape
+
+
+def show_tensor(name: str, data: Array, layout: Layout) -> str:
+    """A tensor's repr. The values follow NumPy's print options."""
+    prefix = f"{name}("
+    values = np.array2string(np.asarray(data), separator=", ", prefix=prefix, suffix=",")
+    head = f"{prefix}{values},"
+    tail = f"dims={show_shape(layout.dims)}, dtype={layout.dtype})"
+    fits = len(head.rpartition("\n")[2]) + len(tail) < np.get_printoptions()["linewidth"]
+    return head + (" " if fits else "\n" + " " * len(prefix)) + tail

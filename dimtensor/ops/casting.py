@@ -1,0 +1,48 @@
+"""Ops that keep the values, and change their dtype, their storage or who may see them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.devices import check_device
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.shapes.rules import elementwise as rules
+
+__all__ = ["astype", "copy"]
+
+
+@op(rules.cast, grad={"x": lambda g: g})
+def astype(
+    xp: Namespace, x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None
+) -> AnyTensor:
+    """`x` in another dtype. With `copy=False`, data that already has the dtype is shared.
+
+    >>> dt.astype(dt.asarray([1.7, -1.7]), dt.int32).tolist()
+    [1, -1]
+    """
+    check_device(device)
+    return xp.astype(x, dtype, copy=copy)
+
+
+@op(rules.unchanged, grad={"x": lambda g: g})
+def copy(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """The same values and dims in new, writable storage."""
+    return xp.asarray(x, order="C", copy=True) if xp is np else xp.asarray(x, copy=True)
+
+
+@op(rules.unchanged, grad=Grad.ZERO)
+def detach(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """The same data, as a tensor that no tape tracks."""
+    return xp.asarray(x)
+
+
+@op(rules.any_operands, grad=Grad.ZERO)
+def export(xp: Namespace, x: Tensor, /) -> np.ndarray[Any, Any]:
+    """The data, for another library. It is an op so that a tape can refuse to lose track of it."""
+    # A view, so that setting the shape of what is returned leaves the tensor's alone.
+    return np.asarray(x).view()

@@ -1,0 +1,77 @@
+"""The operators that write in place, such as `+=`. Only Tensor's methods reach them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import Grad, Op, op, op_of
+from dimtensor.core.promotion import promote
+from dimtensor.core.tensor import Operand, Tensor
+from dimtensor.ops import arithmetic, logic
+from dimtensor.shapes.rules.broadcasting import update
+from dimtensor.shapes.spec import Spec
+
+__all__ = [
+    "iadd",
+    "iand",
+    "ifloordiv",
+    "ilshift",
+    "imod",
+    "imul",
+    "ior",
+    "ipow",
+    "irshift",
+    "isub",
+    "itruediv",
+    "ixor",
+]
+
+T = TypeVar("T", bound=Tensor)
+
+
+class InPlace(Protocol):
+    def __call__(self, x: T, other: Operand, /) -> T: ...
+
+
+PURE: dict[Op, Callable[..., Any]] = {}
+"""The op that makes a new tensor, for each one here. A tape runs it instead on what it tracks."""
+
+
+def _in_place(pure: Callable[..., Any]) -> InPlace:
+    """The op that writes the result of `pure` into its first operand."""
+    plain = op_of(pure)
+    parameters = list(plain.signature.parameters)[:2]
+    ufunc = getattr(np, plain.name)
+
+    def rule(x: Spec, other: Any) -> Spec:
+        return update(x, plain.rule(**dict(zip(parameters, (x, other), strict=True))))
+
+    def write(xp: Namespace, x: Any, other: Any, /) -> Any:
+        a, b = promote(xp, x, other)
+        if xp is np and a is x and not ufunc.signature:
+            return ufunc(x, b, out=x)
+        x[...] = plain.body(xp, x, other)
+        return x
+
+    symbol = f"{plain.symbol}="
+    function = op(rule, grad=Grad.MISSING, symbol=symbol, name=plain.name, writes=True)(write)
+    PURE[op_of(function)] = pure
+    return function
+
+
+iadd = _in_place(arithmetic.add)
+isub = _in_place(arithmetic.subtract)
+imul = _in_place(arithmetic.multiply)
+itruediv = _in_place(arithmetic.divide)
+ifloordiv = _in_place(arithmetic.floor_divide)
+imod = _in_place(arithmetic.remainder)
+ipow = _in_place(arithmetic.pow)
+iand = _in_place(logic.bitwise_and)
+ior = _in_place(logic.bitwise_or)
+ixor = _in_place(logic.bitwise_xor)
+ilshift = _in_place(logic.bitwise_left_shift)
+irshift = _in_place(logic.bitwise_right_shift)

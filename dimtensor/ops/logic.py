@@ -1,0 +1,96 @@
+"""Logical and bitwise ops."""
+
+from __future__ import annotations
+
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_array, comparable, promote
+from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.shapes.rules.broadcasting import elementwise
+from dimtensor.shapes.rules.elementwise import (
+    bitwise,
+    boolean,
+    shifted,
+)
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "invert",
+    "left_shift",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "right_shift",
+]
+
+
+@op(elementwise(boolean), grad=Grad.ZERO)
+def logical_and(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """Where both are true."""
+    return xp.logical_and(*comparable(xp, x1, x2))
+
+
+@op(elementwise(boolean), grad=Grad.ZERO)
+def logical_or(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """Where either is true."""
+    return xp.logical_or(*comparable(xp, x1, x2))
+
+
+@op(elementwise(boolean), grad=Grad.ZERO)
+def logical_xor(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """Where exactly one is true."""
+    return xp.logical_xor(*comparable(xp, x1, x2))
+
+
+@op(elementwise(boolean), grad=Grad.ZERO)
+def logical_not(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """Where `x` is false."""
+    return xp.logical_not(as_array(xp, x))
+
+
+@op(elementwise(bitwise), symbol="&", grad=Grad.ZERO)
+def bitwise_and(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 & x2`, of integers or booleans."""
+    return xp.bitwise_and(*promote(xp, x1, x2))
+
+
+@op(elementwise(bitwise), symbol="|", grad=Grad.ZERO)
+def bitwise_or(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 | x2`, of integers or booleans."""
+    return xp.bitwise_or(*promote(xp, x1, x2))
+
+
+@op(elementwise(bitwise), symbol="^", grad=Grad.ZERO)
+def bitwise_xor(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 ^ x2`, of integers or booleans."""
+    return xp.bitwise_xor(*promote(xp, x1, x2))
+
+
+@op(elementwise(shifted), symbol="<<", grad=Grad.ZERO)
+def bitwise_left_shift(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 << x2`, of integers."""
+    return xp.bitwise_left_shift(*promote(xp, x1, x2))
+
+
+@op(elementwise(shifted), symbol=">>", grad=Grad.ZERO)
+def bitwise_right_shift(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """`x1 >> x2`, of integers."""
+    return xp.bitwise_right_shift(*promote(xp, x1, x2))
+
+
+@op(elementwise(bitwise), grad=Grad.ZERO)
+def bitwise_invert(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`~x`, of integers or booleans."""
+    return xp.bitwise_invert(as_array(xp, x))
+
+
+# NumPy's names.
+invert = bitwise_invert
+left_shift = bitwise_left_shift
+right_shift = bitwise_right_shift

@@ -1,0 +1,133 @@
+"""Ops that choose each element from among their operands."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.dtypes import kind_of
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import op
+from dimtensor.core.promotion import as_array, promote
+from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand, Tensor
+from dimtensor.shapes.rules import elementwise as rules
+from dimtensor.shapes.rules.basics import promoted
+from dimtensor.shapes.rules.broadcasting import elementwise
+from dimtensor.shapes.rules.elementwise import (
+    real_valued,
+)
+from dimtensor.shapes.spec import Kind
+
+__all__ = ["clip", "maximum", "minimum", "nan_to_num", "where"]
+
+
+@op(
+    rules.where,
+    grad={
+        "x1": lambda xp, g, condition: xp.where(condition, g, 0),
+        "x2": lambda xp, g, condition: xp.where(condition, 0, g),
+    },
+)
+def where(
+    xp: Namespace,
+    condition: BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool,
+    x1: Operand,
+    x2: Operand,
+    /,
+) -> AnyTensor:
+    """`x1` where `condition` holds, and `x2` elsewhere. All three broadcast.
+
+    >>> x = dt.asarray([-1.0, 2.0])
+    >>> dt.where(x > 0, x, 0).tolist()
+    [0.0, 2.0]
+    """
+    return xp.where(as_array(xp, condition), *promote(xp, x1, x2))
+
+
+def _share(xp: Any, g: Tensor, wins: Tensor, ties: Tensor) -> Any:
+    """An operand's part of the gradient: all where it was chosen, and half in a tie."""
+    return xp.where(ties, g / 2, xp.where(wins, g, 0))
+
+
+@op(
+    elementwise(promoted),
+    grad={
+        "x1": lambda xp, g, x1, x2: _share(xp, g, x1 > x2, x1 == x2),
+        "x2": lambda xp, g, x1, x2: _share(xp, g, x2 > x1, x2 == x1),
+    },
+)
+def maximum(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The greater of each pair. A NaN comes through."""
+    return xp.maximum(*promote(xp, x1, x2))
+
+
+@op(
+    elementwise(promoted),
+    grad={
+        "x1": lambda xp, g, x1, x2: _share(xp, g, x1 < x2, x1 == x2),
+        "x2": lambda xp, g, x1, x2: _share(xp, g, x2 < x1, x2 == x1),
+    },
+)
+def minimum(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The lesser of each pair. A NaN comes through."""
+    return xp.minimum(*promote(xp, x1, x2))
+
+
+def _min_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Tensor) -> Any:
+    return xp.where((out == min) & (min > x), g, 0)
+
+
+def _max_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Any) -> Any:
+    lowered = out < x
+    return xp.where(lowered if min is None else lowered | (out < min), g, 0)
+
+
+@op(
+    elementwise(real_valued),
+    grad={
+        "x": lambda xp, g, out, x: xp.where(out == x, g, 0),
+        "min": _min_gradient,
+        "max": _max_gradient,
+    },
+)
+def clip(
+    xp: Namespace, x: Operand, /, min: Operand | None = None, max: Operand | None = None
+) -> AnyTensor:
+    """`x`, raised to `min` and then lowered to `max`. All three broadcast.
+
+    >>> dt.clip(dt.asarray([-5, 0, 5]), -1, 1).tolist()
+    [-1, 0, 1]
+    """
+    bounds = {name: b for name, b in (("min", min), ("max", max)) if b is not None}
+    a, *limits = promote(xp, as_array(xp, x), *bounds.values())
+    if not bounds:
+        return xp.asarray(a, copy=True)
+    return xp.clip(a, **dict(zip(bounds, limits, strict=True)))
+
+
+@op(rules.of_x(promoted), grad={"x": lambda xp, g, x: xp.where(xp.isfinite(x), g, 0)})
+def nan_to_num(
+    xp: Namespace,
+    x: Operand,
+    /,
+    *,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+) -> AnyTensor:
+    """A copy with numbers in place of NaN and the infinities, by default 0 and the dtype's limits.
+
+    >>> dt.nan_to_num(dt.asarray([np.nan, np.inf]), posinf=9.0).tolist()
+    [0.0, 9.0]
+    """
+    a = as_array(xp, x)
+    if xp is np:
+        return xp.nan_to_num(a, nan=nan, posinf=posinf, neginf=neginf)
+    if kind_of(a.dtype) < Kind.FLOAT:
+        return xp.asarray(a, copy=True)
+    largest = float(xp.finfo(a.dtype).max)
+    finite = xp.where(a == math.inf, largest if posinf is None else posinf, a)
+    finite = xp.where(a == -math.inf, -largest if neginf is None else neginf, finite)
+    return xp.where(xp.isnan(a), nan, finite)
