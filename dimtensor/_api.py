@@ -1,5 +1,6 @@
 """The public names of `dimtensor`. A module exports an op by listing it in its `__all__`."""
 
+from dimtensor.autograd import *
 from dimtensor.core.dtypes import *
 from dimtensor.core.tensor import *
 from dimtensor.dims import *

@@ -12,6 +12,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
+from dimtensor.core.access import before_write
 from dimtensor.core.arguments import cache_key, describe, unwrap
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
@@ -116,6 +117,8 @@ class Op:
     def run(self, args: Args, kwargs: Kwargs) -> Any:
         """Check the arguments and compute, whatever handler is active."""
         plan = self.plan(args, kwargs)
+        if self.writes:
+            before_write(args[0])
         result = self.native(*args, **kwargs) if self.native and plan.xp is np else None
         if result is None:
             named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs

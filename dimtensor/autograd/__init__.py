@@ -1,0 +1,6 @@
+"""Reverse-mode gradients: the tape, and what it returns."""
+
+from dimtensor.autograd.gradients import Gradients
+from dimtensor.autograd.tape import Tape
+
+__all__ = ["Gradients", "Tape"]

@@ -1,0 +1,175 @@
+"""The recorded graph, and the pass that carries gradients back through it."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import dimtensor as dt
+from dimtensor.autograd.recipe import Formula
+from dimtensor.autograd.saved import Seals
+from dimtensor.core.namespace import Array
+from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.dims import ShapeError
+
+Sources = Any
+"""Where an argument came from: a `Node`, None if it is not tracked, or a list of those."""
+
+
+class Step:
+    """One recorded call of an op. It holds its inputs' nodes, and is held by its outputs'."""
+
+    __slots__ = ("fault", "name", "outputs", "pulls", "seals", "time")
+
+    def __init__(self, name: str, time: int) -> None:
+        self.name = name
+        self.time = time
+        self.pulls: list[tuple[Formula, dict[str, Any], list[Sources]]] = []
+        self.seals = Seals()
+        self.outputs: Sequence[Any] | None = None  # their outlines, if there are several
+        self.fault: str | None = None  # why no gradient can pass
+
+    def inputs(self) -> Iterator[Node]:
+        return nodes_in([sources for _, _, sources in self.pulls])
+
+
+class Node:
+    """A tracked value. One without a step is a parameter or an input."""
+
+    __slots__ = ("dtype", "index", "shape", "step", "watched")
+
+    def __init__(self, value: Tensor, step: Step | None = None, index: int = 0) -> None:
+        self.shape = value._spec.shape
+        self.dtype = value._spec.dtype
+        self.step = step
+        self.index = index
+        self.watched: Tensor | None = None  # the tensor, if its gradient is asked for
+
+
+def nodes_in(sources: Sources) -> Iterator[Node]:
+    if isinstance(sources, list):
+        for item in sources:
+            if type(item) is Node:
+                yield item
+            else:
+                yield from nodes_in(item)
+    elif sources is not None:
+        yield sources
+
+
+def steps_behind(nodes: Sequence[Node]) -> list[Step]:
+    """The steps that these values were computed by."""
+    steps = list(dict.fromkeys(node.step for node in nodes if node.step))
+    seen = set(steps)
+    for step in steps:
+        for node in step.inputs():
+            if node.step and node.step not in seen:
+                seen.add(node.step)
+                steps.append(node.step)
+    return steps
+
+
+class Backward:
+    """One backward pass. It must run with no handler active."""
+
+    def __init__(self, *, free: bool) -> None:
+        self._free = free
+        self._queue: list[tuple[int, Step]] = []
+        self._waiting: dict[Step, list[Node]] = {}
+        self._sums: dict[Node, Array] = {}
+        self._owned: set[Node] = set()  # those whose sum is ours to add to in place
+        self._watched: list[Node] = []
+
+    def run(self, loss: Node, seed: Tensor) -> list[tuple[Tensor, Array]]:
+        """Each watched tensor that the loss depends on, with its gradient."""
+        self._add(loss, seed._data)
+        while self._queue:
+            _, step = heapq.heappop(self._queue)  # the latest, so all its uses are done
+            self._pull(step, self._take(step))
+            if self._free:
+                step.pulls.clear()
+                step.seals.clear()
+        return [(n.watched, self._sums[n]) for n in self._watched if n.watched is not None]
+
+    def _add(self, node: Node, gradient: Array) -> None:
+        if (total := self._sums.get(node)) is None:
+            self._sums[node] = gradient
+            if node.watched is not None:
+                self._watched.append(node)
+            if (step := node.step) is not None:
+                if step not in self._waiting:
+                    heapq.heappush(self._queue, (-step.time, step))
+                self._waiting.setdefault(step, []).append(node)
+        elif node in self._owned:
+            total += gradient
+            self._sums[node] = total
+        else:
+            self._sums[node] = (tensor(total) + tensor(gradient))._data
+            self._owned.add(node)
+
+    def _take(self, step: Step) -> Any:
+        """The gradient of a step's result."""
+        found = {
+            node.index: tensor(self._sums.pop(node) if node.watched is None else self._sums[node])
+            for node in self._waiting.pop(step)
+        }
+        if step.outputs is None:
+            return found[0]
+        return tuple(
+            found[i] if i in found else dt.zeros(output.shape, dtype=output.dtype)
+            for i, output in enumerate(step.outputs)
+        )
+
+    def _pull(self, step: Step, g: Any) -> None:
+        for formula, saved, sources in step.pulls:
+            context = {"g": g, "xp": dt, "wanted": tuple([s is not None for s in sources])}
+            result = formula.function(**saved, **{name: context[name] for name in formula.context})
+            self._deliver(step, sources, result if formula.joint else (result,))
+
+    def _deliver(self, step: Step, sources: Sources, gradient: Any) -> None:
+        if sources is None or gradient is None:
+            return
+        if type(sources) is Node:
+            self._add(sources, _fitted(step, sources, gradient))
+        elif len(gradient) != len(sources):
+            raise ShapeError(
+                f"{step.name}: got {len(gradient)} gradients for {len(sources)} inputs"
+            )
+        else:
+            for source, item in zip(sources, gradient, strict=True):
+                self._deliver(step, source, item)
+
+
+def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
+    """A gradient with its input's shape and dtype: broadcasting and promotion are undone."""
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"{step.name}: a gradient must be a tensor, got {type(gradient).__name__}")
+    if gradient.shape != node.shape:
+        gradient = _unbroadcast(step, tensor(gradient._data), node.shape)
+    if gradient.dtype != node.dtype:
+        gradient = dt.asarray(gradient, dtype=node.dtype)
+    return gradient._data
+
+
+def _unbroadcast(step: Step, gradient: Tensor, shape: tuple[int, ...]) -> Tensor:
+    extra = gradient.ndim - len(shape)
+    pairs = list(zip(gradient.shape, (1,) * extra + shape, strict=False))
+    if extra < 0 or any(want not in (1, have) for have, want in pairs):
+        raise ShapeError(f"{step.name}: its gradient has {gradient.shape}, its input {shape}")
+    axes = tuple(axis for axis, (have, want) in enumerate(pairs) if have != want)
+    return dt.reshape(dt.sum(gradient, axis=axes) if axes else gradient, shape)
+
+
+def unshared(arrays: Sequence[Array]) -> Iterator[Array]:
+    """The arrays, copied where need be, so that each is plain memory of its own."""
+    seen = set()
+    for data in arrays:
+        if isinstance(data, np.ndarray):
+            owner = id(data if data.base is None else data.base)
+            if owner in seen or not data.flags.carray:
+                data = data.copy()
+            seen.add(owner)
+        yield data

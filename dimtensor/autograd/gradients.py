@@ -1,0 +1,120 @@
+"""Gradients: what a tape returns, and an optimizer takes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVarTuple
+
+import numpy as np
+
+import dimtensor as dt
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.tensor import Tensor
+
+_Dims = TypeVarTuple("_Dims")
+
+
+class Gradients:
+    """A gradient for each parameter and watched tensor: `grads[p]` has `p`'s dims and dtype.
+
+    Gradients add, and multiply and divide by a number. Each of these, like clipping, gives new
+    ones. Iteration, `len` and `in` cover the tensors that the loss depends on.
+    """
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to `__rmul__`
+
+    def __init__(
+        self, pairs: Iterable[tuple[Tensor, Tensor]] = (), watched: Iterable[Tensor] = ()
+    ) -> None:
+        """Hold `(tensor, gradient)` pairs. The gradient of any other `watched` tensor is zero."""
+        self._pairs = {id(x): (x, gradient) for x, gradient in pairs}
+        self._watched = {id(x): x for x in watched}
+
+    def __getitem__(self, x: Tensor[*_Dims], /) -> Tensor[*_Dims]:
+        """The gradient of `x`. It is zero if the loss does not depend on `x`."""
+        if id(x) in self._pairs:
+            return self._pairs[id(x)][1]
+        if id(x) in self._watched or (isinstance(x, Parameter) and x.trainable):
+            return dt.zeros(x.dims, dtype=x.dtype)
+        if isinstance(x, Parameter):
+            raise KeyError("this parameter is frozen, so it has no gradient")
+        raise KeyError("this is no parameter, and was not watched; call tape.watch(x) before use")
+
+    def __contains__(self, x: object, /) -> bool:
+        return id(x) in self._pairs
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (x for x, _ in self._pairs.values())
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __repr__(self) -> str:
+        return f"<Gradients of {len(self)} tensors, norm {self.norm():.4g}>"
+
+    def items(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each tensor with its gradient."""
+        return iter(self._pairs.values())
+
+    def __add__(self, other: Gradients, /) -> Gradients:
+        if not isinstance(other, Gradients):
+            return NotImplemented
+        sums = [(x, g + other[x] if x in other else g) for x, g in self.items()]
+        rest = [(x, g) for x, g in other.items() if x not in self]
+        return Gradients(sums + rest, {**self._watched, **other._watched}.values())
+
+    def __radd__(self, other: int, /) -> Gradients:
+        """Lets the built-in `sum`, which starts from 0, add gradients."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
+
+    def __sub__(self, other: Gradients, /) -> Gradients:
+        return self + -other if isinstance(other, Gradients) else NotImplemented
+
+    def __neg__(self) -> Gradients:
+        return self * -1.0
+
+    def __mul__(self, factor: float | Tensor[()], /) -> Gradients:
+        scale = float(factor)
+        return self._map(lambda g: g * scale)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float | Tensor[()], /) -> Gradients:
+        return self * (1 / float(divisor))
+
+    def norm(self) -> float:
+        """The Euclidean norm of all the gradients, taken as one vector."""
+        return math.hypot(*(_norm(g) for _, g in self.items()))
+
+    def clip_norm(self, max_norm: float) -> Gradients:
+        """These gradients, scaled down if need be so that their `norm` is at most `max_norm`.
+
+        PyTorch equivalent: `clip_grad_norm_`, whose factor `max_norm / (norm + 1e-6)` this uses.
+        """
+        if not max_norm >= 0:
+            raise ValueError(f"clip_norm: max_norm must be 0 or more, got {max_norm}")
+        factor = max_norm / (self.norm() + 1e-6)
+        return self if factor >= 1 else self * factor
+
+    def clip_value(self, limit: float) -> Gradients:
+        """These gradients, with each element clipped to `[-limit, limit]`."""
+        if not limit >= 0:
+            raise ValueError(f"clip_value: limit must be 0 or more, got {limit}")
+        return self._map(lambda g: dt.clip(g, -limit, limit))
+
+    def _map(self, function: Callable[[Tensor], Any]) -> Gradients:
+        return Gradients([(x, function(g)) for x, g in self.items()], self._watched.values())
+
+
+def _norm(gradient: Tensor) -> float:
+    flat = np.asarray(gradient).reshape(-1)
+    if flat.itemsize < 4:
+        flat = flat.astype(np.float32)
+    with np.errstate(over="ignore"):
+        squares = float(np.einsum("i,i", flat, flat))  # not `dot`, which wakes BLAS's threads
+    if 1e-30 < squares < math.inf or not flat.size:
+        return math.sqrt(squares)
+    # The squares may have left the dtype's range: exploding gradients are what clipping is for.
+    peak = float(np.abs(flat).max())
+    return peak * float(np.linalg.norm(flat / peak)) if 0 < peak < math.inf else peak

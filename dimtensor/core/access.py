@@ -1,0 +1,52 @@
+"""What must happen before a tensor's memory is written to, or handed to another library."""
+
+from __future__ import annotations
+
+import weakref
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from dimtensor.core.namespace import Array
+    from dimtensor.core.tensor import Tensor
+
+
+class Recorder(Protocol):
+    """A tape, as the layers below it see one."""
+
+    def tracks(self, value: object, /) -> bool: ...
+
+
+class Observer(Protocol):
+    """Holds values that it expects to stay as they are."""
+
+    def note_write(self, data: Array, /) -> None: ...
+
+
+RECORDER: ContextVar[Recorder | None] = ContextVar("dimtensor_recorder", default=None)
+
+OBSERVERS: set[weakref.ref[Observer]] = set()
+"""Those of all threads: a tape relies on what it saved until its gradients have been taken."""
+
+
+def is_tracked(*values: object) -> bool:
+    """Whether a tape is recording, and tracks a tensor among `values`."""
+    recorder = RECORDER.get()
+    return recorder is not None and recorder.tracks(values)
+
+
+def before_write(x: Tensor) -> None:
+    """Call this before changing `x`'s data. Ops that declare `writes` do so by themselves."""
+    if OBSERVERS:
+        for reference in tuple(OBSERVERS):
+            if (observer := reference()) is not None:
+                observer.note_write(x._data)
+
+
+def before_export(x: Tensor, how: str = "np.asarray") -> None:
+    """Call this before handing `x`'s data to another library. `how` names the way in the error."""
+    if is_tracked(x):
+        raise RuntimeError(
+            f"{how}: a tape tracks this tensor, and cannot follow it into another library; "
+            "use dimtensor's ops, or x.detach() if no gradient is to flow through it"
+        )

@@ -1,0 +1,26 @@
+"""Every op's gradient against seeded finite differences."""
+
+import pytest
+
+from dimtensor.core.op import Grad, op_of
+from tests.finite_differences import check_gradients
+from tests.table import all_rows
+
+WITHOUT_GRADIENT = {}
+"""The ops that declare `Grad.MISSING`, each with the reason."""
+
+NEVER_REAL = {}
+"""The ops with a gradient that no row can check, each with the reason."""
+
+ROWS = [row for row in all_rows() if hasattr(row.function, "op")]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_gradient_matches_finite_differences(row):
+    op = op_of(row.function)
+    assert (op.grad is Grad.MISSING) == (op.name in WITHOUT_GRADIENT)
+    if op.grad in (Grad.MISSING, Grad.ZERO) or op.writes:
+        return
+    compared = sum(check_gradients(row.function, call) for call in row.calls(12, smooth=1))
+    assert bool(compared) != (op.name in NEVER_REAL), "no call had a float64 input and result"
