@@ -4,3 +4,4 @@ from dimtensor._api import *
 from dimtensor.ops.casting import detach as detach
 from dimtensor.ops.casting import export as export
 from dimtensor.ops.inplace import *
+from dimtensor.ops.realizing import *
