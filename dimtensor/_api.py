@@ -1,7 +1,9 @@
 """The public names of `dimtensor`. A module exports an op by listing it in its `__all__`."""
 
 from dimtensor.autograd import *
+from dimtensor.core.dtype_info import *
 from dimtensor.core.dtypes import *
+from dimtensor.core.inspection import *
 from dimtensor.core.tensor import *
 from dimtensor.dims import *
 from dimtensor.ops.arithmetic import *

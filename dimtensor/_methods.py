@@ -1,7 +1,8 @@
 """The ops that Tensor's methods call: the public ones, and those that exist only as methods."""
 
 from dimtensor._api import *
+from dimtensor._numpy import apply_function as apply_function
+from dimtensor._numpy import apply_ufunc as apply_ufunc
 from dimtensor.ops.casting import detach as detach
-from dimtensor.ops.casting import export as export
 from dimtensor.ops.inplace import *
 from dimtensor.ops.realizing import *

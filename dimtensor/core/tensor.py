@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import math
 import operator
+import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack
 
 import numpy as np
 from typing_extensions import TypeVarTuple
 
-from dimtensor.core.devices import check_device
+from dimtensor.core.access import before_export
+from dimtensor.core.devices import CPU, check_device
 from dimtensor.core.dtypes import DType, DTypeLike
+from dimtensor.core.inspection import API_VERSIONS
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.printing import show_tensor
@@ -92,7 +97,7 @@ class Tensor(Generic[*_Dims]):
 
     @property
     def device(self) -> str:
-        return "cpu"
+        return CPU
 
     @property
     def T(self) -> AnyTensor:
@@ -478,14 +483,53 @@ class Tensor(Generic[*_Dims]):
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.asarray(ops.export(self), dtype=dtype, copy=copy)
+        before_export(self)
+        # A view, so that setting the shape of what is returned leaves this tensor's alone.
+        return np.asarray(self._data.view(), dtype=dtype, copy=copy)
 
-    def __dlpack__(self, /, **options: Any) -> Any:
-        return ops.export(self).__dlpack__(**options)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return ops.apply_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return ops.apply_function(function, args, kwargs)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"api_version must be one of {API_VERSIONS}, not {api_version!r}")
+        return sys.modules["dimtensor"]
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        before_export(self, "DLPack")
+        return self._data.__dlpack__(
+            stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device: tuple[int, int] = self._data.__dlpack_device__()
         return device
+
+    # Copies and pickles. A subclass's own slots are kept too.
+
+    def __copy__(self) -> Tensor:
+        return ops.copy(self) if type(self) in CLASSES else copy.deepcopy(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if type(self) in CLASSES:  # a parameter's copy is a parameter of its own, and loses nothing
+            before_export(self, "pickle or deepcopy")
+        state: Any = object.__getstate__(self)
+        return {**(state[0] or {}), **state[1], "_spec": self.dims}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, layout_of(state["_data"], value) if name == "_spec" else value)
 
 
 def _comparable(value: object) -> bool:

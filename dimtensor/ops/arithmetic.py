@@ -164,7 +164,7 @@ def sign(xp: Namespace, x: Operand, /) -> AnyTensor:
     elementwise(real_float),
     grad={
         "x1": lambda xp, g, out, x1: g * xp.sign(x1) * xp.sign(out),
-        "x2": lambda xp, g: xp.zeros_like(g),
+        "x2": lambda: None,
     },
 )
 def copysign(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:

@@ -39,10 +39,3 @@ def copy(xp: Namespace, x: Tensor, /) -> AnyTensor:
 def detach(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """The same data, as a tensor that no tape tracks."""
     return xp.asarray(x)
-
-
-@op(rules.any_operands, grad=Grad.ZERO)
-def export(xp: Namespace, x: Tensor, /) -> np.ndarray[Any, Any]:
-    """The data, for another library. It is an op so that a tape can refuse to lose track of it."""
-    # A view, so that setting the shape of what is returned leaves the tensor's alone.
-    return np.asarray(x).view()

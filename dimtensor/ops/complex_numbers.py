@@ -25,7 +25,7 @@ def real(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.real(a) if kind_of(a.dtype) is Kind.COMPLEX else xp.asarray(a)
 
 
-@op(elementwise(real_part), grad={"x": lambda xp, g: xp.zeros_like(g)})
+@op(elementwise(real_part), grad={"x": lambda: None})
 def imag(xp: Namespace, x: Operand, /) -> AnyTensor:
     """A view of the imaginary part, or zeros for a real tensor."""
     a = as_array(xp, x)
@@ -39,7 +39,7 @@ def conj(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.conj(a) if kind_of(a.dtype) is Kind.COMPLEX else xp.asarray(a, copy=True)
 
 
-@op(elementwise(rules.phase), grad={"x": lambda xp, g: xp.zeros_like(g)})
+@op(elementwise(rules.phase), grad={"x": lambda: None})
 def angle(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The angle from the positive real axis, in radians from -pi to pi."""
     a = as_float(xp, x)

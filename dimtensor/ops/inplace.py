@@ -7,8 +7,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from dimtensor.core.access import is_tracked
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, Op, op, op_of
+from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import Operand, Tensor
 from dimtensor.ops import arithmetic, logic
@@ -37,12 +38,11 @@ class InPlace(Protocol):
     def __call__(self, x: T, other: Operand, /) -> T: ...
 
 
-PURE: dict[Op, Callable[..., Any]] = {}
-"""The op that makes a new tensor, for each one here. A tape runs it instead on what it tracks."""
-
-
 def _in_place(pure: Callable[..., Any]) -> InPlace:
-    """The op that writes the result of `pure` into its first operand."""
+    """The op that writes the result of `pure` into its first operand.
+
+    With an operand that a tape tracks, it makes a new tensor instead.
+    """
     plain = op_of(pure)
     parameters = list(plain.signature.parameters)[:2]
     ufunc = getattr(np, plain.name)
@@ -59,8 +59,15 @@ def _in_place(pure: Callable[..., Any]) -> InPlace:
 
     symbol = f"{plain.symbol}="
     function = op(rule, grad=Grad.MISSING, symbol=symbol, name=plain.name, writes=True)(write)
-    PURE[op_of(function)] = pure
-    return function
+
+    def apply(x: Any, other: Any, /) -> Any:
+        if not is_tracked(x, other):
+            return function(x, other)
+        op_of(function).plan((x, other), {})  # what could not be written is refused here too
+        result = pure(x, other)
+        return result if result.dtype == x.dtype else result.astype(x.dtype)
+
+    return apply
 
 
 iadd = _in_place(arithmetic.add)

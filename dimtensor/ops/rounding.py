@@ -57,7 +57,7 @@ def round(xp: Namespace, x: Operand, /, decimals: int = 0) -> AnyTensor:
     return xp.astype(xp.round(a * 10.0**decimals) / 10.0**decimals, a.dtype)
 
 
-@op(elementwise(real_float), grad={"x1": lambda g: g, "x2": lambda xp, g: xp.zeros_like(g)})
+@op(elementwise(real_float), grad={"x1": lambda g: g, "x2": lambda: None})
 def nextafter(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The next float after `x1`, in the direction of `x2`."""
     return xp.nextafter(*promote_to_float(xp, x1, x2))

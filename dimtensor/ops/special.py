@@ -8,13 +8,15 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from dimtensor import kernels
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import real_float
 
@@ -28,9 +30,17 @@ _SINGLE_LIMIT = 4.0
 _DOUBLE_LIMIT = 6.0
 
 
-@op(elementwise(real_float), grad={"x": lambda xp, g, x: g * _SLOPE * xp.exp(-x * x)})
+def _native(x: Any, /) -> Array:
+    return kernels.activate(x._data, "erf") if isinstance(x, Tensor) else None
+
+
+@op(
+    elementwise(real_float),
+    native=_native,
+    grad={"x": lambda xp, g, x: g * _SLOPE * xp.exp(-x * x)},
+)
 def erf(xp: Namespace, x: Operand, /) -> AnyTensor:
-    """The error function, to within a few units in the last place.
+    """The error function, to a relative error of 1e-6 in float32 and 1e-14 in float64.
 
     >>> round(dt.erf(dt.asarray(1.0)), 6)
     0.842701
@@ -83,4 +93,4 @@ def _tanh_coefficients() -> list[float]:
 def _tail_coefficients() -> list[float]:
     x = np.geomspace(1, _DOUBLE_LIMIT, 200)
     scaled = [math.erfc(value) * math.exp(value * value) for value in x]
-    return [float(coefficient) for coefficient in np.polyfit(_tail_variable(x), scaled, 14)[::-1]]
+    return [float(coefficient) for coefficient in np.polyfit(_tail_variable(x), scaled, 17)[::-1]]
