@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.annotations import tensor_type
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.tensor import Operand, Tensor
@@ -96,18 +97,16 @@ def assert_shape(x: Tensor, expected: Any, /) -> None:
     __tracebackhide__ = True
     if not isinstance(x, Tensor):
         raise AssertionError(f"assert_shape: expected a tensor, got {type(x).__name__}")
-    pattern = _pattern(x, expected)
+    if not isinstance(expected, tuple | list):
+        if (annotated := tensor_type(expected, Tensor)) is None:
+            raise TypeError(f"assert_shape: {expected!r} is no tuple of dims or tensor type")
+        if reason := annotated.__instancecheck_str__(x):
+            raise AssertionError(f"assert_shape: {reason}")
+        return
+    pattern = list(expected)
     if reason := _mismatch(x.dims, pattern):
         wanted = f"({', '.join(map(_label, pattern))}{',' * (len(pattern) == 1)})"
         raise AssertionError(f"assert_shape: got {show_shape(x.dims)}, expected {wanted}: {reason}")
-
-
-def _pattern(x: Tensor, expected: Any) -> list[Any]:
-    if not isinstance(expected, tuple | list):
-        raise TypeError(
-            f"assert_shape: expected a tuple of dims or a Tensor type, got {expected!r}"
-        )
-    return list(expected)
 
 
 def _mismatch(dims: tuple[Dim, ...], pattern: list[Any]) -> str | None:

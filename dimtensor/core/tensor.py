@@ -15,6 +15,7 @@ import numpy as np
 from typing_extensions import TypeVarTuple
 
 from dimtensor.core.access import before_export
+from dimtensor.core.annotations import subscript
 from dimtensor.core.devices import CPU, check_device
 from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.core.inspection import API_VERSIONS
@@ -62,6 +63,15 @@ class Tensor(Generic[*_Dims]):
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("make a tensor with dimtensor.asarray, zeros, ones or their kin")
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, params):
+            return subscript(cls, params)
+
+    def realize(self, target: Any, /) -> AnyTensor:
+        """See `dimtensor.realize`, the one checked cast."""
+        return ops.realize(self, target)
 
     @property
     def shape(self) -> tuple[int, ...]:
