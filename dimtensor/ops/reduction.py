@@ -1,16 +1,150 @@
-"""Ops that remove axes by combining their elements."""
+"""Ops that remove axes by combining their elements. Without `axis`, each removes them all."""
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, BoolTensor, IntTensor, Tensor
+from dimtensor.shapes.rules.basics import axis_indices, promoted
 from dimtensor.shapes.rules.reduction import counted, reduction
+from dimtensor.shapes.spec import Kind
 
-__all__ = ["sum"]
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "count_nonzero",
+    "max",
+    "min",
+    "prod",
+    "ptp",
+    "sum",
+]
 
 
-@op(reduction(counted), grad=Grad.MISSING)
-def sum(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
-    """The sum over `axis`, or over all axes."""
-    return xp.sum(x, axis=axis, keepdims=keepdims)
+def with_axes(reduced: Any, shape: tuple[int, ...], axis: Axes) -> Any:
+    """The result of reducing a tensor of this shape, with size 1 for each axis that it lost."""
+    axes = axis_indices(axis, len(shape))
+    return reduced.reshape(tuple(1 if i in axes else size for i, size in enumerate(shape)))
+
+
+def reduced_count(shape: tuple[int, ...], axis: Axes) -> int:
+    """How many elements a reduction combines into each one."""
+    return math.prod(shape[i] for i in axis_indices(axis, len(shape)))
+
+
+def _extreme_gradient(g: Any, out: Any, x: Any, axis: Axes) -> Any:
+    """Elements that tie share the gradient."""
+    chosen = (x == with_axes(out, x.shape, axis)) | (x != x)
+    return with_axes(g, x.shape, axis) / chosen.sum(axis=axis, keepdims=True) * chosen
+
+
+def _product_gradient(xp: Any, g: Any, x: Any, axis: Axes) -> Any:
+    """The product of the other elements, found without dividing by a zero."""
+    zero = x == 0
+    nonzero = xp.where(zero, 1, x)
+    others = nonzero.prod(axis=axis, keepdims=True) / nonzero
+    other_zeros = zero.sum(axis=axis, keepdims=True) - zero
+    return with_axes(g, x.shape, axis) * xp.where(other_zeros == 0, others, 0)
+
+
+@op(
+    reduction(counted),
+    grad={"x": lambda xp, g, x, axis: xp.broadcast_to(with_axes(g, x.shape, axis), x.shape)},
+)
+def sum(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The sum. Booleans and narrow integers are summed as 64-bit integers.
+
+    >>> dt.sum(dt.ones((Batch(2), 3)), axis=-1, keepdims=True).dims
+    (Batch(2), Const(1))
+    """
+    return xp.sum(x, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+@op(reduction(counted), grad={"x": _product_gradient})
+def prod(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The product."""
+    return xp.prod(x, axis=axis, dtype=dtype, keepdims=keepdims)
+
+
+@op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})
+def max(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The greatest element, or NaN if there is one."""
+    return xp.max(x, axis=axis, keepdims=keepdims)
+
+
+@op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})
+def min(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The least element, or NaN if there is one."""
+    return xp.min(x, axis=axis, keepdims=keepdims)
+
+
+amax, amin = max, min
+
+
+@op(reduction(promoted, picks=True), grad=Grad.DERIVED)
+def ptp(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The greatest element minus the least."""
+    return xp.max(x, axis=axis, keepdims=keepdims) - xp.min(x, axis=axis, keepdims=keepdims)
+
+
+@op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
+def argmax(
+    xp: Namespace, x: Tensor, /, axis: int | None = None, *, keepdims: bool = False
+) -> IntTensor:
+    """The index of the first greatest element; without `axis`, among the flattened elements."""
+    return xp.argmax(x, axis=axis, keepdims=keepdims)
+
+
+@op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
+def argmin(
+    xp: Namespace, x: Tensor, /, axis: int | None = None, *, keepdims: bool = False
+) -> IntTensor:
+    """The index of the first least element; without `axis`, among the flattened elements."""
+    return xp.argmin(x, axis=axis, keepdims=keepdims)
+
+
+@op(reduction(lambda _: Kind.INT), grad=Grad.ZERO)
+def count_nonzero(
+    xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False
+) -> IntTensor:
+    """How many elements are not zero."""
+    count = xp.count_nonzero(x, axis=axis, keepdims=keepdims)
+    return xp.asarray(count, dtype=np.intp) if isinstance(count, int) else count
+
+
+@op(reduction(lambda _: Kind.BOOL), grad=Grad.ZERO)
+def all(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
+    """Whether no element is zero."""
+    return xp.all(x, axis=axis, keepdims=keepdims)
+
+
+@op(reduction(lambda _: Kind.BOOL), grad=Grad.ZERO)
+def any(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
+    """Whether some element is not zero."""
+    return xp.any(x, axis=axis, keepdims=keepdims)

@@ -1,0 +1,87 @@
+"""Reductions that leave out NaN. Where every element is NaN, so is the result, but for the sum."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.dtypes import kind_of
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float
+from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.shapes.rules.basics import floating, promoted
+from dimtensor.shapes.rules.reduction import counted, reduction
+from dimtensor.shapes.spec import Kind
+
+__all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
+
+
+def _filled(xp: Namespace, x: Array, value: float) -> Array:
+    return xp.where(xp.isnan(x), value, x) if kind_of(x.dtype) >= Kind.FLOAT else x
+
+
+def _mean(xp: Namespace, x: Array, axis: Axes, keepdims: bool, ddof: float = 0) -> AnyTensor:
+    count = xp.astype(xp.asarray(xp.sum(~xp.isnan(x), axis=axis, keepdims=keepdims)), x.dtype)
+    total = xp.sum(_filled(xp, x, 0), axis=axis, keepdims=keepdims)
+    with np.errstate(invalid="ignore"):
+        return total / xp.where(xp.real(count) > ddof, count - ddof, math.nan)
+
+
+def _variance(xp: Namespace, x: Array, axis: Axes, keepdims: bool, ddof: float) -> AnyTensor:
+    x = as_float(xp, x)
+    squares = xp.abs(_filled(xp, x, 0) - _mean(xp, x, axis, True)) ** 2
+    return _mean(xp, xp.where(xp.isnan(x), math.nan, squares), axis, keepdims, ddof)
+
+
+def _extreme(xp: Namespace, pick: Any, x: Array, filler: float, **options: Any) -> AnyTensor:
+    result: AnyTensor = pick(_filled(xp, x, filler), **options)
+    if kind_of(x.dtype) < Kind.FLOAT:
+        return result
+    return xp.where(xp.all(xp.isnan(x), **options), math.nan, result)
+
+
+@op(reduction(counted), grad=Grad.DERIVED)
+def nansum(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """`sum` of the elements that are not NaN."""
+    return xp.sum(_filled(xp, x, 0), axis=axis, keepdims=keepdims)
+
+
+@op(reduction(floating), grad=Grad.DERIVED)
+def nanmean(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """`mean` of the elements that are not NaN.
+
+    >>> dt.nanmean(dt.asarray([1.0, dt.nan, 2.0])).item()
+    1.5
+    """
+    return _mean(xp, as_float(xp, x), axis, keepdims)
+
+
+@op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)
+def nanvar(
+    xp: Namespace, x: Tensor, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+) -> AnyTensor:
+    """`var` of the elements that are not NaN."""
+    return _variance(xp, x, axis, keepdims, ddof)
+
+
+@op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)
+def nanstd(
+    xp: Namespace, x: Tensor, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+) -> AnyTensor:
+    """`std` of the elements that are not NaN."""
+    return xp.sqrt(_variance(xp, x, axis, keepdims, ddof))
+
+
+@op(reduction(promoted, picks=True), grad=Grad.DERIVED)
+def nanmax(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """`max` of the elements that are not NaN."""
+    return _extreme(xp, xp.max, x, -math.inf, axis=axis, keepdims=keepdims)
+
+
+@op(reduction(promoted, picks=True), grad=Grad.DERIVED)
+def nanmin(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """`min` of the elements that are not NaN."""
+    return _extreme(xp, xp.min, x, math.inf, axis=axis, keepdims=keepdims)

@@ -1,0 +1,219 @@
+"""Means, spreads and quantiles. Of integers, each is float32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from dimtensor.core.dtypes import kind_of
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float, promote_to_float
+from dimtensor.core.tensor import AnyTensor, Axes, Operand, Tensor
+from dimtensor.ops.reduction import reduced_count, with_axes
+from dimtensor.shapes.rules import reduction as rules
+from dimtensor.shapes.rules.basics import axis_indices, floating
+from dimtensor.shapes.spec import Kind
+
+__all__ = ["average", "corrcoef", "cov", "mean", "median", "percentile", "quantile", "std", "var"]
+
+Method = Literal["linear", "lower", "higher", "nearest", "midpoint"]
+
+
+def moment(xp: Namespace, function: Any, x: Array, **options: Any) -> AnyTensor:
+    """Apply a mean or a spread. Integers are added up in float64, which float32 would round."""
+    x = xp.asarray(x)
+    if kind_of(x.dtype) >= Kind.FLOAT:
+        return xp.asarray(function(x, **options))
+    return xp.astype(xp.asarray(function(xp.astype(x, xp.float64), **options)), xp.float32)
+
+
+def _mean_gradient(xp: Any, g: Any, x: Any, axis: Axes) -> Any:
+    share = with_axes(g, x.shape, axis) / max(reduced_count(x.shape, axis), 1)
+    return xp.broadcast_to(share, x.shape)
+
+
+def _var_gradient(g: Any, x: Any, axis: Axes, correction: float, ddof: float) -> Any:
+    freedom = reduced_count(x.shape, axis) - _correction(correction, ddof)
+    return with_axes(g, x.shape, axis) * 2 / freedom * (x - x.mean(axis=axis, keepdims=True))
+
+
+def _std_gradient(
+    xp: Any, g: Any, out: Any, x: Any, axis: Axes, correction: float, ddof: float
+) -> Any:
+    """Where all elements are equal the gradient is taken to be 0, as in PyTorch."""
+    return _var_gradient(g / xp.where(out == 0, math.inf, 2 * out), x, axis, correction, ddof)
+
+
+def _correction(correction: float, ddof: float) -> float:
+    if correction and ddof:
+        raise ValueError("correction and ddof are two names for one option; give only one")
+    return correction or ddof
+
+
+@op(rules.reduction(floating), grad={"x": _mean_gradient})
+def mean(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The mean over `axis`, or over all axes.
+
+    >>> dt.mean(dt.asarray([[1, 2], [3, 5]]), axis=0).tolist()
+    [2.0, 3.5]
+    """
+    return moment(xp, xp.mean, x, axis=axis, keepdims=keepdims)
+
+
+@op(rules.reduction(lambda _: Kind.FLOAT), grad={"x": _var_gradient})
+def var(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The variance, whose divisor is the count minus `correction` (in NumPy, `ddof`)."""
+    correction = _correction(correction, ddof)
+    return moment(xp, xp.var, x, axis=axis, correction=correction, keepdims=keepdims)
+
+
+@op(rules.reduction(lambda _: Kind.FLOAT), grad={"x": _std_gradient})
+def std(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    *,
+    correction: float = 0,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The standard deviation: the square root of `var`."""
+    correction = _correction(correction, ddof)
+    return moment(xp, xp.std, x, axis=axis, correction=correction, keepdims=keepdims)
+
+
+@op(rules.average, grad=Grad.DERIVED)
+def average(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    axis: Axes = None,
+    weights: Operand | Sequence[float] | None = None,
+    *,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The weighted mean. `weights` has the shape of `x`, or is a vector along the one `axis`."""
+    if weights is None:
+        return moment(xp, xp.mean, x, axis=axis, keepdims=keepdims)
+    values, shares = promote_to_float(xp, x, weights)
+    if shares.ndim != values.ndim:
+        (position,) = axis_indices(axis, values.ndim)
+        shares = xp.reshape(shares, (shares.shape[0], *[1] * (values.ndim - 1 - position)))
+    total = xp.sum(xp.broadcast_to(shares, values.shape), axis=axis, keepdims=keepdims)
+    return xp.sum(values * shares, axis=axis, keepdims=keepdims) / total
+
+
+def _quantile(
+    xp: Namespace, x: Array, q: Any, axis: Axes, keepdims: bool, method: Method
+) -> AnyTensor:
+    x, fractions = as_float(xp, x), np.asarray(q, dtype=np.float64)
+    if not np.all((fractions >= 0) & (fractions <= 1)):
+        raise ValueError("quantiles lie from 0 to 1, and percentiles from 0 to 100")
+    if xp is np:  # selects, where the portable way below sorts
+        found = np.quantile(x, q if np.ndim(q) else float(q), axis, method=method, keepdims=keepdims)
+        return xp.asarray(found, dtype=x.dtype)
+    axes, count = axis_indices(axis, x.ndim), reduced_count(x.shape, axis)
+    kept = [i for i in range(x.ndim) if i not in axes]
+    table = xp.reshape(xp.permute_dims(x, (*axes, *kept)), (count, math.prod(x.shape) // count))
+    ordered = xp.sort(table, axis=0)
+    position = fractions.reshape(-1) * (count - 1)
+    down, up = np.floor(position), np.ceil(position)
+    rounded = {"lower": down, "higher": up, "nearest": position.round(), "midpoint": (down + up) / 2}
+    position = position if method == "linear" else rounded[method]
+    low, high = (
+        xp.take(ordered, xp.asarray(rank(position).astype(int), device=x.device), axis=0)
+        for rank in (np.floor, np.ceil)
+    )
+    share = xp.asarray(position[:, None] % 1, dtype=x.dtype, device=x.device)
+    result = xp.where(xp.any(xp.isnan(table), axis=0), math.nan, low + (high - low) * share)
+    shape = [1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i in kept]
+    return xp.reshape(result, (*fractions.shape, *shape))
+
+
+@op(rules.quantile, grad=Grad.DERIVED)
+def quantile(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    q: Operand | Sequence[float],
+    axis: Axes = None,
+    *,
+    method: Method = "linear",
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The value below which the fraction `q` of the elements lie. The axes of `q` come first.
+
+    >>> dt.quantile(dt.asarray([1, 2, 3, 4, 5]), [0.25, 0.875]).tolist()
+    [2.0, 4.5]
+    """
+    return _quantile(xp, x, q, axis, keepdims, method)
+
+
+@op(rules.quantile, grad=Grad.DERIVED)
+def percentile(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    q: Operand | Sequence[float],
+    axis: Axes = None,
+    *,
+    method: Method = "linear",
+    keepdims: bool = False,
+) -> AnyTensor:
+    """`quantile`, with `q` from 0 to 100."""
+    return _quantile(xp, x, np.asarray(q) / 100, axis, keepdims, method)
+
+
+@op(lambda **arguments: rules.quantile(q=0, **arguments), grad=Grad.DERIVED)
+def median(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+    """The middle element, or the mean of the middle two."""
+    if xp is np and x.size:  # right beside an infinity too, where interpolation gives NaN
+        return xp.median(as_float(xp, x), axis=axis, keepdims=keepdims)
+    return _quantile(xp, x, 0.5, axis, keepdims, "linear")
+
+
+def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> AnyTensor:
+    given = promote_to_float(xp, *(table for table in (x, y) if table is not None))
+    rows = [t[None, :] if t.ndim == 1 else t if rowvar else xp.matrix_transpose(t) for t in given]
+    table = xp.concat(rows, axis=0)
+    table = table - xp.mean(table, axis=1, keepdims=True)
+    return xp.matmul(table, xp.conj(xp.matrix_transpose(table))) / max(table.shape[1] - ddof, 0)
+
+
+@op(rules.covariance, grad=Grad.DERIVED)
+def cov(
+    xp: Namespace, x: Tensor, y: Tensor | None = None, /, *, rowvar: bool = True, ddof: float = 1
+) -> AnyTensor:
+    """The covariance matrix of the variables in the rows of `x` and `y`, or in their columns.
+
+    One vector gives a scalar. A matrix always gives a matrix, even with a single variable.
+    """
+    matrix = _covariance(xp, x, y, rowvar, ddof)
+    return xp.reshape(matrix, ()) if y is None and x.ndim == 1 else matrix
+
+
+@op(rules.covariance, grad=Grad.DERIVED)
+def corrcoef(
+    xp: Namespace, x: Tensor, y: Tensor | None = None, /, *, rowvar: bool = True
+) -> AnyTensor:
+    """The correlation matrix: `cov`, with each variable scaled to variance 1."""
+    matrix = _covariance(xp, x, y, rowvar, 0)
+    spread = xp.sqrt(xp.real(xp.linalg.diagonal(matrix)))
+    matrix = matrix / spread[:, None] / spread[None, :]
+    if kind_of(matrix.dtype) is Kind.FLOAT:  # rounding may have passed the limits
+        matrix = xp.clip(matrix, -1, 1)
+    return xp.reshape(matrix, ()) if y is None and x.ndim == 1 else matrix
