@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor import kernels
+from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import promote_to_float
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
 from dimtensor.matmul.blas import product
-from dimtensor.ops.softmax import shifted_exp
+from dimtensor.matmul.weights import shifted_exp
 from dimtensor.shapes.rules import matmul as rules
 
 __all__ = ["attention"]
@@ -82,7 +84,7 @@ def _by_group(xp: Any, x: Array, shared: Array) -> Array:
 
 
 def _average(xp: Any, scores: Array, weights: Array, v: Array) -> Array:
-    """`weights @ v`, where a NaN or an infinity in `v` reaches only the queries that attend to it."""
+    """`weights @ v`, where a NaN or an inf in `v` reaches only the queries that attend to it."""
     result = _by_group(xp, weights, v)
     if xp is np and np.isfinite(result).all():
         return result
@@ -117,7 +119,12 @@ def _gradients(
     return d_q, d_k, d_v, d_scores
 
 
-@op(rules.attention, grad={("q", "k", "v", "bias"): _gradients})
+def _native(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Array | None:
+    plain = {name: unwrap(value) for name, value in options.items()}
+    return kernels.attention(unwrap(q), unwrap(k), unwrap(v), **plain)
+
+
+@op(rules.attention, grad={("q", "k", "v", "bias"): _gradients}, native=_native)
 def attention(
     xp: Namespace,
     q: Tensor,

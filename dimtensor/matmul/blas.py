@@ -1,4 +1,4 @@
-"""The matrix product on arrays, arranged so that NumPy hands it to BLAS in as few calls as can be."""
+"""The matrix product on arrays, arranged so that NumPy makes the fewest calls to BLAS."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ def _as_matrices(xp: Any, g: Any, x1: Any, x2: Any) -> tuple[Any, Any, Any]:
 
 
 def _left_gradient(xp: Any, g: Any, x1: Any, x2: Any) -> Any:
-    g, a, b = _as_matrices(xp, g, x1, x2)
+    g, _, b = _as_matrices(xp, g, x1, x2)
     return (g @ b.mT)[..., 0, :] if x1.ndim == 1 else g @ b.mT
 
 

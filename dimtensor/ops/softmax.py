@@ -7,25 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor import kernels
+from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.matmul.weights import shifted_exp
 from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import floating
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
-
-
-def shifted_exp(xp: Any, x: Array, axis: Axes) -> tuple[Array, Array]:
-    """`exp(x - shift)` and the shift, which is the maximum wherever that is finite."""
-    if 0 in x.shape:
-        return x, xp.sum(x, axis=axis, keepdims=True)
-    shift = xp.max(x, axis=axis, keepdims=True)
-    shift = xp.where(xp.isinf(shift), 0, shift)
-    shifted = x - shift
-    return (np.exp(shifted, out=shifted) if xp is np and x.ndim else xp.exp(shifted)), shift
 
 
 def _widened(xp: Namespace, x: Array) -> tuple[Array, Any]:
@@ -34,9 +27,14 @@ def _widened(xp: Namespace, x: Array) -> tuple[Array, Any]:
     return xp.astype(x, xp.result_type(x.dtype, xp.float32), copy=False), x.dtype
 
 
+def _native_softmax(x: Tensor, axis: Axes = -1) -> Array | None:
+    return kernels.softmax(unwrap(x)) if axis in (-1, x.ndim - 1) else None
+
+
 @op(
     rules.normalized,
     grad={"x": lambda g, out, axis: out * (g - (g * out).sum(axis=axis, keepdims=True))},
+    native=_native_softmax,
 )
 def softmax(xp: Namespace, x: Tensor, /, axis: Axes = -1) -> AnyTensor:
     """`exp(x) / sum(exp(x))` along `axis`. A row that is all -inf gives NaN.

@@ -124,7 +124,9 @@ def _quantile(
     if not np.all((fractions >= 0) & (fractions <= 1)):
         raise ValueError("quantiles lie from 0 to 1, and percentiles from 0 to 100")
     if xp is np:  # selects, where the portable way below sorts
-        found = np.quantile(x, q if np.ndim(q) else float(q), axis, method=method, keepdims=keepdims)
+        found = np.quantile(
+            x, q if np.ndim(q) else float(q), axis, method=method, keepdims=keepdims
+        )
         return xp.asarray(found, dtype=x.dtype)
     axes, count = axis_indices(axis, x.ndim), reduced_count(x.shape, axis)
     kept = [i for i in range(x.ndim) if i not in axes]
@@ -132,7 +134,12 @@ def _quantile(
     ordered = xp.sort(table, axis=0)
     position = fractions.reshape(-1) * (count - 1)
     down, up = np.floor(position), np.ceil(position)
-    rounded = {"lower": down, "higher": up, "nearest": position.round(), "midpoint": (down + up) / 2}
+    rounded = {
+        "lower": down,
+        "higher": up,
+        "nearest": position.round(),
+        "midpoint": (down + up) / 2,
+    }
     position = position if method == "linear" else rounded[method]
     low, high = (
         xp.take(ordered, xp.asarray(rank(position).astype(int), device=x.device), axis=0)

@@ -114,7 +114,9 @@ ROWS = [
         sharing(lambda d, k: [(k,), (d.size(),)]),
         ("dt.outer(int_b, int_d)", "IntTensor[B, D]"),
     ),
-    Row(dt.vecdot, np.vecdot, sharing(vecdot_shapes, axis=-2), ("dt.vecdot(bsd, d)", "Tensor[B, S]")),
+    Row(
+        dt.vecdot, np.vecdot, sharing(vecdot_shapes, axis=-2), ("dt.vecdot(bsd, d)", "Tensor[B, S]")
+    ),
     Row(
         dt.kron,
         np.kron,

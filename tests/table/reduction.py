@@ -41,7 +41,9 @@ def differences(draw):
     x = draw.array(draw.shape(1), "bif")
     axis = draw.axis(x.ndim)
     shape = [draw.size() if i == axis % x.ndim else n for i, n in enumerate(x.shape)]
-    ends = draw.choice({}, {"prepend": draw.array(shape, x.dtype)}, {"append": draw.array((), x.dtype)})
+    ends = draw.choice(
+        {}, {"prepend": draw.array(shape, x.dtype)}, {"append": draw.array((), x.dtype)}
+    )
     return call(x, draw.integer(1, 2), axis, **ends)
 
 

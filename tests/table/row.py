@@ -81,7 +81,7 @@ class Draw:
         return int(self.rng.integers(low, high + 1))
 
     def size(self, least=0):
-        return max(least, self.smooth, self.choice(0, 1, 1, 2, 2, 3, 3, 4, 5))
+        return max(least, int(self.smooth), self.choice(0, 1, 1, 2, 2, 3, 3, 4, 5))
 
     def shape(self, min_rank=0, max_rank=3, *, least=0):
         return tuple(self.size(least) for _ in range(self.integer(min_rank, max_rank)))

@@ -29,7 +29,11 @@ def matmul(x1: Any, x2: Any) -> Spec:
     inner = b.dims[max(b.rank - 2, 0)]
     transposed = b.rank > 1 and equal(a.dims[-1], b.dims[-1]) and not equal(a.dims[-1], inner)
     unify(a.dims[-1], inner, "the inner dims", "is .mT missing on the right?" * bool(transposed))
-    batch = broadcast(a.dims[:-2], b.dims[:-2], what="the dims of batch axis")
+    try:
+        batch = broadcast(a.dims[:-2], b.dims[:-2])
+    except ShapeError as reason:
+        batches = f"{show_shape(a.dims[:-2])} and {show_shape(b.dims[:-2])}"
+        raise ShapeError(f"the batches {batches} do not broadcast: {reason}") from None
     return Spec((*batch, *a.dims[-2:-1], *b.dims[1:][-1:]), promoted(a.kind, b.kind))
 
 
@@ -59,7 +63,9 @@ def attention(q: Spec, k: Spec, v: Spec, mask: Any, key_mask: Any, bias: Any, **
         raise ShapeError(f"the {show(groups)} heads of k do not divide the {show(heads)} of q")
     for name, value in (("mask", mask), ("key_mask", key_mask)):
         if value is not None and tensor_spec(value).kind not in (Kind.BOOL, Kind.ANY):
-            fix = "pass additive scores as bias" if value.kind is Kind.FLOAT else f"pass {name} != 0"
+            fix = (
+                "pass additive scores as bias" if value.kind is Kind.FLOAT else f"pass {name} != 0"
+            )
             raise KindError(f"{name} must be a BoolTensor, True where to attend; {fix}")
     if bias is not None and tensor_spec(bias).kind in (Kind.BOOL, Kind.COMPLEX):
         raise KindError("bias is added to the scores and must be real; pass booleans as mask")
@@ -84,11 +90,6 @@ def _fits_scores(name: str, value: Spec, scores: list[Extent]) -> None:
         raise ShapeError(f"{name} must fit the scores, {show_shape(scores)}: {reason}") from None
 
 
-def attention_backward(q: Spec, k: Spec, v: Spec, **_: Any) -> tuple[Spec, ...]:
-    """The gradients of q, k and v."""
-    return tuple(Spec(spec.dims, Kind.FLOAT) for spec in (q, k, v))
-
-
 def tensordot(x1: Any, x2: Any, axes: Any) -> Spec:
     """The axes of `x1`, then those of `x2`, that are not summed over."""
     a, b = operand(x1), operand(x2)
@@ -96,7 +97,9 @@ def tensordot(x1: Any, x2: Any, axes: Any) -> Spec:
     for i, j in zip(left, right, strict=True):
         unify(a.dims[i], b.dims[j], f"the dims of the summed axes {i} and {j}")
     kept = [dim for i, dim in enumerate(a.dims) if i not in left]
-    return Spec(kept + [d for j, d in enumerate(b.dims) if j not in right], promoted(a.kind, b.kind))
+    return Spec(
+        kept + [d for j, d in enumerate(b.dims) if j not in right], promoted(a.kind, b.kind)
+    )
 
 
 def contracted_axes(rank1: int, rank2: int, axes: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:

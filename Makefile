@@ -1,0 +1,46 @@
+# Each target sets up what it needs in .venv, given Python 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet
+C_SOURCES = $(shell find dimtensor/kernels/csrc -type f)
+
+.PHONY: demo test lint test-all clean
+
+demo: $(VENV)/.package
+	@$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/python -m pytest -q -n auto
+	DIMTENSOR_KERNELS=portable $(BIN)/python -m pytest -q -n auto dimtensor tests
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict dimtensor examples benchmarks
+	$(BIN)/lint-imports
+
+# The tests that need PyTorch, JAX, downloaded models or sanitizers.
+test-all: $(VENV)/.heavy
+	$(BIN)/python -m pytest -q tests/heavy
+
+clean:
+	rm -rf $(VENV) build *.egg-info dimtensor/kernels/*.so
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"dimtensor needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv $(VENV)
+
+# "compat" puts the checkout on sys.path, where type checkers can find it too.
+$(VENV)/.package: pyproject.toml setup.py $(C_SOURCES) | $(BIN)/python
+	$(INSTALL) --config-settings editable_mode=compat -e ".[mypy,jaxtyping,pretrained]"
+	@touch $@
+
+$(VENV)/.test: $(VENV)/.package requirements/test.txt
+	$(INSTALL) -r requirements/test.txt
+	@touch $@
+
+$(VENV)/.heavy: $(VENV)/.test requirements/heavy.txt
+	$(INSTALL) -r requirements/heavy.txt
+	@touch $@

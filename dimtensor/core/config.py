@@ -1,0 +1,21 @@
+"""What this installation computes with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dimtensor import kernels
+from dimtensor.kernels import get_num_threads, set_num_threads
+
+__all__ = ["get_num_threads", "set_num_threads", "show_config"]
+
+
+def show_config() -> None:
+    """Print whether the native kernels or the portable path are in use, and which BLAS."""
+    if (reason := kernels.why_off()) is None:
+        print(f"kernels: native ({kernels.path()}, {get_num_threads()} threads)")
+    else:
+        print(f"kernels: portable ({reason})")
+    blas = np.show_config(mode="dicts")["Build Dependencies"]["blas"]
+    name = f"{blas['name']} {blas.get('version', '')}".strip() if blas.get("found") else "none"
+    print(f"BLAS: {name} (through NumPy {np.__version__})")
