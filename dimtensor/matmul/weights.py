@@ -13,7 +13,7 @@ from dimtensor.core.tensor import Axes
 def shifted_exp(xp: Any, x: Array, axis: Axes) -> tuple[Array, Array]:
     """`exp(x - shift)` and the shift, which is the maximum wherever that is finite."""
     if 0 in x.shape:
-        return x, xp.sum(x, axis=axis, keepdims=True)
+        return xp.exp(x), xp.sum(x, axis=axis, keepdims=True)
     shift = xp.max(x, axis=axis, keepdims=True)
     shift = xp.where(xp.isinf(shift), 0, shift)
     shifted = x - shift
