@@ -99,6 +99,11 @@ static inline isize max(isize a, isize b) { return a > b ? a : b; }
 static inline isize ceil_div(isize a, isize b) { return a / b + (a % b > 0); }
 static inline isize round_up(isize a, isize b) { return ceil_div(a, b) * b; }
 
+/* Fetches into the second-level cache. The address is an integer, as it may lie in no array. */
+static inline __attribute__((always_inline)) void prefetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2);
+}
+
 static inline isize size_of(const Array *array) { return array->rows * array->cols; }
 
 /* Row `i` of a float32 array laid out as ROWS or DENSE. */

@@ -18,6 +18,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "lookahead.h"
+
 enum {
     SPIN_NANOSECONDS = 300000, /* spans the Python between two kernels; then a worker sleeps */
     SPINS_PER_YIELD = 256,
@@ -115,11 +117,14 @@ static bool change_state(Worker *worker, int from, int to) {
     return atomic_compare_exchange_strong(&worker->state, &from, to);
 }
 
-static bool spin_until_invited(Worker *worker) {
+static bool spin_until_invited(Worker *worker, Lookahead *cursor) {
     int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned spins = 1; atomic_load(&worker->state) != INVITED; spins++)
-        if (relax(spins) && nanoseconds() > deadline)
+    for (unsigned spins = 0; atomic_load(&worker->state) != INVITED;) {
+        if (lookahead_step(cursor, (int)(worker - pool.workers), pool_threads()))
+            continue;
+        if (relax(++spins) && nanoseconds() > deadline)
             return false;
+    }
     return true;
 }
 
@@ -150,8 +155,9 @@ static void dismiss(Worker *worker) {
 
 static void *work(void *self) {
     Worker *worker = self;
+    Lookahead cursor = {0};
     for (;;) {
-        if (!spin_until_invited(worker)) {
+        if (!spin_until_invited(worker, &cursor)) {
             sleep_until_signalled(worker);
         } else if (change_state(worker, INVITED, WORKING)) {
             void *scratch = take_scratch(pool.job.scratch_bytes);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "kernel.h"
+#include "lookahead.h"
 #include "pool.h"
 
 #define INLINE static inline __attribute__((always_inline))

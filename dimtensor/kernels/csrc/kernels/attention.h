@@ -23,23 +23,21 @@ static void attend_block(const Head *h, isize first_query, isize queries, float 
                          float *scratch) {
     const Problem *p = h->p;
     float *scores = scratch, *q = scores + KEY_BLOCK * PANEL, *sums = q + p->depth * PANEL;
-    fill_panel(q, transposed(matrix_from(h->q, first_query, 0)), p->depth, queries);
+    fill_queries(h, q, first_query, queries);
     memset(sums, 0, (size_t)p->value_depth * PANEL * sizeof(float));
     Running running[PANEL_VECTORS];
     for (int i = 0; i < PANEL_VECTORS; i++)
         running[i] = RUNNING_START;
 
-    isize end = end_key_for(h, first_query + queries - 1);
-    for (isize key = h->first_key; key < end; key += KEY_BLOCK) {
-        isize keys = min(KEY_BLOCK, end - key);
-        multiply_panel(scores, matrix_from(h->k, key, 0), q, keys, p->depth, queries, false,
-                       NO_PREFETCH);
-        finish_scores(h, scores, key, keys, first_query, queries);
-        for (isize i = 0; i < queries; i += LANES)
+    Span span = span_from(h, h->first_key, KEY_BLOCK, first_query, queries);
+    while (span.keys) {
+        score_span(h, scores, q, span);
+        for (isize i = span.lane; i < queries; i += LANES)
             scale_column(sums + i, p->value_depth,
-                         absorb_scores(&running[i / LANES], scores + i, keys));
-        multiply_panel(sums, transposed(matrix_from(h->v, key, 0)), scores, p->value_depth, keys,
-                       queries, true, NO_PREFETCH);
+                         absorb_scores(&running[i / LANES], scores + i, span.keys));
+        multiply_panel(sums + span.lane, transposed(matrix_from(h->v, span.first_key, 0)),
+                       scores + span.lane, p->value_depth, span.keys, span.queries, true, NO_PREFETCH);
+        span = span_from(h, span.first_key + span.keys, KEY_BLOCK, first_query, queries);
     }
     for (isize i = 0; i < queries; i += LANES)
         scale_column(sums + i, p->value_depth, normaliser(running[i / LANES].total));

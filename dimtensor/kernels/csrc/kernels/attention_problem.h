@@ -118,31 +118,55 @@ INLINE float score_offset(const Head *h, isize query, isize key) {
     return h->bias.data && attend ? *matrix_from(h->bias, query, key).data : shown[attend];
 }
 
-/* Scales a panel of products [keys][queries] into scores, which are -inf for a hidden key. */
-static void finish_scores(const Head *h, float *scores, isize first_key, isize keys,
-                          isize first_query, isize queries) {
+/* A tile of the scores, which is held transposed: a panel [keys][queries]. */
+typedef struct {
+    isize first_key, keys, first_query, queries;
+    isize lane; /* where its first query is in the panel */
+} Span;
+
+/* How many queries from `first_query` on do not see `key`, for causality alone; may be negative. */
+INLINE isize blind_queries(const Problem *p, isize key, isize first_query) {
+    return p->causal ? key - (p->keys - p->queries) - first_query : 0;
+}
+
+enum { STAIR = PANEL / 2 };
+
+/* The tile of at most `limit` keys from `key` on, for a panel of queries; it has no keys at the end.
+ * Tiles follow the causal diagonal in stairs, leaving out the queries that see none of their keys. */
+INLINE Span span_from(const Head *h, isize key, isize limit, isize first_query, isize queries) {
+    isize blind = blind_queries(h->p, key, first_query), lane = max(blind, 0) / STAIR * STAIR;
+    isize end = end_key_for(h, first_query + min(lane + STAIR, queries) - 1);
+    return (Span){key, max(0, min(limit, end - key)), first_query + lane, queries - lane, lane};
+}
+
+/* Adds the bias to a tile of scores, and sets those of hidden keys to -inf. */
+static void hide_scores(const Head *h, float *scores, Span span) {
     static const float counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    const Problem *p = h->p;
-    const vec hidden = v_set(-INFINITY), scale = v_set((float)p->scale);
-    const bool has_offsets = h->mask || h->bias.data;
+    const vec hidden = v_set(-INFINITY);
     float offsets[PANEL] = {0};
-    for (isize key = first_key; key < first_key + keys; key++, scores += PANEL) {
-        /* The first `blind` queries of the panel do not see this key. */
-        isize blind = p->causal ? key - (p->keys - p->queries) - first_query : 0;
-        blind = key_is_shown(h, key) ? blind : PANEL;
-        for (isize i = 0; has_offsets && i < queries; i++)
-            offsets[i] = score_offset(h, first_query + i, key);
-        for (isize i = 0; i < queries; i += LANES) {
-            vec s = v_load(scores + i) * scale;
-            if (has_offsets) {
-                vec offset = v_load(offsets + i);
-                s = v_select(v_equal(offset, hidden), hidden, s + offset);
+    for (isize key = span.first_key; key < span.first_key + span.keys; key++, scores += PANEL) {
+        if (h->mask || h->bias.data) {
+            for (isize i = 0; i < span.queries; i++)
+                offsets[i] = score_offset(h, span.first_query + i, key);
+            for (isize i = 0; i < span.queries; i += LANES) {
+                vec offset = v_load(offsets + i), sum = v_load(scores + i) + offset;
+                v_store(scores + i, v_select(v_equal(offset, hidden), hidden, sum));
             }
-            if (blind > i)
-                s = v_select(v_less(v_load(counting), v_set((float)(blind - i))), hidden, s);
-            v_store(scores + i, s);
+        }
+        isize blind = blind_queries(h->p, key, span.first_query);
+        blind = key_is_shown(h, key) ? blind : span.queries;
+        for (isize i = 0; i < blind; i += LANES) {
+            vmask is_blind = v_less(v_load(counting), v_set((float)(blind - i)));
+            v_store(scores + i, v_select(is_blind, hidden, v_load(scores + i)));
         }
     }
+}
+
+/* Fills a tile of `scores`, from `q`, the panel of scaled queries. */
+static void score_span(const Head *h, float *scores, const float *q, Span span) {
+    multiply_panel(scores + span.lane, matrix_from(h->k, span.first_key, 0), q + span.lane,
+                   span.keys, h->p->depth, span.queries, false, NO_PREFETCH);
+    hide_scores(h, scores + span.lane, span);
 }
 
 /* A running softmax for LANES queries. `peak` starts finite, so that -inf - peak is never NaN. */
@@ -156,8 +180,8 @@ typedef struct {
  * which what was summed under the earlier peak must shrink. */
 INLINE vec absorb_scores(Running *running, float *scores, isize keys) {
     vec peak = running->peak, total = v_zero();
-    for (isize j = 0; j < keys; j++)
-        peak = v_max(v_load(scores + j * PANEL), peak);
+    for (isize j = 0; j < keys; j += 2) /* in pairs, which halves the chain of dependencies */
+        peak = v_max(v_max(v_load(scores + j * PANEL), v_load(scores + min(j + 1, keys - 1) * PANEL)), peak);
     for (isize j = 0; j < keys; j++) {
         vec weight = v_exp_negative(v_load(scores + j * PANEL) - peak);
         v_store(scores + j * PANEL, weight);
@@ -176,6 +200,13 @@ INLINE vec normaliser(vec total) {
 INLINE void scale_column(float *panel, isize rows, vec factor) {
     for (isize i = 0; i < rows; i++)
         v_store(panel + i * PANEL, v_load(panel + i * PANEL) * factor);
+}
+
+/* The panel [D][queries] of queries times the scale. */
+static void fill_queries(const Head *h, float *q, isize first_query, isize queries) {
+    fill_panel(q, transposed(matrix_from(h->q, first_query, 0)), h->p->depth, queries);
+    for (isize i = 0; i < queries; i += LANES)
+        scale_column(q + i, h->p->depth, v_set((float)h->p->scale));
 }
 
 static bool has_nan(const float *x, isize length) {

@@ -104,7 +104,11 @@ static void linear_task(const void *args, isize index, void *memory) {
 static Status linear(void *args) {
     LinearArgs *a = args;
     Status status = check_packed(&a->packed, a->format, a->gemm.out.cols, a->gemm.x.cols);
-    return status ? status : run_gemm(&a->gemm, linear_task);
+    if (status)
+        return status;
+    status = run_gemm(&a->gemm, linear_task);
+    lookahead_record(a->packed.data, a->packed.rows, a->packed.cols);
+    return status;
 }
 
 KERNEL(linear, LinearArgs,

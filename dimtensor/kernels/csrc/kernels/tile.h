@@ -20,16 +20,13 @@ INLINE Matrix matrix_from(Matrix m, isize row, isize col) {
 INLINE Matrix transposed(Matrix m) { return (Matrix){m.data, m.col_stride, m.row_stride}; }
 INLINE Matrix panel_matrix(const float *panel) { return (Matrix){panel, PANEL, 1}; }
 
-/* Memory to be brought into the cache during a product, because the next one will need it. It is an
- * integer since it may lie past the end of an array, which is harmless to a prefetch. */
+/* Memory to be brought into the cache during a product, because the next one will need it. */
 typedef struct {
     uintptr_t start;
     isize bytes;
 } Prefetch;
 
 #define NO_PREFETCH ((Prefetch){0, 0})
-
-INLINE void prefetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 typedef struct {
     Matrix a;
@@ -82,19 +79,15 @@ typedef void TileFunction(const Tile *tile);
                                                   name##_4, name##_5, name##_6}
 
 TILE_FUNCTIONS(one_vector_tiles, 1, 0);
-TILE_FUNCTIONS(half_tiles, PANEL_VECTORS / 2, 0);
+TILE_FUNCTIONS(two_vector_tiles, 2, 0);
+TILE_FUNCTIONS(three_vector_tiles, PANEL_VECTORS - 1, 0); /* chosen only where a panel has four */
 TILE_FUNCTIONS(full_tiles, PANEL_VECTORS, 0);
 TILE_FUNCTIONS(prefetching_tiles, PANEL_VECTORS, 1);
 TILE_FUNCTIONS(streaming_tiles, PANEL_VECTORS, PANEL * (int)sizeof(float) / CACHE_LINE);
 
-/* How many columns of a panel a product touches when `cols` are in use. */
-INLINE isize padded_cols(isize cols) {
-    return cols <= LANES ? LANES : cols <= PANEL / 2 ? PANEL / 2 : PANEL;
-}
-
 INLINE TileFunction *const *choose_tiles(isize cols, isize ahead_step) {
-    if (padded_cols(cols) < PANEL)
-        return cols <= LANES ? one_vector_tiles : half_tiles;
+    if (cols <= PANEL - LANES)
+        return cols <= LANES ? one_vector_tiles : cols <= 2 * LANES ? two_vector_tiles : three_vector_tiles;
     return !ahead_step ? full_tiles : ahead_step <= CACHE_LINE ? prefetching_tiles : streaming_tiles;
 }
 
@@ -133,9 +126,8 @@ INLINE void transpose_floats(float *to, isize to_stride, const float *from, isiz
         });
 }
 
-/* Copies a matrix into a panel, with zeros up to padded_cols. */
+/* Copies a matrix into a panel, with zeros up to a whole vector. */
 static void fill_panel(float *panel, Matrix m, isize rows, isize cols) {
-    isize filled = round_up(cols, LANES);
     if (m.col_stride == 1) {
         for (isize i = 0; i < rows; i++)
             EACH_VECTOR(j, n, cols,
@@ -144,12 +136,9 @@ static void fill_panel(float *panel, Matrix m, isize rows, isize cols) {
         transpose_floats(panel, PANEL, m.data, m.col_stride, cols, rows, true);
     } else {
         for (isize i = 0; i < rows; i++)
-            for (isize j = 0; j < filled; j++)
+            for (isize j = 0; j < round_up(cols, LANES); j++)
                 panel[i * PANEL + j] = j < cols ? *matrix_from(m, i, j).data : 0.0f;
     }
-    for (isize j = filled; j < padded_cols(cols); j += LANES)
-        for (isize i = 0; i < rows; i++)
-            v_store(panel + i * PANEL + j, v_zero());
 }
 
 /* out[j][i] = panel[i][j] */
