@@ -5,26 +5,53 @@ not apply, because kernels are off or a dtype is another, and the caller then ta
 path. Shapes that do not fit each other raise ValueError. docs/kernels.md has the rest.
 """
 
-from dimtensor.kernels._attention import attention
+from dimtensor.kernels._attention import attention, attention_backward
 from dimtensor.kernels._linear import linear, matmul
 from dimtensor.kernels._packed import PackedMatrix, pack, packed_zeros
-from dimtensor.kernels._rows import Activation, activate, layer_norm, rms_norm, softmax
+from dimtensor.kernels._rows import (
+    Activation,
+    activate,
+    layer_norm,
+    rms_norm,
+    rotary,
+    softmax,
+    swiglu,
+)
 from dimtensor.kernels._runtime import get_num_threads, path, set_num_threads, why_off
+from dimtensor.kernels._training import (
+    activate_backward,
+    adamw,
+    cross_entropy,
+    cross_entropy_backward,
+    layer_norm_backward,
+    rms_norm_backward,
+    swiglu_backward,
+)
 
 __all__ = [
     "Activation",
     "PackedMatrix",
     "activate",
+    "activate_backward",
+    "adamw",
     "attention",
+    "attention_backward",
+    "cross_entropy",
+    "cross_entropy_backward",
     "get_num_threads",
     "layer_norm",
+    "layer_norm_backward",
     "linear",
     "matmul",
     "pack",
     "packed_zeros",
     "path",
     "rms_norm",
+    "rms_norm_backward",
+    "rotary",
     "set_num_threads",
     "softmax",
+    "swiglu",
+    "swiglu_backward",
     "why_off",
 ]

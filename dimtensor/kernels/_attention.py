@@ -27,14 +27,38 @@ def attention(
     native = runtime.native
     if native is None or q.dtype != FLOAT32 or not q.ndim == v.ndim >= 3:
         return None
-    out = _empty_heads(q.shape, v.shape[-1])
+    out = _empty_heads((*q.shape[:-1], v.shape[-1]))
     problem = _problem(q, k, v, mask, key_mask, bias, causal, scale)
     return out if native.attention(out, *problem) else None
 
 
-def _empty_heads(shape: tuple[int, ...], width: int) -> Array:
-    """`[*B, H, S, width]`, with the heads of one position side by side in memory."""
-    return empty((*shape[:-3], shape[-2], shape[-3], width)).swapaxes(-3, -2)
+def attention_backward(
+    grad: Array,
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    mask: Array | None = None,
+    key_mask: Array | None = None,
+    bias: Array | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> tuple[Array, ...] | None:
+    """The gradients of `attention` with respect to q, k and v, given that of its result.
+
+    None also if one of them would hold a NaN, as it may then have come from a hidden key.
+    """
+    native = runtime.native
+    if native is None or q.dtype != FLOAT32 or not q.ndim == k.ndim == v.ndim >= 3:
+        return None
+    results = _empty_heads(q.shape), _empty_heads(k.shape), _empty_heads(v.shape)
+    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale)
+    return results if native.attention_backward(*results, grad, *problem) else None
+
+
+def _empty_heads(shape: tuple[int, ...]) -> Array:
+    """`[*B, H, S, D]`, with the heads of one position side by side in memory."""
+    return empty((*shape[:-3], shape[-2], shape[-3], shape[-1])).swapaxes(-3, -2)
 
 
 def _problem(

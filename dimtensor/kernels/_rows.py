@@ -41,3 +41,22 @@ def rms_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> 
         return None
     out = empty(x.shape)
     return out if native.norm(out, x, weight, bias, eps, False) else None
+
+
+def swiglu(gate: Array, up: Array) -> Array | None:
+    """`silu(gate) * up`, for two arrays of one shape."""
+    if (native := runtime.native) is None or gate.dtype != FLOAT32:
+        return None
+    out = empty(gate.shape)
+    return out if native.swiglu(out, gate, up) else None
+
+
+def rotary(x: Array, cos: Array, sin: Array) -> Array | None:
+    """Turns feature `i` of x `[..., S, D]` with feature `i + D / 2`, as Llama does.
+
+    cos and sin broadcast to `[..., S, D / 2]`. The gradient is `rotary(grad, cos, -sin)`.
+    """
+    if (native := runtime.native) is None or x.dtype != FLOAT32 or x.ndim < 2:
+        return None
+    out = empty(x.shape)
+    return out if native.rotary(out, x, cos, sin) else None

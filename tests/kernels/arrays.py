@@ -20,6 +20,12 @@ def sizes(rng, count, choices=EDGES):
     return tuple(int(size) for size in rng.choice(choices, count))
 
 
+def shapes(rng, count=30):
+    yield from [(0,), (0, 5), (5, 0), (2, 0, 3), (3, 5000), (300, 70)]
+    for _ in range(count):
+        yield (*sizes(rng, rng.integers(3), [1, 2, 3, 5]), *sizes(rng, 1))
+
+
 def normal(rng, *shape):
     """Random float32 values in a random layout."""
     return rearranged(rng, rng.standard_normal(shape, np.float32))
@@ -75,6 +81,28 @@ def flipped(x):
 
 def transposed(x):
     return x.T.copy().T
+
+
+def random_problem(rng, queries, keys):
+    """q, k, v and the options of an attention call."""
+    batch = sizes(rng, rng.integers(3), [1, 2])
+    groups, per_group = sizes(rng, 2, [1, 2])
+    depth, value_depth = sizes(rng, 2, [1, 3, 8, 17, 32, 64, 70])
+    q = normal(rng, *batch, groups * per_group, queries, depth)
+    k, v = (normal(rng, *batch, groups, keys, width) for width in (depth, value_depth))
+
+    def scores_shape():
+        full = (queries, keys) if rng.random() < 0.3 else (*q.shape[:-1], keys)
+        return [size if rng.random() < 0.75 else 1 for size in full]
+
+    options = {
+        "mask": rearranged(rng, rng.random(scores_shape()) < rng.choice([0.1, 0.8])),
+        "key_mask": rearranged(rng, rng.random((*batch, keys)) < rng.choice([0.1, 0.8])),
+        "bias": normal(rng, *scores_shape()),
+        "causal": True,
+        "scale": float(rng.choice([-0.2, 0.0, 0.1])),
+    }
+    return q, k, v, {name: value for name, value in options.items() if rng.random() < 0.4}
 
 
 def wide(*arrays):

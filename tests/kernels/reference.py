@@ -57,3 +57,25 @@ def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=
     if np.isfinite(v).all():
         return np.where(shown, weights, 0) @ v
     return np.where(shown[..., None], weights[..., None] * v[..., None, :, :], 0).sum(-2)
+
+
+def swiglu(gate, up):
+    gate, up = wide(gate, up)
+    return ACTIVATIONS["silu"](gate) * up
+
+
+def rotary(x, cos, sin):
+    x, cos, sin = wide(x, cos, sin)
+    re, im = np.split(x, 2, axis=-1)
+    turned = (re + 1j * im) * (cos + 1j * sin)
+    return np.concatenate([turned.real, turned.imag], axis=-1)
+
+
+def cross_entropy(logits, targets, ignore_index=-100, smoothing=0.0):
+    (logits,) = wide(logits)
+    surprise = np.logaddexp.reduce(logits, axis=-1, keepdims=True) - logits
+    ignored = targets == ignore_index
+    loss = np.take_along_axis(surprise, np.where(ignored, 0, targets)[..., None], -1)[..., 0]
+    if smoothing:
+        loss = (1 - smoothing) * loss + smoothing * surprise.mean(-1)
+    return np.where(ignored, 0, loss)

@@ -3,7 +3,7 @@ import pytest
 
 from dimtensor import kernels
 from tests.kernels import reference
-from tests.kernels.arrays import assert_close, normal, rearranged, sizes
+from tests.kernels.arrays import assert_close, normal, random_problem, sizes
 
 pytestmark = pytest.mark.usefixtures("native")
 
@@ -12,27 +12,6 @@ def check(q, k, v, **options):
     expected = reference.attention(q, k, v, **options)
     assert_close(kernels.attention(q, k, v, **options), expected, atol=1e-5)
     return expected
-
-
-def random_problem(rng, queries, keys):
-    batch = sizes(rng, rng.integers(3), [1, 2])
-    groups, per_group = sizes(rng, 2, [1, 2])
-    depth, value_depth = sizes(rng, 2, [1, 3, 8, 17, 32, 64, 70])
-    q = normal(rng, *batch, groups * per_group, queries, depth)
-    k, v = (normal(rng, *batch, groups, keys, width) for width in (depth, value_depth))
-
-    def scores_shape():
-        full = (queries, keys) if rng.random() < 0.3 else (*q.shape[:-1], keys)
-        return [size if rng.random() < 0.75 else 1 for size in full]
-
-    options = {
-        "mask": rearranged(rng, rng.random(scores_shape()) < rng.choice([0.1, 0.8])),
-        "key_mask": rearranged(rng, rng.random((*batch, keys)) < rng.choice([0.1, 0.8])),
-        "bias": normal(rng, *scores_shape()),
-        "causal": True,
-        "scale": float(rng.choice([-0.2, 0.0, 0.1])),
-    }
-    return q, k, v, {name: value for name, value in options.items() if rng.random() < 0.4}
 
 
 def test_random_problems(rng):

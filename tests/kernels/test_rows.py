@@ -3,18 +3,12 @@ import pytest
 
 from dimtensor import kernels
 from tests.kernels import reference
-from tests.kernels.arrays import SPECIAL, assert_close, maybe, normal, rearranged, sizes
+from tests.kernels.arrays import SPECIAL, assert_close, maybe, normal, rearranged, shapes, sizes
 
 pytestmark = pytest.mark.usefixtures("native")
 
 NAMES = [name for name in reference.ACTIVATIONS if name]
 NORMS = [(kernels.layer_norm, True), (kernels.rms_norm, False)]
-
-
-def shapes(rng, count=30):
-    yield from [(0,), (0, 5), (5, 0), (2, 0, 3), (3, 5000), (300, 70)]
-    for _ in range(count):
-        yield (*sizes(rng, rng.integers(3), [1, 2, 3, 5]), *sizes(rng, 1))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -77,3 +71,27 @@ def test_broadcast_input(rng):
     for x in normal(rng, 1, 20), normal(rng, 7, 1):
         x = np.broadcast_to(x, (3, 7, 20))
         assert_close(kernels.softmax(x), reference.softmax(x))
+
+
+def test_swiglu(rng):
+    for shape in shapes(rng):
+        gate, up = normal(rng, *shape), normal(rng, *shape)
+        assert_close(kernels.swiglu(gate, up), reference.swiglu(gate, up))
+    gate, up = np.meshgrid(SPECIAL, np.array([np.nan, -0.5, 0, 1], np.float32))
+    assert_close(kernels.swiglu(gate, up), reference.swiglu(gate, up))
+
+
+def test_rotary(rng):
+    for length, half in [(0, 4), (3, 0), (300, 32), *(sizes(rng, 2) for _ in range(30))]:
+        leading = (*sizes(rng, rng.integers(3), [1, 2, 3]), length)
+        stretched = [size if rng.random() < 0.7 else 1 for size in leading]
+        angles = normal(rng, *stretched[rng.integers(len(leading) + 1) :], half)
+        cos, sin = rearranged(rng, np.cos(angles)), rearranged(rng, np.sin(angles))
+        x = normal(rng, *leading, 2 * half)
+        assert_close(kernels.rotary(x, cos, sin), reference.rotary(x, cos, sin))
+
+
+def test_rotary_keeps_a_nan_to_its_pair():
+    x, table = np.ones((1, 6), np.float32), np.ones(3, np.float32)
+    x[0, 1] = np.nan
+    assert np.flatnonzero(np.isnan(kernels.rotary(x, table, table))).tolist() == [1, 4]

@@ -18,7 +18,15 @@
 #include "gather.h"
 #include "attention_problem.h"
 #include "attention_row.h"
+#include "attention_tile.h"
 #include "attention.h"
+#include "rotary.h"
+#include "activation_backward.h"
+#include "swiglu.h"
+#include "norm_backward.h"
+#include "attention_backward.h"
+#include "cross_entropy.h"
+#include "adamw.h"
 
 static const Kernel *const ALL_KERNELS[] = {
     &activation_kernel,
@@ -29,5 +37,13 @@ static const Kernel *const ALL_KERNELS[] = {
     &pack_kernel,
     &gather_kernel,
     &attention_kernel,
+    &rotary_kernel,
+    &activation_backward_kernel,
+    &swiglu_kernel,
+    &swiglu_backward_kernel,
+    &norm_backward_kernel,
+    &attention_backward_kernel,
+    &cross_entropy_kernel,
+    &adamw_kernel,
     NULL,
 };

@@ -29,15 +29,13 @@ static void attend_block(const Head *h, isize first_query, isize queries, float 
     for (int i = 0; i < PANEL_VECTORS; i++)
         running[i] = RUNNING_START;
 
-    Span span = span_from(h, h->first_key, KEY_BLOCK, first_query, queries);
-    while (span.keys) {
+    EACH_SPAN(span, h, KEY_BLOCK, first_query, queries) {
         score_span(h, scores, q, span);
         for (isize i = span.lane; i < queries; i += LANES)
             scale_column(sums + i, p->value_depth,
                          absorb_scores(&running[i / LANES], scores + i, span.keys));
         multiply_panel(sums + span.lane, transposed(matrix_from(h->v, span.first_key, 0)),
                        scores + span.lane, p->value_depth, span.keys, span.queries, true, NO_PREFETCH);
-        span = span_from(h, span.first_key + span.keys, KEY_BLOCK, first_query, queries);
     }
     for (isize i = 0; i < queries; i += LANES)
         scale_column(sums + i, p->value_depth, normaliser(running[i / LANES].total));
@@ -52,11 +50,14 @@ static void attention_task(const void *args, isize index, void *scratch) {
     Head h = head_of(p, batch, head);
     Matrix result = matrix_from(head_matrix(p, &a->out, batch, head), first, 0);
     float *out = (float *)result.data;
-    if (queries > FEW_QUERIES)
+    if (queries > FEW_QUERIES) {
         attend_block(&h, first, queries, out, result.row_stride, scratch);
+        if (!has_nan(result, queries, p->value_depth))
+            return;
+    }
     /* A tile gives a hidden value the weight 0, which does not stop a NaN: do such rows again. */
     for (isize i = 0; i < queries; i++)
-        if (queries <= FEW_QUERIES || has_nan(out + i * result.row_stride, p->value_depth))
+        if (queries <= FEW_QUERIES || has_nan(matrix_from(result, i, 0), 1, p->value_depth))
             attend_row(&h, first + i, out + i * result.row_stride);
 }
 

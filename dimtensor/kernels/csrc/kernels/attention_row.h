@@ -19,14 +19,14 @@ INLINE void prefetch_floats(const float *p, isize rows_ahead, isize stride) {
 }
 
 static void score_keys(KeyList *list, const Head *h, isize query, isize first, isize end) {
-    const float *q = matrix_from(h->q, query, 0).data, scale = (float)h->p->scale;
+    const float *q = row_at(h->q, query), scale = (float)h->p->scale;
     const isize depth = h->p->depth;
     isize count = 0;
     for (isize key = first; key < end; key++) {
         float offset = score_offset(h, query, key);
         if (offset == -INFINITY || !key_is_shown(h, key))
             continue;
-        const float *k = matrix_from(h->k, key, 0).data;
+        const float *k = row_at(h->k, key);
         vec dot = v_zero();
         EACH_VECTOR(i, n, depth, {
             prefetch_floats(k + i, KEYS_AHEAD, h->k.row_stride);
@@ -46,7 +46,7 @@ INLINE void add_values(float *out, float shrink, const KeyList *list, Matrix v, 
     UNROLL for (int j = 0; j < vectors; j++)
         sums[j] = v_load_n(out + j * LANES, n) * shrink;
     for (isize i = 0; i < list->count; i++) {
-        const float *value = matrix_from(v, list->keys[i], 0).data;
+        const float *value = row_at(v, list->keys[i]);
         UNROLL for (int j = 0; j < vectors; j++) {
             prefetch_floats(value + j * LANES, KEYS_AHEAD, v.row_stride);
             sums[j] = v_fma(v_set(list->scores[i]), v_load_n(value + j * LANES, n), sums[j]);

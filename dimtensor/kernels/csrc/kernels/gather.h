@@ -24,8 +24,7 @@ INLINE void gather_output(const GatherArgs *a, isize row, isize id, const Format
 
 static void gather_row(const void *args, isize row) {
     const GatherArgs *a = args;
-    /* Checked where it is used, as another thread may be writing to the ids. */
-    int64_t id = ((const volatile int64_t *)a->ids.data)[row];
+    int64_t id = read_index(&a->ids, row);
     if (id < 0 || id >= a->outputs)
         atomic_store(a->out_of_range, true);
     else

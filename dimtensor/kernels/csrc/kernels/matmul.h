@@ -43,7 +43,7 @@ static void matmul_task(const void *args, isize index, void *memory) {
     isize inputs = a->w.rows;
     if (block.rows <= FEW_ROWS && x.col_stride == 1 && w.row_stride == 1) {
         for (isize i = 0; i < block.rows; i++)
-            dot_rows(scratch->sums + i * PANEL, matrix_from(x, i, 0).data, w.data, w.col_stride,
+            dot_rows(scratch->sums + i * PANEL, row_at(x, i), w.data, w.col_stride,
                      block.cols, inputs);
     } else {
         for (isize k = 0; k < inputs; k += PLAIN_DEPTH_BLOCK) {

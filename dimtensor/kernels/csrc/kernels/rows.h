@@ -41,6 +41,11 @@ INLINE isize piece_length(const Array *array, isize i) {
     return min(FLOATS_PER_TASK, size_of(array) - i * FLOATS_PER_TASK);
 }
 
+/* An index is read once and checked where it is used, as another thread may be writing to it. */
+INLINE int64_t read_index(const Array *indices, isize i) {
+    return ((const volatile int64_t *)indices->data)[i];
+}
+
 /* Sums along a row are taken in blocks, whose totals add up in double precision: one float32
  * accumulator loses digits over a vocabulary's length. */
 enum { SUM_BLOCK = 1024 };

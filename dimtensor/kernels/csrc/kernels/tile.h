@@ -17,6 +17,7 @@ typedef struct {
 INLINE Matrix matrix_from(Matrix m, isize row, isize col) {
     return (Matrix){m.data + row * m.row_stride + col * m.col_stride, m.row_stride, m.col_stride};
 }
+INLINE const float *row_at(Matrix m, isize row) { return m.data + row * m.row_stride; }
 INLINE Matrix transposed(Matrix m) { return (Matrix){m.data, m.col_stride, m.row_stride}; }
 INLINE Matrix panel_matrix(const float *panel) { return (Matrix){panel, PANEL, 1}; }
 
