@@ -1,0 +1,168 @@
+"""Multi-head attention: self, cross and grouped-query."""
+
+from __future__ import annotations
+
+from typing import Generic
+
+from typing_extensions import TypeVar
+
+import dimtensor as dt
+from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
+from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
+from dimtensor.nn import checks, init
+from dimtensor.nn.cache import KVCache
+from dimtensor.nn.dense import Linear
+from dimtensor.nn.dropping import dropout, probability
+from dimtensor.nn.module import Module
+from dimtensor.nn.positions import RotaryEmbedding
+from dimtensor.nn.state import parameter
+from dimtensor.ops.linear import linear
+
+D = TypeVar("D")
+H = TypeVar("H")
+G = TypeVar("G", default=H)
+Dk = TypeVar("Dk", default=D)
+Dv = TypeVar("Dv", default=Dk)
+B = TypeVar("B")
+Q = TypeVar("Q")
+K = TypeVar("K")
+N = TypeVar("N")
+
+
+class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
+    """Attention with `H` heads over a width `D`, whose head size is `Div[D, H]`.
+
+    With `num_kv_heads`, groups of query heads share `G` heads of keys and values. `kdim` and `vdim`
+    are the widths of what cross-attention reads. `rotary` turns the queries and keys. The weights
+    are PyTorch's: `in_proj_weight` stacks the rows for queries, keys and values, unless the widths
+    differ, when there are `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
+
+    >>> dt.nn.MultiheadAttention(16, 4)(dt.zeros((Batch(2), Seq(5), 16)), causal=True).dims
+    (Batch(2), Seq(5), Const(16))
+    """
+
+    head_dim: Size[Div[D, H]]
+    num_kv_heads: Size[G]
+    group_size: Size[Div[H, G]]
+    kdim: Size[Dk]
+    vdim: Size[Dv]
+    in_proj_weight: Tensor[Add[D, Mul[Const[2], Mul[G, Div[D, H]]]], D]
+    in_proj_bias: Tensor[Add[D, Mul[Const[2], Mul[G, Div[D, H]]]]]
+    q_proj_weight: Tensor[D, D]
+    k_proj_weight: Tensor[Mul[G, Div[D, H]], Dk]
+    v_proj_weight: Tensor[Mul[G, Div[D, H]], Dv]
+
+    def __init__(
+        self,
+        embed_dim: Size[D],
+        num_heads: Size[H],
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        num_kv_heads: Size[G] | None = None,
+        kdim: Size[Dk] | None = None,
+        vdim: Size[Dv] | None = None,
+        rotary: RotaryEmbedding[Div[D, H]] | None = None,
+    ) -> None:
+        self.embed_dim = embed_dim
+        self.num_heads = num_heads
+        self.num_kv_heads = checks.given(num_kv_heads, num_heads)
+        checks.divides(self, embed_dim=embed_dim, num_heads=num_heads)
+        checks.divides(self, num_heads=num_heads, num_kv_heads=self.num_kv_heads)
+        self.head_dim = embed_dim // num_heads
+        self.group_size = num_heads // self.num_kv_heads
+        self.kdim = checks.given(kdim, embed_dim)
+        self.vdim = checks.given(vdim, self.kdim)
+        self.dropout = probability(dropout)
+        if rotary is not None and rotary.head_dim != self.head_dim:
+            raise dt.ShapeError(
+                f"MultiheadAttention: the head size is {self.head_dim}, "
+                f"but rotary was made for {rotary.head_dim}"
+            )
+        self.rotary = rotary
+
+        kv_width = self.num_kv_heads * self.head_dim
+        self.in_proj_weight = init.ABSENT
+        if self.kdim == self.vdim == embed_dim:
+            self.in_proj_weight = init.xavier((embed_dim + 2 * kv_width, embed_dim))
+        else:
+            self.q_proj_weight = init.xavier((embed_dim, embed_dim))
+            self.k_proj_weight = init.xavier((kv_width, self.kdim))
+            self.v_proj_weight = init.xavier((kv_width, self.vdim))
+        self.in_proj_bias = parameter(dt.zeros(embed_dim + 2 * kv_width)) if bias else init.ABSENT
+        self.out_proj = Linear(embed_dim, embed_dim, bias)
+        if bias:
+            self.out_proj.bias = parameter(dt.zeros(embed_dim))
+
+    def __call__(
+        self,
+        query: Tensor[B, Q, D],
+        key: Tensor[B, K, Dk] | None = None,
+        value: Tensor[B, K, Dv] | None = None,
+        *,
+        mask: BoolTensor | None = None,
+        key_mask: BoolTensor[B, Dyn] | None = None,
+        bias: Tensor | None = None,
+        causal: bool = False,
+        cache: KVCache[B, G, Div[D, H]] | None = None,
+        positions: int | IntTensor[Q] | IntTensor[B, Q] | None = None,
+    ) -> Tensor[B, Q, D]:
+        """Attend from `query` to `key`, which defaults to it, and read `value`, which defaults to `key`.
+
+        `mask`, `key_mask`, `bias` and `causal` are those of `dimtensor.attention`: True means
+        attend. The keys and values are appended to `cache`, and the masks then cover all that it
+        holds. `positions`, for `rotary`, start by default where the cache ends.
+        """
+        checks.expect(self, query, batch=None, length=None, width=self.embed_dim)
+        queries, keys, values = self._project(query, key, value)
+        q = self._split(queries, self.num_heads)
+        k = self._split(keys, self.num_kv_heads)
+        v = self._split(values, self.num_kv_heads)
+        if self.rotary is not None:
+            at = (cache.length if cache else 0) if positions is None else positions
+            q, k = self.rotary(q, at), self.rotary(k, at)
+        with KVCache.transaction(cache):
+            if cache is not None:
+                k, v = cache.append(k, v)
+            if self.dropout and self.training:
+                y = self._with_dropout(
+                    q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal
+                )
+            else:
+                y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
+            return self.out_proj(y.swapaxes(1, 2).reshape(query.dims))
+
+    def _project(
+        self, query: Tensor[B, Q, D], key: Tensor | None, value: Tensor | None
+    ) -> tuple[
+        Tensor[B, Q, D], Tensor[B, Dyn, Mul[G, Div[D, H]]], Tensor[B, Dyn, Mul[G, Div[D, H]]]
+    ]:
+        key = query if key is None else key
+        value = key if value is None else value
+        cuts = [self.embed_dim, self.embed_dim + self.num_kv_heads * self.head_dim]
+        if key is query and value is query and self.in_proj_weight is not None:
+            q, k, v = dt.split(linear(query, self.in_proj_weight, self.in_proj_bias), cuts, axis=-1)
+            return q, k, v
+        checks.expect(self, key, batch=None, length=None, kdim=self.kdim)
+        checks.expect(self, value, batch=None, length=None, vdim=self.vdim)
+        if self.in_proj_weight is None:
+            wq, wk, wv = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        else:
+            wq, wk, wv = dt.split(self.in_proj_weight, cuts)
+        bq, bk, bv = [None] * 3 if self.in_proj_bias is None else dt.split(self.in_proj_bias, cuts)
+        return linear(query, wq, bq), linear(key, wk, bk), linear(value, wv, bv)
+
+    def _split(
+        self, x: Tensor[B, K, Mul[N, Div[D, H]]], heads: Size[N]
+    ) -> Tensor[B, N, K, Div[D, H]]:
+        batch, length, _ = x.dims
+        return x.reshape((batch, length, heads, self.head_dim)).swapaxes(1, 2)
+
+    def _with_dropout(self, q: Tensor, k: Tensor, v: Tensor, **masks: Dyn) -> Tensor:
+        """Attention with dropout of its weights, which attending to an identity matrix lays bare."""
+        batch, groups, length, _ = k.dims
+        identity = dt.broadcast_to(
+            dt.eye(int(length), dtype=q.dtype), (batch, groups, length, length)
+        )
+        weights = dropout(dt.attention(q, k, identity, **masks), self.dropout)
+        return weights @ dt.repeat(v, self.group_size, axis=1)

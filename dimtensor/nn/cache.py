@@ -1,0 +1,132 @@
+"""The keys and values that attention has seen, kept between the steps of decoding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Generic
+
+import numpy as np
+from typing_extensions import TypeVar
+
+import dimtensor as dt
+from dimtensor.core.op import ACTIVE
+from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.dims import Dyn, DynDim, ShapeError
+from dimtensor.shapes.rules.basics import unify
+from dimtensor.shapes.spec import show_shape
+
+B = TypeVar("B", default=Dyn)
+G = TypeVar("G", default=Dyn)
+Dh = TypeVar("Dh", default=Dyn)
+Dv = TypeVar("Dv", default=Dh)
+S = TypeVar("S")
+
+_LEAST_ROOM = 16
+
+
+class KVCache(Generic[B, G, Dh, Dv]):
+    """Keys `[B, G, Dyn, Dh]` and values `[B, G, Dyn, Dv]` that grow along their Dyn length.
+
+    The first `append` fixes the other dims and the dtype. Room doubles as it runs out, so an
+    append takes amortised constant time; `capacity` positions are reserved from the start.
+
+    >>> cache, k = dt.nn.KVCache(), dt.zeros((Batch(2), 4, 3, 8))
+    >>> _ = cache.append(k, k)
+    >>> keys, values = cache.append(k, k)
+    >>> keys.dims
+    (Batch(2), Const(4), Dyn(6), Const(8))
+    """
+
+    def __init__(self, capacity: int = 0) -> None:
+        self._capacity = capacity
+        self._held: tuple[Tensor, ...] = ()  # the keys and the values
+        self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
+
+    @property
+    def length(self) -> int:
+        """The number of positions held."""
+        return self._held[0].shape[2] if self._held else 0
+
+    def append(
+        self, keys: Tensor[B, G, S, Dh], values: Tensor[B, G, S, Dv]
+    ) -> tuple[Tensor[B, G, Dyn, Dh], Tensor[B, G, Dyn, Dv]]:
+        """Add positions, and return all that are held. Later calls leave those tensors as they are."""
+        new: tuple[Tensor, ...] = (keys, values)
+        dims = self._dims_with(keys, values)
+        if ACTIVE.get() is None and keys._spec.xp is np:
+            self._write(new, dims)
+        else:  # a tape must see the step, and another library's arrays may not be writable
+            parts = zip(*filter(None, (self._held, new)), strict=True)
+            joined = [dt.concat(part, axis=2) for part in parts]
+            self._held, self._room = tuple(map(Tensor.realize, joined, dims)), ()
+        return self._held[0], self._held[1]
+
+    def truncate(self, length: int = 0) -> None:
+        """Keep only the first `length` positions. Once empty, the cache takes any dims again."""
+        if not 0 <= length <= self.length:
+            raise ValueError(f"KVCache: cannot truncate {self.length} positions to {length}")
+        if length < self.length:
+            # The room is given up, as tensors that were handed out still read the rest of it.
+            self._held = tuple(x[:, :, : dt.dyn(length)] for x in self._held if length)
+            self._room = ()
+
+    @staticmethod
+    @contextmanager
+    def transaction(*caches: KVCache | None) -> Iterator[None]:
+        """If the block raises, put the caches back as they were."""
+        before = [(cache, cache._held) for cache in caches if cache is not None]
+        try:
+            yield
+        except BaseException:
+            for cache, held in before:
+                cache._held, cache._room = held, ()
+            raise
+
+    def _dims_with(self, keys: Tensor, values: Tensor) -> list[tuple[Any, ...]]:
+        """The dims of the keys and of the values after these are appended, if they fit."""
+        if not (isinstance(keys, Tensor) and isinstance(values, Tensor)):
+            raise TypeError("KVCache: keys and values must be tensors; use dt.asarray")
+        old_keys, old_values = self._held or (keys, values)
+        if not keys.dtype == values.dtype == old_keys.dtype:
+            raise TypeError(
+                f"KVCache: got {keys.dtype} keys and {values.dtype} values, but both must be "
+                f"{old_keys.dtype}; convert them with astype"
+            )
+        try:
+            if keys.ndim != 4 or values.ndim != 4:
+                raise ShapeError("both must have the axes (batch, heads, length, head size)")
+            (b, g, s, dh), (vb, vg, vs, dv) = keys.dims, values.dims
+            old_b, old_g, _, old_dh = old_keys.dims
+            unify(s, vs, "the lengths")
+            batch = unify(unify(old_b, b, "the batches"), vb, "the batches")
+            heads = unify(unify(old_g, g, "the heads"), vg, "the heads")
+            sizes = (
+                unify(old_dh, dh, "the head sizes"),
+                unify(old_values.dims[3], dv, "the head sizes"),
+            )
+        except ShapeError as reason:
+            shapes = f"keys {show_shape(keys.dims)}, values {show_shape(values.dims)}"
+            held = f" after keys {show_shape(old_keys.dims)}" if self._held else ""
+            raise ShapeError(f"KVCache: {shapes}{held}: {reason}") from None
+        length = DynDim(self.length + keys.shape[2])
+        return [(batch, heads, length, size) for size in sizes]
+
+    def _write(self, new: tuple[Tensor, ...], dims: list[tuple[Any, ...]]) -> None:
+        start, stop, room = self.length, int(dims[0][2]), self._room
+        if not room or stop > room[0].shape[2]:
+            length = self._capacity if self._capacity >= stop else max(2 * stop, _LEAST_ROOM)
+            room = tuple(np.empty((b, g, length, size), new[0].dtype) for b, g, _, size in dims)
+            for array, x in zip(room, self._held, strict=False):
+                array[:, :, :start] = x._data
+        for array, x in zip(room, new, strict=True):
+            array[:, :, start:stop] = x._data
+        self._held = tensor(room[0][:, :, :stop], dims[0]), tensor(room[1][:, :, :stop], dims[1])
+        self._room = room
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy, as beam search makes, must not append into the room of its original.
+        return {**vars(self), "_room": ()}
+
+    def __repr__(self) -> str:
+        return f"KVCache(keys: {show_shape(self._held[0].dims)})" if self._held else "KVCache()"

@@ -1,0 +1,59 @@
+"""Dropout, which draws from `dimtensor.random`."""
+
+from __future__ import annotations
+
+from typing import TypeVar, TypeVarTuple
+
+import dimtensor as dt
+from dimtensor.core.tensor import Tensor
+from dimtensor.nn import checks
+from dimtensor.nn.module import Module
+
+Dims = TypeVarTuple("Dims")
+B = TypeVar("B")
+C = TypeVar("C")
+H = TypeVar("H")
+W = TypeVar("W")
+
+
+def probability(p: float) -> float:
+    """`p`, if it is a probability."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: the probability must be from 0 to 1, got {p}")
+    return p
+
+
+def _dropped(x: Tensor[*Dims], p: float, units: tuple[int, ...]) -> Tensor[*Dims]:
+    """`x` with each of `units`, a shape that stretches to its own, kept or dropped as a whole."""
+    kept: Tensor = (dt.random.uniform(0.0, 1.0, units) >= p).astype(x.dtype)
+    return x * (kept * (1 / (1 - p) if p < 1 else 0.0))
+
+
+def dropout(x: Tensor[*Dims], /, p: float = 0.5, training: bool = True) -> Tensor[*Dims]:
+    """Zero each element with probability `p`, and divide the rest by `1 - p`.
+
+    >>> dt.nn.dropout(dt.asarray([1.0, 2.0]), p=1.0).tolist()
+    [0.0, 0.0]
+    """
+    return _dropped(x, p, x.dims) if probability(p) and training else x
+
+
+class Dropout(Module):
+    """`dropout` in training mode, and nothing otherwise."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = probability(p)
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return dropout(x, self.p, self.training)
+
+
+class Dropout2d(Module):
+    """Dropout of whole channels of images."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = probability(p)
+
+    def __call__(self, x: Tensor[B, C, H, W]) -> Tensor[B, C, H, W]:
+        checks.expect(self, x, batch=None, channels=None, height=None, width=None)
+        return _dropped(x, self.p, (*x.dims[:2], 1, 1)) if self.p and self.training else x

@@ -1,0 +1,174 @@
+"""Module: finds the parameters, buffers and layers among an object's attributes."""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from dimtensor.core.dtypes import DTypeLike, kind_of
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.tensor import Tensor
+from dimtensor.nn.state import Buffer, adopt, buffer
+from dimtensor.shapes.spec import Kind, show, show_shape
+
+
+class Module:
+    """The base of layers and models. A subclass defines `__call__`, and need not call `super()`.
+
+    Parameters, buffers and layers are found in its attributes, and in lists, tuples and dicts
+    there. Their names are dotted, as in PyTorch.
+
+    >>> class Stack(dt.nn.Module):
+    ...     def __init__(self):
+    ...         self.layers = [dt.nn.Linear(4, 4, bias=False) for _ in range(2)]
+    >>> list(Stack().state_dict())
+    ['layers.0.weight', 'layers.1.weight']
+    """
+
+    training: bool = True
+    """Whether dropout drops, and batch norm uses the statistics of the batch."""
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        """The parameters by name, frozen ones too. A tied one is listed under its first name."""
+        return {name: x for name, x in self.state_dict().items() if isinstance(x, Parameter)}
+
+    def parameters(self) -> list[Tensor]:
+        """Each parameter once, frozen ones too."""
+        return list(self.named_parameters().values())
+
+    def state_dict(self, *, tied: bool = False) -> dict[str, Tensor]:
+        """The parameters and buffers by name: the tensors themselves, not copies.
+
+        A tied one is listed under its first name, or with `tied=True` under each of its names.
+        """
+        found = ((name, x) for name, x in _walk(self) if isinstance(x, Tensor))
+        return dict(found) if tied else _first_names(found)
+
+    def named_modules(self) -> dict[str, Module]:
+        """This module, under the name "", and each module inside it once."""
+        return _first_names((name, x) for name, x in _walk(self) if isinstance(x, Module))
+
+    def modules(self) -> list[Module]:
+        """This module, and each module inside it once."""
+        return list(self.named_modules().values())
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this module and all inside it in training mode."""
+        for module in self.modules():
+            object.__setattr__(module, "training", mode)  # a frozen dataclass has a mode too
+        return self
+
+    def eval(self) -> Self:
+        """Leave training mode: dropout stops, and batch norm uses its running statistics."""
+        return self.train(False)
+
+    def freeze(self) -> Self:
+        """Keep tapes from tracking the parameters, so that they are not trained."""
+        return self._set_trainable(False)
+
+    def unfreeze(self) -> Self:
+        """Undo `freeze`."""
+        return self._set_trainable(True)
+
+    def _set_trainable(self, trainable: bool) -> Self:
+        for _, x in _walk(self):
+            if isinstance(x, Parameter):
+                x.trainable = trainable
+        return self
+
+    def astype(self, dtype: DTypeLike, /) -> Self:
+        """Convert the float parameters and buffers, in place.
+
+        float16 and bfloat16 halve the memory; the layers still take and give float32.
+        """
+        if kind_of(dtype) is not Kind.FLOAT:
+            raise TypeError(f"astype: a module's weights are real floats, not {np.dtype(dtype)}")
+        for x in self.state_dict().values():
+            if x._spec.kind is Kind.FLOAT and x.dtype != dtype:
+                adopt(x, x._data.astype(dtype))
+        return self
+
+    def _members(self) -> dict[str, Any]:
+        """The attributes that are searched, those in slots too."""
+        state: Any = object.__getstate__(self)
+        return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+
+    def __repr__(self) -> str:
+        return _show(self, ())
+
+    if not TYPE_CHECKING:  # a type checker would take it as leave to assign any attribute
+
+        def __setattr__(self, name, value):
+            # Without this, a weight that is assigned to would silently stop being trained or saved.
+            if isinstance(value, Tensor) and not isinstance(value, Parameter | Buffer):
+                held = getattr(self, name, None)
+                if isinstance(held, Parameter):
+                    raise TypeError(
+                        f"{type(self).__name__}.{name} is a parameter: assign nn.parameter(value), "
+                        f"or write into it with {name}[...] = value"
+                    )
+                if isinstance(held, Buffer):
+                    value = buffer(value)
+            super().__setattr__(name, value)
+
+
+def _items(holder: object) -> Iterator[tuple[object, Any]]:
+    if isinstance(holder, Module):
+        yield from holder._members().items()
+    elif isinstance(holder, Mapping):
+        yield from holder.items()
+    elif isinstance(holder, list | tuple | deque):
+        yield from enumerate(holder)
+
+
+def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """Every module, parameter and buffer, under every name. A link back upwards is not followed."""
+    if isinstance(value, Module | Parameter | Buffer):
+        yield name, value
+    above = (*above, id(value))
+    for key, item in _items(value):
+        if not isinstance(item, int | float | str) and id(item) not in above:
+            yield from _walk(item, f"{name}.{key}" if name else str(key), above)
+
+
+def _first_names(found: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in found:
+        first.setdefault(id(value), (name, value))
+    return dict(first.values())
+
+
+def _show(holder: object, above: tuple[int, ...]) -> str:
+    """A module or a container: its settings and shapes on one line, then a line for each layer."""
+    above = (*above, id(holder))
+    settings, layers = [], []
+    for key, item in _items(holder):
+        if key == "training" or str(key).startswith("_") or id(item) in above:
+            continue
+        if isinstance(item, Parameter | Buffer):
+            settings.append(f"{key}: {show_shape(item.dims)}")
+        elif any(_walk(item, above=above)):
+            layers.append((key, _show(item, above)))
+        elif callable(item) and hasattr(item, "__name__"):
+            layers.append((key, item.__name__))
+        elif isinstance(item, tuple) and len(item) <= 4 and all(isinstance(n, int) for n in item):
+            settings.append(f"{key}={show_shape(item)}")
+        elif isinstance(item, int | float | str):
+            settings.append(f"{key}={show(item) if isinstance(item, int) else repr(item)}")
+    body = ", ".join(settings)
+    if layers:
+        lines = filter(None, [body, *_without_repeats(layers)])
+        body = "\n" + textwrap.indent("\n".join(lines), "  ") + "\n"
+    return f"{type(holder).__name__}({body})" if isinstance(holder, Module) else f"[{body}]"
+
+
+def _without_repeats(layers: list[tuple[object, str]]) -> Iterator[str]:
+    """A line for each layer, or one for a numbered run of layers that look the same."""
+    for (text, _), run in itertools.groupby(layers, lambda x: (x[1], str(x[0]).isdigit() or x[0])):
+        keys = [key for key, _ in run]
+        yield f"{keys[0]}-{keys[-1]}: {len(keys)} x {text}" if keys[1:] else f"{keys[0]}: {text}"

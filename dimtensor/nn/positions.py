@@ -1,0 +1,110 @@
+"""Rotary and sinusoidal positions. Neither has weights, or a limit on the length."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+import dimtensor as dt
+from dimtensor.core.op import ACTIVE
+from dimtensor.core.tensor import IntTensor, Tensor
+from dimtensor.dims import Const, Div, Size
+from dimtensor.nn import checks
+from dimtensor.nn.module import Module
+from dimtensor.ops.rotary import rotary
+
+B = TypeVar("B")
+H = TypeVar("H")
+S = TypeVar("S")
+D = TypeVar("D")
+
+
+def _frequencies(width: int, base: float) -> Any:
+    if not base > 0:
+        raise ValueError(f"the base of the frequencies must be positive, got {base}")
+    return float(base) ** (-np.arange(0, int(width), 2) / int(width))
+
+
+def _angles(layer: Module, positions: int | Tensor, length: int, frequencies: Any) -> Tensor:
+    """Each position times each frequency, in float64, which far positions need."""
+    if not isinstance(positions, Tensor):
+        positions = dt.arange(positions, positions + int(length))
+    if not isinstance(positions, IntTensor):
+        raise TypeError(f"{type(layer).__name__}: positions must be integers")
+    if positions.ndim not in (1, 2):
+        shapes = "positions must be an offset, (length,) or (batch, length)"
+        raise dt.ShapeError(f"{type(layer).__name__}: {shapes}, got {positions.shape}")
+    checks.expect(layer, positions, any_batch=True, length=length)
+    return positions[..., None] * dt.asarray(frequencies)
+
+
+class RotaryEmbedding(Module, Generic[D]):
+    """Turns each pair of a head's features by an angle that grows with the position.
+
+    Pair `i` turns by `base ** (-2i / head_dim)` a position, unless `frequencies` gives the rates.
+    The pairs are those of `rotary`.
+
+    >>> dt.nn.RotaryEmbedding(8)(dt.zeros((Batch(2), 4, Seq(5), 8)), positions=100).dims
+    (Batch(2), Const(4), Seq(5), Const(8))
+    """
+
+    def __init__(
+        self,
+        head_dim: Size[D],
+        base: float = 10000.0,
+        *,
+        interleaved: bool = False,
+        frequencies: Tensor[Div[D, Const[2]]] | None = None,
+    ) -> None:
+        checks.divides(self, head_dim=head_dim, pairs_of=2)
+        self.head_dim = head_dim
+        self.interleaved = interleaved
+        self._frequencies = _frequencies(head_dim, base)
+        if frequencies is not None:
+            checks.expect(self, frequencies, frequencies=head_dim // 2)
+            self._frequencies = np.array(frequencies, np.float64)
+        self._last: tuple[object, tuple[Tensor, Tensor]] | None = None
+
+    def __call__(
+        self, x: Tensor[B, H, S, D], positions: int | IntTensor[S] | IntTensor[B, S] = 0
+    ) -> Tensor[B, H, S, D]:
+        """Rotate queries or keys. `positions` is that of the first, or gives each its own."""
+        checks.expect(self, x, batch=None, heads=None, length=None, head_dim=self.head_dim)
+        cos, sin = self._turns(positions, x)
+        return rotary(x, cos, sin, interleaved=self.interleaved)
+
+    def _turns(self, positions: int | Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The cosines and sines. The last are kept: every layer asks twice for the same ones."""
+        key = None if isinstance(positions, Tensor) else (positions, x.shape[2], x.dtype)
+        if key and (last := self._last) and last[0] == key:
+            return last[1]
+        angles = _angles(self, positions, x.dims[2], self._frequencies)
+        if angles.ndim == 3:
+            angles = angles[:, None]
+        turns = dt.cos(angles).astype(x.dtype), dt.sin(angles).astype(x.dtype)
+        if key and ACTIVE.get() is None:
+            self._last = key, turns
+        return turns
+
+
+class SinusoidalPositions(Module, Generic[D]):
+    """Adds the original transformer's positions: sines in the even features, cosines in the odd.
+
+    >>> dt.nn.SinusoidalPositions(4)(dt.zeros((1, 1, 4))).tolist()
+    [[[0.0, 1.0, 0.0, 1.0]]]
+    """
+
+    def __init__(self, features: Size[D], base: float = 10000.0) -> None:
+        checks.sizes(self, features=features)
+        self.features = features
+        self._frequencies = np.repeat(_frequencies(features, base), 2)[: int(features)]
+
+    def __call__(
+        self, x: Tensor[B, S, D], positions: int | IntTensor[S] | IntTensor[B, S] = 0
+    ) -> Tensor[B, S, D]:
+        """`positions` is that of the first item, or gives each its own."""
+        checks.expect(self, x, batch=None, length=None, features=self.features)
+        angles = _angles(self, positions, x.dims[1], self._frequencies)
+        even = dt.arange(x.shape[2]) % 2 == 0
+        return x + dt.where(even, dt.sin(angles), dt.cos(angles)).astype(x.dtype)

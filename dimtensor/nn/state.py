@@ -1,0 +1,98 @@
+"""The tensors that a module saves: parameters, which are also trained, and buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from dimtensor.core.access import before_write
+from dimtensor.core.layout import layout_of
+from dimtensor.core.namespace import Array
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor, tensor
+from dimtensor.shapes.spec import Kind
+
+T = TypeVar("T", bound=Tensor)
+
+UNINITIALIZED = ContextVar("dimtensor_uninitialized", default=False)
+
+
+class Buffer(Tensor):
+    """A tensor that a module saves but does not train."""
+
+    __slots__ = ()
+
+
+class IntBuffer(Buffer, IntTensor):
+    __slots__ = ()
+
+
+class BoolBuffer(Buffer, BoolTensor):
+    __slots__ = ()
+
+
+def parameter(value: T, /) -> T:
+    """A copy of a float tensor that, as an attribute of a module, is trained and saved.
+
+    >>> class Scale(dt.nn.Module):
+    ...     def __init__(self, width):
+    ...         self.gain = dt.nn.parameter(dt.zeros(width))
+    >>> list(Scale(3).named_parameters())
+    ['gain']
+    """
+    if _tensor(value, "parameter")._spec.kind is not Kind.FLOAT:
+        raise TypeError(
+            f"parameter: only real floats are trained, not {value.dtype}; use nn.buffer"
+        )
+    if not UNINITIALIZED.get():
+        return cast(T, Parameter(value))
+    blank = Parameter(tensor(np.zeros((), value.dtype)))
+    # The system hands out zeroed pages only when they are first used.
+    blank._data, blank._spec = np.zeros(value.shape, value.dtype), value._spec
+    return cast(T, blank)
+
+
+def buffer(value: T, /) -> T:
+    """A copy of a tensor that, as an attribute of a module, is saved but not trained."""
+    kind = _tensor(value, "buffer")._spec.kind
+    made: Any = object.__new__({Kind.INT: IntBuffer, Kind.BOOL: BoolBuffer}.get(kind, Buffer))
+    made._data, made._spec = np.array(value._data, order="C"), value._spec
+    return cast(T, made)
+
+
+def _tensor(value: object, who: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{who}: expected a tensor, got {type(value).__name__}; use dt.asarray")
+    return value
+
+
+@contextmanager
+def uninitialized() -> Iterator[None]:
+    """Build modules whose weights are about to be loaded.
+
+    Inside the block, layers draw no random numbers, and every new parameter is zeros that take no
+    memory until they are used.
+
+    >>> with dt.nn.uninitialized():
+    ...     layer = dt.nn.Linear(2, 1)
+    >>> layer.weight.tolist()
+    [[0.0, 0.0]]
+    """
+    token = UNINITIALIZED.set(True)
+    try:
+        yield
+    finally:
+        UNINITIALIZED.reset(token)
+
+
+def adopt(x: Tensor, data: Array) -> None:
+    """Make `data`, which nobody else holds, the storage of `x`. The shape stays; the dtype may not.
+
+    `x` stays the same object, so whatever is tied to it or optimizes it follows.
+    """
+    before_write(x)
+    x._data, x._spec = data, layout_of(data, x.dims)

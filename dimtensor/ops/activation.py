@@ -1,0 +1,124 @@
+"""The activations that have a native kernel."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, TypeAlias
+
+from dimtensor import kernels
+from dimtensor.core.arguments import unwrap
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import op, op_of
+from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.fused import narrowed, widened
+from dimtensor.ops.special import erf
+from dimtensor.shapes.rules import layers as rules
+
+__all__ = ["gelu", "relu", "silu", "swiglu"]
+
+Approximation: TypeAlias = Literal["none", "tanh"]
+
+_TANH_SCALE = math.sqrt(2 / math.pi)
+_TANH_CUBIC = 0.044715
+_SATURATED = 40.0
+"""Past this, GELU's gate is exactly 0 or 1 even in float64. Clipping to it keeps powers finite."""
+
+
+def logistic(xp: Any, x: Array) -> Array:
+    """`1 / (1 + exp(-x))`, which neither overflows nor loses the small values."""
+    return xp.exp(xp.clip(x, None, 0.0)) / (1 + xp.exp(-xp.abs(x)))
+
+
+def gelu_variant(approximate: str) -> kernels.Activation:
+    """The kernels' name for a form of GELU."""
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    return "gelu" if approximate == "none" else "gelu_tanh"
+
+
+def _gelu_tanh(xp: Any, x: Array) -> Array:
+    return xp.tanh(x * (_TANH_SCALE + _TANH_SCALE * _TANH_CUBIC * (x * x)))
+
+
+def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
+    x = xp.clip(widened(xp, x), -_SATURATED, _SATURATED)
+    if approximate == "none":
+        gate, slope = xp.erf(x * math.sqrt(0.5)), _TANH_SCALE * xp.exp(-0.5 * x * x)
+    else:
+        gate = _gelu_tanh(xp, x)
+        slope = (1 - gate * gate) * (_TANH_SCALE + 3 * _TANH_SCALE * _TANH_CUBIC * (x * x))
+    return g * (0.5 * (1 + gate + x * slope))
+
+
+@op(
+    rules.activation,
+    grad={"x": _gelu_gradient},
+    native=lambda x, approximate="none": kernels.activate(unwrap(x), gelu_variant(approximate)),
+)
+def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> AnyTensor:
+    """`x` times the normal distribution's CDF at `x`. GPT-2 uses the "tanh" approximation.
+
+    >>> round(dt.nn.gelu(dt.asarray(1.0)).item(), 4)
+    0.8413
+    """
+    wide = widened(xp, x)
+    if gelu_variant(approximate) == "gelu":
+        y = op_of(erf).body(xp, wide * math.sqrt(0.5))
+    else:
+        y = _gelu_tanh(xp, xp.clip(wide, -_SATURATED, _SATURATED))
+    y += 1
+    y *= 0.5
+    y *= wide
+    return narrowed(xp, y, x)
+
+
+@op(
+    rules.activation,
+    grad={"x": lambda xp, g, out: xp.where(out > 0, g, 0.0)},
+    native=lambda x: kernels.activate(unwrap(x), "relu"),
+)
+def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """`max(x, 0)`.
+
+    >>> dt.nn.relu(dt.asarray([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+    return xp.maximum(x, xp.zeros((), dtype=x.dtype))
+
+
+def _silu_gradient(xp: Any, g: Any, x: Any) -> Any:
+    gate = logistic(xp, widened(xp, x))
+    return g * gate * (1 + x * (1 - gate))
+
+
+def _silu(xp: Namespace, x: Array) -> Array:
+    wide = widened(xp, x)
+    return narrowed(xp, wide * logistic(xp, wide), x)
+
+
+@op(
+    rules.activation,
+    grad={"x": _silu_gradient},
+    native=lambda x: kernels.activate(unwrap(x), "silu"),
+)
+def silu(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """`x * sigmoid(x)`, also called swish.
+
+    >>> round(dt.nn.silu(dt.asarray(1.0)).item(), 4)
+    0.7311
+    """
+    return _silu(xp, x)
+
+
+def _swiglu_gradients(xp: Any, g: Any, gate: Any, up: Any) -> Any:
+    return _silu_gradient(xp, g * up, gate), g * silu(gate)
+
+
+@op(rules.gated, grad={("gate", "up"): _swiglu_gradients})
+def swiglu(xp: Namespace, gate: Tensor, up: Tensor, /) -> AnyTensor:
+    """`silu(gate) * up`, for two tensors of one shape.
+
+    >>> round(dt.nn.swiglu(dt.asarray(1.0), dt.asarray(2.0)).item(), 4)
+    1.4621
+    """
+    return xp.multiply(_silu(xp, gate), up)

@@ -1,0 +1,38 @@
+"""What the ops behind the layers share: the precision they work in, and the way to a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.arguments import unwrap
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.tensor import Tensor, tensor
+
+
+def widened(xp: Namespace, x: Array) -> Array:
+    """`x`, as float32 if it is stored in 16 bits. None stays None."""
+    if x is None or x.dtype == xp.float32 or x.dtype == xp.float64:
+        return x
+    return xp.astype(x, xp.float32)
+
+
+def narrowed(xp: Namespace, result: Array, x: Array) -> Array:
+    """A result that was computed from `widened(x)`, in the dtype of `x`."""
+    return result if result.dtype == x.dtype else xp.astype(result, x.dtype)
+
+
+def as_rows(x: Array) -> tuple[int, int]:
+    """The shape of `x` as a matrix, with all axes but the last merged."""
+    return math.prod(x.shape[:-1]), x.shape[-1]
+
+
+def gradient_kernel(kernel: Callable[..., Any], g: Tensor, *args: Any) -> Any:
+    """A backward kernel's result as a tensor or a tuple of them, or None if it does not apply."""
+    found = kernel(g._data, *map(unwrap, args)) if g._spec.xp is np else None
+    if isinstance(found, tuple):
+        return tuple(None if part is None else tensor(part) for part in found)
+    return None if found is None else tensor(found)

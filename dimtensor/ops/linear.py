@@ -1,0 +1,101 @@
+"""The two ops that hold most of a model's weights: the linear map and the lookup of rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import op
+from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
+from dimtensor.dims import ShapeIndexError
+from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
+from dimtensor.shapes.rules import layers as rules
+
+__all__ = ["embedding", "linear"]
+
+
+def _matrix(x: Tensor) -> Tensor:
+    return x.reshape(as_rows(x))
+
+
+@op(
+    rules.linear,
+    grad={
+        "x": lambda g, weight: linear(g, weight.T),
+        "weight": lambda g, x: _matrix(g).T @ _matrix(x),
+        "bias": lambda g: _matrix(g).sum(axis=0),
+    },
+)
+def linear(xp: Namespace, x: Tensor, /, weight: Tensor, bias: Tensor | None = None) -> AnyTensor:
+    """`x @ weight.T + bias`: from `[*B, In]`, `[Out, In]` and `[Out]` to `[*B, Out]`.
+
+    A weight that is stored as float16 or bfloat16 takes float32 input.
+
+    >>> dt.nn.linear(dt.zeros((Batch(2), 3)), dt.zeros((5, 3))).dims
+    (Batch(2), Const(5))
+    """
+    rows = xp.reshape(widened(xp, x), as_rows(x))  # one GEMM, where matmul would loop over a batch
+    y: Array = xp.matmul(rows, xp.matrix_transpose(widened(xp, weight)))
+    if bias is not None:
+        y += widened(xp, bias)
+    return xp.reshape(narrowed(xp, y, x), (*x.shape[:-1], weight.shape[0]))
+
+
+def _summed_by_id(g: Array, ids: Array, count: int) -> Array:
+    """For each id below `count`, the sum of the rows of `g` that have it."""
+    total = np.zeros((count, g.shape[1]), g.dtype)
+    order = np.argsort(ids, kind="stable")
+    present, starts = np.unique(ids[order], return_index=True)
+    total[present] = np.add.reduceat(g[order], starts, axis=0)
+    return total
+
+
+def _embedding_gradient(
+    xp: Any, g: Tensor, ids: Tensor, weight: Tensor, padding_idx: int | None
+) -> Any:
+    count, rows, ids = weight.shape[0], _matrix(g), ids.reshape(math.prod(ids.shape))
+    if padding_idx is not None:
+        rows = xp.where(ids[:, None] == padding_idx % count, 0.0, rows)
+    if (total := gradient_kernel(_summed_by_id, rows, ids, count)) is not None:
+        return total
+    return xp.astype(xp.arange(count)[:, None] == ids, g.dtype) @ rows
+
+
+@op(rules.embedding, grad={"weight": _embedding_gradient})
+def embedding(
+    xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None
+) -> AnyTensor:
+    """The rows of `weight` `[V, D]` that `ids` `[*B]` name, as `[*B, D]`.
+
+    An id outside `range(V)` is an error. The row `padding_idx` gets no gradient. Rows that are
+    stored as float16 or bfloat16 come back as float32.
+
+    >>> dt.nn.embedding(dt.asarray([2, 0]), dt.asarray([[1.0], [2.0], [3.0]])).tolist()
+    [[3.0], [1.0]]
+    """
+    count, width = weight.shape
+    flat = xp.reshape(ids, (math.prod(ids.shape),))
+    check_ids(xp, flat, count)
+    if padding_idx is not None:
+        check_padding_idx(padding_idx, count)
+    rows = xp.take(weight, xp.astype(flat, xp.int64, copy=False), axis=0)
+    return xp.reshape(widened(xp, rows), (*ids.shape, width))
+
+
+def check_ids(xp: Namespace, ids: Array, count: int) -> None:
+    """Raise unless every id is in `range(count)`."""
+    for extreme in (xp.min(ids), xp.max(ids)) if math.prod(ids.shape) else ():
+        if not 0 <= int(extreme) < count:
+            raise ShapeIndexError(
+                f"embedding: the id {int(extreme)} is out of range for a table of {count} rows"
+            )
+
+
+def check_padding_idx(padding_idx: int, count: int) -> None:
+    if not -count <= padding_idx < count:
+        raise ShapeIndexError(
+            f"embedding: padding_idx {padding_idx} is out of range for a table of {count} rows"
+        )

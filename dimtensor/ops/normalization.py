@@ -1,0 +1,107 @@
+"""Normalisation over the last axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dimtensor import kernels
+from dimtensor.core.arguments import unwrap
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import op
+from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.fused import narrowed, widened
+from dimtensor.shapes.rules import layers as rules
+
+__all__ = ["layer_norm", "rms_norm"]
+
+
+def _mean(xp: Any, x: Array) -> Array:
+    return xp.sum(x, axis=-1, keepdims=True) / max(x.shape[-1], 1)
+
+
+def _standardized(xp: Any, x: Array, eps: float, *, center: bool) -> tuple[Array, Array]:
+    """A new array of the rows of `x` at unit scale, and the factor that brought each there."""
+    x = widened(xp, x)
+    if center:
+        x = x - _mean(xp, x)
+    squares = xp.vecdot(x, x)[..., None] / max(x.shape[-1], 1)
+    factor = 1 / xp.sqrt(squares + float(eps))
+    return x * factor, factor
+
+
+def _normalized(
+    xp: Namespace, x: Array, weight: Array, bias: Array, eps: float, *, center: bool
+) -> Any:
+    y, _ = _standardized(xp, x, eps, center=center)
+    if weight is not None:
+        y *= widened(xp, weight)
+    if bias is not None:
+        y += widened(xp, bias)
+    return narrowed(xp, y, x)
+
+
+def _gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float, *, center: bool) -> Any:
+    """The gradients of the input, the weight and the bias. The tape sums the last two."""
+    unit, factor = _standardized(xp, x, eps, center=center)
+    scaled = g if weight is None else g * weight
+    along = unit * _mean(xp, scaled * unit)
+    return (scaled - along - _mean(xp, scaled) if center else scaled - along) * factor, g * unit, g
+
+
+def _layer_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float) -> Any:
+    return _gradients(xp, g, x, weight, eps, center=True)
+
+
+def _layer_norm_kernel(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    return kernels.layer_norm(unwrap(x), unwrap(weight), unwrap(bias), float(eps))
+
+
+@op(rules.norm, grad={("x", "weight", "bias"): _layer_norm_gradients}, native=_layer_norm_kernel)
+def layer_norm(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> AnyTensor:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, for x `[*B, D]`, weight and bias `[D]`.
+
+    >>> dt.nn.layer_norm(dt.asarray([1.0, 5.0]), eps=0.0).tolist()
+    [-1.0, 1.0]
+    """
+    y: AnyTensor = _normalized(xp, x, weight, bias, eps, center=True)
+    return y
+
+
+def _rms_eps(xp: Any, x: Array, eps: float | None) -> float:
+    return (
+        float(xp.finfo(xp.float64 if x.dtype == xp.float64 else xp.float32).eps)
+        if eps is None
+        else eps
+    )
+
+
+def _rms_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float | None) -> Any:
+    return _gradients(xp, g, x, weight, _rms_eps(xp, x, eps), center=False)[:2]
+
+
+def _rms_norm_kernel(x: Any, weight: Any = None, eps: float | None = None) -> Any:
+    return kernels.rms_norm(unwrap(x), unwrap(weight), None, float(_rms_eps(np, x, eps)))
+
+
+@op(rules.norm, grad={("x", "weight"): _rms_norm_gradients}, native=_rms_norm_kernel)
+def rms_norm(
+    xp: Namespace, x: Tensor, /, weight: Tensor | None = None, eps: float | None = None
+) -> AnyTensor:
+    """`x / sqrt(mean(x**2) + eps) * weight`, for x `[*B, D]` and weight `[D]`.
+
+    As in PyTorch, `eps` defaults to the machine epsilon of the dtype that it computes in.
+
+    >>> dt.nn.rms_norm(dt.asarray([-2.0, 2.0]), eps=0.0).tolist()
+    [-1.0, 1.0]
+    """
+    y: AnyTensor = _normalized(xp, x, weight, None, _rms_eps(xp, x, eps), center=False)
+    return y
