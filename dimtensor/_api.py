@@ -11,12 +11,17 @@ from dimtensor.matmul.attention import *
 from dimtensor.matmul.contractions import *
 from dimtensor.matmul.products import *
 from dimtensor.ops.arithmetic import *
+from dimtensor.ops.axes import *
 from dimtensor.ops.casting import *
 from dimtensor.ops.comparison import *
 from dimtensor.ops.complex_numbers import *
 from dimtensor.ops.creation import *
 from dimtensor.ops.cumulative import *
+from dimtensor.ops.data import *
+from dimtensor.ops.diagonals import *
 from dimtensor.ops.exponentials import *
+from dimtensor.ops.indexing import *
+from dimtensor.ops.joining import *
 from dimtensor.ops.logic import *
 from dimtensor.ops.manipulation import *
 from dimtensor.ops.nan_reduction import *

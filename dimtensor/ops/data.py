@@ -1,0 +1,130 @@
+"""Ops that make a tensor of existing data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import ACTIVE, op, op_of
+from dimtensor.core.tensor import AnyTensor, Tensor, tensor
+from dimtensor.shapes.rules import creation as rules
+from dimtensor.shapes.unknown import Unsure
+
+__all__ = ["array", "asarray", "from_dlpack"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMBERS = frozenset({bool, int, float, complex})
+
+
+def _arrays_in(obj: Any) -> Iterator[Any]:
+    """The leaves of nested lists that are not Python numbers."""
+    if not isinstance(obj, list | tuple):
+        if isinstance(obj, np.generic) or not isinstance(obj, int | float | complex | range):
+            yield obj
+    elif not _NUMBERS.issuperset(map(type, obj)):
+        for item in obj:
+            yield from _arrays_in(item)
+
+
+def _reads_any_data(general: F) -> F:
+    """Convert data that holds no tensor at once: it has no dims to check and nothing to record.
+
+    Such data may be a buffer or another library's array, which a rule cannot read. Under mypy the
+    arguments are tensors and placeholders, and ints that the rule reads as the conversion would.
+    """
+    body = op_of(general).body
+
+    @functools.wraps(general)
+    def entry(obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        leaves = list(_arrays_in(obj))
+        if any(isinstance(leaf, Tensor | Unsure) for leaf in leaves):
+            return general(obj, *args, **kwargs)
+        if ACTIVE.get() is None:
+            return tensor(body(np, obj, *args, **kwargs))
+        readable = all(isinstance(leaf, np.ndarray | np.generic | str) for leaf in leaves)
+        return general(obj if readable else np.asarray(obj), *args, **kwargs)
+
+    return cast(F, entry)
+
+
+def _converted(xp: Namespace, obj: Any, dtype: Any, device: Any, copy: bool | None) -> Array:
+    data: Array = xp.asarray(obj, dtype=dtype, device=device, copy=copy)
+    if data is obj:
+        data = data[...]  # a view, so that setting the array's shape leaves the tensor's alone
+    elif dtype is None and data.dtype in (xp.float64, xp.complex128):
+        data = xp.astype(data, _narrowest(xp, obj, data.dtype), copy=False)
+    if xp is np and not data.dtype.isnative and copy is not False:  # type: ignore[comparison-overlap]
+        data = data.astype(data.dtype.newbyteorder("="))
+    return data
+
+
+def _narrowest(xp: Namespace, obj: Any, found: Any) -> Any:
+    """The dtype of data that NumPy read as 64-bit floats: Python numbers and ints never widen."""
+    dtypes = {np.asarray(leaf).dtype for leaf in _arrays_in(obj)}
+    floats = [dtype for dtype in dtypes if dtype.kind in "fc"] or [xp.float32]
+    return xp.result_type(*floats, *[xp.complex64] * (found == xp.complex128))
+
+
+def as_operand(xp: Namespace, value: Any) -> Array:
+    """An op's argument as an array, where numbers and lists are read as `asarray` reads them."""
+    is_array = hasattr(value, "shape") and not isinstance(value, np.generic)
+    return value if is_array else _converted(xp, value, None, None, None)
+
+
+def _unnest(g: Any, obj: Any) -> Any:
+    if not isinstance(obj, list | tuple):
+        return g
+    return [_unnest(g[i], item) for i, item in enumerate(obj)]
+
+
+@_reads_any_data
+@op(rules.from_data, grad={"obj": _unnest})
+def asarray(
+    xp: Namespace,
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+) -> AnyTensor:
+    """A tensor of `obj`: a tensor, an array, a buffer, a number, or nested lists of those.
+
+    An array keeps its dtype and shares its memory, unless `copy` is true. Python floats give
+    float32. A tensor keeps its dims; any other data has Dyn ones, which `realize` names.
+
+    >>> x = dt.asarray([[1.0, 2.0, 3.0]])
+    >>> x.dims, x.dtype
+    ((Dyn(1), Dyn(3)), dtype('float32'))
+    """
+    return _converted(xp, obj, dtype, device, copy)  # type: ignore[no-any-return]
+
+
+@_reads_any_data
+@op(rules.from_data, grad={"obj": _unnest})
+def array(
+    xp: Namespace,
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = True,
+) -> AnyTensor:
+    """As `asarray`, but the data is copied."""
+    return _converted(xp, obj, dtype, device, copy)  # type: ignore[no-any-return]
+
+
+def from_dlpack(x: object, /, *, device: Any = None, copy: bool | None = None) -> AnyTensor:
+    """A tensor that shares the memory of any library's array, through DLPack. Its dims are Dyn.
+
+    >>> dt.from_dlpack(np.zeros((2, 3))).dims
+    (Dyn(2), Dyn(3))
+    """
+    return tensor(np.from_dlpack(cast(Any, x), device=device, copy=copy))

@@ -1,0 +1,207 @@
+"""`x[key]`, assignment to it, and the ops that pick elements by their positions."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar, cast
+
+import numpy as np
+
+from dimtensor.core.dtypes import kind_of
+from dimtensor.core.layout import Cache, Layout, layout_of
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import ACTIVE, Grad, op
+from dimtensor.core.tensor import CLASSES, AnyTensor, Tensor
+from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, ShapeIndexError
+from dimtensor.ops.scatter import scatter_add
+from dimtensor.shapes.rules import indexing as rules
+from dimtensor.shapes.spec import Kind
+
+__all__ = ["take", "take_along_axis"]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def along(axis: int, rank: int, index: Any) -> tuple[Any, ...]:
+    """The key that applies `index` to one axis."""
+    return (*[slice(None)] * (axis % rank), index, ...)
+
+
+def _form(key: Any) -> object:
+    """All that decides the names in `x[key]`, but not its sizes. None unless the key is basic.
+
+    Keys in a loop differ in their ints only, so they share a form.
+    """
+    cls = type(key)
+    if cls is int or key is None or key is ...:
+        return cls
+    if cls is slice:
+        start, stop, step = key.start, key.stop, key.step
+        if (
+            type(start) in _UNNAMED
+            and type(stop) in _UNNAMED
+            and (step is None or type(step) is int)
+        ):
+            return type(start), start == 0, type(stop), step
+    elif cls is tuple:
+        forms = tuple([None if type(entry) is tuple else _form(entry) for entry in key])
+        return None if None in forms else (tuple, forms)
+    return int if isinstance(key, Dim) else None
+
+
+_UNNAMED = frozenset({int, type(None), ConstDim, DynDim})
+
+
+def _quick_on_basic_keys(general: F) -> F:
+    """Run the rule once for each form of key. NumPy finds the sizes and checks the bounds."""
+    latest: Cache[object, Layout] = Cache()
+
+    @functools.wraps(general)
+    def entry(x: Any, key: Any, /) -> Any:
+        if ACTIVE.get() is not None or (form := _form(key)) is None or x._spec.xp is not np:
+            return general(x, key)
+        case = (x._spec, form)
+        if (layout := latest.get(case)) is None:
+            result = general(x, key)
+            latest.keep(case, result._spec)
+            return result
+        try:
+            data = x._data[key]
+        except IndexError:
+            return general(x, key)  # raises, in the rule's words
+        if type(data) is not np.ndarray:
+            data = np.asarray(data)
+        if data.shape != layout.shape:
+            pairs = zip(layout.dims, data.shape, strict=True)
+            dims = tuple([int.__new__(cast("type[Dim]", type(dim)), size) for dim, size in pairs])
+            layout = latest[case] = layout_of(data, dims)
+        wrapped: Any = object.__new__(CLASSES[layout.kind])
+        wrapped._data = data
+        wrapped._spec = layout
+        return wrapped
+
+    return cast(F, entry)
+
+
+def _refuse_index(name: str, x: Array, error: IndexError) -> NoReturn:
+    """Reword a fault that only the data shows, such as an index tensor that is out of range."""
+    raise ShapeIndexError(f"{name}: {tuple(x.shape)}: {str(error).strip()}") from None
+
+
+@_quick_on_basic_keys
+@op(rules.getitem, name="index", grad={"x": lambda g, x, key: unindex(g, x, key)})
+def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
+    """`x[key]`, as in NumPy. An axis that a mask selects from is Dyn.
+
+    >>> dt.zeros((Batch(2), Seq(5), 8))[:, -1, None, ::2].dims
+    (Batch(2), Const(1), Const(4))
+    """
+    try:
+        picked: AnyTensor = x[key]
+    except IndexError as error:
+        _refuse_index("index", x, error)
+    return picked
+
+
+@op(
+    rules.unindex,
+    grad={"values": lambda g, key: g[key], "like": lambda xp, like: xp.zeros_like(like)},
+)
+def unindex(xp: Namespace, values: Tensor, like: Tensor, key: Any, /) -> AnyTensor:
+    """The gradient of `like[key]`: zeros with the dims of `like`, plus `values` at `key`."""
+    total: AnyTensor = scatter_add(
+        xp, like.shape, key if isinstance(key, tuple) else (key,), values
+    )
+    return total
+
+
+def _through_a_view(general: F) -> F:
+    """Assign to the whole of the view `x[key]`, so that keys in a loop share the rule's answer."""
+
+    @functools.wraps(general)
+    def entry(x: Any, key: Any, value: Any, /) -> Any:
+        if ACTIVE.get() is None and x._spec.xp is np and _form(key) is not None:
+            entries = key if type(key) is tuple else (key,)
+            with contextlib.suppress(ShapeError):  # raised again below, with the shape of `x`
+                view = getitem(x, entries if ... in entries else (*entries, ...))
+                general(view, ..., np.asarray(value, x.dtype) if type(value) is int else value)
+                return x
+        return general(x, key, value)
+
+    return cast(F, entry)
+
+
+@_through_a_view
+@op(rules.setitem, name="assign", grad=Grad.MISSING, writes=True)
+def setitem(xp: Namespace, x: Any, key: Any, value: Any, /) -> AnyTensor:
+    """`x[key] = value`, in place. The value broadcasts to `x[key]`.
+
+    Floats go into an integer tensor only if they are whole: nothing is truncated silently.
+    """
+    if isinstance(x, np.ndarray) and not x.flags.writeable:
+        raise ValueError("assign: the tensor is read-only, as a broadcast one is; copy it first")
+    if kind_of(x.dtype) is Kind.INT and not isinstance(value, int):
+        _check_whole(xp, xp.asarray(value), x.dtype)
+    try:
+        x[key] = value
+    except IndexError as error:
+        _refuse_index("assign", x, error)
+    except ValueError as error:  # a list, or what a mask selects, has a size that no rule knows
+        raise ShapeError(f"assign: {tuple(x.shape)}: {error}") from None
+    return cast(AnyTensor, x)
+
+
+def _check_whole(xp: Namespace, value: Array, dtype: Any) -> None:
+    if kind_of(value.dtype) is Kind.FLOAT:
+        with np.errstate(invalid="ignore"):
+            if not xp.all(xp.astype(value, dtype) == value):
+                fix = "make the tensor float, or convert the value with astype"
+                raise TypeError(f"assign: the value does not fit in {dtype} data; {fix}")
+
+
+def _untake(xp: Any, g: Any, x: Any, indices: Any, axis: int | None) -> Any:
+    if axis is None:
+        return unindex(g, xp.ravel(x), (indices,)).reshape(x.dims)
+    return unindex(g, x, along(axis, x.ndim, indices))
+
+
+@op(rules.take, grad={"x": _untake})
+def take(
+    xp: Namespace, x: Tensor, indices: Tensor | Sequence[int] | int, /, axis: int | None = None
+) -> AnyTensor:
+    """The items at `indices` along `axis`, or of the flattened `x`.
+
+    A table `[V, D]` and indices `[B, S]` give `[B, S, D]` along axis 0.
+    """
+    source = xp.reshape(x, (-1,)) if axis is None else x
+    axis = (axis or 0) % source.ndim
+    positions = xp.asarray(indices, dtype=xp.int64)
+    _check_range(xp, "take", positions, source.shape, axis)
+    picked = xp.take(source, xp.reshape(positions, (-1,)), axis=axis)
+    return xp.reshape(picked, (*source.shape[:axis], *positions.shape, *source.shape[axis + 1 :]))
+
+
+def _check_range(xp: Namespace, name: str, indices: Array, shape: Any, axis: int) -> None:
+    for index in (int(xp.min(indices)), int(xp.max(indices))) if all(indices.shape) else ():
+        if not -shape[axis] <= index < shape[axis]:
+            reason = f"index {index} is out of range for axis {axis}, of {shape[axis]}"
+            raise ShapeIndexError(f"{name}: {tuple(shape)}: {reason}")
+
+
+def untake_along_axis(xp: Any, g: Any, x: Any, indices: Any, axis: int) -> Any:
+    """The gradient of `take_along_axis`."""
+    key = [xp.arange(n).reshape((n, *[1] * (x.ndim - 1 - i))) for i, n in enumerate(x.shape)]
+    key[axis] = indices
+    return unindex(g, x, tuple(key))
+
+
+@op(rules.take_along_axis, grad={"x": untake_along_axis})
+def take_along_axis(xp: Namespace, x: Tensor, indices: Tensor, /, axis: int = -1) -> AnyTensor:
+    """The items at `indices` along `axis`, with other indices for each line of `x`.
+
+    `[B, V]` and indices `[B, K]` give `[B, K]`. PyTorch equivalent: `gather`.
+    """
+    _check_range(xp, "take_along_axis", indices, x.shape, axis % x.ndim)
+    return xp.take_along_axis(x, indices, axis=axis)

@@ -1,0 +1,172 @@
+"""Ops that join tensors, or cut one into views."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import promote
+from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.ops.axes import raised
+from dimtensor.ops.data import as_operand
+from dimtensor.ops.indexing import along, unindex
+from dimtensor.shapes.rules import joining as rules
+
+__all__ = [
+    "append",
+    "array_split",
+    "column_stack",
+    "concat",
+    "concatenate",
+    "dstack",
+    "hsplit",
+    "hstack",
+    "split",
+    "stack",
+    "unstack",
+    "vsplit",
+    "vstack",
+]
+
+Cuts: TypeAlias = int | Sequence[int] | Tensor
+
+
+def _alike(xp: Namespace, arrays: Sequence[Any]) -> Sequence[Array]:
+    """The items as arrays whose promotion is dimtensor's."""
+    operands = [as_operand(xp, item) for item in arrays]
+    return operands if len({x.dtype for x in operands}) == 1 else promote(xp, *operands)
+
+
+def _unconcat(xp: Any, g: Any, arrays: Any, axis: int | None) -> Any:
+    arrays = [xp.asarray(item) for item in arrays]
+    sizes = [x.size if axis is None else x.shape[axis] for x in arrays]
+    parts = xp.split(g, list(itertools.accumulate(sizes[:-1])), axis=axis or 0)
+    if axis is not None:
+        return parts
+    return [part.reshape(x.dims) for part, x in zip(parts, arrays, strict=True)]
+
+
+@op(rules.concat, grad={"arrays": _unconcat})
+def concat(xp: Namespace, arrays: Sequence[Tensor], /, axis: int | None = 0) -> AnyTensor:
+    """Join tensors along an axis that they have: `[P, D]` and `[T, D]` give `[P + T, D]`.
+
+    With `axis=None` they are flattened first.
+
+    >>> dt.concat([dt.zeros((Batch(2), 3)), dt.ones((Batch(2), 4))], axis=1).dims
+    (Batch(2), Const(7))
+    """
+    return xp.concat(_alike(xp, arrays), axis=axis)
+
+
+concatenate = concat
+
+
+@op(rules.stack, grad={"arrays": lambda xp, g, axis: xp.unstack(g, axis=axis)})
+def stack(xp: Namespace, arrays: Sequence[Tensor], /, axis: int = 0) -> AnyTensor:
+    """Join tensors of one shape along a new axis: three of `[N]` give `[3, N]`."""
+    return xp.stack(_alike(xp, arrays), axis=axis)
+
+
+@op(rules.append, grad=Grad.DERIVED)
+def append(
+    xp: Namespace, x: Tensor, /, values: Operand | Sequence[Any], axis: int | None = None
+) -> AnyTensor:
+    """A new tensor of `x` and then `values`, both flattened unless `axis` is given."""
+    first, second = promote(xp, x, values)
+    if isinstance(second, int | float | complex):  # as in arithmetic, a number never widens
+        second = xp.asarray(second, dtype=xp.result_type(first.dtype, second))
+    return xp.concat([first, as_operand(xp, second)], axis=axis)
+
+
+def _stacked_along(xp: Namespace, arrays: Sequence[Any], axis: int, rank: int) -> AnyTensor:
+    parts = [raised(xp, x, rank) for x in _alike(xp, arrays)]
+    return xp.concat(parts, axis=min(axis, parts[0].ndim - 1))
+
+
+@op(rules.stacked_along(1, 1), grad=Grad.DERIVED)
+def hstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
+    """Join along axis 1, or vectors end to end."""
+    return _stacked_along(xp, arrays, 1, 1)
+
+
+@op(rules.stacked_along(0, 2), grad=Grad.DERIVED)
+def vstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
+    """Join along axis 0, where a vector is one row."""
+    return _stacked_along(xp, arrays, 0, 2)
+
+
+@op(rules.stacked_along(2, 3), grad=Grad.DERIVED)
+def dstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
+    """Join along axis 2, where a matrix is one layer."""
+    return _stacked_along(xp, arrays, 2, 3)
+
+
+@op(rules.column_stack, grad=Grad.DERIVED)
+def column_stack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
+    """Join along axis 1, where a vector is one column: `[N]` and `[N, D]` give `[N, D + 1]`."""
+    columns = [xp.reshape(x, (*x.shape, 1, 1)[: max(x.ndim, 2)]) for x in _alike(xp, arrays)]
+    return xp.concat(columns, axis=1)
+
+
+@op(rules.unstack, grad={"x": lambda xp, g, axis: xp.stack(g, axis=axis)})
+def unstack(xp: Namespace, x: Tensor, /, axis: int = 0) -> tuple[AnyTensor, ...]:
+    """The items along an axis, as views: `[3, N]` gives three of `[N]`."""
+    data: Array = x
+    return tuple(data[along(axis, x.ndim, i)] for i in range(x.shape[axis]))
+
+
+def _slices(size: int, cuts: Any) -> list[slice]:
+    if isinstance(cuts, list | tuple | range) or getattr(cuts, "ndim", 0):
+        points = [int(cut) for cut in cuts]
+    else:
+        each, extra = divmod(size, int(cuts))
+        points = [i * each + min(i, extra) for i in range(1, int(cuts))]
+    return [slice(*pair) for pair in itertools.pairwise([None, *points, None])]
+
+
+def _cut(x: Array, cuts: Any, axis: int) -> tuple[AnyTensor, ...]:
+    return tuple(x[along(axis, x.ndim, part)] for part in _slices(x.shape[axis], cuts))
+
+
+def _uncut(xp: Any, g: Any, x: Any, indices_or_sections: Any, axis: int) -> Any:
+    if sum(part.shape[axis] for part in g) == x.shape[axis]:
+        return xp.concat(g, axis=axis)
+    parts = zip(g, _slices(x.shape[axis], indices_or_sections), strict=True)  # they overlap
+    return sum(unindex(part, x, along(axis, x.ndim, span)) for part, span in parts)
+
+
+@op(rules.split, grad={"x": _uncut})
+def split(
+    xp: Namespace, x: Tensor, /, indices_or_sections: Cuts, axis: int = 0
+) -> tuple[AnyTensor, ...]:
+    """Cut `x` along `axis` into so many equal parts, or at a sequence of indices.
+
+    An axis `D` in three parts is `Div[D, Const[3]]`. PyTorch equivalent: `tensor_split`.
+
+    >>> [part.dims for part in dt.split(dt.zeros((Batch(2), 6)), 2, axis=-1)]
+    [(Batch(2), Const(3)), (Batch(2), Const(3))]
+    """
+    return _cut(x, indices_or_sections, axis)
+
+
+@op(rules.array_split, grad={"x": _uncut})
+def array_split(
+    xp: Namespace, x: Tensor, /, indices_or_sections: Cuts, axis: int = 0
+) -> tuple[AnyTensor, ...]:
+    """As `split`, but the parts need not be equal: the first ones are longer by one."""
+    return _cut(x, indices_or_sections, axis)
+
+
+@op(rules.hsplit, grad=Grad.DERIVED)
+def hsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
+    """`split` along axis 1, or along a vector's only axis."""
+    return _cut(x, indices_or_sections, min(1, x.ndim - 1))
+
+
+@op(rules.vsplit, grad=Grad.DERIVED)
+def vsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
+    """`split` along axis 0."""
+    return _cut(x, indices_or_sections, 0)

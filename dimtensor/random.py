@@ -1,0 +1,257 @@
+"""Random tensors, under NumPy's names and with typed shapes. Floats are float32 by default.
+
+All draws come from one NumPy Generator, as do the layers' initial weights and dropout, so `seed`
+makes a whole run repeatable. To keep a stream apart, pass a NumPy Generator as `rng`.
+
+>>> dt.random.seed(0)
+>>> dt.random.normal(size=(Batch(2), 3)).dims
+(Batch(2), Const(3))
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.generator import GENERATOR
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Operand, ShapeLike, Tensor
+from dimtensor.ops.data import as_operand
+from dimtensor.shapes.rules import sampling as rules
+from dimtensor.shapes.rules.basics import listed
+from dimtensor.shapes.spec import Kind
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "choice",
+    "get_state",
+    "integers",
+    "normal",
+    "permutation",
+    "rand",
+    "randint",
+    "randn",
+    "random",
+    "seed",
+    "set_state",
+    "shuffle",
+    "standard_normal",
+    "uniform",
+]
+
+Rng: TypeAlias = np.random.Generator | None
+
+
+def seed(seed: int | None = None) -> None:
+    """Restart the stream where `numpy.random.default_rng(seed)` starts."""
+    set_state(np.random.default_rng(seed).bit_generator.state)
+
+
+def get_state() -> dict[str, Any]:
+    """The position of the stream, as a dict that JSON can hold."""
+    return dict(GENERATOR.bit_generator.state)
+
+
+def set_state(state: Mapping[str, Any]) -> None:
+    """Return to a position that `get_state` gave."""
+    GENERATOR.bit_generator.state = dict(state)  # type: ignore[assignment]
+
+
+def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
+    if size is None:
+        return np.broadcast_shapes(*map(np.shape, parameters))
+    return tuple(map(int, listed(size)))
+
+
+def _float_dtype(dtype: Any, *parameters: Any) -> np.dtype[Any]:
+    """`dtype`, or else that of the parameters that are float tensors, or else float32."""
+    if dtype is not None:
+        return np.dtype(dtype)
+    dtypes = [p.dtype for p in parameters if hasattr(p, "dtype") and not isinstance(p, np.generic)]
+    return np.result_type(*([d for d in dtypes if d.kind == "f"] or [np.float32]))
+
+
+def _normal(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    drawn: Any = np.promote_types(dtype, np.float32)  # NumPy draws no 16-bit floats
+    return (rng or GENERATOR).standard_normal(shape, drawn).astype(dtype, copy=False)
+
+
+def _unit(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if dtype.itemsize >= 4:
+        return (rng or GENERATOR).random(shape, dtype)
+    # Rounding a wider float could give 1, so draw from the 16-bit grid itself.
+    steps = 2048 if dtype == np.float16 else 256
+    return np.asarray((rng or GENERATOR).integers(steps, size=shape) / steps, dtype)
+
+
+def _affine(xp: Namespace, noise: Array, scale: Any, shift: Any) -> AnyTensor:
+    """`noise * scale + shift`, in the dtype of `noise`."""
+    scale, shift = (xp.asarray(value, dtype=noise.dtype) for value in (scale, shift))
+    return xp.add(xp.multiply(xp.asarray(noise), scale), shift)
+
+
+@op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
+def standard_normal(
+    xp: Namespace, size: ShapeLike | None = None, dtype: DTypeLike | None = None, *, rng: Rng = None
+) -> AnyTensor:
+    """Normal draws with mean 0 and standard deviation 1."""
+    return xp.asarray(_normal(rng, _shape(size), _float_dtype(dtype)))
+
+
+@op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
+def random(
+    xp: Namespace, size: ShapeLike | None = None, dtype: DTypeLike | None = None, *, rng: Rng = None
+) -> AnyTensor:
+    """Uniform draws from `[0, 1)`."""
+    return xp.asarray(_unit(rng, _shape(size), _float_dtype(dtype)))
+
+
+@op(rules.sizes, grad=Grad.ZERO)
+def randn(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None) -> AnyTensor:
+    """`standard_normal`, with one argument for each size: `randn(b, d)` is `[B, D]`."""
+    shape = _shape(size[0] if len(size) == 1 else size)
+    return xp.asarray(_normal(rng, shape, _float_dtype(dtype)))
+
+
+@op(rules.sizes, grad=Grad.ZERO)
+def rand(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None) -> AnyTensor:
+    """`random`, with one argument for each size: `rand(b, d)` is `[B, D]`."""
+    shape = _shape(size[0] if len(size) == 1 else size)
+    return xp.asarray(_unit(rng, shape, _float_dtype(dtype)))
+
+
+@op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.DERIVED)
+def normal(
+    xp: Namespace,
+    loc: Operand = 0.0,
+    scale: Operand = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    rng: Rng = None,
+) -> AnyTensor:
+    """Normal draws with mean `loc` and standard deviation `scale`, to which gradients flow.
+
+    The shape is `size`, or else the one that `loc` and `scale` broadcast to.
+    """
+    if xp.any(xp.less(scale, 0)):
+        raise ValueError("normal: scale cannot be negative")
+    noise = _normal(rng, _shape(size, loc, scale), _float_dtype(dtype, loc, scale))
+    return _affine(xp, noise, scale, loc)
+
+
+@op(rules.draws(Kind.FLOAT, "low", "high"), grad=Grad.DERIVED)
+def uniform(
+    xp: Namespace,
+    low: Operand = 0.0,
+    high: Operand = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    rng: Rng = None,
+) -> AnyTensor:
+    """Uniform draws between `low` and `high`, to which gradients flow."""
+    noise = _unit(rng, _shape(size, low, high), _float_dtype(dtype, low, high))
+    low, high = (xp.asarray(bound, dtype=noise.dtype) for bound in (low, high))
+    return _affine(xp, noise, xp.subtract(high, low), low)
+
+
+@op(rules.draws(Kind.INT, "low", "high"), grad=Grad.ZERO)
+def integers(
+    xp: Namespace,
+    low: int | Tensor,
+    high: int | Tensor | None = None,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    endpoint: bool = False,
+    *,
+    rng: Rng = None,
+) -> IntTensor:
+    """Ints from `low` up to `high`, or from 0 up to `low`. The bound is drawn only if `endpoint`.
+
+    >>> dt.random.integers(0, 10, (Batch(2), Seq(4))).dims
+    (Batch(2), Seq(4))
+    """
+    source: Any = rng or GENERATOR
+    shape = _shape(size, low, high)
+    return xp.asarray(source.integers(low, high, shape, dtype or np.int64, endpoint))
+
+
+randint = integers
+
+
+@op(rules.draws(Kind.BOOL, "p"), grad=Grad.ZERO)
+def bernoulli(
+    xp: Namespace, p: Operand = 0.5, size: ShapeLike | None = None, *, rng: Rng = None
+) -> BoolTensor:
+    """Booleans that are True with probability `p`."""
+    chance = np.asarray(p)
+    if not np.all((chance >= 0) & (chance <= 1)):
+        raise ValueError("bernoulli: p must lie between 0 and 1")
+    return xp.asarray((rng or GENERATOR).random(_shape(size, p)) < chance)
+
+
+@op(rules.categorical, grad=Grad.ZERO)
+def categorical(xp: Namespace, logits: Tensor, /, axis: int = -1, *, rng: Rng = None) -> IntTensor:
+    """One class for each line of `logits`, by its softmax: `[*B, V]` gives `[*B]`.
+
+    A class whose logit is `-inf` is never drawn. For probabilities `p`, pass `log(p)`.
+    """
+    scores = np.moveaxis(np.asarray(logits, np.float64), axis, -1)
+    top = scores.max(axis=-1, keepdims=True)
+    if not np.isfinite(top).all():
+        raise ValueError("categorical: a line of logits holds NaN or inf, or nothing but -inf")
+    totals = np.cumsum(np.exp(scores - top), axis=-1)
+    marks = (rng or GENERATOR).random(top.shape) * totals[..., -1:]
+    return xp.asarray(np.count_nonzero(totals <= marks, axis=-1), dtype=xp.int64)
+
+
+def _items(xp: Namespace, x: Any) -> Array:
+    items = as_operand(xp, x)
+    return items if items.ndim else xp.arange(int(x))
+
+
+@op(rules.permutation, grad=Grad.DERIVED)
+def permutation(
+    xp: Namespace, x: int | Tensor | Sequence[Any], /, axis: int = 0, *, rng: Rng = None
+) -> AnyTensor:
+    """A copy of `x` shuffled along `axis`. A size `N` gives the ints below it, `[N]`."""
+    items = _items(xp, x)
+    return xp.take(items, xp.asarray((rng or GENERATOR).permutation(items.shape[axis])), axis=axis)
+
+
+@op(rules.shuffle, grad=Grad.MISSING, writes=True)
+def shuffle(xp: Namespace, x: Tensor, /, axis: int = 0, *, rng: Rng = None) -> AnyTensor:
+    """Shuffle `x` along `axis`, in place, and return it."""
+    data: Array = x
+    data[...] = xp.take(x, xp.asarray((rng or GENERATOR).permutation(x.shape[axis])), axis=axis)
+    return xp.asarray(data)
+
+
+@op(rules.choice, grad=Grad.DERIVED)
+def choice(
+    xp: Namespace,
+    a: int | Tensor | Sequence[Any],
+    size: ShapeLike | None = None,
+    replace: bool = True,
+    p: Tensor | Sequence[float] | None = None,
+    axis: int = 0,
+    *,
+    rng: Rng = None,
+) -> AnyTensor:
+    """Items of `a` along `axis`, or ints below `a`, each with its probability in `p`.
+
+    `size` takes the place of that axis: `[N, D]` and a size `K` give `[K, D]`.
+    """
+    chances = None if p is None else np.asarray(p.detach() if isinstance(p, Tensor) else p)
+    source, shape = rng or GENERATOR, _shape(size)
+    if isinstance(a, int | np.integer):
+        return xp.asarray(source.choice(a, shape, replace, chances))
+    items = _items(xp, a)
+    picks = source.choice(items.shape[axis], shape, replace, chances)
+    return xp.take(items, xp.asarray(picks), axis=axis)

@@ -1,0 +1,82 @@
+"""The rules of ops that draw random numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.rules.basics import (
+    as_shape,
+    as_size,
+    axis_index,
+    dtype_kind,
+    product,
+    tensor_spec,
+    unify_shapes,
+)
+from dimtensor.shapes.rules.broadcasting import broadcast_operands, stretch
+from dimtensor.shapes.rules.creation import scalar_or_tensor
+from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show
+from dimtensor.shapes.unknown import SOMETHING, Undecided
+
+
+def draws(kind: Kind, *parameters: str) -> Callable[..., Spec]:
+    """The rule of a distribution: its `parameters` broadcast, to `size` if that is given."""
+
+    def rule(size: Any, dtype: Any = None, **arguments: Any) -> Spec:
+        if dtype_kind(dtype, kind) not in (kind, Kind.ANY):
+            raise KindError(f"dtype must be one of the {kind.name.lower()} dtypes")
+        values = [arguments[name] for name in parameters if arguments[name] is not None]
+        if size is None:
+            return Spec(broadcast_operands(*values), kind)
+        dims = as_shape(size)
+        for value in values:
+            stretch(scalar_or_tensor(value).dims, dims)
+        return Spec(dims, kind, spelled=True)
+
+    return rule
+
+
+def sizes(size: Any, **_: Any) -> Spec:
+    """Floats whose sizes are one argument each, or one tuple."""
+    return Spec(as_shape(size[0] if len(size) == 1 else size), Kind.FLOAT, spelled=True)
+
+
+def _population(x: Any) -> Spec:
+    """What is drawn from: the items of a tensor or a list, or the ints below a size."""
+    if x is SOMETHING:
+        raise Undecided
+    if isinstance(x, list | tuple) or (isinstance(x, Spec) and x.dims):
+        return operand(x)
+    return Spec([as_size(x)], Kind.INT)
+
+
+def permutation(x: Any, axis: Any, **_: Any) -> Spec:
+    items = _population(x)
+    axis_index(axis, items.rank)
+    return Spec(items.dims, items.kind)
+
+
+def shuffle(x: Spec, axis: Any, **_: Any) -> Spec:
+    axis_index(axis, tensor_spec(x).rank)
+    return x
+
+
+def choice(a: Any, size: Any, replace: Any, p: Any, axis: Any, **_: Any) -> Spec:
+    items = _population(a)
+    axis = axis_index(axis, items.rank)
+    count, drawn = items.dims[axis], [] if size is None else as_shape(size)
+    if p is not None and p is not SOMETHING:
+        unify_shapes(operand(p).dims, [count], "p holds one probability for each item")
+    if replace is False and at_least(product(drawn), count + 1):
+        raise ShapeError(f"cannot draw {show(product(drawn))} of {show(count)} without replacement")
+    return Spec([*items.dims[:axis], *drawn, *items.dims[axis + 1 :]], items.kind)
+
+
+def categorical(logits: Spec, axis: Any, **_: Any) -> Spec:
+    dims = list(tensor_spec(logits).dims)
+    if dims.pop(axis_index(axis, logits.rank)) == 0:
+        raise ShapeError("there are no classes to draw from")
+    return Spec(dims, Kind.INT)
