@@ -1,0 +1,264 @@
+"""Discrete Fourier transforms: the Array API's extension.
+
+`n` or `s` crops or pads the signal first. `norm` names the direction that is scaled by `1 / n`;
+"ortho" scales both by its root. A tape follows no complex values, so only a transform from real to
+real has a gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from dimtensor.core.devices import check_device
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float
+from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.shapes.rules import fourier as rules
+
+__all__ = [
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
+
+_Norm = Literal["backward", "ortho", "forward"]
+_OTHER_WAY: dict[_Norm, _Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _several(xp: Namespace, name: str, x: Array, s: Any, axes: Any, norm: _Norm) -> AnyTensor:
+    """A transform over several axes. With `s` alone, they are the last ones."""
+    if axes is None:
+        axes = range(-(x.ndim if s is None else len(s)), 0)
+    if s is not None:
+        s = [x.shape[axis] if size == -1 else size for size, axis in zip(s, axes, strict=True)]
+    return getattr(xp.fft, name)(as_float(xp, x), s=s, axes=tuple(axes), norm=norm)  # type: ignore[no-any-return]
+
+
+def _irfftn_gradient(xp: Any, g: Tensor, x: Tensor, s: Any, axes: Any, norm: _Norm) -> Any:
+    if axes is None:
+        axes = range(-(x.ndim if s is None else len(s)), 0)
+    result = xp.real(xp.fft.rfftn(g, axes=tuple(axes), norm=_OTHER_WAY[norm]))
+    # Every frequency but 0 and the Nyquist one stands for its mirror image too.
+    last = axes[-1] % x.ndim
+    index = xp.arange(result.shape[last]).reshape((-1,) + (1,) * (x.ndim - 1 - last))
+    result = xp.where((index == 0) | (2 * index == g.shape[last]), result, 2 * result)
+    read = tuple(slice(min(sizes)) for sizes in zip(x.shape, result.shape, strict=True))
+    gradient = xp.zeros(x.shape, dtype=result.dtype)
+    gradient[read] = result[read]
+    return gradient
+
+
+def _irfft_gradient(xp: Any, g: Tensor, x: Tensor, axis: int, norm: _Norm) -> Any:
+    return _irfftn_gradient(xp, g, x, None, [axis], norm)
+
+
+def _hfft_gradient(xp: Any, g: Tensor, x: Tensor, axis: int, norm: _Norm) -> Any:
+    return _irfftn_gradient(xp, g, x, None, [axis], _OTHER_WAY[norm])
+
+
+@op(rules.over_axis(rules.whole), grad=Grad.MISSING)
+def fft(
+    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+) -> AnyTensor:
+    """The transform along `axis`."""
+    return xp.fft.fft(as_float(xp, x), n=n, axis=axis, norm=norm)
+
+
+@op(rules.over_axis(rules.whole), grad=Grad.MISSING)
+def ifft(
+    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+) -> AnyTensor:
+    """The inverse of `fft`."""
+    return xp.fft.ifft(as_float(xp, x), n=n, axis=axis, norm=norm)
+
+
+@op(rules.over_axis(rules.halved), grad=Grad.MISSING)
+def rfft(
+    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+) -> AnyTensor:
+    """The first `n // 2 + 1` frequencies of a real signal; the others mirror them.
+
+    >>> dt.fft.rfft(dt.zeros((Batch(2), 16))).dims
+    (Batch(2), Const(9))
+    """
+    return xp.fft.rfft(as_float(xp, x), n=n, axis=axis, norm=norm)
+
+
+@op(rules.over_axis(rules.doubled), grad={"x": _irfft_gradient})
+def irfft(
+    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+) -> AnyTensor:
+    """The inverse of `rfft`. From `m` frequencies it makes `2 * (m - 1)` points, unless given `n`."""
+    return xp.fft.irfft(as_float(xp, x), n=n, axis=axis, norm=norm)
+
+
+@op(rules.over_axis(rules.doubled), grad={"x": _hfft_gradient})
+def hfft(
+    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+) -> AnyTensor:
+    """The real transform of a Hermitian signal, from its first half. Sizes are as in `irfft`."""
+    return xp.fft.hfft(as_float(xp, x), n=n, axis=axis, norm=norm)
+
+
+@op(rules.over_axis(rules.halved), grad=Grad.MISSING)
+def ihfft(
+    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+) -> AnyTensor:
+    """The inverse of `hfft`."""
+    return xp.fft.ihfft(as_float(xp, x), n=n, axis=axis, norm=norm)
+
+
+@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+def fftn(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """`fft` over `axes`, or over all axes."""
+    return _several(xp, "fftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+def ifftn(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """The inverse of `fftn`."""
+    return _several(xp, "ifftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.halved), grad=Grad.MISSING)
+def rfftn(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """`rfft` over the last of `axes`, and `fft` over the others."""
+    return _several(xp, "rfftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.doubled), grad={"x": _irfftn_gradient})
+def irfftn(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] | None = None,
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """The inverse of `rfftn`."""
+    return _several(xp, "irfftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+def fft2(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """`fftn` over the last two axes."""
+    return _several(xp, "fftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+def ifft2(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """`ifftn` over the last two axes."""
+    return _several(xp, "ifftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.halved), grad=Grad.MISSING)
+def rfft2(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """`rfftn` over the last two axes."""
+    return _several(xp, "rfftn", x, s, axes, norm)
+
+
+@op(rules.over_axes(rules.doubled), grad={"x": _irfftn_gradient})
+def irfft2(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    s: Sequence[int] | None = None,
+    axes: Sequence[int] = (-2, -1),
+    norm: _Norm = "backward",
+) -> AnyTensor:
+    """`irfftn` over the last two axes."""
+    return _several(xp, "irfftn", x, s, axes, norm)
+
+
+@op(rules.frequencies(rules.whole), grad=Grad.ZERO)
+def fftfreq(
+    xp: Namespace, n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+) -> AnyTensor:
+    """The frequency of each result of `fft`, for `n` samples that are `d` apart."""
+    check_device(device)
+    return xp.astype(xp.fft.fftfreq(n, d=d), xp.float32 if dtype is None else dtype)
+
+
+@op(rules.frequencies(rules.halved), grad=Grad.ZERO)
+def rfftfreq(
+    xp: Namespace, n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+) -> AnyTensor:
+    """The frequency of each result of `rfft`, for `n` samples that are `d` apart."""
+    check_device(device)
+    return xp.astype(xp.fft.rfftfreq(n, d=d), xp.float32 if dtype is None else dtype)
+
+
+@op(rules.shift, grad={"x": lambda xp, g, axes: xp.fft.ifftshift(g, axes=axes)})
+def fftshift(xp: Namespace, x: Tensor, /, axes: int | Sequence[int] | None = None) -> AnyTensor:
+    """Move the zero frequency to the middle of `axes`, or of all axes."""
+    if not x.ndim or (isinstance(axes, Sequence) and not axes):
+        return xp.asarray(x, copy=True)
+    return xp.fft.fftshift(x, axes=axes)
+
+
+@op(rules.shift, grad={"x": lambda xp, g, axes: xp.fft.fftshift(g, axes=axes)})
+def ifftshift(xp: Namespace, x: Tensor, /, axes: int | Sequence[int] | None = None) -> AnyTensor:
+    """The inverse of `fftshift`."""
+    if not x.ndim or (isinstance(axes, Sequence) and not axes):
+        return xp.asarray(x, copy=True)
+    return xp.fft.ifftshift(x, axes=axes)

@@ -1,0 +1,45 @@
+"""Linear algebra: the Array API's extension, with NumPy's `norm`, `lstsq` and `cond`.
+
+A matrix is the last two axes of a tensor, and the axes before them, `*B`, are a batch.
+"""
+
+from numpy.linalg import LinAlgError
+
+from dimtensor.ops.linalg.decompositions import (
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    qr,
+    svd,
+    svdvals,
+)
+from dimtensor.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
+from dimtensor.ops.linalg.products import cross, matrix_power
+from dimtensor.ops.linalg.solvers import det, inv, lstsq, matrix_rank, pinv, slogdet, solve
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "vector_norm",
+]

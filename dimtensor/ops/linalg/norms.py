@@ -1,0 +1,117 @@
+"""Norms of vectors and matrices. At a zero, their gradient is 0."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float
+from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.shapes.rules import linalg as rules
+
+MatrixOrder = float | Literal["fro", "nuc"]
+
+
+def _vector_norm_gradient(xp: Any, g: Tensor, out: Tensor, x: Tensor, axis: Any, ord: float) -> Any:
+    if ord == 0:
+        return None
+    axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
+    kept = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
+    g, out = g.reshape(kept), out.reshape(kept)
+    if math.isinf(ord):
+        extreme = xp.abs(x) == out
+        return g * xp.sign(x) * extreme / xp.sum(extreme, axis=axis, keepdims=True)
+    if ord == 1:
+        return g * xp.sign(x)
+    ratio = x / xp.where(out == 0, 1, out)
+    if ord == 2:
+        return g * ratio
+    flat = (ratio == 0) | (out == 0)
+    return xp.where(flat, 0, g * xp.sign(x) * xp.where(flat, 1, xp.abs(ratio)) ** (ord - 1))
+
+
+@op(rules.vector_norm, grad={"x": _vector_norm_gradient})
+def vector_norm(
+    xp: Namespace, x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+) -> AnyTensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`, or over all axes.
+
+    With `ord=inf` it is the largest magnitude, with `-inf` the least, and with 0 the count of
+    elements that are not 0.
+
+    >>> dt.linalg.vector_norm(dt.asarray([[3.0, 4.0]]), axis=-1).tolist()
+    [5.0]
+    """
+    return xp.linalg.vector_norm(as_float(xp, x), axis=axis, keepdims=keepdims, ord=ord)
+
+
+@op(rules.matrix_norm, grad=Grad.DERIVED)
+def matrix_norm(
+    xp: Namespace, x: Tensor, /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
+) -> AnyTensor:
+    """A norm of each matrix: `[*B, M, N]` to `[*B]`.
+
+    `ord` is "fro" for the Euclidean norm of the elements, "nuc" for the sum of the singular values
+    and 2 for the largest, 1 for the largest column sum and `inf` for the largest row sum. A negative
+    one takes the least instead.
+    """
+    result = _matrix_norm(xp, as_float(xp, x), ord)
+    return xp.reshape(result, (*result.shape, 1, 1)) if keepdims else result
+
+
+def _matrix_norm(xp: Namespace, x: Array, ord: MatrixOrder) -> AnyTensor:
+    if ord == "fro":
+        return xp.linalg.vector_norm(x, axis=(-2, -1))
+    if ord == "nuc":
+        return xp.sum(xp.linalg.svdvals(x), axis=-1)
+    if ord in (2, -2):
+        candidates = xp.linalg.svdvals(x)
+    elif ord in (1, -1, math.inf, -math.inf):
+        candidates = xp.sum(xp.abs(x), axis=-2 if ord in (1, -1) else -1)
+    else:
+        raise ValueError(f'a matrix norm\'s ord is "fro", "nuc", ±1, ±2 or ±inf, not {ord!r}')
+    return xp.linalg.vector_norm(candidates, axis=-1, ord=math.copysign(math.inf, float(ord)))
+
+
+@op(rules.norm, grad=Grad.DERIVED)
+def norm(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    ord: MatrixOrder | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """NumPy's `norm`: `vector_norm` over one axis, and `matrix_norm` over two.
+
+    With neither `ord` nor `axis`, it is the Euclidean norm of all the elements.
+
+    >>> dt.linalg.norm(dt.ones((Batch(2), 9)), axis=1)
+    Tensor([3., 3.], dims=(Batch=2,), dtype=float32)
+    """
+    a = as_float(xp, x)
+    if xp is np:
+        return xp.linalg.norm(a, ord, axis, keepdims)
+    axes = tuple(range(a.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
+    if ord is None or len(axes) == 1:
+        return xp.linalg.vector_norm(a, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
+    result = _matrix_norm(xp, xp.moveaxis(a, axes, (-2, -1)), ord)
+    kept = tuple(1 if i in axes or i - a.ndim in axes else n for i, n in enumerate(a.shape))
+    return xp.reshape(result, kept) if keepdims else result
+
+
+@op(rules.cond, grad=Grad.DERIVED)
+def cond(xp: Namespace, x: Tensor, /, p: MatrixOrder | None = None) -> AnyTensor:
+    """The condition number in the matrix norm `p`, by default 2: `[*B, M, N]` to `[*B]`."""
+    a = as_float(xp, x)
+    if xp is np:
+        return xp.linalg.cond(a, p)
+    if p is None or p in (2, -2):
+        values = xp.linalg.svdvals(a)
+        largest, least = values[..., 0], values[..., -1]
+        return least / largest if p == -2 else largest / least
+    return _matrix_norm(xp, a, p) * _matrix_norm(xp, xp.linalg.inv(a), p)

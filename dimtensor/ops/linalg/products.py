@@ -1,0 +1,37 @@
+"""The products that only `linalg` has."""
+
+from __future__ import annotations
+
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float, promote
+from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.shapes.rules import linalg as rules
+
+
+@op(
+    rules.cross,
+    grad={
+        "x1": lambda xp, g, x2, axis: xp.linalg.cross(x2, g, axis=axis),
+        "x2": lambda xp, g, x1, axis: xp.linalg.cross(g, x1, axis=axis),
+    },
+)
+def cross(xp: Namespace, x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> AnyTensor:
+    """The cross product of the vectors along `axis`, which have 3 elements. Other axes broadcast.
+
+    >>> dt.linalg.cross(dt.asarray([1, 0, 0]), dt.asarray([0, 1, 0])).tolist()
+    [0, 0, 1]
+    """
+    return xp.linalg.cross(*promote(xp, x1, x2), axis=axis)
+
+
+@op(rules.matrix_power, grad=Grad.DERIVED)
+def matrix_power(xp: Namespace, x: Tensor, n: int, /) -> AnyTensor:
+    """`x @ x @ ...`, `n` times, for `x` `[*B, N, N]`. A negative `n` takes powers of the inverse."""
+    if n == 0:  # `where` gives this the batch axes, and keeps it on a tape
+        return xp.where(xp.ones(x.shape, dtype=xp.bool), xp.eye(x.shape[-1], dtype=x.dtype), x)
+    base = x if n > 0 else xp.linalg.inv(as_float(xp, x))
+    result = xp.asarray(base, copy=True)
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ base if bit == "1" else result @ result
+    return result
