@@ -106,7 +106,7 @@ def rfft(
 def irfft(
     xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
-    """The inverse of `rfft`. From `m` frequencies it makes `2 * (m - 1)` points, unless given `n`."""
+    """The inverse of `rfft`. By default it makes `2 * (m - 1)` points of `m` frequencies."""
     return xp.fft.irfft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 

@@ -41,10 +41,10 @@ def assert_close(
     default tolerances suit the less precise dtype: `rtol=1.3e-6, atol=1e-5` for float32, 1e-7 for
     float64, and 0 for integers.
 
-    >>> dt.testing.assert_close(dt.asarray([1.0, 2.0]), [1.0, 2.5])
+    >>> dt.testing.assert_close(dt.asarray([1.0, 2.0]), [1.0, 2.5], rtol=0, atol=0.1)
     Traceback (most recent call last):
-    AssertionError: assert_close: 1 of 2 elements differ (rtol=1.3e-06, atol=1e-05); the worst is
-    at (1,): 2.0, expected 2.5
+    AssertionError: assert_close: 1 of 2 elements differ (rtol=0, atol=0.1)
+    The worst is at (1,): 2.0, expected 2.5
     """
     __tracebackhide__ = True
     a, b = np.asarray(unwrap(actual)), np.asarray(unwrap(expected))
@@ -64,8 +64,8 @@ def assert_close(
     if wrong.any():
         worst = np.unravel_index(np.argmax(np.where(wrong, distance, -1)), a.shape)
         raise AssertionError(
-            f"assert_close: {wrong.sum()} of {a.size} elements differ ({rtol=}, {atol=}); "
-            f"the worst is\nat {tuple(map(int, worst))}: {a[worst]!s}, expected {b[worst]!s}"
+            f"assert_close: {wrong.sum()} of {a.size} elements differ ({rtol=}, {atol=})\n"
+            f"The worst is at {tuple(map(int, worst))}: {a[worst]!s}, expected {b[worst]!s}"
         )
 
 

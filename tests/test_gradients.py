@@ -6,7 +6,23 @@ from dimtensor.core.op import Grad, op_of
 from tests.finite_differences import check_gradients
 from tests.table import all_rows
 
-WITHOUT_GRADIENT = {}
+WITHOUT_GRADIENT = dict.fromkeys(
+    [
+        "eig",
+        "eigvals",
+        "fft",
+        "fft2",
+        "fftn",
+        "ifft",
+        "ifft2",
+        "ifftn",
+        "ihfft",
+        "rfft",
+        "rfft2",
+        "rfftn",
+    ],
+    "the result is complex, and a tape follows only real values",
+)
 """The ops that declare `Grad.MISSING`, each with the reason."""
 
 NEVER_REAL = {}

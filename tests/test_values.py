@@ -14,6 +14,9 @@ def assert_matches(result, expected, tolerance):
         for item, wanted in zip(result, expected, strict=True):
             assert_matches(item, wanted, tolerance)
         return
+    if type(result) is bool:
+        assert result is expected
+        return
     expected = np.asarray(expected)
     assert type(result) is CLASSES.get(expected.dtype.kind, dt.Tensor)
     assert (result.dtype, result.shape, result.dims) == (expected.dtype, *[expected.shape] * 2)

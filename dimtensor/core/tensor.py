@@ -390,11 +390,9 @@ class Tensor(Generic[*_Dims]):
         """See `dimtensor.prod`."""
         return ops.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
-    ) -> AnyTensor:
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
         """See `dimtensor.mean`."""
-        return ops.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
+        return ops.mean(self, axis=axis, keepdims=keepdims)
 
     def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> AnyTensor:
         """See `dimtensor.var`, whose `correction` is `ddof`."""

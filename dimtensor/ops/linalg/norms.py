@@ -56,8 +56,8 @@ def matrix_norm(
     """A norm of each matrix: `[*B, M, N]` to `[*B]`.
 
     `ord` is "fro" for the Euclidean norm of the elements, "nuc" for the sum of the singular values
-    and 2 for the largest, 1 for the largest column sum and `inf` for the largest row sum. A negative
-    one takes the least instead.
+    and 2 for the largest, 1 for the largest column sum and `inf` for the largest row sum. A
+    negative one takes the least instead.
     """
     result = _matrix_norm(xp, as_float(xp, x), ord)
     return xp.reshape(result, (*result.shape, 1, 1)) if keepdims else result

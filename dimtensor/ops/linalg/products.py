@@ -27,7 +27,7 @@ def cross(xp: Namespace, x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> AnyTen
 
 @op(rules.matrix_power, grad=Grad.DERIVED)
 def matrix_power(xp: Namespace, x: Tensor, n: int, /) -> AnyTensor:
-    """`x @ x @ ...`, `n` times, for `x` `[*B, N, N]`. A negative `n` takes powers of the inverse."""
+    """`x @ x @ ...`, `n` times, for `x` `[*B, N, N]`. A negative `n` inverts `x` first."""
     if n == 0:  # `where` gives this the batch axes, and keeps it on a tape
         return xp.where(xp.ones(x.shape, dtype=xp.bool), xp.eye(x.shape[-1], dtype=x.dtype), x)
     base = x if n > 0 else xp.linalg.inv(as_float(xp, x))
