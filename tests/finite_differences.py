@@ -55,8 +55,8 @@ def check_gradients(function, call, *, tolerance=1e-5):
         return np.asarray(loss_of(call.map(move)))
 
     with dt.Tape() as tape:
-        tape.watch(*inputs)
-        zero = weighted_sum(inputs[0], np.zeros(inputs[0].shape))
+        zero = dt.zeros((), dtype=dt.float64)
+        tape.watch(zero, *inputs)
         loss = loss_of(tensors) + zero  # recorded even if `function` is flat
     grads = tape.gradients(loss)
     np.testing.assert_allclose(np.asarray(loss), loss_at(None, 0), rtol=1e-9, atol=1e-9)

@@ -38,5 +38,5 @@ def test_gradient_matches_finite_differences(row):
     assert (op.grad is Grad.MISSING) == (op.name in WITHOUT_GRADIENT)
     if op.grad in (Grad.MISSING, Grad.ZERO) or op.writes:
         return
-    compared = sum(check_gradients(row.function, call) for call in row.calls(12, smooth=1))
+    compared = sum(check_gradients(row.function, call) for call in row.calls(12, smooth=True))
     assert bool(compared) != (op.name in NEVER_REAL), "no call had a float64 input and result"

@@ -46,7 +46,7 @@ class Node:
         self.dtype = value._spec.dtype
         self.step = step
         self.index = index
-        self.watched: Tensor | None = None  # the tensor, if its gradient is asked for
+        self.watched: tuple[Tensor, ...] = ()  # the tensors whose gradient is asked for
 
 
 def nodes_in(sources: Sources) -> Iterator[Node]:
@@ -92,12 +92,12 @@ class Backward:
             if self._free:
                 step.pulls.clear()
                 step.seals.clear()
-        return [(n.watched, self._sums[n]) for n in self._watched if n.watched is not None]
+        return [(x, self._sums[node]) for node in self._watched for x in node.watched]
 
     def _add(self, node: Node, gradient: Array) -> None:
         if (total := self._sums.get(node)) is None:
             self._sums[node] = gradient
-            if node.watched is not None:
+            if node.watched:
                 self._watched.append(node)
             if (step := node.step) is not None:
                 if step not in self._waiting:
@@ -113,7 +113,7 @@ class Backward:
     def _take(self, step: Step) -> Any:
         """The gradient of a step's result."""
         found = {
-            node.index: tensor(self._sums.pop(node) if node.watched is None else self._sums[node])
+            node.index: tensor(self._sums[node] if node.watched else self._sums.pop(node))
             for node in self._waiting.pop(step)
         }
         if step.outputs is None:
@@ -150,7 +150,7 @@ def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
     if gradient.shape != node.shape:
         gradient = _unbroadcast(step, tensor(gradient._data), node.shape)
     if gradient.dtype != node.dtype:
-        gradient = dt.asarray(gradient, dtype=node.dtype)
+        gradient = dt.astype(gradient, node.dtype)
     return gradient._data
 
 

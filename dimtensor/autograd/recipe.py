@@ -12,6 +12,9 @@ from typing import Any
 
 from dimtensor.core.op import Args, Grad, Kwargs, Op
 
+CONTEXT = ("xp", "g", "wanted")
+"""What a formula may ask for that is known only in the backward pass."""
+
 _OUTLINE = frozenset({"dims", "dtype", "ndim", "shape", "size"})
 
 
@@ -51,7 +54,7 @@ class Recipe:
     def _formula(self, key: str | tuple[str, ...], function: Callable[..., Any]) -> Formula:
         inputs = (key,) if isinstance(key, str) else key
         asked = inspect.signature(function).parameters
-        context = tuple(name for name in asked if name in ("xp", "g", "wanted"))
+        context = tuple(name for name in asked if name in CONTEXT)
         saved = [name for name in asked if name == "out" or name in self._names]
         required = [name for name, p in asked.items() if p.default is p.empty]
         if unknown := {*inputs, *required} - {*self._names, *context, "out"}:

@@ -64,12 +64,13 @@ class Recording:
 
     def watch(self, x: Tensor) -> Node:
         node = self._tie(x, Node(x))
-        node.watched = x
+        if not any(x is other for other in node.watched):
+            node.watched += (x,)
         return node
 
     def watched(self) -> list[Tensor]:
         nodes = (entry.node for entry in self._entries.copy().values())
-        return [node.watched for node in nodes if node.watched is not None]
+        return [x for node in nodes for x in node.watched]
 
     def _tie(self, x: Tensor, node: Node) -> Node:
         entry = _Entry(x, self._forget)
@@ -99,7 +100,7 @@ class Recording:
         if op.grad is Grad.DERIVED:
             return self._derive(op, args, kwargs)
         result = op.run(args, kwargs)
-        self._record(op, args, kwargs, result)
+        self.record(op, args, kwargs, result)
         return result
 
     def _derive(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
@@ -121,7 +122,8 @@ class Recording:
             self._tie(alias, node)
         return alias
 
-    def _record(self, op: Op, args: Args, kwargs: Kwargs, result: Any) -> None:
+    def record(self, op: Op, args: Args, kwargs: Kwargs, result: Any) -> None:
+        """Add a call to the graph. The tensors in `result` must be new objects."""
         step = Step(op.name, next(self._clock))
         outputs = _outputs(result)
         kinds = [x._spec.kind if isinstance(x, Tensor) else Kind.INT for x in outputs]

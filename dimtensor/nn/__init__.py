@@ -20,8 +20,19 @@ from dimtensor.ops.activation import gelu as gelu
 from dimtensor.ops.activation import relu as relu
 from dimtensor.ops.activation import silu as silu
 from dimtensor.ops.activation import swiglu as swiglu
+from dimtensor.ops.class_losses import cross_entropy as cross_entropy
+from dimtensor.ops.class_losses import nll_loss as nll_loss
 from dimtensor.ops.linear import embedding as embedding
 from dimtensor.ops.linear import linear as linear
+from dimtensor.ops.losses import binary_cross_entropy as binary_cross_entropy
+from dimtensor.ops.losses import (
+    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+)
+from dimtensor.ops.losses import huber_loss as huber_loss
+from dimtensor.ops.losses import kl_div as kl_div
+from dimtensor.ops.losses import l1_loss as l1_loss
+from dimtensor.ops.losses import mse_loss as mse_loss
+from dimtensor.ops.losses import smooth_l1_loss as smooth_l1_loss
 from dimtensor.ops.normalization import layer_norm as layer_norm
 from dimtensor.ops.normalization import rms_norm as rms_norm
 from dimtensor.ops.rotary import rotary as rotary

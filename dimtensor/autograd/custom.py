@@ -1,0 +1,81 @@
+"""Users' own ops, with their gradients."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from dimtensor.autograd.recipe import CONTEXT, recipe_of
+from dimtensor.autograd.recording import Recording
+from dimtensor.core.op import ACTIVE, Op
+from dimtensor.core.tensor import Tensor, tensor
+
+F = TypeVar("F", bound=Callable[..., Tensor | tuple[Any, ...]])
+
+
+def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> Callable[[F], F]:
+    """Give a function its gradient, which a tape then uses in place of the function's steps.
+
+    Each keyword is a parameter of the function. Its value maps the result's gradient to that
+    parameter's, or to None if none flows. It is handed what it names, of `g` (the result's
+    gradient), `out` (the result) and the function's parameters. The tape undoes broadcasting.
+
+    The function keeps its type. Its arguments arrive detached, so it may hand them to NumPy.
+
+    >>> @dt.custom_op(x=lambda g, out: g * out)
+    ... def exp(x):
+    ...     return dt.asarray(np.exp(np.asarray(x)))
+    >>> x = dt.zeros((2,))
+    >>> with dt.Tape() as tape:
+    ...     tape.watch(x)
+    ...     loss = exp(x).sum()
+    >>> tape.gradients(loss)[x].tolist()
+    [1.0, 1.0]
+    """
+
+    def define(function: F) -> F:
+        name = getattr(function, "__name__", type(function).__name__)
+        signature = inspect.signature(function)
+        if taken := sorted({*CONTEXT, "out"}.intersection(signature.parameters)):
+            raise TypeError(f"{name}: rename its parameter {taken[0]}, a name that gradients use")
+        formulas: Any = gradients
+        op = Op(name, signature, function, lambda **_: None, formulas, None, None, False)
+        recipe_of(op)  # so that a misspelt name is reported now
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            recording = ACTIVE.get()
+            if not isinstance(recording, Recording) or not recording.open:
+                return function(*args, **kwargs)
+            result = function(*_detached(args), **{k: _detached(v) for k, v in kwargs.items()})
+            _check_result(name, recording, result)
+            if recording.tracks((*args, *kwargs.values())):
+                result = _detached(result)
+                recording.record(op, args, kwargs, result)
+            return result
+
+        return cast(F, call)
+
+    return define
+
+
+def _check_result(name: str, recording: Recording, result: object) -> None:
+    for item in result if isinstance(result, tuple) else (result,):
+        if not isinstance(item, Tensor):
+            found = type(item).__name__
+            raise TypeError(f"{name}: an op returns a tensor or a tuple of them, got {found}")
+    if recording.tracks(result):
+        raise RuntimeError(
+            f"{name}: its result depends on a tracked tensor that is not among its arguments, "
+            "whose gradient would be lost; pass that tensor as an argument, or detach it"
+        )
+
+
+def _detached(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return tensor(value._data, value.dims)
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))([_detached(item) for item in value])
+    return value

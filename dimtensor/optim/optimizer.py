@@ -1,0 +1,204 @@
+"""What all optimizers share: parameter groups, the learning rate, and state that can be saved."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dimtensor.autograd.gradients import Gradients
+from dimtensor.core.access import before_write
+from dimtensor.core.namespace import Array
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.optim.state import checked_state
+from dimtensor.shapes.spec import Kind
+
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+
+_SWITCHES = frozenset({"amsgrad", "centered", "nesterov"})
+
+
+class Optimizer(abc.ABC):
+    """The base of the optimizers.
+
+    `params` are tensors, or groups of them as in PyTorch: dicts with `"params"` and the settings
+    in which the group differs, as in `{"params": biases, "weight_decay": 0.0}`.
+
+    Attributes:
+        parameters: Every tensor that is updated, in order. A tied one is there once.
+        param_groups: The groups, with all their settings, which may be changed between steps.
+        steps: How many steps have been taken.
+    """
+
+    def __init__(self, params: Params, **defaults: Any) -> None:
+        self._name = type(self).__name__
+        self._check(defaults)
+        self.param_groups = [self._group(given, defaults) for given in self._as_groups(params)]
+        self.parameters: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
+        if not self.parameters:
+            raise ValueError(f"{self._name}: got no parameters")
+        if len(set(map(id, self.parameters))) < len(self.parameters):
+            raise ValueError(f"{self._name}: a parameter is in more than one group")
+        self._lr = float(defaults["lr"])
+        if not self._lr and any(group["lr"] for group in self.param_groups):
+            raise ValueError(f"{self._name}: lr must be above 0, as groups keep their ratio to it")
+        self._ratios = [g["lr"] / self._lr if self._lr else 1.0 for g in self.param_groups]
+        self._counts = [0] * len(self.parameters)
+        self._moments: dict[tuple[int, str], Array] = {}
+        self.steps = 0
+
+    @property
+    def lr(self) -> float:
+        """The learning rate. When it is set, a group with its own rate keeps its ratio to it."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self._check_numbers({"lr": value})
+        self._lr = float(value)
+        for group, ratio in zip(self.param_groups, self._ratios, strict=True):
+            group["lr"] = self._lr * ratio
+
+    def step(self, grads: Gradients) -> None:
+        """Update the parameters in place, but for frozen ones and those the loss did not use."""
+        if not isinstance(grads, Gradients):
+            found = type(grads).__name__
+            raise TypeError(f"{self._name}: step takes tape.gradients(loss), got {found}")
+        for index, parameter, group in self._members():
+            frozen = isinstance(parameter, Parameter) and not parameter.trainable
+            if frozen or parameter not in grads:
+                continue
+            moments = {name: self._moment(index, name) for name in self._moment_names(group)}
+            with _updating(parameter) as weights:
+                gradient = np.asarray(grads[parameter]._data, weights.dtype)
+                self._counts[index] += 1
+                self._update(weights, gradient, moments, self._counts[index], group)
+        self.steps += 1
+
+    @abc.abstractmethod
+    def _moment_names(self, group: Group) -> list[str]:
+        """The running values that are kept for each parameter of a group. They start at zero."""
+
+    @abc.abstractmethod
+    def _update(
+        self, w: Array, g: Array, moments: dict[str, Array], count: int, group: Group
+    ) -> None:
+        """Change `w` and `moments` in place, but not `g`. `count` is 1 on the first update."""
+
+    def _members(self) -> Iterator[tuple[int, Tensor, Group]]:
+        pairs = [(parameter, group) for group in self.param_groups for parameter in group["params"]]
+        if [id(parameter) for parameter, _ in pairs] != list(map(id, self.parameters)):
+            raise RuntimeError(f"{self._name}: its parameters were changed; make a new optimizer")
+        return ((index, *pair) for index, pair in enumerate(pairs))
+
+    def _moment(self, index: int, name: str) -> Array:
+        parameter = self.parameters[index]
+        moment, dtype = self._moments.get((index, name)), _working_dtype(parameter)
+        if moment is None or moment.dtype != dtype:
+            moment = np.zeros(parameter.shape, dtype) if moment is None else moment.astype(dtype)
+            self._moments[index, name] = moment
+        return moment
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A copy of all that the next step depends on: moments, counts and settings."""
+        return {key: tensor(array.copy()) for key, array in self._state().items()}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Take a `state_dict` of a like optimizer. If it does not fit, nothing is changed."""
+        own = self._state()
+        given = checked_state(self._name, own, state)
+        groups = [
+            {name: _setting(given[f"group.{i}.{name}"]) for name in group if name != "params"}
+            for i, group in enumerate(self.param_groups)
+        ]
+        for settings in groups:
+            self._check(settings)
+        for index, _, group in self._members():
+            self._counts[index] = int(given[f"{index}.step"])
+            for name in self._moment_names(group):
+                own[f"{index}.{name}"][...] = given[f"{index}.{name}"]
+        for group, settings in zip(self.param_groups, groups, strict=True):
+            group.update(settings)
+        self.steps, self._lr = int(given["steps"]), float(given["lr"])
+        self._ratios = given["lr_ratios"].tolist()
+
+    def _state(self) -> dict[str, Array]:
+        state = {
+            "steps": np.array(self.steps, np.int64),
+            "lr": np.array(self._lr),
+            "lr_ratios": np.array(self._ratios),
+        }
+        for i, group in enumerate(self.param_groups):
+            for name, value in group.items():
+                if name != "params":
+                    dtype = bool if name in _SWITCHES else float
+                    state[f"group.{i}.{name}"] = np.array(value, dtype)
+        for index, _, group in self._members():
+            state[f"{index}.step"] = np.array(self._counts[index], np.int64)
+            for name in self._moment_names(group):
+                state[f"{index}.{name}"] = self._moment(index, name)
+        return state
+
+    def _as_groups(self, params: Params) -> list[Mapping[str, Any]]:
+        if isinstance(params, Tensor | Mapping | set) or not isinstance(params, Iterable):
+            found = type(params).__name__
+            raise TypeError(f"{self._name}: expected model.parameters() or a list, got {found}")
+        items: list[Any] = list(params)
+        grouped = items and all(isinstance(item, Mapping) for item in items)
+        return items if grouped else [{"params": items}]
+
+    def _group(self, given: Mapping[str, Any], defaults: Group) -> Group:
+        if "params" not in given or given.keys() - {"params", *defaults}:
+            raise ValueError(
+                f"{self._name}: a group has params and may have {', '.join(defaults)}; "
+                f"got {', '.join(given)}"
+            )
+        settings = {name: given.get(name, value) for name, value in defaults.items()}
+        self._check(settings)
+        params = [given["params"]] if isinstance(given["params"], Tensor) else list(given["params"])
+        for p in params:
+            if not isinstance(p, Tensor) or p._spec.kind is not Kind.FLOAT:
+                found = f"{p.dtype} data" if isinstance(p, Tensor) else type(p).__name__
+                raise TypeError(f"{self._name}: a parameter is a tensor of floats, got {found}")
+        plain = {name: _setting(np.asarray(value)) for name, value in settings.items()}
+        return {"params": list({id(p): p for p in params}.values()), **plain}
+
+    def _check(self, settings: Group) -> None:
+        """Raise unless a group's settings are valid."""
+        self._check_numbers(settings)
+
+    def _check_numbers(self, settings: Group) -> None:
+        for name, value in settings.items():
+            numbers = np.asarray(value, float)
+            if name == "betas":
+                if numbers.shape != (2,) or not np.all((numbers >= 0) & (numbers < 1)):
+                    raise ValueError(f"{self._name}: betas must be two in [0, 1), got {value}")
+            elif numbers.ndim or not 0 <= numbers < math.inf:
+                raise ValueError(f"{self._name}: {name} must be 0 or more, got {value}")
+
+
+def _setting(array: Array) -> Any:
+    """A setting in Python's own numbers, which never widen an array."""
+    return tuple(array.tolist()) if array.ndim else array.item()
+
+
+def _working_dtype(parameter: Tensor) -> Any:
+    """16 bits cannot hold the square of a gradient, or the usual `eps`."""
+    return parameter.dtype if parameter.dtype.itemsize >= 4 else np.dtype(np.float32)
+
+
+@contextmanager
+def _updating(parameter: Tensor) -> Iterator[Array]:
+    """A parameter's values, to be changed in place. No optimizer reaches them in another way."""
+    before_write(parameter)
+    stored = parameter._data
+    weights = np.asarray(stored, _working_dtype(parameter))
+    yield weights
+    if weights is not stored:
+        stored[...] = weights
