@@ -53,7 +53,7 @@ class _Targets:
         """Each row's score of its target."""
         return self.xp.take_along_axis(scores, self.index[..., None], axis=-1)[..., 0]
 
-    def reduce(self, losses: Array, reduction: str, dtype: Any) -> Array:
+    def reduce(self, losses: Array, reduction: str, dtype: Any) -> AnyTensor:
         xp = self.xp
         return reduced(xp, xp.where(self.kept, losses, 0.0), reduction, dtype, xp.sum(self.weight))
 

@@ -32,7 +32,9 @@ def cast_to(xp: Namespace, x: Array, dtype: Any) -> Array:
     return x if x.dtype == dtype else xp.astype(x, dtype)
 
 
-def reduced(xp: Namespace, losses: Array, reduction: str, dtype: Any, count: Any = None) -> Array:
+def reduced(
+    xp: Namespace, losses: Array, reduction: str, dtype: Any, count: Any = None
+) -> AnyTensor:
     """Losses as `reduction` asks for them. The mean is over `count`, or else over all."""
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
@@ -41,7 +43,8 @@ def reduced(xp: Namespace, losses: Array, reduction: str, dtype: Any, count: Any
         count = math.prod(losses.shape) if count is None else count
         with np.errstate(invalid="ignore"):  # the mean of nothing is NaN, as in PyTorch
             losses = total / count if reduction == "mean" else total
-    return cast_to(xp, losses, dtype)
+    result: AnyTensor = cast_to(xp, losses, dtype)
+    return result
 
 
 def _widened(xp: Namespace, prediction: Array, target: Array) -> tuple[Array, Array, Any]:

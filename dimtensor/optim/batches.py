@@ -8,7 +8,7 @@ from typing import Generic, Literal, TypeVar, overload
 
 import numpy as np
 
-import dimtensor as dt
+from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import IntTensor, Tensor, tensor
 from dimtensor.dims import ConstDim, Dim, Dyn, DynDim, Size
@@ -77,7 +77,7 @@ class Batches(Generic[B]):
         self._dim = DynDim if dim is ConstDim and not drop_last else dim
         self._shuffle, self._drop_last = shuffle, drop_last
         if seed is None:
-            seed = int(dt.random.integers(0, 2**62, ())) if shuffle else 0
+            seed = int(GENERATOR.integers(2**63)) if shuffle else 0
         self._seed = seed % 2**63
         self._taken = 0
         self._orders: dict[int, Array] = {}  # the current epoch's alone
