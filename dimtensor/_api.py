@@ -1,6 +1,7 @@
 """The public names of `dimtensor`. A module exports an op by listing it in its `__all__`."""
 
 from dimtensor.autograd import *
+from dimtensor.checking import *
 from dimtensor.core.config import *
 from dimtensor.core.dtype_info import *
 from dimtensor.core.dtypes import *

@@ -112,10 +112,8 @@ def tensor_type(annotation: Any, base: type) -> TensorType | None:
     annotation = unalias(annotation)
     if isinstance(origin := get_origin(annotation), TensorType):
         annotation = subscript(origin.tensor_class, get_args(annotation))
-    elif isinstance(origin, type) and issubclass(origin, base):
-        annotation = subscript(origin, get_args(annotation))
     elif isinstance(annotation, type) and issubclass(annotation, base):
-        annotation = subscript(annotation, (*tuple[Any, ...],))
+        annotation = subscript(annotation, tuple(types.GenericAlias(tuple, (Any, ...))))
     else:
         return None
     return typing.cast(TensorType, annotation.__origin__)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, symbols
+from dimtensor.shapes.algebra import ONE, Monomial, Poly, Symbol, as_atom, substitute, symbols
 from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 Pattern = Sequence[Any]
 """The dims of an annotation: `Extent`s, and at most one `Run`."""
+
+_Row = dict[Monomial, Fraction]
+"""An equation: terms that sum to zero."""
 
 
 def name_of(variable: Symbol) -> type[Dim] | None:
@@ -20,12 +24,13 @@ def name_of(variable: Symbol) -> type[Dim] | None:
     return key if isinstance(key, type) and issubclass(key, Dim) else None
 
 
-def align(pattern: Pattern, rank: int) -> list[Any]:
-    """The item of `pattern` that each of `rank` axes falls under."""
+def align(pattern: Pattern, rank: int, owner: str = "") -> list[Any]:
+    """The item of `pattern` that each of the `rank` axes of `owner` falls under."""
     runs = [place for place, item in enumerate(pattern) if isinstance(item, Run)]
     fixed = len(pattern) - len(runs)
     if rank < fixed or (rank > fixed and not runs):
-        raise ShapeError(f"the rank is {rank}, not {fixed}{' or more' * len(runs)}")
+        wanted = f"{fixed}{' or more' * len(runs)}"
+        raise ShapeError(f"the rank{f' of {owner}' if owner else ''} is {rank}, not {wanted}")
     if not runs:
         return list(pattern)
     (at,) = runs
@@ -53,15 +58,35 @@ class Bindings:
 
     def match_shape(self, pattern: Pattern, dims: Sequence[Any], owner: str = "") -> None:
         """Match a tensor's dims. `owner` names the tensor in later messages."""
-        items = list(zip(align(pattern, len(dims)), dims, strict=True))
+        items = list(zip(align(pattern, len(dims), owner), dims, strict=True))
         for run in pattern:
             if isinstance(run, Run) and run.name:
-                self.match_run(run, [dim for item, dim in items if item is run], owner)
+                self._match_run(run, [dim for item, dim in items if item is run], owner)
         for axis, (item, dim) in enumerate(items):
             where = f"axis {axis} of {owner}" if owner else f"axis {axis}"
             self.match(item.item if isinstance(item, Run) else item, dim, where)
 
-    def match_run(self, run: Run, dims: Sequence[Dim], where: str) -> None:
+    def match_sizes(self, pattern: Pattern, dims: Sequence[Dim], where: str) -> None:
+        """Match what a type parameter stands for: one dim, or the run of a TypeVarTuple."""
+        if len(pattern) == len(dims) == 1 and not isinstance(pattern[0], Run):
+            self.match(pattern[0], dims[0], where)
+        else:
+            self.match_shape(pattern, dims, where)
+
+    def evaluate(self, pattern: Pattern) -> tuple[Dim, ...] | None:
+        """The dims that `pattern` stands for, if all are known."""
+        dims: list[Any] = []
+        for item in pattern:
+            if isinstance(item, Run):
+                dims += self.runs.get(item.key, ([UNKNOWN],))[0]
+            else:
+                dims.append(substitute(item, self._known(item)))
+        return tuple(dims) if all(isinstance(dim, Dim) for dim in dims) else None
+
+    def _known(self, dim: Extent) -> dict[Symbol, Dim]:
+        return {s: self.sizes[s][0] for s in symbols(dim) if s in self.sizes}
+
+    def _match_run(self, run: Run, dims: Sequence[Dim], where: str) -> None:
         """Match the dims that a TypeVarTuple stands for."""
         known, source = self.runs.get(run.key, (tuple(dims), where))
         try:
@@ -77,7 +102,8 @@ class Bindings:
         if isinstance(variable := as_atom(wanted), Symbol):
             self._bind(variable, dim, where)
         elif isinstance(wanted, Poly):
-            self.pending.append((wanted, dim, where))
+            if not any((wanted, dim) == equation[:2] for equation in self.pending):
+                self.pending.append((wanted, dim, where))
         elif wanted is not UNKNOWN and wanted != dim:
             raise ShapeError(f"{where} is {dim.label()}, not {wanted}")
         self._settle()
@@ -99,12 +125,17 @@ class Bindings:
 
     def _settle(self) -> None:
         """Check or solve all the arithmetic that can be."""
-        while solved := [equation for equation in self.pending if self._solve(*equation)]:
-            self.pending = [equation for equation in self.pending if equation not in solved]
+        while self.pending:
+            known = len(self.sizes)
+            self.pending = [equation for equation in self.pending if not self._solve(*equation)]
+            if len(self.sizes) == known and len(self.pending) > 1:
+                self._eliminate()
+            if len(self.sizes) == known:
+                return
 
     def _solve(self, wanted: Poly, dim: Dim, where: str) -> bool:
         """Whether `wanted == dim` has nothing more to tell."""
-        known = {s: self.sizes[s][0] for s in symbols(wanted) if s in self.sizes}
+        known = self._known(wanted)
         given = " and ".join(sorted(f"{s.name} is {size}" for s, size in known.items()))
         mismatch = f"{where} is {dim.label()}, which is not {show(wanted)}"
         mismatch += f" where {given}" if given else ""
@@ -116,22 +147,48 @@ class Bindings:
             raise ShapeError(f"{mismatch}, that is {rest}")
         if not isinstance(rest, Poly):
             return True
-        if len(unknowns := symbols(rest)) > 1:
-            return False
-        (variable,) = unknowns
-        (first,) = symbol(variable.name, variable.key).terms
-        varying = [monomial for monomial in rest.terms if monomial]
-        powers = [power for atom, power in varying[0] if atom == variable]
-        if len(varying) > 1 or len(varying[0]) > 1 or not powers:
-            return False  # as S // 2, which many sizes satisfy
-        # What is left is a * variable ** power + b.
-        value = (int(dim) - rest.terms.get(frozenset(), 0)) / rest.terms[varying[0]]
-        if powers[0] < 0 and not value:
+        row = _row(rest, dim)
+        return self._solve_row(row, f"{where} ({show(wanted)} is {dim})", mismatch)
+
+    def _eliminate(self) -> None:
+        """Combine equations that each have several unknowns, as `A + B` and `A - B` do."""
+        facts = [f"{show(wanted)} is {dim} in {where}" for wanted, dim, where in self.pending]
+        rests = [(substitute(wanted, self._known(wanted)), dim) for wanted, dim, _ in self.pending]
+        rows = [_row(rest, dim) for rest, dim in rests if isinstance(rest, Poly)]
+        for pivot in rows:
+            if lead := next((monomial for monomial in pivot if monomial), None):
+                for row in rows:
+                    if row is not pivot and lead in row:
+                        _subtract(row, pivot, row[lead] / pivot[lead])
+        for row in rows:
+            self._solve_row(row, " and ".join(facts), f"{' and '.join(facts)}, which cannot hold")
+
+    def _solve_row(self, row: _Row, where: str, mismatch: str) -> bool:
+        """Solve `a * symbol ** power + b == 0`, if that is the row's form."""
+        varying = [monomial for monomial in row if monomial]
+        if row and not varying:
             raise ShapeError(mismatch)
-        power = abs(powers[0])
-        value = 1 / value if powers[0] < 0 else value
-        root = int(value) if varying[0] == first else round(abs(value) ** (1 / power))
-        if root < 0 or root**power != value:
+        if len(varying) != 1 or len(varying[0]) > 1:
+            return False
+        ((variable, power),) = varying[0]
+        if not isinstance(variable, Symbol):
+            return False  # as S // 2, which many sizes satisfy
+        value = -row.get(ONE, Fraction(0)) / row[varying[0]]
+        value = value if power > 0 else 1 / value if value else Fraction(-1)
+        root = int(value) if abs(power) == 1 else round(abs(value) ** (1 / abs(power)))
+        if root < 0 or root ** abs(power) != value:
             raise ShapeError(f"{mismatch} for any {variable.name}")
-        self._bind(variable, DynDim(root), f"{where} ({show(wanted)} is {dim})")
+        self._bind(variable, DynDim(root), where)
         return True
+
+
+def _row(wanted: Poly, size: int) -> _Row:
+    row = dict(wanted.terms)
+    _subtract(row, {ONE: Fraction(1)}, Fraction(int(size)))
+    return row
+
+
+def _subtract(row: _Row, other: _Row, times: Fraction) -> None:
+    for monomial, coefficient in other.items():
+        if left := row.pop(monomial, 0) - times * coefficient:
+            row[monomial] = left

@@ -1,0 +1,126 @@
+"""jaxtyping's `Float[Tensor, "batch seq d"]`, held to DimEq like any other annotation.
+
+Only the annotation's attributes are read, so jaxtyping itself is never imported.
+"""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from dimtensor.checking.checks import Check
+from dimtensor.core.tensor import Tensor
+from dimtensor.dims import DynDim, ShapeError
+from dimtensor.shapes import algebra
+from dimtensor.shapes.binding import Bindings, align
+from dimtensor.shapes.rules.basics import is_one
+from dimtensor.shapes.rules.broadcasting import broadcast, stretch
+from dimtensor.shapes.spec import KindError, Run, show_shape
+from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: lambda a, b: a + b,
+    ast.Sub: lambda a, b: a - b,
+    ast.Mult: lambda a, b: a * b,
+    ast.Div: algebra.exact_div,
+    ast.FloorDiv: algebra.floor_div,
+}
+
+
+def is_jaxtyping(hint: Any) -> bool:
+    """Whether `hint` is one of jaxtyping's array annotations."""
+    return type(hint).__module__.startswith("jaxtyping.") and hasattr(hint, "dim_str")
+
+
+class JaxtypingCheck(Check):
+    """A name acts as a TypeVar, and `*name` as a TypeVarTuple. The array may be of any library."""
+
+    def __init__(self, hint: Any) -> None:
+        self.accepts = object if hint.array_type is Any else hint.array_type
+        self.any_shape = hint.dtype[hint.array_type, "..."]
+        self.axes = [_Axis(text) for text in hint.dim_str.split()]
+
+    def key(self, value: Any, /) -> object:
+        if isinstance(value, Tensor):
+            return value._spec
+        return type(value), tuple(value.shape), value.dtype
+
+    def match(self, value: Any, bindings: Bindings, where: str) -> list[Bindings]:
+        if reason := self.any_shape.__instancecheck_str__(value):
+            raise KindError(f"{where}: {reason}")
+        dims = value.dims if isinstance(value, Tensor) else tuple(map(DynDim, value.shape))
+        pattern = [axis.dim for axis in self.axes]
+        align(pattern, len(dims), where)
+        extra, place = len(dims) - len(pattern), 0
+        for at, axis in enumerate(self.axes):
+            if isinstance(axis.dim, Run):
+                if axis.stretches:
+                    _stretch_run(axis.dim, dims[at : at + extra + 1], bindings, where)
+                    pattern[at] = Run()
+                place = extra
+            elif axis.stretches and is_one(dims[at + place]):
+                pattern[at] = UNKNOWN
+        bindings.match_shape(pattern, dims, where)
+        for axis in self.axes:
+            if isinstance(axis.dim, Run):
+                _compare_runs(axis.dim, bindings)
+        return [bindings]
+
+
+def _stretch_run(run: Run, dims: Any, bindings: Bindings, where: str) -> None:
+    """Broadcast `dims` with all that `*#name` has stood for."""
+    known, source = bindings.runs.get(("#", run.key), ((), where))
+    try:
+        joint: Any = tuple(broadcast(known, dims))
+    except ShapeError:
+        found = f"{show_shape(known)} in {source}, but {show_shape(dims)} in {where}"
+        raise ShapeError(f"*#{run.name} is {found}, which do not broadcast") from None
+    bindings.runs["#", run.key] = joint, source
+
+
+def _compare_runs(run: Run, bindings: Bindings) -> None:
+    """What `*#name` stands for must stretch to what `*name` does."""
+    if run.key in bindings.runs and ("#", run.key) in bindings.runs:
+        (loose, here), (exact, there) = bindings.runs["#", run.key], bindings.runs[run.key]
+        try:
+            stretch(loose, exact)
+        except ShapeError:
+            found = f"{show_shape(loose)} in {here}, which does not stretch to {show_shape(exact)}"
+            raise ShapeError(f"*#{run.name} is {found} in {there}") from None
+
+
+class _Axis:
+    """One word of a dim string, which jaxtyping has already found to be valid."""
+
+    def __init__(self, word: str) -> None:
+        label, _, value = word.rpartition("=") if word.count("=") == 1 else ("", "", word)
+        text = value.lstrip("#*_?")
+        marks = label[: -len(label.lstrip("#*_?")) or None] + value[: len(value) - len(text)]
+        anonymous = text == "..." or "_" in marks or "?" in marks
+        self.stretches = "#" in marks
+        self.dim: Any
+        if "*" in marks or text == "...":
+            self.dim = Run() if anonymous else Run(name=text, key=text)
+        else:
+            self.dim = UNKNOWN if anonymous or not text else _parse(text)
+
+
+def _parse(text: str) -> Extent:
+    if text.isidentifier():  # it may be a keyword, as in "in out"
+        return algebra.symbol(text, text)
+    try:
+        return _expression(ast.parse(text, mode="eval").body)
+    except SyntaxError:
+        return UNKNOWN
+
+
+def _expression(node: ast.expr) -> Extent:
+    match node:
+        case ast.Name(id=name):
+            return algebra.symbol(name, name)
+        case ast.Constant(value=int(size)):
+            return size
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            dim: Extent = _OPERATORS[type(op)](_expression(left), _expression(right))
+            return dim
+    return UNKNOWN
