@@ -5,6 +5,9 @@ A matrix is the last two axes of a tensor, and the axes before them, `*B`, are a
 
 from numpy.linalg import LinAlgError
 
+from dimtensor.matmul.contractions import outer, tensordot, vecdot
+from dimtensor.matmul.products import matmul
+from dimtensor.ops.axes import matrix_transpose
 from dimtensor.ops.linalg.decompositions import (
     cholesky,
     eig,
@@ -15,6 +18,7 @@ from dimtensor.ops.linalg.decompositions import (
     svd,
     svdvals,
 )
+from dimtensor.ops.linalg.diagonals import diagonal, trace
 from dimtensor.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
 from dimtensor.ops.linalg.products import cross, matrix_power
 from dimtensor.ops.linalg.solvers import det, inv, lstsq, matrix_rank, pinv, slogdet, solve
@@ -25,21 +29,28 @@ __all__ = [
     "cond",
     "cross",
     "det",
+    "diagonal",
     "eig",
     "eigh",
     "eigvals",
     "eigvalsh",
     "inv",
     "lstsq",
+    "matmul",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
+    "matrix_transpose",
     "norm",
+    "outer",
     "pinv",
     "qr",
     "slogdet",
     "solve",
     "svd",
     "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
     "vector_norm",
 ]

@@ -12,7 +12,9 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import Operand, Tensor
+from dimtensor.matmul.products import matmul
 from dimtensor.ops import arithmetic, logic
+from dimtensor.shapes.rules.basics import unify_shapes
 from dimtensor.shapes.rules.broadcasting import update
 from dimtensor.shapes.spec import Spec
 
@@ -21,6 +23,7 @@ __all__ = [
     "iand",
     "ifloordiv",
     "ilshift",
+    "imatmul",
     "imod",
     "imul",
     "ior",
@@ -48,7 +51,10 @@ def _in_place(pure: Callable[..., Any]) -> InPlace:
     ufunc = getattr(np, plain.name)
 
     def rule(x: Spec, other: Any) -> Spec:
-        return update(x, plain.rule(**dict(zip(parameters, (x, other), strict=True))))
+        result = plain.rule(**dict(zip(parameters, (x, other), strict=True)))
+        if ufunc.signature:  # a matrix product can shrink an axis, or drop one
+            unify_shapes(x.dims, result.dims, "the result does not fit in place")
+        return update(x, result)
 
     def write(xp: Namespace, x: Any, other: Any, /) -> Any:
         a, b = promote(xp, x, other)
@@ -77,6 +83,7 @@ itruediv = _in_place(arithmetic.divide)
 ifloordiv = _in_place(arithmetic.floor_divide)
 imod = _in_place(arithmetic.remainder)
 ipow = _in_place(arithmetic.pow)
+imatmul = _in_place(matmul)
 iand = _in_place(logic.bitwise_and)
 ior = _in_place(logic.bitwise_or)
 ixor = _in_place(logic.bitwise_xor)

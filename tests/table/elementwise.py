@@ -53,7 +53,7 @@ def with_condition(draw):
 def with_gaps(draw):
     x = np.array(draw.array())
     for value in (np.nan, np.inf, -np.inf):
-        x[draw.rng.random(x.shape) < 0.15] = value
+        x[draw.rng.random(x.shape) < (0 if draw.smooth else 0.15)] = value
     return x
 
 

@@ -52,6 +52,10 @@ def always_complex(x):
     return x.astype(np.result_type(x, np.complex64))
 
 
+def off_diagonal(draw):
+    return call(matrices(draw), offset=draw.integer(-2, 2))
+
+
 def two_vectors(draw):
     shape, dtype, after = draw.shape(0, 2), draw.dtype("ifc"), draw.shape(0, 1)
     arrays = (draw.array((*draw.broadcastable(shape), 3, *after), dtype) for _ in range(2))
@@ -125,6 +129,8 @@ ROWS = [
         "Tensor[B, D, D]",
     ),
     row("svdvals", lambda draw: call(matrices(draw)), "(bdd)", "Tensor[B, D]"),
+    row("diagonal", off_diagonal, "(int_bdd)", "IntTensor[B, D]"),
+    row("trace", off_diagonal, "(bool_bsd)", "IntTensor[B]"),
     row("cross", two_vectors, "(dt.ones((size_d, 3)), dt.ones(3))", "Tensor[D, Const[3]]"),
     row(
         "matrix_power",

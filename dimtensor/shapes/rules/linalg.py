@@ -6,8 +6,10 @@ from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import at_least, equal
+from dimtensor.shapes.rules import diagonals
 from dimtensor.shapes.rules.basics import (
     axis_index,
+    dtype_kind,
     floating,
     listed,
     need_rank,
@@ -16,7 +18,7 @@ from dimtensor.shapes.rules.basics import (
 )
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
 from dimtensor.shapes.rules.elementwise import signed
-from dimtensor.shapes.rules.reduction import reduction
+from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
 from dimtensor.shapes.worlds import choose
@@ -149,6 +151,14 @@ def svd(x: Any, full_matrices: Any) -> tuple[Spec, Spec, Spec]:
     full = _flag(full_matrices, (True, False), "full_matrices")
     left, right = (rows, columns) if full else (values.dims[-1],) * 2
     return Spec((*batch, rows, left), kind), values, Spec((*batch, right, columns), kind)
+
+
+def diagonal(x: Any, offset: Any) -> Spec:
+    return diagonals.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, dtype: Any, **_: Any) -> Spec:
+    return Spec(_matrix(x)[0], dtype_kind(dtype, counted(x.kind)))
 
 
 def cross(x1: Any, x2: Any, axis: Any) -> Spec:
