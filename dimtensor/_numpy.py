@@ -20,7 +20,7 @@ _SAME_MEANING = frozenset(
     """
     all allclose any argmax argmin argsort around broadcast_to clip concatenate cumprod cumsum
     diagonal dot einsum expand_dims flip hstack imag isclose max mean median min moveaxis outer
-    prod ravel real repeat reshape round sort squeeze stack std sum swapaxes take trace transpose
+    prod ravel real repeat reshape round sort stack std sum swapaxes take trace transpose
     var vstack where
     """.split()  # noqa: SIM905
 )

@@ -107,7 +107,6 @@ CALLS = {
     "isclose": lambda f, x: f(x, 2, 0.3),
     "outer": lambda f, x: f(x[0], x[1]),
     "reshape": lambda f, x: f(x, (3, 2)),
-    "squeeze": lambda f, x: f(x[None], 0),
     "where": lambda f, x: f(x > 2, x, 0),
 }
 

@@ -1,4 +1,4 @@
-"""What the table's rows do not reach in `linalg` and `fft`: names, refusals and degenerate input."""
+"""Beyond the table's rows for `linalg` and `fft`: names, refusals and degenerate input."""
 
 import numpy as np
 import pytest

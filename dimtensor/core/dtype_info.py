@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dimtensor.core.arguments import unwrap
 from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.promotion import promote
@@ -86,7 +87,7 @@ def result_type(*arrays_and_dtypes: DTypeLike | Tensor | np.ndarray[Any, Any] | 
     if not arrays_and_dtypes:
         raise ValueError("result_type: needs at least one tensor or dtype")
     operands = [
-        value
+        unwrap(value)
         if isinstance(value, int | float | complex | np.generic)
         else np.empty(0, _dtype_of(value))
         for value in arrays_and_dtypes

@@ -15,9 +15,6 @@ from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand, Tensor
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    real_valued,
-)
 from dimtensor.shapes.spec import Kind
 
 __all__ = ["clip", "maximum", "minimum", "nan_to_num", "where"]
@@ -85,7 +82,7 @@ def _max_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Any) -> Any:
 
 
 @op(
-    elementwise(real_valued),
+    rules.clip,
     grad={
         "x": lambda xp, g, out, x: xp.where(out == x, g, 0),
         "min": _min_gradient,

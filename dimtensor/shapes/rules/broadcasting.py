@@ -98,7 +98,7 @@ def elementwise(kind: Callable[..., Kind]) -> Callable[..., Spec]:
     """The rule of an op whose arguments all broadcast. `kind` maps their kinds to the result's."""
 
     def rule(**arguments: Any) -> Spec:
-        specs = [operand(value) for value in arguments.values() if value is not None]
+        specs = [operand(value) for value in arguments.values()]
         spelled = any(spec.spelled for spec in specs)
         return Spec(broadcast_operands(*specs), kind(*(s.kind for s in specs)), spelled=spelled)
 

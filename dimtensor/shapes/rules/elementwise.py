@@ -71,13 +71,16 @@ def of_x(kind: Callable[..., Kind]) -> Callable[..., Spec]:
 
 
 def where(condition: Any, x1: Any, x2: Any) -> Spec:
-    return elementwise(lambda _, *kinds: max(kinds))(
-        condition=operand(condition), x1=operand(x1), x2=operand(x2)
-    )
+    return elementwise(lambda _, *kinds: max(kinds))(condition=condition, x1=x1, x2=x2)
+
+
+def clip(x: Any, **bounds: Any) -> Spec:
+    given = {name: bound for name, bound in bounds.items() if bound is not None}
+    return elementwise(real_valued)(x=x, **given)
 
 
 def close(a: Any, b: Any, **_: Any) -> Spec:
-    return elementwise(boolean)(a=operand(a), b=operand(b))
+    return elementwise(boolean)(a=a, b=b)
 
 
 def all_close(a: Any, b: Any, **_: Any) -> None:
