@@ -10,7 +10,7 @@ import numpy as np
 
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.dtypes import DType, DTypeLike
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import Scalar, Tensor
 
@@ -92,4 +92,4 @@ def result_type(*arrays_and_dtypes: DTypeLike | Tensor | np.ndarray[Any, Any] | 
         else np.empty(0, _dtype_of(value))
         for value in arrays_and_dtypes
     ]
-    return np.result_type(*promote(cast(Namespace, np), *operands))
+    return np.result_type(*promote(NUMPY, *operands))

@@ -50,7 +50,7 @@ class NamespaceInfo:
         """The standard's dtypes, by name. It has no float16."""
         check_device(device)
         named = {name: np.dtype(name) for name in dtypes.__all__ if name != "float16"}
-        return {name: d for name, d in named.items() if kind is None or np.isdtype(d, kind)}  # type: ignore[arg-type]
+        return {name: d for name, d in named.items() if kind is None or np.isdtype(d, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+
+import numpy as np
 
 if TYPE_CHECKING:
     from dimtensor.core.tensor import AnyTensor
@@ -12,7 +14,13 @@ Array: TypeAlias = Any
 """An array of the library that holds a tensor's data."""
 
 
-class Namespace(Protocol):
+class Functions(Protocol):
+    """A module of functions that return arrays."""
+
+    def __getattr__(self, name: str) -> Callable[..., AnyTensor]: ...
+
+
+class Namespace(Functions, Protocol):
     """An Array API namespace. What is not listed here is a function that returns an array."""
 
     bool: Any
@@ -30,7 +38,9 @@ class Namespace(Protocol):
     iinfo: Any
     isdtype: Any
     result_type: Any
-    linalg: Namespace
-    fft: Namespace
+    linalg: Functions
+    fft: Functions
 
-    def __getattr__(self, name: str) -> Callable[..., AnyTensor]: ...
+
+NUMPY = cast(Namespace, np)
+"""NumPy, typed so that a body can ask `xp is NUMPY` before it takes a shortcut."""

@@ -162,7 +162,7 @@ class Tensor(Generic[*_Dims]):
     def __mul__(self, other: Operand, /) -> AnyTensor:
         return ops.multiply(self, other)
 
-    def __rmul__(self, other: Operand, /) -> AnyTensor:
+    def __rmul__(self, other: Operand, /) -> AnyTensor:  # type: ignore[misc]
         return ops.multiply(other, self)
 
     def __imul__(self, other: Operand, /) -> Self:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-import numpy as np
-
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
@@ -108,7 +106,7 @@ def remainder(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 def fmod(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The remainder that has the sign of `x1`, as in C."""
     a, b = promote(xp, x1, x2)
-    if xp is np:
+    if xp is NUMPY:
         return xp.fmod(a, b)
     magnitude = xp.remainder(builtins.abs(a), builtins.abs(b))
     return xp.where(xp.asarray(a < 0), -magnitude, magnitude)
@@ -133,7 +131,7 @@ def pow(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     base, exponent = promote(xp, x1, x2)
     # NumPy's operator, unlike its function, has quick paths for squares and square roots.
     quick = type(exponent) in (int, float) and base.dtype in (xp.float32, xp.float64)
-    return base**exponent if quick else xp.pow(base, exponent)  # type: ignore[no-any-return]
+    return base**exponent if quick else xp.pow(base, exponent)
 
 
 @op(elementwise(signed), grad={"x": lambda g: -g})
@@ -188,7 +186,7 @@ def sqrt(xp: Namespace, x: Operand, /) -> AnyTensor:
 def cbrt(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The real cube root."""
     a = as_float(xp, x)
-    return xp.cbrt(a) if xp is np else xp.copysign(xp.abs(a) ** (1 / 3), a)
+    return xp.cbrt(a) if xp is NUMPY else xp.copysign(xp.abs(a) ** (1 / 3), a)
 
 
 @op(elementwise(floating), grad={"x": lambda g, out: -g * out * out})

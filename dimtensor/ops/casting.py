@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from dimtensor.core.devices import check_device
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.shapes.rules import elementwise as rules
@@ -32,7 +30,7 @@ def astype(
 @op(rules.unchanged, grad={"x": lambda g: g})
 def copy(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """The same values and dims in new, writable storage."""
-    return xp.asarray(x, order="C", copy=True) if xp is np else xp.asarray(x, copy=True)
+    return xp.asarray(x, order="C", copy=True) if xp is NUMPY else xp.asarray(x, copy=True)
 
 
 @op(rules.unchanged, grad=Grad.ZERO)

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, comparable, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
@@ -136,7 +134,7 @@ def array_equal(xp: Namespace, a1: Operand, a2: Operand, equal_nan: bool = False
 
 def _close(xp: Namespace, a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> AnyTensor:
     a, b = comparable(xp, a, b)
-    if xp is np:
+    if xp is NUMPY:
         return xp.isclose(a, b, rtol=rtol, atol=atol, equal_nan=equal_nan)
     a, b = map(xp.asarray, promote_to_float(xp, a, b))
     close = ((xp.abs(a - b) <= atol + rtol * xp.abs(b)) & xp.isfinite(b)) | (a == b)

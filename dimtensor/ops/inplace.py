@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from dimtensor.core.access import is_tracked
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import Operand, Tensor
@@ -58,7 +58,7 @@ def _in_place(pure: Callable[..., Any]) -> InPlace:
 
     def write(xp: Namespace, x: Any, other: Any, /) -> Any:
         a, b = promote(xp, x, other)
-        if xp is np and a is x and not ufunc.signature:
+        if xp is NUMPY and a is x and not ufunc.signature:
             return ufunc(x, b, out=x)
         x[...] = plain.body(xp, x, other)
         return x

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
@@ -52,7 +50,7 @@ def round(xp: Namespace, x: Operand, /, decimals: int = 0) -> AnyTensor:
         return xp.asarray(a, copy=True)
     if not decimals:
         return xp.round(a)
-    if xp is np:
+    if xp is NUMPY:
         return xp.round(a, decimals)
     return xp.astype(xp.round(a * 10.0**decimals) / 10.0**decimals, a.dtype)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_array, promote
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand, Tensor
@@ -120,7 +120,7 @@ def nan_to_num(
     [0.0, 9.0]
     """
     a = as_array(xp, x)
-    if xp is np:
+    if xp is NUMPY:
         return xp.nan_to_num(a, nan=nan, posinf=posinf, neginf=neginf)
     if kind_of(a.dtype) < Kind.FLOAT:
         return xp.asarray(a, copy=True)

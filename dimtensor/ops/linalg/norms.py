@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Tensor
@@ -94,7 +94,7 @@ def norm(
     Tensor([3., 3.], dims=(Batch=2,), dtype=float32)
     """
     a = as_float(xp, x)
-    if xp is np:
+    if xp is NUMPY:
         return xp.linalg.norm(a, ord, axis, keepdims)
     axes = tuple(range(a.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
     if ord is None or len(axes) == 1:
@@ -108,7 +108,7 @@ def norm(
 def cond(xp: Namespace, x: Tensor, /, p: MatrixOrder | None = None) -> AnyTensor:
     """The condition number in the matrix norm `p`, by default 2: `[*B, M, N]` to `[*B]`."""
     a = as_float(xp, x)
-    if xp is np:
+    if xp is NUMPY:
         return xp.linalg.cond(a, p)
     if p is None or p in (2, -2):
         values = xp.linalg.svdvals(a)

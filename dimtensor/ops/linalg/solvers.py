@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
@@ -102,7 +100,7 @@ def matrix_rank(xp: Namespace, x: Tensor, /, *, rtol: float | Tensor | None = No
 def _cutoff(xp: Any, a: Array, rcond: float | None) -> float:
     """The share of the largest singular value, up to which `lstsq` counts one as zero."""
     eps = float(xp.finfo(a.dtype).eps)
-    return eps * max(a.shape) if rcond is None else eps if rcond < 0 else rcond  # type: ignore[no-any-return]
+    return eps * max(a.shape) if rcond is None else eps if rcond < 0 else rcond
 
 
 def _lstsq_gradients(
@@ -135,7 +133,7 @@ def lstsq(xp: Namespace, a: Tensor, b: Tensor, rcond: float | None = None) -> Ls
     [1.0, 2.0]
     """
     left, right = promote_to_float(xp, a, b)
-    if xp is np:
+    if xp is NUMPY:
         solution, residuals, rank, values = xp.linalg.lstsq(left, right, _cutoff(xp, left, rcond))
         return LstsqResult(solution, residuals, xp.astype(xp.asarray(rank), xp.int64), values)
     rtol = _cutoff(xp, left, rcond)
