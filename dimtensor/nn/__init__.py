@@ -2,6 +2,8 @@
 
 from dimtensor.nn.attention import MultiheadAttention as MultiheadAttention
 from dimtensor.nn.cache import KVCache as KVCache
+from dimtensor.nn.checkpoint import load as load
+from dimtensor.nn.checkpoint import save as save
 from dimtensor.nn.dense import Embedding as Embedding
 from dimtensor.nn.dense import Linear as Linear
 from dimtensor.nn.dense import SwiGLU as SwiGLU
@@ -16,6 +18,7 @@ from dimtensor.nn.positions import SinusoidalPositions as SinusoidalPositions
 from dimtensor.nn.state import buffer as buffer
 from dimtensor.nn.state import parameter as parameter
 from dimtensor.nn.state import uninitialized as uninitialized
+from dimtensor.nn.stored import CheckpointError as CheckpointError
 from dimtensor.ops.activation import gelu as gelu
 from dimtensor.ops.activation import relu as relu
 from dimtensor.ops.activation import silu as silu
