@@ -1,0 +1,19 @@
+"""Transformers that load pretrained weights, written as any user of dimtensor would write them."""
+
+from dimtensor.models.bert import Bert
+from dimtensor.models.config import BertConfig, GPT2Config, LlamaConfig, RopeScaling
+from dimtensor.models.decoder import Decoder, DecoderCache
+from dimtensor.models.gpt2 import GPT2
+from dimtensor.models.llama import Llama
+
+__all__ = [
+    "GPT2",
+    "Bert",
+    "BertConfig",
+    "Decoder",
+    "DecoderCache",
+    "GPT2Config",
+    "Llama",
+    "LlamaConfig",
+    "RopeScaling",
+]

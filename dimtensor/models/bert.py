@@ -1,0 +1,87 @@
+"""BERT, from "Pre-training of Deep Bidirectional Transformers" (Devlin et al., 2018)."""
+
+from __future__ import annotations
+
+from os import PathLike
+from typing import Generic, TypeVar
+
+import dimtensor as dt
+from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
+from dimtensor.models import formats, pretrained
+from dimtensor.models.config import BertConfig
+from dimtensor.models.feed_forward import FeedForward
+from dimtensor.models.initialization import initialize
+from dimtensor.models.inputs import check_context, check_inputs, positions_of
+
+B = TypeVar("B")  # batch
+S = TypeVar("S")  # tokens
+V = TypeVar("V")  # vocabulary
+D = TypeVar("D")  # width
+H = TypeVar("H")  # heads
+
+
+class Block(nn.Module, Generic[D, H]):
+    """Attention, then a feed-forward network. Each adds to `x`, which is then normalised."""
+
+    def __init__(self, config: BertConfig[V, D, H]) -> None:
+        width, heads = config.hidden_size, config.num_attention_heads
+        self.attention = nn.MultiheadAttention(width, heads, config.attention_dropout)
+        self.attention_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.mlp = FeedForward(width, config.intermediate_size, config.gelu_approximation)
+        self.mlp_norm = nn.LayerNorm(width, config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.hidden_dropout)
+
+    def __call__(self, x: Tensor[B, S, D], key_mask: BoolTensor[B, S] | None) -> Tensor[B, S, D]:
+        x = self.attention_norm(x + self.dropout(self.attention(x, key_mask=key_mask)))
+        return self.mlp_norm(x + self.dropout(self.mlp(x)))
+
+
+class Bert(nn.Module, Generic[V, D, H]):
+    """Maps token ids `[B, S]` to hidden states `[B, S, D]`.
+
+    >>> from dimtensor.models import Bert, BertConfig
+    >>> config = BertConfig(
+    ...     vocab_size=65, hidden_size=32, num_attention_heads=4, intermediate_size=64,
+    ...     num_hidden_layers=2, max_position_embeddings=16,
+    ... )
+    >>> Bert(config)(dt.zeros((Batch(2), Seq(5)), dtype=dt.int64)).dims
+    (Batch(2), Seq(5), Const(32))
+    """
+
+    def __init__(self, config: BertConfig[V, D, H]) -> None:
+        self.config = config
+        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.token_types = nn.Embedding(config.type_vocab_size, config.hidden_size)
+        self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
+        self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.hidden_dropout)
+        self.blocks = [Block(config) for _ in range(config.num_hidden_layers)]
+        initialize(self, config.initializer_range)
+
+    def __call__(
+        self,
+        ids: IntTensor[B, S],
+        *,
+        key_mask: BoolTensor[B, S] | None = None,
+        token_type_ids: IntTensor[B, S] | None = None,
+    ) -> Tensor[B, S, D]:
+        """`key_mask` is False on padding. `token_type_ids` is 1 on the second text of a pair."""
+        check_inputs(self, ids, key_mask, token_type_ids)
+        check_context(self, ids.shape[1], self.config.max_position_embeddings)
+        types = dt.zeros_like(ids) if token_type_ids is None else token_type_ids
+        x = self.tokens(ids) + self.token_types(types) + self.positions(positions_of(ids))
+        x = self.dropout(self.norm(x))
+        for block in self.blocks:
+            x = block(x, key_mask)
+        return x
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_folder: str | PathLike[str],
+        *,
+        dtype: pretrained.Precision = None,
+        revision: str | None = None,
+    ) -> Bert[Dyn, Dyn, Dyn]:
+        """As `GPT2.from_pretrained`. A checkpoint's pooler and task head are left out."""
+        return pretrained.load(cls, formats.BERT, name_or_folder, dtype, revision)

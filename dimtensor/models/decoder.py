@@ -1,0 +1,172 @@
+"""What every model that predicts the next token can do."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator, Sequence
+from typing import Generic, TypeVar, Unpack, overload
+
+import dimtensor as dt
+from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
+from dimtensor.models import generation
+from dimtensor.models.config import DecoderConfig
+from dimtensor.models.inputs import check_context, check_inputs, positions_of
+from dimtensor.models.sampling import Options
+
+B = TypeVar("B")  # batch
+S = TypeVar("S")  # new tokens
+K = TypeVar("K")  # cached and new tokens
+V = TypeVar("V")  # vocabulary
+D = TypeVar("D")  # width
+
+
+class DecoderCache:
+    """What a `Decoder` has read of one batch so far. Make one with `new_cache`."""
+
+    def __init__(self, layers: int, capacity: int) -> None:
+        self._layers = [nn.KVCache(capacity) for _ in range(layers)]
+        self._batch: int | None = None
+        self._key_mask: BoolTensor[Dyn, Dyn] | None = None
+
+    @property
+    def length(self) -> int:
+        """The number of tokens in each row, padding included."""
+        return self._layers[0].length
+
+    def _mask_with(
+        self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None
+    ) -> BoolTensor[B, Dyn] | None:
+        """The mask over the cached tokens and the new ones, if any of them needs one."""
+        if self._batch not in (None, len(ids)):
+            raise ShapeError(f"the cache holds a batch of {self._batch}, but ids has {len(ids)}")
+        if key_mask is None and self._key_mask is None:
+            return None
+        old = self._key_mask
+        if old is None:
+            old = dt.ones((ids.dims[0], dt.dyn(self.length)), dtype=dt.bool)
+        new = dt.ones(ids.dims, dtype=dt.bool) if key_mask is None else key_mask
+        return dt.concat((old, new), axis=1)
+
+
+class Decoder(nn.Module, Generic[V, D], abc.ABC):
+    """The base of `GPT2` and `Llama`, which give it a `config`, `transform` and a `head`.
+
+    A `key_mask` is False on padding, which may be on either side of a row: it is not attended to,
+    and takes up no position.
+    """
+
+    config: DecoderConfig[V, D, Dyn]
+    head: nn.Linear[D, V]
+
+    @abc.abstractmethod
+    def transform(
+        self,
+        ids: IntTensor[B, S],
+        positions: IntTensor[B, S],
+        key_mask: BoolTensor[B, K] | None,
+        caches: Sequence[nn.KVCache | None],
+    ) -> Tensor[B, S, D]:
+        """Run the layers, each with its cache, on inputs that have been checked."""
+
+    def __call__(
+        self,
+        ids: IntTensor[B, S],
+        *,
+        key_mask: BoolTensor[B, S] | None = None,
+        cache: DecoderCache | None = None,
+    ) -> Tensor[B, S, V]:
+        """The logits of the token that follows each position."""
+        return self.head(self.hidden_states(ids, key_mask=key_mask, cache=cache))
+
+    def next_logits(
+        self,
+        ids: IntTensor[B, S],
+        *,
+        key_mask: BoolTensor[B, S] | None = None,
+        cache: DecoderCache | None = None,
+    ) -> Tensor[B, V]:
+        """`model(ids)[:, -1]`, without computing the other positions' logits."""
+        return self.head(self.hidden_states(ids, key_mask=key_mask, cache=cache)[:, -1])
+
+    def hidden_states(
+        self,
+        ids: IntTensor[B, S],
+        *,
+        key_mask: BoolTensor[B, S] | None = None,
+        cache: DecoderCache | None = None,
+    ) -> Tensor[B, S, D]:
+        """What the head reads. With a `cache`, `ids` follow the tokens in it, and join them."""
+        check_inputs(self, ids, key_mask)
+        past = 0 if cache is None else cache.length
+        check_context(self, past + ids.shape[1], self.config.max_position_embeddings)
+        if cache is None:
+            caches = [None] * self.config.num_hidden_layers
+            return self.transform(ids, _positions(ids, key_mask, 0), key_mask, caches)
+        mask = cache._mask_with(ids, key_mask)
+        with nn.KVCache.transaction(*cache._layers):
+            x = self.transform(ids, _positions(ids, mask, past), mask, cache._layers)
+        cache._batch, cache._key_mask = len(ids), mask
+        return x
+
+    def new_cache(self, capacity: int = 0) -> DecoderCache:
+        """An empty cache, which starts with room for `capacity` tokens and grows as needed."""
+        return DecoderCache(self.config.num_hidden_layers, capacity)
+
+    @overload
+    def generate(
+        self,
+        ids: IntTensor[B, S],
+        *,
+        max_new_tokens: int,
+        key_mask: BoolTensor[B, S] | None = None,
+        **options: Unpack[Options],
+    ) -> IntTensor[B, Dyn]: ...
+
+    @overload
+    def generate(
+        self, ids: list[list[int]], *, max_new_tokens: int, **options: Unpack[Options]
+    ) -> list[list[int]]: ...
+
+    def generate(
+        self,
+        ids: IntTensor[B, S] | list[list[int]],
+        *,
+        max_new_tokens: int,
+        key_mask: BoolTensor[B, S] | None = None,
+        **options: Unpack[Options],
+    ) -> IntTensor[B, Dyn] | list[list[int]]:
+        """Continue each prompt, and return prompts and continuations. Dropout is off meanwhile.
+
+        A tensor gives a tensor, in which a row that ends early repeats its end token. Lists, which
+        may differ in length, give lists. A prompt gets the same tokens in a batch as alone.
+
+        Options:
+            temperature: 0, the default, takes the likeliest token. Above 0, tokens are sampled.
+            top_k: Sample among only this many of the likeliest tokens.
+            top_p: Sample among only the fewest likeliest tokens that have this much probability.
+            eos_token_id: The token, or tokens, that end a row: the config's, or none for `()`.
+            seed: Fixes the samples. Without one they follow `dt.random.seed`.
+        """
+        run = generation.Generation(self, ids, key_mask, max_new_tokens, options)
+        return run.as_lists() if isinstance(ids, list | tuple) else run.appended_to(ids)
+
+    def stream(
+        self,
+        ids: IntTensor[B, S] | list[list[int]],
+        *,
+        max_new_tokens: int,
+        key_mask: BoolTensor[B, S] | None = None,
+        **options: Unpack[Options],
+    ) -> Iterator[IntTensor[B]]:
+        """As `generate`, but yields the next token of every row as soon as it is chosen."""
+        run = generation.Generation(self, ids, key_mask, max_new_tokens, options)
+        batch = dt.dyn(len(ids)) if isinstance(ids, list | tuple) else ids.dims[0]
+        return (dt.asarray(tokens).realize((batch,)) for tokens in run.steps())
+
+
+def _positions(ids: IntTensor[B, S], mask: BoolTensor[B, K] | None, past: int) -> IntTensor[B, S]:
+    """For each new token, how many tokens come before it, padding aside."""
+    if mask is None:
+        return positions_of(ids, past)
+    counts = dt.cumulative_sum(mask.astype(dt.int64), axis=1)[:, past:]
+    return dt.maximum(counts - 1, 0).realize(ids.dims)

@@ -1,0 +1,58 @@
+"""Checks on what a model is given, made before it does any work."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import dimtensor as dt
+from dimtensor import BoolTensor, IntTensor, ShapeError, Tensor
+
+B = TypeVar("B")
+S = TypeVar("S")
+
+
+def check_inputs(
+    model: object, ids: object, key_mask: object = None, token_type_ids: object = None
+) -> None:
+    """`ids` is a matrix of integers, and the others, where given, have its dims."""
+    name = type(model).__name__
+    ids = _holding(name, "ids", ids, "integral")
+    if ids.ndim != 2:
+        fix = "; add a batch axis with ids[None]" if ids.ndim == 1 else ""
+        raise ShapeError(f"{name}: ids must be (batch, tokens), not {_show(ids)}{fix}")
+    if 0 in ids.shape:
+        raise ShapeError(f"{name}: ids {_show(ids)} is empty; give at least one token")
+    others = (("key_mask", key_mask, "bool"), ("token_type_ids", token_type_ids, "integral"))
+    for label, value, kind in others:
+        if value is not None:
+            other = _holding(name, label, value, kind)
+            try:
+                other.realize(ids.dims)
+            except ShapeError:
+                found = f"{label} {_show(other)} must have the shape of ids, {_show(ids)}"
+                raise ShapeError(f"{name}: {found}") from None
+
+
+def check_context(model: object, tokens: int, limit: int) -> None:
+    if tokens > limit:
+        name = type(model).__name__
+        raise ShapeError(f"{name}: {tokens} tokens are past the context length of {limit}")
+
+
+def positions_of(ids: IntTensor[B, S], start: int = 0) -> IntTensor[B, S]:
+    """`start`, `start + 1` and so on, in every row."""
+    return dt.broadcast_to(dt.arange(ids.dims[1]) + start, ids.dims)
+
+
+def _holding(name: str, label: str, value: object, kind: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        found = type(value).__name__
+        raise TypeError(f"{name}: {label} must be a tensor, not a {found}; use dt.asarray")
+    if not isinstance(value, BoolTensor if kind == "bool" else IntTensor):
+        need = f"bools (as `{label} != 0` gives)" if kind == "bool" else "integers"
+        raise TypeError(f"{name}: {label} must hold {need}, not {value.dtype}")
+    return value
+
+
+def _show(x: Tensor) -> str:
+    return f"({', '.join(dim.label() for dim in x.dims)})"

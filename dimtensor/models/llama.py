@@ -1,0 +1,107 @@
+"""Llama, from "Open and Efficient Foundation Language Models" (Touvron et al., 2023)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Generic, TypeVar
+
+import dimtensor as dt
+from dimtensor import BoolTensor, Div, Dyn, IntTensor, Tensor, nn
+from dimtensor.models import formats, pretrained
+from dimtensor.models.config import LlamaConfig
+from dimtensor.models.decoder import Decoder
+from dimtensor.models.initialization import initialize
+
+B = TypeVar("B")  # batch
+S = TypeVar("S")  # new tokens
+K = TypeVar("K")  # cached and new tokens
+V = TypeVar("V")  # vocabulary
+D = TypeVar("D")  # width
+H = TypeVar("H")  # heads
+
+
+def rotary_positions(config: LlamaConfig[V, D, H]) -> nn.RotaryEmbedding[Div[D, H]]:
+    """Pair `i` of a head's features turns by `theta ** (-2i / head_dim)` at each position."""
+    head_dim = config.hidden_size // config.num_attention_heads
+    frequencies = [config.rope_theta ** (-i / head_dim) for i in range(0, head_dim, 2)]
+    if config.rope_scaling:
+        frequencies = [config.rope_scaling.scale(frequency) for frequency in frequencies]
+    return nn.RotaryEmbedding(head_dim, frequencies=dt.asarray(frequencies, dtype=dt.float64))
+
+
+class Block(nn.Module, Generic[D, H]):
+    """Grouped-query attention, then SwiGLU. Each reads a normalised `x` and adds to it."""
+
+    def __init__(self, config: LlamaConfig[V, D, H], rotary: nn.RotaryEmbedding[Div[D, H]]) -> None:
+        self.attention_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.attention = nn.MultiheadAttention(
+            config.hidden_size,
+            config.num_attention_heads,
+            config.attention_dropout,
+            bias=config.attention_bias,
+            num_kv_heads=config.num_key_value_heads,
+            rotary=rotary,
+        )
+        self.mlp_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.mlp = nn.SwiGLU(config.hidden_size, config.intermediate_size)
+
+    def __call__(
+        self,
+        x: Tensor[B, S, D],
+        positions: IntTensor[B, S],
+        key_mask: BoolTensor[B, K] | None,
+        cache: nn.KVCache | None,
+    ) -> Tensor[B, S, D]:
+        y = self.attention_norm(x)
+        x = x + self.attention(y, key_mask=key_mask, causal=True, cache=cache, positions=positions)
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class Llama(Decoder[V, D], Generic[V, D, H]):
+    """Maps token ids `[B, S]` to logits `[B, S, V]`. See `Decoder` for what it can do.
+
+    >>> from dimtensor.models import Llama, LlamaConfig
+    >>> config = LlamaConfig(
+    ...     vocab_size=65, hidden_size=32, num_attention_heads=4, num_key_value_heads=2,
+    ...     intermediate_size=64, num_hidden_layers=2, max_position_embeddings=16,
+    ... )
+    >>> Llama(config).generate(dt.asarray([[1, 2, 3]]), max_new_tokens=4).shape
+    (1, 7)
+    """
+
+    config: LlamaConfig[V, D, H]
+
+    def __init__(self, config: LlamaConfig[V, D, H]) -> None:
+        self.config = config
+        rotary = rotary_positions(config)
+        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.blocks = [Block(config, rotary) for _ in range(config.num_hidden_layers)]
+        self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        if config.tie_word_embeddings:
+            self.head.weight = self.tokens.weight
+        initialize(self, config.initializer_range)
+
+    def transform(
+        self,
+        ids: IntTensor[B, S],
+        positions: IntTensor[B, S],
+        key_mask: BoolTensor[B, K] | None,
+        caches: Sequence[nn.KVCache | None],
+    ) -> Tensor[B, S, D]:
+        x = self.tokens(ids)
+        for block, cache in zip(self.blocks, caches, strict=True):
+            x = block(x, positions, key_mask, cache)
+        return self.norm(x)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_folder: str | PathLike[str],
+        *,
+        dtype: pretrained.Precision = None,
+        revision: str | None = None,
+    ) -> Llama[Dyn, Dyn, Dyn]:
+        """As `GPT2.from_pretrained`."""
+        return pretrained.load(cls, formats.LLAMA, name_or_folder, dtype, revision)

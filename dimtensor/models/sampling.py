@@ -1,0 +1,90 @@
+"""Chooses the next token from the logits."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dimtensor as dt
+
+
+class Options(TypedDict, total=False):
+    """See `Decoder.generate`."""
+
+    temperature: float
+    top_k: int | None
+    top_p: float | None
+    eos_token_id: int | Sequence[int] | None
+    seed: int | None
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"generate: {name} must be an int of {least} or more, not {value!r}")
+
+
+class Sampler:
+    """Draws the tokens of one batch of prompts."""
+
+    def __init__(self, prompts: list[list[int]], options: Options) -> None:
+        self.temperature = options.get("temperature", 0.0)
+        self.top_k, self.top_p = options.get("top_k"), options.get("top_p")
+        seed = options.get("seed")
+        if not 0 <= self.temperature < math.inf:
+            raise ValueError(f"generate: temperature must be 0 or more, not {self.temperature}")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise ValueError(f"generate: top_p must be above 0 and at most 1, not {self.top_p}")
+        if self.top_k is not None:
+            check_count("top_k", self.top_k, 1)
+        if seed is not None:
+            check_count("seed", seed, 0)
+        self.generators = _generators(prompts, seed) if self.temperature else []
+
+    def __call__(self, logits: NDArray[np.floating]) -> NDArray[np.int64]:
+        """Map logits `[B, V]` to tokens `[B]`."""
+        best: NDArray[np.int64] = logits.argmax(axis=1)  # a NaN counts as the greatest
+        if not np.isfinite(logits[np.arange(len(best)), best]).all():
+            raise FloatingPointError("generate: the logits are not finite; have weights diverged?")
+        if not self.temperature:
+            return best
+        rows = zip(logits, self.generators, strict=True)
+        return np.array([self._draw(row, generator.random()) for row, generator in rows])
+
+    def _draw(self, logits: NDArray[np.floating], uniform: float) -> int:
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)
+        tokens = self._candidates(weights)
+        totals = np.cumsum(weights[tokens])
+        return int(tokens[np.searchsorted(totals, uniform * totals[-1], side="right")])
+
+    def _candidates(self, weights: NDArray[np.float64]) -> NDArray[np.intp]:
+        """The tokens that top-k and then top-p leave, in the order of their ids."""
+        tokens = np.arange(len(weights))
+        if self.top_k is not None and self.top_k < len(tokens):
+            tokens = np.sort(np.argpartition(-weights, self.top_k - 1)[: self.top_k])
+        if self.top_p is not None and self.top_p < 1:
+            total = weights[tokens].sum()
+            # Tokens this unlikely cannot together reach 1 - top_p, so they need no sorting.
+            tokens = tokens[weights[tokens] >= (1 - self.top_p) * total / len(tokens)]
+            tokens = tokens[np.argsort(-weights[tokens], kind="stable")]
+            enough = np.searchsorted(np.cumsum(weights[tokens]), self.top_p * total) + 1
+            tokens = np.sort(tokens[:enough])
+        return tokens
+
+
+def _generators(prompts: list[list[int]], seed: int | None) -> list[np.random.Generator]:
+    """A stream for each prompt that does not depend on its neighbours. Repeats get their own."""
+    if seed is None:
+        seed = int(dt.random.integers(0, 2**62, ()))
+    repeats: Counter[tuple[int, ...]] = Counter()
+    generators = []
+    for prompt in map(tuple, prompts):
+        repeats[prompt] += 1
+        generators.append(np.random.default_rng([seed, repeats[prompt], len(prompt), *prompt]))
+    return generators

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+
+import dimtensor as dt
+from dimtensor import nn
+from dimtensor.models import GPT2, Bert, BertConfig, GPT2Config, Llama, LlamaConfig
+from tests.models import tiny
+
+
+class Batch(dt.Dim): ...
+
+
+class Seq(dt.Dim): ...
+
+
+IDS = np.array([[5, 36, 0, 11, 11, 2, 19], [7, 7, 1, 30, 4, 8, 3]])
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(np.asarray(actual), expected, atol=1e-4)
+
+
+def expected(model, ids):
+    return tiny.expected(type(model).__name__.lower(), ids)
+
+
+def test_names_reach_the_logits(decoder):
+    ids = dt.asarray(IDS).realize(dt.IntTensor[Batch, Seq])
+    assert [dim.name for dim in decoder(ids).dims] == ["Batch", "Seq", None]
+    assert [dim.name for dim in decoder(ids, key_mask=ids > 0).dims] == ["Batch", "Seq", None]
+    assert decoder.generate(ids, max_new_tokens=2).dims[0].name == "Batch"
+    assert_close(decoder.next_logits(ids), [expected(decoder, row)[-1] for row in IDS])
+
+
+@pytest.mark.parametrize("hidden", [[], [0, 1], [5, 6], [0, 3], [4]])
+def test_padding_anywhere_changes_nothing_with_or_without_a_cache(decoder, hidden):
+    mask = np.ones(IDS.shape, bool)
+    mask[1, hidden] = False
+    cache, pieces = decoder.new_cache(), []
+    for part in np.s_[:3, 3:4, 4:]:
+        key_mask = None if mask[:, part].all() else dt.asarray(mask[:, part])
+        pieces.append(decoder(dt.asarray(IDS[:, part]), key_mask=key_mask, cache=cache))
+    assert cache.length == 7
+    for logits in (dt.concat(pieces, axis=1), decoder(dt.asarray(IDS), key_mask=dt.asarray(mask))):
+        for row, real in enumerate(mask):
+            assert_close(np.asarray(logits)[row, real], expected(decoder, IDS[row, real]))
+
+
+def test_a_refused_call_leaves_the_cache_as_it_was(decoder):
+    cache = decoder.new_cache()
+    decoder(dt.asarray(IDS[:1, :6]), cache=cache)
+    with pytest.raises(dt.ShapeError, match="cache holds a batch of 1"):
+        decoder(dt.asarray(IDS[:, 6:]), cache=cache)
+    with pytest.raises(IndexError, match="99"):
+        decoder(dt.asarray([[99]]), key_mask=dt.asarray([[False]]), cache=cache)
+    with pytest.raises(dt.ShapeError, match="33 tokens are past the context length of 32"):
+        decoder(dt.zeros((1, 27), dtype=dt.int64), cache=cache)
+    logits = decoder.next_logits(dt.asarray(IDS[:1, 6:]), cache=cache)
+    assert_close(logits[0], expected(decoder, IDS[0])[-1])
+
+
+def test_bert_on_a_padded_batch_of_pairs(tmp_path):
+    model = Bert.from_pretrained(tiny.write(tmp_path, "bert"))
+    mask, types = np.arange(7) < [[7], [4]], (np.arange(7) >= [[3], [2]]).astype(int)
+    states = model(dt.asarray(IDS), key_mask=dt.asarray(mask), token_type_ids=dt.asarray(types))
+    for row, real in enumerate(mask):
+        wanted = tiny.bert(tiny.weights("bert"), IDS[row, real], types[row, real])
+        assert_close(np.asarray(states)[row, real], wanted)
+
+
+@pytest.fixture(params=[(GPT2, GPT2Config), (Bert, BertConfig), (Llama, LlamaConfig)])
+def fresh(request):
+    dt.random.seed(0)
+    model, config = request.param
+    return model(config(**tiny.SIZES))
+
+
+@pytest.mark.parametrize(
+    ("ids", "key_mask", "error", "cause"),
+    [
+        ([1, 2], None, dt.ShapeError, r"must be \(batch, tokens\), not \(2\); add a batch axis"),
+        ([[1.0]], None, TypeError, "ids must hold integers, not float32"),
+        (np.zeros((1, 0), int), None, dt.ShapeError, "is empty"),
+        ([[0] * 33], None, dt.ShapeError, "33 tokens are past the context length of 32"),
+        ([[37]], None, IndexError, "37"),
+        ([[-1]], None, IndexError, "-1"),
+        ([[1, 2]], [[1, 0]], TypeError, "key_mask must hold bools"),
+        ([[1, 2], [3, 4]], [[True, False]], dt.ShapeError, "must have the shape of ids"),
+    ],
+)
+def test_wrong_input(fresh, ids, key_mask, error, cause):
+    with pytest.raises(error, match=cause):
+        fresh(dt.asarray(ids), key_mask=key_mask and dt.asarray(key_mask))
+
+
+def test_a_model_built_from_a_config_learns(fresh):
+    ids = dt.asarray(IDS)
+    targets = (ids + 1) % tiny.WIDTH
+    optimizer, losses = dt.optim.AdamW(fresh.parameters(), lr=2e-2), []
+    for _ in range(25):
+        with dt.Tape() as tape:
+            loss = nn.cross_entropy(fresh(ids), targets)
+        grads = tape.gradients(loss)
+        optimizer.step(grads)
+        losses.append(float(loss))
+    assert all(np.asarray(grads[p]).any() for p in fresh.parameters())
+    assert losses[0] < 4.5  # near the loss of a uniform guess
+    assert losses[-1] < losses[0] / 5
