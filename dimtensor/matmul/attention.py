@@ -13,7 +13,7 @@ from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import promote_to_float
-from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor, tensor
 from dimtensor.matmul.blas import product
 from dimtensor.matmul.weights import shifted_exp
 from dimtensor.shapes.rules import matmul as rules
@@ -25,7 +25,7 @@ BLOCK_SCORES = 1 << 22
 
 
 @dataclass
-class _Scores:
+class Scores:
     """The scores `[*B, H, Q, K]` of queries against keys, computed a block of queries at a time."""
 
     xp: Any
@@ -106,8 +106,14 @@ def _gradients(
     bias: Any,
     causal: bool,
     scale: float | None,
+    wanted: tuple[bool, ...],
 ) -> tuple[Any, ...]:
-    scores = _Scores(xp, q, k, mask, key_mask, bias, causal, scale)
+    if g._spec.xp is np and not wanted[-1]:  # the kernel has no gradient for the bias
+        masks = {"mask": unwrap(mask), "key_mask": unwrap(key_mask), "bias": unwrap(bias)}
+        arrays = map(unwrap, (g, q, k, v))
+        if found := kernels.attention_backward(*arrays, **masks, causal=causal, scale=scale):
+            return (*map(tensor, found), None)
+    scores = Scores(xp, q, k, mask, key_mask, bias, causal, scale)
     weights = scores.weights(scores.block(0, q.shape[-2], k.shape[-2]))
     # What is masked out may hold anything, and must not reach a gradient through a weight of zero.
     k, v = (xp.where(xp.isfinite(x), x, 0) for x in (k, v))
@@ -160,7 +166,7 @@ def attention(
     dtype = xp.result_type(*operands)
     wide = xp.result_type(dtype, xp.float32)  # 16-bit scores overflow
     queries, keys, values = (xp.astype(x, wide, copy=False) for x in operands)
-    scores = _Scores(xp, queries, keys, mask, key_mask, bias, causal, scale)
+    scores = Scores(xp, queries, keys, mask, key_mask, bias, causal, scale)
     count, length = queries.shape[-2], keys.shape[-2]
     step = max(BLOCK_SCORES // max(math.prod(queries.shape[:-2]) * length, 1), 1)
     step = min(step, 128) if causal else step  # each block skips the keys that lie ahead of it

@@ -72,7 +72,9 @@ def nanstd(
     xp: Namespace, x: Tensor, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> AnyTensor:
     """`std` of the elements that are not NaN."""
-    return xp.sqrt(_variance(xp, x, axis, keepdims, ddof))
+    variance = _variance(xp, x, axis, keepdims, ddof)
+    flat = variance == 0  # where the root's gradient is taken to be 0
+    return xp.where(flat, 0, xp.sqrt(xp.where(flat, 1, variance)))
 
 
 @op(reduction(promoted, picks=True), grad=Grad.DERIVED)

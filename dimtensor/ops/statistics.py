@@ -114,7 +114,7 @@ def average(
         (position,) = axis_indices(axis, values.ndim)
         shares = xp.reshape(shares, (shares.shape[0], *[1] * (values.ndim - 1 - position)))
     total = xp.sum(xp.broadcast_to(shares, values.shape), axis=axis, keepdims=keepdims)
-    return xp.sum(values * shares, axis=axis, keepdims=keepdims) / total
+    return xp.divide(xp.sum(values * shares, axis=axis, keepdims=keepdims), total)
 
 
 def _quantile(
