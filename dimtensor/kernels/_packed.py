@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from dimtensor.kernels._memory import FLOAT32, Array, zero_bytes
+from dimtensor.kernels._arena import zero_bytes
+from dimtensor.kernels._memory import FLOAT32, Array
 from dimtensor.kernels._runtime import runtime
 
 if TYPE_CHECKING:
@@ -47,8 +48,9 @@ class PackedMatrix:
         self.dtype = dtype
         self.format = format
         self.code, weight_bytes, scale_bytes = FORMATS[format]
-        row_bytes = inputs * weight_bytes + -(-inputs // GROUP) * scale_bytes
-        self.data = zero_bytes((-(-outputs // native.panel), native.panel * row_bytes))
+        panels = -(-outputs // native.panel)
+        panel_bytes = native.panel * (inputs * weight_bytes + -(-inputs // GROUP) * scale_bytes)
+        self.data = zero_bytes(panels * panel_bytes).reshape(panels, panel_bytes)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a packed matrix cannot be pickled or copied: unpack it first")
