@@ -5,7 +5,7 @@
  * of weights stays in the cache while every row of the block passes over it. */
 
 enum {
-    ROW_BLOCK = 48 * TILE_ROWS,
+    ROW_BLOCK = 32 * TILE_ROWS,
     DEPTH_BLOCK = 16 * GROUP,
     TASKS_PER_THREAD = 4, /* when there are few panels, rows are split until there are as many */
     MIN_ROW_BLOCK = 8 * TILE_ROWS,
@@ -31,6 +31,10 @@ typedef struct {
     isize row, rows, col, cols;
 } Block;
 
+INLINE Matrix matrix_of(const Array *array) {
+    return (Matrix){array->data, array->row_stride, array->strides[array->rank - 1]};
+}
+
 INLINE Block block_of(const Gemm *g, isize task) {
     isize row = task / g->panels * g->block_rows, col = task % g->panels * PANEL;
     return (Block){row, min(g->block_rows, g->out.rows - row), col, min(PANEL, g->out.cols - col)};
@@ -49,10 +53,43 @@ INLINE void finish_rows(const Gemm *g, Block block, const float *sums, const Act
     }
 }
 
-static void finish_block(const Gemm *g, Block block, float *sums) {
-    if (g->x.cols == 0)
-        memset(sums, 0, (size_t)block.rows * PANEL * sizeof(float));
+static void finish_block(const Gemm *g, Block block, const float *sums) {
     WITH_ACTIVATION(g->activation, finish_rows, g, block, sums)
+}
+
+INLINE void prefetch_block(const Array *array, Block block) {
+    for (isize row = block.row; array->data && row < block.row + block.rows; row++)
+        for (isize col = 0; col < block.cols; col += CACHE_LINE / sizeof(float))
+            prefetch((uintptr_t)(row_of(array, row) + block.col + col));
+}
+
+/* Adds inputs `k` to `k + depth` to the block's sums. After the last of them each tile is finished
+ * at once, so that its traffic to memory overlaps the next tile's arithmetic. */
+static void multiply_block(const Gemm *g, Block block, float *sums, const float *weights, isize k,
+                           isize depth, Prefetch next) {
+    Matrix x = matrix_from(matrix_of(&g->x), 0, k);
+    const bool last = k + depth == g->x.cols;
+    const isize tiles = ceil_div(block.rows, TILE_ROWS);
+    next.bytes /= tiles;
+    for (isize i = 0; i < tiles; i++, next.start += next.bytes) {
+        isize first = block.rows * i / tiles, end = block.rows * (i + 1) / tiles;
+        Block tile = {block.row + first, end - first, block.col, block.cols};
+        float *tile_sums = sums + (last && k == 0 ? 0 : first * PANEL);
+        if (last) {
+            prefetch_block(&g->out, tile);
+            prefetch_block(&g->residual, tile);
+        }
+        multiply_panel(tile_sums, matrix_from(x, tile.row, 0), weights, tile.rows, depth, tile.cols,
+                       k > 0, next);
+        if (last)
+            finish_block(g, tile, tile_sums);
+    }
+}
+
+/* The task of a product with no inputs. */
+static void epilogue_task(const void *args, isize index, void *scratch) {
+    memset(scratch, 0, sizeof(GemmScratch));
+    finish_block(args, block_of(args, index), scratch);
 }
 
 /* Checks everything but the weights, and runs `task`, whose arguments begin with `g`. */
@@ -73,5 +110,5 @@ static Status run_gemm(Gemm *g, Task *task) {
     blocks = ceil_div(out->rows, g->block_rows);
     /* However few the rows, reading the weights costs as much as a few. */
     double products = (double)max(out->rows, 4) * (double)out->cols * (double)g->x.cols;
-    return pool_run(task, g, blocks * g->panels, products / FMAS_PER_CYCLE, sizeof(GemmScratch));
+    return pool_run(g->x.cols ? task : epilogue_task, g, blocks * g->panels, products / FMAS_PER_CYCLE, sizeof(GemmScratch));
 }

@@ -69,7 +69,7 @@ INLINE void widen_block(float *wide, const char *group, isize depth, const Forma
     }
 }
 
-static void multiply_blocks(const LinearArgs *a, GemmScratch *scratch, Matrix x, Block block) {
+static void multiply_many_rows(const LinearArgs *a, GemmScratch *scratch, Block block) {
     isize inputs = a->gemm.x.cols;
     isize step = round_up(ceil_div(inputs, ceil_div(inputs, DEPTH_BLOCK)), GROUP);
     for (isize k = 0; k < inputs; k += step) {
@@ -81,8 +81,7 @@ static void multiply_blocks(const LinearArgs *a, GemmScratch *scratch, Matrix x,
             weights = scratch->weights;
         }
         Prefetch next = {(uintptr_t)stored + bytes, bytes};
-        multiply_panel(scratch->sums, matrix_from(x, 0, k), weights, block.rows, depth, block.cols,
-                       k > 0, next);
+        multiply_block(&a->gemm, block, scratch->sums, weights, k, depth, next);
     }
 }
 
@@ -91,13 +90,13 @@ static void linear_task(const void *args, isize index, void *memory) {
     const Gemm *g = &a->gemm;
     GemmScratch *scratch = memory;
     Block block = block_of(g, index);
-    Matrix x = {row_of(&g->x, block.row), g->x.row_stride, 1};
-    if (block.rows <= FEW_ROWS) {
-        const char *panel = group_at(&a->packed, a->format, block.col / PANEL, 0);
-        WITH_FORMAT(a->format, stream_panel, scratch->sums, x, panel, g->x.cols, block.rows)
-    } else if (g->x.cols > 0) {
-        multiply_blocks(a, scratch, x, block);
+    if (block.rows > FEW_ROWS) {
+        multiply_many_rows(a, scratch, block);
+        return;
     }
+    Matrix x = matrix_from(matrix_of(&g->x), block.row, 0);
+    const char *panel = group_at(&a->packed, a->format, block.col / PANEL, 0);
+    WITH_FORMAT(a->format, stream_panel, scratch->sums, x, panel, g->x.cols, block.rows)
     finish_block(g, block, scratch->sums);
 }
 

@@ -8,10 +8,6 @@ typedef struct {
     Array w;
 } MatmulArgs;
 
-INLINE Matrix matrix_of(const Array *array) {
-    return (Matrix){array->data, array->row_stride, array->strides[array->rank - 1]};
-}
-
 /* sums[j] = x . w[j] for one row of x and `cols` contiguous rows of w, without transposing them. */
 static void dot_rows(float *sums, const float *x, const float *w, isize stride, isize cols,
                      isize depth) {
@@ -45,15 +41,14 @@ static void matmul_task(const void *args, isize index, void *memory) {
         for (isize i = 0; i < block.rows; i++)
             dot_rows(scratch->sums + i * PANEL, row_at(x, i), w.data, w.col_stride,
                      block.cols, inputs);
-    } else {
-        for (isize k = 0; k < inputs; k += PLAIN_DEPTH_BLOCK) {
-            isize depth = min(PLAIN_DEPTH_BLOCK, inputs - k);
-            fill_panel(scratch->weights, matrix_from(w, k, 0), depth, block.cols);
-            multiply_panel(scratch->sums, matrix_from(x, 0, k), scratch->weights, block.rows, depth,
-                           block.cols, k > 0, NO_PREFETCH);
-        }
+        finish_block(&a->gemm, block, scratch->sums);
+        return;
     }
-    finish_block(&a->gemm, block, scratch->sums);
+    for (isize k = 0; k < inputs; k += PLAIN_DEPTH_BLOCK) {
+        isize depth = min(PLAIN_DEPTH_BLOCK, inputs - k);
+        fill_panel(scratch->weights, matrix_from(w, k, 0), depth, block.cols);
+        multiply_block(&a->gemm, block, scratch->sums, scratch->weights, k, depth, NO_PREFETCH);
+    }
 }
 
 static Status matmul(void *args) {
