@@ -1,5 +1,6 @@
 """Builds the optional C extension. Everything else about the package is in pyproject.toml."""
 
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -8,6 +9,9 @@ SOURCE = Path("dimtensor/kernels/csrc")
 
 # No flag names a CPU: each instruction set's file switches the compiler over itself.
 FLAGS = ["-std=gnu11", "-O2", "-g0", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+
+# Free-threaded Python has no stable ABI: setuptools refuses the tag, and the extension is left out.
+WHEEL = {} if sysconfig.get_config_var("Py_GIL_DISABLED") else {"py_limited_api": "cp311"}
 
 setup(
     ext_modules=[
@@ -22,5 +26,5 @@ setup(
             optional=True,  # without a compiler the install succeeds, and the portable path runs
         )
     ],
-    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+    options={"bdist_wheel": WHEEL},
 )

@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 
-from dimtensor.kernels._memory import CACHE_LINE, Array
+from dimtensor.kernels._memory import CACHE_LINE, Array, aligned
 
 MAPPING_BYTES = 64 << 20
 SMALLEST_MAPPED = 128 << 10
@@ -57,6 +57,4 @@ def zero_bytes(size: int) -> Array:
     """Zeros that start on a cache line. Many of them take memory only as they are written."""
     if size >= SMALLEST_MAPPED:
         return _arena.cut(size)
-    block = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -block.ctypes.data % CACHE_LINE
-    return block[start : start + size]
+    return aligned(np.zeros(size + CACHE_LINE, np.uint8), size)

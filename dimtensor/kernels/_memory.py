@@ -5,6 +5,7 @@ long as the kernel that fills them. So a bounded amount of freed memory is kept 
 """
 
 import math
+import weakref
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,7 +20,11 @@ SMALLEST_KEPT = 128 << 10  # in bytes; malloc keeps smaller blocks itself
 LARGEST_KEPT = 32 << 20  # larger ones get huge pages from NumPy, which fault in quickly
 TOTAL_KEPT = 80 << 20
 
-Block: TypeAlias = tuple[Array, int]  # its owner, and the address of its first cache line
+
+def aligned(block: Array, size: int) -> Array:
+    """`size` bytes that start on a cache line, from a block that is CACHE_LINE longer."""
+    start = -block.ctypes.data % CACHE_LINE
+    return block[start : start + size]
 
 
 class Recycler:
@@ -31,22 +36,22 @@ class Recycler:
         self.clear()
 
     def clear(self) -> None:
-        self.free: dict[int, list[Block]] = {}
+        self.free: dict[int, list[memoryview]] = {}
         self.kept = 0
         self.overflowed = False
 
-    def take(self, size: int) -> Block:
+    def take(self, size: int) -> memoryview:
         try:
             block = self.free[size].pop()
         except LookupError:
             if self.overflowed:  # we are full of sizes that nobody asks for
                 self.clear()
-            owner = np.empty(size + CACHE_LINE, np.uint8)
-            return owner, -(-owner.ctypes.data // CACHE_LINE) * CACHE_LINE
+            return aligned(np.empty(size + CACHE_LINE, np.uint8), size).data
         self.kept -= size
         return block
 
-    def give_back(self, size: int, block: Block) -> None:
+    def give_back(self, block: memoryview) -> None:
+        size = len(block)
         if self.kept + size > self.limit:
             self.overflowed = True
         else:
@@ -54,31 +59,18 @@ class Recycler:
             self.free.setdefault(size, []).append(block)
 
 
-class Lease:
-    """The base of an array and of all its views, so it dies only when the last of them has."""
-
-    __slots__ = ("__array_interface__", "block", "size")
-    recycler = Recycler(TOTAL_KEPT)
-
-    def __init__(self, shape: tuple[int, ...], size: int, block: Block) -> None:
-        self.size, self.block = size, block
-        self.__array_interface__ = {
-            "shape": shape,
-            "typestr": FLOAT32.str,
-            "data": (block[1], False),
-            "version": 3,
-        }
-
-    def __del__(self) -> None:
-        self.recycler.give_back(self.size, self.block)
+recycler = Recycler(TOTAL_KEPT)
 
 
 def empty(shape: tuple[int, ...]) -> Array:
     """An uninitialised float32 array."""
-    size = 4 * math.prod(shape)
+    count = math.prod(shape)
+    size = 4 * count
     if not SMALLEST_KEPT <= size <= LARGEST_KEPT:
         return np.empty(shape, FLOAT32)
     step = 1 << (size.bit_length() - 4)  # eight sizes an octave, so that near sizes share blocks
-    size += -size % step
-    # A view, so that the result and its own views have the same `base`.
-    return np.asarray(Lease(shape, size, Lease.recycler.take(size)))[...]
+    block = recycler.take(size + -size % step)
+    # `flat` is the base of the result and of all its views, so it dies only with the last of them.
+    flat = np.frombuffer(block, FLOAT32, count)
+    weakref.finalize(flat, recycler.give_back, block).atexit = False
+    return flat.reshape(shape)

@@ -40,7 +40,8 @@ bool lookahead_step(Lookahead *cursor, int thread, int threads) {
         return false;
     uintptr_t start = LOAD(slot->start);
     if (start != cursor->matrix) { /* the pool deals out the panels in this way */
-        uintptr_t panels = (uintptr_t)LOAD(slot->panels), bytes = (uintptr_t)LOAD(slot->panel_bytes);
+        uintptr_t panels = (uintptr_t)LOAD(slot->panels);
+        uintptr_t bytes = (uintptr_t)LOAD(slot->panel_bytes);
         uintptr_t first = start + panels * thread / threads * bytes;
         uintptr_t end = start + panels * (thread + 1) / threads * bytes;
         *cursor = (Lookahead){start, first, end - first < LIMIT_BYTES ? end : first + LIMIT_BYTES};

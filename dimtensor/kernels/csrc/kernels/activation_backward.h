@@ -5,10 +5,10 @@ typedef struct {
     int64_t kind;
 } ActivationBackwardArgs;
 
-/* The derivative of x * sigmoid(z), given x * dz/dx. */
+/* The slope of x * sigmoid(z), given x * dz/dx, which may overflow where the sigmoid is flat. */
 INLINE vec gated_slope(vec z, vec x_dz) {
     vec s = v_sigmoid(z), bell = s * (1.0f - s);
-    return v_select(v_equal(bell, v_zero()), s, v_fma(bell, x_dz, s)); /* x_dz may have overflowed */
+    return v_select(v_equal(bell, v_zero()), s, v_fma(bell, x_dz, s));
 }
 
 INLINE vec activation_gradient(vec grad, vec x, const Activation kind) {

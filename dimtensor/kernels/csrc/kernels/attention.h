@@ -35,7 +35,8 @@ static void attend_block(const Head *h, isize first_query, isize queries, float 
             scale_column(sums + i, p->value_depth,
                          absorb_scores(&running[i / LANES], scores + i, span.keys));
         multiply_panel(sums + span.lane, transposed(matrix_from(h->v, span.first_key, 0)),
-                       scores + span.lane, p->value_depth, span.keys, span.queries, true, NO_PREFETCH);
+                       scores + span.lane, p->value_depth, span.keys, span.queries, true,
+                       NO_PREFETCH);
     }
     for (isize i = 0; i < queries; i += LANES)
         scale_column(sums + i, p->value_depth, normaliser(running[i / LANES].total));
@@ -69,7 +70,8 @@ static Status attention(void *args) {
         return status;
     a->blocks = ceil_div(p->queries, PANEL);
     size_t scratch = (size_t)(KEY_BLOCK + p->depth + p->value_depth) * PANEL * sizeof(float);
-    return pool_run(attention_task, a, p->batches * p->heads * a->blocks, problem_cycles(p), scratch);
+    isize tasks = p->batches * p->heads * a->blocks;
+    return pool_run(attention_task, a, tasks, problem_cycles(p), scratch);
 }
 
 KERNEL(attention, AttentionArgs,

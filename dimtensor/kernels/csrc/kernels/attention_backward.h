@@ -61,7 +61,7 @@ static void softmax_gradient(float *weights, float *ds, isize keys, float scale)
     }
 }
 
-/* sums[keys][width] += tile[keys][queries] @ rows[queries][width], for the span's keys and queries. */
+/* sums[keys][width] += tile[keys][queries] @ rows[queries][width], within the span. */
 static void add_to_keys(const Head *h, float *sums, const float *tile, Matrix rows, isize width,
                         Span span, float *block) {
     for (isize col = 0; col < width; col += PANEL, sums += h->p->keys * PANEL) {
@@ -73,7 +73,8 @@ static void add_to_keys(const Head *h, float *sums, const float *tile, Matrix ro
 }
 
 /* Adds these queries' share to s->dk and s->dv, and leaves their dq in s->dq. */
-static void backward_block(const Head *h, const Panels *s, Matrix grad, isize first, isize queries) {
+static void backward_block(const Head *h, const Panels *s, Matrix grad, isize first,
+                           isize queries) {
     const Problem *p = h->p;
     fill_queries(h, s->q, first, queries);
     fill_panel(s->grad, transposed(matrix_from(grad, first, 0)), p->value_depth, queries);
@@ -115,7 +116,8 @@ static void attention_backward_task(const void *args, isize index, void *scratch
     bool found_nan = false;
     for (isize head = group * share; head < (group + 1) * share; head++) {
         Head h = head_of(p, batch, head);
-        Matrix grad = head_matrix(p, &a->grad, batch, head), dq = head_matrix(p, &a->dq, batch, head);
+        Matrix grad = head_matrix(p, &a->grad, batch, head);
+        Matrix dq = head_matrix(p, &a->dq, batch, head);
         for (isize first = 0; first < p->queries; first += PANEL) {
             isize queries = min(PANEL, p->queries - first);
             backward_block(&h, &s, grad, first, queries);

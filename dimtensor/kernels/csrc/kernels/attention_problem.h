@@ -58,7 +58,8 @@ INLINE double problem_cycles(const Problem *p) {
 }
 
 INLINE isize head_offset(const Problem *p, const Array *array, isize batch, isize head) {
-    return offset_of(array, p->q.shape, p->batch_rank, batch) + head * array->strides[p->batch_rank];
+    int b = p->batch_rank;
+    return offset_of(array, p->q.shape, b, batch) + head * array->strides[b];
 }
 
 /* The last two axes of a float32 array, for one head. */

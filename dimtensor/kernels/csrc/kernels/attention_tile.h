@@ -11,7 +11,7 @@ INLINE isize blind_queries(const Problem *p, isize key, isize first_query) {
     return p->causal ? key - (p->keys - p->queries) - first_query : 0;
 }
 
-/* Tiles follow the causal diagonal in stairs, leaving out the queries that see none of their keys. */
+/* Tiles follow the causal diagonal in stairs, leaving out queries that see none of their keys. */
 enum { STAIR = PANEL / 2 };
 
 /* The end of the keys that have a score in the given lane of a panel of queries. */
@@ -71,8 +71,10 @@ typedef struct {
  * which what was summed under the earlier peak must shrink. */
 INLINE vec absorb_scores(Running *running, float *scores, isize keys) {
     vec peak = running->peak, total = v_zero();
-    for (isize j = 0; j < keys; j += 2) /* in pairs, which halves the chain of dependencies */
-        peak = v_max(v_max(v_load(scores + j * PANEL), v_load(scores + min(j + 1, keys - 1) * PANEL)), peak);
+    for (isize j = 0; j < keys; j += 2) { /* in pairs, which halves the chain of dependencies */
+        vec pair = v_max(v_load(scores + j * PANEL), v_load(scores + min(j + 1, keys - 1) * PANEL));
+        peak = v_max(pair, peak);
+    }
     for (isize j = 0; j < keys; j++) {
         vec weight = v_exp_negative(v_load(scores + j * PANEL) - peak);
         v_store(scores + j * PANEL, weight);

@@ -1,8 +1,8 @@
 /* What the packed and the plain linear layer share: out = activation(x @ W + bias) + residual.
  *
  * A task computes one block of rows for one panel of outputs. It sums into a panel in its scratch
- * memory, DEPTH_BLOCK inputs at a time, and then writes that to `out` through the epilogue. A block
- * of weights stays in the cache while every row of the block passes over it. */
+ * memory, up to DEPTH_BLOCK inputs at a time, and writes that to `out` through the epilogue. Those
+ * inputs' weights stay in the cache while every row of the block passes over them. */
 
 enum {
     ROW_BLOCK = 32 * TILE_ROWS,
@@ -74,6 +74,7 @@ static void multiply_block(const Gemm *g, Block block, float *sums, const float 
     for (isize i = 0; i < tiles; i++, next.start += next.bytes) {
         isize first = block.rows * i / tiles, end = block.rows * (i + 1) / tiles;
         Block tile = {block.row + first, end - first, block.col, block.cols};
+        /* Sums that need not outlive their tile all use the same hot rows. */
         float *tile_sums = sums + (last && k == 0 ? 0 : first * PANEL);
         if (last) {
             prefetch_block(&g->out, tile);
@@ -110,5 +111,6 @@ static Status run_gemm(Gemm *g, Task *task) {
     blocks = ceil_div(out->rows, g->block_rows);
     /* However few the rows, reading the weights costs as much as a few. */
     double products = (double)max(out->rows, 4) * (double)out->cols * (double)g->x.cols;
-    return pool_run(g->x.cols ? task : epilogue_task, g, blocks * g->panels, products / FMAS_PER_CYCLE, sizeof(GemmScratch));
+    return pool_run(g->x.cols ? task : epilogue_task, g, blocks * g->panels,
+                    products / FMAS_PER_CYCLE, sizeof(GemmScratch));
 }

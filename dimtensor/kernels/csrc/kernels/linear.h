@@ -90,7 +90,7 @@ static void linear_task(const void *args, isize index, void *memory) {
     const Gemm *g = &a->gemm;
     GemmScratch *scratch = memory;
     Block block = block_of(g, index);
-    if (block.rows > FEW_ROWS) {
+    if (g->out.rows > FEW_ROWS) {
         multiply_many_rows(a, scratch, block);
         return;
     }

@@ -37,7 +37,7 @@ static void matmul_task(const void *args, isize index, void *memory) {
     Matrix x = matrix_from(matrix_of(&a->gemm.x), block.row, 0);
     Matrix w = matrix_from(matrix_of(&a->w), 0, block.col);
     isize inputs = a->w.rows;
-    if (block.rows <= FEW_ROWS && x.col_stride == 1 && w.row_stride == 1) {
+    if (a->gemm.out.rows <= FEW_ROWS && x.col_stride == 1 && w.row_stride == 1) {
         for (isize i = 0; i < block.rows; i++)
             dot_rows(scratch->sums + i * PANEL, row_at(x, i), w.data, w.col_stride,
                      block.cols, inputs);

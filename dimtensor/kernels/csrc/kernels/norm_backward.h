@@ -46,7 +46,8 @@ static void norm_backward_chunk(const void *args, isize chunk) {
     const NormBackwardArgs *a = args;
     float *dweight = a->partials + chunk * 2 * a->x.cols, *dbias = dweight + a->x.cols;
     memset(dweight, 0, 2 * (size_t)a->x.cols * sizeof(float));
-    for (isize row = chunk * a->chunk_rows; row < min((chunk + 1) * a->chunk_rows, a->x.rows); row++)
+    isize first = chunk * a->chunk_rows, end = min(first + a->chunk_rows, a->x.rows);
+    for (isize row = first; row < end; row++)
         norm_backward_row(a, row, dweight, dbias);
 }
 

@@ -1,7 +1,8 @@
 /* Writes rows of a plain matrix [outputs][inputs] into a packed one; packed.h has the layout.
  *
  * Plain weights come as `wide` (float32, for the float32 and int8 formats) or as `narrow` (the bits
- * of 16-bit floats). A task takes the rows that fall into one panel. */
+ * of 16-bit floats). A task takes the rows that fall into one panel, and with `consume` then gives
+ * their memory back to the system. */
 
 typedef struct {
     Array packed, wide, narrow;

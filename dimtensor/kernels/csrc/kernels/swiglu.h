@@ -1,5 +1,5 @@
-/* out = silu(gate) * up, and its gradients. It goes by rows, as gate and up are often the two halves
- * of one projection. */
+/* out = silu(gate) * up, and its gradients. It goes by rows, as gate and up are often the two
+ * halves of one projection. */
 
 typedef struct {
     Array out, gate, up;

@@ -39,6 +39,7 @@ typedef struct {
     isize ahead_step;
 } Tile;
 
+/* `lines` is how many cache lines each step of depth prefetches. */
 INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors, const int lines) {
     vec c[TILE_ROWS][PANEL_VECTORS];
     UNROLL for (int i = 0; i < rows; i++)
@@ -79,17 +80,21 @@ typedef void TileFunction(const Tile *tile);
     static TileFunction *const name[TILE_ROWS] = {name##_1, name##_2, name##_3,        \
                                                   name##_4, name##_5, name##_6}
 
+_Static_assert(PANEL_VECTORS <= 4, "every width of tile needs its functions");
 TILE_FUNCTIONS(one_vector_tiles, 1, 0);
 TILE_FUNCTIONS(two_vector_tiles, 2, 0);
-TILE_FUNCTIONS(three_vector_tiles, PANEL_VECTORS - 1, 0); /* chosen only where a panel has four */
+TILE_FUNCTIONS(short_tiles, PANEL_VECTORS - 1, 0);
 TILE_FUNCTIONS(full_tiles, PANEL_VECTORS, 0);
 TILE_FUNCTIONS(prefetching_tiles, PANEL_VECTORS, 1);
 TILE_FUNCTIONS(streaming_tiles, PANEL_VECTORS, PANEL * (int)sizeof(float) / CACHE_LINE);
 
 INLINE TileFunction *const *choose_tiles(isize cols, isize ahead_step) {
-    if (cols <= PANEL - LANES)
-        return cols <= LANES ? one_vector_tiles : cols <= 2 * LANES ? two_vector_tiles : three_vector_tiles;
-    return !ahead_step ? full_tiles : ahead_step <= CACHE_LINE ? prefetching_tiles : streaming_tiles;
+    isize vectors = ceil_div(cols, LANES);
+    if (vectors < PANEL_VECTORS)
+        return vectors == 1 ? one_vector_tiles : vectors == 2 ? two_vector_tiles : short_tiles;
+    if (ahead_step == 0)
+        return full_tiles;
+    return ahead_step <= CACHE_LINE ? prefetching_tiles : streaming_tiles;
 }
 
 /* c (+)= a @ b, for any number of rows above 0. */

@@ -1,0 +1,29 @@
+"""The kernels' tests, on the NEON kernels, cross-compiled and emulated."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "dimtensor/kernels/csrc"
+COMPILER = "aarch64-linux-gnu-gcc"
+PACKAGES = "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+
+
+def test_neon_kernels(tmp_path):
+    assert shutil.which(COMPILER) and shutil.which("qemu-aarch64"), f"apt-get install {PACKAGES}"
+    server = tmp_path / "server"
+    sources = [path for path in SOURCE.glob("*.c") if path.name != "module.c"]
+    sources.append(ROOT / "tests/heavy/neon/server.c")
+    flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
+    subprocess.run([COMPILER, *flags, f"-I{SOURCE}", *sources, "-lm", "-o", server], check=True)
+
+    tests = [
+        f"tests/kernels/test_{name}.py" for name in ("rows", "linear", "attention", "training")
+    ]
+    plugin = ["-p", "tests.heavy.neon.plugin", f"--neon-server={server}"]
+    command = [sys.executable, "-m", "pytest", "-xv", *plugin, *tests]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
+    assert "[neon" in done.stdout

@@ -1,0 +1,55 @@
+"""Builds of the C extension other than the usual one."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SANITIZE = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A copy of the project with only the kernels and their tests, and nothing built."""
+    built = shutil.ignore_patterns("*.so", "__pycache__")
+    for folder in "dimtensor/kernels", "tests/kernels":
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
+        (tmp_path / folder).with_name("__init__.py").touch()
+    for name in "setup.py", "pyproject.toml", "MANIFEST.in", "README.md":
+        shutil.copy(ROOT / name, tmp_path)
+    return tmp_path
+
+
+def python(folder, *args, **variables):
+    env = os.environ | {"PYTHONPATH": str(folder), "DIMTENSOR_KERNELS": ""} | variables
+    done = subprocess.run([sys.executable, *args], cwd=folder, env=env, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()[-8000:]
+    return done.stdout.decode().strip()
+
+
+def test_kernels_under_address_and_undefined_behaviour_sanitizers(project):
+    flags = f"{SANITIZE} -Wall -Wextra -Werror"
+    python(project, "setup.py", "build_ext", "-i", CC="gcc", CFLAGS=flags, LDFLAGS=SANITIZE)
+    assert list(project.glob("dimtensor/kernels/_native*.so")), f"no build with {flags}"
+    asan = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
+    # The sanitizer's own bookkeeping upsets a count of resident pages, and its locks a fork.
+    tests = ["tests/kernels", "-k", "not return_their_memory and not middle_of_a_job"]
+    python(project, "-m", "pytest", "-xqs", *tests, LD_PRELOAD=asan, ASAN_OPTIONS="detect_leaks=0")
+
+
+def test_a_wheel_builds_from_the_sdist_when_the_compiler_fails(project):
+    build = "from setuptools import build_meta; build_meta.build_{}('dist')"
+    python(project, "-c", build.format("sdist"))
+    shutil.unpack_archive(next(project.glob("dist/*.tar.gz")), project / "unpacked")
+    source = next((project / "unpacked").iterdir())
+    c_files = [{p.name for p in tree.glob("dimtensor/**/*.[ch]")} for tree in (project, source)]
+    assert c_files[0] == c_files[1]
+    python(source, "-c", build.format("wheel"), CC="false")
+    zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(project / "installed")
+    report = "from dimtensor import kernels; print(kernels.path(), kernels.why_off())"
+    assert python(project / "installed", "-c", report).startswith("portable the C extension")
