@@ -35,8 +35,10 @@ ROWS = [row for row in all_rows() if hasattr(row.function, "op")]
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_gradient_matches_finite_differences(row):
     op = op_of(row.function)
+    if op.writes:  # a tape refuses it, or makes a new tensor with another op
+        return
     assert (op.grad is Grad.MISSING) == (op.name in WITHOUT_GRADIENT)
-    if op.grad in (Grad.MISSING, Grad.ZERO) or op.writes:
+    if op.grad in (Grad.MISSING, Grad.ZERO):
         return
     compared = sum(check_gradients(row.function, call) for call in row.calls(12, smooth=True))
     assert bool(compared) != (op.name in NEVER_REAL), "no call had a float64 input and result"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.autograd.recipe import Formula
-from dimtensor.autograd.saved import Seals
+from dimtensor.autograd.recipe import Needs
+from dimtensor.autograd.saved import WRITTEN, Seals, WriteLog
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
@@ -22,18 +22,17 @@ Sources = Any
 class Step:
     """One recorded call of an op. It holds its inputs' nodes, and is held by its outputs'."""
 
-    __slots__ = ("fault", "name", "outputs", "pulls", "seals", "time")
+    __slots__ = ("fault", "formulas", "name", "outputs", "saved", "seals", "sources", "time")
 
-    def __init__(self, name: str, time: int) -> None:
+    def __init__(self, name: str, time: int, needs: Needs, sources: dict[str, Sources]) -> None:
         self.name = name
         self.time = time
-        self.pulls: list[tuple[Formula, dict[str, Any], list[Sources]]] = []
+        self.formulas = needs.formulas
+        self.fault = needs.fault  # why no gradient can pass
+        self.sources = sources  # of the tracked arguments
+        self.saved: dict[str, Any] = {}
         self.seals = Seals()
         self.outputs: Sequence[Any] | None = None  # their outlines, if there are several
-        self.fault: str | None = None  # why no gradient can pass
-
-    def inputs(self) -> Iterator[Node]:
-        return nodes_in([sources for _, _, sources in self.pulls])
 
 
 class Node:
@@ -49,13 +48,10 @@ class Node:
         self.watched: tuple[Tensor, ...] = ()  # the tensors whose gradient is asked for
 
 
-def nodes_in(sources: Sources) -> Iterator[Node]:
+def _nodes_in(sources: Sources) -> Iterator[Node]:
     if isinstance(sources, list):
         for item in sources:
-            if type(item) is Node:
-                yield item
-            else:
-                yield from nodes_in(item)
+            yield from _nodes_in(item)
     elif sources is not None:
         yield sources
 
@@ -65,7 +61,7 @@ def steps_behind(nodes: Sequence[Node]) -> list[Step]:
     steps = list(dict.fromkeys(node.step for node in nodes if node.step))
     seen = set(steps)
     for step in steps:
-        for node in step.inputs():
+        for node in _nodes_in(list(step.sources.values())):
             if node.step and node.step not in seen:
                 seen.add(node.step)
                 steps.append(node.step)
@@ -75,7 +71,8 @@ def steps_behind(nodes: Sequence[Node]) -> list[Step]:
 class Backward:
     """One backward pass. It must run with no handler active."""
 
-    def __init__(self, *, free: bool) -> None:
+    def __init__(self, writes: WriteLog, *, free: bool) -> None:
+        self._writes = writes
         self._free = free
         self._queue: list[tuple[int, Step]] = []
         self._waiting: dict[Step, list[Node]] = {}
@@ -88,9 +85,9 @@ class Backward:
         self._add(loss, seed._data)
         while self._queue:
             _, step = heapq.heappop(self._queue)  # the latest, so all its uses are done
-            self._pull(step, self._take(step))
+            self._pull(step)
             if self._free:
-                step.pulls.clear()
+                step.saved.clear()
                 step.seals.clear()
         return [(x, self._sums[node]) for node in self._watched for x in node.watched]
 
@@ -100,34 +97,43 @@ class Backward:
             if node.watched:
                 self._watched.append(node)
             if (step := node.step) is not None:
-                if step not in self._waiting:
+                if step in self._waiting:
+                    self._waiting[step].append(node)
+                else:
+                    self._waiting[step] = [node]
                     heapq.heappush(self._queue, (-step.time, step))
-                self._waiting.setdefault(step, []).append(node)
         elif node in self._owned:
             total += gradient
             self._sums[node] = total
         else:
-            self._sums[node] = (tensor(total) + tensor(gradient))._data
+            self._sums[node] = dt.add(tensor(total), tensor(gradient))._data
             self._owned.add(node)
 
-    def _take(self, step: Step) -> Any:
-        """The gradient of a step's result."""
-        found = {
-            node.index: tensor(self._sums[node] if node.watched else self._sums.pop(node))
-            for node in self._waiting.pop(step)
-        }
+    def _take(self, node: Node) -> Tensor:
+        return tensor(self._sums[node] if node.watched else self._sums.pop(node))
+
+    def _gradient_of_result(self, step: Step) -> Any:
+        nodes = self._waiting.pop(step)
         if step.outputs is None:
-            return found[0]
+            return self._take(nodes[0])
+        found = {node.index: self._take(node) for node in nodes}
         return tuple(
             found[i] if i in found else dt.zeros(output.shape, dtype=output.dtype)
             for i, output in enumerate(step.outputs)
         )
 
-    def _pull(self, step: Step, g: Any) -> None:
-        for formula, saved, sources in step.pulls:
-            context = {"g": g, "xp": dt, "wanted": tuple([s is not None for s in sources])}
-            result = formula.function(**saved, **{name: context[name] for name in formula.context})
-            self._deliver(step, sources, result if formula.joint else (result,))
+    def _pull(self, step: Step) -> None:
+        """Pass the gradient of a step's result on to its inputs."""
+        if step.fault or (step.seals and self._writes.spoiled(step.seals, step.time)):
+            raise RuntimeError(f"gradients: {step.name}: {step.fault or WRITTEN}")
+        known = {**step.saved, "g": self._gradient_of_result(step), "xp": dt}
+        for formula in step.formulas:
+            if formula.joint:
+                sources = [step.sources.get(name) for name in formula.inputs]
+                known["wanted"] = tuple([source is not None for source in sources])
+            else:
+                sources = step.sources[formula.inputs[0]]
+            self._deliver(step, sources, formula.function(**{n: known[n] for n in formula.asked}))
 
     def _deliver(self, step: Step, sources: Sources, gradient: Any) -> None:
         if sources is None or gradient is None:
@@ -147,9 +153,9 @@ def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
     """A gradient with its input's shape and dtype: broadcasting and promotion are undone."""
     if not isinstance(gradient, Tensor):
         raise TypeError(f"{step.name}: a gradient must be a tensor, got {type(gradient).__name__}")
-    if gradient.shape != node.shape:
+    if gradient._spec.shape != node.shape:
         gradient = _unbroadcast(step, tensor(gradient._data), node.shape)
-    if gradient.dtype != node.dtype:
+    if gradient._spec.dtype != node.dtype:
         gradient = dt.astype(gradient, node.dtype)
     return gradient._data
 

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from dimtensor.autograd.recipe import CONTEXT, recipe_of
+from dimtensor.autograd.recipe import CONTEXT, Recipe
 from dimtensor.autograd.recording import Recording
 from dimtensor.core.op import ACTIVE, Op
 from dimtensor.core.tensor import Tensor, tensor
@@ -42,7 +42,7 @@ def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> C
             raise TypeError(f"{name}: rename its parameter {taken[0]}, a name that gradients use")
         formulas: Any = gradients
         op = Op(name, signature, function, lambda **_: None, formulas, None, None, False)
-        recipe_of(op)  # so that a misspelt name is reported now
+        recipe = Recipe(op)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -51,9 +51,10 @@ def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> C
                 return function(*args, **kwargs)
             result = function(*_detached(args), **{k: _detached(v) for k, v in kwargs.items()})
             _check_result(name, recording, result)
-            if recording.tracks((*args, *kwargs.values())):
+            arguments = recipe.bind(args, kwargs)
+            if tracked := recording.tracked_among(arguments):
                 result = _detached(result)
-                recording.record(op, args, kwargs, result)
+                recording.record(recipe, arguments, tracked, result)
             return result
 
         return cast(F, call)

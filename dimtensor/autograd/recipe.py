@@ -25,44 +25,67 @@ class Formula:
     function: Callable[..., Any]
     inputs: tuple[str, ...]  # the parameters whose gradients it returns
     joint: bool
-    values: tuple[str, ...]  # arguments, and `out`, whose elements it may read
+    asked: tuple[str, ...]
+    values: tuple[str, ...]  # of the arguments and `out`, those whose elements it may read
     outlines: tuple[str, ...]  # those of which it reads only the shape or the dtype
-    context: tuple[str, ...]  # of `xp`, `g` and `wanted`
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a call needs for the gradients of its tracked arguments, or why it has none."""
+
+    formulas: tuple[Formula, ...] = ()
+    values: frozenset[str] = frozenset()
+    outlines: frozenset[str] = frozenset()
+    fault: str | None = None
 
 
 class Recipe:
     """An op's formulas, by parameter."""
 
     def __init__(self, op: Op) -> None:
-        self._op = op
+        self.op = op
         parameters = op.signature.parameters.values()
         self._variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
         self._names = tuple(p.name for p in parameters)
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         entries = {} if isinstance(op.grad, Grad) else op.grad
-        self.formulas = [self._formula(key, function) for key, function in entries.items()]
-        self.covered = frozenset(name for formula in self.formulas for name in formula.inputs)
+        self._formulas = [self._formula(key, function) for key, function in entries.items()]
+        self.needs = functools.cache(self._needs)
 
     def bind(self, args: Args, kwargs: Kwargs) -> Kwargs:
-        """As `Op.bind`, but quicker, for a call that is known to be valid."""
+        """As `Op.bind`, but quicker, as it leaves it to the op to refuse a wrong call."""
         if self._variadic:
-            return self._op.bind(args, kwargs)
+            return self.op.bind(args, kwargs)
         bound = {**self._defaults, **kwargs}
-        bound.update(zip(self._names, args, strict=False))
+        for name, value in zip(self._names, args):  # noqa: B905 (a keyword would triple its cost)
+            bound[name] = value
         return bound
+
+    def _needs(self, *tracked: str) -> Needs:
+        if self.op.grad is Grad.MISSING:
+            return Needs(fault="this op has no gradient; detach its input if none is to flow")
+        formulas = tuple(f for f in self._formulas if set(f.inputs).intersection(tracked))
+        if missing := " or ".join(sorted(set(tracked).difference(*(f.inputs for f in formulas)))):
+            return Needs(
+                fault=f"this op has no gradient for {missing}; detach it if none is to flow"
+            )
+        values = frozenset(name for formula in formulas for name in formula.values)
+        outlines = frozenset(name for formula in formulas for name in formula.outlines)
+        return Needs(formulas, values, outlines - values)
 
     def _formula(self, key: str | tuple[str, ...], function: Callable[..., Any]) -> Formula:
         inputs = (key,) if isinstance(key, str) else key
-        asked = inspect.signature(function).parameters
-        context = tuple(name for name in asked if name in CONTEXT)
-        saved = [name for name in asked if name == "out" or name in self._names]
-        required = [name for name, p in asked.items() if p.default is p.empty]
-        if unknown := {*inputs, *required} - {*self._names, *context, "out"}:
-            names = ", ".join(sorted(unknown))
-            raise TypeError(f"{self._op.name}: its gradient names {names}, which it does not take")
+        parameters = inspect.signature(function).parameters
+        known = {*self._names, *CONTEXT, "out"}
+        required = [name for name, p in parameters.items() if p.default is p.empty]
+        if unknown := ", ".join(sorted({*inputs, *required} - known)):
+            raise TypeError(f"{self.op.name}: its gradient names {unknown}, which it does not take")
+        asked = tuple(name for name in parameters if name in known)
+        saved = [name for name in asked if name not in CONTEXT]
         outlines = tuple(name for name in saved if _reads_only_outline(function, name))
         values = tuple(name for name in saved if name not in outlines)
-        return Formula(function, inputs, not isinstance(key, str), values, outlines, context)
+        return Formula(function, inputs, not isinstance(key, str), asked, values, outlines)
 
 
 recipe_of = functools.lru_cache(maxsize=4096)(Recipe)

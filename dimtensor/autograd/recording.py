@@ -8,8 +8,8 @@ from typing import Any
 
 import dimtensor as dt
 from dimtensor.autograd.backward import Node, Sources, Step, steps_behind
-from dimtensor.autograd.recipe import recipe_of
-from dimtensor.autograd.saved import WriteLog, outline, without_names
+from dimtensor.autograd.recipe import Recipe, recipe_of
+from dimtensor.autograd.saved import WRITTEN, WriteLog, outline, without_names
 from dimtensor.core.access import OBSERVERS, Observer
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array
@@ -20,10 +20,9 @@ from dimtensor.shapes.spec import Kind
 
 _LOG_LIMIT = 1024
 
-_WRITTEN = (
-    "a value that its gradient needs was written to after it was used; take the gradients before "
-    "an optimizer step or a load, and write x = x + y for x += y"
-)
+_FLOAT = Kind.FLOAT
+_SEQUENCES = (tuple, list)
+_HOLDERS = (Parameter, *_SEQUENCES)  # what may be tracked without an entry of its own
 
 
 class _Entry(weakref.ref[Tensor]):
@@ -40,7 +39,7 @@ class Recording:
     def __init__(self) -> None:
         self.open = True
         self._clock = itertools.count()
-        self._writes = WriteLog()
+        self.writes = WriteLog()
         entries: dict[int, _Entry] = {}
         self._entries = entries
         self._forget = lambda entry: entries.pop(entry.key, None)
@@ -83,14 +82,26 @@ class Recording:
     def _sources(self, value: Any) -> Sources:
         if isinstance(value, Tensor):
             return self.node_of(value)
-        if isinstance(value, tuple | list):
-            found = [self._sources(item) for item in value]
+        if isinstance(value, _SEQUENCES):
+            found = [None if type(item) is int else self._sources(item) for item in value]
             return found if any(found) else None
         return None
 
+    def tracked_among(self, arguments: Kwargs) -> dict[str, Sources]:
+        tracked = {}
+        for name, value in arguments.items():
+            if (entry := self._entries.get(id(value))) is not None:
+                tracked[name] = entry.node
+            elif isinstance(value, _HOLDERS) and (sources := self._sources(value)):
+                tracked[name] = sources
+        return tracked
+
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
-        untracked = op.grad is Grad.ZERO and not op.writes
-        if untracked or not self.tracks((*args, *kwargs.values())):
+        if not self.open or (op.grad is Grad.ZERO and not op.writes):
+            return op.run(args, kwargs)
+        recipe = recipe_of(op)
+        arguments = recipe.bind(args, kwargs)
+        if not (tracked := self.tracked_among(arguments)):
             return op.run(args, kwargs)
         if op.writes:
             raise RuntimeError(
@@ -100,7 +111,7 @@ class Recording:
         if op.grad is Grad.DERIVED:
             return self._derive(op, args, kwargs)
         result = op.run(args, kwargs)
-        self.record(op, args, kwargs, result)
+        self.record(recipe, arguments, tracked, result)
         return result
 
     def _derive(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
@@ -122,66 +133,36 @@ class Recording:
             self._tie(alias, node)
         return alias
 
-    def record(self, op: Op, args: Args, kwargs: Kwargs, result: Any) -> None:
-        """Add a call to the graph. The tensors in `result` must be new objects."""
-        step = Step(op.name, next(self._clock))
-        outputs = _outputs(result)
-        kinds = [x._spec.kind if isinstance(x, Tensor) else Kind.INT for x in outputs]
-        if max(kinds, default=Kind.INT) < Kind.FLOAT:
-            return
-        for index, output in enumerate(outputs):
-            if kinds[index] >= Kind.FLOAT:
-                self._tie(output, Node(output, step, index))
-        if outputs is result:
-            step.outputs = [outline(output) for output in outputs]
-        if Kind.COMPLEX in kinds:
-            step.fault = "gradients through complex values are not supported"
-        elif op.grad is Grad.MISSING:
-            step.fault = "this op has no gradient; detach its input if none is to flow through it"
-        else:
-            self._save(op, step, args, kwargs, result)
+    def record(
+        self, recipe: Recipe, arguments: Kwargs, tracked: dict[str, Sources], result: Any
+    ) -> None:
+        """Add a call to the graph, and keep what its gradients ask for, and no more.
 
-    def _save(self, op: Op, step: Step, args: Args, kwargs: Kwargs, result: Any) -> None:
-        """Keep what the formulas of the tracked arguments ask for, and no more."""
-        recipe = recipe_of(op)
-        bound = recipe.bind(args, kwargs)
-        tracked = {name: found for name, v in bound.items() if (found := self._sources(v))}
-        if not recipe.covered.issuperset(tracked):
-            names = " or ".join(sorted(tracked.keys() - recipe.covered))
-            step.fault = f"this op has no gradient for {names}; detach it if none is to flow"
-            return
-        bound["out"] = result
-        kept: Kwargs = {}
-        for formula in recipe.formulas:
-            sources = [tracked.get(name) for name in formula.inputs]
-            if any(sources):
-                saved = {name: outline(bound[name]) for name in formula.outlines}
-                for name in formula.values:
-                    if name not in kept:
-                        kept[name] = without_names(bound[name], step.seals.save)
-                    saved[name] = kept[name]
-                step.pulls.append((formula, saved, sources))
+        The tensors in `result` must be new objects.
+        """
+        needs = recipe.needs(*tracked)
+        step = Step(recipe.op.name, next(self._clock), needs, tracked)
+        if isinstance(result, _SEQUENCES):
+            step.outputs = [outline(output) for output in result]
+        for index, output in enumerate(_outputs(result)):
+            if isinstance(output, Tensor) and (kind := output._spec.kind) >= _FLOAT:
+                self._tie(output, Node(output, step, index))
+                if kind is not _FLOAT:
+                    step.fault = "gradients through complex values are not supported"
+        arguments["out"] = result
+        for name in needs.outlines:
+            step.saved[name] = outline(arguments[name])
+        for name in needs.values:
+            step.saved[name] = without_names(arguments[name], step.seals.save)
 
     def note_write(self, data: Array, /) -> None:
-        if len(self._writes) >= _LOG_LIMIT:
-            self._settle([entry.node for entry in self._entries.copy().values()])
-            self._writes = WriteLog()
-        self._writes.add(data, next(self._clock))
-
-    def _settle(self, nodes: list[Node]) -> list[Step]:
-        """Mark the steps behind `nodes` that a logged write has spoiled, and return them all."""
-        steps = steps_behind(nodes)
-        for step in steps:
-            if self._writes.touched(step.seals, step.time):
-                step.fault = _WRITTEN
-        return steps
-
-    def check(self, loss: Node) -> None:
-        """Raise if a gradient cannot pass through a step that the loss depends on."""
-        for step in self._settle([loss]):
-            if step.fault or not step.seals.look_unchanged():
-                raise RuntimeError(f"gradients: {step.name}: {step.fault or _WRITTEN}")
+        if len(self.writes) >= _LOG_LIMIT:
+            for step in steps_behind([entry.node for entry in self._entries.copy().values()]):
+                if self.writes.spoiled(step.seals, step.time):
+                    step.fault = WRITTEN
+            self.writes = WriteLog()
+        self.writes.add(data, next(self._clock))
 
 
 def _outputs(result: Any) -> Any:
-    return result if isinstance(result, tuple | list) else (result,)
+    return result if isinstance(result, _SEQUENCES) else (result,)

@@ -19,6 +19,14 @@ WHOLE = 4096
 SAMPLES = 61
 """So many elements of a larger one are compared. A prime, so that they fall in all columns."""
 
+WRITTEN = (
+    "a value that its gradient needs was written to after it was used; take the gradients before "
+    "an optimizer step or a load, and write x = x + y for x += y"
+)
+
+_ARRAYS = (Tensor, np.ndarray)
+_PLAIN = frozenset({bool, float, int, str, type(None)})
+
 Seal = tuple[Array, bytes]
 """A saved array, and its fingerprint when it was saved."""
 
@@ -44,14 +52,16 @@ class Outline(NamedTuple):
 
 def outline(value: Any) -> Any:
     """An argument's shape and dtype, without its data."""
-    if isinstance(value, Tensor | np.ndarray):
+    if isinstance(value, _ARRAYS):
         return Outline(value.shape, value.dtype)
     return value
 
 
 def without_names(value: Any, convert: Callable[[Any], Any]) -> Any:
     """An argument with plain ints for its dims, and `convert` applied to its tensors and arrays."""
-    if isinstance(value, Tensor | np.ndarray):
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, _ARRAYS):
         return convert(value)
     if isinstance(value, Dim):
         return int(value)
@@ -66,16 +76,14 @@ def without_names(value: Any, convert: Callable[[Any], Any]) -> Any:
 class Seals(list[Seal]):
     """The arrays that one step saved."""
 
+    __slots__ = ()
+
     def save(self, value: Tensor | Array) -> Tensor:
         """Seal an array, and return it as a tensor without names."""
         data = value._data if isinstance(value, Tensor) else np.asarray(value)
         if isinstance(data, np.ndarray):
             self.append((data, _fingerprint(data)))
         return tensor(data)
-
-    def look_unchanged(self) -> bool:
-        """Catches writes that dimtensor was not told of, such as those through an ndarray."""
-        return all(_fingerprint(data) == before for data, before in self)
 
 
 def _fingerprint(data: Array) -> bytes:
@@ -103,8 +111,11 @@ class WriteLog:
             self._times[byte_bounds(data)] = time
             self._table = None
 
-    def touched(self, seals: Seals, since: int) -> bool:
-        """Whether any of these arrays was written to after a time."""
+    def spoiled(self, seals: Seals, since: int) -> bool:
+        """Whether any of these arrays was written to after the time when they were sealed."""
+        for data, fingerprint in seals:  # for writes that were not logged, as through an ndarray
+            if _fingerprint(data) != fingerprint:
+                return True
         if not self._times or not seals:
             return False
         if (table := self._table) is None:

@@ -78,13 +78,12 @@ class Tape:
                 "gradients: there are no gradients of gradients; call it after the `with` block"
             )
         node = _node_of_loss(recording, loss)
-        recording.check(node)
         watched = recording.watched()
         if not keep:
             recording.release()
             self._recording = None
         with recorded_by(None):
-            found = Backward(free=not keep).run(node, dt.asarray(1, dtype=loss.dtype))
+            found = Backward(recording.writes, free=not keep).run(node, dt.ones_like(loss))
         arrays = unshared([gradient for _, gradient in found])
         pairs = [(x, tensor(data, x.dims)) for (x, _), data in zip(found, arrays, strict=True)]
         return Gradients(pairs, watched)
