@@ -1,6 +1,8 @@
 """Optimizers, schedules and batches. tests/heavy compares their arithmetic with PyTorch's."""
 
 import functools
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -154,3 +156,13 @@ def test_batches_resume_where_they_were(taken):
     assert [epoch(resumed), epoch(resumed)] == [epoch(unbroken), epoch(unbroken)]
     with pytest.raises(ValueError, match="batch_size=5, not 4"):
         optim.Batches(20, 4).load_state_dict(unbroken.state_dict())
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "training.md").read_text()
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert examples
+    monkeypatch.chdir(tmp_path)
+    dt.random.seed(0)
+    for example in examples:
+        exec(example, {})

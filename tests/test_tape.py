@@ -190,7 +190,11 @@ def test_an_optimizer_step_or_a_load_is_a_write(tmp_path):
     layer = nn.Linear(2, 2)
     optimizer = dt.optim.SGD(layer.parameters(), lr=0.0)
     grads = gradients(lambda: layer.weight.sum())
-    for write in (lambda: optimizer.step(grads),):
+    nn.save(layer, tmp_path / "layer.safetensors")
+    for write in (
+        lambda: optimizer.step(grads),
+        lambda: nn.load(layer, tmp_path / "layer.safetensors"),
+    ):
         tape, loss = record(lambda: layer(layer(dt.ones((1, 2)))).sum())
         write()
         with pytest.raises(RuntimeError, match="written to"):

@@ -9,7 +9,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.arguments import unwrap
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import ShapeIndexError
@@ -115,7 +115,7 @@ def _log_softmax(xp: Namespace, logits: Array) -> Array:
 
 def _row_losses(rows: _Targets, logits: Array, smoothing: float) -> Array:
     xp, weight = rows.xp, rows.class_weight
-    if xp is np and weight is None:
+    if xp is NUMPY and weight is None:
         fused = kernels.cross_entropy(logits, np.asarray(rows.index), -1, smoothing)
         if fused is not None and np.isfinite(fused[rows.kept]).all():
             return fused
@@ -130,7 +130,7 @@ def _row_losses(rows: _Targets, logits: Array, smoothing: float) -> Array:
 def _row_gradients(rows: _Targets, logits: Array, smoothing: float, scale: Array) -> Array:
     """`softmax * sum(q) - q`, where `q` is the scaled, weighted and smoothed one-hot target."""
     xp, weight = rows.xp, rows.class_weight
-    if xp is np and weight is None:
+    if xp is NUMPY and weight is None:
         targets = np.where(rows.kept, rows.index, -1)
         fused = kernels.cross_entropy_backward(scale, logits, targets, -1, smoothing)
         if fused is not None and np.isfinite(fused[..., :1]).all():  # a NaN fills its whole row
