@@ -7,4 +7,4 @@ from typing import Final
 import numpy as np
 
 GENERATOR: Final = np.random.default_rng()
-"""What `dimtensor.random` and the layers draw from. Seeding sets its state, and keeps the object."""
+"""What `dimtensor.random` and the layers draw from. Seeding changes its state in place."""

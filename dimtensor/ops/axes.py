@@ -7,7 +7,7 @@ from typing import Any
 
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
-from dimtensor.core.tensor import AnyTensor, Axes, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.ops.data import as_operand
 from dimtensor.shapes.rules import axes as rules
 from dimtensor.shapes.rules import joining
@@ -99,10 +99,10 @@ def expand_dims(xp: Namespace, x: Tensor, /, axis: int | tuple[int, ...] = 0) ->
 
 
 @op(rules.squeeze, grad={"x": reshaped_back})
-def squeeze(xp: Namespace, x: Tensor, /, axis: Axes = None) -> AnyTensor:
+def squeeze(xp: Namespace, x: Tensor, /, axis: int | tuple[int, ...]) -> AnyTensor:
     """`x` without the axes in `axis`, which have size 1.
 
-    Leaving `axis` out is an error, as the result's rank would depend on the sizes.
+    They must be named: dropping every such axis would drop a batch of one too.
     """
     return xp.squeeze(x, axis=axis)
 

@@ -117,7 +117,7 @@ def empty_like(
     return xp.empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-@op(rules.like, grad={"x": lambda xp, x: xp.zeros_like(x), "fill_value": lambda g: g})
+@op(rules.like, grad={"x": lambda: None, "fill_value": lambda g: g})
 def full_like(
     xp: Namespace,
     x: Tensor,
@@ -222,7 +222,7 @@ def eye(
     *,
     device: Any = None,
 ) -> AnyTensor:
-    """A matrix `[Rows, Cols]` with ones on diagonal `k`, which is above the main one if positive."""
+    """A matrix `[Rows, Cols]` with ones on diagonal `k`, above the main one if positive."""
     return xp.eye(n_rows, n_cols, k=k, dtype=or_float32(xp, dtype), device=device)
 
 

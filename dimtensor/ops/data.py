@@ -59,7 +59,7 @@ def _converted(xp: Namespace, obj: Any, dtype: Any, device: Any, copy: bool | No
         data = data[...]  # a view, so that setting the array's shape leaves the tensor's alone
     elif dtype is None and data.dtype in (xp.float64, xp.complex128):
         data = xp.astype(data, _narrowest(xp, obj, data.dtype), copy=False)
-    if xp is np and not data.dtype.isnative and copy is not False:  # type: ignore[comparison-overlap]
+    if isinstance(data, np.ndarray) and not data.dtype.isnative and copy is not False:
         data = data.astype(data.dtype.newbyteorder("="))
     return data
 

@@ -32,7 +32,7 @@ def triu(xp: Namespace, x: Tensor, /, k: int = 0) -> AnyTensor:
 
 def diagonal_of(xp: Namespace, x: Array, offset: int, axis1: int, axis2: int) -> AnyTensor:
     """A diagonal of an array, as its last axis."""
-    if xp is np:  # type: ignore[comparison-overlap]
+    if isinstance(x, np.ndarray):
         return xp.diagonal(x, offset, axis1, axis2)
     x = xp.moveaxis(x, (axis1, axis2), (-2, -1))
     *batch, rows, columns = x.shape

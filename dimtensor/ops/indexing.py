@@ -107,7 +107,7 @@ def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
 
 @op(
     rules.unindex,
-    grad={"values": lambda g, key: g[key], "like": lambda xp, like: xp.zeros_like(like)},
+    grad={"values": lambda g, key: g[key], "like": lambda: None},
 )
 def unindex(xp: Namespace, values: Tensor, like: Tensor, key: Any, /) -> AnyTensor:
     """The gradient of `like[key]`: zeros with the dims of `like`, plus `values` at `key`."""

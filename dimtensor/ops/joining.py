@@ -34,7 +34,7 @@ __all__ = [
 Cuts: TypeAlias = int | Sequence[int] | Tensor
 
 
-def _alike(xp: Namespace, arrays: Sequence[Any]) -> Sequence[Array]:
+def alike(xp: Namespace, arrays: Sequence[Any]) -> Sequence[Array]:
     """The items as arrays whose promotion is dimtensor's."""
     operands = [as_operand(xp, item) for item in arrays]
     return operands if len({x.dtype for x in operands}) == 1 else promote(xp, *operands)
@@ -58,7 +58,7 @@ def concat(xp: Namespace, arrays: Sequence[Tensor], /, axis: int | None = 0) -> 
     >>> dt.concat([dt.zeros((Batch(2), 3)), dt.ones((Batch(2), 4))], axis=1).dims
     (Batch(2), Const(7))
     """
-    return xp.concat(_alike(xp, arrays), axis=axis)
+    return xp.concat(alike(xp, arrays), axis=axis)
 
 
 concatenate = concat
@@ -67,7 +67,7 @@ concatenate = concat
 @op(rules.stack, grad={"arrays": lambda xp, g, axis: xp.unstack(g, axis=axis)})
 def stack(xp: Namespace, arrays: Sequence[Tensor], /, axis: int = 0) -> AnyTensor:
     """Join tensors of one shape along a new axis: three of `[N]` give `[3, N]`."""
-    return xp.stack(_alike(xp, arrays), axis=axis)
+    return xp.stack(alike(xp, arrays), axis=axis)
 
 
 @op(rules.append, grad=Grad.DERIVED)
@@ -82,7 +82,7 @@ def append(
 
 
 def _stacked_along(xp: Namespace, arrays: Sequence[Any], axis: int, rank: int) -> AnyTensor:
-    parts = [raised(xp, x, rank) for x in _alike(xp, arrays)]
+    parts = [raised(xp, x, rank) for x in alike(xp, arrays)]
     return xp.concat(parts, axis=min(axis, parts[0].ndim - 1))
 
 
@@ -107,7 +107,7 @@ def dstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
 @op(rules.column_stack, grad=Grad.DERIVED)
 def column_stack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     """Join along axis 1, where a vector is one column: `[N]` and `[N, D]` give `[N, D + 1]`."""
-    columns = [xp.reshape(x, (*x.shape, 1, 1)[: max(x.ndim, 2)]) for x in _alike(xp, arrays)]
+    columns = [xp.reshape(x, (*x.shape, 1, 1)[: max(x.ndim, 2)]) for x in alike(xp, arrays)]
     return xp.concat(columns, axis=1)
 
 

@@ -35,7 +35,7 @@ def scatter_add(
 ) -> Array:
     """Zeros of `shape`, with `values` added at `key`."""
     size = math.prod(shape)
-    if xp is not np:  # type: ignore[comparison-overlap]
+    if not isinstance(values, np.ndarray):
         numbered: Array = xp.reshape(xp.arange(size), shape)
         flat = (xp.reshape(array, (-1,)) for array in (numbered[key], values))
         return xp.reshape(sum_at(xp, next(flat), next(flat), size), shape)

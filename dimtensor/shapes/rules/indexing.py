@@ -30,7 +30,10 @@ def getitem(x: Spec, key: Any) -> Spec:
 
 
 def _indexed(dims: Sequence[Extent], entries: list[Any]) -> list[Extent]:
-    parts = [e if e is None or e is ... or isinstance(e, slice) else _index(e) for e in entries]
+    parts = [
+        e if e is None or e is ... or isinstance(e, slice) else index_spec(e, Kind.INT, Kind.BOOL)
+        for e in entries
+    ]
     spare = _unindexed_axes(len(dims), parts)
     result: list[Extent] = []
     picks: dict[int, Sequence[Extent]] = {}  # the shape of each int or array index, by position
@@ -53,7 +56,7 @@ def _indexed(dims: Sequence[Extent], entries: list[Any]) -> list[Extent]:
                 picks[position] = part.dims
         axis += width
     result += dims[axis:]
-    # As in NumPy, the indices' common shape stands where they do if they are neighbours, else first.
+    # As in NumPy, the indices' common shape takes their place if they are neighbours, else leads.
     if picks and max(picks) - min(picks) >= len(picks):
         place = 0
     try:
@@ -64,7 +67,7 @@ def _indexed(dims: Sequence[Extent], entries: list[Any]) -> list[Extent]:
     return result
 
 
-def _index(entry: Any, kinds: tuple[Kind, ...] = (Kind.INT, Kind.BOOL)) -> Spec:
+def index_spec(entry: Any, *kinds: Kind) -> Spec:
     """An entry of a key as an array of one of `kinds`."""
     try:
         spec = operand(entry)
@@ -140,13 +143,13 @@ def take(x: Spec, indices: Any, axis: Any) -> Spec:
     if axis is None:
         dims, axis = [product(dims)], 0
     axis = axis_index(axis, len(dims))
-    picked = _index(indices, (Kind.INT,))
+    picked = index_spec(indices, Kind.INT)
     check_bounds(indices, dims[axis], axis)
     return Spec([*dims[:axis], *picked.dims, *dims[axis + 1 :]], x.kind)
 
 
 def take_along_axis(x: Spec, indices: Any, axis: Any) -> Spec:
-    picked = _index(tensor_spec(indices), (Kind.INT,))
+    picked = index_spec(tensor_spec(indices), Kind.INT)
     if tensor_spec(x).rank != picked.rank:
         fix = "; add the missing axis, as in indices[..., None]" * (picked.rank < x.rank)
         raise ShapeError(f"the ranks differ, {x.rank} and {picked.rank}{fix}")

@@ -1,0 +1,128 @@
+"""Ops that count values, or spread them over classes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float
+from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.dims import ShapeIndexError
+from dimtensor.ops.creation import or_float32
+from dimtensor.ops.scatter import sum_at
+from dimtensor.ops.searching import beside
+from dimtensor.shapes.rules import searching as rules
+
+__all__ = ["bincount", "histogram", "one_hot"]
+
+
+def _tally(xp: Namespace, bins: Array, weights: Array | None, least: int) -> AnyTensor:
+    """How many of `bins` are 0, 1 and so on, or the sum of their `weights`."""
+    bins = xp.astype(bins, xp.int64, copy=False)
+    weights = None if weights is None else as_float(xp, weights)
+    if isinstance(bins, np.ndarray) and (weights is None or weights.dtype.kind != "c"):
+        counts = xp.bincount(bins, weights, minlength=least)
+        return counts if weights is None else xp.astype(counts, weights.dtype, copy=False)
+    size = max(least, int(xp.max(bins)) + 1 if bins.shape[0] else 0)
+    return xp.asarray(sum_at(xp, bins, xp.ones_like(bins) if weights is None else weights, size))
+
+
+@op(rules.bincount, grad={"weights": lambda xp, g, x: g[xp.asarray(x, dtype=xp.int64)]})
+def bincount(
+    xp: Namespace, x: Tensor, /, weights: Tensor | None = None, minlength: int = 0
+) -> AnyTensor:
+    """How often each of 0, 1, 2... occurs in the vector `x`, or the sum of its `weights`: `[Dyn]`.
+
+    >>> dt.bincount(dt.asarray([2, 0, 2])).tolist()
+    [1, 0, 2]
+    """
+    values = xp.asarray(x)
+    if values.shape[0] and xp.min(values) < 0:
+        raise ValueError("bincount: the input cannot be negative")
+    return _tally(xp, values, weights, int(minlength))
+
+
+def _even_edges(xp: Namespace, x: Array, count: int, span: tuple[float, float] | None) -> Array:
+    if span is None:
+        low, high = (xp.min(x), xp.max(x)) if x.shape[0] else (0, 1)
+    else:
+        low, high = span
+    low, high = (xp.asarray(bound, dtype=xp.float64) for bound in (low, high))
+    if not (xp.isfinite(high - low) and low <= high):
+        raise ValueError("histogram: the range must be finite and ascending; NaN has none")
+    if low == high:
+        low, high = low - 0.5, high + 0.5
+    starts = xp.arange(count, dtype=xp.float64) * ((high - low) / count) + low
+    return xp.concat([starts, xp.reshape(high, (1,))])
+
+
+@op(rules.histogram, grad=Grad.DERIVED)
+def histogram(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    bins: int | Tensor | Sequence[float] | str = 10,
+    range: tuple[float, float] | None = None,
+    density: bool = False,
+    weights: Tensor | None = None,
+) -> tuple[AnyTensor, AnyTensor]:
+    """How many elements fall in each bin, `[Bins]`, and the bins' edges, `[Bins + 1]`.
+
+    Args:
+        bins: How many equal bins span `range`, or their edges, or the name of NumPy's estimator.
+        range: The outer edges, which default to the least and the greatest element.
+        density: Whether to scale the result so that its integral is 1.
+        weights: What each element counts for.
+
+    >>> dt.histogram(dt.asarray([0.1, 0.2, 0.9]), 2, (0, 1))[0].tolist()
+    [2, 1]
+    """
+    values: Array = xp.reshape(x, (-1,))
+    dtype = as_float(xp, values[:0]).dtype
+    if isinstance(bins, str):
+        bins = len(np.histogram_bin_edges(np.asarray(values), bins, range)) - 1
+    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0):
+        edges = beside(xp, bins, values)
+        if not xp.all(edges[:-1] <= edges[1:]):
+            raise ValueError("histogram: the edges must be ascending")
+    else:
+        edges = _even_edges(xp, values, int(bins), range)
+        if dtype == values.dtype:  # ints are compared with the exact edges
+            edges = xp.astype(edges, dtype)
+    count = edges.shape[0] - 1
+    # Slots 0 and `count + 1` take what lies outside. The last bin holds its right edge too.
+    slots = xp.where(values == edges[-1], count, xp.searchsorted(edges, values, side="right"))
+    flat_weights = None if weights is None else xp.reshape(weights, (-1,))
+    counts = _tally(xp, slots, flat_weights, count + 2)[1:-1]
+    if density:
+        share = xp.astype(counts, xp.float64) / xp.sum(counts) / (edges[1:] - edges[:-1])
+        counts = xp.astype(share, dtype)
+    return counts, xp.astype(edges, dtype)
+
+
+@op(rules.one_hot, grad=Grad.ZERO)
+def one_hot(
+    xp: Namespace,
+    indices: Tensor | Sequence[int] | int,
+    /,
+    num_classes: int,
+    *,
+    dtype: DTypeLike | None = None,
+) -> AnyTensor:
+    """For each index, a line that is 1 there and 0 elsewhere: `[*B]` gives `[*B, Classes]`.
+
+    >>> dt.one_hot(dt.asarray([2, 0]), 3).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+    classes: Any = xp.asarray(indices, dtype=xp.int64)
+    for index in (int(xp.min(classes)), int(xp.max(classes))) if math.prod(classes.shape) else ():
+        if not 0 <= index < num_classes:
+            reason = f"index {index} is out of range for {num_classes} classes"
+            raise ShapeIndexError(f"one_hot: {tuple(classes.shape)}: {reason}")
+    return xp.astype(classes[..., None] == xp.arange(num_classes), or_float32(xp, dtype))

@@ -1,0 +1,84 @@
+"""Interpolation and convolution of vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import promote, promote_to_float
+from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.shapes.rules import searching as rules
+
+__all__ = ["convolve", "interp"]
+
+
+def _wide(xp: Namespace, x: Any) -> Array:
+    """`x` in double precision, which holds Python's floats and large ints as they were given."""
+    is_complex = hasattr(x, "dtype") and xp.isdtype(x.dtype, "complex floating")
+    return xp.asarray(x, dtype=xp.complex128 if is_complex else xp.float64)
+
+
+@op(rules.interp, grad=Grad.DERIVED)
+def interp(
+    xp: Namespace,
+    x: Operand | Sequence[float],
+    points: Tensor | Sequence[float],
+    values: Tensor | Sequence[float],
+    /,
+    left: float | None = None,
+    right: float | None = None,
+) -> AnyTensor:
+    """At each `x`, the line through `values` `[N]` at the ascending `points` `[N]`.
+
+    Outside the points it is `left` and `right`, which default to the first and the last value.
+
+    >>> dt.interp(dt.asarray([0.5, 9.0]), [0, 1], [10, 20]).tolist()
+    [15.0, 20.0]
+    """
+    dtype = xp.result_type(*promote_to_float(xp, x, points, values))
+    at, knots, heights = (_wide(xp, value) for value in (x, points, values))
+    if not knots.shape[0] or xp.any(knots[1:] < knots[:-1]):
+        raise ValueError("interp: there must be at least one point, and they must be ascending")
+    if isinstance(at, np.ndarray):
+        return xp.asarray(np.interp(at, knots, heights, left, right), dtype=dtype)
+    flat: Array = xp.reshape(at, (-1,))
+    after, last = xp.searchsorted(knots, flat, side="right"), knots.shape[0] - 1
+    lower, upper = xp.clip(after - 1, 0, last), xp.clip(after, 0, last)
+    start, width = xp.take(knots, lower), xp.take(knots, upper) - xp.take(knots, lower)
+    share = (xp.clip(flat, knots[0], knots[-1]) - start) / xp.where(width == 0, 1.0, width)
+    line = xp.take(heights, lower) * (1 - share) + xp.take(heights, upper) * share
+    for outside, value in ((flat < knots[0], left), (flat > knots[-1], right)):
+        line = line if value is None else xp.where(outside, value, line)
+    return xp.astype(xp.reshape(line, at.shape), dtype)
+
+
+@op(rules.convolve, grad=Grad.DERIVED)
+def convolve(
+    xp: Namespace,
+    a: Tensor | Sequence[complex],
+    v: Tensor | Sequence[complex],
+    /,
+    mode: Literal["full", "same", "valid"] = "full",
+) -> AnyTensor:
+    """The convolution of two vectors: `[N]` and `[M]` give `[N + M - 1]`.
+
+    "same" keeps the middle of that, as long as the longer input, and "valid" the part where the
+    two overlap wholly. Their length is Dyn unless it is certain which input is the longer.
+
+    >>> dt.convolve(dt.asarray([1, 2, 3]), [1, 1], "valid").tolist()
+    [3, 5]
+    """
+    short, long = sorted(promote(xp, v, a), key=lambda x: x.shape[0])
+    if isinstance(long, np.ndarray):
+        return xp.convolve(long, short, mode)
+    n, m = long.shape[0], short.shape[0]
+    spans = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}
+    first, length = spans[mode]
+    margin = xp.zeros(m - 1, dtype=long.dtype)
+    padded = xp.concat([margin, long, margin])[first:]
+    terms = (padded[i : i + length] * short[m - 1 - i] for i in range(m))
+    return xp.asarray(sum(terms))

@@ -1,0 +1,93 @@
+"""The subscripts of `einsum`, and its rule."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from dimtensor.dims import ShapeError
+from dimtensor.shapes.rules.basics import promoted, unify
+from dimtensor.shapes.rules.broadcasting import broadcast_dim
+from dimtensor.shapes.spec import KindError, Spec, operand
+from dimtensor.shapes.unknown import Extent, Undecided, Unsure
+
+Labels = tuple[str, ...]
+
+_TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
+
+
+def pattern_text(pattern: Any) -> str:
+    """An argument that is a pattern. One that mypy cannot read leaves the result unknown."""
+    if isinstance(pattern, Unsure):
+        raise Undecided
+    if not isinstance(pattern, str):
+        raise KindError(f"the pattern must be a str, got {pattern!r}")
+    return pattern
+
+
+@functools.lru_cache(maxsize=1024)
+def labelled(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[Labels, ...], Labels]:
+    """A label for each axis of each operand, and of the result.
+
+    The axes that `...` stands for are labelled from the last, as they broadcast: "...[-1]".
+    """
+    left, arrow, right = "".join(subscripts.split()).partition("->")
+    terms = left.split(",")
+    for term in (*terms, right):
+        if not _TERM.fullmatch(term):
+            raise ShapeError(f"{term!r} must be made of letters, one an axis, and at most one ...")
+    if len(terms) != len(ranks):
+        raise ShapeError(f"{len(terms)} operands are named, but {len(ranks)} given")
+    inputs = tuple(map(_operand_labels, terms, ranks))
+    extra = max(sum(label[0] == "." for label in labels) for labels in inputs)
+    letters = [letter for letter in left if letter.isalpha()]
+    if not arrow:
+        right = "..." + "".join(sorted(c for c in letters if letters.count(c) == 1))
+    if extra and "..." not in right:
+        raise ShapeError("the axes that ... stands for must be in the output too")
+    for letter in right.replace(".", ""):
+        if letter not in letters or right.count(letter) > 1:
+            fault = "is in no input" if letter not in letters else "is given twice"
+            raise ShapeError(f"the output's label {letter!r} {fault}")
+    return inputs, _spelled_out(right, extra)
+
+
+def _operand_labels(term: str, rank: int) -> Labels:
+    extra = rank - len(term.replace(".", ""))
+    if extra < 0 or (extra and "..." not in term):
+        raise ShapeError(f"{term!r} names {rank - extra} axes, but its operand has {rank}")
+    return _spelled_out(term, extra)
+
+
+def _spelled_out(term: str, extra: int) -> Labels:
+    before, dots, after = term.partition("...")
+    return (*before, *(f"...[{axis}]" for axis in range(-extra, 0) if dots), *after)
+
+
+def label_dims(inputs: Sequence[Labels], shapes: Sequence[Sequence[Extent]]) -> dict[str, Extent]:
+    """Each label's dim. As in NumPy, a 1 stretches between operands, but not within one."""
+    dims: dict[str, Extent] = {}
+    for labels, shape in zip(inputs, shapes, strict=True):
+        own: dict[str, Extent] = {}
+        for label, dim in zip(labels, shape, strict=True):
+            hint = "a label that is repeated in one operand takes its diagonal"
+            own[label] = unify(own[label], dim, _what(label), hint) if label in own else dim
+        for label, dim in own.items():
+            dims[label] = broadcast_dim(dims[label], dim, _what(label)) if label in dims else dim
+    return dims
+
+
+def _what(label: str) -> str:
+    return f"the dims of {label!r}"
+
+
+def einsum(subscripts: Any, operands: Any, **_: Any) -> Spec:
+    text, specs = pattern_text(subscripts), [operand(value) for value in operands]
+    try:
+        inputs, output = labelled(text, tuple(spec.rank for spec in specs))
+        dims = label_dims(inputs, [spec.dims for spec in specs])
+    except ShapeError as error:
+        raise ShapeError(f"in {text!r}, {error}") from None
+    return Spec([dims[label] for label in output], promoted(*(spec.kind for spec in specs)))

@@ -1,0 +1,156 @@
+"""The rules of ops that sort, search or count. A size that the data decides is `UNKNOWN`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.rules.basics import (
+    as_size,
+    axis_index,
+    dtype_kind,
+    floating,
+    need_rank,
+    promoted,
+    tensor_spec,
+    unify_shapes,
+)
+from dimtensor.shapes.rules.indexing import check_bounds, index_spec
+from dimtensor.shapes.rules.joining import with_dim
+from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show
+from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent
+
+
+def vector(value: Any, what: str) -> Spec:
+    """An argument that must have one axis."""
+    if (spec := operand(value)).rank != 1:
+        raise ShapeError(f"{what} must be a vector")
+    return spec
+
+
+def sort(x: Spec, axis: Any, **_: Any) -> Spec:
+    if axis is None:
+        return flatten(x)
+    axis_index(axis, tensor_spec(x).rank)
+    return Spec(x.dims, x.kind)
+
+
+def argsort(x: Spec, axis: Any, **_: Any) -> Spec:
+    return Spec(sort(x, axis).dims, Kind.INT)
+
+
+def top_k(x: Spec, k: Any, axis: Any, **_: Any) -> tuple[Spec, Spec]:
+    axis, count = axis_index(axis, tensor_spec(x).rank), as_size(k)
+    if at_least(count, x.dims[axis] + 1):
+        raise ShapeError(f"k is {show(count)}, but axis {axis} is only {show(x.dims[axis])}")
+    values = with_dim(x, axis, count)
+    return values, Spec(values.dims, Kind.INT)
+
+
+def nonzero(x: Spec) -> tuple[Spec, ...]:
+    need_rank(tensor_spec(x), 1)
+    return (Spec([UNKNOWN], Kind.INT),) * x.rank
+
+
+def flatnonzero(x: Spec) -> Spec:
+    tensor_spec(x)
+    return Spec([UNKNOWN], Kind.INT)
+
+
+def argwhere(x: Spec) -> Spec:
+    return Spec([UNKNOWN, tensor_spec(x).rank], Kind.INT)
+
+
+def searchsorted(x1: Spec, x2: Any, sorter: Any, **_: Any) -> Spec:
+    table = vector(x1, "the sorted tensor")
+    if sorter is not None:
+        unify_shapes(table.dims, index_spec(sorter, Kind.INT).dims, "sorter is argsort(x1)")
+    return Spec(operand(x2).dims, Kind.INT)
+
+
+def digitize(x: Any, bins: Any, **_: Any) -> Spec:
+    vector(bins, "bins")
+    return Spec(operand(x).dims, Kind.INT)
+
+
+def isin(x1: Any, **_: Any) -> Spec:
+    return Spec(operand(x1).dims, Kind.BOOL)
+
+
+def unique_parts(*parts: str) -> Callable[..., Any]:
+    """The rule of an op that gives the distinct values, and these other results beside them."""
+
+    def rule(x: Spec, axis: Any = None) -> Any:
+        tensor_spec(x)
+        values, inverse = Spec([UNKNOWN], x.kind), x.dims
+        if axis is not None:
+            axis = axis_index(axis, x.rank)
+            values, inverse = with_dim(x, axis, UNKNOWN), (x.dims[axis],)
+        others = [Spec(inverse if part == "inverse" else [UNKNOWN], Kind.INT) for part in parts]
+        return (values, *others) if others else values
+
+    return rule
+
+
+def unique(x: Spec, return_index: Any, return_inverse: Any, return_counts: Any, axis: Any) -> Any:
+    asked = {"index": return_index, "inverse": return_inverse, "counts": return_counts}
+    return unique_parts(*(part for part, wanted in asked.items() if wanted))(x, axis)
+
+
+def _weighted_kind(x: Spec, weights: Any) -> Kind:
+    if weights is None:
+        return Kind.INT
+    unify_shapes(x.dims, operand(weights).dims, "weights holds one weight for each element")
+    return floating(operand(weights).kind)
+
+
+def bincount(x: Spec, weights: Any, minlength: Any) -> Spec:
+    as_size(minlength)
+    if vector(x, "the input").kind in (Kind.FLOAT, Kind.COMPLEX):
+        raise KindError("the input must hold ints; histogram counts floats")
+    return Spec([UNKNOWN], _weighted_kind(x, weights))
+
+
+def histogram(x: Spec, bins: Any, density: Any, weights: Any, **_: Any) -> tuple[Spec, Spec]:
+    count: Extent
+    if bins is SOMETHING or isinstance(bins, str):
+        count = edges = UNKNOWN
+    elif isinstance(bins, list | tuple) or (isinstance(bins, Spec) and bins.dims):
+        edges = vector(bins, "bins").dims[0]
+        count = edges - 1
+    else:
+        count = as_size(bins)
+        edges = count + 1
+    if at_least(0, count):
+        raise ShapeError("there must be at least one bin")
+    kind = _weighted_kind(tensor_spec(x), weights)
+    return Spec([count], floating(kind) if density else kind), Spec([edges], Kind.FLOAT)
+
+
+def one_hot(indices: Any, num_classes: Any, dtype: Any) -> Spec:
+    dims, classes = index_spec(indices, Kind.INT).dims, as_size(num_classes)
+    check_bounds(indices, classes, len(dims))
+    return Spec([*dims, classes], dtype_kind(dtype, Kind.FLOAT))
+
+
+def interp(x: Any, points: Any, values: Any, **_: Any) -> Spec:
+    known, table = vector(points, "points"), vector(values, "values")
+    unify_shapes(known.dims, table.dims, "values holds one value for each point")
+    return Spec(operand(x).dims, floating(table.kind))
+
+
+def convolve(a: Any, v: Any, mode: Any) -> Spec:
+    signal, kernel = vector(a, "each input"), vector(v, "each input")
+    (n,), (m,) = signal.dims, kernel.dims
+    if n == 0 or m == 0:
+        raise ShapeError("an input is empty")
+    # The inputs may come in either order, so it has to be known which is the longer.
+    long, short = (n, m) if at_least(n, m) else (m, n) if at_least(m, n) else (UNKNOWN, UNKNOWN)
+    lengths = {"full": n + m - 1, "same": long, "valid": long - short + 1}
+    if mode is not SOMETHING and mode not in lengths:
+        raise ShapeError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
+    length = UNKNOWN if mode is SOMETHING else lengths[mode]
+    return Spec([length], promoted(signal.kind, kernel.kind))

@@ -1,0 +1,145 @@
+"""Each op of `dt.random` against NumPy's Generator, from the same state."""
+
+import numpy as np
+
+import dimtensor as dt
+from tests.table.row import Row, call
+
+
+class Restarting:
+    """Stands in for a Generator, and starts from one state for every draw."""
+
+    def __init__(self, seed):
+        self.seed = seed
+
+    def __getattr__(self, name):
+        return getattr(np.random.Generator(np.random.PCG64(self.seed)), name)
+
+
+def seeded(make):
+    def draw_call(draw):
+        made = make(draw)
+        return call(*made.args, **made.kwargs, rng=Restarting(draw.integer(0, 99)))
+
+    return draw_call
+
+
+def sized(draw):
+    return call(draw.choice(None, draw.size(), draw.shape()))
+
+
+def parameters(draw):
+    shape, dtype = draw.shape(), np.dtype("f8")
+    first, second = (
+        draw.array(draw.broadcastable(shape), dtype, low=n, high=n + 3) for n in (-3, 1)
+    )
+    return call(first, second, draw.choice(None, shape))
+
+
+def along_axis(draw, least=0):
+    x = draw.array(draw.shape(1, least=least)).copy()
+    return call(x, axis=draw.integer(0, x.ndim - 1))
+
+
+def categorical(logits, axis, rng):
+    weights = np.exp(np.moveaxis(logits.astype(float), axis, -1))
+    marks = rng.random(weights.shape[:-1])
+    picks = [
+        np.searchsorted(np.cumsum(weights[at]) / weights[at].sum(), marks[at])
+        for at in np.ndindex(marks.shape)
+    ]
+    return np.array(picks, int).reshape(marks.shape)
+
+
+def chosen(draw):
+    (x,), options = (made := along_axis(draw, least=1)).args, made.kwargs
+    count = x.shape[options["axis"]]
+    chances = draw.choice(None, draw.rng.dirichlet(np.ones(count)).tolist())
+    population = draw.choice(call(x, **options), call(count))
+    size, replace = draw.choice((draw.shape(1, 2), True), (draw.integer(1, count), False))
+    return call(*population.args, size, replace, chances, **population.kwargs)
+
+
+def row(function, reference, draw, expression, result):
+    return Row(function, reference, seeded(draw), (f"dt.random.{expression}", result))
+
+
+ROWS = [
+    row(
+        dt.random.standard_normal,
+        lambda size, rng: np.float32(rng.standard_normal(size, "f4")),
+        sized,
+        "standard_normal((size_n, 3))",
+        "Tensor[N, Const[3]]",
+    ),
+    row(
+        dt.random.random,
+        lambda size, rng: np.float32(rng.random(size, "f4")),
+        sized,
+        "random()",
+        "Tensor[()]",
+    ),
+    row(
+        dt.random.randn,
+        lambda *size, rng: rng.standard_normal(size, "f4"),
+        lambda draw: call(*draw.shape()),
+        "randn(size_n, size_d)",
+        "Tensor[N, D]",
+    ),
+    row(
+        dt.random.rand,
+        lambda *size, rng: rng.random(size, "f4"),
+        lambda draw: call(*draw.shape()),
+        "rand(*bsd.shape)",
+        "Tensor[B, S, D]",
+    ),
+    row(
+        dt.random.normal,
+        lambda *args, rng: rng.normal(*args),
+        parameters,
+        "normal(bsd, d)",
+        "Tensor[B, S, D]",
+    ),
+    row(
+        dt.random.uniform,
+        lambda *args, rng: rng.uniform(*args),
+        parameters,
+        "uniform(-1, 1, size=(size_n, size_d))",
+        "Tensor[N, D]",
+    ),
+    row(
+        dt.random.integers,
+        lambda *args, rng: rng.integers(*args),
+        lambda draw: call(*draw.choice((-2, 9), (7, None)), *sized(draw).args, draw.dtype("i")),
+        "integers(0, size_n, bs.shape)",
+        "IntTensor[B, S]",
+    ),
+    row(
+        dt.random.bernoulli,
+        lambda p, rng: rng.random(p.shape) < p,
+        lambda draw: call(draw.array(low=0, high=1)),
+        "bernoulli(0.1, bs.shape)",
+        "BoolTensor[B, S]",
+    ),
+    row(
+        dt.random.categorical,
+        categorical,
+        lambda draw: along_axis(draw, least=1),
+        "categorical(bsd)",
+        "IntTensor[B, S]",
+    ),
+    row(
+        dt.random.permutation,
+        lambda x, rng, axis=0: rng.permutation(x, axis),
+        lambda draw: draw.choice(along_axis(draw), call(draw.size())),
+        "permutation(size_n)",
+        "IntTensor[N]",
+    ),
+    row(
+        dt.random.choice,
+        lambda *args, rng, **options: rng.choice(*args, **options),
+        chosen,
+        "choice(nd, size_s, replace=False)",
+        "Tensor[S, D]",
+    ),
+]
