@@ -59,7 +59,7 @@ def get_state() -> dict[str, Any]:
 
 def set_state(state: Mapping[str, Any]) -> None:
     """Return to a position that `get_state` gave."""
-    GENERATOR.bit_generator.state = dict(state)  # type: ignore[assignment]
+    GENERATOR.bit_generator.state = dict(state)
 
 
 def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
@@ -73,7 +73,8 @@ def _float_dtype(dtype: Any, *parameters: Any) -> np.dtype[Any]:
     if dtype is not None:
         return np.dtype(dtype)
     dtypes = [p.dtype for p in parameters if hasattr(p, "dtype") and not isinstance(p, np.generic)]
-    return np.result_type(*([d for d in dtypes if d.kind == "f"] or [np.float32]))
+    floats: list[np.dtype[Any]] = [d for d in dtypes if d.kind == "f"]
+    return np.result_type(*floats) if floats else np.dtype(np.float32)
 
 
 def _normal(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -22,7 +22,7 @@ WITHOUT_GRADIENT = dict.fromkeys(
         "rfftn",
     ],
     "the result is complex, and a tape follows only real values",
-)
+) | dict.fromkeys(["assign", "shuffle"], "it writes in place, which a tape refuses")
 """The ops that declare `Grad.MISSING`, each with the reason."""
 
 NEVER_REAL = {}

@@ -87,7 +87,7 @@ def histogram(
     dtype = as_float(xp, values[:0]).dtype
     if isinstance(bins, str):
         bins = len(np.histogram_bin_edges(np.asarray(values), bins, range)) - 1
-    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0):
+    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0) > 0:
         edges = beside(xp, bins, values)
         if not xp.all(edges[:-1] <= edges[1:]):
             raise ValueError("histogram: the edges must be ascending")

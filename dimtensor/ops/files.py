@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import shutil
-import uuid
 from pathlib import Path
 from typing import IO, TypeAlias
 
 import numpy as np
 
+from dimtensor.core.files import replacing
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.data import asarray
 
@@ -32,20 +31,9 @@ def save(file: File, x: Tensor, /) -> None:
     if not isinstance(file, str | os.PathLike):
         np.save(file, data, allow_pickle=False)
         return
-    path = Path(os.fspath(file).removesuffix(".npy") + ".npy").resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"save: there is no folder {path.parent}")
-    partial = path.with_name(f".{uuid.uuid4().hex}.npy")
-    try:
-        with partial.open("xb") as stream:
-            np.save(stream, data, allow_pickle=False)
-            stream.flush()
-            os.fsync(stream.fileno())
-        if path.exists():
-            shutil.copymode(path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    path = Path(os.fspath(file).removesuffix(".npy") + ".npy")
+    with replacing(path) as partial, partial.open("wb") as stream:
+        np.save(stream, data, allow_pickle=False)
 
 
 def load(file: File, /) -> AnyTensor:

@@ -90,8 +90,13 @@ def _refuse_index(name: str, x: Array, error: IndexError) -> NoReturn:
     raise ShapeIndexError(f"{name}: {tuple(x.shape)}: {str(error).strip()}") from None
 
 
+def _put_back(g: Any, x: Any, key: Any) -> Any:
+    # Only the outline of `x` is read, so a tape need not keep its data.
+    return unindex(g, x.dims, key)
+
+
 @_quick_on_basic_keys
-@op(rules.getitem, name="index", grad={"x": lambda g, x, key: unindex(g, x, key)})
+@op(rules.getitem, name="index", grad={"x": _put_back})
 def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
     """`x[key]`, as in NumPy. An axis that a mask selects from is Dyn.
 
@@ -107,13 +112,11 @@ def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
 
 @op(
     rules.unindex,
-    grad={"values": lambda g, key: g[key], "like": lambda: None},
+    grad={"values": lambda g, key: g[key]},
 )
-def unindex(xp: Namespace, values: Tensor, like: Tensor, key: Any, /) -> AnyTensor:
-    """The gradient of `like[key]`: zeros with the dims of `like`, plus `values` at `key`."""
-    total: AnyTensor = scatter_add(
-        xp, like.shape, key if isinstance(key, tuple) else (key,), values
-    )
+def unindex(xp: Namespace, values: Tensor, shape: tuple[int, ...], key: Any, /) -> AnyTensor:
+    """The gradient of `x[key]`: zeros of the `shape` of `x`, plus `values` at `key`."""
+    total: AnyTensor = scatter_add(xp, shape, key if isinstance(key, tuple) else (key,), values)
     return total
 
 
@@ -161,10 +164,10 @@ def _check_whole(xp: Namespace, value: Array, dtype: Any) -> None:
                 raise TypeError(f"assign: the value does not fit in {dtype} data; {fix}")
 
 
-def _untake(xp: Any, g: Any, x: Any, indices: Any, axis: int | None) -> Any:
+def _untake(g: Any, x: Any, indices: Any, axis: int | None) -> Any:
     if axis is None:
-        return unindex(g, xp.ravel(x), (indices,)).reshape(x.dims)
-    return unindex(g, x, along(axis, x.ndim, indices))
+        return unindex(g, (x.size,), (indices,)).reshape(x.dims)
+    return unindex(g, x.shape, along(axis, x.ndim, indices))
 
 
 @op(rules.take, grad={"x": _untake})
@@ -190,14 +193,17 @@ def _check_range(xp: Namespace, name: str, indices: Array, shape: Any, axis: int
             raise ShapeIndexError(f"{name}: {tuple(shape)}: {reason}")
 
 
-def untake_along_axis(xp: Any, g: Any, x: Any, indices: Any, axis: int) -> Any:
+def untake_along_axis(xp: Any, g: Any, shape: Any, indices: Any, axis: int) -> Any:
     """The gradient of `take_along_axis`."""
-    key = [xp.arange(n).reshape((n, *[1] * (x.ndim - 1 - i))) for i, n in enumerate(x.shape)]
+    key = [xp.arange(n).reshape((n, *[1] * (len(shape) - 1 - i))) for i, n in enumerate(shape)]
     key[axis] = indices
-    return unindex(g, x, tuple(key))
+    return unindex(g, shape, tuple(key))
 
 
-@op(rules.take_along_axis, grad={"x": untake_along_axis})
+@op(
+    rules.take_along_axis,
+    grad={"x": lambda xp, g, x, indices, axis: untake_along_axis(xp, g, x.shape, indices, axis)},
+)
 def take_along_axis(xp: Namespace, x: Tensor, indices: Tensor, /, axis: int = -1) -> AnyTensor:
     """The items at `indices` along `axis`, with other indices for each line of `x`.
 

@@ -119,7 +119,7 @@ def unstack(xp: Namespace, x: Tensor, /, axis: int = 0) -> tuple[AnyTensor, ...]
 
 
 def _slices(size: int, cuts: Any) -> list[slice]:
-    if isinstance(cuts, list | tuple | range) or getattr(cuts, "ndim", 0):
+    if isinstance(cuts, list | tuple | range) or getattr(cuts, "shape", None):
         points = [int(cut) for cut in cuts]
     else:
         each, extra = divmod(size, int(cuts))
@@ -135,7 +135,7 @@ def _uncut(xp: Any, g: Any, x: Any, indices_or_sections: Any, axis: int) -> Any:
     if sum(part.shape[axis] for part in g) == x.shape[axis]:
         return xp.concat(g, axis=axis)
     parts = zip(g, _slices(x.shape[axis], indices_or_sections), strict=True)  # they overlap
-    return sum(unindex(part, x, along(axis, x.ndim, span)) for part, span in parts)
+    return sum(unindex(part, x.shape, along(axis, x.ndim, span)) for part, span in parts)
 
 
 @op(rules.split, grad={"x": _uncut})

@@ -114,12 +114,12 @@ def roll(xp: Namespace, x: Tensor, /, shift: int | tuple[int, ...], axis: Axes =
 
 
 def _repeats_summed(xp: Any, g: Any, x: Any, repeats: Any, axis: int | None) -> Any:
-    source = xp.ravel(x) if axis is None else x
-    axis = (axis or 0) % source.ndim
+    source = (x.size,) if axis is None else x.shape
+    axis = (axis or 0) % len(source)
     if isinstance(repeats, int):
-        shape = (*source.shape[: axis + 1], repeats, *source.shape[axis + 1 :])
+        shape = (*source[: axis + 1], repeats, *source[axis + 1 :])
         return g.reshape(shape).sum(axis=axis + 1).reshape(x.dims)
-    origins = xp.repeat(xp.arange(source.dims[axis]), repeats)
+    origins = xp.repeat(xp.arange(xp.dyn(source[axis])), repeats)
     return unindex(g, source, (*[slice(None)] * axis, origins)).reshape(x.dims)
 
 
@@ -212,8 +212,8 @@ def pad(
             )
         else:
             first, last = (
-                xp.take(result, _padding_sources(xp, size, *span, mode), axis=axis)
-                for span in ((-before, 0), (size, size + after))
+                xp.take(result, _padding_sources(xp, size, start, stop, mode), axis=axis)
+                for start, stop in ((-before, 0), (size, size + after))
             )
         result = xp.concat([first, result, last], axis=axis)
     return xp.asarray(result, copy=True if result is x else None)

@@ -53,12 +53,12 @@ def _distinct(xp: Namespace, x: Array, index: bool, inverse: bool, counts: bool)
     return (values, *[first] * index, *[xp.reshape(ranks, x.shape)] * inverse, *[count] * counts)
 
 
-def _to_first_occurrences(xp: Any, g: Any, x: Any, axis: int | None = None) -> Any:
+def _to_first_occurrences(g: Any, x: Any, axis: int | None = None) -> Any:
     g = g[0] if isinstance(g, tuple) else g
     if axis is not None:
-        return unindex(g, x, along(axis, x.ndim, unique(x, return_index=True, axis=axis)[1]))
+        return unindex(g, x.shape, along(axis, x.ndim, unique(x, return_index=True, axis=axis)[1]))
     first = unique_all(x).indices[: g.shape[0]]  # `unique` keeps only the first NaN
-    return unindex(g, xp.ravel(x), first).reshape(x.dims)
+    return unindex(g, (x.size,), first).reshape(x.dims)
 
 
 @op(rules.unique_parts(), grad={"x": _to_first_occurrences})
@@ -104,7 +104,7 @@ def unique(
     With any of the flags the result is a tuple: the values, then what `unique_all` has of the
     others. All NaNs count as one value.
     """
-    flags: Any = (return_index, return_inverse, return_counts)
+    flags: tuple[Any, Any, Any] = (return_index, return_inverse, return_counts)
     # The standard has neither an axis nor equal NaNs, so this runs on NumPy whatever the data.
     found = np.unique(np.asarray(x), *flags, axis=axis)
     if any(flags):

@@ -34,7 +34,7 @@ def _order(xp: Namespace, x: Array, axis: int, descending: bool, stable: bool = 
 
 def _unsort(xp: Any, g: Any, x: Any, axis: int | None, descending: bool) -> Any:
     order = xp.argsort(x, axis=axis, descending=descending)
-    return untake_along_axis(xp, g, x.reshape(g.dims), order, axis or 0).reshape(x.dims)
+    return untake_along_axis(xp, g, g.shape, order, axis or 0).reshape(x.dims)
 
 
 @op(rules.sort, grad={"x": _unsort})
@@ -89,7 +89,7 @@ def _candidates(x: Array, k: int, axis: int, largest: bool) -> Array | None:
 
 @op(
     rules.top_k,
-    grad={"x": lambda xp, g, x, out, axis: untake_along_axis(xp, g[0], x, out[1], axis)},
+    grad={"x": lambda xp, g, x, out, axis: untake_along_axis(xp, g[0], x.shape, out[1], axis)},
 )
 def top_k(xp: Namespace, x: Tensor, k: int, /, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest or smallest `values` along `axis`, best first, and their `indices`.

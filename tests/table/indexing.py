@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 
 import dimtensor as dt
@@ -61,15 +63,15 @@ def assign(x, key, value):
 def scattered(draw):
     x = draw.array(draw.shape(0, 4))
     key = a_key(draw, x.shape)
-    return call(draw.array(np.shape(x[key]), x.dtype), x, key)
+    return call(draw.array(np.shape(x[key]), x.dtype), x.shape, key)
 
 
-def add_at(values, like, key):
-    total = np.zeros(like.size, values.dtype)
-    positions = np.arange(like.size).reshape(like.shape)[key]
+def add_at(values, shape, key):
+    total = np.zeros(math.prod(shape), values.dtype)
+    positions = np.arange(math.prod(shape)).reshape(shape)[key]
     for position, value in zip(np.ravel(positions), values.flat, strict=True):
         total[position] += value
-    return total.reshape(like.shape)
+    return total.reshape(shape)
 
 
 def taken(draw):

@@ -3,7 +3,7 @@
 import numpy as np
 
 import dimtensor as dt
-from tests.table.row import Row, call
+from tests.table.row import Call, Row, call
 
 
 class Restarting:
@@ -16,10 +16,17 @@ class Restarting:
         return getattr(np.random.Generator(np.random.PCG64(self.seed)), name)
 
 
+class OnCopies(Call):
+    """Gives each run its own data, as `shuffle` writes to it."""
+
+    def tensors(self):
+        return self.map(dt.array)
+
+
 def seeded(make):
     def draw_call(draw):
         made = make(draw)
-        return call(*made.args, **made.kwargs, rng=Restarting(draw.integer(0, 99)))
+        return OnCopies(made.args, {**made.kwargs, "rng": Restarting(draw.integer(0, 99))})
 
     return draw_call
 
@@ -37,7 +44,7 @@ def parameters(draw):
 
 
 def along_axis(draw, least=0):
-    x = draw.array(draw.shape(1, least=least)).copy()
+    x = draw.array(draw.shape(1, least=least))
     return call(x, axis=draw.integer(0, x.ndim - 1))
 
 
@@ -134,6 +141,13 @@ ROWS = [
         lambda draw: draw.choice(along_axis(draw), call(draw.size())),
         "permutation(size_n)",
         "IntTensor[N]",
+    ),
+    row(
+        dt.random.shuffle,
+        lambda x, axis, rng: rng.permutation(x, axis),
+        along_axis,
+        "shuffle(nd)",
+        "Tensor[N, D]",
     ),
     row(
         dt.random.choice,

@@ -7,7 +7,7 @@ from typing import Any
 
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.shapes.algebra import at_least
-from dimtensor.shapes.rules.basics import axis_index, is_one, product, tensor_spec, unify
+from dimtensor.shapes.rules.basics import as_shape, axis_index, is_one, product, tensor_spec, unify
 from dimtensor.shapes.rules.broadcasting import broadcast, broadcast_dim, stretch
 from dimtensor.shapes.rules.creation import scalar_or_tensor
 from dimtensor.shapes.rules.slicing import sliced
@@ -134,8 +134,8 @@ def setitem(x: Spec, key: Any, value: Any) -> Spec:
     return Spec(x.dims, x.kind)
 
 
-def unindex(values: Spec, like: Spec, **_: Any) -> Spec:
-    return Spec(like.dims, values.kind)
+def unindex(values: Spec, shape: Any, **_: Any) -> Spec:
+    return Spec(as_shape(shape), values.kind)
 
 
 def take(x: Spec, indices: Any, axis: Any) -> Spec:

@@ -127,10 +127,10 @@ def unstack(x: Spec, axis: Any) -> Parts:
 def split(x: Spec, indices_or_sections: Any, axis: Any, *, equal: bool = True) -> Parts:
     axis = axis_index(axis, tensor_spec(x).rank)
     dim, cuts = x.dims[axis], indices_or_sections
-    if cuts is SOMETHING or isinstance(cuts, Spec):
-        if cuts is SOMETHING or cuts.rank <= 1:
-            return (Run(with_dim(x, axis, UNKNOWN)),)
+    if isinstance(cuts, Spec) and cuts.rank > 1:
         raise ShapeError("the indices must be a vector")
+    if cuts is SOMETHING or (isinstance(cuts, Spec) and cuts.dims):
+        return (Run(with_dim(x, axis, UNKNOWN)),)
     if isinstance(cuts, list | tuple):
         bounds = itertools.pairwise([None, *cuts, None])
         return tuple(with_dim(x, axis, sliced(dim, slice(*pair))) for pair in bounds)
