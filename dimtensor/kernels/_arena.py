@@ -26,7 +26,7 @@ class Arena(threading.local):
 
     def cut(self, size: int) -> Array:
         length = size + -size % mmap.PAGESIZE
-        mapping = self.current and self.current()
+        mapping = self.current() if self.current else None
         if mapping is None or self.used + length > len(mapping):
             mapping = _new_mapping(max(length, MAPPING_BYTES))
             self.current, self.used = weakref.ref(mapping), 0

@@ -8,14 +8,15 @@ from dimtensor import kernels
 from dimtensor.kernels import _memory
 from dimtensor.kernels._arena import MAPPING_BYTES, zero_bytes
 from dimtensor.kernels._memory import Recycler, empty
+from tests.kernels.forking import in_child
 
 MEGABYTE = 1 << 20
 STATUS = Path("/proc/self/status")
 on_linux = pytest.mark.skipif(not STATUS.exists(), reason="reads Linux's memory counters")
 
 
-def resident_bytes():
-    return int(STATUS.read_text().partition("VmRSS:")[2].split()[0]) << 10
+def resident_bytes(counter="VmRSS"):
+    return int(STATUS.read_text().partition(f"{counter}:")[2].split()[0]) << 10
 
 
 @pytest.fixture
@@ -79,3 +80,19 @@ def test_repeated_calls_leak_nothing(native):
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 20_000
+
+
+@on_linux
+def test_attention_never_holds_the_score_matrix(native):
+    length = 16_384  # the scores would take 1 GiB
+    x = np.ones((1, length, 4), np.float32)
+    v = x * np.arange(length, dtype=np.float32)[:, None]
+
+    def stays_small():
+        before = resident_bytes("VmHWM")
+        out = kernels.attention(x, x, v, causal=True)
+        dv = kernels.attention_backward(x, x, x, v, causal=True)[2]
+        right = np.allclose(out, v / 2, rtol=1e-4) and np.isclose(dv.sum(), x.size)
+        return right and resident_bytes("VmHWM") - before < 64 * MEGABYTE
+
+    assert in_child(stays_small)  # whose high-water mark starts afresh

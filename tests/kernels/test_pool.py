@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from dimtensor import kernels
+from tests.kernels.forking import in_child
 
 pytestmark = pytest.mark.usefixtures("native")
 
@@ -52,7 +53,6 @@ def test_many_python_threads_call_in():
         assert all(pool.map(resize_and_run, range(60)))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_child_forked_in_the_middle_of_a_job_gets_its_own_workers():
     run = workload(0)
     expected, stop = run(), threading.Event()
@@ -74,16 +74,6 @@ def test_a_child_forked_in_the_middle_of_a_job_gets_its_own_workers():
             stop.set()
 
 
-def in_child(check):
-    if pid := os.fork():
-        return os.waitpid(pid, 0)[1] == 0
-    try:
-        os._exit(0 if check() else 1)
-    finally:
-        os._exit(2)
-
-
-@pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_idle_workers_sleep_and_wake():
     run = workload(0)
 
