@@ -16,6 +16,7 @@ from dimtensor.nn.dropping import dropout, probability
 from dimtensor.nn.module import Module
 from dimtensor.nn.positions import RotaryEmbedding
 from dimtensor.nn.state import parameter
+from dimtensor.ops.attention_weights import attention_weights
 from dimtensor.ops.linear import linear
 
 D = TypeVar("D")
@@ -125,9 +126,8 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
             if cache is not None:
                 k, v = cache.append(k, v)
             if self.dropout and self.training:
-                y = self._with_dropout(
-                    q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal
-                )
+                weights = attention_weights(q, k, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
+                y = dropout(weights, self.dropout) @ dt.repeat(v, self.group_size, axis=1)
             else:
                 y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
             return self.out_proj(y.swapaxes(1, 2).reshape(query.dims))
@@ -157,12 +157,3 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
     ) -> Tensor[B, N, K, Div[D, H]]:
         batch, length, _ = x.dims
         return x.reshape((batch, length, heads, self.head_dim)).swapaxes(1, 2)
-
-    def _with_dropout(self, q: Tensor, k: Tensor, v: Tensor, **masks: Dyn) -> Tensor:
-        """Attention with dropout of its weights, which attending to an identity matrix lays bare."""
-        batch, groups, length, _ = k.dims
-        identity = dt.broadcast_to(
-            dt.eye(int(length), dtype=q.dtype), (batch, groups, length, length)
-        )
-        weights = dropout(dt.attention(q, k, identity, **masks), self.dropout)
-        return weights @ dt.repeat(v, self.group_size, axis=1)

@@ -10,7 +10,7 @@ from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor
-from dimtensor.ops.fused import narrowed, widened
+from dimtensor.ops.fused import gradient_kernel, narrowed, widened
 from dimtensor.ops.special import erf
 from dimtensor.shapes.rules import layers as rules
 
@@ -41,6 +41,9 @@ def _gelu_tanh(xp: Any, x: Array) -> Array:
 
 
 def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
+    variant = gelu_variant(approximate)
+    if (found := gradient_kernel(kernels.activate_backward, g, x, variant)) is not None:
+        return found
     x = xp.clip(widened(xp, x), -_SATURATED, _SATURATED)
     if approximate == "none":
         gate, slope = xp.erf(x * math.sqrt(0.5)), _TANH_SCALE * xp.exp(-0.5 * x * x)
@@ -72,9 +75,14 @@ def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> An
     return narrowed(xp, y, x)
 
 
+def _relu_gradient(xp: Any, g: Any, out: Any) -> Any:
+    found = gradient_kernel(kernels.activate_backward, g, out, "relu")
+    return xp.where(out <= 0, 0.0, g) if found is None else found
+
+
 @op(
     rules.activation,
-    grad={"x": lambda xp, g, out: xp.where(out > 0, g, 0.0)},
+    grad={"x": _relu_gradient},
     native=lambda x: kernels.activate(unwrap(x), "relu"),
 )
 def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
@@ -83,10 +91,12 @@ def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     >>> dt.nn.relu(dt.asarray([-1.0, 2.0])).tolist()
     [0.0, 2.0]
     """
-    return xp.maximum(x, xp.zeros((), dtype=x.dtype))
+    return xp.maximum(x, xp.zeros((), dtype=x.dtype, device=x.device))
 
 
 def _silu_gradient(xp: Any, g: Any, x: Any) -> Any:
+    if (found := gradient_kernel(kernels.activate_backward, g, x, "silu")) is not None:
+        return found
     gate = logistic(xp, widened(xp, x))
     return g * gate * (1 + x * (1 - gate))
 
@@ -111,10 +121,11 @@ def silu(xp: Namespace, x: Tensor, /) -> AnyTensor:
 
 
 def _swiglu_gradients(xp: Any, g: Any, gate: Any, up: Any) -> Any:
-    return _silu_gradient(xp, g * up, gate), g * silu(gate)
+    found = gradient_kernel(kernels.swiglu_backward, g, gate, up)
+    return found or (_silu_gradient(xp, g * up, gate), g * silu(gate))
 
 
-@op(rules.gated, grad={("gate", "up"): _swiglu_gradients})
+@op(rules.gated, grad={("gate", "up"): _swiglu_gradients}, native=lambda gate, up: kernels.swiglu(unwrap(gate), unwrap(up)))
 def swiglu(xp: Namespace, gate: Tensor, up: Tensor, /) -> AnyTensor:
     """`silu(gate) * up`, for two tensors of one shape.
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.tensor import AnyTensor, Tensor, tensor
 
 
 def widened(xp: Namespace, x: Array) -> Array:
@@ -20,14 +20,30 @@ def widened(xp: Namespace, x: Array) -> Array:
     return xp.astype(x, xp.float32)
 
 
-def narrowed(xp: Namespace, result: Array, x: Array) -> Array:
+def narrowed(xp: Namespace, result: Array, x: Array) -> AnyTensor:
     """A result that was computed from `widened(x)`, in the dtype of `x`."""
-    return result if result.dtype == x.dtype else xp.astype(result, x.dtype)
+    same: AnyTensor = result
+    return same if result.dtype == x.dtype else xp.astype(result, x.dtype)
 
 
 def as_rows(x: Array) -> tuple[int, int]:
     """The shape of `x` as a matrix, with all axes but the last merged."""
     return math.prod(x.shape[:-1]), x.shape[-1]
+
+
+def along_channels(xp: Namespace, values: Array, x: Array) -> Array:
+    """A value for each channel, shaped to broadcast along axis 1 of `x`."""
+    return xp.reshape(widened(xp, values), (values.shape[0], *[1] * (x.ndim - 2)))
+
+
+def sum_per_channel(g: Tensor) -> Tensor:
+    """The gradient of what was broadcast by `along_channels`."""
+    return g.sum(axis=(0, *range(2, g.ndim)))
+
+
+def on_arrays(function: Callable[..., Array], *args: Any) -> Tensor:
+    """Run a gradient that is written as an op's body is, on the data of its tensors."""
+    return tensor(function(args[0]._spec.xp, *map(unwrap, args)))
 
 
 def gradient_kernel(kernel: Callable[..., Any], g: Tensor, *args: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Normalisation over the last axis."""
+"""Normalisation: over the last axis, and of channels by given statistics."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
-from dimtensor.ops.fused import narrowed, widened
+from dimtensor.ops.fused import along_channels, gradient_kernel, narrowed, sum_per_channel, widened
 from dimtensor.shapes.rules import layers as rules
 
-__all__ = ["layer_norm", "rms_norm"]
+__all__ = ["batch_norm", "layer_norm", "rms_norm"]
 
 
 def _mean(xp: Any, x: Array) -> Array:
@@ -33,7 +33,7 @@ def _standardized(xp: Any, x: Array, eps: float, *, center: bool) -> tuple[Array
 
 def _normalized(
     xp: Namespace, x: Array, weight: Array, bias: Array, eps: float, *, center: bool
-) -> Any:
+) -> AnyTensor:
     y, _ = _standardized(xp, x, eps, center=center)
     if weight is not None:
         y *= widened(xp, weight)
@@ -44,6 +44,9 @@ def _normalized(
 
 def _gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float, *, center: bool) -> Any:
     """The gradients of the input, the weight and the bias. The tape sums the last two."""
+    kernel = kernels.layer_norm_backward if center else kernels.rms_norm_backward
+    if found := gradient_kernel(kernel, g, x, weight, float(eps)):
+        return found
     unit, factor = _standardized(xp, x, eps, center=center)
     scaled = g if weight is None else g * weight
     along = unit * _mean(xp, scaled * unit)
@@ -72,8 +75,7 @@ def layer_norm(
     >>> dt.nn.layer_norm(dt.asarray([1.0, 5.0]), eps=0.0).tolist()
     [-1.0, 1.0]
     """
-    y: AnyTensor = _normalized(xp, x, weight, bias, eps, center=True)
-    return y
+    return _normalized(xp, x, weight, bias, eps, center=True)
 
 
 def _rms_eps(xp: Any, x: Array, eps: float | None) -> float:
@@ -103,5 +105,40 @@ def rms_norm(
     >>> dt.nn.rms_norm(dt.asarray([-2.0, 2.0]), eps=0.0).tolist()
     [-1.0, 1.0]
     """
-    y: AnyTensor = _normalized(xp, x, weight, None, _rms_eps(xp, x, eps), center=False)
-    return y
+    return _normalized(xp, x, weight, None, _rms_eps(xp, x, eps), center=False)
+
+
+def _channel_factor(xp: Any, var: Array, weight: Array, eps: float) -> Array:
+    return (1 if weight is None else widened(xp, weight)) / xp.sqrt(widened(xp, var) + float(eps))
+
+
+def _batch_norm_gradients(xp: Any, g: Any, x: Any, mean: Any, var: Any, weight: Any, eps: float) -> Any:
+    factor, total = _channel_factor(xp, var, weight, eps), sum_per_channel(g)
+    moment = sum_per_channel(g * (x - along_channels(xp, mean, x)))
+    spread = widened(xp, var) + eps
+    d_var = -0.5 * moment * factor / spread
+    return g * along_channels(xp, factor, x), -total * factor, d_var, moment / xp.sqrt(spread), total
+
+
+@op(rules.per_channel, grad={("x", "mean", "var", "weight", "bias"): _batch_norm_gradients})
+def batch_norm(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    mean: Tensor,
+    var: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+) -> AnyTensor:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, for x `[B, C, ...]` and the others `[C]`.
+
+    >>> dt.nn.batch_norm(dt.asarray([[5.0]]), dt.asarray([1.0]), dt.asarray([4.0]), eps=0.0).item()
+    2.0
+    """
+    y = widened(xp, x) - along_channels(xp, mean, x)
+    y *= along_channels(xp, _channel_factor(xp, var, weight, eps), x)
+    if bias is not None:
+        y += along_channels(xp, bias, x)
+    return narrowed(xp, y, x)

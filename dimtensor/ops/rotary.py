@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from dimtensor import kernels
+from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
@@ -23,12 +25,17 @@ def _angle_gradients(g: Any, x: Any, interleaved: bool) -> Any:
     return ga * a + gb * b, gb * a - ga * b
 
 
+def _kernel(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
+    return None if interleaved else kernels.rotary(unwrap(x), unwrap(cos), unwrap(sin))
+
+
 @op(
     rules.rotary,
     grad={
         "x": lambda g, cos, sin, interleaved: rotary(g, cos, -sin, interleaved=interleaved),
         ("cos", "sin"): _angle_gradients,
     },
+    native=_kernel,
 )
 def rotary(
     xp: Namespace, x: Tensor, /, cos: Tensor, sin: Tensor, *, interleaved: bool = False

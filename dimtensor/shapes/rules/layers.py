@@ -6,10 +6,11 @@ from typing import Any
 
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import equal, exact_div
-from dimtensor.shapes.rules.basics import need_rank, tensor_spec, unify, unify_shapes
+from dimtensor.shapes.rules import matmul
+from dimtensor.shapes.rules.basics import is_one, need_rank, tensor_spec, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import stretch
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
-from dimtensor.shapes.unknown import Extent
+from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 HALF_WIDTH = ("float16", "bfloat16")
 """The dtypes that only store a weight: it is widened to float32 to compute with."""
@@ -104,3 +105,21 @@ def rotary(x: Any, cos: Any, sin: Any, **_: Any) -> Spec:
     unify(x.dims[-2], angles[-2], "the numbers of positions")
     stretch(angles[:-2], x.dims[:-2])
     return Spec(x.dims, Kind.FLOAT)
+
+
+def per_channel(x: Any, eps: Any = None, **vectors: Any) -> Spec:
+    """The rule of an op whose other arguments hold a value for each channel, which is axis 1."""
+    need_rank(floats(x), 2)
+    return Spec((x.dims[0], per_feature(x, x.dims[1], **vectors), *x.dims[2:]), Kind.FLOAT)
+
+
+def prelu(x: Any, weight: Any) -> Spec:
+    (slopes,) = weight_for(floats(x), weight, "channels")
+    if is_one(slopes) or slopes is UNKNOWN:
+        return Spec(x.dims, Kind.FLOAT)
+    return per_channel(x, weight=weight)
+
+
+def attention_weights(q: Any, k: Any, **masks: Any) -> Spec:
+    attended = matmul.attention(q=q, k=k, v=k, **masks)
+    return Spec((*attended.dims[:-1], k.dims[-2]), Kind.FLOAT)
