@@ -108,7 +108,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         cache: KVCache[B, G, Div[D, H]] | None = None,
         positions: int | IntTensor[Q] | IntTensor[B, Q] | None = None,
     ) -> Tensor[B, Q, D]:
-        """Attend from `query` to `key`, which defaults to it, and read `value`, which defaults to `key`.
+        """Attend from `query` to `key` (by default `query`), and read `value` (by default `key`).
 
         `mask`, `key_mask`, `bias` and `causal` are those of `dimtensor.attention`: True means
         attend. The keys and values are appended to `cache`, and the masks then cover all that it
@@ -126,7 +126,9 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
             if cache is not None:
                 k, v = cache.append(k, v)
             if self.dropout and self.training:
-                weights = attention_weights(q, k, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
+                weights = attention_weights(
+                    q, k, mask=mask, key_mask=key_mask, bias=bias, causal=causal
+                )
                 y = dropout(weights, self.dropout) @ dt.repeat(v, self.group_size, axis=1)
             else:
                 y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)

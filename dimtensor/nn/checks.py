@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dimtensor.core.arguments import describe
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import as_size, unify
-from dimtensor.shapes.spec import show, show_shape
+from dimtensor.shapes.rules.layers import floats, weight_for
+from dimtensor.shapes.rules.windows import per_axis
+from dimtensor.shapes.spec import KindError, show, show_shape
 
 
 def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int | None) -> None:
@@ -28,10 +34,14 @@ def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int 
 def sizes(layer: object, /, **named: int) -> None:
     """Raise unless each argument is a size."""
     for name, size in named.items():
-        try:
-            as_size(int(size) if hasattr(size, "__index__") else size)
-        except (ShapeError, TypeError) as reason:
-            raise type(reason)(f"{type(layer).__name__}: {name}: {reason}") from None
+        with _blaming(layer, f"{name}: "):
+            as_size(describe(size))
+
+
+def same_dtype(layer: object, x: Tensor, vector: Tensor) -> None:
+    """Raise unless one of the layer's vectors computes in the dtype of `x`."""
+    with _blaming(layer):
+        weight_for(floats(x._spec), vector._spec, "features")
 
 
 def divides(layer: object, /, **pair: int) -> None:
@@ -39,11 +49,33 @@ def divides(layer: object, /, **pair: int) -> None:
     sizes(layer, **pair)
     (whole, total), (part, count) = pair.items()
     if count == 0 or total % count:
-        raise ShapeError(
-            f"{type(layer).__name__}: {whole} {show(total)} is not divisible by {part} {show(count)}"
-        )
+        reason = f"{whole} {show(total)} is not divisible by {part} {show(count)}"
+        raise ShapeError(f"{type(layer).__name__}: {reason}")
 
 
 def given(size: int | None, default: int) -> int:
     """An optional size. Its type parameter defaults in the same way."""
     return default if size is None else size
+
+
+def pair(layer: object, name: str, value: int | tuple[int, int], least: int = 1) -> tuple[int, int]:
+    """A setting for the height and the width, from one size for both or one for each."""
+    with _blaming(layer):
+        height, width = per_axis(describe(value), 2, name, least)
+    return height, width
+
+
+def single(layer: object, name: str, value: int | tuple[int], least: int = 1) -> int:
+    """A setting for the one axis of a sequence."""
+    with _blaming(layer):
+        size: int = per_axis(describe(value), 1, name, least)[0]
+    return size
+
+
+@contextmanager
+def _blaming(layer: object, what: str = "") -> Iterator[None]:
+    """Put the layer's name in front of a rule's refusal."""
+    try:
+        yield
+    except (ShapeError, KindError) as reason:
+        raise type(reason)(f"{type(layer).__name__}: {what}{reason}") from None

@@ -77,3 +77,18 @@ class SwiGLU(Module, Generic[D, F]):
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         return self.down_proj(swiglu(self.gate_proj(x), self.up_proj(x)))
+
+
+class Bias1d(Module, Generic[D]):
+    """Adds a learned value, at first `shift`, to each feature of the last axis."""
+
+    bias: Tensor[D]
+
+    def __init__(self, features: Size[D], shift: float | Tensor[()] | Tensor[D] = 0.0) -> None:
+        checks.sizes(self, features=features)
+        self.bias = init.per_feature(self, features, shift=shift)
+
+    def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
+        checks.expect(self, x, any_batch=True, features=self.bias.dims[0])
+        checks.same_dtype(self, x, self.bias)
+        return x + self.bias.astype(x.dtype)

@@ -44,13 +44,14 @@ def xavier(shape: tuple[int, ...]) -> AnyTensor:
     return uniform(shape, math.sqrt(6 / max(sum(shape), 1)))
 
 
-def per_feature(size: int, value: float | Tensor, setting: str) -> AnyTensor:
+def per_feature(layer: object, size: int, /, **setting: float | Tensor) -> AnyTensor:
     """A parameter of `size` features, from one value for all or one for each."""
+    ((name, value),) = setting.items()
     blank, values = dt.zeros((size,)), dt.asarray(value, dtype=dt.float32)
     try:
         stretch(values.dims, blank.dims)
     except dt.ShapeError as reason:
         shapes = f"{show_shape(values.dims)} does not broadcast to {show_shape(blank.dims)}"
-        raise dt.ShapeError(f"{setting}: {shapes}: {reason}") from None
+        raise dt.ShapeError(f"{type(layer).__name__}: {name}: {shapes}: {reason}") from None
     made: AnyTensor = parameter((blank + values).realize(blank.dims))
     return made

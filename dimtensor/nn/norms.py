@@ -41,9 +41,9 @@ class LayerNorm(Module, Generic[D]):
         self.eps = eps
         self.weight = self.bias = init.ABSENT
         if elementwise_affine:
-            self.weight = init.per_feature(normalized_shape, scale, "LayerNorm: scale")
+            self.weight = init.per_feature(self, normalized_shape, scale=scale)
         if elementwise_affine and bias:
-            self.bias = init.per_feature(normalized_shape, shift, "LayerNorm: shift")
+            self.bias = init.per_feature(self, normalized_shape, shift=shift)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         if self.weight is None:
@@ -72,7 +72,7 @@ class RMSNorm(Module, Generic[D]):
         self.eps = eps
         self.weight = init.ABSENT
         if elementwise_affine:
-            self.weight = init.per_feature(normalized_shape, scale, "RMSNorm: scale")
+            self.weight = init.per_feature(self, normalized_shape, scale=scale)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         if self.weight is None:

@@ -13,6 +13,7 @@ from dimtensor.dims import Const, Div, Size
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
 from dimtensor.ops.rotary import rotary
+from dimtensor.shapes.rules.layers import half_of
 
 B = TypeVar("B")
 H = TypeVar("H")
@@ -57,7 +58,8 @@ class RotaryEmbedding(Module, Generic[D]):
         interleaved: bool = False,
         frequencies: Tensor[Div[D, Const[2]]] | None = None,
     ) -> None:
-        checks.divides(self, head_dim=head_dim, pairs_of=2)
+        checks.sizes(self, head_dim=head_dim)
+        half_of(head_dim, "RotaryEmbedding: head_dim")
         self.head_dim = head_dim
         self.interleaved = interleaved
         self._frequencies = _frequencies(head_dim, base)
@@ -76,14 +78,21 @@ class RotaryEmbedding(Module, Generic[D]):
 
     def _turns(self, positions: int | Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         """The cosines and sines. The last are kept: every layer asks twice for the same ones."""
-        key = None if isinstance(positions, Tensor) else (positions, x.shape[2], x.dtype)
-        if key and (last := self._last) and last[0] == key:
-            return last[1]
+        key = None
+        if ACTIVE.get() is None:  # else a handler must see how they are computed
+            where = (
+                (repr(positions.dims), positions.dtype, positions.tolist())
+                if isinstance(positions, Tensor)
+                else positions
+            )
+            key = (where, x.shape[2], x.dtype)
+            if (last := self._last) and last[0] == key:
+                return last[1]
         angles = _angles(self, positions, x.dims[2], self._frequencies)
         if angles.ndim == 3:
             angles = angles[:, None]
         turns = dt.cos(angles).astype(x.dtype), dt.sin(angles).astype(x.dtype)
-        if key and ACTIVE.get() is None:
+        if key:
             self._last = key, turns
         return turns
 

@@ -125,7 +125,11 @@ def _swiglu_gradients(xp: Any, g: Any, gate: Any, up: Any) -> Any:
     return found or (_silu_gradient(xp, g * up, gate), g * silu(gate))
 
 
-@op(rules.gated, grad={("gate", "up"): _swiglu_gradients}, native=lambda gate, up: kernels.swiglu(unwrap(gate), unwrap(up)))
+@op(
+    rules.gated,
+    grad={("gate", "up"): _swiglu_gradients},
+    native=lambda gate, up: kernels.swiglu(unwrap(gate), unwrap(up)),
+)
 def swiglu(xp: Namespace, gate: Tensor, up: Tensor, /) -> AnyTensor:
     """`silu(gate) * up`, for two tensors of one shape.
 

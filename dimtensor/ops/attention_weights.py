@@ -22,7 +22,11 @@ def _gradients(xp: Any, g: Any, out: Any, q: Any, k: Any, scale: float | None) -
     factor = _Scores(xp, q, k, None, None, None, False, scale).factor
     grouped = scores.reshape((*rows, keys))
     seen = xp.where(xp.isfinite(k), k, 0)  # a masked key may hold anything
-    return (grouped @ seen).reshape(q.shape) * factor, grouped.mT @ q.reshape((*rows, width)) * factor, scores
+    return (
+        (grouped @ seen).reshape(q.shape) * factor,
+        grouped.mT @ q.reshape((*rows, width)) * factor,
+        scores,
+    )
 
 
 @op(rules.attention_weights, grad={("q", "k", "bias"): _gradients})

@@ -164,14 +164,19 @@ def conv2d(
 def _transposed_gradients(
     g: Any, x: Any, weight: Any, groups: int, stride: Any, padding: Any, dilation: Any, wanted: Any
 ) -> Any:
-    forward = _Convolution(g.shape[2:], weight.shape, groups, stride, padding, dilation, x.shape[2:])
+    forward = _Convolution(
+        g.shape[2:], weight.shape, groups, stride, padding, dilation, x.shape[2:]
+    )
     return (
         on_arrays(forward.responses, g, weight) if wanted[0] else None,
         on_arrays(forward.kernels, x, g) if wanted[1] else None,
     )
 
 
-@op(rules.transposed_convolution, grad={("x", "weight"): _transposed_gradients, "bias": sum_per_channel})
+@op(
+    rules.transposed_convolution,
+    grad={("x", "weight"): _transposed_gradients, "bias": sum_per_channel},
+)
 def conv_transpose2d(
     xp: Namespace,
     x: Tensor,

@@ -112,12 +112,20 @@ def _channel_factor(xp: Any, var: Array, weight: Array, eps: float) -> Array:
     return (1 if weight is None else widened(xp, weight)) / xp.sqrt(widened(xp, var) + float(eps))
 
 
-def _batch_norm_gradients(xp: Any, g: Any, x: Any, mean: Any, var: Any, weight: Any, eps: float) -> Any:
+def _batch_norm_gradients(
+    xp: Any, g: Any, x: Any, mean: Any, var: Any, weight: Any, eps: float
+) -> Any:
     factor, total = _channel_factor(xp, var, weight, eps), sum_per_channel(g)
     moment = sum_per_channel(g * (x - along_channels(xp, mean, x)))
     spread = widened(xp, var) + eps
     d_var = -0.5 * moment * factor / spread
-    return g * along_channels(xp, factor, x), -total * factor, d_var, moment / xp.sqrt(spread), total
+    return (
+        g * along_channels(xp, factor, x),
+        -total * factor,
+        d_var,
+        moment / xp.sqrt(spread),
+        total,
+    )
 
 
 @op(rules.per_channel, grad={("x", "mean", "var", "weight", "bias"): _batch_norm_gradients})

@@ -46,12 +46,20 @@ def _to_maxima(xp: Namespace, g: Array, x: Array, out: Array, window: Window) ->
 def _maximum_gradient(
     g: Any, x: Any, out: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any
 ) -> Tensor:
-    return on_arrays(_to_maxima, g, x, out, Window(x.shape[2:], kernel_size, stride, padding, dilation))
+    return on_arrays(
+        _to_maxima, g, x, out, Window(x.shape[2:], kernel_size, stride, padding, dilation)
+    )
 
 
 @op(rules.pooling(1), grad={"x": _maximum_gradient})
 def max_pool1d(
-    xp: Namespace, x: Tensor, /, kernel_size: int, stride: int | None = None, padding: int = 0, dilation: int = 1
+    xp: Namespace,
+    x: Tensor,
+    /,
+    kernel_size: int,
+    stride: int | None = None,
+    padding: int = 0,
+    dilation: int = 1,
 ) -> AnyTensor:
     """The maximum of each window of sequences `[B, C, L]`. See `max_pool2d`.
 
@@ -63,7 +71,13 @@ def max_pool1d(
 
 @op(rules.pooling(2), grad={"x": _maximum_gradient})
 def max_pool2d(
-    xp: Namespace, x: Tensor, /, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, dilation: Pair = 1
+    xp: Namespace,
+    x: Tensor,
+    /,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    dilation: Pair = 1,
 ) -> AnyTensor:
     """The maximum of each window of images `[B, C, H, W]`. The stride defaults to the kernel.
 
@@ -102,7 +116,14 @@ def _mean_gradient(
 
 @op(rules.pooling(1), grad={"x": _mean_gradient})
 def avg_pool1d(
-    xp: Namespace, x: Tensor, /, kernel_size: int, stride: int | None = None, padding: int = 0, *, count_include_pad: bool = True
+    xp: Namespace,
+    x: Tensor,
+    /,
+    kernel_size: int,
+    stride: int | None = None,
+    padding: int = 0,
+    *,
+    count_include_pad: bool = True,
 ) -> AnyTensor:
     """The mean of each window of sequences `[B, C, L]`. See `avg_pool2d`.
 
@@ -114,7 +135,14 @@ def avg_pool1d(
 
 @op(rules.pooling(2), grad={"x": _mean_gradient})
 def avg_pool2d(
-    xp: Namespace, x: Tensor, /, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0, *, count_include_pad: bool = True
+    xp: Namespace,
+    x: Tensor,
+    /,
+    kernel_size: Pair,
+    stride: Pair | None = None,
+    padding: Pair = 0,
+    *,
+    count_include_pad: bool = True,
 ) -> AnyTensor:
     """The mean of each window of images `[B, C, H, W]`. The stride defaults to the kernel.
 
@@ -126,7 +154,9 @@ def avg_pool2d(
     return _mean(xp, x, count_include_pad, kernel_size, stride, padding)
 
 
-def _adaptive(xp: Namespace, x: Array, output_size: Pair, reduce: Callable[[Array, int], Array]) -> AnyTensor:
+def _adaptive(
+    xp: Namespace, x: Array, output_size: Pair, reduce: Callable[[Array, int], Array]
+) -> AnyTensor:
     """Reduce the bins of the width, then those of the height. Neighbouring bins may overlap."""
     y = widened(xp, x)
     for axis, count in zip((3, 2), each_axis(output_size, 2)[::-1], strict=True):

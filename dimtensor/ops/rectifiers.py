@@ -24,7 +24,10 @@ def sigmoid(xp: Namespace, x: Tensor, /) -> AnyTensor:
     return narrowed(xp, logistic(xp, widened(xp, x)), x)
 
 
-@op(rules.activation, grad={"x": lambda xp, g, x, negative_slope: xp.where(x > 0, g, g * negative_slope)})
+@op(
+    rules.activation,
+    grad={"x": lambda xp, g, x, negative_slope: xp.where(x > 0, g, g * negative_slope)},
+)
 def leaky_relu(xp: Namespace, x: Tensor, /, negative_slope: float = 0.01) -> AnyTensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere.
 

@@ -50,7 +50,9 @@ def _slid(sizes: Sequence[Extent], kernel: Sequence[Extent], *settings: Any) -> 
     ):
         padded, span = size + 2 * padding, dilation * (k - 1) + 1
         if at_least(span, padded + 1):
-            raise ShapeError(f"the window spans {show(span)}, but the padded input only {show(padded)}")
+            raise ShapeError(
+                f"the window spans {show(span)}, but the padded input only {show(padded)}"
+            )
         places.append((padded - span) // stride + 1)
     return places
 
@@ -119,7 +121,9 @@ def transposed_convolution(
 def pooling(count: int) -> Callable[..., Spec]:
     """The rule of pooling over `count` axes."""
 
-    def rule(x: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any = 1, **_: Any) -> Spec:
+    def rule(
+        x: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any = 1, **_: Any
+    ) -> Spec:
         batch, channels, *sizes = _image(x, count)
         kernel = per_axis(kernel_size, count, "kernel_size")
         for k, p in zip(kernel, per_axis(padding, count, "padding", least=0), strict=True):
@@ -144,5 +148,7 @@ def interpolate(x: Any, size: Any, scale_factor: Any, **_: Any) -> Spec:
     if size is not None:
         return adaptive_pooling(x, per_axis(size, 2, "size"))
     factors = per_axis(scale_factor, 2, "scale_factor")
-    scaled = [n * factor for n, factor in zip(per_axis(sizes, 2, "the image"), factors, strict=True)]
+    scaled = [
+        n * factor for n, factor in zip(per_axis(sizes, 2, "the image"), factors, strict=True)
+    ]
     return Spec((batch, channels, *scaled), Kind.FLOAT)

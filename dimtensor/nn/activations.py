@@ -1,0 +1,121 @@
+"""The activations as modules, for `Sequential`. Each calls the function of the same name."""
+
+from __future__ import annotations
+
+from typing import TypeVarTuple
+
+import dimtensor as dt
+from dimtensor.core.tensor import Tensor
+from dimtensor.nn.module import Module
+from dimtensor.ops import activation, rectifiers
+
+Dims = TypeVarTuple("Dims")
+
+
+class Identity(Module):
+    """Returns its input."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return x
+
+
+class ReLU(Module):
+    """`max(x, 0)`."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return activation.relu(x)
+
+
+class GELU(Module):
+    """`x` times the normal distribution's CDF, or with "tanh" GPT-2's approximation of that."""
+
+    def __init__(self, approximate: activation.Approximation = "none") -> None:
+        self.approximate: activation.Approximation = approximate
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return activation.gelu(x, self.approximate)
+
+
+class SiLU(Module):
+    """`x * sigmoid(x)`."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return activation.silu(x)
+
+
+class Sigmoid(Module):
+    """`1 / (1 + exp(-x))`."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.sigmoid(x)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return dt.tanh(x)
+
+
+class LeakyReLU(Module):
+    """`x` where it is positive, and `negative_slope * x` elsewhere."""
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.leaky_relu(x, self.negative_slope)
+
+
+class ELU(Module):
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = alpha
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.elu(x, self.alpha)
+
+
+class Softplus(Module):
+    """`log(1 + exp(beta * x)) / beta`."""
+
+    def __init__(self, beta: float = 1.0) -> None:
+        self.beta = beta
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.softplus(x, self.beta)
+
+
+class Mish(Module):
+    """`x * tanh(softplus(x))`."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.mish(x)
+
+
+class Hardswish(Module):
+    """`x * clip(x / 6 + 1 / 2, 0, 1)`."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.hardswish(x)
+
+
+class Softmax(Module):
+    """Turns the axis `dim` into probabilities."""
+
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return dt.softmax(x, axis=self.dim)
+
+
+class LogSoftmax(Module):
+    """Turns the axis `dim` into logarithms of probabilities."""
+
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return dt.log_softmax(x, axis=self.dim)

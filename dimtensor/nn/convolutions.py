@@ -1,0 +1,192 @@
+"""Convolutions. The kernel, stride, padding and dilation are type parameters.
+
+Those of a 2-D layer come in the constructor's order, first for the height, then (`K2`, `S2`, ...)
+for the width, which defaults to the height: `Conv2d[In, Out, Const[3], Const[2], Const[1]]`.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Generic
+
+from typing_extensions import TypeAliasType, TypeVar
+
+from dimtensor.core.tensor import Tensor
+from dimtensor.dims import Add, Const, Dyn, FloorDiv, Mul, Size, Sub
+from dimtensor.nn import checks, init
+from dimtensor.nn.module import Module
+from dimtensor.ops.convolution import conv1d, conv2d, conv_transpose2d
+
+B = TypeVar("B")
+H = TypeVar("H")
+W = TypeVar("W")
+In = TypeVar("In")
+Out = TypeVar("Out")
+K = TypeVar("K")  # kernel
+S = TypeVar("S", default=Const[1])  # stride
+P = TypeVar("P", default=Const[0])  # padding
+E = TypeVar("E", default=Const[0])  # output padding
+D = TypeVar("D", default=Const[1])  # dilation
+K2 = TypeVar("K2", default=K)
+S2 = TypeVar("S2", default=S)
+P2 = TypeVar("P2", default=P)
+E2 = TypeVar("E2", default=E)
+D2 = TypeVar("D2", default=D)
+
+_N = TypeVar("_N")
+_K = TypeVar("_K")
+_S = TypeVar("_S")
+_P = TypeVar("_P")
+_D = TypeVar("_D")
+_E = TypeVar("_E")
+
+Slid = TypeAliasType(
+    "Slid",
+    Add[
+        FloorDiv[Sub[Add[_N, Mul[Const[2], _P]], Add[Mul[_D, Sub[_K, Const[1]]], Const[1]]], _S],
+        Const[1],
+    ],
+    type_params=(_N, _K, _S, _P, _D),
+)
+"""The places that a window takes along an axis: `(N + 2P - D(K - 1) - 1) // S + 1`."""
+
+Grown = TypeAliasType(
+    "Grown",
+    Add[
+        Sub[Mul[Sub[_N, Const[1]], _S], Mul[Const[2], _P]],
+        Add[Mul[_D, Sub[_K, Const[1]]], Add[_E, Const[1]]],
+    ],
+    type_params=(_N, _K, _S, _P, _D, _E),
+)
+"""The size of an axis after a transposed convolution: `(N - 1)S - 2P + D(K - 1) + E + 1`."""
+
+
+class _Convolution(Module, Generic[In, Out]):
+    bias: Tensor[Out]
+
+    def _set_channels(self, in_channels: Size[In], out_channels: Size[Out], groups: int) -> None:
+        checks.divides(self, in_channels=in_channels, groups=groups)
+        checks.divides(self, out_channels=out_channels, groups=groups)
+        self.in_channels = in_channels
+        self.out_channels = out_channels
+        self.groups = groups
+
+    def _set_weights(self, whole: int, grouped: int, kernel: tuple[int, ...], bias: bool) -> None:
+        shape = (whole, grouped if self.groups == 1 else grouped // self.groups, *kernel)
+        fan_in = math.prod(shape[1:])
+        self.weight: Tensor = init.by_fan_in(shape, fan_in)
+        self.bias = init.by_fan_in((self.out_channels,), fan_in) if bias else init.ABSENT
+
+
+class Conv1d(_Convolution[In, Out], Generic[In, Out, K, S, P, D]):
+    """A convolution of sequences `[B, In, L]`.
+
+    >>> dt.nn.Conv1d(2, 4, 3, stride=2)(dt.zeros((Batch(5), 2, 11))).dims
+    (Batch(5), Const(4), Const(5))
+    """
+
+    weight: Tensor[Out, Dyn, K]
+
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K],
+        stride: Size[S] = 1,
+        padding: Size[P] = 0,
+        dilation: Size[D] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self._set_channels(in_channels, out_channels, groups)
+        self.kernel_size: Size[K] = checks.single(self, "kernel_size", kernel_size)
+        self.stride: Size[S] = checks.single(self, "stride", stride)
+        self.padding: Size[P] = checks.single(self, "padding", padding, least=0)
+        self.dilation: Size[D] = checks.single(self, "dilation", dilation)
+        self._set_weights(out_channels, in_channels, (self.kernel_size,), bias)
+
+    def __call__(self, x: Tensor[B, In, W]) -> Tensor[B, Out, Slid[W, K, S, P, D]]:
+        return conv1d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class Conv2d(_Convolution[In, Out], Generic[In, Out, K, S, P, D, K2, S2, P2, D2]):
+    """A convolution of images `[B, In, H, W]`. Each setting is one size, or a pair.
+
+    >>> dt.nn.Conv2d(3, 8, (3, 5), padding=1)(dt.zeros((Batch(2), 3, 28, 28))).dims
+    (Batch(2), Const(8), Const(28), Const(26))
+    """
+
+    weight: Tensor[Out, Dyn, K, K2]
+
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K] | tuple[Size[K], Size[K2]],
+        stride: Size[S] | tuple[Size[S], Size[S2]] = 1,
+        padding: Size[P] | tuple[Size[P], Size[P2]] = 0,
+        dilation: Size[D] | tuple[Size[D], Size[D2]] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self._set_channels(in_channels, out_channels, groups)
+        self.kernel_size: tuple[Size[K], Size[K2]] = checks.pair(self, "kernel_size", kernel_size)
+        self.stride: tuple[Size[S], Size[S2]] = checks.pair(self, "stride", stride)
+        self.padding: tuple[Size[P], Size[P2]] = checks.pair(self, "padding", padding, least=0)
+        self.dilation: tuple[Size[D], Size[D2]] = checks.pair(self, "dilation", dilation)
+        self._set_weights(out_channels, in_channels, self.kernel_size, bias)
+
+    def __call__(
+        self, x: Tensor[B, In, H, W]
+    ) -> Tensor[B, Out, Slid[H, K, S, P, D], Slid[W, K2, S2, P2, D2]]:
+        return conv2d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class ConvTranspose2d(_Convolution[In, Out], Generic[In, Out, K, S, P, E, D, K2, S2, P2, E2, D2]):
+    """The adjoint of a `Conv2d`, which enlarges images `[B, In, H, W]`.
+
+    >>> dt.nn.ConvTranspose2d(8, 3, 4, stride=2, padding=1)(dt.zeros((1, 8, 7, 7))).shape
+    (1, 3, 14, 14)
+    """
+
+    weight: Tensor[In, Dyn, K, K2]
+
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K] | tuple[Size[K], Size[K2]],
+        stride: Size[S] | tuple[Size[S], Size[S2]] = 1,
+        padding: Size[P] | tuple[Size[P], Size[P2]] = 0,
+        output_padding: Size[E] | tuple[Size[E], Size[E2]] = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Size[D] | tuple[Size[D], Size[D2]] = 1,
+    ) -> None:
+        self._set_channels(in_channels, out_channels, groups)
+        self.kernel_size: tuple[Size[K], Size[K2]] = checks.pair(self, "kernel_size", kernel_size)
+        self.stride: tuple[Size[S], Size[S2]] = checks.pair(self, "stride", stride)
+        self.padding: tuple[Size[P], Size[P2]] = checks.pair(self, "padding", padding, least=0)
+        self.output_padding: tuple[Size[E], Size[E2]] = checks.pair(
+            self, "output_padding", output_padding, least=0
+        )
+        self.dilation: tuple[Size[D], Size[D2]] = checks.pair(self, "dilation", dilation)
+        self._set_weights(in_channels, out_channels, self.kernel_size, bias)
+
+    def __call__(
+        self, x: Tensor[B, In, H, W]
+    ) -> Tensor[B, Out, Grown[H, K, S, P, D, E], Grown[W, K2, S2, P2, D2, E2]]:
+        return conv_transpose2d(
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.output_padding,
+            self.groups,
+            self.dilation,
+        )
