@@ -10,6 +10,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 import dimtensor as dt
+from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import Dyn, DynDim, ShapeError
@@ -54,7 +55,7 @@ class KVCache(Generic[B, G, Dh, Dv]):
         """Add positions, and return all that are held. Later calls leave those tensors as they are."""
         new: tuple[Tensor, ...] = (keys, values)
         dims = self._dims_with(keys, values)
-        if ACTIVE.get() is None and keys._spec.xp is np:
+        if ACTIVE.get() is None and keys._spec.xp is NUMPY:
             self._write(new, dims)
         else:  # a tape must see the step, and another library's arrays may not be writable
             parts = zip(*filter(None, (self._held, new)), strict=True)

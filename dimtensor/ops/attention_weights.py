@@ -7,7 +7,7 @@ from typing import Any
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
-from dimtensor.matmul.attention import _Scores
+from dimtensor.matmul.attention import Scores
 from dimtensor.ops.fused import narrowed, widened
 from dimtensor.shapes.rules import layers as rules
 
@@ -19,7 +19,7 @@ def _gradients(xp: Any, g: Any, out: Any, q: Any, k: Any, scale: float | None) -
     *batch, heads, queries, width = q.shape
     groups, keys = k.shape[-3:-1]
     rows = (*batch, groups, heads // groups * queries)
-    factor = _Scores(xp, q, k, None, None, None, False, scale).factor
+    factor = Scores(xp, q, k, None, None, None, False, scale).factor
     grouped = scores.reshape((*rows, keys))
     seen = xp.where(xp.isfinite(k), k, 0)  # a masked key may hold anything
     return (
@@ -46,5 +46,5 @@ def attention_weights(
     >>> dt.nn.attention_weights(dt.zeros((1, 2, 4)), dt.zeros((1, 2, 4)), causal=True).tolist()
     [[[1.0, 0.0], [0.5, 0.5]]]
     """
-    scores = _Scores(xp, widened(xp, q), widened(xp, k), mask, key_mask, bias, causal, scale)
+    scores = Scores(xp, widened(xp, q), widened(xp, k), mask, key_mask, bias, causal, scale)
     return narrowed(xp, scores.weights(scores.block(0, q.shape[-2], k.shape[-2])), q)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import along_channels, narrowed, on_arrays, sum_per_channel, widened
@@ -84,7 +84,7 @@ class _Convolution:
 
 def _stacked(xp: Any, arrays: list[Array], axis: int) -> Array:
     """`stack`, in C order: NumPy would follow its inputs' order, and a reshape then copy again."""
-    if xp is not np:
+    if xp is not NUMPY:
         return xp.stack(arrays, axis=axis)
     shape = arrays[0].shape
     out = np.empty((*shape[:axis], len(arrays), *shape[axis:]), arrays[0].dtype)

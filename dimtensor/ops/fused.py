@@ -6,10 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from dimtensor.core.arguments import unwrap
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
 
 
@@ -48,7 +46,7 @@ def on_arrays(function: Callable[..., Array], *args: Any) -> Tensor:
 
 def gradient_kernel(kernel: Callable[..., Any], g: Tensor, *args: Any) -> Any:
     """A backward kernel's result as a tensor or a tuple of them, or None if it does not apply."""
-    found = kernel(g._data, *map(unwrap, args)) if g._spec.xp is np else None
+    found = kernel(g._data, *map(unwrap, args)) if g._spec.xp is NUMPY else None
     if isinstance(found, tuple):
         return tuple(None if part is None else tensor(part) for part in found)
     return None if found is None else tensor(found)

@@ -257,6 +257,6 @@ def test_initial_weights_are_spread_as_pytorchs(name, args):
     torch.manual_seed(0)
     ours = getattr(nn, name)(*args).state_dict()
     for key, theirs in getattr(torch.nn, name)(*args).state_dict().items():
-        found, expected = np.asarray(ours[key]), theirs.numpy()
+        found, expected = np.asarray(ours[key], "f8"), theirs.double().numpy()
         assert found.std() == pytest.approx(expected.std(), rel=0.1), key
         assert found.mean() == pytest.approx(expected.mean(), abs=0.25 * expected.std()), key
