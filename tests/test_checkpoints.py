@@ -277,3 +277,12 @@ def test_a_load_cannot_slip_under_a_tape():
     nn.load(model, arrays(Net()))
     with pytest.raises(RuntimeError, match="writ"):
         tape.gradients(loss)
+
+
+def test_batches_resume_and_are_left_alone_if_they_differ(path):
+    model, batches = Net(), dt.optim.Batches(10, 2)
+    next(iter(batches))
+    nn.save(model, path, batches=batches)
+    nn.load(model, path, batches=(resumed := dt.optim.Batches(10, 2)))
+    assert next(iter(resumed)).tolist() == next(iter(batches)).tolist()
+    assert_refused(path, "batch_size=2, not 5", batches=dt.optim.Batches(10, 5))

@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, nn
+from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
 from dimtensor.dims import ShapeIndexError
 from dimtensor.models.inputs import check_inputs
 from dimtensor.models.sampling import Options, Sampler, check_count
 
 if TYPE_CHECKING:
-    from dimtensor.models.decoder import Decoder
+    from dimtensor.models.decoder import Decoder, DecoderCache
 
 B = TypeVar("B")
 S = TypeVar("S")
 
+_PIECE = 256  # tokens of a prompt that are read at once, which bounds the memory of activations
 _RESERVED_TOKENS = 1024  # of continuation; a generous max_new_tokens is seldom reached
 
 
@@ -83,7 +84,7 @@ class Generation:
         for _ in range(self.max_new_tokens):
             try:  # for one step at a time, as the caller may train between two
                 _set_training(training, False)
-                logits = self.model.next_logits(ids, key_mask=key_mask, cache=cache)
+                logits = self._read(ids, key_mask, cache)
             finally:
                 _set_training(training, True)
             chosen = self.sample(np.asarray(logits.detach()))
@@ -93,6 +94,16 @@ class Generation:
             yield tokens
             if ended.all():
                 return
+
+    def _read(
+        self, ids: IntTensor[B, Dyn], key_mask: BoolTensor[B, Dyn] | None, cache: DecoderCache
+    ) -> Tensor[B, Dyn]:
+        """Add tokens to the cache, and return the logits of the one that follows."""
+        while ids.shape[1] > _PIECE:
+            mask = None if key_mask is None else key_mask[:, :_PIECE]
+            self.model.hidden_states(ids[:, :_PIECE], key_mask=mask, cache=cache)
+            ids, key_mask = ids[:, _PIECE:], None if key_mask is None else key_mask[:, _PIECE:]
+        return self.model.next_logits(ids, key_mask=key_mask, cache=cache)
 
     def _padded_on_the_left(self) -> tuple[IntTensor[Dyn, Dyn], BoolTensor[Dyn, Dyn] | None]:
         ids = np.zeros((len(self.prompts), self.width), np.int64)

@@ -13,7 +13,7 @@ from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.models import hub
 from dimtensor.models.config import Config
 from dimtensor.models.formats import Format
-from dimtensor.nn.checkpoint import weights_of, write
+from dimtensor.nn.checkpoint import release, weights_of, write
 from dimtensor.nn.checkpoint_files import open_checkpoint, read_json
 from dimtensor.nn.key_matching import Faults, pair
 from dimtensor.nn.stored import CheckpointError
@@ -50,6 +50,8 @@ def load(
         found = form.translate(weights_of(checkpoint, faults), faults)
         pairs = pair(wanted, found, faults, rounding=True)
         faults.refuse(name_or_folder)
+        for x in wanted.values():  # all first: float32 blanks leave holes that weights do not fit
+            release(x)
         for name, stored in pairs.items():
             write(wanted[name], stored, _storage(len(stored.shape), stored.dtype, asked))
     return model.eval()
@@ -59,9 +61,9 @@ def _read_config(files: hub.Folder | hub.HubModel, form: Format[C], name: object
     if (path := files.file(hub.CONFIG)) is None:
         raise CheckpointError(f"{name} has no {hub.CONFIG}; nn.load reads weights without one")
     settings = read_json(path)
-    if (kind := str(settings.get("model_type", form.model_type))) != form.model_type:
+    if (kind := str(settings.get("model_type") or form.model_type)) != form.model_type:
         fix = f"use {_CLASSES[kind]}" if kind in _CLASSES else "dimtensor.models does not have it"
-        raise CheckpointError(f"{name} is a {kind} model, not {form.model_type}; {fix}")
+        raise CheckpointError(f"{name} is a {kind!r} model, not {form.model_type!r}; {fix}")
     if kind != "bert" and (path := files.file("generation_config.json")):
         settings["eos_token_id"] = read_json(path).get("eos_token_id", settings.get("eos_token_id"))
     try:

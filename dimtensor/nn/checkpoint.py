@@ -104,8 +104,13 @@ def load(
 
 def write(x: Tensor, stored: Stored, dtype: DType) -> None:
     """Give `x` new storage with these values. Every weight that is loaded comes through here."""
-    adopt(x, np.zeros(x.shape, dtype))  # takes no memory, and lets the old storage go first
+    release(x)
     adopt(x, stored.read(dtype))
+
+
+def release(x: Tensor) -> None:
+    """Free the storage of a tensor that is about to be written, so that its memory is reused."""
+    adopt(x, np.broadcast_to(np.zeros((), x.dtype), x.shape))
 
 
 def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor.models import GPT2, GPT2Config
+from dimtensor.models import GPT2, GPT2Config, Llama
 from dimtensor.models.sampling import Sampler
 from tests.models import tiny
 
@@ -23,6 +23,13 @@ def test_greedy_tokens(decoder):
     assert decoder.generate(dt.asarray(PROMPTS[:1]), max_new_tokens=8).tolist() == wanted[:1]
     assert decoder.generate(dt.asarray(PROMPTS[:1]), max_new_tokens=0).tolist() == PROMPTS[:1]
     assert len(decoder.generate([[1]], max_new_tokens=31)[0]) == tiny.CONTEXT
+
+
+def test_prompts_that_are_read_in_pieces(tmp_path):
+    model = Llama.from_pretrained(tiny.write(tmp_path, "llama", max_position_embeddings=600))
+    rng = np.random.default_rng(0)
+    prompts = [rng.integers(tiny.VOCABULARY, size=n).tolist() for n in (513, 3, 300)]
+    assert model.generate(prompts, max_new_tokens=2) == [greedy(model, p, 2) for p in prompts]
 
 
 def test_a_tensor_may_be_padded_on_either_side(decoder):

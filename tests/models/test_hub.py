@@ -87,7 +87,7 @@ def test_shards_are_downloaded(hub):
 
 
 def test_the_wrong_architecture_is_refused_before_its_weights_are_downloaded(hub):
-    with pytest.raises(nn.CheckpointError, match="a gpt2 model, not bert; use GPT2"):
+    with pytest.raises(nn.CheckpointError, match="a 'gpt2' model, not 'bert'; use GPT2"):
         Bert.from_pretrained("tests/tiny")
     assert hub.downloads == ["config.json"]
 
