@@ -144,7 +144,7 @@ ROWS = [
     ),
     row(
         dt.random.shuffle,
-        lambda x, axis, rng: rng.permutation(x, axis),
+        lambda x, axis, rng: rng.permutation(x.copy(), axis),
         along_axis,
         "shuffle(nd)",
         "Tensor[N, D]",

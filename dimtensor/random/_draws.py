@@ -1,16 +1,8 @@
-"""Random tensors, under NumPy's names and with typed shapes. Floats are float32 by default.
-
-All draws come from one NumPy Generator, as do the layers' initial weights and dropout, so `seed`
-makes a whole run repeatable. To keep a stream apart, pass a NumPy Generator as `rng`.
-
->>> dt.random.seed(0)
->>> dt.random.normal(size=(Batch(2), 3)).dims
-(Batch(2), Const(3))
-"""
+"""The ops that draw random numbers, from `rng` or else from the library's own stream."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,41 +17,7 @@ from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.rules.basics import listed
 from dimtensor.shapes.spec import Kind
 
-__all__ = [
-    "bernoulli",
-    "categorical",
-    "choice",
-    "get_state",
-    "integers",
-    "normal",
-    "permutation",
-    "rand",
-    "randint",
-    "randn",
-    "random",
-    "seed",
-    "set_state",
-    "shuffle",
-    "standard_normal",
-    "uniform",
-]
-
 Rng: TypeAlias = np.random.Generator | None
-
-
-def seed(seed: int | None = None) -> None:
-    """Restart the stream where `numpy.random.default_rng(seed)` starts."""
-    set_state(np.random.default_rng(seed).bit_generator.state)
-
-
-def get_state() -> dict[str, Any]:
-    """The position of the stream, as a dict that JSON can hold."""
-    return dict(GENERATOR.bit_generator.state)
-
-
-def set_state(state: Mapping[str, Any]) -> None:
-    """Return to a position that `get_state` gave."""
-    GENERATOR.bit_generator.state = dict(state)
 
 
 def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
