@@ -12,6 +12,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
+from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import creation as rules
 from dimtensor.shapes.unknown import Unsure
 
@@ -54,7 +55,12 @@ def _reads_any_data(general: F) -> F:
 
 
 def _converted(xp: Namespace, obj: Any, dtype: Any, device: Any, copy: bool | None) -> Array:
-    data: Array = xp.asarray(obj, dtype=dtype, device=device, copy=copy)
+    try:
+        data: Array = xp.asarray(obj, dtype=dtype, device=device, copy=copy)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ShapeError("asarray: the items of a list must have one shape") from error
     if data is obj:
         data = data[...]  # a view, so that setting the array's shape leaves the tensor's alone
     elif dtype is None and data.dtype in (xp.float64, xp.complex128):

@@ -11,7 +11,6 @@ from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.ops.axes import raised
-from dimtensor.ops.data import as_operand
 from dimtensor.ops.indexing import along, unindex
 from dimtensor.shapes.rules import joining as rules
 
@@ -36,8 +35,12 @@ Cuts: TypeAlias = int | Sequence[int] | Tensor
 
 def alike(xp: Namespace, arrays: Sequence[Any]) -> Sequence[Array]:
     """The items as arrays whose promotion is dimtensor's."""
-    operands = [as_operand(xp, item) for item in arrays]
-    return operands if len({x.dtype for x in operands}) == 1 else promote(xp, *operands)
+    dtypes = {getattr(item, "dtype", None) for item in arrays}
+    if len(dtypes) == 1 and hasattr(arrays[0], "dtype"):
+        return arrays
+    operands = promote(xp, *arrays)
+    dtype = xp.result_type(*operands)
+    return [x if hasattr(x, "dtype") else xp.asarray(x, dtype=dtype) for x in operands]
 
 
 def _unconcat(xp: Any, g: Any, arrays: Any, axis: int | None) -> Any:
@@ -75,10 +78,7 @@ def append(
     xp: Namespace, x: Tensor, /, values: Operand | Sequence[Any], axis: int | None = None
 ) -> AnyTensor:
     """A new tensor of `x` and then `values`, both flattened unless `axis` is given."""
-    first, second = promote(xp, x, values)
-    if isinstance(second, int | float | complex):  # as in arithmetic, a number never widens
-        second = xp.asarray(second, dtype=xp.result_type(first.dtype, second))
-    return xp.concat([first, as_operand(xp, second)], axis=axis)
+    return xp.concat(alike(xp, (x, values)), axis=axis)
 
 
 def _stacked_along(xp: Namespace, arrays: Sequence[Any], axis: int, rank: int) -> AnyTensor:

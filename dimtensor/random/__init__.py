@@ -8,7 +8,21 @@ makes a whole run repeatable. To keep a stream apart, draw from a `default_rng`.
 (Batch(2), Const(3))
 """
 
-from dimtensor.random._draws import bernoulli, categorical, choice, integers, normal, permutation, rand, randint, randn, random, shuffle, standard_normal, uniform
+from dimtensor.random._draws import (
+    bernoulli,
+    categorical,
+    choice,
+    integers,
+    normal,
+    permutation,
+    rand,
+    randint,
+    randn,
+    random,
+    shuffle,
+    standard_normal,
+    uniform,
+)
 from dimtensor.random._streams import Generator, default_rng, get_state, seed, set_state
 
 __all__ = [
@@ -31,4 +45,3 @@ __all__ = [
     "standard_normal",
     "uniform",
 ]
-

@@ -18,6 +18,7 @@ from dimtensor.shapes.rules.basics import listed
 from dimtensor.shapes.spec import Kind
 
 Rng: TypeAlias = np.random.Generator | None
+Values: TypeAlias = "Operand | Sequence[float]"
 
 
 def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
@@ -87,8 +88,8 @@ def rand(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = N
 @op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.DERIVED)
 def normal(
     xp: Namespace,
-    loc: Operand = 0.0,
-    scale: Operand = 1.0,
+    loc: Values = 0.0,
+    scale: Values = 1.0,
     size: ShapeLike | None = None,
     *,
     dtype: DTypeLike | None = None,
@@ -107,8 +108,8 @@ def normal(
 @op(rules.draws(Kind.FLOAT, "low", "high"), grad=Grad.DERIVED)
 def uniform(
     xp: Namespace,
-    low: Operand = 0.0,
-    high: Operand = 1.0,
+    low: Values = 0.0,
+    high: Values = 1.0,
     size: ShapeLike | None = None,
     *,
     dtype: DTypeLike | None = None,
@@ -146,7 +147,7 @@ randint = integers
 
 @op(rules.draws(Kind.BOOL, "p"), grad=Grad.ZERO)
 def bernoulli(
-    xp: Namespace, p: Operand = 0.5, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace, p: Values = 0.5, size: ShapeLike | None = None, *, rng: Rng = None
 ) -> BoolTensor:
     """Booleans that are True with probability `p`."""
     chance = np.asarray(p)

@@ -132,5 +132,7 @@ def test_python_floats_are_compared_at_the_tensors_precision():
 @pytest.mark.parametrize("bins", [3, 7, "auto", [0, 2, 9]])
 def test_a_histogram_of_ints_is_numpys(bins):
     data = np.random.default_rng(0).integers(0, 10, 200)
-    for ours, theirs in zip(dt.histogram(dt.asarray(data), bins), np.histogram(data, bins), strict=True):
+    for ours, theirs in zip(
+        dt.histogram(dt.asarray(data), bins), np.histogram(data, bins), strict=True
+    ):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6)

@@ -22,6 +22,8 @@ from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
 
 def from_shape(shape: Any, dtype: Any, **_: Any) -> Spec:
     """A tensor of the given shape, float unless `dtype` says otherwise."""
+    if isinstance(dtype, int | Symbolic) and not isinstance(dtype, Kind):
+        raise KindError("the sizes go in one tuple, as in zeros((2, 3))")
     return Spec(as_shape(shape), dtype_kind(dtype, Kind.FLOAT), spelled=True)
 
 

@@ -26,10 +26,13 @@ def draws(kind: Kind, *parameters: str) -> Callable[..., Spec]:
     """The rule of a distribution: its `parameters` broadcast, to `size` if that is given."""
 
     def rule(size: Any, dtype: Any = None, **arguments: Any) -> Spec:
-        if dtype_kind(dtype, kind) not in (kind, Kind.ANY):
-            raise KindError(f"dtype must be one of the {kind.name.lower()} dtypes")
+        _check_dtype(dtype, kind)
         values = [arguments[name] for name in parameters if arguments[name] is not None]
+        if kind is Kind.INT and any(scalar_or_tensor(v).kind is Kind.FLOAT for v in values):
+            raise KindError("the bounds must be ints; uniform draws floats")
         if size is None:
+            if _looks_like_a_shape(values):
+                raise ShapeError(f"the first argument is {parameters[0]}; pass a shape as size=")
             return Spec(broadcast_operands(*values), kind)
         dims = as_shape(size)
         for value in values:
@@ -39,8 +42,21 @@ def draws(kind: Kind, *parameters: str) -> Callable[..., Spec]:
     return rule
 
 
-def sizes(size: Any, **_: Any) -> Spec:
+def _check_dtype(dtype: Any, kind: Kind) -> None:
+    if dtype_kind(dtype, kind) not in (kind, Kind.ANY):
+        raise KindError(f"dtype must be one of the {kind.name.lower()} dtypes")
+
+
+def _looks_like_a_shape(values: list[Any]) -> bool:
+    """Whether the parameters are a tuple of ints and single numbers, as in `normal((2, 3))`."""
+    if not values or not isinstance(values[0], tuple):
+        return False
+    return operand(values[0]).kind is Kind.INT and not any(operand(v).dims for v in values[1:])
+
+
+def sizes(size: Any, dtype: Any, **_: Any) -> Spec:
     """Floats whose sizes are one argument each, or one tuple."""
+    _check_dtype(dtype, Kind.FLOAT)
     return Spec(as_shape(size[0] if len(size) == 1 else size), Kind.FLOAT, spelled=True)
 
 
