@@ -21,13 +21,18 @@ def test_random_problems(rng):
         check(q, k, v, **options)
 
 
-@pytest.mark.parametrize("empty", ["batch", "queries", "keys", "depth", "value_depth"])
+@pytest.mark.parametrize("empty", ["batch", "heads", "queries", "keys", "depth", "value_depth"])
 @pytest.mark.parametrize("queries", [1, 9])
 def test_empty_axis(rng, empty, queries):
-    n = {"batch": 2, "queries": queries, "keys": 5, "depth": 4, "value_depth": 3, empty: 0}
-    q = normal(rng, n["batch"], 2, n["queries"], n["depth"])
+    n = {"batch": 2, "heads": 2, "queries": queries, "keys": 5, "depth": 4, "value_depth": 3}
+    n[empty] = 0
+    q = normal(rng, n["batch"], n["heads"], n["queries"], n["depth"])
     k, v = (normal(rng, n["batch"], 1, n["keys"], n[last]) for last in ("depth", "value_depth"))
-    check(q, k, v)
+    out = check(q, k, v)
+    dq, dk, dv = kernels.attention_backward(np.ones(out.shape, np.float32), q, k, v)
+    assert not dq.any()
+    assert not dk.any()
+    assert dv.sum() == pytest.approx(out.size if n["keys"] else 0)
 
 
 def test_views_of_a_fused_projection_and_a_cache(rng):

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.usefixtures("native")
 
 STEP = 1e-6
 NAMES = [name for name in reference.ACTIVATIONS if name]
+LOSS_OPTIONS = "targets", "ignore_index", "smoothing"
 ADAMW = {"lr": 0.01, "betas": (0.8, 0.95), "eps": 1e-3, "weight_decay": 0.1}
 
 
@@ -112,7 +113,7 @@ def test_cross_entropy(rng, smoothing, ignore_index):
         expected = reference.cross_entropy(logits, *rest)
         assert_close(kernels.cross_entropy(logits, *rest), expected)
         gradient = kernels.cross_entropy_backward(grad, logits, *rest)
-        forward = lambda x, rest=rest: reference.cross_entropy(x, *rest)  # noqa: E731
+        forward = partial(reference.cross_entropy, **dict(zip(LOSS_OPTIONS, rest, strict=True)))
         check_gradients(rng, forward, [logits], grad, [gradient])
 
 

@@ -97,9 +97,11 @@ INLINE TileFunction *const *choose_tiles(isize cols, isize ahead_step) {
     return ahead_step <= CACHE_LINE ? prefetching_tiles : streaming_tiles;
 }
 
-/* c (+)= a @ b, for any number of rows above 0. */
+/* c (+)= a @ b, for any number of rows. */
 static void multiply_panel(float *c, Matrix a, const float *b, isize rows, isize depth, isize cols,
                            bool accumulate, Prefetch next) {
+    if (rows == 0)
+        return;
     isize tiles = ceil_div(rows, TILE_ROWS);
     isize step = next.bytes ? ceil_div(next.bytes, tiles * depth) : 0;
     TileFunction *const *functions = choose_tiles(cols, step);
