@@ -66,6 +66,8 @@ from dimtensor.ops.class_losses import nll_loss as nll_loss
 from dimtensor.ops.convolution import conv1d as conv1d
 from dimtensor.ops.convolution import conv2d as conv2d
 from dimtensor.ops.convolution import conv_transpose2d as conv_transpose2d
+from dimtensor.ops.heads import merge_heads as merge_heads
+from dimtensor.ops.heads import split_heads as split_heads
 from dimtensor.ops.linear import embedding as embedding
 from dimtensor.ops.linear import linear as linear
 from dimtensor.ops.losses import binary_cross_entropy as binary_cross_entropy

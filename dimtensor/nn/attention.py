@@ -17,6 +17,7 @@ from dimtensor.nn.module import Module
 from dimtensor.nn.positions import RotaryEmbedding
 from dimtensor.nn.state import parameter
 from dimtensor.ops.attention_weights import attention_weights
+from dimtensor.ops.heads import merge_heads, split_heads
 from dimtensor.ops.linear import linear
 
 D = TypeVar("D")
@@ -27,7 +28,6 @@ Dv = TypeVar("Dv", default=Dk)
 B = TypeVar("B")
 Q = TypeVar("Q")
 K = TypeVar("K")
-N = TypeVar("N")
 
 
 class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
@@ -116,9 +116,9 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         """
         checks.expect(self, query, batch=None, length=None, width=self.embed_dim)
         queries, keys, values = self._project(query, key, value)
-        q = self._split(queries, self.num_heads)
-        k = self._split(keys, self.num_kv_heads)
-        v = self._split(values, self.num_kv_heads)
+        q = split_heads(queries, self.num_heads)
+        k = split_heads(keys, self.num_kv_heads)
+        v = split_heads(values, self.num_kv_heads)
         if self.rotary is not None:
             at = (cache.length if cache else 0) if positions is None else positions
             q, k = self.rotary(q, at), self.rotary(k, at)
@@ -132,7 +132,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
                 y = dropout(weights, self.dropout) @ dt.repeat(v, self.group_size, axis=1)
             else:
                 y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
-            return self.out_proj(y.swapaxes(1, 2).reshape(query.dims))
+            return self.out_proj(merge_heads(y))
 
     def _project(
         self, query: Tensor[B, Q, D], key: Tensor | None, value: Tensor | None
@@ -153,9 +153,3 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
             wq, wk, wv = dt.split(self.in_proj_weight, cuts)
         bq, bk, bv = [None] * 3 if self.in_proj_bias is None else dt.split(self.in_proj_bias, cuts)
         return linear(query, wq, bq), linear(key, wk, bk), linear(value, wv, bv)
-
-    def _split(
-        self, x: Tensor[B, K, Mul[N, Div[D, H]]], heads: Size[N]
-    ) -> Tensor[B, N, K, Div[D, H]]:
-        batch, length, _ = x.dims
-        return x.reshape((batch, length, heads, self.head_dim)).swapaxes(1, 2)

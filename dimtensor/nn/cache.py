@@ -24,6 +24,7 @@ Dv = TypeVar("Dv", default=Dh)
 S = TypeVar("S")
 
 _LEAST_ROOM = 16
+_NO_FIT: Any = (None, None, [])
 
 
 class KVCache(Generic[B, G, Dh, Dv]):
@@ -43,6 +44,9 @@ class KVCache(Generic[B, G, Dh, Dv]):
         self._capacity = capacity
         self._held: tuple[Tensor, ...] = ()  # the keys and the values
         self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
+        self._last_fit: tuple[object, object, list[tuple[Any, ...]]] = (
+            _NO_FIT  # decoding repeats it
+        )
 
     @property
     def length(self) -> int:
@@ -52,9 +56,11 @@ class KVCache(Generic[B, G, Dh, Dv]):
     def append(
         self, keys: Tensor[B, G, S, Dh], values: Tensor[B, G, S, Dv]
     ) -> tuple[Tensor[B, G, Dyn, Dh], Tensor[B, G, Dyn, Dv]]:
-        """Add positions, and return all that are held. Later calls leave those tensors as they are."""
+        """Add positions, and return all that are held, as tensors that later calls leave alone."""
         new: tuple[Tensor, ...] = (keys, values)
-        dims = self._dims_with(keys, values)
+        fitted = self._fit(keys, values)
+        length = DynDim(self.length + keys.shape[2])
+        dims = [(batch, heads, length, size) for batch, heads, size in fitted]
         if ACTIVE.get() is None and keys._spec.xp is NUMPY:
             self._write(new, dims)
         else:  # a tape must see the step, and another library's arrays may not be writable
@@ -81,13 +87,15 @@ class KVCache(Generic[B, G, Dh, Dv]):
             yield
         except BaseException:
             for cache, held in before:
-                cache._held, cache._room = held, ()
+                cache._held, cache._room, cache._last_fit = held, (), _NO_FIT
             raise
 
-    def _dims_with(self, keys: Tensor, values: Tensor) -> list[tuple[Any, ...]]:
-        """The dims of the keys and of the values after these are appended, if they fit."""
+    def _fit(self, keys: Tensor, values: Tensor) -> list[tuple[Any, ...]]:
+        """The dims but the length that keys and values have after these are appended."""
         if not (isinstance(keys, Tensor) and isinstance(values, Tensor)):
             raise TypeError("KVCache: keys and values must be tensors; use dt.asarray")
+        if self._held and self._last_fit[:2] == (keys._spec, values._spec):
+            return self._last_fit[2]
         old_keys, old_values = self._held or (keys, values)
         if not keys.dtype == values.dtype == old_keys.dtype:
             raise TypeError(
@@ -110,8 +118,8 @@ class KVCache(Generic[B, G, Dh, Dv]):
             shapes = f"keys {show_shape(keys.dims)}, values {show_shape(values.dims)}"
             held = f" after keys {show_shape(old_keys.dims)}" if self._held else ""
             raise ShapeError(f"KVCache: {shapes}{held}: {reason}") from None
-        length = DynDim(self.length + keys.shape[2])
-        return [(batch, heads, length, size) for size in sizes]
+        self._last_fit = keys._spec, values._spec, [(batch, heads, size) for size in sizes]
+        return self._last_fit[2]
 
     def _write(self, new: tuple[Tensor, ...], dims: list[tuple[Any, ...]]) -> None:
         start, stop, room = self.length, int(dims[0][2]), self._room
@@ -127,7 +135,7 @@ class KVCache(Generic[B, G, Dh, Dv]):
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy, as beam search makes, must not append into the room of its original.
-        return {**vars(self), "_room": ()}
+        return {**vars(self), "_room": (), "_last_fit": _NO_FIT}
 
     def __repr__(self) -> str:
         return f"KVCache(keys: {show_shape(self._held[0].dims)})" if self._held else "KVCache()"

@@ -25,7 +25,7 @@ def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int 
                 f"the input must have the axes ({'..., ' * any_batch}{', '.join(axes)})"
             )
         for dim, (name, size) in zip(x.dims[x.ndim - len(axes) :], axes.items(), strict=True):
-            if size is not None:
+            if size is not None and (dim != size or type(size) is not int):
                 unify(dim, size, f"the input's and the layer's {name}")
     except ShapeError as reason:
         raise ShapeError(f"{who}: {show_shape(x.dims)}: {reason}") from None

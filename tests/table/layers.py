@@ -126,9 +126,26 @@ def attention_weights(q, k, bias, causal):
     return weights / weights.sum(-1, keepdims=True)
 
 
+def draw_split(d):
+    heads = d.size(1)
+    return call(d.array((*d.shape(1, 2), heads * d.size())), heads)
+
+
 SAME = "Tensor[B, S, D]"
 
 ROWS = [
+    Row(
+        nn.split_heads,
+        lambda x, heads: np.stack(np.split(x, heads, -1), -3),
+        draw_split,
+        ("dt.nn.split_heads(bsd, size_h)", "Tensor[B, H, S, Div[D, H]]"),
+    ),
+    Row(
+        nn.merge_heads,
+        lambda x: np.concatenate(np.unstack(x, axis=-3), -1),
+        lambda d: call(d.array((*d.shape(0, 1), d.size(1), *d.shape(2, 2)))),
+        ("dt.nn.merge_heads(bhsd)", "Tensor[B, S, Mul[H, D]]"),
+    ),
     activation(nn.gelu, gelu, approximate=("none", "tanh")),
     activation(nn.relu, lambda x: x * (x > 0)),
     activation(nn.silu, lambda x: x * sigmoid(x)),

@@ -5,9 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import equal, exact_div
+from dimtensor.shapes.algebra import equal, exact_div, merged
 from dimtensor.shapes.rules import matmul
-from dimtensor.shapes.rules.basics import is_one, need_rank, tensor_spec, unify, unify_shapes
+from dimtensor.shapes.rules.basics import (
+    as_size,
+    is_one,
+    need_rank,
+    tensor_spec,
+    unify,
+    unify_shapes,
+)
 from dimtensor.shapes.rules.broadcasting import stretch
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -123,3 +130,16 @@ def prelu(x: Any, weight: Any) -> Spec:
 def attention_weights(q: Any, k: Any, **masks: Any) -> Spec:
     attended = matmul.attention(q=q, k=k, v=k, **masks)
     return Spec((*attended.dims[:-1], k.dims[-2]), Kind.FLOAT)
+
+
+def split_heads(x: Any, heads: Any) -> Spec:
+    need_rank(tensor_spec(x), 2)
+    *batch, length, width = x.dims
+    count = as_size(heads)
+    return Spec((*batch, count, length, exact_div(width, count)), x.kind)
+
+
+def merge_heads(x: Any) -> Spec:
+    need_rank(tensor_spec(x), 3)
+    *batch, heads, length, size = x.dims
+    return Spec((*batch, length, merged(heads * size, [heads, size])), x.kind)
