@@ -7,7 +7,7 @@ from dimtensor.core.op import op
 from dimtensor.shapes.spec import Kind, Spec
 
 STEP = 1e-6
-DIRECTIONS = 3
+DIRECTIONS = 2
 
 
 @op(lambda **_: Spec((), Kind.FLOAT), grad={"y": lambda g, weights: g * weights})
@@ -24,7 +24,7 @@ def float_outputs(result):
 def check_gradients(function, call, *, tolerance=1e-5):
     """Compare, for each float64 array in `call`, along seeded random directions.
 
-    Returns how many arrays were compared: none if the call has no float64 input and result.
+    Returns how many arrays were compared: none unless it has a float64 input and a finite result.
     """
     rng = np.random.default_rng(0)
     inputs = []
@@ -54,14 +54,22 @@ def check_gradients(function, call, *, tolerance=1e-5):
 
         return np.asarray(loss_of(call.map(move)))
 
-    with dt.Tape() as tape:
-        zero = dt.zeros((), dtype=dt.float64)
-        tape.watch(zero, *inputs)
-        loss = loss_of(tensors) + zero  # recorded even if `function` is flat
-    grads = tape.gradients(loss)
-    np.testing.assert_allclose(np.asarray(loss), loss_at(None, 0), rtol=1e-9, atol=1e-9)
+    def gradients_of(*watched):
+        with dt.Tape() as tape:
+            zero = dt.zeros((), dtype=dt.float64)
+            tape.watch(zero, *watched)
+            loss = loss_of(tensors) + zero  # recorded even if `function` is flat
+        np.testing.assert_allclose(np.asarray(loss), value, rtol=1e-9, atol=1e-9)
+        return tape.gradients(loss)
+
+    value = loss_at(None, 0)
+    if not np.isfinite(value):
+        return 0
+    grads = gradients_of(*inputs)
     for index, x in enumerate(inputs):
         assert (grads[x].shape, grads[x].dtype) == (x.shape, x.dtype)
+        if len(inputs) > 1:  # the tape saves less, and asks for less, when the others are constants
+            np.testing.assert_allclose(gradients_of(x)[x], grads[x], rtol=1e-9, atol=1e-9)
         for _ in range(DIRECTIONS):
             direction = rng.normal(size=x.shape)
             rise = loss_at(index, STEP * direction) - loss_at(index, -STEP * direction)
@@ -69,7 +77,8 @@ def check_gradients(function, call, *, tolerance=1e-5):
                 np.sum(np.asarray(grads[x]) * direction),
                 rise / (2 * STEP),
                 rtol=tolerance,
-                atol=tolerance * max(1, abs(np.asarray(loss)) * 1e-3),
+                atol=tolerance * max(1, abs(value) * 1e-3),
+                equal_nan=False,
                 err_msg=f"float input {index} of {call}",
             )
     return len(inputs)

@@ -25,9 +25,6 @@ WITHOUT_GRADIENT = dict.fromkeys(
 ) | dict.fromkeys(["assign", "shuffle"], "it writes in place, which a tape refuses")
 """The ops that declare `Grad.MISSING`, each with the reason."""
 
-NEVER_REAL = {}
-"""The ops with a gradient that no row can check, each with the reason."""
-
 ROWS = [row for row in all_rows() if hasattr(row.function, "op")]
 
 
@@ -38,7 +35,9 @@ def test_gradient_matches_finite_differences(row):
     if op.writes:  # a tape refuses it, or makes a new tensor with another op
         return
     assert (op.grad is Grad.MISSING) == (op.name in WITHOUT_GRADIENT)
-    if op.grad in (Grad.MISSING, Grad.ZERO):
+    if op.grad is Grad.MISSING or op.name == "detach":  # whose purpose is to differ
         return
-    compared = sum(check_gradients(row.function, call) for call in row.calls(12, smooth=True))
-    assert bool(compared) != (op.name in NEVER_REAL), "no call had a float64 input and result"
+    flat = op.grad is Grad.ZERO
+    calls = row.calls(4 if flat else 12, smooth=True)
+    compared = sum(check_gradients(row.function, call) for call in calls)
+    assert compared or flat, "no call had a float64 input and a finite result"

@@ -322,7 +322,8 @@ def test_an_op_without_a_gradient_names_itself():
         gradients(lambda: nn.cross_entropy(dt.ones((1, 1)), dt.asarray([0]), w))
 
 
-def test_complex_values_are_refused_by_name():
+@pytest.mark.parametrize("part", [dt.abs, dt.real, dt.imag, dt.angle])
+def test_complex_values_are_refused_by_name(part):
     w = parameter(1)
     with pytest.raises(RuntimeError, match="multiply: gradients through complex"):
-        gradients(lambda: dt.abs(w * 1j).sum())
+        gradients(lambda: (part(w * 1j + 1) + w).sum())

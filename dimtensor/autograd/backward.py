@@ -34,6 +34,9 @@ class Step:
         self.seals = Seals()
         self.outputs: Sequence[Any] | None = None  # their outlines, if there are several
 
+    def inputs(self) -> Iterator[Node]:
+        return _nodes_in(list(self.sources.values()))
+
 
 class Node:
     """A tracked value. One without a step is a parameter or an input."""
@@ -61,7 +64,7 @@ def steps_behind(nodes: Sequence[Node]) -> list[Step]:
     steps = list(dict.fromkeys(node.step for node in nodes if node.step))
     seen = set(steps)
     for step in steps:
-        for node in _nodes_in(list(step.sources.values())):
+        for node in step.inputs():
             if node.step and node.step not in seen:
                 seen.add(node.step)
                 steps.append(node.step)

@@ -12,6 +12,7 @@ from dimtensor.autograd.recipe import Recipe, recipe_of
 from dimtensor.autograd.saved import WRITTEN, WriteLog, outline, without_names
 from dimtensor.core.access import OBSERVERS, Observer
 from dimtensor.core.arguments import unwrap
+from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.op import Args, Grad, Kwargs, Op
 from dimtensor.core.parameter import Parameter
@@ -20,6 +21,7 @@ from dimtensor.shapes.spec import Kind
 
 _LOG_LIMIT = 1024
 
+_COMPLEX = "gradients through complex values are not supported"
 _FLOAT = Kind.FLOAT
 _SEQUENCES = (tuple, list)
 _HOLDERS = (Parameter, *_SEQUENCES)  # what may be tracked without an entry of its own
@@ -38,6 +40,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.open = True
+        self._has_complex = False
         self._clock = itertools.count()
         self.writes = WriteLog()
         entries: dict[int, _Entry] = {}
@@ -148,7 +151,11 @@ class Recording:
             if isinstance(output, Tensor) and (kind := output._spec.kind) >= _FLOAT:
                 self._tie(output, Node(output, step, index))
                 if kind is not _FLOAT:
-                    step.fault = "gradients through complex values are not supported"
+                    step.fault, self._has_complex = _COMPLEX, True
+        if self._has_complex:  # a formula for real input, like that of `imag`, must not be reached
+            for node in step.inputs():
+                if node.step and kind_of(node.dtype) is Kind.COMPLEX:
+                    step.name, step.fault = node.step.name, _COMPLEX
         arguments["out"] = result
         for name in needs.outlines:
             step.saved[name] = outline(arguments[name])
