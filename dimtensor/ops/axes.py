@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
@@ -57,7 +58,11 @@ def transpose(xp: Namespace, x: Tensor, /, axes: Sequence[int] | None = None) ->
     return xp.permute_dims(x, _order(axes, x.ndim))
 
 
-@op(rules.swapaxes, grad={"x": lambda g, axis1, axis2: g.swapaxes(axis1, axis2)})
+@op(
+    rules.swapaxes,
+    grad={"x": lambda g, axis1, axis2: g.swapaxes(axis1, axis2)},
+    native=lambda x, axis1, axis2: unwrap(x).swapaxes(axis1, axis2),
+)
 def swapaxes(xp: Namespace, x: Tensor, /, axis1: int, axis2: int) -> AnyTensor:
     """`x` with two axes exchanged. PyTorch equivalent: `x.transpose(axis1, axis2)`."""
     order = list(range(x.ndim))

@@ -62,6 +62,13 @@ def _even_edges(xp: Namespace, x: Array, count: int, span: tuple[float, float] |
     return xp.concat([starts, xp.reshape(high, (1,))])
 
 
+def _binned(xp: Namespace, values: Array, edges: Array, weights: Array | None) -> Array:
+    """The count or the weight between each two edges. The last bin holds its right edge too."""
+    count = edges.shape[0] - 1
+    slots = xp.where(values == edges[-1], count, xp.searchsorted(edges, values, side="right"))
+    return _tally(xp, slots, weights, count + 2)[1:-1]  # the outer slots take what lies outside
+
+
 @op(rules.histogram, grad=Grad.DERIVED)
 def histogram(
     xp: Namespace,
@@ -95,11 +102,11 @@ def histogram(
         edges = _even_edges(xp, values, int(bins), range)
         if dtype == values.dtype:  # ints are compared with the exact edges
             edges = xp.astype(edges, dtype)
-    count = edges.shape[0] - 1
-    # Slots 0 and `count + 1` take what lies outside. The last bin holds its right edge too.
-    slots = xp.where(values == edges[-1], count, xp.searchsorted(edges, values, side="right"))
-    flat_weights = None if weights is None else xp.reshape(weights, (-1,))
-    counts = _tally(xp, slots, flat_weights, count + 2)[1:-1]
+    plain = isinstance(values, np.ndarray) and values.dtype.kind in "iuf" and weights is None
+    if plain and isinstance(bins, int):  # NumPy computes an even bin, where `_binned` searches
+        counts: Array = np.histogram(values, bins, range)[0]
+    else:
+        counts = _binned(xp, values, edges, None if weights is None else xp.reshape(weights, (-1,)))
     if density:
         share = xp.astype(counts, xp.float64) / xp.sum(counts) / (edges[1:] - edges[:-1])
         counts = xp.astype(share, dtype)

@@ -43,6 +43,8 @@ def _reads_any_data(general: F) -> F:
 
     @functools.wraps(general)
     def entry(obj: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if type(obj) is np.ndarray and ACTIVE.get() is None:
+            return tensor(body(np, obj, *args, **kwargs))
         leaves = list(_arrays_in(obj))
         if any(isinstance(leaf, Tensor | Unsure) for leaf in leaves):
             return general(obj, *args, **kwargs)

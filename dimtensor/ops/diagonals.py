@@ -67,6 +67,8 @@ def diag(xp: Namespace, x: Tensor, /, k: int = 0) -> AnyTensor:
     """
     if x.ndim == 2:
         return diagonal_of(xp, x, k, 0, 1)
+    if isinstance(x, np.ndarray):
+        return xp.diag(x, k)
     margin: Any = xp.zeros(abs(k), dtype=x.dtype)
     columns = xp.concat([margin, x] if k > 0 else [x, margin])
     on_diagonal = xp.eye(columns.shape[0], k=k, dtype=xp.bool)

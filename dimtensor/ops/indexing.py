@@ -9,10 +9,11 @@ from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from dimtensor.core.access import before_write
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import ACTIVE, Grad, op
+from dimtensor.core.op import ACTIVE, Grad, op, op_of
 from dimtensor.core.tensor import CLASSES, AnyTensor, Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, ShapeIndexError
 from dimtensor.ops.scatter import scatter_add
@@ -122,16 +123,28 @@ def unindex(xp: Namespace, values: Tensor, shape: tuple[int, ...], key: Any, /) 
 
 def _through_a_view(general: F) -> F:
     """Assign to the whole of the view `x[key]`, so that keys in a loop share the rule's answer."""
+    fitting: Cache[object, bool] = Cache()
+    body = op_of(general).body
 
     @functools.wraps(general)
     def entry(x: Any, key: Any, value: Any, /) -> Any:
-        if ACTIVE.get() is None and x._spec.xp is np and _form(key) is not None:
-            entries = key if type(key) is tuple else (key,)
-            with contextlib.suppress(ShapeError):  # raised again below, with the shape of `x`
-                view = getitem(x, entries if ... in entries else (*entries, ...))
-                general(view, ..., np.asarray(value, x.dtype) if type(value) is int else value)
-                return x
-        return general(x, key, value)
+        is_tensor = isinstance(value, Tensor)
+        plain = is_tensor or type(value) in (int, float, bool)
+        if not plain or ACTIVE.get() is not None or x._spec.xp is not np or _form(key) is None:
+            return general(x, key, value)
+        entries = key if type(key) is tuple else (key,)
+        try:
+            view = getitem(x, entries if ... in entries else (*entries, ...))
+        except ShapeError:
+            return general(x, key, value)  # raises, under its own name
+        case = (view._spec, value._spec if is_tensor else None)
+        if case in fitting:
+            before_write(view)
+            body(np, view._data, ..., value._data if is_tensor else value)
+        else:
+            general(x, key, value)
+            fitting.keep(case, True)
+        return x
 
     return cast(F, entry)
 
@@ -181,16 +194,21 @@ def take(
     source = xp.reshape(x, (-1,)) if axis is None else x
     axis = (axis or 0) % source.ndim
     positions = xp.asarray(indices, dtype=xp.int64)
-    _check_range(xp, "take", positions, source.shape, axis)
-    picked = xp.take(source, xp.reshape(positions, (-1,)), axis=axis)
+    picked = _within_range(xp, "take", source, xp.reshape(positions, (-1,)), axis)
     return xp.reshape(picked, (*source.shape[:axis], *positions.shape, *source.shape[axis + 1 :]))
 
 
-def _check_range(xp: Namespace, name: str, indices: Array, shape: Any, axis: int) -> None:
+def _within_range(xp: Namespace, name: str, x: Array, indices: Array, axis: int) -> AnyTensor:
+    """Call the namespace's function `name`. Libraries other than NumPy may not check the range."""
+    gather: Callable[..., AnyTensor] = getattr(xp, name)
+    if isinstance(x, np.ndarray):
+        with contextlib.suppress(IndexError):
+            return gather(x, indices, axis=axis)
     for index in (int(xp.min(indices)), int(xp.max(indices))) if all(indices.shape) else ():
-        if not -shape[axis] <= index < shape[axis]:
-            reason = f"index {index} is out of range for axis {axis}, of {shape[axis]}"
-            raise ShapeIndexError(f"{name}: {tuple(shape)}: {reason}")
+        if not -x.shape[axis] <= index < x.shape[axis]:
+            reason = f"index {index} is out of range for axis {axis}, of {x.shape[axis]}"
+            raise ShapeIndexError(f"{name}: {tuple(x.shape)}: {reason}")
+    return gather(x, indices, axis=axis)
 
 
 def untake_along_axis(xp: Any, g: Any, shape: Any, indices: Any, axis: int) -> Any:
@@ -209,5 +227,4 @@ def take_along_axis(xp: Namespace, x: Tensor, indices: Tensor, /, axis: int = -1
 
     `[B, V]` and indices `[B, K]` give `[B, K]`. PyTorch equivalent: `gather`.
     """
-    _check_range(xp, "take_along_axis", indices, x.shape, axis % x.ndim)
-    return xp.take_along_axis(x, indices, axis=axis)
+    return _within_range(xp, "take_along_axis", x, indices, axis % x.ndim)

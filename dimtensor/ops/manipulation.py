@@ -32,7 +32,11 @@ __all__ = [
 ]
 
 
-@op(reshaping.reshape, grad={"x": reshaped_back})
+def _reshape_numpy(x: Any, shape: Any, copy: bool | None = None) -> Any:
+    return x._data.reshape(shape) if copy is None and isinstance(x, Tensor) else None
+
+
+@op(reshaping.reshape, grad={"x": reshaped_back}, native=_reshape_numpy)
 def reshape(
     xp: Namespace, x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None
 ) -> AnyTensor:

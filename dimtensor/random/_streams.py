@@ -42,7 +42,7 @@ class _Method(Generic[F]):
 
 
 class Generator:
-    """A stream of its own. Its methods are the functions of the same names in `dimtensor.random`."""
+    """A stream of its own. Each method is the function of that name in `dimtensor.random`."""
 
     def __init__(self, seed: int | np.random.Generator | None = None) -> None:
         self._source = np.random.default_rng(seed)
