@@ -129,6 +129,11 @@ def test_gradients_add_scale_and_clip():
         total.clip_norm(-1)
 
 
+def test_the_norm_of_a_large_gradient_keeps_its_digits():
+    w = nn.parameter(dt.zeros(4_000_000))
+    assert gradients(lambda: w.sum() * 0.1).norm() == pytest.approx(200, rel=1e-4)
+
+
 def test_augmented_assignment_makes_a_new_tensor():
     w, start = parameter(1, 2), dt.zeros(2)
     with dt.Tape() as tape:
@@ -173,6 +178,13 @@ def test_a_write_to_a_saved_value_is_an_error(how, size):
     tape, loss = record(lambda: (w * x).sum())
     WRITES[how](x)
     with pytest.raises(RuntimeError, match=r"multiply: .* written to"):
+        tape.gradients(loss)
+
+
+def test_the_loss_is_not_scaled_in_place_after_the_block():
+    tape, loss = record(parameter(1, 2).sum)
+    loss /= 4
+    with pytest.raises(RuntimeError, match="loss was written to"):
         tape.gradients(loss)
 
 

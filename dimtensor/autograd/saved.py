@@ -116,13 +116,17 @@ class WriteLog:
         for data, fingerprint in seals:  # for writes that were not logged, as through an ndarray
             if _fingerprint(data) != fingerprint:
                 return True
-        if not self._times or not seals:
+        return bool(self._times) and self.logged([data for data, _ in seals], since)
+
+    def logged(self, arrays: list[Array], since: int) -> bool:
+        """Whether the log has a write to any of these arrays after a time."""
+        if not self._times:
             return False
         if (table := self._table) is None:
             rows = [(*bounds, time) for bounds, time in self._times.copy().items()]
             table = self._table = np.array(rows, np.uint64).T
         starts, ends, times = table
-        spans = (byte_bounds(data) for data, _ in seals if data.size)
+        spans = (byte_bounds(data) for data in arrays if data.size)
         return any(
             ((times > since) & (starts < end) & (ends > start)).any() for start, end in spans
         )

@@ -101,6 +101,11 @@ def _node_of_loss(recording: Recording, loss: Tensor) -> Node:
             "gradients: the loss was not recorded by this tape; compute it inside the `with` "
             "block, from trainable parameters or watched tensors"
         )
+    if node.step and recording.writes.logged([loss._data], node.step.time):
+        raise RuntimeError(
+            "gradients: the loss was written to after it was recorded; scale it, and add to it, "
+            "inside the `with` block"
+        )
     return node
 
 

@@ -38,6 +38,7 @@ class Optimizer(abc.ABC):
 
     def __init__(self, params: Params, **defaults: Any) -> None:
         self._name = type(self).__name__
+        self._settings = tuple(defaults)
         self._check(defaults)
         self.param_groups = [self._group(given, defaults) for given in self._as_groups(params)]
         self.parameters: list[Tensor] = [p for group in self.param_groups for p in group["params"]]
@@ -114,8 +115,8 @@ class Optimizer(abc.ABC):
         own = self._state()
         given = checked_state(self._name, own, state)
         groups = [
-            {name: _setting(given[f"group.{i}.{name}"]) for name in group if name != "params"}
-            for i, group in enumerate(self.param_groups)
+            {name: _setting(given[f"group.{i}.{name}"]) for name in self._settings}
+            for i in range(len(self.param_groups))
         ]
         for settings in groups:
             self._check(settings)
@@ -135,10 +136,9 @@ class Optimizer(abc.ABC):
             "lr_ratios": np.array(self._ratios),
         }
         for i, group in enumerate(self.param_groups):
-            for name, value in group.items():
-                if name != "params":
-                    dtype = bool if name in _SWITCHES else float
-                    state[f"group.{i}.{name}"] = np.array(value, dtype)
+            for name in self._settings:
+                dtype = bool if name in _SWITCHES else float
+                state[f"group.{i}.{name}"] = np.array(group[name], dtype)
         for index, _, group in self._members():
             state[f"{index}.step"] = np.array(self._counts[index], np.int64)
             for name in self._moment_names(group):
