@@ -21,6 +21,7 @@ from dimtensor.ops.creation import *
 from dimtensor.ops.cumulative import *
 from dimtensor.ops.data import *
 from dimtensor.ops.diagonals import *
+from dimtensor.ops.editing import *
 from dimtensor.ops.einsum import *
 from dimtensor.ops.exponentials import *
 from dimtensor.ops.files import *
@@ -29,6 +30,7 @@ from dimtensor.ops.joining import *
 from dimtensor.ops.logic import *
 from dimtensor.ops.manipulation import *
 from dimtensor.ops.nan_reduction import *
+from dimtensor.ops.positions import *
 from dimtensor.ops.rearranging import *
 from dimtensor.ops.reduction import *
 from dimtensor.ops.rounding import *

@@ -10,17 +10,18 @@ from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.shapes.rules import diagonals as rules
+from dimtensor.shapes.rules.editing import of_rank
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
 
-@op(rules.triangle, grad={"x": lambda xp, g, k: xp.tril(g, k=k)})
+@op(of_rank(2), grad={"x": lambda xp, g, k: xp.tril(g, k=k)})
 def tril(xp: Namespace, x: Tensor, /, k: int = 0) -> AnyTensor:
     """Matrices `[*B, M, N]` with zeros above diagonal `k`."""
     return xp.tril(x, k=k)
 
 
-@op(rules.triangle, grad={"x": lambda xp, g, k: xp.triu(g, k=k)})
+@op(of_rank(2), grad={"x": lambda xp, g, k: xp.triu(g, k=k)})
 def triu(xp: Namespace, x: Tensor, /, k: int = 0) -> AnyTensor:
     """Matrices `[*B, M, N]` with zeros below diagonal `k`.
 

@@ -20,6 +20,7 @@ __all__ = [
     "column_stack",
     "concat",
     "concatenate",
+    "dsplit",
     "dstack",
     "hsplit",
     "hstack",
@@ -170,3 +171,9 @@ def hsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyT
 def vsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 0."""
     return _cut(x, indices_or_sections, 0)
+
+
+@op(rules.dsplit, grad=Grad.DERIVED)
+def dsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
+    """`split` along axis 2."""
+    return _cut(x, indices_or_sections, 2)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeAlias
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -11,12 +11,26 @@ from typing_extensions import TypeVar
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Operand, Tensor
+from dimtensor.ops.data import as_operand
 from dimtensor.ops.indexing import along, unindex
+from dimtensor.ops.joining import alike
 from dimtensor.ops.searching import beside
 from dimtensor.ops.sorting import Indices, Values
 from dimtensor.shapes.rules import searching as rules
 
-__all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "intersect1d",
+    "isin",
+    "setdiff1d",
+    "union1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+Members: TypeAlias = Tensor | Sequence[complex]
 
 Inverse = TypeVar("Inverse", default=IntTensor)
 Counts = TypeVar("Counts", default=IntTensor)
@@ -53,6 +67,10 @@ def _distinct(xp: Namespace, x: Array, index: bool, inverse: bool, counts: bool)
     return (values, *[first] * index, *[xp.reshape(ranks, x.shape)] * inverse, *[count] * counts)
 
 
+def _values(xp: Namespace, x: Array) -> AnyTensor:
+    return xp.asarray(_distinct(xp, x, False, False, False)[0])
+
+
 def _to_first_occurrences(g: Any, x: Any, axis: int | None = None) -> Any:
     g = g[0] if isinstance(g, tuple) else g
     if axis is not None:
@@ -64,7 +82,7 @@ def _to_first_occurrences(g: Any, x: Any, axis: int | None = None) -> Any:
 @op(rules.unique_parts(), grad={"x": _to_first_occurrences})
 def unique_values(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """The distinct values of `x`: `[Dyn]`. As in all `unique_` functions, no two NaNs are equal."""
-    return xp.asarray(_distinct(xp, x, False, False, False)[0])
+    return _values(xp, x)
 
 
 @op(rules.unique_parts("counts"), grad={"x": _to_first_occurrences})
@@ -124,3 +142,27 @@ def isin(
     if isinstance(x2, set | frozenset):
         x2 = list(x2)
     return xp.isin(beside(xp, x1, x2), beside(xp, x2, x1), invert=invert)
+
+
+def _among(xp: Namespace, x1: Array, x2: Array, invert: bool) -> AnyTensor:
+    values = _values(xp, x1)
+    return values[xp.isin(values, x2, invert=invert)]
+
+
+@op(rules.set_operation, grad=Grad.DERIVED)
+def union1d(xp: Namespace, x1: Members, x2: Members, /) -> AnyTensor:
+    """The distinct values that are in either tensor."""
+    return _values(xp, xp.concat(alike(xp, (x1, x2)), axis=None))
+
+
+@op(rules.set_operation, grad=Grad.DERIVED)
+def intersect1d(xp: Namespace, x1: Members, x2: Members, /) -> AnyTensor:
+    """The distinct values that are in both tensors."""
+    first, second = alike(xp, (x1, x2))
+    return _among(xp, xp.astype(first, xp.result_type(first, second)), second, invert=False)
+
+
+@op(rules.set_difference, grad=Grad.DERIVED)
+def setdiff1d(xp: Namespace, x1: Members, x2: Members, /) -> AnyTensor:
+    """The distinct values of `x1` that are not in `x2`."""
+    return _among(xp, as_operand(xp, x1), beside(xp, x2, x1), invert=True)

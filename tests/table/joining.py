@@ -94,5 +94,6 @@ ROWS = [
         ("dt.array_split(nd, 2)[1]", "Tensor[FloorDiv[N, Const[2]], D]"),
     ),
     Row(dt.hsplit, np.hsplit, cut(1, 1), ("dt.hsplit(bs, [size_n])[0]", "Tensor[B, N]")),
+    Row(dt.dsplit, np.dsplit, cut(3, 2), ("dt.dsplit(bsd, [size_n])[0]", "Tensor[B, S, N]")),
     Row(dt.vsplit, np.vsplit, cut(2, 0), ("dt.vsplit(sd, [size_n])[1]", "Tensor[Sub[S, N], D]")),
 ]

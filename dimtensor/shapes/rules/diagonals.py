@@ -12,11 +12,6 @@ from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 
-def triangle(x: Spec, **_: Any) -> Spec:
-    need_rank(tensor_spec(x), 2)
-    return Spec(x.dims, x.kind, spelled=x.spelled)
-
-
 def diagonal_length(rows: Extent, columns: Extent, offset: Any) -> Extent:
     """How many elements lie on a diagonal of a matrix."""
     if not isinstance(offset, int):

@@ -164,3 +164,7 @@ def hsplit(x: Spec, indices_or_sections: Any) -> Parts:
 def vsplit(x: Spec, indices_or_sections: Any) -> Parts:
     need_rank(tensor_spec(x), 2)
     return split(x, indices_or_sections, 0)
+
+
+def dsplit(x: Spec, indices_or_sections: Any) -> Parts:
+    return split(x, indices_or_sections, 2)

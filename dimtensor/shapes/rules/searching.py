@@ -8,6 +8,7 @@ from typing import Any
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.rules.basics import (
+    as_shape,
     as_size,
     axis_index,
     dtype_kind,
@@ -154,3 +155,20 @@ def convolve(a: Any, v: Any, mode: Any) -> Spec:
         raise ShapeError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
     length = UNKNOWN if mode is SOMETHING else lengths[mode]
     return Spec([length], promoted(signal.kind, kernel.kind))
+
+
+def set_operation(x1: Any, x2: Any) -> Spec:
+    return Spec([UNKNOWN], promoted(operand(x1).kind, operand(x2).kind))
+
+
+def set_difference(x1: Any, **_: Any) -> Spec:
+    return Spec([UNKNOWN], operand(x1).kind)
+
+
+def triangle_indices(n: Any, m: Any, **_: Any) -> tuple[Spec, Spec]:
+    as_shape((n, n if m is None else m))
+    return (Spec([UNKNOWN], Kind.INT),) * 2
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Spec, ...]:
+    return (Spec(index_spec(indices, Kind.INT).dims, Kind.INT),) * len(as_shape(shape))

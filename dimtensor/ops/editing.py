@@ -1,0 +1,93 @@
+"""Ops that turn a tensor over, or add or remove items along an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.dims import ShapeError, ShapeIndexError
+from dimtensor.ops.indexing import along
+from dimtensor.ops.joining import alike
+from dimtensor.shapes.rules import editing as rules
+
+__all__ = ["delete", "fliplr", "flipud", "insert", "rot90"]
+
+
+@op(rules.of_rank(2), grad=Grad.DERIVED)
+def fliplr(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """`flip(x, axis=1)`."""
+    return xp.flip(x, axis=1)
+
+
+@op(rules.of_rank(1), grad=Grad.DERIVED)
+def flipud(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """`flip(x, axis=0)`."""
+    return xp.flip(x, axis=0)
+
+
+@op(rules.rot90, grad=Grad.DERIVED)
+def rot90(xp: Namespace, x: Tensor, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> AnyTensor:
+    """`x` turned `k` quarters, from the first of `axes` to the second: `[H, W]` gives `[W, H]`.
+
+    >>> dt.rot90(dt.asarray([[1, 2]])).tolist()
+    [[2], [1]]
+    """
+    first, second = axes
+    order = list(range(x.ndim))
+    if k % 2:
+        order[first], order[second] = order[second], order[first]
+    reversed_axes = ((), (second,), (first, second), (first,))[k % 4]
+    return xp.permute_dims(xp.flip(x, axis=reversed_axes), tuple(order))
+
+
+def _line(xp: Namespace, x: Array, axis: int | None) -> tuple[Array, int]:
+    return (xp.reshape(x, (-1,)), 0) if axis is None else (x, axis % x.ndim)
+
+
+@op(rules.delete, grad=Grad.DERIVED)
+def delete(
+    xp: Namespace, x: Tensor, /, obj: int | slice | Sequence[int] | Tensor, axis: int | None = None
+) -> AnyTensor:
+    """A copy of `x`, flattened unless `axis` is given, without the items that `obj` indexes.
+
+    One index leaves `N - 1` of `N`. Several leave Dyn, as they may repeat.
+    """
+    source, axis = _line(xp, x, axis)
+    kept: Array = xp.ones(source.shape[axis], dtype=xp.bool)
+    try:
+        kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    except IndexError as error:
+        raise ShapeIndexError(f"delete: {tuple(x.shape)}: {error}") from None
+    return xp.take(source, xp.nonzero(kept)[0], axis=axis)
+
+
+@op(rules.insert, grad=Grad.DERIVED)
+def insert(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    index: int,
+    values: Operand | Sequence[Any],
+    axis: int | None = None,
+) -> AnyTensor:
+    """A copy of `x`, flattened unless `axis` is given, with `values` before one `index`.
+
+    `values` is one item, or several along its first axis. Unlike NumPy's, the dtypes are promoted.
+
+    >>> dt.insert(dt.zeros((Batch(2), 3)), 0, 1, axis=1).dims
+    (Batch(2), Const(4))
+    """
+    source, new = alike(xp, (x, values))
+    source, axis = _line(xp, source, axis)
+    count = new.shape[0] if new.ndim == source.ndim else 1
+    try:
+        block = xp.broadcast_to(new, (count, *source.shape[:axis], *source.shape[axis + 1 :]))
+    except ValueError:  # a list has a size that the rule does not know
+        raise ShapeError(f"insert: {tuple(x.shape)}: values {new.shape} do not fit") from None
+    before, after = (
+        source[along(axis, source.ndim, s)] for s in (slice(index), slice(index, None))
+    )
+    return xp.concat([before, xp.moveaxis(block, 0, axis), after], axis=axis)

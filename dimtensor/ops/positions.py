@@ -1,0 +1,49 @@
+"""Ops that make index tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.tensor import IntTensor, ShapeLike, Tensor
+from dimtensor.dims import ShapeIndexError
+from dimtensor.shapes.rules import searching as rules
+from dimtensor.shapes.rules.basics import listed
+
+__all__ = ["tril_indices", "triu_indices", "unravel_index"]
+
+
+@op(rules.triangle_indices, grad=Grad.ZERO)
+def tril_indices(
+    xp: Namespace, n: int, k: int = 0, m: int | None = None
+) -> tuple[IntTensor, IntTensor]:
+    """The rows and the columns, each `[Dyn]`, of what `tril` keeps of an `n` by `m` matrix."""
+    rows, columns = xp.nonzero(xp.tril(xp.ones((n, n if m is None else m), dtype=xp.bool), k=k))
+    return rows, columns
+
+
+@op(rules.triangle_indices, grad=Grad.ZERO)
+def triu_indices(
+    xp: Namespace, n: int, k: int = 0, m: int | None = None
+) -> tuple[IntTensor, IntTensor]:
+    """The rows and the columns, each `[Dyn]`, of what `triu` keeps of an `n` by `m` matrix."""
+    rows, columns = xp.nonzero(xp.triu(xp.ones((n, n if m is None else m), dtype=xp.bool), k=k))
+    return rows, columns
+
+
+@op(rules.unravel_index, grad=Grad.ZERO)
+def unravel_index(
+    xp: Namespace, indices: Tensor | Sequence[int] | int, shape: ShapeLike
+) -> tuple[IntTensor, ...]:
+    """Flat positions as one index for each axis of `shape`.
+
+    >>> [int(i) for i in dt.unravel_index(dt.eye(2, 3, k=2).argmax(), (2, 3))]
+    [0, 2]
+    """
+    flat: Array = xp.asarray(indices, dtype=xp.int64)
+    sizes = [int(size) for size in listed(shape)]
+    if xp.any((flat < 0) | (flat >= math.prod(sizes))):
+        raise ShapeIndexError(f"unravel_index: an index is out of range for {tuple(sizes)}")
+    return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))
