@@ -247,6 +247,25 @@ def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     return result
 
 
+def solve_for(unknown: Symbol, dim: Extent, value: Extent) -> Extent:
+    """The value of `unknown` that makes `dim` equal `value`, if it is one of `a * x + b` and
+    `a / x + b`; else `UNKNOWN`. Where no whole number does, this raises `ShapeError`."""
+    terms = terms_of(dim)
+    inside = {s for atom in atoms(dim) for part in _parts(atom) for s in symbols(part)}
+    powers = {power for monomial in terms for atom, power in monomial if atom == unknown}
+    if value is UNKNOWN or unknown in inside or powers not in ({1}, {-1}):
+        return UNKNOWN
+    factor = (unknown, *powers)
+    a = {m - {factor}: c for m, c in terms.items() if factor in m}
+    rest = _add(terms_of(value), {m: -c for m, c in terms.items() if factor not in m})
+    top, bottom = (rest, a) if powers == {1} else (a, rest)
+    if not bottom:
+        return UNKNOWN
+    if not any(top) and not any(bottom) and is_whole(top) and is_whole(bottom):
+        return exact_div(from_terms(top), from_terms(bottom))  # keeps the error's numbers
+    return from_terms(ratio(top, bottom))
+
+
 def merged(dim: Extent, factors: list[Extent]) -> Extent:
     """`dim`, remembering that it was made of `factors`, outermost first."""
     if not isinstance(dim, Poly):

@@ -71,6 +71,12 @@ class Spec:
         return f"{self.kind.name.lower()}{show_shape(self.dims)}"
 
 
+class Pattern(Spec):
+    """A tensor type that is passed as an argument. A rule is handed its `Run`s as they are."""
+
+    __slots__ = ()
+
+
 def show(dim: Extent | Run) -> str:
     """A dim as messages write it."""
     return dim.label() if isinstance(dim, Dim | Symbolic | Run) else str(dim)

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import factors_of, merged, symbol, symbols
-from dimtensor.shapes.spec import Kind, KindError, Run, Spec
+from dimtensor.shapes.spec import Kind, KindError, Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
 
 T = TypeVar("T")
@@ -136,22 +136,25 @@ def _settle(value: Any, world: _World) -> Any:
     """The value that `value` has in this world."""
     if isinstance(value, OneOf):
         return _settle(choose(value.options), world)
-    if isinstance(value, Spec):
+    if isinstance(value, Spec) and not isinstance(value, Pattern):
         return Spec(_settle(value.dims, world), value.kind, spelled=value.spelled)
     if isinstance(value, slice):
         return slice(*(_settle(part, world) for part in (value.start, value.stop, value.step)))
     if isinstance(value, tuple | list):
         items: list[Any] = []
         for item in value:
-            items += _unroll(item, world) if isinstance(item, Run) else [_settle(item, world)]
+            is_run, in_list = isinstance(item, Run), isinstance(value, list)
+            items += _unroll(item, world, in_list) if is_run else [_settle(item, world)]
         return items if isinstance(value, list) else tuple(items)
     return value
 
 
-def _unroll(run: Run, world: _World) -> list[Any]:
+def _unroll(run: Run, world: _World, in_list: bool) -> list[Any]:
     if run.name is None:
         world.open_ended |= not isinstance(run.item, Spec)
-        count = choose(TENSOR_COUNTS if isinstance(run.item, Spec) else RUN_LENGTHS)
+        # An empty list has no kind of its own to tell, so a list is taken to hold something.
+        lengths = [n for n in RUN_LENGTHS if n or not in_list]
+        count = choose(TENSOR_COUNTS if isinstance(run.item, Spec) else lengths)
         return [_settle(run.item, world)] * count
     key = (run.name, run.key)
     if key not in world.runs:

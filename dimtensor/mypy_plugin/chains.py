@@ -1,0 +1,116 @@
+"""Types `nn.Sequential` and `nn.Residual`, by handing the input from each link to the next."""
+
+from __future__ import annotations
+
+from mypy.maptype import map_instance_to_supertype
+from mypy.nodes import ARG_POS, CallExpr, Context, RefExpr, TempNode
+from mypy.plugin import FunctionContext, MethodContext
+from mypy.types import (
+    CallableType,
+    Instance,
+    LiteralType,
+    ProperType,
+    Type,
+    UnpackType,
+    get_proper_type,
+    get_proper_types,
+)
+
+from dimtensor.mypy_plugin import codes, dimtypes as dims
+from dimtensor.mypy_plugin.branches import widened
+from dimtensor.mypy_plugin.calls import Call, actuals_of
+from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
+from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.internals import Checker, instance
+from dimtensor.mypy_plugin.matching import Matcher
+from dimtensor.mypy_plugin.op_calls import Argument, op_named, run
+from dimtensor.shapes.spec import Run
+
+SEQUENTIAL = "dimtensor.nn.containers.Sequential"
+RESIDUAL = "dimtensor.nn.containers.Residual"
+CHAINS = (SEQUENTIAL, RESIDUAL)
+
+_OP = f"{dims.STUB}.Op"
+
+
+def _anything() -> Instance:
+    return dims.tensor_type([Run()], None)
+
+
+def build(checker: Checker, ctx: FunctionContext) -> Type:
+    """`Sequential(a, b)`. Links that can never meet are an error already here."""
+    chain, exprs = get_proper_type(ctx.default_return_type), ctx.args[0]
+    if not isinstance(chain, Instance) or any(kind is not ARG_POS for kind in ctx.arg_kinds[0]):
+        return chain
+    links: list[Type] = []
+    for expr, typ in zip(exprs, ctx.arg_types[0], strict=True):
+        name = expr.fullname if isinstance(expr, RefExpr) else ""
+        # An op's signature does not tell its result, so its name stands in the type.
+        is_op = name.startswith("dimtensor.") and op_named(name)
+        links.append(instance(_OP, [LiteralType(name, instance("builtins.str"))]) if is_op else typ)
+    chain = chain.copy_modified(args=links)
+    try:
+        _through_chain(checker, chain, _anything(), ctx.context)
+    except Mismatch as mismatch:
+        checker.report(f"{chain.type.name}: {mismatch}", ctx.context, codes.SHAPE)
+        return chain.copy_modified(args=[dims.any_number_of(dims.dyn())])
+    return chain
+
+
+def call(checker: Checker, ctx: MethodContext) -> Type:
+    """`chain(x)`."""
+    chain = _as_chain(ctx.type)
+    if chain is None or not ctx.args or len(ctx.args[0]) != 1:
+        return ctx.default_return_type
+    try:
+        return _through_chain(checker, chain, widened(ctx.arg_types[0][0])[-1], ctx.context)
+    except Mismatch as mismatch:
+        checker.report(f"{chain.type.name}: {mismatch}", ctx.context, codes.SHAPE)
+        return _anything()
+
+
+def _as_chain(typ: ProperType) -> Instance | None:
+    owner = typ.type.get_containing_type_info("__call__") if isinstance(typ, Instance) else None
+    if not isinstance(typ, Instance) or owner is None or owner.fullname not in CHAINS:
+        return None
+    bases = [base for base in typ.type.mro if base.fullname in CHAINS]
+    return map_instance_to_supertype(typ, bases[0])
+
+
+def _through_chain(checker: Checker, chain: Instance, given: Type, node: Context) -> Type:
+    flowing = given
+    for index, link in enumerate(get_proper_types(list(chain.args))):
+        try:
+            flowing = _through_link(checker, link, flowing, node)
+        except Mismatch as mismatch:
+            raise Mismatch(f"link {index}, {mismatch}") from None
+    if chain.type.fullname != RESIDUAL or not (tensor := as_tensor(given)):
+        return flowing if as_tensor(flowing) else _anything()
+    matcher = Matcher()
+    matcher.match(instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor))), flowing, "the branch")
+    matcher.finish()
+    return instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor)))
+
+
+def _through_link(checker: Checker, link: ProperType, given: Type, node: Context) -> Type:
+    if inner := _as_chain(link):
+        return _through_chain(checker, inner, given, node)
+    argument = TempNode(given, context=node)
+    if is_a(link, _OP) and isinstance(name := get_proper_type(link.args[0]), LiteralType):
+        function = op_named(str(name.value))
+        outcome = run(checker, function, [Argument(argument)], _anything()) if function else None
+        if outcome and outcome.error:
+            raise Mismatch(outcome.error)
+        return (outcome and outcome.type) or _anything()
+    signature = None if isinstance(link, UnpackType) else checker.as_callable(link, node)
+    if not isinstance(signature, CallableType):
+        return _anything()
+    written = CallExpr(TempNode(link), [argument], [ARG_POS], [None])
+    step = Call(checker, signature, actuals_of(signature, written, checker), written, link)
+    try:
+        solved = step.for_mypy(step.result())
+    except Mismatch as mismatch:
+        raise Mismatch(step.explain(mismatch)) from None
+    if solved.variables:  # as `def __call__(self, x: T) -> T`
+        return given if solved.arg_types[:1] == [solved.ret_type] else _anything()
+    return solved.ret_type

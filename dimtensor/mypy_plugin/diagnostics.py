@@ -1,0 +1,236 @@
+"""Reviews the errors that mypy raises itself, at a return, an assignment or an unhooked call.
+
+mypy compares dims as it does any types, and offers no hook there. So each such error is looked at
+before it is recorded. If the two types differ only by arithmetic or by Dyn, it is dropped; if they
+differ in a dim, it is reworded and gets the code `shape`; any other error is left as it is.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+
+from mypy.errors import ErrorInfo
+from mypy.meet import is_overlapping_types
+from mypy.nodes import (
+    AssignmentStmt,
+    CallExpr,
+    Expression,
+    MemberExpr,
+    NameExpr,
+    OperatorAssignmentStmt,
+    SuperExpr,
+    Var,
+)
+from mypy.subtypes import is_subtype
+from mypy.types import ProperType, Type, TypeVarType, UnionType, get_proper_type
+
+from dimtensor.mypy_plugin import codes, dimtypes as dims
+from dimtensor.mypy_plugin.axis_strings import generalize, names_in
+from dimtensor.mypy_plugin.branches import members, widened
+from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.internals import Checker
+from dimtensor.mypy_plugin.matching import Matcher, without_dims
+from dimtensor.mypy_plugin.overrides import review_override
+from dimtensor.mypy_plugin.shaped import erase_dims, is_shaped, normalize, parts, rewrite
+from dimtensor.mypy_plugin.syntax import statements
+
+_PAIR = re.compile(r'(?:got|has type|incompatible type|actual type|is of type) "(.*?)".*"(.*?)"')
+_ENTRY = re.compile(r'incompatible type "[^"]*": "(.*?)"; expected "[^"]*": "(.*?)"')
+_COMPREHENSION = re.compile(r"incompatible type \w+\[(.*)\]; expected \w+\[(.*)\]$")
+_QUALIFIER = re.compile(r"(?:\w+\.)+|@[\w.]+")
+_MENTIONS_DIMS = re.compile(r"\b(?:\w*Tensor|Size|Shape)\b")
+_CANNOT_INFER = re.compile(r"Cannot infer (?:type argument|value of type parameter)")
+_SUBJECTS = {
+    "return-value": "the result",
+    "assignment": "the value",
+    "arg-type": "the argument",
+    "list-item": "the item",
+    "dict-item": "the entry",
+    "typeddict-item": "the entry",
+    "misc": "the value",
+}
+
+
+class Review:
+    """Called with each error; returns whether to drop it."""
+
+    def __init__(self, running: Callable[[], Checker | None]) -> None:
+        self._running = running
+        self._handled: tuple[int, object] | None = None
+
+    def __call__(self, error: ErrorInfo) -> bool:
+        if error.severity == "note":
+            return self._handled == (error.line, error.code) and "Revealed" not in error.message
+        self._handled, code = None, error.code
+        name = code.code if code else ""
+        if name not in (*_SUBJECTS, "assert-type", "comparison-overlap", "override"):
+            return False
+        if "[" not in error.message and name not in ("override", "misc"):
+            return False
+        checker = self._running()
+        dropped = checker is not None and _review(checker, error, name)
+        if dropped or error.code is not code:
+            self._handled = error.line, code
+        return dropped
+
+
+def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
+    message = error.message
+    if code == "override":
+        return review_override(checker, error)
+    if code == "comparison-overlap":  # sizes of different names may well be equal
+        return "Size[" in message and _overlap_without_dims(checker, error)
+    if _is_solved_late(checker, error, code):
+        return True
+    texts = _ENTRY.search(message) or _COMPREHENSION.search(message) or _PAIR.search(message)
+    pair = texts and _find_types(checker, error, *texts.groups())
+    if not pair:
+        return bool(texts and texts[1] == "int" and re.match(r"Size\[", texts[2]))
+    given, wanted = pair
+    if not is_shaped(given) and not is_shaped(wanted):
+        return False
+    if code == "assert-type":
+        return _are_the_same(checker, given, wanted)
+    if code == "assignment" and _widen_variable(checker, error, given, wanted):
+        return True
+    matcher = Matcher(each=True)
+    try:
+        matcher.match(_with_unbound_names_dyn(checker, wanted), given, _SUBJECTS[code])
+        matcher.finish()
+    except Mismatch as mismatch:
+        error.code = codes.SHAPE
+        error.message = f"{_heading(message, code)}: {mismatch}{_advice(checker, error, code)}"
+        return False
+    fits = is_subtype(without_dims(given), without_dims(wanted))
+    return fits and (matcher.understood or is_subtype(normalize(given), normalize(wanted)))
+
+
+def _heading(message: str, code: str) -> str:
+    callee = re.search(r'to "(\w+)"(?: of "(\w+)")?', message)
+    if code == "arg-type" and callee:
+        return ".".join(filter(None, callee.groups()[::-1]))
+    return "return" if code == "return-value" else "yield" if "yield" in message else "assignment"
+
+
+def _advice(checker: Checker, error: ErrorInfo, code: str) -> str:
+    target = _assigned(checker, error) if code == "assignment" else None
+    if target is None or not isinstance(target.node, Var) or not target.node.is_inferred:
+        return ""
+    if isinstance(target, NameExpr) and not checker.allows_redefinition:
+        return "; to let a variable change its shape, set allow_redefinition"
+    return "; if it may change, annotate it with Dyn there"
+
+
+def _near(checker: Checker, error: ErrorInfo) -> list[tuple[Expression, Type]]:
+    """The expressions of the statement in error, those at the error's own place first."""
+    body = checker.function.body.body if checker.function else checker.module.defs
+    first = min([error.line, *(s.line for s in list(statements(body, error.line))[-1:])])
+    found = [(e, t) for e, t in checker.recent_types() if first <= e.line <= error.end_line]
+    return sorted(found, key=lambda item: (item[0].line, item[0].column) != (error.line, error.column))
+
+
+def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type]:
+    for _, typ in _near(checker, error):
+        yield typ
+    yield from checker.return_types
+    if checker.function and checker.function.type:
+        yield checker.function.type
+    if target := _assigned(checker, error):
+        yield from filter(None, [getattr(target.node, "type", None)])
+
+
+def _find_types(
+    checker: Checker, error: ErrorInfo, given: str, wanted: str
+) -> tuple[Type, Type] | None:
+    """An error holds only text. These are the types nearby that mypy would spell so."""
+    texts = [_QUALIFIER.sub("", text) for text in (given, wanted)]
+    found: list[list[ProperType]] = [[], []]
+    everything = dict.fromkeys(part for typ in _candidates(checker, error) for part in parts(typ))
+    if not any(map(is_shaped, everything)):
+        return None
+    for typ in everything:
+        spelled = _QUALIFIER.sub("", checker.spell(typ))
+        for text, matches in zip(texts, found, strict=True):
+            if spelled == text:
+                matches.append(typ)
+    pairs = [(a, b) for a in found[0] for b in found[1] if a is not b]
+    exact = [pair for pair in pairs if checker.spell_apart(*pair) == (given, wanted)]
+    failing = [(a, b) for a, b in exact if not is_subtype(a, b)]
+    return next(iter(failing or exact or pairs), None)
+
+
+def _is_solved_late(checker: Checker, error: ErrorInfo, code: str) -> bool:
+    """Whether the error is about the dims of a call that `calls.solve_late` checks again."""
+    about_dims = code == "arg-type" and all(
+        _MENTIONS_DIMS.search(text) or text == "int" for text in _last_two(error.message)
+    )
+    if not about_dims and not _CANNOT_INFER.match(error.message):
+        return False
+    for expr, typ in _near(checker, error):
+        on_variable = isinstance(expr, MemberExpr) and isinstance(
+            checker.known_type(expr.expr), TypeVarType
+        )
+        if isinstance(expr, SuperExpr | MemberExpr) and (on_variable or isinstance(expr, SuperExpr)):
+            if f'"{expr.name}" of' in error.message and is_shaped(typ):
+                return True
+    return False
+
+
+def _last_two(message: str) -> list[str]:
+    return re.findall(r'"([^"]*)"', message)[-2:]
+
+
+def _overlap_without_dims(checker: Checker, error: ErrorInfo) -> bool:
+    a, b = _last_two(error.message) if error.message.count('"') >= 4 else ("", "")
+    pair = _find_types(checker, error, a, b)
+    return bool(pair) and is_overlapping_types(*map(erase_dims, pair or ()))
+
+
+def _are_the_same(checker: Checker, a: Type, b: Type) -> bool:
+    """For `assert_type`: a union is the one type that its members amount to."""
+    spelled = [
+        sorted(_QUALIFIER.sub("", checker.spell(item)) for item in widened(normalize(typ)))
+        for typ in (a, b)
+    ]
+    return spelled[0] == spelled[1]
+
+
+def _with_unbound_names_dyn(checker: Checker, wanted: Type) -> Type:
+    """An alias may bring a jaxtyping name that no parameter binds."""
+    signature = checker.function.type if checker.function else None
+    bound = {name for typ in getattr(signature, "arg_types", ()) for name in names_in(typ)}
+    unbound = names_in(wanted) - bound
+    if not unbound:
+        return wanted
+    return rewrite(wanted, lambda part: dims.dyn() if dims.axis_name(part) in unbound else None)
+
+
+def _assigned(checker: Checker, error: ErrorInfo) -> NameExpr | MemberExpr | None:
+    """The variable that the statement in error assigns to."""
+    body = checker.function.body.body if checker.function else checker.module.defs
+    for statement in list(statements(body, error.line))[-1:]:
+        if isinstance(statement, AssignmentStmt | OperatorAssignmentStmt):
+            target = statement.lvalues[0] if isinstance(statement, AssignmentStmt) else statement.lvalue
+            return target if isinstance(target, NameExpr | MemberExpr) else None
+    return None
+
+
+def _widen_variable(checker: Checker, error: ErrorInfo, given: Type, wanted: Type) -> bool:
+    """Let a variable take another size, or where redefinition is allowed another shape.
+
+    mypy infers a `Size` where the user meant any int; and before 2.0 it lets a variable change its
+    type only within one block, so not in a loop.
+    """
+    target = _assigned(checker, error)
+    variable = target.node if isinstance(target, NameExpr) else None
+    if target is None or not isinstance(variable, Var) or variable.is_final:
+        return False
+    only, *others = widened(UnionType([wanted, given]))
+    is_size = dims.is_a(get_proper_type(wanted), dims.SIZE)
+    free = variable.is_inferred or (variable.is_argument and checker.allows_redefinition)
+    if others or not free or not (is_size or checker.allows_redefinition):
+        return False
+    variable.type = only
+    checker.narrow(target, only)
+    return True
