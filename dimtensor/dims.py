@@ -70,10 +70,10 @@ class Dim(int):
     __slots__ = ()
 
     def __new__(cls, size: SupportsIndex, /) -> Self:
-        self: Dim = int.__new__(DynDim if cls is Dim else cls, operator.index(size))
+        self: Any = int.__new__(DynDim if cls is Dim else cls, operator.index(size))
         if self < 0 and self.name is not None:
             raise ShapeError(f"{self!r}: a size cannot be negative")
-        return self  # type: ignore[return-value]
+        return self  # type: ignore[no-any-return]
 
     @property
     def name(self) -> str | None:

@@ -32,7 +32,8 @@ from mypy.types import (
 )
 
 from dimtensor.dims import ShapeError
-from dimtensor.mypy_plugin import codes, dimtypes as dims
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.internals import Analyzer, instance, lookup, with_note
 from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.mypy_plugin.syntax import fold
@@ -71,7 +72,9 @@ def dim_alias(name: str, ctx: AnalyzeTypeContext) -> Type:
     written = instance(fullname, args)
     if fullname == dims.SIZE:
         default = _default(analyzer, ctx.type)
-        return written if default is UNKNOWN else with_note(written, DEFAULT, dims.write_dim(default))
+        return (
+            written if default is UNKNOWN else with_note(written, DEFAULT, dims.write_dim(default))
+        )
     if not all(isinstance(part, AnyType | Instance | LiteralType | TypeVarType) for part in inner):
         return written  # as in the bases of a class, whose type variables are bound later
     try:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from mypy.plugin import AnalyzeTypeContext
 from mypy.types import (
+    AnyType,
     CallableType,
     Instance,
     ProperType,
@@ -20,7 +21,6 @@ from mypy.types import (
     UnboundType,
     UnionType,
     UnpackType,
-    AnyType,
     get_proper_type,
 )
 

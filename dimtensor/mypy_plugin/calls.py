@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 from mypy.argmap import map_actuals_to_formals
 from mypy.expandtype import expand_type
-from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import (
     ARG_STAR,
     CallExpr,
@@ -35,17 +34,18 @@ from mypy.types import (
     get_proper_type,
 )
 
-from dimtensor.mypy_plugin import codes, dimtypes as dims
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.aliases import DEFAULT
 from dimtensor.mypy_plugin.axis_strings import generalize
 from dimtensor.mypy_plugin.branches import is_int
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, note_of
-from dimtensor.mypy_plugin.matching import Matcher, matcher_for
+from dimtensor.mypy_plugin.matching import matcher_for
 from dimtensor.mypy_plugin.op_calls import report_new_dyn
 from dimtensor.mypy_plugin.promises import check_promises
-from dimtensor.mypy_plugin.shaped import erase_dims, is_shaped, parts, rewrite
+from dimtensor.mypy_plugin.shaped import is_shaped, parts, rewrite
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
 from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN
@@ -110,7 +110,9 @@ class Call:
         """The item of `*star` that goes to parameter `i`."""
         packed = self._checker.infer(star)
         if self._stars[star] is ARG_STAR and isinstance(packed, TupleType):
-            earlier = [e for exprs in self._actuals[:i] for e in exprs] + [*self._actuals[i][:position]]
+            earlier = [e for exprs in self._actuals[:i] for e in exprs] + [
+                *self._actuals[i][:position]
+            ]
             fixed = not any(isinstance(item, UnpackType) for item in packed.items)
             if fixed and (index := earlier.count(star)) < len(packed.items):
                 return packed.items[index]
@@ -173,7 +175,9 @@ class Call:
 
     def _erased(self, typ: Type) -> Type:
         erased = self.matcher.erased(typ)
-        if isinstance(erased, UnpackType) and isinstance(t := get_proper_type(erased.type), Instance):
+        if isinstance(erased, UnpackType) and isinstance(
+            t := get_proper_type(erased.type), Instance
+        ):
             return t.args[0]
         return erased if self.matcher.wants(typ) else typ
 
@@ -224,13 +228,17 @@ class Call:
             tensor = as_tensor(declared.arg_types[declared.arg_names.index(site.name)])
             if tensor and mismatch.axis is not None and len(tensor.args) == len(site.wanted):
                 dim = get_proper_type(tensor.args[mismatch.axis])
-                if isinstance(dim, TypeVarType) and dim.id.is_class_var():
+                if isinstance(dim, TypeVarType) and dim.id.raw_id > 0:
                     want, have = map(show, mismatch.dims)
-                    mismatch.reason = f"{dim.name} is {want} in the layer, but {have} in {site.name}"
+                    mismatch.reason = (
+                        f"{dim.name} is {want} in the layer, but {have} in {site.name}"
+                    )
 
     def report_dyn(self, result: Type) -> None:
         for site in self.matcher.equations.trusted:
-            message = f"{self._subject()}: only run time checks {site.name} {show_shape(site.given)}"
+            message = (
+                f"{self._subject()}: only run time checks {site.name} {show_shape(site.given)}"
+            )
             self._checker.report(message, self._node, codes.DYN)
         given = [t for typ in self._given for part in parts(typ) if (t := as_tensor(part))]
         if not any(dims.is_dynamic(dim) for tensor in given for dim in dims.dims_of(tensor)):

@@ -16,7 +16,8 @@ from mypy.types import (
     get_proper_types,
 )
 
-from dimtensor.mypy_plugin import codes, dimtypes as dims
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.calls import Call, actuals_of
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
@@ -87,7 +88,9 @@ def _through_chain(checker: Checker, chain: Instance, given: Type, node: Context
     if chain.type.fullname != RESIDUAL or not (tensor := as_tensor(given)):
         return flowing if as_tensor(flowing) else _anything()
     matcher = Matcher()
-    matcher.match(instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor))), flowing, "the branch")
+    matcher.match(
+        instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor))), flowing, "the branch"
+    )
     matcher.finish()
     return instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor)))
 

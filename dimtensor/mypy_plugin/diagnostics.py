@@ -14,7 +14,6 @@ from mypy.errors import ErrorInfo
 from mypy.meet import is_overlapping_types
 from mypy.nodes import (
     AssignmentStmt,
-    CallExpr,
     Expression,
     MemberExpr,
     NameExpr,
@@ -25,9 +24,10 @@ from mypy.nodes import (
 from mypy.subtypes import is_subtype
 from mypy.types import ProperType, Type, TypeVarType, UnionType, get_proper_type
 
-from dimtensor.mypy_plugin import codes, dimtypes as dims
-from dimtensor.mypy_plugin.axis_strings import generalize, names_in
-from dimtensor.mypy_plugin.branches import members, widened
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
+from dimtensor.mypy_plugin.axis_strings import names_in
+from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
@@ -35,7 +35,7 @@ from dimtensor.mypy_plugin.overrides import review_override
 from dimtensor.mypy_plugin.shaped import erase_dims, is_shaped, normalize, parts, rewrite
 from dimtensor.mypy_plugin.syntax import statements
 
-_PAIR = re.compile(r'(?:got|has type|incompatible type|actual type|is of type) "(.*?)".*"(.*?)"')
+_PAIR = re.compile(r'(?:got|has type|incompatible type|item type|actual type|is of type) "(.*?)".*"(.*?)"')
 _ENTRY = re.compile(r'incompatible type "[^"]*": "(.*?)"; expected "[^"]*": "(.*?)"')
 _COMPREHENSION = re.compile(r"incompatible type \w+\[(.*)\]; expected \w+\[(.*)\]$")
 _QUALIFIER = re.compile(r"(?:\w+\.)+|@[\w.]+")
@@ -127,7 +127,9 @@ def _near(checker: Checker, error: ErrorInfo) -> list[tuple[Expression, Type]]:
     body = checker.function.body.body if checker.function else checker.module.defs
     first = min([error.line, *(s.line for s in list(statements(body, error.line))[-1:])])
     found = [(e, t) for e, t in checker.recent_types() if first <= e.line <= error.end_line]
-    return sorted(found, key=lambda item: (item[0].line, item[0].column) != (error.line, error.column))
+    return sorted(
+        found, key=lambda item: (item[0].line, item[0].column) != (error.line, error.column)
+    )
 
 
 def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type]:
@@ -171,7 +173,9 @@ def _is_solved_late(checker: Checker, error: ErrorInfo, code: str) -> bool:
         on_variable = isinstance(expr, MemberExpr) and isinstance(
             checker.known_type(expr.expr), TypeVarType
         )
-        if isinstance(expr, SuperExpr | MemberExpr) and (on_variable or isinstance(expr, SuperExpr)):
+        if isinstance(expr, SuperExpr | MemberExpr) and (
+            on_variable or isinstance(expr, SuperExpr)
+        ):
             if f'"{expr.name}" of' in error.message and is_shaped(typ):
                 return True
     return False
@@ -184,7 +188,7 @@ def _last_two(message: str) -> list[str]:
 def _overlap_without_dims(checker: Checker, error: ErrorInfo) -> bool:
     a, b = _last_two(error.message) if error.message.count('"') >= 4 else ("", "")
     pair = _find_types(checker, error, a, b)
-    return bool(pair) and is_overlapping_types(*map(erase_dims, pair or ()))
+    return pair is not None and is_overlapping_types(erase_dims(pair[0]), erase_dims(pair[1]))
 
 
 def _are_the_same(checker: Checker, a: Type, b: Type) -> bool:
@@ -211,7 +215,9 @@ def _assigned(checker: Checker, error: ErrorInfo) -> NameExpr | MemberExpr | Non
     body = checker.function.body.body if checker.function else checker.module.defs
     for statement in list(statements(body, error.line))[-1:]:
         if isinstance(statement, AssignmentStmt | OperatorAssignmentStmt):
-            target = statement.lvalues[0] if isinstance(statement, AssignmentStmt) else statement.lvalue
+            target = (
+                statement.lvalues[0] if isinstance(statement, AssignmentStmt) else statement.lvalue
+            )
             return target if isinstance(target, NameExpr | MemberExpr) else None
     return None
 

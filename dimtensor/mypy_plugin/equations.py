@@ -25,7 +25,9 @@ class Site:
     holder: str = ""  # the generic class whose arguments the dims are
 
     def __str__(self) -> str:
-        return f"expected {self.name} to be {self._spell(self.wanted)}, got {self._spell(self.given)}"
+        return (
+            f"expected {self.name} to be {self._spell(self.wanted)}, got {self._spell(self.given)}"
+        )
 
     def _spell(self, dims: Dims) -> str:
         listed = ", ".join(map(show, dims))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mypy.errors import ErrorInfo
-from mypy.nodes import MypyFile, SymbolTableNode, TypeAlias, TypeInfo
+from mypy.nodes import MypyFile, TypeAlias, TypeInfo
 from mypy.operators import op_methods, reverse_op_methods
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext
 from mypy.types import ANNOTATED_TYPE_NAMES, CallableType, Type, get_proper_type
@@ -42,7 +42,9 @@ _DEBUG = bool(os.environ.get("DIMTENSOR_PLUGIN_DEBUG"))
 _WITHOUT_DIMS = sys.stdlib_module_names | {"_typeshed", "numpy", "typing_extensions"}
 _DIM_ALIASES = {f"dimtensor.dims.{n}": n for n in ("Size", "Add", "Sub", "Mul", "Div", "FloorDiv")}
 _INT_METHODS = {
-    name for symbol in OPERATORS for name in (op_methods[symbol], reverse_op_methods[op_methods[symbol]])
+    name
+    for symbol in OPERATORS
+    for name in (op_methods[symbol], reverse_op_methods[op_methods[symbol]])
 }
 _FUNCTIONS: dict[str, Handler] = {
     "builtins.len": sizes.length,

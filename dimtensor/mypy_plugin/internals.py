@@ -7,7 +7,7 @@ import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from mypy.checker import TypeChecker
 from mypy.errorcodes import ErrorCode
@@ -78,7 +78,7 @@ class Analyzer:
     def __init__(self, ctx: AnalyzeTypeContext) -> None:
         self._type = ctx.type
         self._types: Any = ctx.api
-        self._semantics: Any = self._types.api
+        self._semantics: Any = cast(Any, ctx.api).api
         self.errors: Any = self._semantics.errors
 
     def analyze_as_usual(self) -> Type:
@@ -196,7 +196,9 @@ class Checker:
 
     def has_reported(self, line: int, column: int | None, code: ErrorCode) -> bool:
         reported = self.errors.error_info_map.get(self.errors.file, ())
-        return any(e.line == line and column in (None, e.column) and e.code is code for e in reported)
+        return any(
+            e.line == line and column in (None, e.column) and e.code is code for e in reported
+        )
 
     def report(self, message: str, context: Context, code: ErrorCode) -> None:
         """Report once, and without mypy's noticing.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from mypy.expandtype import expand_type
 from mypy.maptype import map_instance_to_supertype
-from mypy.nodes import ARG_POS
 from mypy.subtypes import find_member, is_subtype
 from mypy.typeops import tuple_fallback
 from mypy.types import (
@@ -120,7 +119,7 @@ class Matcher:
     def _match_one(self, want: ProperType, have: ProperType, name: str, depth: int) -> None:
         if isinstance(have, TypeVarType):
             have = get_proper_type(have.upper_bound)
-        if isinstance(have, AnyType):
+        if isinstance(have, AnyType) or (isinstance(have, Instance) and have.type.fallback_to_any):
             self._unknown(want)
         elif isinstance(want, UnionType):
             self._match_union(want, have, name, depth)

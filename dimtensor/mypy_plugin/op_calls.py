@@ -40,7 +40,8 @@ from mypy.types import (
     get_proper_types,
 )
 
-from dimtensor.mypy_plugin import codes, dimtypes as dims
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.branches import common_tensor, members
 from dimtensor.mypy_plugin.dimtypes import Origin, as_tensor, is_a
 from dimtensor.mypy_plugin.internals import Checker, instance, lookup

@@ -7,15 +7,14 @@ import re
 from mypy.errors import ErrorInfo
 from mypy.maptype import map_instance_to_supertype
 from mypy.subtypes import find_member, is_subtype
+from mypy.types import Instance, get_proper_type
 from mypy.typevars import fill_typevars
-from mypy.types import CallableType, Instance, get_proper_type
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
-from dimtensor.mypy_plugin.shaped import is_shaped, normalize
-from dimtensor.mypy_plugin.axis_strings import generalize
+from dimtensor.mypy_plugin.shaped import is_shaped
 
 _NAMES = re.compile(r'of "(\w+)".* supertype "([\w.]+)"')
 

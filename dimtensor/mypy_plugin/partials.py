@@ -7,8 +7,8 @@ from collections.abc import Callable
 from mypy.expandtype import expand_type
 from mypy.nodes import CallExpr
 from mypy.plugin import FunctionContext, FunctionSigContext
-from mypy.typevars import fill_typevars
 from mypy.types import CallableType, Instance, Type, TypeVarType, get_proper_type
+from mypy.typevars import fill_typevars
 
 from dimtensor.mypy_plugin.calls import Call, actuals_of, solve_signature
 from dimtensor.mypy_plugin.equations import Mismatch
@@ -18,7 +18,9 @@ from dimtensor.mypy_plugin.shaped import dim_parameters, dim_variables, is_shape
 _REMAINING = "__mypy_partial"  # where mypy's own plugin leaves the rest of the signature
 
 
-def partial(checker: Checker, ctx: FunctionContext, usual: Callable[[FunctionContext], Type]) -> Type:
+def partial(
+    checker: Checker, ctx: FunctionContext, usual: Callable[[FunctionContext], Type]
+) -> Type:
     """`partial(f, x)` becomes a function of the other parameters, with x's dims filled in."""
     node = ctx.context
     function = ctx.arg_types[0][0] if ctx.arg_types and len(ctx.arg_types[0]) == 1 else None
@@ -55,7 +57,7 @@ def replace(checker: Checker, ctx: FunctionSigContext, usual: CallableType) -> C
     if not isinstance(config, Instance) or not isinstance(node, CallExpr):
         return usual
     generic = fill_typevars(config.type)
-    fields = {name: config.type[name].type for name in usual.arg_names if name in config.type.names}
+    fields = {name: config.type[name].type for name in usual.arg_names if name and name in config.type.names}
     changed = [typ for name, typ in fields.items() if typ and name in node.arg_names]
     free = dim_variables(changed) & dim_parameters(config.type)
     variables = config.type.defn.type_vars
@@ -64,7 +66,10 @@ def replace(checker: Checker, ctx: FunctionSigContext, usual: CallableType) -> C
     kept = {v.id: arg for v, arg in zip(variables, config.args, strict=True) if v.id not in free}
     pairs = zip(usual.arg_names, usual.arg_types, strict=True)
     signature = usual.copy_modified(
-        [expand_type(fields.get(name) or typ, kept) if name in fields else typ for name, typ in pairs],
+        [
+            expand_type(fields.get(name) or typ, kept) if name in fields else typ
+            for name, typ in pairs
+        ],
         ret_type=expand_type(generic, kept),
         variables=[variable for variable in variables if variable.id in free],
     )

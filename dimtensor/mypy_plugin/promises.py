@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mypy.expandtype import expand_type_by_instance
 from mypy.maptype import map_instance_to_supertype
-from mypy.types import Instance, Type, TypeVarLikeType
+from mypy.types import Instance, Type
 
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin import dimtypes as dims

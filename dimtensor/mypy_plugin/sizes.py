@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 
 from mypy.nodes import (
@@ -11,10 +10,7 @@ from mypy.nodes import (
     CallExpr,
     Context,
     Expression,
-    IndexExpr,
-    IntExpr,
     ListExpr,
-    MemberExpr,
     NameExpr,
     OperatorAssignmentStmt,
     OpExpr,
@@ -31,7 +27,7 @@ from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.branches import is_int, widened
 from dimtensor.mypy_plugin.dimtypes import SHAPE, SIZE, Dims, is_a, size_type
 from dimtensor.mypy_plugin.internals import Checker, expressions_in, instance
-from dimtensor.mypy_plugin.shaped import erase_dims, parts
+from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.mypy_plugin.syntax import calculate, fold, statements
 from dimtensor.shapes.rules.basics import product, unmerged
 from dimtensor.shapes.spec import Run

@@ -80,4 +80,6 @@ def _blocks(statement: Statement) -> Iterator[Block]:
         return
     for field in _BLOCK_FIELDS:
         value = getattr(statement, field, None)
-        yield from (b for b in (value if isinstance(value, list) else [value]) if isinstance(b, Block))
+        yield from (
+            b for b in (value if isinstance(value, list) else [value]) if isinstance(b, Block)
+        )

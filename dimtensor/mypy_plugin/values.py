@@ -192,7 +192,8 @@ class Reader:
         if not isinstance(item, UnpackType):
             return self.value(item, depth=depth)
         packed = get_proper_type(item.type)
-        return Run(self.value(packed.args[0], depth=depth) if _is_sequence(packed) else SOMETHING)
+        repeated = packed.args[0] if isinstance(packed, Instance) else dims.dyn()
+        return Run(self.value(repeated, depth=depth))
 
     def _class(self, constructor: CallableType) -> Any:
         """A class as an argument is a dtype, or a tensor type to cast to."""
@@ -262,7 +263,7 @@ def _one_of(options: list[Any]) -> Any:
 
 def frozen(value: Any) -> Hashable:
     """A key that is equal for two values only if a rule cannot tell them apart."""
-    cls = type(value)
+    cls = type(value).__name__
     if isinstance(value, tuple | list):
         return cls, *map(frozen, value)
     if isinstance(value, Spec):

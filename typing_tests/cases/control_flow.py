@@ -1,0 +1,82 @@
+from typing import Any, assert_type
+
+from names import B, D, S
+
+import dimtensor as dt
+from dimtensor import Const, Dyn, IntTensor, Mul, Tensor
+
+
+def redefined(x: Tensor[B, S, D]) -> Tensor[D, Mul[B, S]]:
+    x = x.swapaxes(0, 1)
+    assert_type(x, Tensor[S, B, D])
+    x = x.reshape(-1, x.shape[2])
+    x = x.T
+    return x
+
+
+def redefined_as_dyn(x: Tensor[B, S], n: int) -> Tensor[B, Const[3]]:
+    x = x[:, :n]
+    assert_type(x * 2, Tensor[B, Dyn])
+    return x
+
+
+def predict(ids: IntTensor[B, S]) -> IntTensor[B, Const[1]]:
+    return ids[:, -1:]
+
+
+def generate(ids: IntTensor[B, S], steps: int) -> IntTensor[B, Dyn]:
+    mask = dt.ones(ids.shape)
+    for _ in range(steps):
+        ids = dt.concat([ids, predict(ids)], axis=1)
+        mask = dt.concat([mask, mask[:, :1]], axis=1)
+        print(ids * mask)
+    assert_type(ids * 1, IntTensor[B, Dyn])
+    assert_type(dt.zeros(ids.shape), Tensor[B, Dyn])
+    return ids
+
+
+def branches(x: Tensor[B, S], y: Tensor[B, D], w: Tensor[D, S], flag: bool) -> Tensor[B, S]:
+    either = x if flag else y
+    assert_type(either.sum(axis=1), Tensor[B])
+    assert_type(dt.exp(either), Tensor[B, Dyn])
+    assert_type(either.T, Tensor[Dyn, B])
+    assert_type(either + either, Tensor[B, Dyn])
+    assert_type(predict(either.astype(int)), IntTensor[B, Const[1]])
+    either + w  # E: shape
+    if not flag:
+        return either @ w
+    return either  # E: shape
+
+
+def ranks(x: Tensor[B, D], flag: bool) -> None:
+    if flag:
+        x = x[None]
+    assert_type(x * 2, Tensor[*tuple[Any, ...], B, D])
+
+
+def accumulate(rows: list[Tensor[D]]) -> Tensor[D] | None:
+    total = None
+    for row in rows:
+        total = row if total is None else total + row
+    collected = []
+    for row in rows:
+        collected.append(row[None])
+    assert_type(dt.concat(collected), Tensor[Dyn, D])
+    return total
+
+
+def recurrent(xs: Tensor[S, B, D], w: Tensor[D, D]) -> Tensor[B, D]:
+    state = dt.zeros(xs.shape[1:])
+    for x in xs:
+        state = dt.tanh(state @ w + x)
+    return state
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.fixed = dt.zeros((0, 4))
+        self.growing: Tensor[Dyn, Const[4]] = dt.zeros((0, 4))
+
+    def add(self, row: Tensor[Const[1], Const[4]]) -> None:
+        self.growing = dt.concat([self.growing, row])
+        self.fixed = dt.concat([self.fixed, row])  # E: shape: annotate it with Dyn

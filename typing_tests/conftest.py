@@ -1,0 +1,1 @@
+collect_ignore = ["cases"]  # programs for mypy, many of them wrong on purpose
