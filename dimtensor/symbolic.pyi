@@ -4,7 +4,7 @@ The public spellings are aliases that forget their arguments, so that a type che
 plugin raises no false error. Only the plugin loads this stub, and nothing in it exists at run time.
 """
 
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 from dimtensor.core.tensor import BoolTensor, IntTensor
 from dimtensor.dims import Dim
@@ -38,7 +38,7 @@ class Tensor(IntTensor[*_Dims], BoolTensor[*_Dims]):
 class Axis(Generic[_A]):
     """A name in a jaxtyping annotation: `Axis[Literal["batch"]]`."""
 
-class Op(Generic[_A]):
+class Op(Protocol[_D_co]):
     """An op as a link of a chain of layers, by its full name."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...

@@ -4,7 +4,6 @@ import ast
 import re
 from pathlib import Path
 
-
 from tests.table import all_rows
 from typing_tests.running import disagreements, run_mypy
 

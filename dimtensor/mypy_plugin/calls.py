@@ -17,7 +17,9 @@ from mypy.nodes import (
     Expression,
     LambdaExpr,
     ListExpr,
+    MemberExpr,
     OverloadedFuncDef,
+    RefExpr,
     StarExpr,
     TupleExpr,
 )
@@ -127,10 +129,9 @@ class Call:
         if isinstance(expr, TupleExpr | ListExpr):
             return self._items(expr.items, checked=True)
         typ = self._checker.type_of(expr)
-        if is_int(typ) and type_value(typ) is UNKNOWN:
-            if (value := int_value(self._checker, expr)) is not UNKNOWN:
-                return dims.size_type(value)
-        return typ
+        vague = is_int(typ) and type_value(typ) is UNKNOWN
+        value = int_value(self._checker, expr) if vague else UNKNOWN
+        return typ if value is UNKNOWN else dims.size_type(value)
 
     def _items(self, exprs: Sequence[Expression], *, checked: bool = False) -> Type:
         items: list[Type] = []
@@ -185,9 +186,11 @@ class Call:
         # Expanding also reaches what else mentions the variables, such as a type guard.
         rest = [v for v in self.signature.variables if v.id not in self.matcher.variables]
         shell = self.signature.copy_modified([], [], [], variables=rest)
-        return expand_type(shell, self.matcher.environment()).copy_modified(
+        rebuilt = expand_type(shell, self.matcher.environment()).copy_modified(
             formals, self.signature.arg_kinds, self.signature.arg_names, ret_type=result
         )
+        self._checker.signatures.append(rebuilt)
+        return rebuilt
 
     def unmatched(self) -> CallableType:
         """The signature for an overload that does not fit, so that mypy goes on to the next."""
@@ -218,7 +221,7 @@ class Call:
         return owner if method == "__call__" else ".".join(filter(None, (owner, method)))
 
     def _name_layer_dim(self, mismatch: Mismatch) -> None:
-        """mypy has put the layer's own dims into the signature. Find the name of the one at fault."""
+        """Name the layer's own dim that is at fault, which mypy has replaced by its value."""
         site, layer = mismatch.site, self._receiver
         if not (site and mismatch.dims and isinstance(layer, Instance) and site.is_shape):
             return
@@ -279,16 +282,30 @@ def _is_overloaded(
     return symbol is not None and isinstance(symbol.node, OverloadedFuncDef)
 
 
-def solve_late(checker: Checker, ctx: FunctionContext) -> Type:
-    """`super().f(x)`, or a method called on a type variable, for which mypy has no earlier hook.
+def late_signature(checker: Checker, node: Context) -> CallableType | None:
+    """The signature of a call for which mypy offers no hook until it has checked it.
 
-    mypy has checked the call by its own lights. `diagnostics` drops what it said about dims.
+    Those are `super().f(x)`, `make()(x)` and a method called on a type variable.
     """
+    if not isinstance(node, CallExpr):
+        return None
+    callee = node.callee
+    on_variable = isinstance(callee, MemberExpr) and isinstance(
+        checker.known_type(callee.expr), TypeVarType
+    )
+    signature = checker.infer(callee) if on_variable or not isinstance(callee, RefExpr) else None
+    if isinstance(signature, CallableType) and signature.name and not signature.is_type_obj():
+        return signature if is_shaped(signature) else None
+    return None
+
+
+def solve_late(checker: Checker, ctx: FunctionContext) -> Type:
+    """Solve a call after mypy has. `diagnostics` drops what mypy said about its dims."""
     node = ctx.context
-    signature = checker.infer(node.callee) if isinstance(node, CallExpr) else None
-    if not isinstance(signature, CallableType) or len(signature.arg_types) != len(ctx.args):
+    signature = late_signature(checker, node)
+    if signature is None or not isinstance(node, CallExpr):
         return ctx.default_return_type
-    solved = solve_signature(checker, signature, ctx.args, node, None)
+    solved = solve_signature(checker, signature, actuals_of(signature, node, checker), node, None)
     return ctx.default_return_type if solved.variables else solved.ret_type
 
 

@@ -40,11 +40,12 @@ def _anything() -> Instance:
 
 def build(checker: Checker, ctx: FunctionContext) -> Type:
     """`Sequential(a, b)`. Links that can never meet are an error already here."""
-    chain, exprs = get_proper_type(ctx.default_return_type), ctx.args[0]
-    if not isinstance(chain, Instance) or any(kind is not ARG_POS for kind in ctx.arg_kinds[0]):
+    chain = get_proper_type(ctx.default_return_type)
+    if not isinstance(chain, Instance) or any(k is not ARG_POS for ks in ctx.arg_kinds for k in ks):
         return chain
     links: list[Type] = []
-    for expr, typ in zip(exprs, ctx.arg_types[0], strict=True):
+    for expr in (expr for exprs in ctx.args for expr in exprs):
+        typ = checker.infer(expr)  # anew, as mypy has fitted it to the type that it expects
         name = expr.fullname if isinstance(expr, RefExpr) else ""
         # An op's signature does not tell its result, so its name stands in the type.
         is_op = name.startswith("dimtensor.") and op_named(name)

@@ -14,33 +14,38 @@ from mypy.errors import ErrorInfo
 from mypy.meet import is_overlapping_types
 from mypy.nodes import (
     AssignmentStmt,
+    ClassDef,
     Expression,
     MemberExpr,
     NameExpr,
     OperatorAssignmentStmt,
-    SuperExpr,
+    Statement,
     Var,
 )
 from mypy.subtypes import is_subtype
-from mypy.types import ProperType, Type, TypeVarType, UnionType, get_proper_type
+from mypy.types import ProperType, Type, UnionType, get_proper_type
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.axis_strings import names_in
 from dimtensor.mypy_plugin.branches import widened
+from dimtensor.mypy_plugin.calls import late_signature
 from dimtensor.mypy_plugin.equations import Mismatch
-from dimtensor.mypy_plugin.internals import Checker
+from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
 from dimtensor.mypy_plugin.overrides import review_override
 from dimtensor.mypy_plugin.shaped import erase_dims, is_shaped, normalize, parts, rewrite
 from dimtensor.mypy_plugin.syntax import statements
 
-_PAIR = re.compile(r'(?:got|has type|incompatible type|item type|actual type|is of type) "(.*?)".*"(.*?)"')
+_PAIR = re.compile(
+    r'(?:got|has type|incompatible type|item type|actual type|is of type) "(.*?)".*"(.*?)"'
+)
 _ENTRY = re.compile(r'incompatible type "[^"]*": "(.*?)"; expected "[^"]*": "(.*?)"')
 _COMPREHENSION = re.compile(r"incompatible type \w+\[(.*)\]; expected \w+\[(.*)\]$")
 _QUALIFIER = re.compile(r"(?:\w+\.)+|@[\w.]+")
 _MENTIONS_DIMS = re.compile(r"\b(?:\w*Tensor|Size|Shape)\b")
 _CANNOT_INFER = re.compile(r"Cannot infer (?:type argument|value of type parameter)")
+_INTS = re.compile(r"int|tuple\[int(?:, int)*\]")
 _SUBJECTS = {
     "return-value": "the result",
     "assignment": "the value",
@@ -84,9 +89,11 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
     if _is_solved_late(checker, error, code):
         return True
     texts = _ENTRY.search(message) or _COMPREHENSION.search(message) or _PAIR.search(message)
+    if texts and code == "assignment" and _is_default_size(checker, message, *texts.groups()):
+        return True
     pair = texts and _find_types(checker, error, *texts.groups())
     if not pair:
-        return bool(texts and texts[1] == "int" and re.match(r"Size\[", texts[2]))
+        return bool(texts and texts[1] == "int" and texts[2].startswith("Size["))
     given, wanted = pair
     if not is_shaped(given) and not is_shaped(wanted):
         return False
@@ -106,6 +113,13 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
     return fits and (matcher.understood or is_subtype(normalize(given), normalize(wanted)))
 
 
+def _is_default_size(checker: Checker, message: str, given: str, wanted: str) -> bool:
+    """`stride: Size[St] = 1` does not say that St is 1, but that it is so by default."""
+    is_field = checker.function is None and checker.active_class is not None
+    is_default = is_field or message.startswith("Incompatible default")
+    return is_default and "Size[" in wanted and bool(_INTS.fullmatch(given))
+
+
 def _heading(message: str, code: str) -> str:
     callee = re.search(r'to "(\w+)"(?: of "(\w+)")?', message)
     if code == "arg-type" and callee:
@@ -115,31 +129,32 @@ def _heading(message: str, code: str) -> str:
 
 def _advice(checker: Checker, error: ErrorInfo, code: str) -> str:
     target = _assigned(checker, error) if code == "assignment" else None
-    if target is None or not isinstance(target.node, Var) or not target.node.is_inferred:
-        return ""
     if isinstance(target, NameExpr) and not checker.allows_redefinition:
         return "; to let a variable change its shape, set allow_redefinition"
-    return "; if it may change, annotate it with Dyn there"
+    return "; if it may change, annotate it with Dyn there" if target else ""
 
 
-def _near(checker: Checker, error: ErrorInfo) -> list[tuple[Expression, Type]]:
+def _statement(checker: Checker, error: ErrorInfo) -> Statement | None:
+    return next(reversed(list(statements(checker.body, error.line))), None)
+
+
+def _expressions(checker: Checker, error: ErrorInfo) -> list[Expression]:
     """The expressions of the statement in error, those at the error's own place first."""
-    body = checker.function.body.body if checker.function else checker.module.defs
-    first = min([error.line, *(s.line for s in list(statements(body, error.line))[-1:])])
-    found = [(e, t) for e, t in checker.recent_types() if first <= e.line <= error.end_line]
-    return sorted(
-        found, key=lambda item: (item[0].line, item[0].column) != (error.line, error.column)
-    )
+    statement = _statement(checker, error)
+    if statement is None or isinstance(statement, ClassDef):
+        return []
+    near = [e for e in expressions_in(statement) if e.line <= error.end_line]
+    return sorted(near, key=lambda e: (e.line, e.column) != (error.line, error.column))
 
 
-def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type]:
-    for _, typ in _near(checker, error):
-        yield typ
-    yield from checker.return_types
-    if checker.function and checker.function.type:
-        yield checker.function.type
-    if target := _assigned(checker, error):
-        yield from filter(None, [getattr(target.node, "type", None)])
+def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type | None]:
+    for expr in _expressions(checker, error):
+        yield checker.known_type(expr)
+        if (expr.line, expr.column) == (error.line, error.column) and not checker.known_type(expr):
+            yield checker.infer(expr)  # mypy was trying it out, and has not kept its type
+    yield from (*checker.return_types, *checker.signatures)
+    yield checker.function and checker.function.type
+    yield getattr(getattr(_assigned(checker, error), "node", None), "type", None)
 
 
 def _find_types(
@@ -148,7 +163,8 @@ def _find_types(
     """An error holds only text. These are the types nearby that mypy would spell so."""
     texts = [_QUALIFIER.sub("", text) for text in (given, wanted)]
     found: list[list[ProperType]] = [[], []]
-    everything = dict.fromkeys(part for typ in _candidates(checker, error) for part in parts(typ))
+    nearby = [typ for typ in _candidates(checker, error) if typ is not None]
+    everything = dict.fromkeys(part for typ in nearby for part in parts(typ))
     if not any(map(is_shaped, everything)):
         return None
     for typ in everything:
@@ -169,16 +185,9 @@ def _is_solved_late(checker: Checker, error: ErrorInfo, code: str) -> bool:
     )
     if not about_dims and not _CANNOT_INFER.match(error.message):
         return False
-    for expr, typ in _near(checker, error):
-        on_variable = isinstance(expr, MemberExpr) and isinstance(
-            checker.known_type(expr.expr), TypeVarType
-        )
-        if isinstance(expr, SuperExpr | MemberExpr) and (
-            on_variable or isinstance(expr, SuperExpr)
-        ):
-            if f'"{expr.name}" of' in error.message and is_shaped(typ):
-                return True
-    return False
+    signatures = (late_signature(checker, expr) for expr in _expressions(checker, error))
+    names = [(s.name or "").replace(" of ", '" of "') for s in signatures if s is not None]
+    return any(f'"{name}"' in error.message for name in names)
 
 
 def _last_two(message: str) -> list[str]:
@@ -212,14 +221,11 @@ def _with_unbound_names_dyn(checker: Checker, wanted: Type) -> Type:
 
 def _assigned(checker: Checker, error: ErrorInfo) -> NameExpr | MemberExpr | None:
     """The variable that the statement in error assigns to."""
-    body = checker.function.body.body if checker.function else checker.module.defs
-    for statement in list(statements(body, error.line))[-1:]:
-        if isinstance(statement, AssignmentStmt | OperatorAssignmentStmt):
-            target = (
-                statement.lvalues[0] if isinstance(statement, AssignmentStmt) else statement.lvalue
-            )
-            return target if isinstance(target, NameExpr | MemberExpr) else None
-    return None
+    statement = _statement(checker, error)
+    target = statement.lvalue if isinstance(statement, OperatorAssignmentStmt) else None
+    if isinstance(statement, AssignmentStmt) and statement.unanalyzed_type is None:
+        target = statement.lvalues[0]
+    return target if isinstance(target, NameExpr | MemberExpr) else None
 
 
 def _widen_variable(checker: Checker, error: ErrorInfo, given: Type, wanted: Type) -> bool:

@@ -142,7 +142,7 @@ class Hooks:
         return functools.partial(self._signature, "get_function_signature_hook", fullname)
 
     def method_signature(self, fullname: str) -> Hook | None:
-        if self._aside or not _may_have_dims(fullname):
+        if self._aside or not (_may_have_dims(fullname) or fullname.startswith("builtins.list.")):
             return None
         return functools.partial(self._signature, "get_method_signature_hook", fullname)
 
@@ -157,6 +157,8 @@ class Hooks:
         receiver = get_proper_type(getattr(ctx, "type", None))
 
         def solve() -> CallableType:
+            if fullname.startswith("builtins.list."):
+                return sizes.list_method(signature, receiver)
             if op_calls.follows_a_rule(fullname, receiver):
                 return signature
             return calls.solve_signature(checker, signature, ctx.args, ctx.context, receiver)
@@ -173,7 +175,7 @@ class Hooks:
             return self._partial
         if handler is None and fullname.startswith("dimtensor."):
             handler = functools.partial(op_calls.call_function, fullname)
-        elif handler is None and " of " in fullname:
+        elif handler is None and "." not in fullname:
             handler = calls.solve_late
         return handler and functools.partial(self._result, "get_function_hook", fullname, handler)
 
@@ -182,6 +184,10 @@ class Hooks:
         return handler and functools.partial(self._result, "get_method_hook", fullname, handler)
 
     def _method_handler(self, owner: str, name: str) -> Handler | None:
+        if owner.startswith("builtins.") and name in ("__pow__", "__rpow__"):
+            return sizes.power
+        if owner.startswith("numpy.") and name == "__call__":
+            return sizes.scalar_function
         if owner.startswith("numpy."):
             reflected = reverse_op_methods.get(name)
             return functools.partial(op_calls.call_reflected, reflected) if reflected else None
@@ -193,7 +199,7 @@ class Hooks:
             return sizes.shape_item if name == "__getitem__" else None
         if name == "__call__":
             return chains.call
-        return functools.partial(_tensor_method, name)
+        return functools.partial(_method, owner, name)
 
     def _result(self, getter: str, fullname: str, handler: Handler, ctx: Any) -> Any:
         checker = self._checker(ctx.api)
@@ -228,13 +234,14 @@ class Hooks:
 def _operator(name: str, checker: Checker, ctx: Any) -> Type:
     if dims.as_tensor(ctx.type):
         return op_calls.call_method(name, checker, ctx)
+    if name in ("__pow__", "__rpow__"):
+        return sizes.power(checker, ctx)
     return (sizes.negative if name == "__neg__" else sizes.arithmetic)(checker, ctx)
 
 
-def _tensor_method(name: str, checker: Checker, ctx: Any) -> Type:
+def _method(owner: str, name: str, checker: Checker, ctx: Any) -> Type:
     if not dims.as_tensor(ctx.type):
-        default: Type = ctx.default_return_type
-        return default
+        return op_calls.call_function(f"{owner}.{name}", checker, ctx)
     if name == "__iter__":
         return op_calls.iterate(checker, ctx)
     return op_calls.call_method(name, checker, ctx)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import gc
-import itertools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from mypy.checker import TypeChecker
@@ -18,12 +18,15 @@ from mypy.nodes import (
     Expression,
     FuncItem,
     MypyFile,
+    NameExpr,
     Node,
+    Statement,
     SymbolNode,
     TypeInfo,
 )
 from mypy.plugin import AnalyzeTypeContext, Plugin
 from mypy.server.subexpr import get_subexpressions
+from mypy.subtypes import is_same_type
 from mypy.types import (
     CallableType,
     Instance,
@@ -33,8 +36,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-RECENT_EXPRESSIONS = 4000
-"""How far back the expressions that an error may be about are looked for."""
+RECENT_SIGNATURES = 64
 
 _modules: dict[str, MypyFile] = {}
 
@@ -124,6 +126,17 @@ class Checker:
         self.api = api
         self.errors: Any = api.errors
         self.memory: dict[object, Any] = {}
+        self.signatures: deque[Type] = deque(maxlen=RECENT_SIGNATURES)  # those handed to mypy
+
+    @functools.cached_property
+    def imports_dimtensor(self) -> bool:
+        names = (symbol.fullname or "" for symbol in self.module.names.values())
+        return any(name.partition(".")[0] == "dimtensor" for name in names)
+
+    @property
+    def body(self) -> list[Statement]:
+        """The statements of the outermost function that is being checked, or of the module."""
+        return self.function.body.body if self.function else self.module.defs
 
     @property
     def plugins(self) -> Plugin:
@@ -163,6 +176,10 @@ class Checker:
     def type_of(self, expr: Expression) -> ProperType:
         """The type of an expression that has just been checked."""
         known = self.known_type(expr)
+        if isinstance(known, Instance) and known.args and isinstance(expr, NameExpr):
+            # Of two types that differ only in their notes, mypy keeps a variable's first.
+            latest = get_proper_type(self.api.binder.get(expr))
+            return latest if latest is not None and is_same_type(latest, known) else known
         return self.infer(expr) if known is None else known
 
     def infer(self, expr: Expression, context: Type | None = None) -> ProperType:
@@ -170,11 +187,6 @@ class Checker:
         with self.api.msg.filter_errors():
             inferred: Type = self.api.get_expression_type(expr, context)
         return get_proper_type(inferred)
-
-    def recent_types(self) -> Iterator[tuple[Expression, Type]]:
-        """The expressions that were checked last, latest first."""
-        maps = (reversed(types.items()) for types in reversed(self.api._type_maps))
-        return itertools.islice(itertools.chain.from_iterable(maps), RECENT_EXPRESSIONS)
 
     def narrow(self, expr: Expression, typ: Type) -> None:
         self.api.binder.put(expr, typ)

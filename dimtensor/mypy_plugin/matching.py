@@ -99,17 +99,18 @@ class Matcher:
     ) -> None:
         """Match several pairs apart, and keep what those that fit have in common."""
         base, waiting = self.equations, self._later
-        passed, failures = [], []
+        passed, failures, fitted = [], [], False
         for want, have in pairs:
             self.equations, self._later = base.fork(), []
             try:
                 self._match_one(want, have, name, depth)
                 self.finish()
                 passed.append(self.equations)
+                fitted |= not isinstance(have, NoneType)
             except Mismatch as mismatch:
                 failures.append(mismatch)
         self.equations, self._later = base, waiting
-        if failures and (not passed or (need_all and self._each)):
+        if failures and (not fitted or (need_all and self._each)):
             raise failures[0]
         if len(passed) == 1:
             self.equations = passed[0]

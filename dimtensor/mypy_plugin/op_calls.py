@@ -21,13 +21,15 @@ from mypy.nodes import (
     MemberExpr,
     OpExpr,
     TempNode,
+    TypeInfo,
     UnaryExpr,
     Var,
 )
 from mypy.operators import op_methods
 from mypy.plugin import AttributeContext, FunctionContext, MethodContext
-from mypy.subtypes import is_subtype
+from mypy.subtypes import find_member, is_subtype
 from mypy.types import (
+    AnyType,
     CallableType,
     Instance,
     ProperType,
@@ -78,32 +80,46 @@ class Outcome:
 
 def op_named(fullname: str) -> Callable[..., Any] | None:
     """The op that a name in dimtensor refers to. This is what first loads the ops, and NumPy."""
-    module, _, name = fullname.rpartition(".")
-    node = lookup(fullname)
-    if node is None or not isinstance(get_proper_type(getattr(node, "type", None)), CallableType):
+    if _declared_signature(fullname) is None:
         return None
-    if not isinstance(node, Decorator | Var):
-        return None
-    function = getattr(importlib.import_module(module), name, None)
+    owner, _, name = fullname.rpartition(".")
+    module, _, class_name = owner.rpartition(".")
+    if lookup(fullname) is None:
+        function = getattr(getattr(importlib.import_module(module), class_name), name, None)
+    else:
+        function = getattr(importlib.import_module(owner), name, None)
     return function if hasattr(function, "op") else None
+
+
+def _declared_signature(fullname: str) -> CallableType | None:
+    """The type of what may be an op: a decorated function or an alias, also in a class."""
+    owner, _, name = fullname.rpartition(".")
+    node, holder = lookup(fullname), lookup(owner)
+    if node is None and isinstance(holder, TypeInfo) and name in holder.names:
+        node = holder.names[name].node
+    if not fullname.startswith("dimtensor.") or not isinstance(node, Decorator | Var):
+        return None
+    typ = get_proper_type(node.type)
+    if isinstance(typ, Instance) and typ.type.fullname == "builtins.staticmethod":
+        typ = get_proper_type(find_member("__func__", typ, typ))
+    return typ if isinstance(typ, CallableType) else None
 
 
 def follows_a_rule(fullname: str, receiver: ProperType | None) -> bool:
     """Whether a call is typed by a rule, and not by its signature."""
-    if receiver is not None:
+    if receiver is not None and as_tensor(receiver):
         return not _is_overridden(receiver, fullname.rpartition(".")[2])
-    return fullname.startswith("dimtensor.") and op_named(fullname) is not None
+    return op_named(fullname) is not None
 
 
 def _tensor_member(name: str) -> Any:
     return getattr(importlib.import_module("dimtensor.core.tensor").Tensor, name, None)
 
 
-def call_function(fullname: str, checker: Checker, ctx: FunctionContext) -> Type:
+def call_function(fullname: str, checker: Checker, ctx: FunctionContext | MethodContext) -> Type:
     """`dt.sum(x, axis=0)`."""
-    function = op_named(fullname)
-    signature = get_proper_type(getattr(lookup(fullname), "type", None))
-    if function is None or not isinstance(signature, CallableType):
+    function, signature = op_named(fullname), _declared_signature(fullname)
+    if function is None or signature is None:
         return ctx.default_return_type
     arguments = _arguments(ctx, signature.arg_types)
     return _conclude(checker, ctx, function, arguments, signature)
@@ -120,7 +136,8 @@ def call_method(name: str, checker: Checker, ctx: MethodContext) -> Type:
         return ctx.default_return_type
     node, arguments = ctx.context, _arguments(ctx, signature.arg_types[1:])
     if isinstance(node, OpExpr) and name != op_methods.get(node.op):  # reflected
-        arguments = [Argument(whole_operand(checker, ctx.arg_types[0][0], [node.left]))]
+        left = whole_operand(checker, ctx.arg_types[0][0], [node.left])
+        arguments = [replace(arguments[0], expr=left)]
         receiver = whole_operand(checker, ctx.type, [node.right])
     else:
         receiver = whole_operand(checker, ctx.type, _receivers(node))
@@ -186,7 +203,7 @@ def _receivers(node: Context) -> Sequence[Expression]:
 
 
 def whole_operand(checker: Checker, typ: Type, candidates: Sequence[Expression]) -> Expression:
-    """The expression of type `typ`. mypy hands over a union one member at a time; this undoes it."""
+    """The operand of type `typ`, or the union of which mypy has handed over just that member."""
     typ = get_proper_type(typ)
     for expr in candidates:
         known = checker.known_type(expr)
@@ -291,7 +308,7 @@ def _type_variable_in(operands: list[Spec]) -> str | None:
 
 def _result_type(result: Any, declared: ProperType) -> Type | None:
     if isinstance(result, Spec):
-        if not any(as_tensor(option) for option in members(declared)):
+        if not any(as_tensor(t) or isinstance(t, AnyType) for t in members(declared)):
             return None
         promised = as_tensor(declared)
         kind = dims.kind_of(promised) if promised else None
@@ -301,7 +318,7 @@ def _result_type(result: Any, declared: ProperType) -> Type | None:
         return None
     if isinstance(declared, TupleType) and len(declared.items) == len(result):
         pairs = zip(result, map(get_proper_type, declared.items), strict=True)
-        return declared.copy_modified(items=[_result_type(r, d) or d for r, d in pairs])
+        return _with_items(declared, [_result_type(r, d) or d for r, d in pairs])
     sequences = [m for m in members(declared) if is_a(m, "typing.Sequence") and m.args]
     item = get_proper_type(sequences[0].args[0]) if sequences else None
     item = item or dims.tensor_type([Run()], None)
@@ -311,6 +328,14 @@ def _result_type(result: Any, declared: ProperType) -> Type | None:
     tensors = [tensor for typ in items if (tensor := as_tensor(typ))]
     container = "builtins.list" if is_a(declared, "builtins.list") else "builtins.tuple"
     return instance(container, [common_tensor(tensors) if tensors else item])
+
+
+def _with_items(declared: TupleType, items: list[Type]) -> TupleType:
+    """A NamedTuple keeps its class, which may have a type parameter for each field."""
+    fallback = declared.partial_fallback
+    if fallback.type.is_named_tuple and len(fallback.args) == len(items):
+        fallback = fallback.copy_modified(args=items)
+    return declared.copy_modified(items=items, fallback=fallback)
 
 
 def _common(types: list[Type | None]) -> Type | None:
@@ -328,7 +353,7 @@ def _common(types: list[Type | None]) -> Type | None:
         return None
     columns = [_common(list(column)) or dims.dyn() for column in zip(*inner, strict=True)]
     if isinstance(first, TupleType):
-        return first.copy_modified(items=columns)
+        return _with_items(first, columns)
     return first.copy_modified(args=columns) if isinstance(first, Instance) else None
 
 

@@ -48,7 +48,9 @@ def partial(
     if not isinstance(made, Instance) or not isinstance(remaining, CallableType):
         return made
     fallback = Instance(made.type, [call.matcher.erased(made.args[0])])
-    return remaining.copy_modified(fallback=fallback, special_sig=None)
+    return remaining.copy_modified(
+        name=remaining.name or "partial", fallback=fallback, special_sig=None
+    )
 
 
 def replace(checker: Checker, ctx: FunctionSigContext, usual: CallableType) -> CallableType:
@@ -57,7 +59,11 @@ def replace(checker: Checker, ctx: FunctionSigContext, usual: CallableType) -> C
     if not isinstance(config, Instance) or not isinstance(node, CallExpr):
         return usual
     generic = fill_typevars(config.type)
-    fields = {name: config.type[name].type for name in usual.arg_names if name and name in config.type.names}
+    fields = {
+        name: config.type[name].type
+        for name in usual.arg_names
+        if name and name in config.type.names
+    }
     changed = [typ for name, typ in fields.items() if typ and name in node.arg_names]
     free = dim_variables(changed) & dim_parameters(config.type)
     variables = config.type.defn.type_vars

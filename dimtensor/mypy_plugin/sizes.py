@@ -21,18 +21,28 @@ from mypy.nodes import (
     Var,
 )
 from mypy.plugin import FunctionContext, MethodContext
-from mypy.types import Instance, TupleType, Type, TypeVarType, UnpackType, get_proper_type
+from mypy.types import (
+    AnyType,
+    CallableType,
+    ProperType,
+    TupleType,
+    Type,
+    TypeVarType,
+    UnpackType,
+    get_proper_type,
+)
 
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.branches import is_int, widened
+from dimtensor.mypy_plugin.branches import is_int, members, widened
 from dimtensor.mypy_plugin.dimtypes import SHAPE, SIZE, Dims, is_a, size_type
 from dimtensor.mypy_plugin.internals import Checker, expressions_in, instance
-from dimtensor.mypy_plugin.shaped import parts
+from dimtensor.mypy_plugin.shaped import erase_dims, parts
 from dimtensor.mypy_plugin.syntax import calculate, fold, statements
 from dimtensor.shapes.rules.basics import product, unmerged
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
+_FLOAT_FUNCTIONS = ("numpy.sqrt", "numpy.log", "numpy.exp")
 _READERS = ("builtins.len", "builtins.tuple", "builtins.print", "math.prod")
 
 
@@ -40,10 +50,9 @@ def int_value(checker: Checker, expr: Expression) -> Extent:
     """The dim that an int expression is, with constants folded."""
 
     def leaf(name: Expression) -> Extent:
-        if isinstance(name, RefExpr) and isinstance(name.node, Var):
-            if type(value := name.node.final_value) is int:
-                return value
-        return type_value(checker.type_of(name))
+        node = name.node if isinstance(name, RefExpr) else None
+        value = node.final_value if isinstance(node, Var) else None
+        return value if type(value) is int else type_value(checker.type_of(name))
 
     typed = type_value(checker.type_of(expr))
     return fold(expr, leaf) if typed is UNKNOWN else typed
@@ -74,6 +83,27 @@ def arithmetic(checker: Checker, ctx: MethodContext) -> Type:
     else:
         return default
     return size_type(calculate(node.op, int_value(checker, left), int_value(checker, right)))
+
+
+def power(checker: Checker, ctx: MethodContext) -> Type:
+    """`d ** -0.5` is `Any` to mypy, and so would be each tensor that it scales."""
+    node, default = ctx.context, get_proper_type(ctx.default_return_type)
+    if isinstance(node, OpExpr) and isinstance(default, AnyType) and checker.imports_dimtensor:
+        base, exponent = checker.type_of(node.left), checker.type_of(node.right)
+        if is_a(exponent, "builtins.float") and (is_int(base) or is_a(base, "builtins.float")):
+            return instance("builtins.float")
+    return arithmetic(checker, ctx)
+
+
+def scalar_function(checker: Checker, ctx: MethodContext) -> Type:
+    """Likewise `np.sqrt(d)`."""
+    callee = ctx.context.callee if isinstance(ctx.context, CallExpr) else None
+    given = [get_proper_type(typ) for types in ctx.arg_types for typ in types]
+    named = isinstance(callee, RefExpr) and callee.fullname in _FLOAT_FUNCTIONS
+    scalar = len(given) == 1 and (is_int(given[0]) or is_a(given[0], "builtins.float"))
+    if named and scalar and checker.imports_dimtensor:
+        return instance("numpy.float64")
+    return ctx.default_return_type
 
 
 def negative(checker: Checker, ctx: MethodContext) -> Type:
@@ -111,10 +141,18 @@ def prod(checker: Checker, ctx: FunctionContext) -> Type:
 def list_of_sizes(checker: Checker, ctx: FunctionContext) -> Type:
     """`list(x.shape)` is there to be changed, so its items are plain ints."""
     default = get_proper_type(ctx.default_return_type)
-    if isinstance(default, Instance) and default.args:
-        if all(is_int(item) for item in widened(default.args[0])) and _is_size(default):
-            return instance("builtins.list", [size_type(UNKNOWN)])
-    return default
+    return instance("builtins.list", [size_type(UNKNOWN)]) if _holds_sizes(default) else default
+
+
+def list_method(signature: CallableType, receiver: ProperType | None) -> CallableType:
+    """So are those of `[len(x)]`, for which mypy offers no hook but at its methods."""
+    erased = get_proper_type(erase_dims(signature)) if _holds_sizes(receiver) else signature
+    return erased if isinstance(erased, CallableType) else signature
+
+
+def _holds_sizes(typ: ProperType | None) -> bool:
+    items = members(typ.args[0]) if is_a(typ, "builtins.list") and typ.args else []
+    return any(is_a(item, SIZE) for item in items) and all(map(is_int, items))
 
 
 def shape_type(checker: Checker, shape: Dims, node: Context, default: Type, named: bool) -> Type:
@@ -147,8 +185,7 @@ def _sizes_type(shape: Dims, named: bool) -> Type:
 
 def _unpacked_into(checker: Checker, node: Context) -> Sequence[Expression]:
     """The targets of `a, *b = node`."""
-    body = checker.function.body.body if checker.function else checker.module.defs
-    for statement in statements(body, node.line):
+    for statement in statements(checker.body, node.line):
         if isinstance(statement, AssignmentStmt) and statement.rvalue is node:
             target = statement.lvalues[0]
             return target.items if isinstance(target, TupleExpr | ListExpr) else ()
@@ -156,7 +193,7 @@ def _unpacked_into(checker: Checker, node: Context) -> Sequence[Expression]:
 
 
 def _remember(checker: Checker, star: Expression, shape: Dims) -> None:
-    """`*batch` is a list, whose type cannot hold its dims. They are kept here, if it is only read."""
+    """The type of the list `*batch` cannot hold dims. They are kept here, if it is only read."""
     name = star.expr if isinstance(star, StarExpr) else None
     if not isinstance(name, NameExpr) or name.node is None or checker.function is None:
         return
@@ -164,7 +201,7 @@ def _remember(checker: Checker, star: Expression, shape: Dims) -> None:
     reads = {name, *(operand for expr in expressions for operand in _only_read_by(expr))}
     stored = {
         target.expr
-        for statement in statements(checker.function.body.body)
+        for statement in statements(checker.body)
         for lvalue in getattr(statement, "lvalues", None) or [getattr(statement, "index", None)]
         for target in getattr(lvalue, "items", ())
         if isinstance(target, StarExpr)

@@ -10,7 +10,6 @@ from mypy.nodes import (
     Block,
     Decorator,
     Expression,
-    FuncDef,
     IntExpr,
     OpExpr,
     Statement,
@@ -21,7 +20,7 @@ from dimtensor.shapes.algebra import MAX_COEFFICIENT, floor_div
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 _MAX_EXPONENT = 63
-_BLOCK_FIELDS = ("body", "bodies", "else_body", "finally_body", "handlers")
+_BLOCK_FIELDS = ("body", "bodies", "else_body", "finally_body", "handlers", "defs")
 
 
 def _of_constants(apply: Callable[[int, int], int]) -> Callable[[Extent, Extent], Extent]:
@@ -75,9 +74,6 @@ def statements(body: Iterable[Statement], line: int | None = None) -> Iterator[S
 
 
 def _blocks(statement: Statement) -> Iterator[Block]:
-    if isinstance(statement, FuncDef):
-        yield statement.body
-        return
     for field in _BLOCK_FIELDS:
         value = getattr(statement, field, None)
         yield from (

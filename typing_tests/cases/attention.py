@@ -1,9 +1,9 @@
 from typing import Generic, assert_type
 
-from names import B, Batch, D, H, S, Seq
-
 import dimtensor as dt
 from dimtensor import Const, Div, Size, Tensor, nn
+
+from typing_tests.cases.names import B, Batch, D, H, S, Seq
 
 
 class SelfAttention(nn.Module, Generic[D, H]):

@@ -1,11 +1,11 @@
-# ruff: noqa: F722, F821, UP037
+# ruff: noqa: F722, F821
 from typing import Annotated, assert_type
-
-from jaxtyping import Bool, Float, Int
-from names import Batch, Seq
 
 import dimtensor as dt
 from dimtensor import Const, Dyn, IntTensor, Tensor, nn
+from jaxtyping import Bool, Float, Int
+
+from typing_tests.cases.names import Batch, Seq
 
 
 def project(x: Float[Tensor, "*batch d"], w: Float[Tensor, "d e"]) -> Float[Tensor, "*batch e"]:

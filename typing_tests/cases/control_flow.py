@@ -1,9 +1,9 @@
 from typing import Any, assert_type
 
-from names import B, D, S
-
 import dimtensor as dt
 from dimtensor import Const, Dyn, IntTensor, Mul, Tensor
+
+from typing_tests.cases.names import B, D, S
 
 
 def redefined(x: Tensor[B, S, D]) -> Tensor[D, Mul[B, S]]:

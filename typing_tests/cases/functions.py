@@ -1,11 +1,11 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Generic, Protocol, TypeAlias, assert_type, overload
-
-from names import B, Batch, Bs, D, E, H, N, S, Seq, T
+from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, assert_type, overload
 
 import dimtensor as dt
 from dimtensor import Add, Const, Div, Dyn, FloorDiv, IntTensor, Mul, Size, Sub, Tensor, nn
+
+from typing_tests.cases.names import B, Batch, Bs, D, E, H, N, S, Seq, T
 
 three, six, grid = dt.zeros(3), dt.zeros(6), dt.zeros((Batch(2), 6))
 
@@ -37,7 +37,7 @@ def solving(x: Tensor[B, S, D], free: Tensor, some: Tensor[Dyn, Const[6]], n: in
     assert_type(heads(grid, 2), Tensor[Batch, Const[2], Const[3]])
     assert_type(heads(h=12 // 4, x=grid), Tensor[Batch, Const[3], Const[2]])
     assert_type(heads(grid, n), Tensor[Batch, Dyn, Dyn])
-    assert_type(heads(*(grid, 2)), Tensor[Batch, Dyn, Dyn])
+    assert_type(heads(*(grid, 2)), Tensor[Batch, Const[2], Const[3]])
     heads(grid, 4)  # E: shape: 6 is not divisible by 4
     heads(x, 4)  # E: shape: the ranks differ, 2 and 3
     heads(grid, "4")  # E: arg-type

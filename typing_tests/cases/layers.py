@@ -2,11 +2,11 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Generic, Self, assert_type
 
-from names import B, Batch, Bs, D, E, H, N, S
-from typing_extensions import TypeVar
-
 import dimtensor as dt
 from dimtensor import Const, Div, Dyn, FloorDiv, Mul, Size, Tensor, nn
+from typing_extensions import TypeVar
+
+from typing_tests.cases.names import B, Batch, Bs, D, E, H, N, S
 
 St = TypeVar("St", default=Const[1])
 Out = TypeVar("Out", default=D)

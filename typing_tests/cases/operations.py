@@ -1,11 +1,11 @@
 from typing import Any, Literal, assert_type
 
+import dimtensor as dt
 import numpy as np
 import numpy.typing as npt
-from names import B, Batch, Bs, D, H, N, S, Seq
-
-import dimtensor as dt
 from dimtensor import Add, BoolTensor, Const, Dyn, IntTensor, Mul, Size, Sub, Tensor
+
+from typing_tests.cases.names import B, Batch, Bs, D, H, N, S, Seq
 
 
 def operators(x: Tensor[B, D], y: Tensor[D, B], ids: IntTensor[B, D], scale: float) -> None:
@@ -15,17 +15,17 @@ def operators(x: Tensor[B, D], y: Tensor[D, B], ids: IntTensor[B, D], scale: flo
     assert_type(-ids * 2, IntTensor[B, D])
     assert_type(ids / 2, Tensor[B, D])
     assert_type(x > 0, BoolTensor[B, D])
-    assert_type((x == ids) & (0 < x), BoolTensor[B, D])
+    assert_type((x == ids) & (x > 0), BoolTensor[B, D])
     assert_type(y.T, Tensor[B, D])
     assert_type(np.float32(2) * x, Tensor[B, D])
-    assert_type(x / x.shape[1] ** 0.5 if scale else x, Any | Tensor[B, D])
+    assert_type(x / x.shape[1] ** 0.5 * scale**-0.5 / np.sqrt(8), Tensor[B, D])
     x + y  # E: shape: add: (B, D) + (D, B)
     x @ x  # E: shape: the inner dims differ, D and B
     x < y  # E: shape
     x += x
     assert_type(x, Tensor[B, D])
     x += y  # E: shape
-    ids += x  # E: shape
+    ids += 0.5  # E: shape
 
 
 def one_mistake_is_one_error(x: Tensor[B, D], y: Tensor[D, B]) -> IntTensor[B]:

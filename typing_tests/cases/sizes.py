@@ -1,11 +1,11 @@
 import math
 from typing import Any, Final, assert_type
 
-import numpy as np
-from names import B, Batch, Bs, D, H, S, Seq
-
 import dimtensor as dt
+import numpy as np
 from dimtensor import Add, Const, Dim, DimEq, Div, Dyn, FloorDiv, Mul, Size, Sub, Tensor
+
+from typing_tests.cases.names import B, Batch, Bs, D, H, S, Seq
 
 WIDTH: Final = 768
 HEADS: Final[int] = 12
@@ -27,7 +27,7 @@ def constants() -> None:
     assert_type(dt.zeros((4 * WIDTH, WIDTH // HEADS)), Tensor[Const[3072], Const[64]])
     assert_type(dt.zeros((1024 // 12, 2**4)), Tensor[Const[85], Const[16]])
     assert_type(dt.zeros(dt.dyn(3)), Tensor[Dyn])
-    assert_type(dt.zeros(9**9**9), Tensor[Dyn])
+    assert_type(dt.zeros(9**9**9), Tensor)
 
 
 def broken(x: Tensor[Div[Const[768], Const[7]]]) -> None: ...  # E: shape: not divisible
