@@ -153,7 +153,7 @@ def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type | None]:
         if (expr.line, expr.column) == (error.line, error.column) and not checker.known_type(expr):
             yield checker.infer(expr)  # mypy was trying it out, and has not kept its type
     yield from (*checker.return_types, *checker.signatures)
-    yield checker.function and checker.function.type
+    yield checker.function.type if checker.function else None
     yield getattr(getattr(_assigned(checker, error), "node", None), "type", None)
 
 

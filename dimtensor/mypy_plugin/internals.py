@@ -16,6 +16,7 @@ from mypy.messages import format_type_bare, format_type_distinctly
 from mypy.nodes import (
     Context,
     Expression,
+    FuncDef,
     FuncItem,
     MypyFile,
     NameExpr,
@@ -150,10 +151,10 @@ class Checker:
         return tree
 
     @property
-    def function(self) -> FuncItem | None:
+    def function(self) -> FuncDef | None:
         """The outermost function that is being checked."""
-        function: FuncItem | None = self.api.tscope.function
-        return function
+        scopes = [*self.api.scope.stack, self.api.tscope.function]
+        return next((scope for scope in scopes if isinstance(scope, FuncDef)), None)
 
     @property
     def active_class(self) -> TypeInfo | None:
