@@ -40,7 +40,7 @@ def branches(x: Tensor[B, S], y: Tensor[B, D], w: Tensor[D, S], flag: bool) -> T
     assert_type(either.sum(axis=1), Tensor[B])
     assert_type(dt.exp(either), Tensor[B, Dyn])
     assert_type(either.T, Tensor[Dyn, B])
-    assert_type(either + either, Tensor[B, Dyn])
+    assert_type(either + 1, Tensor[B, Dyn])
     assert_type(predict(either.astype(int)), IntTensor[B, Const[1]])
     either + w  # E: shape
     if not flag:
