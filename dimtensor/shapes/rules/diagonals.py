@@ -23,6 +23,8 @@ def diagonal_length(rows: Extent, columns: Extent, offset: Any) -> Extent:
         const = all(map(is_const, (rows, columns, offset)))
         return (ConstDim if const else DynDim)(max(0, min(a, b)))
     shorter = a if at_least(b, a) else b if at_least(a, b) else UNKNOWN
+    if at_least(0, shorter):
+        return 0
     return shorter if at_least(shorter, -1) else UNKNOWN
 
 
