@@ -59,7 +59,7 @@ def test_16_bit_matrices_keep_their_size_unless_widened(tmp_path, kind, dtype):
     assert all(p.dtype == (dtype if p.ndim == 2 else np.float32) for p in model.parameters())
     wide = MODELS[kind].from_pretrained(tmp_path, dtype=dt.float32)
     assert_computes(wide, kind, exact)
-    assert {p.dtype for p in wide.parameters()} == {dt.float32}
+    assert all(p.dtype == dt.float32 for p in wide.parameters())
 
 
 def test_dtype_can_narrow_the_matrices(tmp_path):
