@@ -69,6 +69,7 @@ class Op:
     symbol: str | None
     writes: bool
     plans: Cache[object, Plan] = field(default_factory=Cache)
+    function: Callable[..., Any] = field(init=False)  # the public function, which dispatches it
 
     def bind(self, args: Args, kwargs: Kwargs) -> Kwargs:
         """The arguments by name, with the defaults filled in."""
@@ -197,7 +198,7 @@ def op(
         simple = positional and len(parameters) in (1, 2) and not (native or writes)
         function: Any = functools.wraps(body)((_simple_entry if simple else _entry)(this))
         function.__signature__ = signature
-        function.op = this
+        function.op, this.function = this, function
         return cast("Callable[P, R]", function)
 
     return define

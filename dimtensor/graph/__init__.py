@@ -1,1 +1,1 @@
-"""Ops run on specs in place of data."""
+"""Ops run without data: for mypy, for shape inference, and to trace and rewrite a function."""

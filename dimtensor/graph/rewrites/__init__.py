@@ -1,0 +1,32 @@
+"""Rewrites of a graph. Each is a function that offers a replacement for one node."""
+
+from __future__ import annotations
+
+from dimtensor.graph.ir import Graph
+from dimtensor.graph.rewrites import attention, broadcasts, formulas, products
+from dimtensor.graph.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
+from dimtensor.graph.rewrites.engine import apply
+
+# A larger pattern comes before those that would take a part of it.
+PASSES = (
+    (broadcasts.drop_idle_broadcast, broadcasts.shrink_stretched_operands),
+    (formulas.fuse_norm, formulas.fold_scale_and_shift, formulas.fuse_gelu),
+    (attention.fuse_attention,),
+    (products.fuse_gemm,),
+    (products.fuse_activation, products.fuse_residual),
+)
+
+
+def rewrite(graph: Graph) -> Graph:
+    """Make `graph` cheaper to run, in place."""
+    replace_updates(graph)
+    if any(node.writes for node in graph.nodes):  # any view may then change under any node
+        return graph
+    merge_repeats(graph)
+    drop_dead(graph)
+    for rewrites in PASSES:
+        apply(graph, *rewrites)
+        drop_dead(graph)
+    if products.uses_native_kernels(graph):
+        apply(graph, products.move_to_native_pool)
+    return graph

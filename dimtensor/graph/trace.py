@@ -1,0 +1,95 @@
+"""A function's trace: its ops, its arithmetic on sizes, and the answers that it relied on.
+
+A trace holds no size. Following it with the rules alone, for one call's inputs, raises what the
+function would raise, and gives a `Graph` in which every size is a number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from dimtensor.core.op import Args, Kwargs, Op
+from dimtensor.core.tensor import Tensor
+from dimtensor.graph.hollow import TraceError, hollow, outlines
+from dimtensor.graph.ir import Graph, Node, Value, as_hollow
+from dimtensor.graph.trees import leaves, mapped
+
+
+class Slot:
+    """A tensor or a number that is not the same in every call."""
+
+    __slots__ = ()
+
+
+@dataclass
+class Call:
+    op: Op
+    args: Args
+    kwargs: Kwargs
+    results: list[Slot]
+
+
+@dataclass
+class Arithmetic:
+    function: Callable[..., Any]
+    operands: Args
+    result: Slot
+
+
+@dataclass
+class Guard:
+    """A question about sizes that the function asked, and the answer that it went by."""
+
+    function: Callable[..., Any]
+    operands: Args
+    answer: Any
+
+
+@dataclass
+class Trace:
+    inputs: list[Slot] = field(default_factory=list)
+    steps: list[Call | Arithmetic | Guard] = field(default_factory=list)
+    result: Any = None
+
+    def specialized(self, inputs: list[Any]) -> Graph | None:
+        """The graph for these inputs, or None if the function would take another path."""
+        given = [Value(x._spec) if isinstance(x, Tensor) else x for x in inputs]
+        known: dict[Slot, Any] = dict(zip(self.inputs, given, strict=True))
+        graph = Graph([value for value in given if isinstance(value, Value)])
+
+        def filled(item: Any) -> Any:
+            if isinstance(item, Tensor):
+                return graph.constant(item)
+            return known[item] if isinstance(item, Slot) else item
+
+        for step in self.steps:
+            if isinstance(step, Call):
+                args, kwargs = mapped((step.args, step.kwargs), filled)
+                specs = results_of(step.op, *mapped((args, kwargs), as_hollow))
+                node = Node.of(step.op, args, kwargs, [Value(spec) for spec in leaves(specs)])
+                if len(node.results) != len(step.results):
+                    return None
+                graph.nodes.append(node)
+                known.update(zip(step.results, node.results, strict=True))
+                continue
+            value = step.function(*mapped(step.operands, filled))
+            if isinstance(step, Arithmetic):
+                known[step.result] = value
+            elif value != step.answer:
+                return None
+        graph.result = mapped(self.result, filled)
+        return graph
+
+
+def results_of(op: Op, args: Args, kwargs: Kwargs) -> Any:
+    """The outlines of an op's results, whose sizes must all be known."""
+
+    def refuse() -> NoReturn:
+        raise TraceError(
+            f"compile: the size of the result of {op.name} depends on the data; use where in place "
+            "of a boolean index, or call the op outside the compiled function"
+        )
+
+    return outlines(op, args, kwargs, refuse)

@@ -1,0 +1,183 @@
+"""Runs a function on tensors without data, and records its `Trace`."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.access import RECORDER, is_tracked
+from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op
+from dimtensor.core.tensor import Tensor
+from dimtensor.dims import Dim
+from dimtensor.graph.hollow import Hollow, TraceError, hollow
+from dimtensor.graph.sizes import StandIn
+from dimtensor.graph.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
+from dimtensor.graph.trees import leaves, mapped
+from dimtensor.shapes.spec import Kind
+
+_PLAIN_RESULTS = (type(None), numbers.Number, str, bytes, np.dtype, type)
+
+
+def is_input(value: Any) -> bool:
+    """Whether an argument may differ between calls that share a trace."""
+    return isinstance(value, Tensor) or (isinstance(value, Dim) and not value.is_const)
+
+
+class TracedNumber(StandIn):
+    """A size, or a number computed from sizes, with the value that it has in the traced call."""
+
+    __slots__ = ("_make", "_slot", "tracer", "value")
+
+    def __init__(self, tracer: Tracer, value: Any, make: Callable[[], Slot]) -> None:
+        self.tracer, self.value, self._make = tracer, value, make
+        self._slot: Slot | None = None
+
+    @property
+    def slot(self) -> Slot:
+        """Its place in the trace, which it gets only once it is used."""
+        self._slot = self._slot or self._make()
+        return self._slot
+
+    def imitates(self) -> type:
+        return type(self.value)
+
+    def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self.tracer.number(function(*map(_value, operands)), function, operands)
+
+    def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
+        answer = function(*map(_value, operands))
+        if self.tracer.open:
+            self.tracer.trace.steps.append(Guard(function, self.tracer.slots(operands), answer))
+        return answer
+
+    def dim_eq(self, other: Any, /) -> Any:
+        return self.compute(Dim.dim_eq, self, other)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self.decide(operator.attrgetter(name), self)
+
+    def __repr__(self) -> str:
+        return str(self.decide(repr, self))
+
+    def __str__(self) -> str:
+        return str(self.decide(str, self))
+
+    def __format__(self, spec: str) -> str:
+        return str(self.decide(format, self, spec))
+
+
+def _value(item: Any) -> Any:
+    return item.value if type(item) is TracedNumber else item
+
+
+def _size_at(x: Any, axis: int) -> Any:
+    return x.spec.shape[axis]
+
+
+def _dim_at(x: Any, axis: int) -> Any:
+    return x.spec.dims[axis]
+
+
+class Tracer:
+    """The handler that records. It also answers for the tape, if any, that the call runs under."""
+
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.open = True
+        self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
+        self._tape = RECORDER.get()
+        self._tracked: set[Slot] = set()
+
+    def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Trace:
+        made: dict[int, Any] = {}
+
+        def stand_in(value: Any) -> Any:
+            if not is_input(value):
+                return value
+            self.trace.inputs.append(slot := Slot())
+            if isinstance(value, Dim):
+                return TracedNumber(self, value, lambda: slot)
+            if is_tracked(value):
+                self._tracked.add(slot)
+            return made.setdefault(id(value), self._tensor(value._spec, slot, fixed=True))
+
+        args, kwargs = mapped((args, kwargs), stand_in)
+        handler, recorder = ACTIVE.set(self), RECORDER.set(self)
+        try:
+            result = function(*args, **kwargs)
+        finally:
+            ACTIVE.reset(handler)
+            RECORDER.reset(recorder)
+        self.trace.result = self.slots(result)
+        self.open = False
+        for item in leaves(self.trace.result):
+            if not isinstance(item, (Slot, Tensor, *_PLAIN_RESULTS)):
+                raise TraceError(
+                    f"compile: cannot return a {type(item).__name__}; return tensors and numbers, "
+                    "in tuples, named tuples, lists or dicts"
+                )
+        return self.trace
+
+    def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
+        specs = results_of(op, *mapped((args, kwargs), _value))
+        call = Call(op, *self.slots((args, kwargs)), [])
+        self.trace.steps.append(call)
+        tracked = self.tracks((args, kwargs)) and op.grad is not Grad.ZERO
+
+        def result(spec: Any) -> Hollow:
+            call.results.append(slot := Slot())
+            if tracked and spec.kind >= Kind.FLOAT:
+                self._tracked.add(slot)
+            return self._tensor(spec, slot)
+
+        return args[0] if op.writes else mapped(specs, result)
+
+    def tracks(self, value: object, /) -> bool:
+        answers = [self._tracks(x) for x in leaves(value) if isinstance(x, Tensor)]  # notes each
+        return any(answers)
+
+    def _tracks(self, x: Tensor) -> bool:
+        if isinstance(x, Hollow):
+            return self._slot(x) in self._tracked
+        tracked = self._tape is not None and self._tape.tracks(x)
+        return self.asked.setdefault(id(x), (x, tracked))[1]
+
+    def number(self, value: Any, function: Callable[..., Any], operands: Args) -> Any:
+        def make() -> Slot:
+            self.trace.steps.append(step := Arithmetic(function, self.slots(operands), Slot()))
+            return step.result
+
+        return TracedNumber(self, value, make) if self.open else value
+
+    def slots(self, value: Any) -> Any:
+        """`value` as the trace holds it."""
+        return mapped(value, self._slot)
+
+    def _slot(self, item: Any) -> Any:
+        if type(item) is TracedNumber:
+            return item.slot if item.tracer is self else item.value
+        if isinstance(item, Hollow):
+            tracer, slot = item.origin or (None, None)
+            if tracer is not self:
+                raise TraceError("compile: the function uses a spec, or a tensor of another trace")
+            return slot
+        return item
+
+    def _tensor(self, spec: Any, slot: Slot, *, fixed: bool = False) -> Hollow:
+        """Only the Const dims of an input are `fixed`: any other size may follow from a Dyn."""
+
+        def sizes(values: tuple[int, ...], read: Callable[..., Any]) -> list[Any]:
+            return [
+                size
+                if fixed and spec.dims[axis].is_const
+                else self.number(size, read, (slot, axis))
+                for axis, size in enumerate(values)
+            ]
+
+        return hollow(spec, sizes(spec.shape, _size_at), sizes(spec.dims, _dim_at), (self, slot))
