@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.op import Kwargs, Op, specs_in
 from dimtensor.dims import ShapeError
+from dimtensor.graph.trees import mapped
 from dimtensor.shapes.spec import Kind, KindError, Spec
 from dimtensor.shapes.unknown import Undecided
 
@@ -17,17 +19,21 @@ _ACCUMULATING = frozenset(
 )
 """Ops that widen integers to 64 bits."""
 
-_OPTIONAL_OPERANDS = frozenset({"bias", "q", "weight"})
+_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
+
+_CONVERTED = frozenset({"bias", "q", "weight"})
 """Parameters that are converted to the dtype of the first argument, where that is another."""
 
 
 def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Spec]) -> list[Any]:
-    """A `dtype` argument decides; else the inputs of the result's kind do; else the default."""
+    """A `dtype` argument decides; else the inputs that a result is made of do; else the default."""
     asked = arguments.get("dtype")
+    # Each tensor gets a spec of its own, so that the rule can be asked about one at a time.
+    described = mapped(described, lambda x: copy.copy(x) if isinstance(x, Spec) else x)
     inputs = [
         spec
         for position, (name, value) in enumerate(described.items())
-        if not position or name not in _OPTIONAL_OPERANDS or op.name == "embedding"
+        if not position or name not in _CONVERTED or op.name == "embedding"
         for spec in specs_in(value)
     ]
     dtypes = []
@@ -37,15 +43,19 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
         elif output.kind is Kind.BOOL:
             dtypes.append(np.dtype(np.bool_))
         elif output.kind is Kind.INT:
-            dtypes.append(_integer(op, arguments, described, index))
+            sources = _sources(op, described, inputs, index)
+            scalars = [x.dtype for x in arguments.values() if op.symbol and type(x) in _INTEGERS]
+            dtypes.append(_integer(op, [spec.dtype for spec in sources] + scalars))
         else:
-            dtypes.append(_inexact(op, inputs, output.kind))
+            floats: list[Any] = [spec for spec in inputs if spec.kind >= Kind.FLOAT]
+            if len({spec.dtype for spec in floats}) > 1:
+                floats = _sources(op, described, floats, index) or floats
+            dtypes.append(_inexact(op, [spec.dtype for spec in floats], output.kind))
     return dtypes
 
 
-def _inexact(op: Op, inputs: list[Any], kind: Kind) -> Any:
-    floats = [spec.dtype for spec in inputs if spec.kind >= Kind.FLOAT] or [np.float32]
-    dtype = np.result_type(*floats)
+def _inexact(op: Op, sources: list[Any], kind: Kind) -> Any:
+    dtype = np.result_type(*sources or [np.float32])
     if kind is Kind.COMPLEX:
         return np.result_type(dtype, np.complex64)
     if op.name == "embedding":  # 16 bits are only how its rows are stored
@@ -53,37 +63,25 @@ def _inexact(op: Op, inputs: list[Any], kind: Kind) -> Any:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
-def _integer(op: Op, arguments: Kwargs, described: Kwargs, index: int) -> Any:
-    """The inputs whose elements make up the result decide. An index or a count is int64."""
-    dtypes = [
-        dtype
-        for name, value in described.items()
-        if (found := _dtypes_in(value, arguments[name])) and _carries(op, described, name, index)
-        for dtype in found
-    ]
-    dtype = np.result_type(*dtypes or [np.bool_])
+def _integer(op: Op, sources: list[Any]) -> Any:
+    """An index or a count, which is made of no input's elements, is int64."""
+    dtype = np.result_type(*sources or [np.bool_])
     if dtype.kind == "u" and op.name in _ACCUMULATING:
         return np.dtype(np.uint64)
     return np.dtype(np.int64) if dtype.kind == "b" or op.name in _ACCUMULATING else dtype
 
 
-def _dtypes_in(described: Any, argument: Any) -> list[Any]:
-    if isinstance(argument, np.integer):
-        return [argument.dtype]
-    return [spec.dtype for spec in specs_in(described) if hasattr(spec, "dtype")]
+def _sources(op: Op, described: Kwargs, inputs: list[Any], index: int) -> list[Any]:
+    """The inputs without whose kinds the rule no longer knows that of a result."""
 
+    def needed(*hidden: Spec) -> bool:
+        blurred = mapped(
+            described, lambda x: Spec(x.dims, Kind.ANY) if any(x is h for h in hidden) else x
+        )
+        try:
+            outputs = op.rule(**blurred)
+        except (ShapeError, KindError, Undecided):
+            return False
+        return (outputs if isinstance(outputs, Spec) else outputs[index]).kind is Kind.ANY
 
-def _carries(op: Op, described: Kwargs, name: str, index: int) -> bool:
-    """Whether the rule no longer knows a result's kind once it does not know this argument's."""
-
-    def blurred(value: Any) -> Any:
-        if isinstance(value, tuple | list):
-            return type(value)(map(blurred, value))
-        return Spec(getattr(value, "dims", ()), Kind.ANY)
-
-    try:
-        outputs = op.rule(**{**described, name: blurred(described[name])})
-    except (ShapeError, KindError, Undecided, TypeError):
-        return False
-    output = outputs[index] if isinstance(outputs, tuple | list) else outputs
-    return getattr(output, "kind", None) is Kind.ANY
+    return [spec for spec in inputs if needed(spec)] or (inputs if needed(*inputs) else [])

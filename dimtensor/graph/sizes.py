@@ -30,7 +30,7 @@ class StandIn:
 
     def imitates(self) -> type:
         """The class that `isinstance` sees while the function runs."""
-        return int
+        raise NotImplementedError
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from dimtensor.dims import Dim
+from dimtensor.dims import Dim, DynDim
 from dimtensor.graph.hollow import TraceError
 from dimtensor.graph.sizes import StandIn
 from dimtensor.shapes.algebra import Symbol, as_atom, at_least, equal, symbol, symbols
@@ -78,7 +78,12 @@ class SymbolicSize(StandIn):
         return show(self.value)
 
     def dim_eq(self, other: Any, /) -> Any:
+        if type(other) in (DynDim, self._class()):
+            return self
         return shown(self.value.dim_eq(extent_of(other)))  # type: ignore[union-attr]
+
+    def imitates(self) -> type:
+        return Dim
 
     def _class(self) -> type[Dim] | None:
         atom = as_atom(self.value)
@@ -107,7 +112,7 @@ class SymbolicSize(StandIn):
         a, b = map(extent_of, (*operands, 0) if function is bool else operands)
         if function in (bool, operator.eq, operator.ne):
             # A named dim is taken to differ from any other, unless a division makes them agree.
-            same = isinstance(b, int | type(a)) and equal(a, b) is not False
+            same = type(b) is self._class() or equal(a, b) is not False
             return same == (function is operator.eq)
         if function in (operator.lt, operator.ge):
             return _less(a, b) == (function is operator.lt)

@@ -1,7 +1,7 @@
 """A function's trace: its ops, its arithmetic on sizes, and the answers that it relied on.
 
-A trace holds no size. Following it with the rules alone, for one call's inputs, raises what the
-function would raise, and gives a `Graph` in which every size is a number.
+A trace holds no size. Following it with the rules alone, for one call's inputs, makes every check
+that the function would make, and gives a `Graph` in which every size is a number.
 """
 
 from __future__ import annotations
@@ -12,7 +12,8 @@ from typing import Any, NoReturn
 
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
-from dimtensor.graph.hollow import TraceError, hollow, outlines
+from dimtensor.dims import ShapeError
+from dimtensor.graph.hollow import TraceError, outlines
 from dimtensor.graph.ir import Graph, Node, Value, as_hollow
 from dimtensor.graph.trees import leaves, mapped
 
@@ -54,7 +55,16 @@ class Trace:
     result: Any = None
 
     def specialized(self, inputs: list[Any]) -> Graph | None:
-        """The graph for these inputs, or None if the function would take another path."""
+        """The graph for these inputs, or None if the function would take another path.
+
+        A mismatch is another path too: tracing anew raises it as the function itself would.
+        """
+        try:
+            return self._follow(inputs)
+        except (ShapeError, ArithmeticError):
+            return None
+
+    def _follow(self, inputs: list[Any]) -> Graph | None:
         given = [Value(x._spec) if isinstance(x, Tensor) else x for x in inputs]
         known: dict[Slot, Any] = dict(zip(self.inputs, given, strict=True))
         graph = Graph([value for value in given if isinstance(value, Value)])

@@ -55,7 +55,9 @@ class TracedNumber(StandIn):
         return answer
 
     def dim_eq(self, other: Any, /) -> Any:
-        return self.compute(Dim.dim_eq, self, other)
+        agreed = self.compute(Dim.dim_eq, self, other)
+        self.tracer.slots(agreed)  # it is a check, also where its result is not used
+        return agreed
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -125,7 +127,15 @@ class Tracer:
         return self.trace
 
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
-        specs = results_of(op, *mapped((args, kwargs), _value))
+        try:
+            specs = results_of(op, *mapped((args, kwargs), _value))
+        except Exception:
+            # Should the function catch this, the path that it then takes holds for these sizes.
+            for item in leaves((args, kwargs)):
+                for size in item.shape if isinstance(item, Hollow) else [item]:
+                    if type(size) is TracedNumber:
+                        size.decide(operator.pos, size)
+            raise
         call = Call(op, *self.slots((args, kwargs)), [])
         self.trace.steps.append(call)
         tracked = self.tracks((args, kwargs)) and op.grad is not Grad.ZERO

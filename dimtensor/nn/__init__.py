@@ -100,3 +100,4 @@ from dimtensor.ops.rotary import rotary as rotary
 from dimtensor.ops.softmax import log_softmax as log_softmax
 from dimtensor.ops.softmax import softmax as softmax
 from dimtensor.ops.trigonometry import tanh as tanh
+from dimtensor.nn.summarizing import summary as summary

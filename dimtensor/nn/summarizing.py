@@ -70,7 +70,9 @@ class Summary:
             )
 
         head, *body = self._table()
-        rows = "".join(f"<tr>{cells}</tr>" for cells in [row(head, "th"), *(row(r, "td") for r in body)])
+        rows = "".join(
+            f"<tr>{cells}</tr>" for cells in [row(head, "th"), *(row(r, "td") for r in body)]
+        )
         return f"<table>{rows}</table><p>{html.escape(self._totals())}</p>"
 
 

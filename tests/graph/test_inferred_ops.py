@@ -7,7 +7,10 @@ import dimtensor as dt
 from dimtensor.graph.trees import leaves
 from tests.table import all_rows
 
-ROWS = pytest.mark.parametrize("row", all_rows(), ids=lambda row: row.name)
+READ_VALUES = {"allclose", "array_equal"}  # they return a Python bool
+ROWS = pytest.mark.parametrize(
+    "row", [row for row in all_rows() if row.name not in READ_VALUES], ids=lambda row: row.name
+)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

@@ -16,7 +16,6 @@ from dimtensor.graph.hollow import Outline
 from dimtensor.graph.ir import Node, Value
 from dimtensor.graph.rewrites.engine import Builder, is_elementwise, made_by
 
-
 _FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1, "full": None, "full_like": None}
 
 

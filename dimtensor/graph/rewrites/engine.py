@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.spec import KindError
 from dimtensor.graph.hollow import Outline
 from dimtensor.graph.ir import Graph, Node, Value, as_hollow
 from dimtensor.graph.trees import mapped
+from dimtensor.shapes.spec import KindError
 
 _ELEMENTWISE = frozenset(
     {"arithmetic", "comparison", "exponentials", "logic", "selection", "special", "trigonometry"}

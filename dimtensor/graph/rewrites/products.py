@@ -23,7 +23,9 @@ _POOLED = ("attention", "fused_linear", "gelu", "layer_norm", "linear", "rms_nor
 def scaled_product(term: Term, builder: Builder) -> tuple[float, Value, Value] | None:
     """`alpha`, `a` and `b`, if a term is `alpha * (a @ b)` with the number anywhere in it."""
     alpha, value = term
-    made = builder.private(value, "matmul")
+    made = builder.private(value, "matmul", "dot")
+    if made and made_by(value, "dot") and any(len(getattr(x, "shape", ())) not in (1, 2) for x in made.values()):
+        return None  # `dot` is `@` only for vectors and matrices
     if (
         value is None
         or not made
@@ -95,7 +97,9 @@ def _as_linear(value: Any, opens: Any) -> dict[str, Any] | None:
     if not (made := made or opens(value, "gemm")) or (made["alpha"], made["beta"]) != (1, 1):
         return None
     x, weight, z = made["a"], made["b"], made["z"]
-    if not all(is_float(item) and item.dtype == value.dtype for item in (x, weight, x if z is None else z)):
+    if not all(
+        is_float(item) and item.dtype == value.dtype for item in (x, weight, x if z is None else z)
+    ):
         return None
     if len(weight.shape) != 2 or value.shape != (*x.shape[:-1], weight.shape[1]):
         return None
