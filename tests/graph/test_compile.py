@@ -114,7 +114,9 @@ def test_weights_modes_and_closures_are_seen():
 
 
 def test_random_numbers_are_drawn_anew():
-    compiled = dt.compile(lambda: dt.random.normal(0.0, 1.0, (4,)) - dt.random.normal(0.0, 1.0, (4,)))
+    compiled = dt.compile(
+        lambda: dt.random.normal(0.0, 1.0, (4,)) - dt.random.normal(0.0, 1.0, (4,))
+    )
     first, second = compiled(), compiled()
     assert (first != 0).all() and (first != second).all()
 

@@ -144,7 +144,10 @@ def test_the_models(build):
     assert dt.infer_shape(model, IDS, key_mask=dt.spec((Batch, Seq), dtype=dt.bool)).ndim == 3
     assert repr(dt.infer_shape(model, ids).dims) == repr(real.dims)
     compiled = dt.compile(model)
-    for ids in (dt.ones((Batch(2), Seq(5)), dtype=dt.int64), dt.ones((Batch(1), Seq(7)), dtype=int)):
+    for ids in (
+        dt.ones((Batch(2), Seq(5)), dtype=dt.int64),
+        dt.ones((Batch(1), Seq(7)), dtype=int),
+    ):
         dt.testing.assert_close(compiled(ids), model(ids))
 
 

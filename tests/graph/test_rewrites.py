@@ -138,7 +138,10 @@ def centred(x):
     ("function", "wanted"),
     [
         (lambda x: centred(x) / dt.sqrt(x.var(axis=-1, keepdims=True) + 1e-2), "layer_norm"),
-        (lambda x: centred(x) * ((centred(x) ** 2).mean(-1, keepdims=True) + 1) ** -0.5, "layer_norm"),
+        (
+            lambda x: centred(x) * ((centred(x) ** 2).mean(-1, keepdims=True) + 1) ** -0.5,
+            "layer_norm",
+        ),
         (lambda x: x / dt.sqrt(1e-2 + (x * x).mean(axis=-1, keepdims=True)), "rms_norm"),
     ],
 )

@@ -24,7 +24,11 @@ def scaled_product(term: Term, builder: Builder) -> tuple[float, Value, Value] |
     """`alpha`, `a` and `b`, if a term is `alpha * (a @ b)` with the number anywhere in it."""
     alpha, value = term
     made = builder.private(value, "matmul", "dot")
-    if made and made_by(value, "dot") and any(len(getattr(x, "shape", ())) not in (1, 2) for x in made.values()):
+    if (
+        made
+        and made_by(value, "dot")
+        and any(len(getattr(x, "shape", ())) not in (1, 2) for x in made.values())
+    ):
         return None  # `dot` is `@` only for vectors and matrices
     if (
         value is None
