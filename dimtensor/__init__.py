@@ -10,6 +10,12 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from dimtensor import fft as fft
+    from dimtensor import linalg as linalg
+    from dimtensor import nn as nn
+    from dimtensor import optim as optim
+    from dimtensor import random as random
+    from dimtensor import testing as testing
     from dimtensor._api import *  # noqa: F403
 else:
     # The names are loaded on first use. mypy imports this package to reach the plugin, and must
@@ -26,7 +32,8 @@ else:
         return {name: names[name] for name in names if name[0] != "_" or "array" in name}
 
     def __getattr__(name):
-        if name in _SUBMODULES:
+        # Ops import `kernels` while they load, when the names are not all there yet.
+        if name in _SUBMODULES or name == "kernels":
             return _importlib.import_module(f"dimtensor.{name}")
         if name == "__all__":
             return [*sorted(n for n in _exports() if n[0] != "_"), *_SUBMODULES]

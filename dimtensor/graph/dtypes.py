@@ -43,7 +43,7 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
         elif output.kind is Kind.BOOL:
             dtypes.append(np.dtype(np.bool_))
         elif output.kind is Kind.INT:
-            sources = _sources(op, described, inputs, index)
+            sources = inputs if op.symbol else _sources(op, described, inputs, index)
             scalars = [x.dtype for x in arguments.values() if op.symbol and type(x) in _INTEGERS]
             dtypes.append(_integer(op, [spec.dtype for spec in sources] + scalars))
         else:

@@ -15,7 +15,7 @@ from dimtensor.dims import Dim, DynDim, ShapeError
 from dimtensor.graph.hollow import Hollow, Outline, TraceError, hollow, outlines
 from dimtensor.graph.symbolic import BRANCHES, Branches, depends_on_data, extent_of, fresh, shown
 from dimtensor.graph.trees import leaves, mapped
-from dimtensor.shapes.algebra import symbol, symbols
+from dimtensor.shapes.algebra import Symbol, substitute, symbol, symbols
 from dimtensor.shapes.rules.basics import as_size
 from dimtensor.shapes.spec import KindError
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -67,6 +67,10 @@ def infer_shape(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     return Inference(args, kwargs).run(function)
 
 
+class _Pinned(BaseException):
+    """A named size that a spec left open was met with a value, as in a layer's weight."""
+
+
 class Inference:
     """The handler that cuts each op down to its rule."""
 
@@ -75,13 +79,29 @@ class Inference:
         dims = [
             dim for x in leaves((args, kwargs)) if isinstance(x, Hollow) for dim in x._spec.dims
         ]
-        self._names = {part.key for dim in dims for part in symbols(dim)}
+        self._open_names = {part.key for dim in dims for part in symbols(dim)}
         self._outlines: dict[object, Outline] = {}
         self._results: dict[object, Any] = {}
         self._mismatch: Exception | None = None
 
     def run(self, function: Callable[..., R]) -> R:
-        """The function's result, over all its branches on sizes."""
+        """The function's result. A name that turns out to have a size is given it throughout."""
+        try:
+            return self._run_branches(function)
+        except _Pinned as found:
+            (dim,) = found.args
+        self._open_names.remove(type(dim))
+        sizes = {Symbol(type(dim).__name__, type(dim)): dim}
+
+        def pinned(x: Any) -> Any:
+            if not isinstance(x, Hollow):
+                return x
+            return _shown_tensor(Outline([substitute(d, sizes) for d in x._spec.dims], x.dtype))
+
+        self.args, self.kwargs = mapped((self.args, self.kwargs), pinned)
+        return self.run(function)
+
+    def _run_branches(self, function: Callable[..., R]) -> R:
         results: list[tuple[Branches, R]] = []
         errors: list[Exception] = []
         script: list[bool] | None = []
@@ -140,11 +160,13 @@ class Inference:
         raise self._mismatch
 
     def _argument(self, value: Any) -> Any:
-        """An argument as rules take it. A named size that a spec left open is open here too."""
+        """An argument as rules take it."""
         value = extent_of(value)
         if isinstance(value, Tensor):
             return hollow(self._outline(map(self._argument, value._spec.dims), value.dtype))
-        return symbol(type(value).__name__, type(value)) if type(value) in self._names else value
+        if type(value) in self._open_names:
+            raise _Pinned(value)
+        return value
 
     def _outline(self, dims: Any, dtype: Any) -> Outline:
         """Equal outlines are one object, so that a stack of equal layers runs each rule once."""

@@ -18,7 +18,6 @@ class StandIn:
     """
 
     __slots__ = ()
-    __array_ufunc__ = None  # a NumPy scalar on the left defers to the reflected operator
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
         """Arithmetic, whose result may stay a stand-in."""
@@ -36,8 +35,16 @@ class StandIn:
     def __class__(self) -> type:
         return type(self) if ACTIVE.get() is None else self.imitates()
 
+    def plain(self) -> Any:
+        """The number itself, for code that a stand-in cannot follow."""
+        raise NotImplementedError
+
     def __hash__(self) -> int:
-        return hash(self.decide(operator.pos, self))
+        return hash(self.plain())
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        plain = [item.plain() if isinstance(item, StandIn) else item for item in inputs]
+        return getattr(ufunc, method)(*plain, **options)
 
 
 def _forward(route: str, function: Callable[..., Any], reflected: bool = False) -> Any:

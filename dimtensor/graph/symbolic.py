@@ -85,6 +85,9 @@ class SymbolicSize(StandIn):
     def imitates(self) -> type:
         return Dim
 
+    def plain(self) -> float:
+        return math.nan
+
     def _class(self) -> type[Dim] | None:
         atom = as_atom(self.value)
         return atom.key if isinstance(atom, Symbol) and isinstance(atom.key, type) else None
@@ -103,7 +106,7 @@ class SymbolicSize(StandIn):
 
     def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
         if function is float:
-            return math.nan
+            return self.plain()
         if function in (int, operator.index):
             raise TraceError(
                 f"the value of the size {self} is needed, as by range or len; give it as an int in "

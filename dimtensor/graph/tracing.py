@@ -54,6 +54,9 @@ class TracedNumber(StandIn):
             self.tracer.trace.steps.append(Guard(function, self.tracer.slots(operands), answer))
         return answer
 
+    def plain(self) -> Any:
+        return self.decide(operator.pos, self)
+
     def dim_eq(self, other: Any, /) -> Any:
         agreed = self.compute(Dim.dim_eq, self, other)
         self.tracer.slots(agreed)  # it is a check, also where its result is not used
@@ -134,7 +137,7 @@ class Tracer:
             for item in leaves((args, kwargs)):
                 for size in item.shape if isinstance(item, Hollow) else [item]:
                     if type(size) is TracedNumber:
-                        size.decide(operator.pos, size)
+                        size.plain()
             raise
         call = Call(op, *self.slots((args, kwargs)), [])
         self.trace.steps.append(call)

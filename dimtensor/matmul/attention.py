@@ -49,9 +49,10 @@ class Scores:
             return (x if x.shape[-2] == 1 else x[..., start:stop, :])[..., :keys]
 
         scores = _by_group(xp, q * self.factor, xp.matrix_transpose(self.k[..., :keys, :]))
+        allowed = [] if self.mask is None else [part(self.mask)]
         if self.bias is not None:
             scores = scores + xp.astype(part(self.bias), scores.dtype)
-        allowed = [] if self.mask is None else [part(self.mask)]
+            allowed.append(part(self.bias) != -math.inf)
         if self.key_mask is not None:
             allowed.append(self.key_mask[..., None, None, :keys])
         ahead = self.k.shape[-2] - self.q.shape[-2]

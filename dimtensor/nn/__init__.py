@@ -51,6 +51,7 @@ from dimtensor.nn.state import buffer as buffer
 from dimtensor.nn.state import parameter as parameter
 from dimtensor.nn.state import uninitialized as uninitialized
 from dimtensor.nn.stored import CheckpointError as CheckpointError
+from dimtensor.nn.summarizing import summary as summary
 from dimtensor.nn.transformer import Transformer as Transformer
 from dimtensor.nn.transformer import TransformerDecoder as TransformerDecoder
 from dimtensor.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
@@ -100,4 +101,3 @@ from dimtensor.ops.rotary import rotary as rotary
 from dimtensor.ops.softmax import log_softmax as log_softmax
 from dimtensor.ops.softmax import softmax as softmax
 from dimtensor.ops.trigonometry import tanh as tanh
-from dimtensor.nn.summarizing import summary as summary

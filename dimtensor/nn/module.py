@@ -13,6 +13,7 @@ import numpy as np
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
+from dimtensor.graph.compiling import Compiled
 from dimtensor.nn.state import Buffer, adopt, buffer
 from dimtensor.shapes.spec import Kind, show, show_shape
 
@@ -128,6 +129,8 @@ def _items(holder: object) -> Iterator[tuple[object, Any]]:
 
 def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Every module, parameter and buffer, under every name. A link back upwards is not followed."""
+    if isinstance(value, Compiled):
+        value = value.__wrapped__
     if isinstance(value, Module | Parameter | Buffer):
         yield name, value
     above = (*above, id(value))

@@ -22,6 +22,7 @@ class Width(dt.Dim): ...
 X = dt.spec((Batch, Seq, 768))
 IDS = dt.spec((Batch, Seq), dtype=dt.int64)
 SIZES = {"vocab_size": 11, "hidden_size": 16, "num_attention_heads": 4, "num_hidden_layers": 2}
+SIZES["max_position_embeddings"] = 8
 
 
 def inferred(function, *specs, **options):
@@ -76,7 +77,7 @@ def test_a_size_that_depends_on_data_is_fresh():
 
 @pytest.mark.parametrize("read", [bool, float, np.asarray, dt.Tensor.item, dt.Tensor.tolist])
 def test_reading_a_value_is_refused(read):
-    with pytest.raises(dt.TraceError, match="values .* are needed"):
+    with pytest.raises(dt.TraceError, match=r"values .* are needed"):
         dt.infer_shape(lambda x: read(x.sum()), X)
 
 
@@ -111,9 +112,9 @@ def test_a_mismatch_names_the_layer():
         dt.infer_shape(lambda x: x + x.swapaxes(0, 1), X)
 
 
-def test_a_layer_built_with_a_named_size_takes_that_name():
+def test_a_layer_built_with_a_named_size_fixes_that_size():
     layer = nn.MultiheadAttention(Width(8), 2)
-    assert inferred(layer, dt.spec((Batch, Seq, Width))) == "(Batch, Seq, Width)"
+    assert inferred(layer, dt.spec((Batch, Seq, Width))) == "(Batch, Seq, 8)"
 
 
 def test_nothing_is_allocated_drawn_or_written():
@@ -131,7 +132,7 @@ def test_nothing_is_allocated_drawn_or_written():
 @pytest.mark.parametrize(
     "build",
     [
-        lambda: models.GPT2(models.GPT2Config(**SIZES, max_position_embeddings=8)),
+        lambda: models.GPT2(models.GPT2Config(**SIZES)),
         lambda: models.Bert(models.BertConfig(**SIZES, intermediate_size=24)),
         lambda: models.Llama(models.LlamaConfig(**SIZES, intermediate_size=24)),
     ],
@@ -159,6 +160,7 @@ def test_summary_of_a_llama_of_70_billion_parameters():
         num_key_value_heads=8,
         num_hidden_layers=80,
         intermediate_size=28672,
+        max_position_embeddings=8192,
         tie_word_embeddings=False,
     )
     with nn.uninitialized():

@@ -155,7 +155,7 @@ def test_fuse_norm_and_fold_scale_and_shift(function, wanted):
 def test_fuse_norm_leaves_other_formulas():
     x = draw(4, 4)
     for spread in (
-        lambda x: x.var(axis=-1, keepdims=True, correction=1),
+        lambda x: x.var(axis=-1, keepdims=True, ddof=1),
         lambda x: x.var(axis=0, keepdims=True),
         lambda x: x.var(axis=-1),
     ):
@@ -246,6 +246,7 @@ def test_random_programs(seed):
     label = Batch if seed % 4 == 0 else dt.dyn
     for n in (3, 2, 4):
         inputs = [draw(*(label(rng.choice([n] * 8 + [1, 5])) for _ in range(2))) for _ in range(3)]
-        assert error_of(compiled, inputs) == (error := error_of(function, inputs))
+        error = error_of(function, inputs)
+        assert error_of(compiled, inputs) == error
         if error is None:
             assert_alike(function, compiled, inputs)

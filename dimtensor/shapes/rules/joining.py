@@ -130,7 +130,8 @@ def split(x: Spec, indices_or_sections: Any, axis: Any, *, equal: bool = True) -
     if isinstance(cuts, Spec) and cuts.rank > 1:
         raise ShapeError("the indices must be a vector")
     if cuts is SOMETHING or (isinstance(cuts, Spec) and cuts.dims):
-        return (Run(with_dim(x, axis, UNKNOWN)),)
+        parts = UNKNOWN if cuts is SOMETHING else cuts.dims[0] + 1
+        return _repeated(with_dim(x, axis, UNKNOWN), parts)
     if isinstance(cuts, list | tuple):
         bounds = itertools.pairwise([None, *cuts, None])
         return tuple(with_dim(x, axis, sliced(dim, slice(*pair))) for pair in bounds)
