@@ -29,11 +29,10 @@ def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
 
 def _float_dtype(dtype: Any, *parameters: Any) -> np.dtype[Any]:
     """`dtype`, or else that of the parameters that are float tensors, or else float32."""
-    if dtype is not None:
-        return np.dtype(dtype)
     dtypes = [p.dtype for p in parameters if hasattr(p, "dtype") and not isinstance(p, np.generic)]
-    floats: list[np.dtype[Any]] = [d for d in dtypes if d.kind == "f"]
-    return np.result_type(*floats) if floats else np.dtype(np.float32)
+    floats = [d for d in dtypes if d.kind == "f"] or [np.float32]
+    found: np.dtype[Any] = np.result_type(*floats) if dtype is None else np.dtype(dtype)
+    return found
 
 
 def _normal(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from dimtensor.core.generator import GENERATOR
 from dimtensor.random import _draws
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def seed(seed: int | None = None) -> None:
@@ -29,34 +27,26 @@ def set_state(state: Mapping[str, Any]) -> None:
     GENERATOR.bit_generator.state = dict(state)
 
 
-class _Method(Generic[F]):
-    """An op as a method of `Generator`, which passes its stream as `rng`."""
-
-    def __init__(self, function: F) -> None:
-        self._function = function
-
-    def __get__(self, generator: Generator | None, owner: type) -> F:
-        if generator is None:
-            return self._function
-        return cast(F, functools.partial(self._function, rng=generator._source))
-
-
 class Generator:
     """A stream of its own. Each method is the function of that name in `dimtensor.random`."""
 
     def __init__(self, seed: int | np.random.Generator | None = None) -> None:
-        self._source = np.random.default_rng(seed)
+        source = np.random.default_rng(seed)
+        # The class holds the ops, which type checkers read. An instance ties them to its stream.
+        for name, member in vars(Generator).items():
+            if isinstance(member, staticmethod):
+                setattr(self, name, functools.partial(member.__func__, rng=source))
 
-    bernoulli = _Method(_draws.bernoulli)
-    categorical = _Method(_draws.categorical)
-    choice = _Method(_draws.choice)
-    integers = _Method(_draws.integers)
-    normal = _Method(_draws.normal)
-    permutation = _Method(_draws.permutation)
-    random = _Method(_draws.random)
-    shuffle = _Method(_draws.shuffle)
-    standard_normal = _Method(_draws.standard_normal)
-    uniform = _Method(_draws.uniform)
+    bernoulli = staticmethod(_draws.bernoulli)
+    categorical = staticmethod(_draws.categorical)
+    choice = staticmethod(_draws.choice)
+    integers = staticmethod(_draws.integers)
+    normal = staticmethod(_draws.normal)
+    permutation = staticmethod(_draws.permutation)
+    random = staticmethod(_draws.random)
+    shuffle = staticmethod(_draws.shuffle)
+    standard_normal = staticmethod(_draws.standard_normal)
+    uniform = staticmethod(_draws.uniform)
 
 
 def default_rng(seed: int | np.random.Generator | None = None) -> Generator:

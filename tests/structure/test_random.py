@@ -1,7 +1,7 @@
 """Streams of random numbers, and the distributions that NumPy does not have."""
 
-import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def test_a_state_resumes_the_stream_through_json():
 
 def test_a_generator_is_numpys_stream_and_apart_from_the_others():
     before, rng = dt.random.get_state(), dt.random.default_rng(7)
-    twin = copy.deepcopy(rng)
+    twin = pickle.loads(pickle.dumps(rng))
     expected = np.random.default_rng(7).integers(0, 100, 6).tolist()
     assert rng.integers(0, 100, 6).tolist() == twin.integers(0, 100, 6).tolist() == expected
     assert dt.random.get_state() == before
