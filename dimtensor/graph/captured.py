@@ -121,11 +121,11 @@ def _has_state(value: Any) -> bool:
 
 
 def _state(value: Any) -> dict[str, Any]:
-    state: Any = getattr(value, "__dict__", {})
+    state: dict[str, Any] = getattr(value, "__dict__", {})
     if hasattr(type(value), "__slots__"):
         names = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
         return {name: getattr(value, name, _MISSING) for name in names if name[:2] != "__"} | state
-    return state  # type: ignore[no-any-return]
+    return state
 
 
 def _attributes(value: Any) -> tuple[Any, ...]:

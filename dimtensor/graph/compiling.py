@@ -7,7 +7,7 @@ import types
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from dimtensor.dims import Dim
 from dimtensor.graph.captured import Captured
 from dimtensor.graph.hollow import TraceError
 from dimtensor.graph.inference import Inference
-from dimtensor.graph.ir import Graph
 from dimtensor.graph.replay import Replay
 from dimtensor.graph.rewrites import rewrite
 from dimtensor.graph.trace import Trace
@@ -27,8 +26,8 @@ from dimtensor.graph.trees import leaves, mapped
 
 __all__ = ["compile"]
 
-P = ParamSpec("P")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any], covariant=True)
+G = TypeVar("G", bound=Callable[..., Any])
 
 MAX_TRACES = 32
 MAX_GRAPHS = 32
@@ -57,33 +56,41 @@ class _Entry:
         graph = self.trace.specialized(inputs)
         if len(self.replays) >= MAX_GRAPHS:
             self.replays.clear()
-        return self.replays.setdefault(sizes, graph and Replay(rewrite(graph)))
+        replay = self.replays[sizes] = None if graph is None else Replay(rewrite(graph))
+        return replay
 
 
 def _same(a: Any, b: Any) -> bool:
     return bool(a.dtype == b.dtype and repr(a.dims) == repr(b.dims))
 
 
-class Compiled(Generic[P, R]):
+class Compiled(Generic[F]):
     """What `compile` returns. Other attributes are those of the function or module."""
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: F) -> None:
         if not callable(function):
             raise TypeError(f"compile: expected a function or a module, got {function!r}")
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__ = function
+        self.__wrapped__: F = function
         self._entries: deque[_Entry] = deque(maxlen=MAX_TRACES)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(ACTIVE.get(), Tracer | Inference):
             return self.__wrapped__(*args, **kwargs)
         replay, inputs = self._prepared(args, kwargs)
-        result: R = replay([x for x in inputs if isinstance(x, Tensor)])
-        return result
+        return replay([x for x in inputs if isinstance(x, Tensor)])
 
-    def graph(self, *args: P.args, **kwargs: P.kwargs) -> Graph:
-        """What a call with these arguments runs, after the rewrites. Print it to see the shapes."""
-        return self._prepared(args, kwargs)[0].graph
+    if TYPE_CHECKING:  # the function's own type, so that one that is generic in its dims stays so
+
+        @property
+        def __call__(self) -> F: ...
+
+    else:
+        __call__ = _call
+
+    def graph(self, *args: Any, **kwargs: Any) -> str:
+        """The ops that a call with these arguments runs, with their shapes, one to a line."""
+        return self._prepared(args, kwargs)[0].graph.listing()
 
     def _prepared(self, args: Args, kwargs: Kwargs) -> tuple[Replay, list[Any]]:
         given = leaves((args, kwargs))
@@ -133,7 +140,7 @@ def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:
     return nesting, list(map(key, given)), RECORDER.get() is None
 
 
-def compile(function: Callable[P, R], /) -> Compiled[P, R]:
+def compile(function: G, /) -> Compiled[G]:
     """Trace a function or a module on its first call, fuse what can be fused, and replay that.
 
     >>> @dt.compile

@@ -22,7 +22,8 @@ def count(x: Any) -> Extent:
 
 def flops(op: Op, arguments: Kwargs, result: Any) -> Extent:
     """Products count in full, other arithmetic once an element, and moving data not at all."""
-    first, second, *_ = *arguments.values(), None, None
+    operands: list[Any] = [*arguments.values(), None, None]
+    first, second = operands[:2]
     if op.name in ("dot", "gemm", "inner", "linear", "matmul", "vecdot"):
         return 2 * count(result) * math.prod(_dims(first)[-1:])
     if op.name == "attention":

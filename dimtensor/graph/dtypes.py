@@ -30,13 +30,13 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
     asked = arguments.get("dtype")
     # Each tensor gets a spec of its own, so that the rule can be asked about one at a time.
     described = mapped(described, lambda x: copy.copy(x) if isinstance(x, Spec) else x)
-    inputs = [
+    inputs: list[Any] = [
         spec
         for position, (name, value) in enumerate(described.items())
         if not position or name not in _CONVERTED or op.name == "embedding"
         for spec in specs_in(value)
     ]
-    dtypes = []
+    dtypes: list[Any] = []
     for index, output in enumerate(outputs):
         if asked is not None and output.kind in (kind_of(asked), Kind.ANY):
             dtypes.append(np.dtype(asked))
@@ -47,7 +47,7 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
             scalars = [x.dtype for x in arguments.values() if op.symbol and type(x) in _INTEGERS]
             dtypes.append(_integer(op, [spec.dtype for spec in sources] + scalars))
         else:
-            floats: list[Any] = [spec for spec in inputs if spec.kind >= Kind.FLOAT]
+            floats = [spec for spec in inputs if spec.kind >= Kind.FLOAT]
             if len({spec.dtype for spec in floats}) > 1:
                 floats = _sources(op, described, floats, index) or floats
             dtypes.append(_inexact(op, [spec.dtype for spec in floats], output.kind))

@@ -42,7 +42,7 @@ class Hollow(Tensor):
     origin: Any
 
     @property
-    def _data(self) -> NoReturn:  # type: ignore[override]
+    def _data(self) -> NoReturn:
         raise TraceError(
             f"the values of a tensor of shape {show_shape(self._spec.dims)} are needed, but under "
             "infer_shape and compile a tensor has only a shape and a dtype; to choose by value use "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from dimtensor.core.arguments import cache_key
 from dimtensor.core.dtypes import DTypeLike, float32
@@ -15,7 +15,7 @@ from dimtensor.dims import Dim, DynDim, ShapeError
 from dimtensor.graph.hollow import Hollow, Outline, TraceError, hollow, outlines
 from dimtensor.graph.symbolic import BRANCHES, Branches, depends_on_data, extent_of, fresh, shown
 from dimtensor.graph.trees import leaves, mapped
-from dimtensor.shapes.algebra import Symbol, substitute, symbol, symbols
+from dimtensor.shapes.algebra import substitute, symbol, symbols
 from dimtensor.shapes.rules.basics import as_size
 from dimtensor.shapes.spec import KindError
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -35,19 +35,22 @@ def spec(shape: Sequence[Any], *, dtype: DTypeLike = float32) -> AnyTensor:
     >>> dt.spec((Batch, Seq, 768))
     spec((Batch, Seq, 768), dtype=float32)
     """
-    described: Any = _shown_tensor(Outline(map(_dim_of, shape), dtype))
-    return described  # type: ignore[no-any-return]
+    return cast(AnyTensor, _shown_tensor(Outline(map(_dim_of, shape), dtype)))
 
 
 def _dim_of(size: Any) -> Extent:
     if size is DynDim or size is Dim:
         return fresh()
     if isinstance(size, type) and issubclass(size, Dim):
-        return symbol(size.__name__, size)
+        return _symbol_of(size)
     try:
         return as_size(extent_of(size))
     except (ShapeError, KindError) as reason:
         raise type(reason)(f"spec: {reason}") from None
+
+
+def _symbol_of(name: Any) -> Extent:
+    return symbol(name.__name__, name)
 
 
 def _shown_tensor(outline: Any) -> Hollow:
@@ -79,7 +82,7 @@ class Inference:
         dims = [
             dim for x in leaves((args, kwargs)) if isinstance(x, Hollow) for dim in x._spec.dims
         ]
-        self._open_names = {part.key for dim in dims for part in symbols(dim)}
+        self._open_names: set[Any] = {part.key for dim in dims for part in symbols(dim)}
         self._outlines: dict[object, Outline] = {}
         self._results: dict[object, Any] = {}
         self._mismatch: Exception | None = None
@@ -91,7 +94,7 @@ class Inference:
         except _Pinned as found:
             (dim,) = found.args
         self._open_names.remove(type(dim))
-        sizes = {Symbol(type(dim).__name__, type(dim)): dim}
+        sizes = dict.fromkeys(symbols(_symbol_of(type(dim))), dim)
 
         def pinned(x: Any) -> Any:
             if not isinstance(x, Hollow):
@@ -156,7 +159,7 @@ class Inference:
         tensors = [x for x in leaves((args, kwargs)) if isinstance(x, Tensor)]
         if any(not isinstance(dim, int) for x in tensors for dim in x._spec.dims):
             with contextlib.suppress(ShapeError, KindError):
-                return outlines(op, *mapped((args, kwargs), _loosened), fresh)
+                return outlines(op, mapped(args, _loosened), mapped(kwargs, _loosened), fresh)
         raise self._mismatch
 
     def _argument(self, value: Any) -> Any:

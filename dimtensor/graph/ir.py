@@ -14,7 +14,7 @@ from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
 from dimtensor.graph.hollow import hollow
 from dimtensor.graph.trees import leaves, mapped
-from dimtensor.shapes.spec import show, show_shape
+from dimtensor.shapes.spec import show_shape
 
 
 @dataclass(eq=False)
@@ -74,12 +74,12 @@ class Node:
         """The arguments, by position as far as can be, less the trailing defaults."""
         signature = inspect.signature(self.function)
         given = dict(self.arguments)
-        for name, parameter in reversed(signature.parameters.items()):
+        for name, parameter in reversed([*signature.parameters.items()]):
             if given.get(name, parameter.default) is parameter.default:
                 given.pop(name, None)
             elif parameter.kind is parameter.POSITIONAL_ONLY:
                 break
-        bound = inspect.BoundArguments(signature, given)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(signature, given)
         return bound.args, bound.kwargs
 
 
@@ -94,7 +94,7 @@ def values_in(tree: Any) -> list[Value]:
 
 @dataclass(eq=False)
 class Graph:
-    """Nodes in the order in which they run. `str` lists them, with the shape of each result."""
+    """Nodes in the order in which they run."""
 
     inputs: list[Value]
     nodes: list[Node] = field(default_factory=list)
@@ -108,10 +108,9 @@ class Graph:
         """How often each value is read, by nodes and by the caller."""
         return Counter(values_in([[node.arguments for node in self.nodes], self.result]))
 
-    def __str__(self) -> str:
-        return "\n".join(self._lines())
-
-    __repr__ = __str__
+    def listing(self) -> str:
+        """The nodes, with the shape of each result. It shows without quotes at a prompt."""
+        return _Text("\n".join(self._lines()))
 
     def _lines(self) -> Iterator[str]:
         used = self.uses()
@@ -147,4 +146,4 @@ def _written(item: Any, names: dict[Value, str]) -> str:
         return names[item]
     if isinstance(item, np.ndarray):
         return f"array{item.shape}"
-    return show(item) if isinstance(item, int | np.dtype) else repr(item)
+    return str(item) if isinstance(item, int | np.dtype) else repr(item)

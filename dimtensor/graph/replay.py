@@ -19,7 +19,7 @@ from dimtensor.graph.trees import leaves, mapped
 REUSE_FROM = 4096
 """Below this many elements a new array costs less than finding one to reuse."""
 
-_UFUNCS = {
+_UFUNCS: dict[str, Any] = {
     ufunc.__name__: ufunc
     for ufunc in (np.add, np.subtract, np.multiply, np.divide, np.square, np.sqrt, np.exp, np.tanh)
 }

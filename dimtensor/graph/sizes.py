@@ -39,6 +39,9 @@ class StandIn:
         """The number itself, for code that a stand-in cannot follow."""
         raise NotImplementedError
 
+    def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __hash__(self) -> int:
         return hash(self.plain())
 
@@ -66,4 +69,3 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge", "index"):
     setattr(StandIn, f"__{_name}__", _forward("decide", getattr(operator, _name)))
 for _class in (bool, int, float):
     setattr(StandIn, f"__{_class.__name__}__", _forward("decide", _class))
-StandIn.__divmod__ = lambda a, b: (a // b, a % b)  # type: ignore[attr-defined]

@@ -139,7 +139,7 @@ class Tracer:
                     if type(size) is TracedNumber:
                         size.plain()
             raise
-        call = Call(op, *self.slots((args, kwargs)), [])
+        call = Call(op, self.slots(args), self.slots(kwargs), [])
         self.trace.steps.append(call)
         tracked = self.tracks((args, kwargs)) and op.grad is not Grad.ZERO
 

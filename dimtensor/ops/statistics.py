@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Axes, Operand, Tensor
@@ -123,7 +123,7 @@ def _quantile(
     x, fractions = as_float(xp, x), np.asarray(q, dtype=np.float64)
     if not np.all((fractions >= 0) & (fractions <= 1)):
         raise ValueError("quantiles lie from 0 to 1, and percentiles from 0 to 100")
-    if xp is np:  # selects, where the portable way below sorts
+    if xp is NUMPY:  # selects, where the portable way below sorts
         found = np.quantile(
             x, q if np.ndim(q) else float(q), axis, method=method, keepdims=keepdims
         )
@@ -188,7 +188,7 @@ def percentile(
 @op(lambda **arguments: rules.quantile(q=0, **arguments), grad=Grad.DERIVED)
 def median(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The middle element, or the mean of the middle two."""
-    if xp is np and x.size:  # right beside an infinity too, where interpolation gives NaN
+    if xp is NUMPY and x.size:  # right beside an infinity too, where interpolation gives NaN
         return xp.median(as_float(xp, x), axis=axis, keepdims=keepdims)
     return _quantile(xp, x, 0.5, axis, keepdims, "linear")
 
@@ -198,7 +198,8 @@ def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> Any
     rows = [t[None, :] if t.ndim == 1 else t if rowvar else xp.matrix_transpose(t) for t in given]
     table = xp.concat(rows, axis=0)
     table = table - xp.mean(table, axis=1, keepdims=True)
-    return xp.matmul(table, xp.conj(xp.matrix_transpose(table))) / max(table.shape[1] - ddof, 0)
+    products = xp.matmul(table, xp.conj(xp.matrix_transpose(table)))
+    return xp.divide(products, max(table.shape[1] - ddof, 0))
 
 
 @op(rules.covariance, grad=Grad.DERIVED)

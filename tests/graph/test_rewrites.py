@@ -1,6 +1,7 @@
 """Each rewrite: the graph that it leaves, and that values, dims and gradients stay."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -38,7 +39,7 @@ def assert_alike(function, compiled, inputs):
 def nodes(function, *inputs):
     compiled = dt.compile(function)
     assert_alike(function, compiled, inputs)
-    return " ".join(node.name for node in compiled.graph(*inputs).nodes)
+    return " ".join(re.findall(r"= (\w+)\(", compiled.graph(*inputs)))
 
 
 @pytest.fixture(autouse=True)

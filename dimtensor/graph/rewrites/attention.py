@@ -92,7 +92,7 @@ def attention(
         return None if x is None else x.realize(x.shape)[(None,) * (rank - x.ndim)]
 
     options = {"causal": True} if causal else {"bias": padded(bias), "mask": padded(mask)}
-    result = dt.attention(*map(padded, (q, keys.mT, v)), scale=scale, **options)  # type: ignore[arg-type]
+    result = dt.attention(*map(padded, (q, keys.mT, v)), scale=scale, **options)
     return result[0] if rank > q.ndim else result
 
 
