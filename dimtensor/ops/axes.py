@@ -35,7 +35,7 @@ def reshaped_back(g: Any, x: Any) -> Any:
 def _order(axes: Any, rank: int) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(rank))[::-1]
-    return tuple(axis % rank for axis in ([axes] if isinstance(axes, int) else axes))
+    return tuple(axis % rank for axis in (axes if isinstance(axes, Sequence) else [axes]))
 
 
 def _permuted_back(xp: Any, g: Any, axes: Any) -> Any:

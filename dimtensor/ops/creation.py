@@ -8,6 +8,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Operand, ShapeLike, Tensor
+from dimtensor.ops.data import as_operand
 from dimtensor.shapes.rules import creation as rules
 
 __all__ = [
@@ -89,7 +90,8 @@ def full(
     >>> dt.full((2, 3), 7).dtype, dt.full((2, 3), 0.5).dtype
     (dtype('int64'), dtype('float32'))
     """
-    dtype = _default_dtype(xp, fill_value) if dtype is None else dtype
+    if dtype is None and not isinstance(fill_value, int):
+        dtype = xp.float32 if isinstance(fill_value, float) else as_operand(xp, fill_value).dtype
     return xp.full(shape, fill_value, dtype=dtype, device=device)
 
 

@@ -49,10 +49,10 @@ def _form(key: Any) -> object:
     elif cls is tuple:
         forms = tuple([None if type(entry) is tuple else _form(entry) for entry in key])
         return None if None in forms else (tuple, forms)
-    return int if isinstance(key, Dim) else None
+    return int if isinstance(key, Dim | np.integer) else None
 
 
-_UNNAMED = frozenset({int, type(None), ConstDim, DynDim})
+_UNNAMED = frozenset({int, type(None), ConstDim, DynDim, np.int64})
 
 
 def _quick_on_basic_keys(general: F) -> F:

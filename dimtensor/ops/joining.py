@@ -13,6 +13,7 @@ from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.ops.axes import raised
 from dimtensor.ops.indexing import along, unindex
 from dimtensor.shapes.rules import joining as rules
+from dimtensor.shapes.spec import Kind, Spec
 
 __all__ = [
     "append",
@@ -128,7 +129,9 @@ def _slices(size: int, cuts: Any) -> list[slice]:
     return [slice(*pair) for pair in itertools.pairwise([None, *points, None])]
 
 
-def _cut(x: Array, cuts: Any, axis: int) -> tuple[AnyTensor, ...]:
+def _cut(x: Array, cuts: Any, axis: int, *, equal: bool = True) -> tuple[AnyTensor, ...]:
+    if getattr(cuts, "shape", None) == ():  # a count in a tensor, which the rule could not check
+        rules.split(Spec(x.shape, Kind.ANY), int(cuts), axis, equal=equal)
     return tuple(x[along(axis, x.ndim, part)] for part in _slices(x.shape[axis], cuts))
 
 
@@ -158,7 +161,7 @@ def array_split(
     xp: Namespace, x: Tensor, /, indices_or_sections: Cuts, axis: int = 0
 ) -> tuple[AnyTensor, ...]:
     """As `split`, but the parts need not be equal: the first ones are longer by one."""
-    return _cut(x, indices_or_sections, axis)
+    return _cut(x, indices_or_sections, axis, equal=False)
 
 
 @op(rules.hsplit, grad=Grad.DERIVED)

@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
+from dimtensor.dims import ShapeError
 from dimtensor.ops.indexing import along, untake_along_axis
 from dimtensor.shapes.rules import searching as rules
 
@@ -99,6 +100,8 @@ def top_k(xp: Namespace, x: Tensor, k: int, /, axis: int = -1, *, largest: bool 
     >>> dt.top_k(dt.asarray([5, 9, 7]), 2).indices.tolist()
     [1, 2]
     """
+    if not 0 <= k <= x.shape[axis]:  # a `k` in a tensor, which the rule could not check
+        raise ShapeError(f"top_k: {tuple(x.shape)}: k is {int(k)}, which axis {axis} cannot give")
     pool = _candidates(x, int(k), axis, largest) if isinstance(x, np.ndarray) else None
     if pool is None:
         indices = _order(xp, x, axis, largest)[along(axis, x.ndim, slice(k))]

@@ -43,8 +43,14 @@ def test_keys_of_one_form_get_the_names_that_the_rule_gives():
     draw, x = Draw(np.random.default_rng(2)), sample()
 
     def entry():
-        size = draw.choice(int, dt.dyn, Seq)(draw.integer(0, 6))
-        return draw.choice(a_slice(draw), slice(size), slice(size, None), draw.integer(-2, 1), None)
+        size = draw.choice(int, dt.dyn, Seq, np.int64)(draw.integer(0, 6))
+        return draw.choice(
+            a_slice(draw),
+            slice(size),
+            slice(size, None),
+            draw.choice(int, np.int8)(draw.integer(-2, 1)),
+            None,
+        )
 
     for _ in range(3000):
         key = tuple(entry() for _ in range(draw.integer(0, 2)))

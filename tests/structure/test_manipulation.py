@@ -50,6 +50,8 @@ def test_dims(act, expected):
         (lambda x: dt.stack([x[:, :2, 0], x[:, :2, 0].T]) + x, "differ"),
         (lambda x: dt.stack([dt.zeros(Seq(2)), dt.zeros(Batch(2))]), "Seq=2 and Batch=2"),
         (lambda x: dt.split(x, 4, axis=2), "6, does not divide into 4 equal parts"),
+        (lambda x: dt.split(x, dt.asarray(4), axis=2), "does not divide into 4"),
+        (lambda x: dt.top_k(x, dt.asarray(7)), "k is 7"),
         (lambda x: dt.split(x, 0), "1 or more"),
         (lambda x: dt.broadcast_to(dt.zeros(Batch(1)), 3), "never stretches"),
         (lambda x: dt.broadcast_shapes((2,), (3,)), "2 and 3"),
@@ -84,6 +86,11 @@ def test_dims(act, expected):
 def test_errors_name_the_fault(act, message):
     with pytest.raises(dt.ShapeError, match=message):
         act(sample())
+
+
+def test_axes_in_an_array_are_refused_with_the_fix():
+    with pytest.raises(TypeError, match="tolist"):
+        dt.transpose(sample(), np.argsort([2, 0, 1]))
 
 
 def test_joining_ints_does_not_widen_floats():

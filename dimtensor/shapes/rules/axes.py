@@ -15,7 +15,7 @@ from dimtensor.shapes.rules.basics import (
     need_rank,
     tensor_spec,
 )
-from dimtensor.shapes.spec import Spec, show
+from dimtensor.shapes.spec import KindError, Spec, show
 from dimtensor.shapes.worlds import warn
 
 
@@ -43,6 +43,8 @@ def transpose(x: Spec, axes: Any) -> Spec:
     rank = tensor_spec(x).rank
     if axes is None:
         return permuted(x, range(rank)[::-1], "to make a column of a vector, write x[:, None]")
+    if isinstance(axes, Spec):
+        raise KindError("the axes decide the shape, so they must be ints; convert with tolist")
     given = listed(axes)
     hint = "the arguments are the new order of all the axes"
     if len(given) == 2:

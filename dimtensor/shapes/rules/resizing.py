@@ -59,7 +59,7 @@ def repeat(x: Spec, repeats: Any, axis: Any) -> Spec:
     if not isinstance(repeats, Spec | list | tuple):
         return with_dim(x, axis, merge(x.dims[axis], as_size(repeats)))
     counts = operand(repeats)
-    if isinstance(repeats, Spec) and counts.kind not in (Kind.INT, Kind.ANY):
+    if repeats and counts.kind in (Kind.FLOAT, Kind.COMPLEX):
         raise KindError("the counts must be ints")
     stretch(counts.dims, [x.dims[axis]])
     return with_dim(x, axis, UNKNOWN)
