@@ -57,9 +57,7 @@ def _distinct(xp: Namespace, x: Array, index: bool, inverse: bool, counts: bool)
     """The values in ascending order, with each NaN on its own, and the other results asked for."""
     if isinstance(x, np.ndarray):
         found: Any = np.unique(x, index, inverse, counts, equal_nan=False)  # type: ignore[call-overload]
-        if isinstance(found, tuple):
-            return found
-        return (np.sort(found),)  # from NumPy 2.3, some dtypes are hashed and left unsorted
+        return found if isinstance(found, tuple) else (found,)
     parts: Any = xp.unique_all(x)
     order = xp.argsort(parts.values)
     ranks = xp.take(xp.argsort(order), xp.reshape(parts.inverse_indices, (-1,)))
@@ -125,9 +123,7 @@ def unique(
     flags: tuple[Any, Any, Any] = (return_index, return_inverse, return_counts)
     # The standard has neither an axis nor equal NaNs, so this runs on NumPy whatever the data.
     found = np.unique(np.asarray(x), *flags, axis=axis)
-    if any(flags):
-        return tuple(map(xp.asarray, found))
-    return xp.asarray(np.sort(found) if axis is None else found)
+    return tuple(map(xp.asarray, found)) if any(flags) else xp.asarray(found)
 
 
 @op(rules.isin, grad=Grad.ZERO)

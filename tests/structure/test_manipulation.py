@@ -96,7 +96,7 @@ def test_axes_in_an_array_are_refused_with_the_fix():
 def test_joining_ints_does_not_widen_floats():
     floats, ints = dt.zeros(2), dt.arange(2)
     joined = dt.concat([ints, floats]), dt.stack([floats, ints]), dt.hstack([floats, 1.5])
-    assert {x.dtype for x in (*joined, dt.append(floats, [1.5]))} == {dt.float32}
+    assert all(x.dtype == dt.float32 for x in (*joined, dt.append(floats, [1.5])))
     assert dt.append(ints, 0.5).tolist() == [0, 1, 0.5]
 
 

@@ -129,7 +129,7 @@ def split(x: Spec, indices_or_sections: Any, axis: Any, *, equal: bool = True) -
     dim, cuts = x.dims[axis], indices_or_sections
     if isinstance(cuts, Spec) and cuts.rank > 1:
         raise ShapeError("the indices must be a vector")
-    if cuts is SOMETHING or (isinstance(cuts, Spec) and cuts.dims):
+    if (isinstance(cuts, Spec) and cuts.dims) or cuts is SOMETHING:
         parts = UNKNOWN if cuts is SOMETHING else cuts.dims[0] + 1
         return _repeated(with_dim(x, axis, UNKNOWN), parts)
     if isinstance(cuts, list | tuple):
