@@ -20,8 +20,8 @@ from dimtensor.ops.attention_weights import attention_weights
 from dimtensor.ops.heads import merge_heads, split_heads
 from dimtensor.ops.linear import linear
 
-D = TypeVar("D")
-H = TypeVar("H")
+D = TypeVar("D", default=Dyn)
+H = TypeVar("H", default=Dyn)
 G = TypeVar("G", default=H)
 Dk = TypeVar("Dk", default=D)
 Dv = TypeVar("Dv", default=Dk)

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor.core.tensor import IntTensor, Tensor
-from dimtensor.dims import Const, Div, Size
+from dimtensor.dims import Const, Div, Dyn, Size
 from dimtensor.nn import checks, init
 from dimtensor.nn.init import per_feature
 from dimtensor.nn.module import Module
@@ -18,8 +18,8 @@ from dimtensor.ops.normalization import batch_norm, layer_norm
 from dimtensor.ops.rectifiers import prelu
 
 B = TypeVar("B")
-C = TypeVar("C")
-G = TypeVar("G")
+C = TypeVar("C", default=Dyn)
+G = TypeVar("G", default=Dyn)
 H = TypeVar("H")
 W = TypeVar("W")
 Slopes = TypeVar("Slopes", default=Const[1])
@@ -157,9 +157,9 @@ class PReLU(Module, Generic[Slopes]):
         self.weight = per_feature(self, num_parameters, init=init)
 
     @overload
-    def __call__(self: PReLU[Const[1]], x: Tensor[*Rest]) -> Tensor[*Rest]: ...
-    @overload
     def __call__(self, x: Tensor[B, Slopes, *Rest]) -> Tensor[B, Slopes, *Rest]: ...
+    @overload
+    def __call__(self: PReLU[Const[1]], x: Tensor[*Rest]) -> Tensor[*Rest]: ...
     def __call__(self, x: Tensor) -> Tensor:
         return prelu(x, self.weight)
 

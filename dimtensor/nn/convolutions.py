@@ -20,9 +20,9 @@ from dimtensor.ops.convolution import conv1d, conv2d, conv_transpose2d
 B = TypeVar("B")
 H = TypeVar("H")
 W = TypeVar("W")
-In = TypeVar("In")
-Out = TypeVar("Out")
-K = TypeVar("K")  # kernel
+In = TypeVar("In", default=Dyn)
+Out = TypeVar("Out", default=Dyn)
+K = TypeVar("K", default=Dyn)  # kernel
 S = TypeVar("S", default=Const[1])  # stride
 P = TypeVar("P", default=Const[0])  # padding
 E = TypeVar("E", default=Const[0])  # output padding

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypeVar, TypeVarTuple
+from typing import Generic, TypeVarTuple
+
+from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import IntTensor, Tensor
-from dimtensor.dims import Size
+from dimtensor.dims import Dyn, Size
 from dimtensor.nn import checks, init
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import UNINITIALIZED
@@ -13,11 +15,11 @@ from dimtensor.ops.activation import swiglu
 from dimtensor.ops.linear import check_padding_idx, embedding, linear
 
 B = TypeVarTuple("B")
-In = TypeVar("In")
-Out = TypeVar("Out")
-V = TypeVar("V")
-D = TypeVar("D")
-F = TypeVar("F")
+In = TypeVar("In", default=Dyn)
+Out = TypeVar("Out", default=Dyn)
+V = TypeVar("V", default=Dyn)
+D = TypeVar("D", default=Dyn)
+F = TypeVar("F", default=Dyn)
 
 
 class Linear(Module, Generic[In, Out]):

@@ -87,7 +87,7 @@ class Module:
 
         float16 and bfloat16 halve the memory; the layers still take and give float32.
         """
-        if kind_of(dtype) is not Kind.FLOAT:
+        if kind_of(np.dtype(dtype)) is not Kind.FLOAT:
             raise TypeError(f"astype: a module's weights are real floats, not {np.dtype(dtype)}")
         for x in self.state_dict().values():
             if x._spec.kind is Kind.FLOAT and x.dtype != dtype:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypeVar, TypeVarTuple
+from typing import Generic, TypeVarTuple
+
+from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import Tensor
-from dimtensor.dims import Size
+from dimtensor.dims import Dyn, Size
 from dimtensor.nn import checks, init
 from dimtensor.nn.module import Module
 from dimtensor.ops.normalization import layer_norm, rms_norm
 
 B = TypeVarTuple("B")
-D = TypeVar("D")
+D = TypeVar("D", default=Dyn)
 
 
 class LayerNorm(Module, Generic[D]):

@@ -7,7 +7,7 @@ from typing import Generic, overload
 from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import Tensor
-from dimtensor.dims import Const, Size
+from dimtensor.dims import Const, Dyn, Size
 from dimtensor.nn import checks
 from dimtensor.nn.convolutions import Slid
 from dimtensor.nn.module import Module
@@ -18,7 +18,7 @@ B = TypeVar("B")
 C = TypeVar("C")
 H = TypeVar("H")
 W = TypeVar("W")
-K = TypeVar("K")  # kernel
+K = TypeVar("K", default=Dyn)  # kernel
 S = TypeVar("S", default=K)  # stride
 P = TypeVar("P", default=Const[0])  # padding
 D = TypeVar("D", default=Const[1])  # dilation
@@ -26,7 +26,7 @@ K2 = TypeVar("K2", default=K)
 S2 = TypeVar("S2", default=S)
 P2 = TypeVar("P2", default=P)
 D2 = TypeVar("D2", default=D)
-Rows = TypeVar("Rows")
+Rows = TypeVar("Rows", default=Dyn)
 Columns = TypeVar("Columns", default=Rows)
 
 

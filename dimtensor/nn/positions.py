@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import numpy as np
+from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import IntTensor, Tensor
-from dimtensor.dims import Const, Div, Size
+from dimtensor.dims import Const, Div, Dyn, Size
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
 from dimtensor.ops.rotary import rotary
@@ -18,7 +19,7 @@ from dimtensor.shapes.rules.layers import half_of
 B = TypeVar("B")
 H = TypeVar("H")
 S = TypeVar("S")
-D = TypeVar("D")
+D = TypeVar("D", default=Dyn)
 
 
 def _frequencies(width: int, base: float) -> Any:

@@ -23,8 +23,8 @@ from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
 from dimtensor.ops.activation import gelu, relu
 
-D = TypeVar("D")
-H = TypeVar("H")
+D = TypeVar("D", default=Dyn)
+H = TypeVar("H", default=Dyn)
 F = TypeVar("F", default=Const[2048])
 B = TypeVar("B")
 S = TypeVar("S")
