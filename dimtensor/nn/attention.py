@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Generic
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeAliasType, TypeVar
 
 import dimtensor as dt
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
@@ -27,7 +27,15 @@ Dk = TypeVar("Dk", default=D)
 Dv = TypeVar("Dv", default=Dk)
 B = TypeVar("B")
 Q = TypeVar("Q")
-K = TypeVar("K")
+K = TypeVar("K", default=Q)
+Past = TypeVar("Past", default=Const[0])  # the positions in a cache
+
+Mask = TypeAliasType(
+    "Mask",
+    BoolTensor[Q, Dyn] | BoolTensor[Const[1], Dyn] | BoolTensor[Dyn, Dyn, Dyn, Dyn],
+    type_params=(Q,),
+)
+"""`[Q, K]` or `[B, H, Q, K]`, where axes of size 1 stretch."""
 
 
 class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
@@ -101,11 +109,11 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         key: Tensor[B, K, Dk] | None = None,
         value: Tensor[B, K, Dv] | None = None,
         *,
-        mask: BoolTensor | None = None,
-        key_mask: BoolTensor[B, Dyn] | None = None,
+        cache: KVCache[B, G, Div[D, H], Div[D, H], Past] | None = None,
+        mask: Mask[Q] | None = None,
+        key_mask: BoolTensor[B, Add[Past, K]] | None = None,
         bias: Tensor | None = None,
         causal: bool = False,
-        cache: KVCache[B, G, Div[D, H]] | None = None,
         positions: int | IntTensor[Q] | IntTensor[B, Q] | None = None,
     ) -> Tensor[B, Q, D]:
         """Attend from `query` to `key` (by default `query`), and read `value` (by default `key`).
@@ -122,6 +130,8 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         if self.rotary is not None:
             at = (cache.length if cache else 0) if positions is None else positions
             q, k = self.rotary(q, at), self.rotary(k, at)
+        elif positions is not None:
+            raise TypeError("MultiheadAttention: positions are for a layer made with rotary=")
         with KVCache.transaction(cache):
             if cache is not None:
                 k, v = cache.append(k, v)

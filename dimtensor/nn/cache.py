@@ -21,13 +21,14 @@ B = TypeVar("B", default=Dyn)
 G = TypeVar("G", default=Dyn)
 Dh = TypeVar("Dh", default=Dyn)
 Dv = TypeVar("Dv", default=Dh)
+Length = TypeVar("Length", default=Dyn)  # always Dyn: signatures add it to the length of a mask
 S = TypeVar("S")
 
 _LEAST_ROOM = 16
 _NO_FIT: Any = (None, None, [])
 
 
-class KVCache(Generic[B, G, Dh, Dv]):
+class KVCache(Generic[B, G, Dh, Dv, Length]):
     """Keys `[B, G, Dyn, Dh]` and values `[B, G, Dyn, Dv]` that grow along their Dyn length.
 
     The first `append` fixes the other dims and the dtype. Room doubles as it runs out, so an
@@ -82,6 +83,8 @@ class KVCache(Generic[B, G, Dh, Dv]):
     @contextmanager
     def transaction(*caches: KVCache | None) -> Iterator[None]:
         """If the block raises, put the caches back as they were."""
+        if not all(cache is None or isinstance(cache, KVCache) for cache in caches):
+            raise TypeError("a layer's cache is one KVCache")
         before = [(cache, cache._held) for cache in caches if cache is not None]
         try:
             yield

@@ -38,6 +38,12 @@ def sizes(layer: object, /, **named: int) -> None:
             as_size(describe(size))
 
 
+def holds_floats(layer: object, x: Tensor) -> None:
+    """Raise unless `x` is a tensor of real floats."""
+    with _blaming(layer):
+        floats(describe(x))
+
+
 def same_dtype(layer: object, x: Tensor, vector: Tensor) -> None:
     """Raise unless one of the layer's vectors computes in the dtype of `x`."""
     with _blaming(layer):

@@ -53,9 +53,9 @@ class Sequential(Module, Generic[*Layers]):
     def __len__(self) -> int:
         return len(self.layers)
 
-    def __getitem__(self, index: int) -> Any:
-        """One link. `layers[index]` is the same, and keeps its static type."""
-        return list(self)[index]
+    def __getitem__(self, index: int | slice) -> Any:
+        """One link, or a `Sequential` of several. `layers[index]` keeps a link's static type."""
+        return Sequential(*list(self)[index]) if isinstance(index, slice) else list(self)[index]
 
     def _members(self) -> dict[str, Any]:
         others = {name: value for name, value in super()._members().items() if name != "layers"}

@@ -7,15 +7,16 @@ for the width, which defaults to the height: `Conv2d[In, Out, Const[3], Const[2]
 from __future__ import annotations
 
 import math
-from typing import Generic
+from typing import Generic, Literal, overload
 
 from typing_extensions import TypeAliasType, TypeVar
 
 from dimtensor.core.tensor import Tensor
-from dimtensor.dims import Add, Const, Dyn, FloorDiv, Mul, Size, Sub
+from dimtensor.dims import Add, Const, Dyn, FloorDiv, Mul, ShapeError, Size, Sub
 from dimtensor.nn import checks, init
 from dimtensor.nn.module import Module
 from dimtensor.ops.convolution import conv1d, conv2d, conv_transpose2d
+from dimtensor.ops.windows import Pair
 
 B = TypeVar("B")
 H = TypeVar("H")
@@ -60,6 +61,22 @@ Grown = TypeAliasType(
 )
 """The size of an axis after a transposed convolution: `(N - 1)S - 2P + D(K - 1) + E + 1`."""
 
+Same = TypeAliasType("Same", FloorDiv[Mul[_D, Sub[_K, Const[1]]], Const[2]], type_params=(_K, _D))
+"""The padding that keeps the size of an axis."""
+
+
+def _named_padding(name: str, kernel: int, stride: int, dilation: int) -> int:
+    if name == "valid":
+        return 0
+    if name != "same":
+        raise ValueError(f"padding must be a size, 'same' or 'valid', got {name!r}")
+    missing = dilation * (kernel - 1)
+    if stride != 1 or missing % 2:
+        raise ShapeError(
+            "padding='same' needs stride 1 and an odd kernel; otherwise pad with dt.pad"
+        )
+    return missing // 2
+
 
 class _Convolution(Module, Generic[In, Out]):
     bias: Tensor[Out]
@@ -87,22 +104,49 @@ class Conv1d(_Convolution[In, Out], Generic[In, Out, K, S, P, D]):
 
     weight: Tensor[Out, Dyn, K]
 
+    @overload
     def __init__(
         self,
         in_channels: Size[In],
         out_channels: Size[Out],
         kernel_size: Size[K],
         stride: Size[S] = 1,
-        padding: Size[P] = 0,
+        padding: Size[P] | Literal["valid"] = 0,
         dilation: Size[D] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Conv1d[In, Out, K, Const[1], Same[K, D], D],
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K],
+        stride: Literal[1] = 1,
+        *,
+        padding: Literal["same"],
+        dilation: Size[D] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None: ...
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: int,
+        stride: int = 1,
+        padding: int | Literal["same", "valid"] = 0,
+        dilation: int = 1,
         groups: int = 1,
         bias: bool = True,
     ) -> None:
         self._set_channels(in_channels, out_channels, groups)
         self.kernel_size: Size[K] = checks.single(self, "kernel_size", kernel_size)
         self.stride: Size[S] = checks.single(self, "stride", stride)
-        self.padding: Size[P] = checks.single(self, "padding", padding, least=0)
         self.dilation: Size[D] = checks.single(self, "dilation", dilation)
+        if isinstance(padding, str):
+            padding = _named_padding(padding, self.kernel_size, self.stride, self.dilation)
+        self.padding: Size[P] = checks.single(self, "padding", padding, least=0)
         self._set_weights(out_channels, in_channels, (self.kernel_size,), bias)
 
     def __call__(self, x: Tensor[B, In, W]) -> Tensor[B, Out, Slid[W, K, S, P, D]]:
@@ -120,22 +164,50 @@ class Conv2d(_Convolution[In, Out], Generic[In, Out, K, S, P, D, K2, S2, P2, D2]
 
     weight: Tensor[Out, Dyn, K, K2]
 
+    @overload
     def __init__(
         self,
         in_channels: Size[In],
         out_channels: Size[Out],
         kernel_size: Size[K] | tuple[Size[K], Size[K2]],
         stride: Size[S] | tuple[Size[S], Size[S2]] = 1,
-        padding: Size[P] | tuple[Size[P], Size[P2]] = 0,
+        padding: Size[P] | tuple[Size[P], Size[P2]] | Literal["valid"] = 0,
         dilation: Size[D] | tuple[Size[D], Size[D2]] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Conv2d[In, Out, K, Const[1], Same[K, D], D, K2, Const[1], Same[K2, D2], D2],
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K] | tuple[Size[K], Size[K2]],
+        stride: Literal[1] = 1,
+        *,
+        padding: Literal["same"],
+        dilation: Size[D] | tuple[Size[D], Size[D2]] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None: ...
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Pair,
+        stride: Pair = 1,
+        padding: Pair | Literal["same", "valid"] = 0,
+        dilation: Pair = 1,
         groups: int = 1,
         bias: bool = True,
     ) -> None:
         self._set_channels(in_channels, out_channels, groups)
         self.kernel_size: tuple[Size[K], Size[K2]] = checks.pair(self, "kernel_size", kernel_size)
         self.stride: tuple[Size[S], Size[S2]] = checks.pair(self, "stride", stride)
-        self.padding: tuple[Size[P], Size[P2]] = checks.pair(self, "padding", padding, least=0)
         self.dilation: tuple[Size[D], Size[D2]] = checks.pair(self, "dilation", dilation)
+        if isinstance(padding, str):
+            height, width = zip(self.kernel_size, self.stride, self.dilation, strict=True)
+            padding = _named_padding(padding, *height), _named_padding(padding, *width)
+        self.padding: tuple[Size[P], Size[P2]] = checks.pair(self, "padding", padding, least=0)
         self._set_weights(out_channels, in_channels, self.kernel_size, bias)
 
     def __call__(

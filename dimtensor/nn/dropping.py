@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeVar, TypeVarTuple
 
 import dimtensor as dt
-from dimtensor.core.tensor import Tensor
+from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
 
@@ -23,8 +23,11 @@ def probability(p: float) -> float:
     return p
 
 
-def _dropped(x: Tensor[*Dims], p: float, units: tuple[int, ...]) -> Tensor[*Dims]:
-    """`x` with each of `units`, a shape that stretches to its own, kept or dropped as a whole."""
+def _dropped(x: Tensor[*Dims], p: float, together: int = 0) -> Tensor[*Dims]:
+    """`x` after dropout, where the last `together` axes are kept or dropped as a whole."""
+    if not isinstance(x, Tensor) or isinstance(x, IntTensor | BoolTensor):
+        raise TypeError("dropout: expected a tensor of floats; convert it with asarray or astype")
+    units = (*x.dims[: x.ndim - together], *[1] * together)
     kept: Tensor = (dt.random.uniform(0.0, 1.0, units) >= p).astype(x.dtype)
     return x * (kept * (1 / (1 - p) if p < 1 else 0.0))
 
@@ -35,7 +38,7 @@ def dropout(x: Tensor[*Dims], /, p: float = 0.5, training: bool = True) -> Tenso
     >>> dt.nn.dropout(dt.asarray([1.0, 2.0]), p=1.0).tolist()
     [0.0, 0.0]
     """
-    return _dropped(x, p, x.dims) if probability(p) and training else x
+    return _dropped(x, p) if probability(p) and training else x
 
 
 class Dropout(Module):
@@ -56,4 +59,4 @@ class Dropout2d(Module):
 
     def __call__(self, x: Tensor[B, C, H, W]) -> Tensor[B, C, H, W]:
         checks.expect(self, x, batch=None, channels=None, height=None, width=None)
-        return _dropped(x, self.p, (*x.dims[:2], 1, 1)) if self.p and self.training else x
+        return _dropped(x, self.p, together=2) if self.p and self.training else x

@@ -14,6 +14,7 @@ from dimtensor.dims import Const, Div, Dyn, Size
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
 from dimtensor.ops.rotary import rotary
+from dimtensor.shapes.rules.basics import is_one
 from dimtensor.shapes.rules.layers import half_of
 
 B = TypeVar("B")
@@ -28,17 +29,29 @@ def _frequencies(width: int, base: float) -> Any:
     return float(base) ** (-np.arange(0, int(width), 2) / int(width))
 
 
-def _angles(layer: Module, positions: int | Tensor, length: int, frequencies: Any) -> Tensor:
+def _angles(
+    layer: Module, positions: int | Tensor, batch: int, length: int, frequencies: Any
+) -> Tensor:
     """Each position times each frequency, in float64, which far positions need."""
-    if not isinstance(positions, Tensor):
+    if isinstance(positions, int | np.integer):
         positions = dt.arange(positions, positions + int(length))
     if not isinstance(positions, IntTensor):
-        raise TypeError(f"{type(layer).__name__}: positions must be integers")
+        raise TypeError(f"{type(layer).__name__}: positions must be an int or an IntTensor")
     if positions.ndim not in (1, 2):
         shapes = "positions must be an offset, (length,) or (batch, length)"
         raise dt.ShapeError(f"{type(layer).__name__}: {shapes}, got {positions.shape}")
-    checks.expect(layer, positions, any_batch=True, length=length)
+    shared = positions.ndim == 1 or is_one(positions.dims[0])
+    checks.expect(
+        layer, positions, any_batch=True, **({} if shared else {"batch": batch}), length=length
+    )
     return positions[..., None] * dt.asarray(frequencies)
+
+
+def _identity(positions: object) -> object:
+    """Equal for two sets of positions only if they give the same angles and dims."""
+    if isinstance(positions, Tensor):
+        return repr(positions.dims), positions.dtype, positions.tolist()
+    return repr(positions)
 
 
 class RotaryEmbedding(Module, Generic[D]):
@@ -81,15 +94,10 @@ class RotaryEmbedding(Module, Generic[D]):
         """The cosines and sines. The last are kept: every layer asks twice for the same ones."""
         key = None
         if ACTIVE.get() is None:  # else a handler must see how they are computed
-            where = (
-                (repr(positions.dims), positions.dtype, positions.tolist())
-                if isinstance(positions, Tensor)
-                else positions
-            )
-            key = (where, x.shape[2], x.dtype)
+            key = (_identity(positions), x.shape[2], x.dtype)
             if (last := self._last) and last[0] == key:
                 return last[1]
-        angles = _angles(self, positions, x.dims[2], self._frequencies)
+        angles = _angles(self, positions, x.dims[0], x.dims[2], self._frequencies)
         if angles.ndim == 3:
             angles = angles[:, None]
         turns = dt.cos(angles).astype(x.dtype), dt.sin(angles).astype(x.dtype)
@@ -115,6 +123,7 @@ class SinusoidalPositions(Module, Generic[D]):
     ) -> Tensor[B, S, D]:
         """`positions` is that of the first item, or gives each its own."""
         checks.expect(self, x, batch=None, length=None, features=self.features)
-        angles = _angles(self, positions, x.dims[1], self._frequencies)
+        checks.holds_floats(self, x)
+        angles = _angles(self, positions, x.dims[0], x.dims[1], self._frequencies)
         even = dt.arange(x.shape[2]) % 2 == 0
         return x + dt.where(even, dt.sin(angles), dt.cos(angles)).astype(x.dtype)

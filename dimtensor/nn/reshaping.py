@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic, overload
+from typing import Generic, Literal, overload
 
 from typing_extensions import TypeVar
 
@@ -31,8 +31,15 @@ class Flatten(Module, Generic[Start]):
     (Batch(2), Const(60))
     """
 
-    def __init__(self, start_dim: Size[Start] = 1) -> None:
-        self.start_dim: int = start_dim
+    # Any other start is not Dyn in the type, as that would fit the cases of 1 and 2 below.
+    @overload
+    def __init__(self: Flatten[Const[1]], start_dim: Literal[1] = 1) -> None: ...
+    @overload
+    def __init__(self: Flatten[Const[2]], start_dim: Literal[2]) -> None: ...
+    @overload
+    def __init__(self: Flatten[None], start_dim: int) -> None: ...
+    def __init__(self, start_dim: int = 1) -> None:
+        self.start_dim = start_dim
 
     @overload
     def __call__(self: Flatten[Const[1]], x: Tensor[B, C]) -> Tensor[B, C]: ...

@@ -13,14 +13,15 @@ from typing import Generic, Literal, TypeAlias
 from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import BoolTensor, Tensor
-from dimtensor.dims import Const, Div, Dyn, Size
+from dimtensor.dims import Add, Const, Div, Dyn, Size
 from dimtensor.nn import init
-from dimtensor.nn.attention import MultiheadAttention
+from dimtensor.nn.attention import Mask, MultiheadAttention, Past
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import Dropout
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
+from dimtensor.nn.state import UNINITIALIZED, parameter
 from dimtensor.ops.activation import gelu, relu
 
 D = TypeVar("D", default=Dyn)
@@ -29,6 +30,7 @@ F = TypeVar("F", default=Const[2048])
 B = TypeVar("B")
 S = TypeVar("S")
 T = TypeVar("T")
+Layer = TypeVar("Layer", bound=Module)
 
 Activation: TypeAlias = Literal["relu", "gelu"] | Callable[[Tensor], Tensor]
 
@@ -92,10 +94,10 @@ class TransformerEncoderLayer(_Layer[D, H, F]):
         self,
         x: Tensor[B, S, D],
         *,
-        mask: BoolTensor | None = None,
-        key_mask: BoolTensor[B, Dyn] | None = None,
+        cache: KVCache[B, H, Div[D, H], Div[D, H], Past] | None = None,
+        mask: Mask[S] | None = None,
+        key_mask: BoolTensor[B, Add[Past, S]] | None = None,
         causal: bool = False,
-        cache: KVCache[B, H, Div[D, H]] | None = None,
     ) -> Tensor[B, S, D]:
         def attend(y: Tensor[B, S, D]) -> Tensor[B, S, D]:
             return self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal, cache=cache)
@@ -138,13 +140,13 @@ class TransformerDecoderLayer(_Layer[D, H, F]):
         x: Tensor[B, T, D],
         memory: Tensor[B, S, D],
         *,
-        mask: BoolTensor | None = None,
-        key_mask: BoolTensor[B, Dyn] | None = None,
-        memory_mask: BoolTensor | None = None,
+        cache: KVCache[B, H, Div[D, H], Div[D, H], Past] | None = None,
+        memory_cache: KVCache[B, H, Div[D, H]] | None = None,
+        mask: Mask[T] | None = None,
+        key_mask: BoolTensor[B, Add[Past, T]] | None = None,
+        memory_mask: Mask[T] | None = None,
         memory_key_mask: BoolTensor[B, S] | None = None,
         causal: bool = False,
-        cache: KVCache[B, H, Div[D, H]] | None = None,
-        memory_cache: KVCache[B, H, Div[D, H]] | None = None,
     ) -> Tensor[B, T, D]:
         """`memory_cache` keeps the keys and values of `memory`, which is then projected once."""
 
@@ -161,6 +163,12 @@ class TransformerDecoderLayer(_Layer[D, H, F]):
             x = self._residual(x, self.norm1, attend)
             x = self._residual(x, self.norm2, recall)
             return self._residual(x, self.norm3, self._feed_forward)
+
+
+def _copy(layer: Layer) -> Layer:
+    """A deep copy, which inside `uninitialized()` leaves the weights' memory alone."""
+    blank = {id(x): parameter(x) for x in layer.parameters()} if UNINITIALIZED.get() else {}
+    return copy.deepcopy(layer, blank)
 
 
 def _one_each(caches: Sequence[KVCache] | None, count: int) -> Sequence[KVCache | None]:
@@ -182,17 +190,17 @@ class TransformerEncoder(Module, Generic[D, H, F]):
         num_layers: int,
         norm: LayerNorm[D] | RMSNorm[D] | None = None,
     ) -> None:
-        self.layers = [copy.deepcopy(encoder_layer) for _ in range(num_layers)]
+        self.layers = [_copy(encoder_layer) for _ in range(num_layers)]
         self.norm = norm
 
     def __call__(
         self,
         x: Tensor[B, S, D],
         *,
-        mask: BoolTensor | None = None,
-        key_mask: BoolTensor[B, Dyn] | None = None,
+        caches: Sequence[KVCache[B, H, Div[D, H], Div[D, H], Past]] | None = None,
+        mask: Mask[S] | None = None,
+        key_mask: BoolTensor[B, Add[Past, S]] | None = None,
         causal: bool = False,
-        caches: Sequence[KVCache] | None = None,
     ) -> Tensor[B, S, D]:
         each = _one_each(caches, len(self.layers))
         with KVCache.transaction(*each):
@@ -210,7 +218,7 @@ class TransformerDecoder(Module, Generic[D, H, F]):
         num_layers: int,
         norm: LayerNorm[D] | RMSNorm[D] | None = None,
     ) -> None:
-        self.layers = [copy.deepcopy(decoder_layer) for _ in range(num_layers)]
+        self.layers = [_copy(decoder_layer) for _ in range(num_layers)]
         self.norm = norm
 
     def __call__(
@@ -218,13 +226,13 @@ class TransformerDecoder(Module, Generic[D, H, F]):
         x: Tensor[B, T, D],
         memory: Tensor[B, S, D],
         *,
-        mask: BoolTensor | None = None,
-        key_mask: BoolTensor[B, Dyn] | None = None,
-        memory_mask: BoolTensor | None = None,
+        caches: Sequence[KVCache[B, H, Div[D, H], Div[D, H], Past]] | None = None,
+        memory_caches: Sequence[KVCache] | None = None,
+        mask: Mask[T] | None = None,
+        key_mask: BoolTensor[B, Add[Past, T]] | None = None,
+        memory_mask: Mask[T] | None = None,
         memory_key_mask: BoolTensor[B, S] | None = None,
         causal: bool = False,
-        caches: Sequence[KVCache] | None = None,
-        memory_caches: Sequence[KVCache] | None = None,
     ) -> Tensor[B, T, D]:
         own, recalled = (_one_each(given, len(self.layers)) for given in (caches, memory_caches))
         with KVCache.transaction(*own, *recalled):
@@ -277,7 +285,7 @@ class Transformer(Module, Generic[D, H, F]):
             LayerNorm(d_model, layer_norm_eps, bias=bias),
         )
         for weight in self.parameters():
-            if weight.ndim > 1:
+            if weight.ndim > 1 and not UNINITIALIZED.get():
                 weight[...] = init.xavier(weight.dims).detach()
 
     def __call__(
@@ -285,9 +293,9 @@ class Transformer(Module, Generic[D, H, F]):
         src: Tensor[B, S, D],
         tgt: Tensor[B, T, D],
         *,
-        src_mask: BoolTensor | None = None,
-        tgt_mask: BoolTensor | None = None,
-        memory_mask: BoolTensor | None = None,
+        src_mask: Mask[S] | None = None,
+        tgt_mask: Mask[T] | None = None,
+        memory_mask: Mask[T] | None = None,
         src_key_mask: BoolTensor[B, S] | None = None,
         tgt_key_mask: BoolTensor[B, T] | None = None,
         causal: bool = False,

@@ -114,6 +114,10 @@ REFUSED = {
     "in_channels 3 is not divisible by groups 2": lambda: nn.Conv2d(3, 4, 1, groups=2),
     "Conv2d: stride must be at least 1": lambda: nn.Conv2d(1, 1, 1, (1, 0)),
     "one size, or 2 of them, not 3": lambda: nn.MaxPool2d((1, 2, 3)),
+    "needs stride 1 and an odd kernel": lambda: nn.Conv1d(1, 1, 4, padding="same"),
+    "batch differ, 3 and 1": lambda: nn.SinusoidalPositions(2)(
+        dt.ones((1, 1, 2)), dt.zeros((3, 1), dtype=dt.int64)
+    ),
     "either size or scale_factor": lambda: nn.Upsample(),
     "the window spans 7, but the padded input only 6": lambda: nn.Conv2d(4, 1, 7)(images()),
     "more than half the kernel": lambda: nn.MaxPool2d(2, padding=2)(images()),
@@ -139,6 +143,10 @@ def test_other_mistakes_name_their_cause():
         nn.Embedding(5, 2)(dt.zeros(3))
     with pytest.raises(TypeError, match=r"write nn.ReLU\(\)"):
         nn.Sequential(nn.ReLU)
+    with pytest.raises(TypeError, match="must hold floats"):
+        nn.SinusoidalPositions(4)(tokens().astype(dt.int64))
+    with pytest.raises(TypeError, match="a layer made with rotary="):
+        nn.MultiheadAttention(4, 2)(tokens(), positions=3)
     with pytest.raises(ValueError, match="'none' or 'tanh'"):
         nn.gelu(dt.zeros(3), "fast")
     with pytest.raises(ValueError, match="from 0 to 1"):

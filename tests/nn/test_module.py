@@ -125,6 +125,12 @@ def test_uninitialized_draws_nothing():
     assert np.asarray(nn.Linear(2, 2).weight).all()
 
 
+def test_a_slice_of_a_sequential_shares_its_layers():
+    net = nn.Sequential(nn.relu, nn.Linear(2, 3), nn.Linear(3, 4))
+    assert net[:-1](dt.zeros(2)).shape == (3,)
+    assert net[1:][0] is net[1]
+
+
 def test_repr_shows_settings_shapes_and_repeats():
     net = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.relu, nn.Residual(nn.Dropout(0.1)))
     assert repr(net).splitlines() == [

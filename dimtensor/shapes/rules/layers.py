@@ -110,7 +110,7 @@ def rotary(x: Any, cos: Any, sin: Any, **_: Any) -> Spec:
         raise ShapeError("cos and sin must be (positions, pairs), or have the input's rank")
     unify(half_of(x.dims[-1], "the last dim"), angles[-1], "the input's pairs and the angles")
     unify(x.dims[-2], angles[-2], "the numbers of positions")
-    stretch(angles[:-2], x.dims[:-2])
+    stretch((*angles[:-1], 1), x.dims)
     return Spec(x.dims, Kind.FLOAT)
 
 
