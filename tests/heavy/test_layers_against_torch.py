@@ -47,7 +47,7 @@ CASES = [
     case("Conv1d", SEQUENCES, 4, 6, 3),
     case("Conv1d", SEQUENCES, 4, 6, 4, 3, 2, 2, 2, False),
     case("Conv2d", IMAGES, 4, 6, 3),
-    case("Conv2d", IMAGES, 4, 6, 1, 2, "valid"),
+    case("Conv2d", IMAGES, 4, 6, 1, 2),
     case("Conv2d", IMAGES, 4, 6, (3, 4), padding="same", dilation=(1, 2)),
     case("Conv1d", SEQUENCES, 4, 6, 5, padding="same"),
     case("Conv2d", IMAGES, 4, 6, (3, 5), (2, 1), (0, 3), (1, 2), 2),

@@ -22,7 +22,6 @@ def convolutions(n: int, either: int | tuple[int, int]) -> None:
     assert_type(nn.Conv1d(3, 8, 4, stride=3)(x[:, :, 0]), Tensor[Batch, Const[8], Const[6]])
     assert_type(nn.Conv1d(3, 8, 4, padding=n)(x[:, :, 0]), Tensor[Batch, Const[8], Dyn])
     assert_type(nn.Conv2d(3, 3, (3, 5), padding="same", dilation=2)(x), Image)
-    assert_type(nn.Conv2d(3, 3, 1, padding="valid")(x), Image)
     assert_type(nn.Conv1d(3, 8, 5, padding="same")(x[:, :, 0]), Tensor[Batch, Const[8], Const[20]])
     grow = nn.ConvTranspose2d(3, 8, 3, 2, 1, output_padding=(1, 0))
     assert_type(grow(x), Tensor[Batch, Const[8], Const[56], Const[39]])

@@ -18,7 +18,7 @@ _SPATIAL = {1: "length", 2: "height, width"}
 def per_axis(value: Any, count: int, name: str, least: int = 1) -> tuple[Any, ...]:
     """A setting for each of `count` axes, from one size for all or one for each."""
     if isinstance(value, str):
-        raise KindError(f"{name} is a size, not {value!r}; kernel_size // 2 pads to the same size")
+        raise KindError(f"{name} must be a size here, not {value!r}")
     values = list(value) if isinstance(value, tuple | list) else [value] * count
     if len(values) != count:
         raise ShapeError(f"{name} must be one size, or {count} of them, not {len(values)}")
