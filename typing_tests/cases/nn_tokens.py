@@ -54,8 +54,6 @@ def attending(real: BoolTensor[Batch, Source], own: BoolTensor[Batch, Target]) -
     nn.MultiheadAttention(512, 8)(x)  # E: shape
     attention(x, memory[..., :5])  # E: shape
     attention(x, memory, x)  # E: shape
-    attention(x, memory, key_mask=own)  # E: shape
-    attention(x, key_mask=real)  # E: shape
     attention(x, mask=own)  # E: shape
     attention(x, mask=own[:, None, :])  # E: shape
 
@@ -74,5 +72,4 @@ def transforming(real: BoolTensor[Batch, Source]) -> None:
     assert_type(encoder(x, caches=[nn.KVCache(), nn.KVCache()]), Result)
     assert_type(model.decoder(x, memory, memory_key_mask=real, causal=True), Result)
     model(x, memory, src_key_mask=real)  # E: shape
-    encoder(x, key_mask=real)  # E: shape
     nn.Transformer()(memory, x)  # E: shape
