@@ -1,18 +1,170 @@
-"""The tensors that a model trains."""
+"""The tensors that a model trains, and the forms that their storage takes.
+
+Storage is in one form at a time: plain (an array), packed for the linear kernel, or blank (zeros
+that take no memory). Whatever reads `_data` gets the plain form, so no route to the values can miss
+a change. It is packed again only when reference counts show that nothing else can see the array: a
+view, a DLPack capsule, a memoryview and a tape's saved value all hold a reference to it.
+"""
 
 from __future__ import annotations
 
+import os
+import sys
+import threading
+from typing import Any
+
 import numpy as np
 
+from dimtensor import kernels
+from dimtensor.core.access import RECORDER
+from dimtensor.core.layout import Layout, layout_of
+from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor
+from dimtensor.kernels import PackedMatrix
+
+FEWEST_OUTPUTS = 32
+"""A matrix with fewer is not packed, as its panel would be mostly padding."""
+
+PATIENCE = 8
+"""Packing pays for itself in about so many products. A matrix that was unpacked sooner, this many
+times running, is from then on packed only after so many products with no read between them."""
+
+_LOCK = threading.RLock()  # held while any storage changes its form
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
 
 
 class Parameter(Tensor):
     """A float tensor that owns its storage. A tape tracks it while it is `trainable`."""
 
-    __slots__ = ("trainable",)
+    __slots__ = ("_int8", "_moving", "_packed", "_plain", "_uses", "_wasted", "trainable")
 
-    def __init__(self, value: Tensor) -> None:
-        self._data = np.array(value._data, order="C")
+    _plain: Array | None
+    _packed: tuple[PackedMatrix, bool] | None  # and whether it is the transpose that was packed
+    _int8: bool  # whether the values were rounded, and so may still fit that format
+    _moving: bool  # whether it is being packed
+    _uses: int  # products since the last read
+    _wasted: int  # how many times running packing has not paid
+
+    def __init__(self, value: Tensor, *, blank: bool = False) -> None:
+        """A copy of `value`; or, if `blank`, zeros like it that take no memory until first used."""
+        self._data = None if blank else np.array(value._data, order="C")
         self._spec = value._spec
         self.trainable = True
+
+    @property
+    def _data(self) -> Array:
+        data, self._uses, uses = self._plain, 0, self._uses
+        return self._unpack(uses) if data is None else data
+
+    @_data.setter
+    def _data(self, data: Array | None) -> None:
+        with _LOCK:
+            self._plain, self._packed = data, None
+            self._int8 = self._moving = False
+            self._uses = self._wasted = 0
+
+    def _for_product(self, transposed: bool) -> PackedMatrix | Array:
+        """This matrix, or its transpose, to multiply by at once: packed if it is or may be."""
+        self._uses += 1
+        held = self._packed
+        if held is None and RECORDER.get() is None and self._worth_packing(transposed):
+            held = self._pack(transposed)
+        if held is not None and held[1] is transposed:
+            return held[0]
+        data = self._plain
+        if data is None:
+            data = self._unpack(0)
+        return data.T if transposed else data
+
+    def _worth_packing(self, transposed: bool) -> bool:
+        patient = self._wasted < PATIENCE or self._uses >= PATIENCE
+        return patient and (self._int8 or self._spec.shape[transposed] >= FEWEST_OUTPUTS)
+
+    def _pack(self, transposed: bool) -> tuple[PackedMatrix, bool] | None:
+        with _LOCK:
+            if self._plain is None:
+                return self._packed
+            data = self._plain
+            try:
+                # From here other threads wait for the lock, so no new reference can appear.
+                self._moving, self._plain = True, None
+                if _is_private(data):
+                    self._fill(data.T if transposed else data, transposed)
+            finally:
+                self._plain, self._moving = None if self._packed else data, False
+            return self._packed
+
+    def _fill(self, matrix: Array, transposed: bool) -> None:
+        if self._int8 and not transposed and (exact := kernels.pack_exactly_as_int8(matrix)):
+            self._packed = exact, False
+        elif packed := kernels.packed_zeros(matrix.shape, matrix.dtype):
+            self._int8 = False
+            try:
+                packed.write(0, matrix, consume=True)
+            finally:  # Ctrl-C arrives just after the write, when only the packed form is whole
+                self._packed = (packed, transposed) if packed.written else None
+
+    def _unpack(self, uses: int) -> Array:
+        with _LOCK:
+            if self._moving:
+                raise RuntimeError("a signal handler cannot read a weight while it is being packed")
+            if self._packed is not None:
+                packed, transposed = self._packed
+                data = np.ascontiguousarray(packed.unpack().T) if transposed else packed.unpack()
+                self._plain, self._packed = data, None
+                self._wasted = self._wasted + 1 if uses < PATIENCE else 0
+            elif self._plain is None:
+                self._plain = np.zeros(self._spec.shape, self._spec.dtype)
+            return self._plain
+
+    def _round_to_int8(self) -> None:
+        """Give this matrix new storage, with the nearest values that the int8 format holds."""
+        with _LOCK:
+            data = self._data
+            packed = kernels.pack(data, int8=True)
+            plain = None if packed else kernels.rounded_to_int8(data)
+            spec = _as_float32(self._spec)
+            self._packed, self._plain = (packed, False) if packed else None, plain
+            self._spec, self._int8, self._wasted = spec, True, 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The packed form depends on the CPU. `_data` is first, as setting it resets the rest.
+        data = self._data
+        return {"_data": data, "_spec": self.dims, "_int8": self._int8, "trainable": self.trainable}
+
+
+def _as_float32(spec: Layout) -> Layout:
+    dims: Any = spec.dims
+    return layout_of(np.broadcast_to(np.float32(0), spec.shape), dims)
+
+
+def _references(data: Array) -> tuple[int, int]:
+    return sys.getrefcount(data), 0 if data.base is None else sys.getrefcount(data.base)
+
+
+def _is_private(data: Array) -> bool:
+    """Whether the caller's one variable is the only way to this array's memory."""
+    return _owns_its_memory(data) and _references(data) in _ALONE
+
+
+def _owns_its_memory(data: Array) -> bool:
+    if type(data) is not np.ndarray or not data.flags.behaved:
+        return False
+    owner = data if data.base is None else data.base  # NumPy points every view at the owner
+    return type(owner) is np.ndarray and owner.flags.owndata
+
+
+def _count_alone(data: Array) -> tuple[int, int]:
+    return _references(data)
+
+
+def _counts_when_alone() -> tuple[tuple[int, int], ...]:
+    """What `_is_private` counts for an owner and for a view. It varies with Python's version."""
+    owner, view = np.empty(2), np.empty(2)[1:]
+    return _count_alone(owner), _count_alone(view)
+
+
+_ALONE = _counts_when_alone()

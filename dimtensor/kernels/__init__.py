@@ -6,6 +6,7 @@ path. Shapes that do not fit each other raise ValueError. docs/kernels.md has th
 """
 
 from dimtensor.kernels._attention import attention, attention_backward
+from dimtensor.kernels._int8 import pack_exactly_as_int8, rounded_to_int8
 from dimtensor.kernels._linear import linear, matmul
 from dimtensor.kernels._packed import PackedMatrix, pack, packed_zeros
 from dimtensor.kernels._rows import (
@@ -44,11 +45,13 @@ __all__ = [
     "linear",
     "matmul",
     "pack",
+    "pack_exactly_as_int8",
     "packed_zeros",
     "path",
     "rms_norm",
     "rms_norm_backward",
     "rotary",
+    "rounded_to_int8",
     "set_num_threads",
     "softmax",
     "swiglu",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -37,7 +38,7 @@ class PackedMatrix:
     float32. The layout depends on the CPU, so it is never saved or pickled.
     """
 
-    __slots__ = ("__weakref__", "code", "data", "dtype", "format", "native", "shape")
+    __slots__ = ("__weakref__", "code", "data", "dtype", "format", "native", "shape", "written")
 
     def __init__(
         self, native: InstructionSet, shape: tuple[int, ...], dtype: np.dtype[Any], format: str
@@ -47,6 +48,7 @@ class PackedMatrix:
         self.shape = (outputs, inputs)
         self.dtype = dtype
         self.format = format
+        self.written: list[bool] = []  # an item for each piece
         self.code, weight_bytes, scale_bytes = FORMATS[format]
         panels = -(-outputs // native.panel)
         panel_bytes = native.panel * (inputs * weight_bytes + -(-inputs // GROUP) * scale_bytes)
@@ -95,8 +97,9 @@ class PackedMatrix:
         return plain
 
     def _pack(self, first_row: int, rows: Array, consume: bool) -> None:
-        plain = _wide_or_narrow(rows)
-        self.native.pack(self.data, *plain, self.code, self.shape[0], first_row, consume)
+        call = self.data, *_wide_or_narrow(rows), self.code, self.shape[0], first_row, consume
+        # No bytecode runs between the kernel and the note of it, so no interrupt can come between.
+        self.written.extend(itertools.starmap(self.native.pack, [call]))
 
 
 def _wide_or_narrow(plain: Array) -> tuple[Array | None, Array | None]:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor import kernels
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
+from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
@@ -16,16 +18,64 @@ from dimtensor.shapes.rules import layers as rules
 
 __all__ = ["embedding", "linear"]
 
+_FLOAT32 = np.dtype(np.float32)
+_OPTIONAL = (Tensor, type(None))
+
 
 def _matrix(x: Tensor) -> Tensor:
     return x.reshape(as_rows(x))
 
 
+def native_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: kernels.Activation | None = None,
+    residual: Tensor | None = None,
+    *,
+    transposed: bool = False,
+) -> Array | None:
+    """`activation(x @ weight.T + bias) + residual` in one kernel, or None if none applies.
+
+    The tensors hold NumPy data, and their shapes are already checked: `weight` is `[Out, In]`, or
+    `[In, Out]` if `transposed`, `bias` is `[Out]`, and `residual` has the shape of the result.
+    A weight that is a parameter is packed where it may be.
+    """
+    data = x._data
+    if data.dtype != _FLOAT32:
+        return None
+    if isinstance(weight, Parameter):
+        matrix = weight._for_product(transposed)
+    else:
+        matrix = weight._data.T if transposed else weight._data
+    # Packing 16-bit weights for this one call takes half the memory of widening them.
+    if matrix.dtype.itemsize == 2 and not isinstance(matrix, kernels.PackedMatrix):
+        matrix = kernels.pack(matrix) or matrix
+    shift = None if bias is None else bias._data
+    if shift is not None and shift.itemsize == 2:
+        shift = shift.astype(_FLOAT32)
+    return kernels.linear(
+        data, matrix, shift, activation, None if residual is None else residual._data
+    )
+
+
+def _linear(x: Any, /, weight: Any, bias: Any = None) -> Array | None:
+    tensors = isinstance(x, Tensor) and isinstance(weight, Tensor)
+    return native_linear(x, weight, bias) if tensors and isinstance(bias, _OPTIONAL) else None
+
+
+def _weight_gradient(g: Tensor, x: Tensor) -> Any:
+    columns, rows = _matrix(g).T, _matrix(x)
+    found = gradient_kernel(kernels.matmul, columns, rows)  # BLAS's threads would fight the pool's
+    return columns @ rows if found is None else found
+
+
 @op(
     rules.linear,
+    native=_linear,
     grad={
         "x": lambda g, weight: linear(g, weight.T),
-        "weight": lambda g, x: _matrix(g).T @ _matrix(x),
+        "weight": _weight_gradient,
         "bias": lambda g: _matrix(g).sum(axis=0),
     },
 )
@@ -64,7 +114,20 @@ def _embedding_gradient(
     return xp.astype(xp.arange(count)[:, None] == ids, g.dtype) @ rows
 
 
-@op(rules.embedding, grad={"weight": _embedding_gradient})
+def _packed_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
+    """The rows of a table that is also a packed weight, as under a tied head. It stays packed."""
+    held = weight._packed if isinstance(weight, Parameter) else None
+    if held is None or held[1] or not isinstance(ids, Tensor):
+        return None
+    count = weight.shape[0]
+    if padding_idx is not None:
+        check_padding_idx(padding_idx, count)
+    if (rows := held[0].gather(ids._data)) is None:
+        check_ids(NUMPY, ids._data, count)
+    return widened(NUMPY, rows)
+
+
+@op(rules.embedding, native=_packed_rows, grad={"weight": _embedding_gradient})
 def embedding(
     xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None
 ) -> AnyTensor:

@@ -16,7 +16,8 @@ INLINE const Array *plain_array(const Array *wide, const Array *narrow, Format f
     return plain->data && !(wide->data && narrow->data) ? plain : NULL;
 }
 
-/* The least bfloat16 scale with which INT8_LIMIT reaches every weight; NaN if one is not finite. */
+/* The bfloat16 scale with which the largest weight rounds to INT8_LIMIT, so that weights which were
+ * unpacked get the same scale again; NaN if one is not finite. */
 static uint16_t choose_scale(const float *weights, isize stride, isize count) {
     const uint16_t nan = 0x7fc0;
     uint32_t bits, largest = 0; /* magnitudes order as their bits do, with NaN above infinity */
@@ -28,7 +29,8 @@ static uint16_t choose_scale(const float *weights, isize stride, isize count) {
     memcpy(&scale, &largest, sizeof scale);
     scale /= INT8_LIMIT;
     memcpy(&bits, &scale, sizeof bits);
-    return isfinite(scale) ? (uint16_t)((bits + 0xffff) >> 16) : nan;
+    /* To the nearest; but up for a subnormal, which has too few bits to come close. */
+    return isfinite(scale) ? (uint16_t)((bits + (isnormal(scale) ? 0x8000 : 0xffff)) >> 16) : nan;
 }
 
 INLINE float scale_at(const char *group, isize lane) {
