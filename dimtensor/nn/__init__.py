@@ -45,6 +45,7 @@ from dimtensor.nn.pools import MaxPool1d as MaxPool1d
 from dimtensor.nn.pools import MaxPool2d as MaxPool2d
 from dimtensor.nn.positions import RotaryEmbedding as RotaryEmbedding
 from dimtensor.nn.positions import SinusoidalPositions as SinusoidalPositions
+from dimtensor.nn.quantization import quantize as quantize
 from dimtensor.nn.reshaping import Flatten as Flatten
 from dimtensor.nn.reshaping import Upsample as Upsample
 from dimtensor.nn.state import buffer as buffer

@@ -64,6 +64,10 @@ def _linear(x: Any, /, weight: Any, bias: Any = None) -> Array | None:
     return native_linear(x, weight, bias) if tensors and isinstance(bias, _OPTIONAL) else None
 
 
+def _input_gradient(g: Tensor, weight: Tensor) -> Any:
+    return linear(g, weight.T)
+
+
 def _weight_gradient(g: Tensor, x: Tensor) -> Any:
     columns, rows = _matrix(g).T, _matrix(x)
     found = gradient_kernel(kernels.matmul, columns, rows)  # BLAS's threads would fight the pool's
@@ -74,7 +78,7 @@ def _weight_gradient(g: Tensor, x: Tensor) -> Any:
     rules.linear,
     native=_linear,
     grad={
-        "x": lambda g, weight: linear(g, weight.T),
+        "x": _input_gradient,
         "weight": _weight_gradient,
         "bias": lambda g: _matrix(g).sum(axis=0),
     },
