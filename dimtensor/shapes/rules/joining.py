@@ -127,9 +127,10 @@ def unstack(x: Spec, axis: Any) -> Parts:
 def split(x: Spec, indices_or_sections: Any, axis: Any, *, equal: bool = True) -> Parts:
     axis = axis_index(axis, tensor_spec(x).rank)
     dim, cuts = x.dims[axis], indices_or_sections
-    if isinstance(cuts, Spec) and cuts.rank > 1:
+    cuts_rank = cuts.rank if isinstance(cuts, Spec) else 0
+    if cuts_rank > 1:
         raise ShapeError("the indices must be a vector")
-    if (isinstance(cuts, Spec) and cuts.dims) or cuts is SOMETHING:
+    if cuts_rank or cuts is SOMETHING:
         parts = UNKNOWN if cuts is SOMETHING else cuts.dims[0] + 1
         return _repeated(with_dim(x, axis, UNKNOWN), parts)
     if isinstance(cuts, list | tuple):
