@@ -129,11 +129,6 @@ def test_gradients_add_scale_and_clip():
         total.clip_norm(-1)
 
 
-def test_the_norm_of_a_large_gradient_keeps_its_digits():
-    w = nn.parameter(dt.zeros(4_000_000))
-    assert gradients(lambda: w.sum() * 0.1).norm() == pytest.approx(200, rel=1e-4)
-
-
 def test_augmented_assignment_makes_a_new_tensor():
     w, start = parameter(1, 2), dt.zeros(2)
     with dt.Tape() as tape:

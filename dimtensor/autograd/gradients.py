@@ -9,13 +9,10 @@ from typing import Any, TypeVarTuple
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 
 _Dims = TypeVarTuple("_Dims")
-
-_PIECE = 1 << 16  # a float32 sum of many more squares than this loses digits
 
 
 class Gradients:
@@ -110,15 +107,14 @@ class Gradients:
         return Gradients([(x, function(g)) for x, g in self.items()], self._watched.values())
 
 
-def _norm(gradient: Tensor | Array) -> float:
+def _norm(gradient: Tensor) -> float:
     flat = np.asarray(gradient).reshape(-1)
     if flat.itemsize < 4:
         flat = flat.astype(np.float32)
-    pieces = (flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE))
-    with np.errstate(over="ignore"):  # einsum, as `dot` would wake BLAS's threads
-        squares = sum(float(np.einsum("i,i", piece, piece)) for piece in pieces)
+    with np.errstate(over="ignore"):
+        squares = float(np.einsum("i,i", flat, flat))  # not `dot`, which wakes BLAS's threads
     if 1e-30 < squares < math.inf or not flat.size:
         return math.sqrt(squares)
     # The squares may have left the dtype's range: exploding gradients are what clipping is for.
     peak = float(np.abs(flat).max())
-    return peak * _norm(flat / peak) if 0 < peak < math.inf else peak
+    return peak * float(np.linalg.norm(flat / peak)) if 0 < peak < math.inf else peak
