@@ -19,7 +19,8 @@ from dimtensor.optim.state import checked_state
 from dimtensor.shapes.spec import Kind
 
 Group: TypeAlias = dict[str, Any]
-Params: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Params: TypeAlias = Iterable[object]
+"""Tensors, or groups. To mypy, a list of groups with different settings is a `list[object]`."""
 
 _SWITCHES = frozenset({"amsgrad", "centered", "nesterov"})
 
