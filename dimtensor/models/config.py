@@ -124,6 +124,8 @@ def _unmet_need(name: str, annotation: str, value: object) -> str | None:
     if name == "eos_token_id":
         tokens = value if isinstance(value, tuple | list) else (value,)
         return None if all(isinstance(t, numbers.Integral) for t in tokens) else "one or more ints"
+    if name == "rope_scaling":
+        return None if isinstance(value, RopeScaling) else "a RopeScaling"
     if name == "gelu_approximation":
         return None if value in ("none", "tanh") else "'none' or 'tanh'"
     if name.endswith("dropout"):

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import abc
+import copy
 from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar, Unpack, overload
+from typing import Generic, Unpack, overload
+
+from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
@@ -18,6 +21,7 @@ S = TypeVar("S")  # new tokens
 K = TypeVar("K")  # cached and new tokens
 V = TypeVar("V")  # vocabulary
 D = TypeVar("D")  # width
+C = TypeVar("C", bound=DecoderConfig[Dyn, Dyn, Dyn], default=Dyn)
 
 
 class DecoderCache:
@@ -32,6 +36,13 @@ class DecoderCache:
     def length(self) -> int:
         """The number of tokens in each row, padding included."""
         return self._layers[0].length
+
+    def __copy__(self) -> DecoderCache:
+        """A cache that continues by itself, as a beam of a search does."""
+        fork = DecoderCache(0, 0)
+        fork._layers = [copy.copy(layer) for layer in self._layers]
+        fork._batch, fork._key_mask = self._batch, self._key_mask
+        return fork
 
     def _mask_with(
         self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None
@@ -48,14 +59,14 @@ class DecoderCache:
         return dt.concat((old, new), axis=1)
 
 
-class Decoder(nn.Module, Generic[V, D], abc.ABC):
-    """The base of `GPT2` and `Llama`, which give it a `config`, `transform` and a `head`.
+class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
+    """The base of `GPT2` and `Llama`, which give it a `config` (a `C`), `transform` and a `head`.
 
     A `key_mask` is False on padding, which may be on either side of a row: it is not attended to,
     and takes up no position.
     """
 
-    config: DecoderConfig[V, D, Dyn]
+    config: C
     head: nn.Linear[D, V]
 
     @abc.abstractmethod
@@ -97,11 +108,15 @@ class Decoder(nn.Module, Generic[V, D], abc.ABC):
     ) -> Tensor[B, S, D]:
         """What the head reads. With a `cache`, `ids` follow the tokens in it, and join them."""
         check_inputs(self, ids, key_mask)
+        if not isinstance(cache, DecoderCache | None):
+            raise TypeError(f"cache must come from new_cache, not be a {type(cache).__name__}")
         past = 0 if cache is None else cache.length
         check_context(self, past + ids.shape[1], self.config.max_position_embeddings)
         if cache is None:
             caches = [None] * self.config.num_hidden_layers
             return self.transform(ids, _positions(ids, key_mask, 0), key_mask, caches)
+        if len(cache._layers) != self.config.num_hidden_layers:
+            raise ValueError("the cache was made by another model; use this one's new_cache")
         mask = cache._mask_with(ids, key_mask)
         with nn.KVCache.transaction(*cache._layers):
             x = self.transform(ids, _positions(ids, mask, past), mask, cache._layers)

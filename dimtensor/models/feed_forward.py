@@ -18,7 +18,7 @@ class FeedForward(nn.Module, Generic[D, F]):
     def __init__(self, width: Size[D], inner: Size[F], gelu: Literal["none", "tanh"]) -> None:
         self.up_proj = nn.Linear(width, inner)
         self.down_proj = nn.Linear(inner, width)
-        self.approximate = gelu
+        self.approximate: Literal["none", "tanh"] = gelu
 
     def __call__(self, x: Tensor[B, S, D]) -> Tensor[B, S, D]:
         return self.down_proj(nn.gelu(self.up_proj(x), approximate=self.approximate))

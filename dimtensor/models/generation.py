@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 B = TypeVar("B")
 S = TypeVar("S")
 
-_PIECE = 256  # tokens of a prompt that are read at once, which bounds the memory of activations
+_PIECE = 128  # tokens of a prompt that are read at once, which bounds the memory of activations
 _RESERVED_TOKENS = 1024  # of continuation; a generous max_new_tokens is seldom reached
 
 
@@ -30,7 +30,7 @@ class Generation:
 
     def __init__(
         self,
-        model: Decoder[Dyn, Dyn],
+        model: Decoder[Dyn, Dyn, Dyn],
         ids: IntTensor[B, S] | list[list[int]],
         key_mask: BoolTensor[B, S] | None,
         max_new_tokens: int,
@@ -147,7 +147,7 @@ def _prompts(model: object, ids: object, key_mask: object) -> list[list[int]]:
 def _as_list(tokens: int | Sequence[int] | None) -> list[int]:
     if tokens is None:
         return []
-    return list(tokens) if isinstance(tokens, Sequence) else [tokens]
+    return list(tokens) if isinstance(tokens, Iterable) else [tokens]
 
 
 def _set_training(modules: list[nn.Module], training: bool) -> None:

@@ -42,7 +42,7 @@ class Block(nn.Module, Generic[D, H]):
         return x + self.dropout(self.mlp(self.mlp_norm(x)))
 
 
-class GPT2(Decoder[V, D], Generic[V, D, H]):
+class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Generic[V, D, H]):
     """Maps token ids `[B, S]` to logits `[B, S, V]`. See `Decoder` for what it can do.
 
     >>> from dimtensor.models import GPT2, GPT2Config
@@ -53,8 +53,6 @@ class GPT2(Decoder[V, D], Generic[V, D, H]):
     >>> GPT2(config)(dt.zeros((Batch(2), Seq(5)), dtype=dt.int64)).dims
     (Batch(2), Seq(5), Const(65))
     """
-
-    config: GPT2Config[V, D, H]
 
     def __init__(self, config: GPT2Config[V, D, H]) -> None:
         self.config = config

@@ -58,7 +58,7 @@ class Block(nn.Module, Generic[D, H]):
         return x + self.mlp(self.mlp_norm(x))
 
 
-class Llama(Decoder[V, D], Generic[V, D, H]):
+class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Generic[V, D, H]):
     """Maps token ids `[B, S]` to logits `[B, S, V]`. See `Decoder` for what it can do.
 
     >>> from dimtensor.models import Llama, LlamaConfig
@@ -69,8 +69,6 @@ class Llama(Decoder[V, D], Generic[V, D, H]):
     >>> Llama(config).generate(dt.asarray([[1, 2, 3]]), max_new_tokens=4).shape
     (1, 7)
     """
-
-    config: LlamaConfig[V, D, H]
 
     def __init__(self, config: LlamaConfig[V, D, H]) -> None:
         self.config = config

@@ -65,7 +65,8 @@ def _read_config(files: hub.Folder | hub.HubModel, form: Format[C], name: object
         fix = f"use {_CLASSES[kind]}" if kind in _CLASSES else "dimtensor.models does not have it"
         raise CheckpointError(f"{name} is a {kind!r} model, not {form.model_type!r}; {fix}")
     if kind != "bert" and (path := files.file("generation_config.json")):
-        settings["eos_token_id"] = read_json(path).get("eos_token_id", settings.get("eos_token_id"))
+        end = read_json(path).get("eos_token_id")
+        settings |= {} if end is None else {"eos_token_id": end}
     try:
         return form.read_config(settings)
     except ValueError as reason:

@@ -57,25 +57,26 @@ class Sampler:
         return np.array([self._draw(row, generator.random()) for row, generator in rows])
 
     def _draw(self, logits: NDArray[np.floating], uniform: float) -> int:
+        """Candidates stay in the order of their ids, so rounding seldom changes the draw."""
+        tokens = np.arange(len(logits))
+        if self.top_k is not None and self.top_k < len(tokens):
+            tokens = np.sort(np.argpartition(logits, -self.top_k)[-self.top_k :])
         with np.errstate(over="ignore"):
-            weights = np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)
-        tokens = self._candidates(weights)
-        totals = np.cumsum(weights[tokens])
+            weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self.temperature)
+        if self.top_p is not None and self.top_p < 1:
+            kept = _nucleus(weights, self.top_p)
+            tokens, weights = tokens[kept], weights[kept]
+        totals = np.cumsum(weights)
         return int(tokens[np.searchsorted(totals, uniform * totals[-1], side="right")])
 
-    def _candidates(self, weights: NDArray[np.float64]) -> NDArray[np.intp]:
-        """The tokens that top-k and then top-p leave, in the order of their ids."""
-        tokens = np.arange(len(weights))
-        if self.top_k is not None and self.top_k < len(tokens):
-            tokens = np.sort(np.argpartition(-weights, self.top_k - 1)[: self.top_k])
-        if self.top_p is not None and self.top_p < 1:
-            total = weights[tokens].sum()
-            # Tokens this unlikely cannot together reach 1 - top_p, so they need no sorting.
-            tokens = tokens[weights[tokens] >= (1 - self.top_p) * total / len(tokens)]
-            tokens = tokens[np.argsort(-weights[tokens], kind="stable")]
-            enough = np.searchsorted(np.cumsum(weights[tokens]), self.top_p * total) + 1
-            tokens = np.sort(tokens[:enough])
-        return tokens
+
+def _nucleus(weights: NDArray[np.float64], share: float) -> NDArray[np.intp]:
+    """The places of the fewest weights that make up this share of their sum."""
+    total = weights.sum()
+    # Weights below this cannot together reach the rest of the sum, so they need no sorting.
+    places = np.flatnonzero(weights >= (1 - share) * total / len(weights))
+    places = places[np.argsort(-weights[places], kind="stable")]
+    return np.sort(places[: np.searchsorted(np.cumsum(weights[places]), share * total) + 1])
 
 
 def _generators(prompts: list[list[int]], seed: int | None) -> list[np.random.Generator]:

@@ -6,8 +6,6 @@ import contextlib
 import functools
 import json
 import math
-import os
-import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -18,6 +16,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from dimtensor.core.files import replacing
 from dimtensor.nn.stored import CheckpointError, Stored
 
 WEIGHTS = "model.safetensors"
@@ -154,21 +153,10 @@ def write_atomically(
     """Write a safetensors file beside `path`, and rename it once all of it is on the disk."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file, such as {path / WEIGHTS}")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
-    path = path.resolve()
     # safetensors scrambles an array that is not contiguous.
     contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        partial.touch()
-        mode = (path if path.exists() else partial).stat().st_mode
-        safetensors.numpy.save_file(contiguous, partial, metadata)
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.chmod(mode)
-        partial.replace(path)
+        with replacing(path) as partial:
+            safetensors.numpy.save_file(contiguous, partial, metadata)
     except safetensors.SafetensorError as error:
         raise OSError(f"cannot save {path}: {error}") from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -101,7 +101,7 @@ def test_pytorch_and_dimtensor_read_each_others_tied_weights(tmp_path):
 PEAK = """
 import pathlib, re, dimtensor as dt
 model = dt.models.GPT2.from_pretrained("openai-community/gpt2")
-model.generate([list(range(128))], max_new_tokens=16)
+model.generate([list(range(512))], max_new_tokens=16)
 peak = re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]
 print(int(peak) * 1024 / sum(4 * p.size for p in model.parameters()))
 """

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -106,3 +109,24 @@ def test_a_model_built_from_a_config_learns(fresh):
     assert all(np.asarray(grads[p]).any() for p in fresh.parameters())
     assert losses[0] < 4.5  # near the loss of a uniform guess
     assert losses[-1] < losses[0] / 5
+
+
+def test_a_model_survives_pickling_and_generates_under_a_tape(decoder):
+    tokens = decoder.generate([[1, 2]], max_new_tokens=4)
+    assert pickle.loads(pickle.dumps(decoder)).generate([[1, 2]], max_new_tokens=4) == tokens
+    with dt.Tape():
+        assert decoder.generate([[1, 2]], max_new_tokens=4) == tokens
+
+
+def test_a_copy_of_a_cache_goes_its_own_way(decoder):
+    cache = decoder.new_cache()
+    decoder(dt.asarray(IDS[:1, :5]), cache=cache)
+    for fork in (copy.copy(cache), copy.deepcopy(cache)):
+        decoder(dt.asarray([[9]]), cache=fork)
+    logits = decoder.next_logits(dt.asarray(IDS[:1, 5:]), cache=cache)
+    assert_close(logits[0], expected(decoder, IDS[0])[-1])
+
+
+def test_float64(decoder, tmp_path):
+    logits = type(decoder).from_pretrained(tmp_path, dtype=dt.float64)(dt.asarray(IDS))
+    np.testing.assert_allclose(np.asarray(logits)[0], expected(decoder, IDS[0]), atol=1e-10)
