@@ -29,4 +29,5 @@ def rewrite(graph: Graph) -> Graph:
         drop_dead(graph)
     if products.uses_native_kernels(graph):
         apply(graph, products.move_to_native_pool)
+        drop_dead(graph)
     return graph

@@ -8,14 +8,13 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor import kernels
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import tensor
 from dimtensor.graph.ir import Graph, Node, Value
 from dimtensor.graph.rewrites.arithmetic import Term, is_float, terms
 from dimtensor.graph.rewrites.engine import Builder, made_by
 from dimtensor.ops import activation as activations
-from dimtensor.ops.linear import linear
+from dimtensor.ops.linear import linear, native_linear
 
 _POOLED = ("attention", "fused_linear", "gelu", "layer_norm", "linear", "rms_norm", "softmax")
 
@@ -79,8 +78,7 @@ def fused_linear(
 ) -> Any:
     """`activation(linear(x, weight, bias)) + residual`. A `transposed` weight is `[In, Out]`."""
     if ACTIVE.get() is None:
-        kernel = kernels.matmul if transposed else kernels.linear
-        data = kernel(x._data, unwrap(weight), unwrap(bias), activation, unwrap(residual))
+        data = native_linear(x, weight, bias, activation, residual, transposed=transposed)
         if data is not None:
             return tensor(data)
     y = dt.gemm(x, weight, bias) if transposed else linear(x, weight, bias)
