@@ -1,7 +1,6 @@
 """Every rule against real results: run as mypy runs it, and with a name on one axis."""
 
 import itertools
-import warnings
 
 import numpy as np
 import pytest
@@ -97,7 +96,7 @@ def test_rule_is_never_wrong_for_what_it_does_not_know(row):
                 assert verdict.result is not None, f"no answer with {view}: {call}"
 
 
-ASSUMES_ROOM = {}
+ASSUMES_ROOM = {"diff"}
 """Ops whose static shape assumes that a generic axis is long enough, as the docs say."""
 
 
@@ -132,7 +131,7 @@ def outputs(result):
 
 
 def shapes_if_grown(row, call, place, twins):
-    """The reference's shapes once an axis has grown, along with as few others as it takes."""
+    """The result's shapes once an axis has grown, along with as few others as it takes."""
     subsets = (itertools.combinations(twins, count) for count in range(len(twins) + 1))
     for others in itertools.islice(itertools.chain.from_iterable(subsets), 64):
 
@@ -142,8 +141,7 @@ def shapes_if_grown(row, call, place, twins):
             return array
 
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return [np.shape(y) for y in outputs(per_array(call, grow)(row.reference))]
+            return [y.shape for y in outputs(per_array(call, grow).tensors()(row.function))]
         except (ValueError, IndexError):
             continue
     return None
