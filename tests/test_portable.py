@@ -17,7 +17,7 @@ def standard_part(module, names):
 
 
 STANDARD = standard_part(np, array_api_strict.__all__)
-STANDARD.linalg = standard_part(np.linalg, array_api_strict.linalg.__all__)
+STANDARD.linalg = standard_part(np.linalg, [*array_api_strict.linalg.__all__, "eig", "eigvals"])
 STANDARD.fft = standard_part(np.fft, array_api_strict.fft.__all__)
 
 
