@@ -56,6 +56,21 @@ def test_a_list_is_as_precise_as_the_tensor_that_it_meets():
     assert (dt.asarray([0.1, 0.2]) == [0.1, 0.2]).all()
 
 
+def test_a_list_is_checked_like_a_tensor():
+    with pytest.raises(dt.ShapeError, match=r"add: .* differ, 2 and 3"):
+        of("f4") + [1, 2, 3]  # noqa: RUF005
+
+
+def test_a_scalar_integer_repeats_a_list():
+    assert [0] * of("i8").sum() == [0, 0]
+
+
+def test_an_int_that_does_not_fit_is_not_wrapped():
+    for compute in (dt.add, lambda x, n: dt.where(False, x, n)):
+        with pytest.raises(OverflowError):
+            compute(of("u1"), 300)
+
+
 def test_integers_without_a_common_dtype_are_refused():
     with pytest.raises(TypeError, match="no integer dtype holds both uint64 and int64"):
         of("u8") + of("i8")
@@ -87,7 +102,7 @@ def test_wrong_kinds_are_refused(compute, words):
 @pytest.mark.parametrize(("dtype", "rtol"), [("f2", 1e-3), ("f4", 1e-6), ("f8", 1e-14)])
 def test_erf_is_accurate(dtype, rtol):
     tiny = np.geomspace(1e-4 if dtype == "f2" else 1e-30, 1, 100)
-    x = np.concatenate([np.linspace(-7, 7, 5001), tiny, [np.inf, -np.inf, np.nan]]).astype(dtype)
+    x = np.concatenate([np.linspace(-7, 7, 20001), tiny, [np.inf, -np.inf, np.nan]]).astype(dtype)
     expected = [math.erf(value) for value in x]
     np.testing.assert_allclose(dt.erf(dt.asarray(x)), expected, rtol=rtol)
 

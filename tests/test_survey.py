@@ -35,7 +35,7 @@ NOT_COMPUTED = {
     **because("a protocol of the standard's", "__array_namespace__ __dlpack__ __dlpack_device__"),
     **because("returns the tensor itself", "to_device"),
     **because("a protocol of Python's", "__copy__ __getstate__ __init__ __iter__ __setstate__"),
-    **because("returns nothing; the op setitem has the row", "__setitem__"),
+    **because("returns nothing; the op setitem has the row", "__setitem__ fill sort"),
 }
 """Tensor's members that have no row. test_tensor.py and test_interop.py cover them."""
 

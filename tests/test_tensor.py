@@ -66,6 +66,17 @@ def test_in_place_operator_on_a_tracked_tensor_makes_a_new_one():
     assert tape.gradients(loss)[x].tolist() == [3, 4]
 
 
+def test_sort_and_fill_work_in_place():
+    x = dt.asarray([[3, 1, 2], [0, 9, 5]])
+    x.sort()
+    x[0].fill(7)
+    assert x.tolist() == [[7, 7, 7], [0, 5, 9]]
+
+
+def test_mean_in_a_wider_dtype():
+    assert dt.asarray([2.0**25, 1.0]).mean(dtype=dt.float64).item() == 2**24 + 0.5
+
+
 def test_equality_with_what_is_no_operand_is_false():
     x = dt.ones(2)
     assert (x == None, x != "a") == (False, True)  # noqa: E711

@@ -68,7 +68,7 @@ def comparable(xp: Namespace, a: Any, b: Any) -> tuple[Array, Array]:
 
 def _listed_beside(xp: Namespace, value: Any, other: Any) -> Any:
     """A list as an array, with floats as wide as those of the array that it meets."""
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple | range):
         return value
     array = xp.asarray(value)
     alike = hasattr(other, "dtype") and kind_of(other.dtype) >= kind_of(array.dtype) >= Kind.FLOAT
@@ -81,14 +81,20 @@ def _is_number(value: object) -> bool:
 
 
 def _promote(xp: Namespace, values: tuple[Any, ...], least: Kind) -> tuple[Array, ...]:
+    first = values[0]
+    if type(first) is np.ndarray and first.dtype.kind == "f":
+        if all(type(value) in (int, float) for value in values[1:]):
+            return values
+        if len(values) == 2 and type(values[1]) is np.ndarray and values[1].dtype.kind in "biu":
+            return first, values[1].astype(first.dtype)  # as in `x * mask`
     widest = max(values, key=_float_width)
     operands = [
         _listed_beside(xp, value, widest) if _float_width(widest) else _listed_as_array(xp, value)
         for value in values
     ]
     if all(isinstance(value, _SCALARS) for value in operands):
-        first = next((i for i, value in enumerate(operands) if not _is_number(value)), 0)
-        operands[first] = as_array(xp, operands[first])
+        typed = next((i for i, value in enumerate(operands) if not _is_number(value)), 0)
+        operands[typed] = as_array(xp, operands[typed])
     kinds = [kind_of(v.dtype if hasattr(v, "dtype") else _scalar_class(v)) for v in operands]
     arrays = {i: v for i, v in enumerate(operands) if not isinstance(v, _SCALARS)}
     if max(least, *kinds) < Kind.FLOAT:
@@ -118,7 +124,7 @@ def _scalar_class(value: object) -> type:
 
 
 def _listed_as_array(xp: Namespace, value: Any) -> Any:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, list | tuple | range):
         return value
     array = xp.asarray(value)
     narrow = {Kind.FLOAT: xp.float32, Kind.COMPLEX: xp.complex64}.get(kind_of(array.dtype))

@@ -9,7 +9,7 @@ import operator
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
 
 import numpy as np
 from typing_extensions import TypeVarTuple
@@ -163,6 +163,8 @@ class Tensor(Generic[*_Dims]):
         return ops.multiply(self, other)
 
     def __rmul__(self, other: Operand, /) -> AnyTensor:  # type: ignore[misc]
+        if type(other) in (list, tuple) and isinstance(self, IntTensor) and not self.ndim:
+            return NotImplemented  # `[0] * x.sum()` repeats the list, as with NumPy's scalars
         return ops.multiply(other, self)
 
     def __imul__(self, other: Operand, /) -> Self:
@@ -333,9 +335,9 @@ class Tensor(Generic[*_Dims]):
         """See `dimtensor.reshape`. The sizes are one tuple, or one argument each."""
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
 
-    def flatten(self) -> AnyTensor:
-        """A copy of the elements, along one axis."""
-        return ops.flatten(self)
+    def flatten(self, start_axis: int = 0, end_axis: int = -1) -> AnyTensor:
+        """See `dimtensor.flatten`."""
+        return ops.flatten(self, start_axis, end_axis)
 
     def ravel(self) -> AnyTensor:
         """See `dimtensor.ravel`."""
@@ -390,9 +392,12 @@ class Tensor(Generic[*_Dims]):
         """See `dimtensor.prod`."""
         return ops.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
-        """See `dimtensor.mean`."""
-        return ops.mean(self, axis=axis, keepdims=keepdims)
+    def mean(
+        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+    ) -> AnyTensor:
+        """See `dimtensor.mean`. With a `dtype`, the elements are converted to it first."""
+        x = self if dtype is None else ops.astype(self, dtype, copy=False)
+        return ops.mean(x, axis=axis, keepdims=keepdims)
 
     def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> AnyTensor:
         """See `dimtensor.var`, whose `correction` is `ddof`."""
@@ -439,6 +444,18 @@ class Tensor(Generic[*_Dims]):
     def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> AnyTensor:
         """See `dimtensor.cumprod`."""
         return ops.cumprod(self, axis=axis, dtype=dtype)
+
+    def searchsorted(self, values: Any, /, side: Literal["left", "right"] = "left") -> IntTensor:
+        """See `dimtensor.searchsorted`."""
+        return ops.searchsorted(self, values, side=side)
+
+    def sort(self, axis: int = -1) -> None:
+        """Sort in place, as an ndarray does. `dimtensor.sort` makes a new tensor."""
+        ops.setitem(self, ..., ops.sort(self, axis=axis))
+
+    def fill(self, value: Scalar | Tensor[()], /) -> None:
+        """Set every element, in place."""
+        ops.setitem(self, ..., value)
 
     # Python values.
 

@@ -40,7 +40,11 @@ def where(
     >>> dt.where(x > 0, x, 0).tolist()
     [0.0, 2.0]
     """
-    return xp.where(as_array(xp, condition), *promote(xp, x1, x2))
+    a, b = promote(xp, x1, x2)
+    if type(a) is int or type(b) is int:  # NumPy's `where` would wrap one that does not fit
+        dtype = xp.result_type(a, b)
+        a, b = xp.asarray(a, dtype=dtype), xp.asarray(b, dtype=dtype)
+    return xp.where(as_array(xp, condition), a, b)
 
 
 def _share(xp: Any, g: Tensor, wins: Tensor, ties: Tensor) -> Any:

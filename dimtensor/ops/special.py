@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
@@ -28,6 +28,8 @@ _TAYLOR = [_SLOPE * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range
 # Past these, erf rounds to 1.
 _SINGLE_LIMIT = 4.0
 _DOUBLE_LIMIT = 6.0
+
+_BLOCK = 16384  # elements; so few that the many passes over them stay in the cache
 
 
 def _native(x: Any, /) -> Array:
@@ -46,6 +48,14 @@ def erf(xp: Namespace, x: Operand, /) -> AnyTensor:
     0.842701
     """
     a = as_float(xp, x)
+    if xp is not NUMPY or a.size <= _BLOCK:
+        return _erf(xp, a)
+    flat = a.reshape(-1)
+    blocks = [_erf(xp, flat[start : start + _BLOCK]) for start in range(0, a.size, _BLOCK)]
+    return xp.reshape(xp.concat(blocks), a.shape)
+
+
+def _erf(xp: Namespace, a: Array) -> AnyTensor:
     if a.dtype == xp.float64:
         return _double(xp, a)
     return xp.astype(_single(xp, xp.astype(a, xp.float32, copy=False)), a.dtype, copy=False)

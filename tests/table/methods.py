@@ -149,6 +149,12 @@ ROWS = [
     method("diagonal", OFFSET, "ddb.diagonal()", "Tensor[B, D]"),
     method("trace", OFFSET, "ddb.trace()", "Tensor[B]"),
     method("nonzero", of_rank(1, 3), "bs.nonzero()[1]", "IntTensor[Dyn]"),
+    method(
+        "searchsorted",
+        lambda draw: call(np.sort(draw.array(draw.shape(1, 1))), draw.array(), "right"),
+        "n.searchsorted(bsd)",
+        INTS,
+    ),
     method("dot", squares, "sn.dot(nd)", "Tensor[S, D]"),
     *(
         method(name, along(keepdims=KEEP), f"int_bsd.{name}(1)", "IntTensor[B, D]")

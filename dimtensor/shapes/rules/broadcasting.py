@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dimtensor.dims import ConstDim, Dim, ShapeError
+from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import equal
 from dimtensor.shapes.rules.basics import is_one, promoted, unify
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show_shape
@@ -61,9 +61,17 @@ def stretch(shape: Sequence[Extent], target: Sequence[Extent]) -> None:
             unify(have, want, f"the dims of axis {axis}", hint)
 
 
+def _measured(value: Any) -> Spec:
+    """`operand`, but at run time a list has its lengths, so that they are checked too."""
+    spec = operand(value)
+    if not isinstance(value, list | tuple) or warnings() is not None:
+        return spec
+    return Spec((DynDim(len(value)), *(_measured(value[0]).dims if value else ())), spec.kind)
+
+
 def broadcast_operands(*values: Any) -> list[Extent]:
     """The shape of an elementwise result, with a warning where operands stretch each other."""
-    specs = [operand(value) for value in values]
+    specs = [_measured(value) for value in values]
     dims = broadcast(*(spec.dims for spec in specs))
     if warnings() is not None:
         for high in specs:
@@ -98,7 +106,7 @@ def elementwise(kind: Callable[..., Kind]) -> Callable[..., Spec]:
     """The rule of an op whose arguments all broadcast. `kind` maps their kinds to the result's."""
 
     def rule(**arguments: Any) -> Spec:
-        specs = [operand(value) for value in arguments.values()]
+        specs = [_measured(value) for value in arguments.values()]
         spelled = any(spec.spelled for spec in specs)
         return Spec(broadcast_operands(*specs), kind(*(s.kind for s in specs)), spelled=spelled)
 
