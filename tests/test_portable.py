@@ -1,5 +1,6 @@
 """Ops' bodies without their NumPy shortcuts, on a namespace with only the standard's names."""
 
+import functools
 from types import SimpleNamespace
 
 import array_api_strict
@@ -16,7 +17,8 @@ def standard_part(module, names):
     )
 
 
-STANDARD = standard_part(np, array_api_strict.__all__)
+FOR_NDARRAYS = ("bincount", "convolve", "diagonal")  # shortcuts that go by the type of the data
+STANDARD = standard_part(np, [*array_api_strict.__all__, *FOR_NDARRAYS])
 STANDARD.linalg = standard_part(np.linalg, [*array_api_strict.linalg.__all__, "eig", "eigvals"])
 STANDARD.fft = standard_part(np.fft, array_api_strict.fft.__all__)
 
@@ -27,10 +29,8 @@ STANDARD.fft = standard_part(np.fft, array_api_strict.fft.__all__)
 )
 def test_body_needs_only_the_standard(row):
     for call in row.calls(15):
-        result, expected = (
-            op_of(row.function).body(STANDARD, *call.args, **call.kwargs),
-            call(row.reference),
-        )
+        body = functools.partial(op_of(row.function).body, STANDARD)
+        result, expected = call.map(np.copy)(body), call(row.reference)
         several = isinstance(expected, tuple | list)
         for item, wanted in zip(result, expected, strict=True) if several else [(result, expected)]:
             assert np.shape(item) == np.shape(wanted)

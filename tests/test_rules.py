@@ -96,17 +96,17 @@ def test_rule_is_never_wrong_for_what_it_does_not_know(row):
                 assert verdict.result is not None, f"no answer with {view}: {call}"
 
 
-ASSUMES_ROOM = {"diff"}
-"""Ops whose static shape assumes that a generic axis is long enough, as the docs say."""
+ASSUMES_ROOM = {"diff", "getitem", "split", "array_split", "hsplit", "vsplit"}
+"""Ops that slice. Their static shape assumes that a bound which is a `Size` lies within the axis."""
 
 
 def test_rule_is_right_for_generic_dims(row):
     """An error is allowed here: a call may be valid only for the sizes that it happens to have."""
     for call in row.calls(10):
         result = call.tensors()(row.function)
-        for integer in (lambda n: n, by_symbol):
+        for integer in [int] if row.name in ASSUMES_ROOM else [int, by_symbol]:
             verdict = verdict_of(row, call, tensor=each_dim(by_symbol), integer=integer)
-            assert fits(verdict.result, result) or row.name in ASSUMES_ROOM, f"{verdict}: {call}"
+            assert fits(verdict.result, result), f"{verdict}: {call}"
 
 
 class Marked(dt.Dim): ...
@@ -161,7 +161,7 @@ def test_a_name_survives_only_on_an_axis_that_follows_it(row):
                     (Marked if (index, k) == place else dt.dyn)(n)
                     for k, n in enumerate(array.shape)
                 ]
-                return dt.asarray(array).realize(tuple(dims))
+                return dt.array(array).realize(tuple(dims))
 
             try:
                 results = outputs(per_array(call, mark)(row.function))

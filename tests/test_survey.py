@@ -23,7 +23,8 @@ NOT_OPS = {
     **because("a decorator", "checked custom_op"),
     **because("a setting", "get_num_threads set_num_threads show_config nn.uninitialized"),
     **because("the generator's state", "random.get_state random.seed random.set_state"),
-    **because("data from outside, whose shape nothing can know", "from_dlpack"),
+    **because("data from outside, whose shape nothing can know", "from_dlpack load"),
+    **because("works on a file, and returns no tensor", "nn.load nn.save save"),
     **because("its signature keeps the shape", "nn.buffer nn.dropout nn.parameter"),
 }
 

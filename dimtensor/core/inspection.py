@@ -38,9 +38,9 @@ class NamespaceInfo:
     def default_dtypes(self, *, device: Any = None) -> dict[str, dtypes.DType]:
         check_device(device)
         return {
-            "real floating": dtypes.float32,
-            "complex floating": dtypes.complex64,
-            "integral": dtypes.int64,
+            "real floating": np.dtype(np.float32),
+            "complex floating": np.dtype(np.complex64),
+            "integral": np.dtype(np.int64),
             "indexing": np.dtype(np.intp),
         }
 
