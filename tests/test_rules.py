@@ -97,7 +97,7 @@ def test_rule_is_never_wrong_for_what_it_does_not_know(row):
 
 
 ASSUMES_ROOM = {"diff", "getitem", "split", "array_split", "hsplit", "vsplit"}
-"""Ops that slice. Their static shape assumes that a bound which is a `Size` lies within the axis."""
+"""Ops that slice, whose static shape assumes that a `Size` as a bound lies within the axis."""
 
 
 def test_rule_is_right_for_generic_dims(row):
