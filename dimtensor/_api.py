@@ -29,6 +29,7 @@ from dimtensor.ops.exponentials import *
 from dimtensor.ops.files import *
 from dimtensor.ops.indexing import *
 from dimtensor.ops.joining import *
+from dimtensor.ops.linalg.products import *
 from dimtensor.ops.logic import *
 from dimtensor.ops.manipulation import *
 from dimtensor.ops.nan_reduction import *

@@ -26,7 +26,7 @@ _SAME_MEANING = frozenset(
 )
 """NumPy's functions whose arguments mean the same to the op of that name."""
 
-_SYNONYMS = {"amax": "max", "amin": "min", "fabs": "abs"}
+_SYNONYMS = {"amax": "max", "amin": "min"}
 
 _READ_NO_VALUES = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 

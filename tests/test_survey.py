@@ -22,7 +22,9 @@ NOT_OPS = {
     **because("takes and returns sizes, not tensors", "broadcast_shapes dyn"),
     **because("a decorator", "checked custom_op"),
     **because("a setting", "get_num_threads set_num_threads show_config nn.uninitialized"),
-    **because("the generator's state", "random.get_state random.seed random.set_state"),
+    **because(
+        "the generator's state", "random.default_rng random.get_state random.seed random.set_state"
+    ),
     **because("data from outside, whose shape nothing can know", "from_dlpack load"),
     **because("works on a file, and returns no tensor", "nn.load nn.save save"),
     **because("its signature keeps the shape", "nn.buffer nn.dropout nn.parameter"),

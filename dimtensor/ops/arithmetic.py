@@ -5,13 +5,14 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-from dimtensor.core.namespace import NUMPY, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
+    integral,
     numeric,
     real_float,
     real_numeric,
@@ -26,9 +27,12 @@ __all__ = [
     "cbrt",
     "copysign",
     "divide",
+    "fabs",
     "floor_divide",
     "fmod",
+    "gcd",
     "hypot",
+    "lcm",
     "mod",
     "multiply",
     "negative",
@@ -152,7 +156,7 @@ def abs(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.abs(as_array(xp, x))
 
 
-@op(elementwise(signed), grad=Grad.ZERO)
+@op(elementwise(signed), grad={"x": lambda: None})  # not ZERO, as it is smooth for complex x
 def sign(xp: Namespace, x: Operand, /) -> AnyTensor:
     """-1, 0 or 1; for a complex number, `x / abs(x)`."""
     return xp.sign(as_array(xp, x))
@@ -207,8 +211,31 @@ def hypot(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.hypot(*promote_to_float(xp, x1, x2))
 
 
+def _gcd(xp: Namespace, a: Array, b: Array) -> AnyTensor:
+    if xp is NUMPY:
+        return xp.gcd(a, b)
+    a, b = xp.abs(a + 0 * b), xp.abs(b + 0 * a)
+    while xp.any(going := b != 0):
+        a, b = xp.where(going, b, a), xp.where(going, a % xp.where(going, b, 1), 0)
+    return xp.asarray(a)
+
+
+@op(elementwise(integral), grad=Grad.ZERO)
+def gcd(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The greatest common divisor of two integers."""
+    return _gcd(xp, *promote(xp, x1, x2))
+
+
+@op(elementwise(integral), grad=Grad.ZERO)
+def lcm(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The least common multiple of two integers."""
+    a, b = promote(xp, x1, x2)
+    return xp.abs(a // xp.maximum(_gcd(xp, a, b), 1) * b)
+
+
 # NumPy's names.
 absolute = abs
+fabs = abs
 mod = remainder
 power = pow
 true_divide = divide

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from dimtensor.core.namespace import NUMPY, Namespace
@@ -25,6 +26,8 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
     "less",
     "less_equal",
     "not_equal",
@@ -84,6 +87,18 @@ def isinf(xp: Namespace, x: Operand, /) -> AnyTensor:
 def isfinite(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where `x` is neither infinite nor NaN."""
     return xp.isfinite(as_array(xp, x))
+
+
+@op(elementwise(real_boolean), grad=Grad.ZERO)
+def isposinf(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """Where `x` is positive infinity."""
+    return xp.equal(as_float(xp, x), math.inf)
+
+
+@op(elementwise(real_boolean), grad=Grad.ZERO)
+def isneginf(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """Where `x` is negative infinity."""
+    return xp.equal(as_float(xp, x), -math.inf)
 
 
 @op(elementwise(real_boolean), grad=Grad.ZERO)

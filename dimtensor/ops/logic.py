@@ -10,7 +10,7 @@ from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
     bitwise,
     boolean,
-    shifted,
+    integral,
 )
 
 __all__ = [
@@ -72,13 +72,13 @@ def bitwise_xor(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.bitwise_xor(*promote(xp, x1, x2))
 
 
-@op(elementwise(shifted), symbol="<<", grad=Grad.ZERO)
+@op(elementwise(integral), symbol="<<", grad=Grad.ZERO)
 def bitwise_left_shift(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 << x2`, of integers."""
     return xp.bitwise_left_shift(*promote(xp, x1, x2))
 
 
-@op(elementwise(shifted), symbol=">>", grad=Grad.ZERO)
+@op(elementwise(integral), symbol=">>", grad=Grad.ZERO)
 def bitwise_right_shift(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 >> x2`, of integers."""
     return xp.bitwise_right_shift(*promote(xp, x1, x2))

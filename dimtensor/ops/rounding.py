@@ -16,7 +16,7 @@ from dimtensor.shapes.rules.elementwise import (
 )
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["around", "ceil", "floor", "nextafter", "round", "trunc"]
+__all__ = ["around", "ceil", "floor", "nextafter", "rint", "round", "trunc"]
 
 
 @op(elementwise(real_valued), grad=Grad.ZERO)
@@ -63,3 +63,4 @@ def nextafter(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 # NumPy's names.
 around = round
+rint = round

@@ -9,15 +9,16 @@ import numpy as np
 
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, promote
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand, Tensor
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
+from dimtensor.shapes.rules.elementwise import real_valued
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["clip", "maximum", "minimum", "nan_to_num", "where"]
+__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "where"]
 
 
 @op(
@@ -74,6 +75,28 @@ def maximum(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 def minimum(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The lesser of each pair. A NaN comes through."""
     return xp.minimum(*promote(xp, x1, x2))
+
+
+def _without_nan(xp: Namespace, x1: Operand, x2: Operand) -> tuple[AnyTensor, AnyTensor]:
+    """Both operands, each with the other's value in place of its NaNs."""
+    a, b = promote(xp, x1, x2)
+    return xp.where(xp.asarray(a != a), b, a), xp.where(xp.asarray(b != b), a, b)
+
+
+@op(elementwise(real_valued), grad=Grad.DERIVED)
+def fmax(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """As `maximum`, but a number wins over a NaN."""
+    if xp is NUMPY:
+        return xp.fmax(*promote(xp, x1, x2))
+    return xp.maximum(*_without_nan(xp, x1, x2))
+
+
+@op(elementwise(real_valued), grad=Grad.DERIVED)
+def fmin(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """As `minimum`, but a number wins over a NaN."""
+    if xp is NUMPY:
+        return xp.fmin(*promote(xp, x1, x2))
+    return xp.minimum(*_without_nan(xp, x1, x2))
 
 
 def _min_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Tensor) -> Any:

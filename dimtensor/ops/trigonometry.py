@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.shapes.rules.basics import floating
@@ -36,6 +36,7 @@ __all__ = [
     "rad2deg",
     "radians",
     "sin",
+    "sinc",
     "sinh",
     "tan",
     "tanh",
@@ -136,6 +137,14 @@ def deg2rad(xp: Namespace, x: Operand, /) -> AnyTensor:
 def rad2deg(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Radians as degrees."""
     return xp.multiply(as_float(xp, x), 180 / math.pi)
+
+
+@op(elementwise(floating), grad=Grad.DERIVED)
+def sinc(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`sin(pi * x) / (pi * x)`, and 1 at 0."""
+    a = as_float(xp, x)
+    angle = math.pi * xp.where(a == 0, 1, a)
+    return xp.where(a == 0, 1, xp.sin(angle) / angle)
 
 
 # NumPy's names.

@@ -57,6 +57,11 @@ def with_gaps(draw):
     return x
 
 
+def pair_with_gaps(draw):
+    x = with_gaps(draw)
+    return call(*draw.choice((x, np.flip(x).copy()), (x, 0.5), (0.5, x)))
+
+
 def nearly_equal(draw):
     x = draw.array()
     return call(x, np.asarray(x + draw.choice(0, 1e-7, 1e-3) * draw.array(x.shape, x.dtype)))
@@ -74,6 +79,11 @@ ROWS = [
     binary("subtract", "iufc"),
     binary("divide", result="Tensor", low=0.5),
     *(binary(name, "if") for name in ("floor_divide", "remainder", "fmod", "maximum", "minimum")),
+    *(binary(name, "iu", low=-30, high=30) for name in ("gcd", "lcm")),
+    *(
+        Row(getattr(dt, name), getattr(np, name), pair_with_gaps, (f"dt.{name}(bsd, d)", SAME))
+        for name in ("fmax", "fmin")
+    ),
     binary("pow", low=0.1),
     *(binary(name, "if", "Tensor") for name in ("copysign", "hypot", "atan2", "logaddexp")),
     binary("nextafter", "if", "Tensor"),
@@ -85,7 +95,7 @@ ROWS = [
     *(unary(name, result="Tensor", low=0.1) for name in ("sqrt", "reciprocal")),
     *(unary(name, result="Tensor", low=-0.9, high=0.9) for name in ("asin", "acos", "atanh")),
     unary("acosh", result="Tensor", low=1.1),
-    *(unary(name, "if", "Tensor") for name in ("cbrt", "deg2rad", "rad2deg")),
+    *(unary(name, "if", "Tensor") for name in ("cbrt", "sinc", "deg2rad", "rad2deg")),
     unary("erf", "if", "Tensor", erf),
     *(binary(name, "bifc", "BoolTensor") for name in ("equal", "not_equal")),
     *(binary(name, "bif", "BoolTensor") for name in ("less", "less_equal")),
@@ -103,7 +113,7 @@ ROWS = [
             lambda draw: call(with_gaps(draw)),
             (f"dt.{name}(bs)", "BoolTensor[B, S]"),
         )
-        for name in ("isnan", "isinf", "isfinite")
+        for name in ("isnan", "isinf", "isposinf", "isneginf", "isfinite")
     ),
     Row(
         dt.nan_to_num,

@@ -8,6 +8,8 @@ from dimtensor.core.promotion import as_float, promote
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.shapes.rules import linalg as rules
 
+__all__ = ["cross"]  # the one that NumPy has in its main namespace too
+
 
 @op(
     rules.cross,

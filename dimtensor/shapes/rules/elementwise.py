@@ -34,8 +34,8 @@ def bitwise(*kinds: Kind) -> Kind:
     return Kind.INT if Kind.INT in kinds else max(kinds)
 
 
-def shifted(*kinds: Kind) -> Kind:
-    """The kind of `<<` and `>>`."""
+def integral(*kinds: Kind) -> Kind:
+    """The kind of an op on integers, such as `<<`."""
     if Kind.FLOAT in kinds or Kind.COMPLEX in kinds:
         raise KindError("needs integers")
     return Kind.INT
