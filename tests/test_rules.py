@@ -148,7 +148,7 @@ def shapes_if_grown(row, call, place, twins):
 
 
 def test_a_name_survives_only_on_an_axis_that_follows_it(row):
-    for call in row.calls(6):
+    for call in row.calls(15):
         sizes = {(i, k): n for i, x in enumerate(arrays_of(call)) for k, n in enumerate(x.shape)}
         given = set()
         blurred(describe((*call.args, *call.kwargs.values())), integer=given.add)
