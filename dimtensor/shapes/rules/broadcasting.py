@@ -121,5 +121,5 @@ def update(x: Spec, result: Spec) -> Spec:
         raise ShapeError(f"the result, {show_shape(result.dims)}, does not fit in place")
     if x.kind < promoted(x.kind, result.kind) < Kind.ANY:
         kinds = f"a {result.kind.name.lower()} result does not fit in {x.kind.name.lower()} data"
-        raise KindError(f"{kinds}; write x = x + y, which makes a new tensor")
+        raise KindError(f"{kinds}; the plain operator makes a new tensor")
     return Spec(x.dims, x.kind)
