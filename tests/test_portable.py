@@ -17,7 +17,7 @@ def standard_part(module, names):
     )
 
 
-FOR_NDARRAYS = ("bincount", "convolve", "diagonal")  # shortcuts that go by the type of the data
+FOR_NDARRAYS = ("bincount", "convolve", "diag", "diagonal")  # shortcuts chosen by the data's type
 STANDARD = standard_part(np, [*array_api_strict.__all__, *FOR_NDARRAYS])
 STANDARD.linalg = standard_part(np.linalg, [*array_api_strict.linalg.__all__, "eig", "eigvals"])
 STANDARD.fft = standard_part(np.fft, array_api_strict.fft.__all__)
