@@ -12,12 +12,12 @@ from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
-    integral,
     numeric,
     real_float,
     real_numeric,
     real_part,
     signed,
+    whole,
 )
 
 __all__ = [
@@ -220,13 +220,13 @@ def _gcd(xp: Namespace, a: Array, b: Array) -> AnyTensor:
     return xp.asarray(a)
 
 
-@op(elementwise(integral), grad=Grad.ZERO)
+@op(elementwise(whole), grad=Grad.ZERO)
 def gcd(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The greatest common divisor of two integers."""
     return _gcd(xp, *promote(xp, x1, x2))
 
 
-@op(elementwise(integral), grad=Grad.ZERO)
+@op(elementwise(whole), grad=Grad.ZERO)
 def lcm(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The least common multiple of two integers."""
     a, b = promote(xp, x1, x2)

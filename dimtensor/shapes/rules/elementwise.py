@@ -41,6 +41,11 @@ def integral(*kinds: Kind) -> Kind:
     return Kind.INT
 
 
+def whole(*kinds: Kind) -> Kind:
+    """The kind of an op on integers whose result has their dtype, such as `gcd`."""
+    return max(*kinds, integral(*kinds))
+
+
 def real_part(kind: Kind) -> Kind:
     """The kind of a part or the magnitude of a number."""
     return Kind.FLOAT if kind is Kind.COMPLEX else kind
