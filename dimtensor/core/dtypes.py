@@ -1,12 +1,28 @@
-"""The dtypes, which are NumPy's, and their kinds."""
+"""The dtypes, which are NumPy's own (`dt.float32 is np.float32`), and their kinds."""
 
 from __future__ import annotations
 
 import builtins
 import functools
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
 
 from dimtensor.shapes.spec import Kind
 
@@ -30,20 +46,6 @@ __all__ = [
 DType: TypeAlias = np.dtype[Any]
 DTypeLike: TypeAlias = np.dtype[Any] | type[np.generic] | type[complex] | str
 
-bool: Final = np.dtype(np.bool_)
-int8: Final = np.dtype(np.int8)
-int16: Final = np.dtype(np.int16)
-int32: Final = np.dtype(np.int32)
-int64: Final = np.dtype(np.int64)
-uint8: Final = np.dtype(np.uint8)
-uint16: Final = np.dtype(np.uint16)
-uint32: Final = np.dtype(np.uint32)
-uint64: Final = np.dtype(np.uint64)
-float16: Final = np.dtype(np.float16)
-float32: Final = np.dtype(np.float32)
-float64: Final = np.dtype(np.float64)
-complex64: Final = np.dtype(np.complex64)
-complex128: Final = np.dtype(np.complex128)
 
 _KINDS = {"b": Kind.BOOL, "i": Kind.INT, "u": Kind.INT, "f": Kind.FLOAT, "c": Kind.COMPLEX}
 
