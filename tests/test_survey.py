@@ -29,6 +29,7 @@ NOT_OPS = {
     **because("data from outside, whose shape nothing can know", "from_dlpack load"),
     **because("works on a file, and returns no tensor", "nn.load nn.save save"),
     **because("its signature keeps the shape", "nn.buffer nn.dropout nn.parameter"),
+    **because("works on a module, not on tensors", "nn.quantize"),
 }
 
 NOT_COMPUTED = {
