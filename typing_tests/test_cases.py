@@ -14,6 +14,7 @@ from typing import Any, TypeVar, assert_type
 import numpy as np
 
 import dimtensor as dt
+import dimtensor.fft, dimtensor.linalg, dimtensor.random
 from dimtensor import Add, BoolTensor, Const, Div, Dyn, FloorDiv, IntTensor, Mul, Size, Sub
 from dimtensor import Tensor, nn
 
@@ -32,7 +33,8 @@ def parameters(expression):
 
 def test_cases():
     messages = run_mypy(*CASES)
-    assert not [problem for path in CASES for problem in disagreements(path, messages)]
+    problems = [problem for path in CASES for problem in disagreements(path, messages)]
+    assert not problems, "\n".join(problems)
 
 
 def test_each_row_of_the_table_has_its_type(tmp_path):
@@ -44,4 +46,4 @@ def test_each_row_of_the_table_has_its_type(tmp_path):
     path = tmp_path / "rows.py"
     path.write_text("\n".join(lines))
     messages = run_mypy(path)
-    assert not [f"{lines[m.line - 1].strip()}: {m.text}" for m in messages]
+    assert not messages, "\n".join(f"{lines[m.line - 1].strip()}: {m.text}" for m in messages)

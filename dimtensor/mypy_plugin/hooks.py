@@ -176,7 +176,7 @@ class Hooks:
         if handler is None and fullname.startswith("dimtensor."):
             handler = functools.partial(op_calls.call_function, fullname)
         elif handler is None and "." not in fullname:
-            handler = calls.solve_late
+            handler = _unnamed_tensor_method(fullname) or calls.solve_late
         return handler and functools.partial(self._result, "get_function_hook", fullname, handler)
 
     def method(self, fullname: str) -> Hook | None:
@@ -184,6 +184,8 @@ class Hooks:
         return handler and functools.partial(self._result, "get_method_hook", fullname, handler)
 
     def _method_handler(self, owner: str, name: str) -> Handler | None:
+        if not owner:
+            return _unnamed_tensor_method(name)
         if owner.startswith("builtins.") and name in ("__pow__", "__rpow__"):
             return sizes.power
         if owner.startswith("numpy.") and name == "__call__":
@@ -229,6 +231,12 @@ class Hooks:
         if owner == dims.TENSOR:
             return _guarded(lambda: attributes.of_tensor(name, checker, ctx), usual)
         return _guarded(lambda: attributes.of_object(name, ctx, usual), usual)
+
+
+def _unnamed_tensor_method(name: str) -> Handler | None:
+    """Called on a union or a type variable, a method has only the name "sum of Tensor"."""
+    method, _, owner = name.partition(" of ")
+    return functools.partial(op_calls.call_method, method) if owner == "Tensor" else None
 
 
 def _operator(name: str, checker: Checker, ctx: Any) -> Type:

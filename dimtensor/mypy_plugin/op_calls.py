@@ -125,24 +125,38 @@ def call_function(fullname: str, checker: Checker, ctx: FunctionContext | Method
     return _conclude(checker, ctx, function, arguments, signature)
 
 
-def call_method(name: str, checker: Checker, ctx: MethodContext) -> Type:
+def call_method(name: str, checker: Checker, ctx: FunctionContext | MethodContext) -> Type:
     """`x.sum(axis=0)`, `x + y`, `x[0]` or `x[0] = y`."""
     declared = instance(dims.TENSOR).type.get_method(name)
     signature = get_proper_type(declared.type) if declared else None
-    if not isinstance(signature, CallableType) or _is_overridden(ctx.type, name):
+    if not isinstance(signature, CallableType):
         return ctx.default_return_type
-    returns_tensor = any(map(as_tensor, parts(signature.ret_type)))
-    if not returns_tensor and name != "__setitem__":
+    if not any(map(as_tensor, parts(signature.ret_type))) and name != "__setitem__":
         return ctx.default_return_type
     node, arguments = ctx.context, _arguments(ctx, signature.arg_types[1:])
-    if isinstance(node, OpExpr) and name != op_methods.get(node.op):  # reflected
-        left = whole_operand(checker, ctx.arg_types[0][0], [node.left])
-        arguments = [replace(arguments[0], expr=left)]
-        receiver = whole_operand(checker, ctx.type, [node.right])
+    candidates = _receivers(node)
+    if len(arguments) == 1 and (operands := _reflected_operands(name, node, arguments[0].expr)):
+        left = whole_operand(checker, ctx.arg_types[0][0], operands[:1])
+        arguments, candidates = [replace(arguments[0], expr=left)], operands[1:]
+    if isinstance(ctx, MethodContext):
+        receiver = whole_operand(checker, ctx.type, candidates)
+    elif candidates:  # mypy does not pass on a union or a type variable
+        receiver = candidates[0]
     else:
-        receiver = whole_operand(checker, ctx.type, _receivers(node))
+        return ctx.default_return_type
+    if any(_is_overridden(option, name) for option in members(checker.type_of(receiver))):
+        return ctx.default_return_type
     arguments = [Argument(receiver), *arguments]
     return _conclude(checker, ctx, _tensor_member(name), arguments, signature)
+
+
+def _reflected_operands(name: str, node: Context, argument: Expression) -> list[Expression]:
+    """Both operands of an operator, if it is the right one's method that is called."""
+    if isinstance(node, OpExpr):
+        return [node.left, node.right] if name != op_methods.get(node.op) else []
+    if isinstance(node, ComparisonExpr) and len(node.operands) == 2:
+        return node.operands if isinstance(argument, TempNode) else []
+    return []
 
 
 def call_reflected(name: str, checker: Checker, ctx: MethodContext) -> Type:
@@ -199,7 +213,7 @@ def _receivers(node: Context) -> Sequence[Expression]:
         return [node.base]
     if isinstance(node, OpExpr):
         return [node.left]
-    return node.operands if isinstance(node, ComparisonExpr) else []
+    return node.operands[:1] if isinstance(node, ComparisonExpr) and len(node.operands) == 2 else []
 
 
 def whole_operand(checker: Checker, typ: Type, candidates: Sequence[Expression]) -> Expression:

@@ -1,7 +1,7 @@
 from typing import Any, assert_type
 
 import dimtensor as dt
-from dimtensor import Const, Dyn, IntTensor, Mul, Tensor
+from dimtensor import BoolTensor, Const, Dyn, IntTensor, Mul, Tensor
 
 from typing_tests.cases.names import B, D, S
 
@@ -40,8 +40,12 @@ def branches(x: Tensor[B, S], y: Tensor[B, D], w: Tensor[D, S], flag: bool) -> T
     assert_type(either.sum(axis=1), Tensor[B])
     assert_type(dt.exp(either), Tensor[B, Dyn])
     assert_type(either.T, Tensor[Dyn, B])
-    assert_type(either + 1, Tensor[B, Dyn])
+    assert_type(either + either, Tensor[B, Dyn])
     assert_type(predict(either.astype(int)), IntTensor[B, Const[1]])
+    assert_type(x + either, Tensor[B, S])
+    assert_type(x < either, BoolTensor[B, S])
+    w * either  # E: shape
+    either[:, 0] = w  # E: shape
     either + w  # E: shape
     if not flag:
         return either @ w
