@@ -27,7 +27,7 @@ def parameters(expression):
     classes = {"": "Tensor", "int_": "IntTensor", "bool_": "BoolTensor", "size_": "Size"}
     names = {node.id for node in ast.walk(ast.parse(expression)) if isinstance(node, ast.Name)}
     for name in sorted(names):
-        if found := re.fullmatch(r"(int_|bool_|size_|)([bsdhn]+)", name):
+        if name != "nn" and (found := re.fullmatch(r"(int_|bool_|size_|)([bsdhn]+)", name)):
             yield f"{name}: {classes[found[1]]}[{', '.join(found[2].upper())}]"
 
 

@@ -6,6 +6,7 @@ from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import ARG_POS, CallExpr, Context, RefExpr, TempNode
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import (
+    AnyType,
     CallableType,
     Instance,
     LiteralType,
@@ -18,13 +19,14 @@ from mypy.types import (
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.branches import widened
+from dimtensor.mypy_plugin.branches import common_tensor, widened
 from dimtensor.mypy_plugin.calls import Call, actuals_of
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, instance
-from dimtensor.mypy_plugin.matching import Matcher
+from dimtensor.mypy_plugin.matching import Matcher, signatures_of
 from dimtensor.mypy_plugin.op_calls import Argument, op_named, run
+from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.shapes.spec import Run
 
 SEQUENTIAL = "dimtensor.nn.containers.Sequential"
@@ -106,15 +108,25 @@ def _through_link(checker: Checker, link: ProperType, given: Type, node: Context
         if outcome and outcome.error:
             raise Mismatch(outcome.error)
         return (outcome and outcome.type) or _anything()
-    signature = None if isinstance(link, UnpackType) else checker.as_callable(link, node)
-    if not isinstance(signature, CallableType):
-        return _anything()
     written = CallExpr(TempNode(link), [argument], [ARG_POS], [None])
-    step = Call(checker, signature, actuals_of(signature, written, checker), written, link)
-    try:
-        solved = step.for_mypy(step.result())
-    except Mismatch as mismatch:
-        raise Mismatch(step.explain(mismatch)) from None
-    if solved.variables:  # as `def __call__(self, x: T) -> T`
-        return given if solved.arg_types[:1] == [solved.ret_type] else _anything()
-    return solved.ret_type
+    results: list[Instance] = []
+    failures: list[str] = []
+    for signature in signatures_of(link):
+        actuals = actuals_of(signature, written, checker)
+        if not any(actuals):
+            continue
+        step = Call(checker, signature, actuals, written, link)
+        try:
+            results.append(_result(step.for_mypy(step.result()), given))
+        except Mismatch as mismatch:
+            failures.append(step.explain(mismatch))
+    if failures and not results:
+        raise Mismatch(failures[-1])
+    # Where Dyn lets several overloads fit, any of them may be the one.
+    vague = any(isinstance(part, AnyType) for typ in (given, link) for part in parts(typ))
+    return common_tensor(results if vague else results[:1]) if results else _anything()
+
+
+def _result(solved: CallableType, given: Type) -> Instance:
+    passes_through = solved.variables and solved.arg_types[:1] == [solved.ret_type]
+    return as_tensor(given if passes_through else solved.ret_type) or _anything()

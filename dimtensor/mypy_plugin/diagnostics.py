@@ -240,7 +240,8 @@ def _widen_variable(checker: Checker, error: ErrorInfo, given: Type, wanted: Typ
         return False
     only, *others = widened(UnionType([wanted, given]))
     is_size = dims.is_a(get_proper_type(wanted), dims.SIZE)
-    free = variable.is_inferred or (variable.is_argument and checker.allows_redefinition)
+    parameters = [a.variable for a in checker.function.arguments] if checker.function else []
+    free = variable.is_inferred or (variable in parameters and checker.allows_redefinition)
     if others or not free or not (is_size or checker.allows_redefinition):
         return False
     variable.type = only

@@ -240,6 +240,6 @@ def _hint(site: Site, want: Extent, have: Extent) -> str:
         return "; are the axes in the wrong order?"
     if show(want) == show(have):
         return "; they share a name, but belong to different functions or classes"
-    if isinstance(as_atom(have), Symbol) and not isinstance(want, Poly):
+    if isinstance(as_atom(have), Symbol) and not isinstance(want, Poly) and want != 1:
         return "; if it is always that size, say so with realize"
     return ""

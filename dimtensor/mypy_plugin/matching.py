@@ -11,6 +11,7 @@ from mypy.typeops import tuple_fallback
 from mypy.types import (
     AnyType,
     CallableType,
+    FunctionLike,
     Instance,
     NoneType,
     ProperType,
@@ -220,10 +221,11 @@ class Matcher:
             self.equations.match(Site(name, wanted, given, False, want.type.name))
 
     def _match_callable(self, want: CallableType, have: ProperType, name: str, depth: int) -> None:
-        if isinstance(have, Instance):
-            have = get_proper_type(find_member("__call__", have, have, is_operator=True)) or have
         if not isinstance(have, CallableType):
-            self._give_up(want)
+            if options := signatures_of(have):
+                self._fork([(want, option) for option in options], name, depth, need_all=False)
+            else:
+                self._give_up(want)
             return
         pairs = zip(want.arg_types, want.arg_kinds, strict=True)
         inputs = [typ for typ, kind in pairs if kind.is_positional()]
@@ -301,6 +303,13 @@ def _dynamic(typ: Type, variables: set[TypeVarId]) -> Type:
         return dims.dyn() if inner is part else dims.any_number_of(dims.dyn())
 
     return rewrite(typ, replace) if variables else typ
+
+
+def signatures_of(typ: ProperType) -> list[CallableType]:
+    """The ways in which a function or a layer can be called."""
+    if isinstance(typ, Instance):
+        typ = get_proper_type(find_member("__call__", typ, typ, is_operator=True)) or typ
+    return list(typ.items) if isinstance(typ, FunctionLike) else []
 
 
 def matcher_for(signature: CallableType) -> Matcher:

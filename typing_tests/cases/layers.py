@@ -144,5 +144,8 @@ def chains(layers: list[nn.Linear[Const[8], Const[8]]]) -> None:
     chain(x[:, 1:])  # E: shape: link 0
     broken = nn.Sequential(nn.Linear(8, 4), nn.relu, nn.Linear(5, 3))  # E: shape: link 2
     broken(x)
+    images = dt.zeros((2, 3, 4, 5))
+    assert_type(nn.Sequential(nn.Flatten(), nn.Linear(60, 9))(images), Tensor[Const[2], Const[9]])
+    nn.Sequential(nn.Flatten(), nn.Linear(700, 9))(images)  # E: shape: link 1
     assert_type(nn.Residual(nn.Linear(8, 8))(x), Tensor[Batch, Const[8]])
     nn.Residual(nn.Linear(8, 4))(x)  # E: shape
