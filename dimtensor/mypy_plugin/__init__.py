@@ -57,6 +57,9 @@ class DimtensorPlugin(Plugin):
     def get_type_analyze_hook(self, fullname: str) -> Hook:
         return self._hooks.annotation(fullname) if _ANCHOR in self._loaded else None
 
+    def get_base_class_hook(self, fullname: str) -> Hook:
+        return self._hooks.base_class(fullname) if _ANCHOR in self._loaded else None
+
     def get_function_signature_hook(self, fullname: str) -> Hook:
         return self._hooks.function_signature(fullname) if _ANCHOR in self._loaded else None
 

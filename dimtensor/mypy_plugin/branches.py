@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from mypy.nodes import CONTRAVARIANT, COVARIANT
+from mypy.plugin import ClassDefContext
 from mypy.types import (
     Instance,
     ProperType,
     Type,
+    TypeVarType,
     UninhabitedType,
     UnionType,
     flatten_nested_unions,
@@ -113,6 +116,18 @@ def widened(typ: Type) -> list[ProperType]:
     if ints:
         rest.append(ints[0] if len(ints) == 1 else dims.size_type(UNKNOWN))
     return rest
+
+
+def let_layers_join(ctx: ClassDefContext) -> None:
+    """Make a layer's parameters covariant, or `[Linear(3, 4), Linear(4, 5)]` is a `list[object]`.
+
+    No dim is a subtype of another, so this admits only the dims of a join, which are read as Dyn.
+    """
+    variables = ctx.cls.type_vars
+    for i, variable in enumerate(variables):
+        if isinstance(variable, TypeVarType) and variable.variance != CONTRAVARIANT:
+            variables[i] = covariant = variable.copy_modified()
+            covariant.variance = COVARIANT
 
 
 def is_int(typ: ProperType) -> bool:

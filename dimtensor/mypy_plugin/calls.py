@@ -27,6 +27,7 @@ from mypy.plugin import FunctionContext
 from mypy.types import (
     CallableType,
     Instance,
+    NoneType,
     Overloaded,
     ProperType,
     TupleType,
@@ -40,7 +41,7 @@ from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.aliases import DEFAULT
 from dimtensor.mypy_plugin.axis_strings import generalize
-from dimtensor.mypy_plugin.branches import is_int
+from dimtensor.mypy_plugin.branches import is_int, members
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, note_of
@@ -50,7 +51,7 @@ from dimtensor.mypy_plugin.promises import check_promises
 from dimtensor.mypy_plugin.shaped import is_shaped, parts, rewrite
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
 from dimtensor.shapes.spec import Run, show, show_shape
-from dimtensor.shapes.unknown import UNKNOWN
+from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 Actuals = Sequence[Sequence[Expression]]
 """For each parameter, the expressions that are passed to it."""
@@ -189,7 +190,7 @@ class Call:
         rebuilt = expand_type(shell, self.matcher.environment()).copy_modified(
             formals, self.signature.arg_kinds, self.signature.arg_names, ret_type=result
         )
-        self._checker.signatures.append(rebuilt)
+        self._checker.recent_types.append(rebuilt)
         return rebuilt
 
     def unmatched(self) -> CallableType:
@@ -201,7 +202,7 @@ class Call:
         """After an error nothing is known of the result, so that no second error follows."""
 
         def forget(part: ProperType) -> Type | None:
-            if is_a(part, dims.TENSOR) and part.type.fullname.startswith("dimtensor."):
+            if dims.is_plain_tensor(part):
                 return dims.tensor_type([Run()], dims.kind_of(part))
             return None
 
@@ -237,14 +238,23 @@ class Call:
                         f"{dim.name} is {want} in the layer, but {have} in {site.name}"
                     )
 
+    def _given_dims(self) -> list[Extent | Run]:
+        tensors = [t for typ in self._given for part in parts(typ) if (t := as_tensor(part))]
+        return [dim for tensor in tensors for dim in dims.dims_of(tensor)]
+
+    def is_ambiguous(self) -> bool:
+        """Whether the arguments fit only thanks to Dyn, so that another overload may be the one."""
+        runs = [dim for dim in self._given_dims() if isinstance(dim, Run)]
+        trusted = [site for site in self.matcher.equations.trusted if site.is_shape]
+        return bool(trusted) or any(map(dims.is_dynamic, runs))
+
     def report_dyn(self, result: Type) -> None:
         for site in self.matcher.equations.trusted:
             message = (
                 f"{self._subject()}: only run time checks {site.name} {show_shape(site.given)}"
             )
             self._checker.report(message, self._node, codes.DYN)
-        given = [t for typ in self._given for part in parts(typ) if (t := as_tensor(part))]
-        if not any(dims.is_dynamic(dim) for tensor in given for dim in dims.dims_of(tensor)):
+        if not any(map(dims.is_dynamic, self._given_dims())):
             report_new_dyn(self._checker, self._node, result)
 
 
@@ -265,11 +275,27 @@ def solve_signature(
     except Mismatch as mismatch:
         if overloaded:
             return call.unmatched()
-        call.report(mismatch)
+        if _fails_for_all(checker, node, receiver):
+            call.report(mismatch)
+        return call.for_mypy(call.unknown_result())
+    if overloaded and call.is_ambiguous():
         return call.for_mypy(call.unknown_result())
     if checker.is_enabled(codes.DYN) and not overloaded:
         call.report_dyn(result)
     return call.for_mypy(result)
+
+
+def _fails_for_all(checker: Checker, node: Context, receiver: ProperType | None) -> bool:
+    """In a loop over a tuple of layers, each is tried on the input that is meant for one."""
+    callee = node.callee if isinstance(node, CallExpr) else None
+    owners = [callee, callee.expr] if isinstance(callee, MemberExpr) else [callee]
+    for owner in filter(None, owners):
+        options = members(checker.type_of(owner))
+        if len(options) > 1 and receiver in options:
+            failed = checker.memory.setdefault((Mismatch, node), set())
+            failed.add(receiver)
+            return all(option in failed or isinstance(option, NoneType) for option in options)
+    return True
 
 
 def _is_overloaded(

@@ -12,7 +12,6 @@ from mypy.types import (
     LiteralType,
     ProperType,
     Type,
-    UnpackType,
     get_proper_type,
     get_proper_types,
 )

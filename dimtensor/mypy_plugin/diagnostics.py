@@ -16,10 +16,12 @@ from mypy.nodes import (
     AssignmentStmt,
     ClassDef,
     Expression,
+    ForStmt,
     MemberExpr,
     NameExpr,
     OperatorAssignmentStmt,
     Statement,
+    TupleExpr,
     Var,
 )
 from mypy.subtypes import is_subtype
@@ -44,6 +46,7 @@ _ENTRY = re.compile(r'incompatible type "[^"]*": "(.*?)"; expected "[^"]*": "(.*
 _COMPREHENSION = re.compile(r"incompatible type \w+\[(.*)\]; expected \w+\[(.*)\]$")
 _QUALIFIER = re.compile(r"(?:\w+\.)+|@[\w.]+")
 _MENTIONS_DIMS = re.compile(r"\b(?:\w*Tensor|Size|Shape)\b")
+_UNSETTLED = re.compile(r"\b(?:(?:Add|Sub|Mul|Div|FloorDiv)\[|Never\b)")
 _CANNOT_INFER = re.compile(r"Cannot infer (?:type argument|value of type parameter)")
 _INTS = re.compile(r"int|tuple\[int(?:, int)*\]")
 _SUBJECTS = {
@@ -86,6 +89,8 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
         return review_override(checker, error)
     if code == "comparison-overlap":  # sizes of different names may well be equal
         return "Size[" in message and _overlap_without_dims(checker, error)
+    if message.startswith("Cannot use a covariant type variable"):  # see `let_layers_join`
+        return checker.active_class is not None and checker.active_class.has_base(dims.MODULE)
     if _is_solved_late(checker, error, code):
         return True
     texts = _ENTRY.search(message) or _COMPREHENSION.search(message) or _PAIR.search(message)
@@ -93,12 +98,15 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
         return True
     pair = texts and _find_types(checker, error, *texts.groups())
     if not pair:
-        return bool(texts and texts[1] == "int" and texts[2].startswith("Size["))
+        return texts is not None and _may_be_equal(*texts.groups())
     given, wanted = pair
     if not is_shaped(given) and not is_shaped(wanted):
         return False
     if code == "assert-type":
         return _are_the_same(checker, given, wanted)
+    named = get_proper_type(wanted)
+    if dims.is_named_dim(named) and dims.read_dim(given) == dims.read_dim(named):
+        return True  # an item of `x.dims` is an instance of its name
     if code == "assignment" and _widen_variable(checker, error, given, wanted):
         return True
     matcher = Matcher(each=True)
@@ -106,11 +114,21 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
         matcher.match(_with_unbound_names_dyn(checker, wanted), given, _SUBJECTS[code])
         matcher.finish()
     except Mismatch as mismatch:
+        if checker.has_reported(error.line, error.column, codes.SHAPE):
+            return True  # in an earlier pass over a loop
         error.code = codes.SHAPE
         error.message = f"{_heading(message, code)}: {mismatch}{_advice(checker, error, code)}"
         return False
     fits = is_subtype(without_dims(given), without_dims(wanted))
     return fits and (matcher.understood or is_subtype(normalize(given), normalize(wanted)))
+
+
+def _may_be_equal(given: str, wanted: str) -> bool:
+    """With only their text to go by: whether two types differ in dims that mypy cannot compare."""
+    if given == "int":
+        return wanted.startswith("Size[")
+    both_shaped = _MENTIONS_DIMS.search(given) and _MENTIONS_DIMS.search(wanted)
+    return bool(both_shaped and _UNSETTLED.search(given + wanted))
 
 
 def _is_default_size(checker: Checker, message: str, given: str, wanted: str) -> bool:
@@ -128,10 +146,10 @@ def _heading(message: str, code: str) -> str:
 
 
 def _advice(checker: Checker, error: ErrorInfo, code: str) -> str:
-    target = _assigned(checker, error) if code == "assignment" else None
-    if isinstance(target, NameExpr) and not checker.allows_redefinition:
+    targets = _assigned(checker, error) if code == "assignment" else []
+    if any(isinstance(target, NameExpr) for target in targets) and not checker.allows_redefinition:
         return "; to let a variable change its shape, set allow_redefinition"
-    return "; if it may change, annotate it with Dyn there" if target else ""
+    return "; if it may change, annotate it with Dyn there" if targets else ""
 
 
 def _statement(checker: Checker, error: ErrorInfo) -> Statement | None:
@@ -152,9 +170,9 @@ def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type | None]:
         yield checker.known_type(expr)
         if (expr.line, expr.column) == (error.line, error.column) and not checker.known_type(expr):
             yield checker.infer(expr)  # mypy was trying it out, and has not kept its type
-    yield from (*checker.return_types, *checker.signatures)
+    yield from (*checker.return_types, *checker.recent_types)
     yield checker.function.type if checker.function else None
-    yield getattr(getattr(_assigned(checker, error), "node", None), "type", None)
+    yield from (getattr(target.node, "type", None) for target in _assigned(checker, error))
 
 
 def _find_types(
@@ -219,13 +237,18 @@ def _with_unbound_names_dyn(checker: Checker, wanted: Type) -> Type:
     return rewrite(wanted, lambda part: dims.dyn() if dims.axis_name(part) in unbound else None)
 
 
-def _assigned(checker: Checker, error: ErrorInfo) -> NameExpr | MemberExpr | None:
-    """The variable that the statement in error assigns to."""
+def _assigned(checker: Checker, error: ErrorInfo) -> list[NameExpr | MemberExpr]:
+    """The variables that the statement in error assigns to, unless it also declares them."""
     statement = _statement(checker, error)
-    target = statement.lvalue if isinstance(statement, OperatorAssignmentStmt) else None
-    if isinstance(statement, AssignmentStmt) and statement.unanalyzed_type is None:
-        target = statement.lvalues[0]
-    return target if isinstance(target, NameExpr | MemberExpr) else None
+    targets: list[Expression] = []
+    if isinstance(statement, OperatorAssignmentStmt):
+        targets = [statement.lvalue]
+    elif isinstance(statement, AssignmentStmt) and statement.unanalyzed_type is None:
+        targets = statement.lvalues
+    elif isinstance(statement, ForStmt):
+        targets = [statement.index]
+    flat = [item for t in targets for item in (t.items if isinstance(t, TupleExpr) else [t])]
+    return [target for target in flat if isinstance(target, NameExpr | MemberExpr)]
 
 
 def _widen_variable(checker: Checker, error: ErrorInfo, given: Type, wanted: Type) -> bool:
@@ -234,16 +257,19 @@ def _widen_variable(checker: Checker, error: ErrorInfo, given: Type, wanted: Typ
     mypy infers a `Size` where the user meant any int; and before 2.0 it lets a variable change its
     type only within one block, so not in a loop.
     """
-    target = _assigned(checker, error)
-    variable = target.node if isinstance(target, NameExpr) else None
-    if target is None or not isinstance(variable, Var) or variable.is_final:
-        return False
     only, *others = widened(UnionType([wanted, given]))
     is_size = dims.is_a(get_proper_type(wanted), dims.SIZE)
-    parameters = [a.variable for a in checker.function.arguments] if checker.function else []
-    free = variable.is_inferred or (variable in parameters and checker.allows_redefinition)
-    if others or not free or not (is_size or checker.allows_redefinition):
+    if others or not (is_size or checker.allows_redefinition):
         return False
-    variable.type = only
-    checker.narrow(target, only)
-    return True
+    parameters = [a.variable for a in checker.function.arguments] if checker.function else []
+    found = [
+        (target, variable)
+        for target in _assigned(checker, error)
+        if isinstance(target, NameExpr) and isinstance(variable := target.node, Var)
+        if variable.type == wanted and not variable.is_final
+        if variable.is_inferred or (variable in parameters and checker.allows_redefinition)
+    ]
+    for target, variable in found:
+        variable.type = only
+        checker.narrow(target, given if len(found) == 1 else only)
+    return bool(found)

@@ -45,6 +45,7 @@ GRADUAL_TENSOR = f"{STUB}.Tensor"
 SIZE = f"{STUB}.Size"
 SHAPE = f"{STUB}.Shape"
 AXIS = f"{STUB}.Axis"
+MODULE = "dimtensor.nn.module.Module"
 DIM = "dimtensor.dims.Dim"
 
 ARITHMETIC: dict[str, Callable[[Any, Any], Extent]] = {
@@ -83,6 +84,12 @@ def dyn() -> AnyType:
 def is_a(typ: ProperType | None, fullname: str) -> TypeGuard[Instance]:
     """Whether `typ` is an instance of a class or of one derived from it."""
     return isinstance(typ, Instance) and typ.type.has_base(fullname)
+
+
+def is_plain_tensor(typ: ProperType) -> TypeGuard[Instance]:
+    """Whether `typ` is a tensor whose arguments are its dims, unlike a user's subclass."""
+    names = (TENSOR, INT_TENSOR, BOOL_TENSOR, GRADUAL_TENSOR)
+    return isinstance(typ, Instance) and typ.type.fullname in names
 
 
 def is_arithmetic(typ: ProperType) -> TypeGuard[Instance]:
@@ -256,7 +263,7 @@ def as_tensor(typ: Type | None) -> Instance | None:
 
 
 def dims_of(tensor: Instance, free: Variables = ()) -> Dims:
-    if tensor.type.fullname not in (TENSOR, INT_TENSOR, BOOL_TENSOR, GRADUAL_TENSOR):
+    if not is_plain_tensor(tensor):
         tensor = map_instance_to_supertype(tensor, instance(TENSOR).type)
     return read_dims(tensor.args, free)
 

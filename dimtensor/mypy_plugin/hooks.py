@@ -22,6 +22,7 @@ from dimtensor.mypy_plugin import (
     aliases,
     attributes,
     axis_strings,
+    branches,
     calls,
     chains,
     internals,
@@ -47,6 +48,7 @@ _INT_METHODS = {
     for name in (op_methods[symbol], reverse_op_methods[op_methods[symbol]])
 }
 _FUNCTIONS: dict[str, Handler] = {
+    "builtins.abs": op_calls.absolute,
     "builtins.len": sizes.length,
     "builtins.list": sizes.list_of_sizes,
     "math.prod": sizes.prod,
@@ -89,8 +91,8 @@ class Hooks:
     def _checker(self, api: Any) -> Checker:
         if self._current is None or self._current.api is not api:
             self._current = Checker(api)
-            self._reviewer.attach(self._current.errors)
             shaped.forget_classes()
+        self._reviewer.attach(self._current.errors)
         return self._current
 
     def _others(self, checker: Checker, getter: str, fullname: str) -> Hook | None:
@@ -133,6 +135,11 @@ class Hooks:
         usual = self._as_usual(ctx)
         read: Type = _guarded(lambda: axis_strings.annotated(ctx, usual), usual)
         return read
+
+    def base_class(self, fullname: str) -> Hook | None:
+        base = internals.lookup(fullname)
+        is_layer = isinstance(base, TypeInfo) and base.has_base(dims.MODULE)
+        return branches.let_layers_join if is_layer else None
 
     # Signatures.
 

@@ -27,6 +27,7 @@ from mypy.nodes import (
 )
 from mypy.plugin import AnalyzeTypeContext, Plugin
 from mypy.server.subexpr import get_subexpressions
+from mypy.server.trigger import make_wildcard_trigger
 from mypy.subtypes import is_same_type
 from mypy.types import (
     CallableType,
@@ -37,7 +38,7 @@ from mypy.types import (
     get_proper_type,
 )
 
-RECENT_SIGNATURES = 64
+RECENT_TYPES = 64
 
 _modules: dict[str, MypyFile] = {}
 
@@ -127,7 +128,7 @@ class Checker:
         self.api = api
         self.errors: Any = api.errors
         self.memory: dict[object, Any] = {}
-        self.signatures: deque[Type] = deque(maxlen=RECENT_SIGNATURES)  # those handed to mypy
+        self.recent_types: deque[Type] = deque(maxlen=RECENT_TYPES)  # those handed to mypy
 
     @functools.cached_property
     def imports_dimtensor(self) -> bool:
@@ -191,6 +192,12 @@ class Checker:
 
     def narrow(self, expr: Expression, typ: Type) -> None:
         self.api.binder.put(expr, typ)
+
+    def depend_on(self, info: TypeInfo) -> None:
+        """Have this code checked again when a class changes that it does not itself mention."""
+        self.api.module_refs.add(info.module_name)
+        targets = self.module.plugin_deps.setdefault(make_wildcard_trigger(info.fullname), set())
+        targets.add(self.api.tscope.current_target())
 
     def as_callable(self, typ: Type, context: Context) -> CallableType | None:
         with self.api.msg.filter_errors():

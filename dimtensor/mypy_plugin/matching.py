@@ -269,7 +269,7 @@ class Matcher:
                     dims.evaluate_dim(part)
         except ShapeError as error:
             raise Mismatch(f"in the result, {error}") from None
-        solved = normalize(expanded)
+        solved = rewrite(normalize(expanded), _rewritten)
         for tensor in filter(None, map(as_tensor, parts(solved))):
             if any(isinstance(dim, int) and dim < 0 for dim in dims_of(tensor)):
                 shape = show_shape(dims_of(tensor))
@@ -283,6 +283,13 @@ class Matcher:
 
 def _symbol(variable: TypeVarLikeType) -> Symbol:
     return Symbol(variable.name, Origin(variable, True))
+
+
+def _rewritten(typ: ProperType) -> Type | None:
+    """A tensor's type with Dyn for what is no dim, such as the `int` that joins two Consts."""
+    return (
+        typ.copy_modified(args=dims.write_dims(dims_of(typ))) if dims.is_plain_tensor(typ) else None
+    )
 
 
 def _sizes(typ: ProperType) -> Dims:

@@ -172,6 +172,15 @@ def call_reflected(name: str, checker: Checker, ctx: MethodContext) -> Type:
     return _report(checker, ctx.context, run(checker, method, arguments, unknown), unknown)
 
 
+def absolute(checker: Checker, ctx: FunctionContext) -> Type:
+    """`abs(x)`."""
+    default = ctx.default_return_type
+    if not as_tensor(default) or len(ctx.args[0]) != 1:
+        return default
+    outcome = run(checker, _tensor_member("__abs__"), [Argument(ctx.args[0][0])], default)
+    return _report(checker, ctx.context, outcome, default)
+
+
 def iterate(checker: Checker, ctx: MethodContext) -> Type:
     """`for row in x` gives `x[i]` for each i."""
     default = get_proper_type(ctx.default_return_type)

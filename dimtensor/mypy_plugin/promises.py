@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mypy.expandtype import expand_type_by_instance
 from mypy.maptype import map_instance_to_supertype
-from mypy.types import Instance, Type
+from mypy.types import FunctionLike, Instance, Type, get_proper_type
 
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin import dimtypes as dims
@@ -23,10 +23,9 @@ def check_promises(checker: Checker, typ: Type) -> None:
     seen: set[Instance] = set()
     while pending and len(seen) < MAX_LAYERS:
         layer, path = pending.pop(0)
-        if layer not in seen and (check_promises, layer) not in checker.memory:
+        if layer not in seen:
             seen.add(layer)
-            pending += _inner_layers(layer, path)
-    checker.memory.update({(check_promises, layer): True for layer in seen})
+            pending += _inner_layers(checker, layer, path)
 
 
 def _layers(typ: Type) -> list[Instance]:
@@ -39,17 +38,20 @@ def _layers(typ: Type) -> list[Instance]:
     ]
 
 
-def _inner_layers(layer: Instance, path: str) -> list[tuple[Instance, str]]:
+def _inner_layers(checker: Checker, layer: Instance, path: str) -> list[tuple[Instance, str]]:
     found = []
     for base in layer.type.mro:
         if not base.type_vars or base.module_name in ("builtins", "typing"):
             continue
+        checker.depend_on(base)
         mapped = map_instance_to_supertype(layer, base)
         for name, declared in member_types(base, inferred=True):
             for part in parts(declared):
                 if dims.is_arithmetic(part):
                     _check(part, mapped, f"{path}.{name}")
-            for inner in _layers(declared) if not hasattr(declared, "arg_types") else ():
+            for inner in (
+                _layers(declared) if not isinstance(get_proper_type(declared), FunctionLike) else ()
+            ):
                 solved = _layers(normalize(expand_type_by_instance(inner, mapped)))
                 found += [(each, f"{path}.{name}") for each in solved[:1]]
     return found

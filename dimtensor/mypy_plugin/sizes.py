@@ -52,7 +52,8 @@ def int_value(checker: Checker, expr: Expression) -> Extent:
     def leaf(name: Expression) -> Extent:
         node = name.node if isinstance(name, RefExpr) else None
         value = node.final_value if isinstance(node, Var) else None
-        return value if type(value) is int else type_value(checker.type_of(name))
+        value = value if type(value) is int else type_value(checker.type_of(name))
+        return value if isinstance(value, int) else UNKNOWN  # `arithmetic` has done the rest
 
     typed = type_value(checker.type_of(expr))
     return fold(expr, leaf) if typed is UNKNOWN else typed
@@ -82,7 +83,9 @@ def arithmetic(checker: Checker, ctx: MethodContext) -> Type:
         left, right = node.lvalue, node.rvalue
     else:
         return default
-    return size_type(calculate(node.op, int_value(checker, left), int_value(checker, right)))
+    result = size_type(calculate(node.op, int_value(checker, left), int_value(checker, right)))
+    checker.recent_types.append(result)  # that of `n += 1` is no expression's
+    return result
 
 
 def power(checker: Checker, ctx: MethodContext) -> Type:

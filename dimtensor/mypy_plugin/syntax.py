@@ -58,7 +58,8 @@ def fold(expr: Expression, leaf: Callable[[Expression], Extent]) -> Extent:
     if isinstance(expr, UnaryExpr) and expr.op in "+-":
         return calculate(expr.op, 0, fold(expr.expr, leaf))
     if isinstance(expr, OpExpr) and expr.op in OPERATORS:
-        return calculate(expr.op, fold(expr.left, leaf), fold(expr.right, leaf))
+        right = fold(expr.right, leaf)
+        return right if right is UNKNOWN else calculate(expr.op, fold(expr.left, leaf), right)
     return leaf(expr)
 
 

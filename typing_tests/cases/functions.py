@@ -1,6 +1,6 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, assert_type, overload
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol, TypeAlias, assert_type, overload
 
 import dimtensor as dt
 from dimtensor import Add, Const, Div, Dyn, FloorDiv, IntTensor, Mul, Size, Sub, Tensor, nn
@@ -172,6 +172,24 @@ def partials() -> None:
     assert_type(wide(8)(three), Tensor[Const[8]])
     print(two_heads.func, functools.partial(dt.sum, axis=0)(grid))
     assert_type(functools.partial(int, base=2)("1"), int)
+
+
+P = ParamSpec("P")
+
+
+def timed(f: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    return f(*args, **kwargs)
+
+
+def tiled(x: Tensor[D], times: Size[N]) -> Tensor[Mul[D, N]]:
+    return dt.tile(x, (times,))
+
+
+def named(size: Batch, x: Tensor[Batch, Seq]) -> Tensor[Batch]:
+    named(x.dims[0], x)
+    named(x.dims[1], x)  # E: arg-type
+    timed(tiled, three, 2)
+    return dt.zeros(size)
 
 
 @overload

@@ -123,6 +123,20 @@ def defaults(n: int, maybe: int | None) -> None:
     assert_type(nn.Linear(512, 8 * 512 // 3), nn.Linear[Const[512], Const[1365]])
 
 
+def layers_of_different_sizes(x: Tensor[B, Const[3]]) -> None:
+    listed, paired = [nn.Linear(3, 4), nn.Linear(4, 5)], (nn.Linear(3, 4), nn.Linear(4, 5))
+    assert_type(listed[0](x), Tensor[B, Dyn])
+    assert_type({"a": paired[0], "b": paired[1]}["a"](x), Tensor[B, Dyn])
+    for layer in paired:
+        layer(dt.zeros((2, 9)))  # E: shape
+        x = layer(x)
+
+
+class Tagged(nn.Module, Generic[N]):
+    def __call__(self, tag: N) -> N:
+        return tag
+
+
 def tail(x: Tensor[B, S]) -> Tensor[B]:
     return x[:, -1]
 

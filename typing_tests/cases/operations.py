@@ -16,6 +16,7 @@ def operators(x: Tensor[B, D], y: Tensor[D, B], ids: IntTensor[B, D], scale: flo
     assert_type(ids / 2, Tensor[B, D])
     assert_type(x > 0, BoolTensor[B, D])
     assert_type((x == ids) & (x > 0), BoolTensor[B, D])
+    assert_type(abs(ids), IntTensor[B, D])
     assert_type(y.T, Tensor[B, D])
     assert_type(np.float32(2) * x, Tensor[B, D])
     assert_type(x / x.shape[1] ** 0.5 * scale**-0.5 / np.sqrt(8), Tensor[B, D])
