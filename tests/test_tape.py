@@ -329,7 +329,9 @@ def test_an_op_without_a_gradient_names_itself():
         gradients(lambda: nn.cross_entropy(dt.ones((1, 1)), dt.asarray([0]), w))
 
 
-@pytest.mark.parametrize("part", [dt.abs, dt.real, dt.imag, dt.angle])
+@pytest.mark.parametrize(
+    "part", [dt.abs, dt.real, dt.imag, dt.angle, lambda z: dt.real(dt.sign(z))]
+)
 def test_complex_values_are_refused_by_name(part):
     w = parameter(1)
     with pytest.raises(RuntimeError, match="multiply: gradients through complex"):
