@@ -52,6 +52,8 @@ def _span(dim: Extent, start: Extent | None, stop: Extent | None) -> Extent:
     A bound that is a size is assumed to lie within the axis, and the axis to hold one element.
     Literal bounds that reach further in may be clamped, so they leave the length unknown.
     """
+    if stop == 0:
+        return 0
     numbers = [int(bound) for bound in (start, stop) if isinstance(bound, int)]
     reach = max([0, *numbers]) - min([0, *numbers])
     if reach > 1 and not at_least(dim, reach):
