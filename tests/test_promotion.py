@@ -105,6 +105,7 @@ def test_erf_is_accurate(dtype, rtol):
     x = np.concatenate([np.linspace(-7, 7, 20001), tiny, [np.inf, -np.inf, np.nan]]).astype(dtype)
     expected = [math.erf(value) for value in x]
     np.testing.assert_allclose(dt.erf(dt.asarray(x)), expected, rtol=rtol)
+    assert dt.erf(dt.asarray([-10, 10, np.inf], dtype=dtype)).tolist() == [-1, 1, 1]
 
 
 @pytest.mark.parametrize(

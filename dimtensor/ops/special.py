@@ -63,8 +63,8 @@ def _erf(xp: Namespace, a: Array) -> AnyTensor:
 
 def _single(xp: Namespace, x: Array) -> AnyTensor:
     """`tanh(x * p(x**2))`, which needs no branch."""
-    x = xp.clip(x, -_SINGLE_LIMIT, _SINGLE_LIMIT)
-    return xp.tanh(x * _polynomial(_tanh_coefficients(), x * x))
+    x = xp.clip(x, -2 * _SINGLE_LIMIT, 2 * _SINGLE_LIMIT)  # room for tanh to reach exactly 1
+    return xp.tanh(x * _polynomial(_tanh_coefficients(), xp.minimum(x * x, _SINGLE_LIMIT**2)))
 
 
 def _double(xp: Namespace, x: Array) -> AnyTensor:
