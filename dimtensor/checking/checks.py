@@ -176,5 +176,21 @@ class ItemsCheck(Check):
         return match_all(jobs, [bindings])
 
 
+class EntriesCheck(Check):
+    """A `TypedDict`. An entry that is absent is not checked."""
+
+    accepts = Mapping
+
+    def __init__(self, entries: Mapping[str, Check]) -> None:
+        self.entries = entries
+
+    def key(self, value: Any, /) -> object:
+        return type(value), *[(n, c.key(value[n])) for n, c in self.entries.items() if n in value]
+
+    def match(self, value: Any, bindings: Bindings, where: str) -> list[Bindings]:
+        jobs = ((c, value[n], f"{where}[{n!r}]") for n, c in self.entries.items() if n in value)
+        return match_all(jobs, [bindings])
+
+
 def _elements(value: Any) -> Iterable[tuple[int, Any]]:
     return enumerate(value if isinstance(value, list | tuple | collections.deque) else ())

@@ -15,10 +15,10 @@ import typing_extensions
 
 from dimtensor.checking import checks
 from dimtensor.checking.checks import Check, Unchecked
-from dimtensor.checking.instances import Fields, InstanceCheck, own_arguments
+from dimtensor.checking.instances import Fields, InstanceCheck, own_arguments, parameters
 from dimtensor.checking.jaxtyping import JaxtypingCheck, is_jaxtyping
 from dimtensor.checking.scope import Scope
-from dimtensor.core.annotations import dim_of, tensor_type, unalias, unpacked
+from dimtensor.core.annotations import dim_of, specialize, tensor_type, unalias, unpacked
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim, Size
 
@@ -59,6 +59,8 @@ def compile_hint(hint: Any, depth: int = 0, instances: int = 0) -> Check:
         return Unchecked(tuple(map(type, args)))
     if origin is tuple and args:
         return _compile_tuple(args, inner)
+    if typing_extensions.is_typeddict(origin):
+        return _compile_typed_dict(origin, args, inner)
     mapping = isinstance(origin, type) and issubclass(origin, collections.abc.Mapping)
     if (origin in _ITERABLES and args) or (mapping and len(args) == 2):
         item = inner(args[-1])
@@ -88,9 +90,18 @@ def _compile_tuple(args: tuple[Any, ...], inner: Any) -> Check:
     return checks.TupleCheck(items, repeats) if _shaped(items) else Unchecked(tuple)
 
 
+def _compile_typed_dict(cls: type, args: tuple[Any, ...], inner: Any) -> Check:
+    entries = {}
+    for name, annotation in inspect.get_annotations(cls).items():
+        hint = Scope.of(cls).evaluate(annotation)
+        inherited = set(getattr(hint, "__parameters__", ())) - set(parameters(cls))
+        check = Unchecked() if inherited else inner(specialize(hint, parameters(cls), args))
+        if _shaped([check]):
+            entries[name] = check
+    return checks.EntriesCheck(entries) if entries else Unchecked(dict)
+
+
 def _compile_class(cls: Any, args: tuple[Any, ...], instances: int) -> Check:
-    if typing_extensions.is_typeddict(cls):
-        return Unchecked(dict)
     if cls is Any or not isinstance(cls, type) or typing_extensions.is_protocol(cls):
         return Unchecked()
     if instances < MAX_INSTANCE_DEPTH:

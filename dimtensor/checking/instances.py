@@ -33,6 +33,8 @@ def own_arguments(cls: type) -> tuple[Any, ...]:
 
 def patterns(cls: type, args: tuple[Any, ...]) -> list[tuple[Pattern, Pattern]]:
     """Each parameter of `cls[args]` that is given dims, as a pattern, beside those dims."""
+    if not args:
+        return []
     groups: list[tuple[Any, ...]] = [(arg,) for arg in args]
     for at, parameter in enumerate(parameters(cls)):
         if isinstance(parameter, TypeVarTuple):
@@ -72,10 +74,11 @@ class InstanceCheck(Check):
         self.accepts, self.patterns, self.fields = cls, patterns(cls, args), fields
 
     def key(self, value: Any, /) -> object:
-        cls = type(value)
-        if record := getattr(value, "__dict__", {}).get(RECORD):
+        state = getattr(value, "__dict__", {})
+        cls = state.get("__orig_class__") or type(value)
+        if record := state.get(RECORD):
             return cls, record
-        found = [(check, getattr(value, name, None)) for _, name, check in self.fields(cls)]
+        found = [(check, getattr(value, name, None)) for _, name, check in self.fields(type(value))]
         return cls, *[None if item is None else check.key(item) for check, item in found]
 
     def match(self, value: Any, bindings: Bindings, where: str) -> list[Bindings]:
@@ -87,7 +90,10 @@ class InstanceCheck(Check):
     def _learn(self, value: Any, where: str) -> dict[type, Bindings]:
         """What is known of the type parameters of each of the value's classes."""
         known = {cls: Bindings() for cls in (*type(value).__mro__, self.accepts)}
-        if record := getattr(value, "__dict__", {}).get(RECORD):
+        state = getattr(value, "__dict__", {})
+        for own, given in patterns(type(value), get_args(state.get("__orig_class__"))):
+            _carry(Bindings(), given, known[type(value)], own, where)  # as in Layer[Const[8]]()
+        if record := state.get(RECORD):
             for owner, place, dims, _ in record:
                 if owner in known:
                     known[owner].match_sizes(_own_patterns(owner)[place], dims, where)

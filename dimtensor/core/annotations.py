@@ -24,6 +24,7 @@ _OPERATORS: dict[Any, Any] = {
     FloorDiv: algebra.floor_div,
 }
 _ALIASES = (typing_extensions.TypeAliasType, getattr(typing, "TypeAliasType", ()))
+(_ANY_DIMS,) = types.GenericAlias(tuple, (Any, ...))  # *tuple[Any, ...]
 _KINDS = {"BoolTensor": Kind.BOOL, "IntTensor": Kind.INT}
 
 
@@ -113,7 +114,7 @@ def tensor_type(annotation: Any, base: type) -> TensorType | None:
     if isinstance(origin := get_origin(annotation), TensorType):
         annotation = subscript(origin.tensor_class, get_args(annotation))
     elif isinstance(annotation, type) and issubclass(annotation, base):
-        annotation = subscript(annotation, tuple(types.GenericAlias(tuple, (Any, ...))))
+        annotation = subscript(annotation, _ANY_DIMS)
     else:
         return None
     return typing.cast(TensorType, annotation.__origin__)
@@ -125,12 +126,17 @@ def unalias(annotation: Any) -> Any:
         alias = get_origin(annotation) or annotation
         if not isinstance(alias, _ALIASES) or alias is Size or alias in _OPERATORS:
             return annotation
-        value, declared = alias.__value__, alias.__type_params__
-        if alias is not annotation and declared:
-            # Substitute through a tuple, which lists the parameters in the declared order.
-            slots = [next(iter(p)) if isinstance(p, TypeVarTuple) else p for p in declared]
-            value = types.GenericAlias(tuple, (*slots, value))[get_args(annotation)].__args__[-1]
-        annotation = value
+        annotation = specialize(alias.__value__, alias.__type_params__, get_args(annotation))
+
+
+def specialize(hint: Any, declared: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
+    """`hint` with `args` in place of the type parameters `declared`. No `args` means any."""
+    if not declared:
+        return hint
+    # Substitute through a tuple, which lists the parameters in the declared order.
+    slots = [next(iter(p)) if isinstance(p, TypeVarTuple) else p for p in declared]
+    anything = tuple(_ANY_DIMS if isinstance(p, TypeVarTuple) else Any for p in declared)
+    return types.GenericAlias(tuple, (*slots, hint))[args or anything].__args__[-1]
 
 
 def pattern_of(params: tuple[Any, ...]) -> list[Any]:

@@ -100,6 +100,27 @@ def test_a_copy_is_still_checked(clone):
     refuses("D is Seq=4", layer, z(1, 5))
 
 
+def test_type_arguments_at_construction_bind_them():
+    @dt.checked
+    class Scale(Generic[D]):
+        def __call__(self, x: Tensor[D]) -> None: ...
+
+    passes(Scale(), z(4))
+    passes(Scale[Const[4]](), z(4))
+    refuses("D is 3 in self", Scale[Const[3]](), z(4))
+
+
+def test_a_variadic_class_without_arguments_binds_nothing():
+    @dataclasses.dataclass
+    class Box(Generic[*Bs]):
+        x: Tensor[*Bs]
+
+    @dt.checked
+    def f(box: Box) -> None: ...
+
+    passes(f, Box(z(2, 3)))
+
+
 def test_initialising_again_starts_afresh():
     layer = Layer(4)
     layer.__init__(6)

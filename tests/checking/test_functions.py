@@ -5,7 +5,7 @@ import gc
 import inspect
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Literal, NamedTuple, Optional
+from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, Optional, TypedDict
 
 import numpy as np
 import pytest
@@ -176,6 +176,31 @@ def test_aliases_and_named_tuples():
     passes(f, (z(2), z(5, 2)), Output(z(4, 3), z()))
     refuses("is 5, not 2", f, (z(5), z(2, 5)), Output(z(4, 3), z()))
     refuses(r"the result\.loss", f, (z(2), z(5, 2)), Output(z(4, 3), z(4)))
+
+
+def test_a_bare_generic_alias_has_any_dims():
+    row = TypeAliasType("row", Tensor[D], type_params=(D,))
+
+    @dt.checked
+    def f(a: row, b: row, c: Tensor[D]): ...
+
+    passes(f, z(1), z(2), z(3))
+    refuses("the rank of a", f, z(), z(2), z(3))
+
+
+def test_typed_dicts():
+    class Example(TypedDict, Generic[B]):
+        x: Tensor[B, Const[3]]
+        y: NotRequired["Tensor[B]"]
+        note: str
+
+    @dt.checked
+    def f(example: Example[S], weights: Tensor[S]): ...
+
+    passes(f, {"x": z(2, 3), "y": z(2), "note": ""}, z(2))
+    passes(f, {"x": z(2, 3), "note": ""}, z(2))
+    refuses(r"S is 2 .* but 4 in axis 0 of example\['y'\]", f, {"x": z(2, 3), "y": z(4)}, z(2))
+    refuses("weights", f, {"x": z(2, 3)}, z(4))
 
 
 def test_a_coroutine_is_checked_when_it_ends():
