@@ -14,7 +14,7 @@ import json
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -163,7 +163,7 @@ def train(trainer: Trainer, steps: int, folder: Path) -> list[float]:
 
 
 @contextmanager
-def deferred_interrupt() -> Iterator[threading.Event]:
+def deferred_interrupt() -> Generator[threading.Event, None, None]:
     """In this block Ctrl-C only sets a flag, so that no step is left half done."""
     stop = threading.Event()
     usual = signal.signal(signal.SIGINT, lambda *_: stop.set())
