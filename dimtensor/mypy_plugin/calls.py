@@ -50,6 +50,7 @@ from dimtensor.mypy_plugin.op_calls import report_new_dyn
 from dimtensor.mypy_plugin.promises import check_promises
 from dimtensor.mypy_plugin.shaped import is_shaped, parts, rewrite
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
+from dimtensor.mypy_plugin.variables import kept_apart
 from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
@@ -94,9 +95,13 @@ class Call:
         return self.signature.arg_names[i] or f"argument {i + 1}"
 
     def _match_default(self, i: int) -> None:
-        for part in parts(self.signature.arg_types[i]):
+        wanted, name = self.signature.arg_types[i], f"the default of {self._name(i)}"
+        for part in parts(wanted):
             if is_a(part, dims.SIZE) and (default := note_of(part, DEFAULT)) is not None:
-                self.matcher.match(part, default, f"the default of {self._name(i)}")
+                self.matcher.match(part, default, name)
+        if any(isinstance(option, NoneType) for option in members(wanted)):
+            pairs = zip(self.signature.arg_types[:i], self._actuals, strict=False)
+            self.matcher.take_defaults(wanted, [typ for typ, given in pairs if given], name)
 
     def _match_parameter(self, i: int) -> None:
         wanted, exprs = self.signature.arg_types[i], self._actuals[i]
@@ -282,7 +287,7 @@ def solve_signature(
         return call.for_mypy(call.unknown_result())
     if checker.is_enabled(codes.DYN) and not overloaded:
         call.report_dyn(result)
-    return call.for_mypy(result)
+    return call.for_mypy(kept_apart(checker, node, result))
 
 
 def _fails_for_all(checker: Checker, node: Context, receiver: ProperType | None) -> bool:

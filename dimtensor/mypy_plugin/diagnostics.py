@@ -13,19 +13,12 @@ from collections.abc import Callable, Iterator
 from mypy.errors import ErrorInfo
 from mypy.meet import is_overlapping_types
 from mypy.nodes import (
-    AssignmentStmt,
     ClassDef,
     Expression,
-    ForStmt,
-    MemberExpr,
     NameExpr,
-    OperatorAssignmentStmt,
-    Statement,
-    TupleExpr,
-    Var,
 )
 from mypy.subtypes import is_subtype
-from mypy.types import ProperType, Type, UnionType, get_proper_type
+from mypy.types import ProperType, Type, get_proper_type
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
@@ -36,8 +29,8 @@ from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
 from dimtensor.mypy_plugin.overrides import review_override
-from dimtensor.mypy_plugin.shaped import erase_dims, is_shaped, normalize, parts, rewrite
-from dimtensor.mypy_plugin.syntax import statements
+from dimtensor.mypy_plugin.shaped import canonical, erase_dims, is_shaped, normalize, parts, rewrite
+from dimtensor.mypy_plugin.variables import assigned_at, statement_at, widen
 
 _PAIR = re.compile(
     r'(?:got|has type|incompatible type|item type|actual type|is of type) "(.*?)".*"(.*?)"'
@@ -107,7 +100,7 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
     named = get_proper_type(wanted)
     if dims.is_named_dim(named) and dims.read_dim(given) == dims.read_dim(named):
         return True  # an item of `x.dims` is an instance of its name
-    if code == "assignment" and _widen_variable(checker, error, given, wanted):
+    if code == "assignment" and widen(checker, error.line, given, wanted):
         return True
     matcher = Matcher(each=True)
     try:
@@ -146,19 +139,15 @@ def _heading(message: str, code: str) -> str:
 
 
 def _advice(checker: Checker, error: ErrorInfo, code: str) -> str:
-    targets = _assigned(checker, error) if code == "assignment" else []
+    targets = assigned_at(checker, error.line) if code == "assignment" else []
     if any(isinstance(target, NameExpr) for target in targets) and not checker.allows_redefinition:
         return "; to let a variable change its shape, set allow_redefinition"
     return "; if it may change, annotate it with Dyn there" if targets else ""
 
 
-def _statement(checker: Checker, error: ErrorInfo) -> Statement | None:
-    return next(reversed(list(statements(checker.body, error.line))), None)
-
-
 def _expressions(checker: Checker, error: ErrorInfo) -> list[Expression]:
     """The expressions of the statement in error, those at the error's own place first."""
-    statement = _statement(checker, error)
+    statement = statement_at(checker, error.line)
     if statement is None or isinstance(statement, ClassDef):
         return []
     near = [e for e in expressions_in(statement) if e.line <= error.end_line]
@@ -172,7 +161,7 @@ def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type | None]:
             yield checker.infer(expr)  # mypy was trying it out, and has not kept its type
     yield from (*checker.return_types, *checker.recent_types)
     yield checker.function.type if checker.function else None
-    yield from (getattr(target.node, "type", None) for target in _assigned(checker, error))
+    yield from (getattr(target.node, "type", None) for target in assigned_at(checker, error.line))
 
 
 def _find_types(
@@ -221,7 +210,7 @@ def _overlap_without_dims(checker: Checker, error: ErrorInfo) -> bool:
 def _are_the_same(checker: Checker, a: Type, b: Type) -> bool:
     """For `assert_type`: a union is the one type that its members amount to."""
     spelled = [
-        sorted(_QUALIFIER.sub("", checker.spell(item)) for item in widened(normalize(typ)))
+        sorted(_QUALIFIER.sub("", checker.spell(item)) for item in widened(canonical(typ)))
         for typ in (a, b)
     ]
     return spelled[0] == spelled[1]
@@ -235,41 +224,3 @@ def _with_unbound_names_dyn(checker: Checker, wanted: Type) -> Type:
     if not unbound:
         return wanted
     return rewrite(wanted, lambda part: dims.dyn() if dims.axis_name(part) in unbound else None)
-
-
-def _assigned(checker: Checker, error: ErrorInfo) -> list[NameExpr | MemberExpr]:
-    """The variables that the statement in error assigns to, unless it also declares them."""
-    statement = _statement(checker, error)
-    targets: list[Expression] = []
-    if isinstance(statement, OperatorAssignmentStmt):
-        targets = [statement.lvalue]
-    elif isinstance(statement, AssignmentStmt) and statement.unanalyzed_type is None:
-        targets = statement.lvalues
-    elif isinstance(statement, ForStmt):
-        targets = [statement.index]
-    flat = [item for t in targets for item in (t.items if isinstance(t, TupleExpr) else [t])]
-    return [target for target in flat if isinstance(target, NameExpr | MemberExpr)]
-
-
-def _widen_variable(checker: Checker, error: ErrorInfo, given: Type, wanted: Type) -> bool:
-    """Let a variable take another size, or where redefinition is allowed another shape.
-
-    mypy infers a `Size` where the user meant any int; and before 2.0 it lets a variable change its
-    type only within one block, so not in a loop.
-    """
-    only, *others = widened(UnionType([wanted, given]))
-    is_size = dims.is_a(get_proper_type(wanted), dims.SIZE)
-    if others or not (is_size or checker.allows_redefinition):
-        return False
-    parameters = [a.variable for a in checker.function.arguments] if checker.function else []
-    found = [
-        (target, variable)
-        for target in _assigned(checker, error)
-        if isinstance(target, NameExpr) and isinstance(variable := target.node, Var)
-        if variable.type == wanted and not variable.is_final
-        if variable.is_inferred or (variable in parameters and checker.allows_redefinition)
-    ]
-    for target, variable in found:
-        variable.type = only
-        checker.narrow(target, given if len(found) == 1 else only)
-    return bool(found)

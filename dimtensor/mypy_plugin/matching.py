@@ -35,6 +35,7 @@ from dimtensor.mypy_plugin.dimtypes import Dims, Origin, as_tensor, dims_of, is_
 from dimtensor.mypy_plugin.equations import Equations, Mismatch, Site
 from dimtensor.mypy_plugin.shaped import (
     argument_groups,
+    canonical,
     dim_variables,
     erase_dims,
     is_shaped,
@@ -45,7 +46,7 @@ from dimtensor.mypy_plugin.shaped import (
 from dimtensor.mypy_plugin.sizes import type_value
 from dimtensor.shapes.algebra import Symbol, substitute
 from dimtensor.shapes.spec import Kind, Run, show_shape
-from dimtensor.shapes.unknown import UNKNOWN
+from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_DEPTH = 12
 
@@ -237,6 +238,20 @@ class Matcher:
         result = apply(have, [self.solved(typ) for typ in inputs], f"{name}'s ")
         self.match(want.ret_type, result, f"the result of {name}", depth)
 
+    def _default(self, variable: TypeVarLikeType, values: dict[Symbol, Extent]) -> Extent:
+        unknown = {_symbol(other): UNKNOWN for other in self.variables.values()}
+        return substitute(dims.read_dim(variable.default, self.variables), unknown | values)
+
+    def take_defaults(self, omitted: Type, earlier: Sequence[Type], name: str) -> None:
+        """An argument is left out, so the variables that it would introduce have their defaults."""
+        mentioned = {part for typ in earlier for part in parts(typ)}
+        for part in parts(omitted):
+            if isinstance(part, TypeVarType) and self._is_variable(part) and part not in mentioned:
+                default = self._default(self.variables[part.id], self.equations.values)
+                if default is not UNKNOWN:
+                    wanted = read_dims([part], self.variables)
+                    self.equations.match(Site(name, wanted, [default], is_shape=False))
+
     def environment(self, *, partial: bool = False) -> dict[TypeVarId, Type]:
         """A type for each variable. One that nothing was given for takes its default, or Dyn."""
         found: dict[TypeVarId, Type] = {}
@@ -248,10 +263,7 @@ class Matcher:
                     items = dims.write_dims([Run()] if run is None else run)
                     found[variable.id] = TupleType(items, variable.tuple_fallback)
             elif (symbol := _symbol(variable)) in values or not partial:
-                if symbol not in values:
-                    default = dims.read_dim(variable.default, self.variables)
-                    rest = {_symbol(v): UNKNOWN for v in self.variables.values()}
-                    values[symbol] = substitute(default, rest | values)
+                values.setdefault(symbol, self._default(variable, values))
                 found[variable.id] = dims.write_dim(values[symbol])
         return found
 
@@ -269,7 +281,7 @@ class Matcher:
                     dims.evaluate_dim(part)
         except ShapeError as error:
             raise Mismatch(f"in the result, {error}") from None
-        solved = rewrite(normalize(expanded), _rewritten)
+        solved = canonical(expanded)
         for tensor in filter(None, map(as_tensor, parts(solved))):
             if any(isinstance(dim, int) and dim < 0 for dim in dims_of(tensor)):
                 shape = show_shape(dims_of(tensor))
@@ -283,13 +295,6 @@ class Matcher:
 
 def _symbol(variable: TypeVarLikeType) -> Symbol:
     return Symbol(variable.name, Origin(variable, True))
-
-
-def _rewritten(typ: ProperType) -> Type | None:
-    """A tensor's type with Dyn for what is no dim, such as the `int` that joins two Consts."""
-    return (
-        typ.copy_modified(args=dims.write_dims(dims_of(typ))) if dims.is_plain_tensor(typ) else None
-    )
 
 
 def _sizes(typ: ProperType) -> Dims:

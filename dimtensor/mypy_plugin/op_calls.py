@@ -49,6 +49,7 @@ from dimtensor.mypy_plugin.dimtypes import Origin, as_tensor, is_a
 from dimtensor.mypy_plugin.internals import Checker, instance, lookup
 from dimtensor.mypy_plugin.shaped import erase_dims, parts
 from dimtensor.mypy_plugin.values import Reader, frozen, mark_spelled, specs_in
+from dimtensor.mypy_plugin.variables import kept_apart
 from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
 from dimtensor.shapes.unknown import UNKNOWN
@@ -391,7 +392,7 @@ def _report(checker: Checker, node: Context, outcome: Outcome, default: Type) ->
     result = outcome.type or default
     if checker.is_enabled(codes.DYN):
         _report_dyn(checker, node, outcome.operands, result)
-    return result
+    return kept_apart(checker, node, result)
 
 
 def _report_dyn(checker: Checker, node: Context, operands: list[Spec], result: Type) -> None:

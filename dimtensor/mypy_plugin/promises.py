@@ -31,7 +31,7 @@ def check_promises(checker: Checker, typ: Type) -> None:
 def _layers(typ: Type) -> list[Instance]:
     return [
         part
-        for part in parts(typ)
+        for part in parts(typ, certain=True)
         if isinstance(part, Instance)
         and has_dims(part)
         and not part.type.fullname.startswith((dims.STUB, "dimtensor.core."))
@@ -46,7 +46,8 @@ def _inner_layers(checker: Checker, layer: Instance, path: str) -> list[tuple[In
         checker.depend_on(base)
         mapped = map_instance_to_supertype(layer, base)
         for name, declared in member_types(base, inferred=True):
-            for part in parts(declared):
+            # An optional attribute may never be there, but a constructor states its terms.
+            for part in parts(declared, certain=name != "__init__"):
                 if dims.is_arithmetic(part):
                     _check(part, mapped, f"{path}.{name}")
             for inner in (

@@ -38,8 +38,8 @@ def forget_classes() -> None:
     _dim_parameters.clear()
 
 
-def parts(typ: Type) -> Iterator[ProperType]:
-    """A type and all types inside it."""
+def parts(typ: Type, *, certain: bool = False) -> Iterator[ProperType]:
+    """A type and all types inside it; if `certain`, not those that are one option of a union."""
     pending = [typ]
     while pending:
         current = pending.pop()
@@ -52,7 +52,7 @@ def parts(typ: Type) -> Iterator[ProperType]:
             pending += part.args
         elif isinstance(part, TupleType):
             pending += [*part.items, *part.partial_fallback.args]
-        elif isinstance(part, UnionType | Overloaded):
+        elif isinstance(part, UnionType | Overloaded) and not certain:
             pending += part.items
         elif isinstance(part, CallableType):
             pending += [*part.arg_types, part.ret_type]
@@ -162,6 +162,17 @@ def normalize(typ: Type) -> Type:
     if not any(map(is_arithmetic, parts(typ))):
         return typ
     return rewrite(typ, lambda t: dims.write_dim(dims.read_dim(t)) if is_arithmetic(t) else None)
+
+
+def canonical(typ: Type) -> Type:
+    """`normalize`, and in a tensor Dyn for what is no dim, as the `int` that joins two Consts."""
+
+    def rewritten(part: ProperType) -> Type | None:
+        if dims.is_plain_tensor(part):
+            return part.copy_modified(args=dims.write_dims(dims.dims_of(part)))
+        return None
+
+    return rewrite(normalize(typ), rewritten)
 
 
 def erase_dims(typ: Type, *, keep_kinds: bool = False) -> Type:

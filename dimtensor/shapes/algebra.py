@@ -173,8 +173,9 @@ def _floor_atom(top: Terms, bottom: Terms) -> Extent:
     if a is UNKNOWN or b is UNKNOWN or (isinstance(a, int) and isinstance(b, int)):
         return floor_div(a, b)
     offset = top.get(ONE, Fraction(0))
-    if offset.denominator == 1 and isinstance(inner := as_atom(a - offset.numerator), Floor):
-        # (n // d + c) // b is (n + c * d) // (d * b).
+    inner = as_atom(a - offset.numerator) if offset.denominator == 1 else None
+    if isinstance(inner, Floor) and at_least(b, 0):
+        # (n // d + c) // b is (n + c * d) // (d * b), unless b is negative.
         numerator = inner.numerator + offset.numerator * inner.denominator
         return floor_div(numerator, inner.denominator * b)
     return from_terms(_atom(Floor(a, b)))
@@ -370,9 +371,9 @@ def at_least(a: Extent, b: Extent) -> bool:
     difference = a - b
     if difference is UNKNOWN:
         return False
-    floors = [atom for atom in atoms(difference) if isinstance(atom, Floor)]
+    inner = [part for m in terms_of(difference) for atom, _ in m for part in _parts(atom)]
     return all(c >= 0 for c in terms_of(difference).values()) and all(
-        at_least(floor.numerator, 0) for floor in floors
+        at_least(part, 0) for part in inner
     )
 
 

@@ -58,6 +58,17 @@ def ranks(x: Tensor[B, D], flag: bool) -> None:
     assert_type(x * 2, Tensor[*tuple[Any, ...], B, D])
 
 
+def growing_rank(x: Tensor[D], unknown: Tensor, flag: bool) -> Tensor[*tuple[Any, ...], D]:
+    for _ in range(3):
+        x = x[None]
+    assert_type(x * 2, Tensor[*tuple[Any, ...], D])
+    total = dt.zeros(())
+    if flag:
+        total = total + unknown
+    assert_type(total[0], Tensor)
+    return x
+
+
 def accumulate(rows: list[Tensor[D]]) -> Tensor[D] | None:
     total = None
     for row in rows:

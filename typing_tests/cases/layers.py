@@ -137,6 +137,19 @@ class Tagged(nn.Module, Generic[N]):
         return tag
 
 
+def attending(
+    layer: nn.MultiheadAttention[D, H], x: Tensor[B, S, D], memory: Tensor[B, N, D]
+) -> None:
+    nn.MultiheadAttention(100, 4)  # only the optional rotary layer needs an even head size
+    padding = memory[..., 0] > 0
+    assert_type(layer(x, memory, key_mask=padding), Tensor[B, S, D])
+
+
+def masked(x: Tensor[D], other: Tensor[Out] | None = None, mask: Tensor[Out] | None = None) -> None:
+    masked(dt.zeros(3), dt.zeros(4), mask=dt.zeros(4))
+    masked(dt.zeros(3), mask=dt.zeros(4))  # E: shape: Out is 3 in the default of other
+
+
 def tail(x: Tensor[B, S]) -> Tensor[B]:
     return x[:, -1]
 
