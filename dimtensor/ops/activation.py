@@ -36,6 +36,11 @@ def gelu_variant(approximate: str) -> kernels.Activation:
     return "gelu" if approximate == "none" else "gelu_tanh"
 
 
+def _saturating(xp: Any, gate: Array, x: Array) -> Array:
+    """The gate, exactly -1 far below zero, where a huge `x` would multiply its rounding error."""
+    return xp.where(x <= -_SATURATED, -1.0, gate)
+
+
 def _gelu_tanh(xp: Any, x: Array) -> Array:
     return xp.tanh(x * (_TANH_SCALE + _TANH_SCALE * _TANH_CUBIC * (x * x)))
 
@@ -46,7 +51,8 @@ def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
         return found
     x = xp.clip(widened(xp, x), -_SATURATED, _SATURATED)
     if approximate == "none":
-        gate, slope = xp.erf(x * math.sqrt(0.5)), _TANH_SCALE * xp.exp(-0.5 * x * x)
+        gate = _saturating(xp, xp.erf(x * math.sqrt(0.5)), x)
+        slope = _TANH_SCALE * xp.exp(-0.5 * x * x)
     else:
         gate = _gelu_tanh(xp, x)
         slope = (1 - gate * gate) * (_TANH_SCALE + 3 * _TANH_SCALE * _TANH_CUBIC * (x * x))
@@ -66,7 +72,7 @@ def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> An
     """
     wide = widened(xp, x)
     if gelu_variant(approximate) == "gelu":
-        y = op_of(erf).body(xp, wide * math.sqrt(0.5))
+        y: Array = _saturating(xp, op_of(erf).body(xp, wide * math.sqrt(0.5)), wide)
     else:
         y = _gelu_tanh(xp, xp.clip(wide, -_SATURATED, _SATURATED))
     y += 1

@@ -200,3 +200,11 @@ def test_windows_scatter_without_writing_in_place():
     parts = [rng.normal(size=(2, *window.places)) for _ in window.taps]
     on_tensors = window.scatter(dt, map(dt.asarray, parts))
     np.testing.assert_allclose(on_tensors, window.scatter(np, parts))
+
+
+@weighted
+def test_shapes_are_inferred_without_touching_the_state(build, data):
+    layer, x = build().train(), data()
+    before = {name: value.tolist() for name, value in layer.state_dict().items()}
+    assert repr(dt.infer_shape(layer, dt.spec(x.dims)).dims) == repr(x.dims)
+    assert {name: value.tolist() for name, value in layer.state_dict().items()} == before

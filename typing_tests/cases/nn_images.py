@@ -88,5 +88,7 @@ def sequences() -> None:
         nn.Flatten(),
     )
     net = nn.Sequential(features, nn.Dropout(), nn.Linear(768, 10), nn.Softmax())
+    assert_type(net(x), Tensor[Batch, Const[10]])
+    nn.Sequential(features, nn.Linear(700, 10))(x)  # E: shape: link 1
     nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(9, 2))  # E: shape: link 2
     nn.Residual(nn.Conv2d(3, 3, 3))(x)  # E: shape

@@ -34,6 +34,7 @@ def dense(y: Tensor[*Bs, D], ids: IntTensor[*Bs], width: Size[D], n: Size[N]) ->
 def heads(width: Size[D], count: Size[H], n: int) -> None:
     assert_type(nn.MultiheadAttention(768, 12).head_dim, Size[Const[64]])
     assert_type(nn.MultiheadAttention(width, count).head_dim, Size[Div[D, H]])
+    assert_type(nn.MultiheadAttention(100, 4).head_dim, Size[Const[25]])
     grouped = nn.MultiheadAttention(768, 12, num_kv_heads=4, rotary=nn.RotaryEmbedding(64))
     assert_type(grouped.in_proj_weight, Tensor[Const[1280], Const[768]])
     assert_type(nn.MultiheadAttention(768, n)(x), Result)
@@ -54,6 +55,8 @@ def attending(real: BoolTensor[Batch, Source], own: BoolTensor[Batch, Target]) -
     nn.MultiheadAttention(512, 8)(x)  # E: shape
     attention(x, memory[..., :5])  # E: shape
     attention(x, memory, x)  # E: shape
+    attention(x, memory, key_mask=own)  # E: shape
+    attention(x, key_mask=real)  # E: shape
     attention(x, mask=own)  # E: shape
     attention(x, mask=own[:, None, :])  # E: shape
 
@@ -72,4 +75,5 @@ def transforming(real: BoolTensor[Batch, Source]) -> None:
     assert_type(encoder(x, caches=[nn.KVCache(), nn.KVCache()]), Result)
     assert_type(model.decoder(x, memory, memory_key_mask=real, causal=True), Result)
     model(x, memory, src_key_mask=real)  # E: shape
+    encoder(x, key_mask=real)  # E: shape
     nn.Transformer()(memory, x)  # E: shape
