@@ -35,4 +35,4 @@ def realize(xp: Namespace, x: Tensor, /, target: Any) -> AnyTensor:
     >>> realize(x, (Seq(2), 768)).dims
     (Seq(2), Const(768))
     """
-    return x  # type: ignore[return-value]
+    return x
