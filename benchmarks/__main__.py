@@ -1,0 +1,45 @@
+"""Runs dimtensor beside its peers: `python -m benchmarks [PART ...]`."""
+
+import argparse
+import importlib
+import os
+from pathlib import Path
+
+import dimtensor as dt
+from benchmarks.timing import Settings
+
+PARTS = ("gpt2", "minilm", "llama", "training", "small", "memory", "perplexity")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
+    parser.add_argument("--threads", type=int, default=dt.get_num_threads())
+    parser.add_argument("--rounds", type=int, default=7, help="turns that each contestant gets")
+    parser.add_argument(
+        "--llama-cpp",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="holds llama-bench and llama-simple (default: on PATH); repeat it for several builds",
+    )
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(PARTS)}")
+    if given.rounds < 1 or given.threads < 1:
+        parser.error("--rounds and --threads must be at least 1")
+
+    dt.set_num_threads(given.threads)
+    dt.show_config()
+    print(
+        "Each ratio is dimtensor's speed over the peer's: the median of the rounds [least, most]."
+    )
+    settings = Settings(given.threads, given.rounds, given.llama_cpp)
+    for part in given.parts or PARTS:
+        print(f"\n== {part} (load average {os.getloadavg()[0]:.1f})", flush=True)
+        importlib.import_module(f"benchmarks.{part}").run(settings)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""GPT-2 in float32, beside ONNX Runtime and transformers.
+
+Prefill fills a cache and gives the last position's logits. Decoding is greedy.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+import transformers
+
+import dimtensor as dt
+from benchmarks import limits, onnx_graphs
+from benchmarks.timing import OURS, Settings, check_agreement, per_step, race, repeated, report
+from dimtensor import Dyn
+from dimtensor.models import GPT2
+
+NAME = "openai-community/gpt2"
+PROMPT, STEPS = 32, 48
+ONNX, TORCH = "ONNX Runtime", "transformers"
+
+Reader = Callable[[Any], Any]
+"""Adds token ids `[1, S]` to its cache, and returns the logits of the next."""
+
+
+def our_reader(model: GPT2[Dyn, Dyn, Dyn], room: int) -> Reader:
+    cache = model.new_cache(room)
+    return lambda ids: model.next_logits(dt.asarray(ids), cache=cache)
+
+
+def torch_reader(model: Any, room: int) -> Reader:
+    cache = transformers.DynamicCache()
+
+    def read(ids: Any) -> Any:
+        with torch.inference_mode():
+            result = model(torch.from_numpy(ids), past_key_values=cache, logits_to_keep=1)
+        return result.logits[:, -1].numpy()
+
+    return read
+
+
+def onnx_feed(ids: Any, past: int) -> dict[str, Any]:
+    total = past + ids.shape[1]
+    lengths = {"last": np.array([total - 1], np.int32), "total": np.array(total, np.int32)}
+    return {"tokens": ids, "positions": np.arange(past, total)[None], **lengths}
+
+
+class InPlace:
+    """ONNX Runtime with its cache allocated once, and bound as both input and output."""
+
+    def __init__(self, session: Any) -> None:
+        self.session, self.past = session, 0
+        self.bind = functools.cache(self._bind)
+
+    def _bind(self, room: int) -> tuple[Any, Any, list[Any]]:
+        binding, (logits, *presents) = self.session.io_binding(), self.session.get_outputs()
+        pasts = [x for x in self.session.get_inputs() if "room" in x.shape]
+        shapes = [(1, logits.shape[-1]), *((*x.shape[:2], room, x.shape[3]) for x in pasts)]
+        arrays = [np.zeros(shape, np.float32) for shape in shapes]
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays))
+        for output, value in zip([logits, *presents], values, strict=True):
+            binding.bind_ortvalue_output(output.name, value)
+        for past, value in zip(pasts, values[1:], strict=True):
+            binding.bind_ortvalue_input(past.name, value)
+        return binding, arrays[0], values
+
+    def reader(self, room: int) -> Reader:
+        self.past = 0
+        binding, logits, _ = self.bind(room)
+
+        def read(ids: Any) -> Any:
+            feed = onnx_feed(ids, self.past)
+            for name, value in feed.items():
+                binding.bind_cpu_input(name, value)
+            self.session.run_with_iobinding(binding)
+            self.past += ids.shape[1]
+            return logits
+
+        return read
+
+
+def prefill(new_reader: Callable[[int], Reader], ids: Any) -> Any:
+    return new_reader(ids.shape[1])(ids)
+
+
+def greedy(new_reader: Callable[[int], Reader], ids: Any) -> Iterator[Any]:
+    read = new_reader(PROMPT + STEPS + 1)
+    while True:
+        ids = np.asarray(read(ids)).argmax(axis=-1)[:, None]
+        yield ids[:, 0]
+
+
+def after_the_prompt(stream: Callable[[], Iterator[Any]]) -> Callable[[], Any]:
+    tokens = stream()
+    next(tokens)
+    return tokens.__next__
+
+
+def run(settings: Settings) -> None:
+    torch.set_num_threads(settings.threads)
+    model = GPT2.from_pretrained(NAME)
+    reference = transformers.GPT2LMHeadModel.from_pretrained(NAME).eval()
+    in_place = InPlace(onnx_graphs.gpt2(model, "GroupQueryAttention", settings.threads))
+    prompt_only = onnx_graphs.gpt2(model, "Attention", settings.threads)
+    readers: dict[str, Callable[[int], Reader]] = {
+        OURS: functools.partial(our_reader, model),
+        f"{ONNX}: GroupQueryAttention": in_place.reader,
+        TORCH: functools.partial(torch_reader, reference),
+    }
+    text = np.random.default_rng(0).integers(0, model.config.vocab_size, (1, 512))
+
+    for length in (128, 512):
+        ids = text[:, :length]
+        work = {name: functools.partial(prefill, reader, ids) for name, reader in readers.items()}
+        run_it = functools.partial(prompt_only.run, None, onnx_feed(ids, 0))
+        check_agreement({name: f() for name, f in work.items()} | {ONNX: run_it()[0]}, 1e-3)
+        turns = {name: repeated(f) for name, f in (work | {f"{ONNX}: Attention": run_it}).items()}
+        flops = limits.block_flops(model, 1, length, causal=True) + 2 * model.head.weight.size
+        share, times = limits.of_arithmetic(flops), race(turns, settings.rounds)
+        report(f"GPT-2 prefill, {length} tokens", times, {ONNX: 1.15, TORCH: 1}, share)
+
+    ids = text[:, :PROMPT]
+    streams = {name: functools.partial(greedy, reader, ids) for name, reader in readers.items()}
+    streams[OURS] = functools.partial(
+        model.stream, dt.asarray(ids), max_new_tokens=STEPS + 1, eos_token_id=()
+    )
+    starts = {name: functools.partial(after_the_prompt, s) for name, s in streams.items()}
+    steps = {name: start() for name, start in starts.items()}
+    check_agreement({name: [int(f()[0]) for _ in range(STEPS)] for name, f in steps.items()}, 0)
+    read = sum(p.nbytes for p in model.parameters()) - model.positions.weight.nbytes
+    times = race({name: per_step(start, STEPS) for name, start in starts.items()}, settings.rounds)
+    report("GPT-2 decoding", times, {ONNX: 1.3, TORCH: 1}, limits.of_bandwidth(read))
