@@ -9,13 +9,17 @@ import numpy as np
 from dimtensor.core.dtypes import is_dtype, kind_of
 from dimtensor.core.layout import layout_of
 from dimtensor.core.tensor import Tensor
-from dimtensor.dims import Dim, DynDim
+from dimtensor.dims import ConstDim, Dim, DynDim
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT
 
 BULK = 256
 """A sequence of more numbers than this is data, and a rule sees only its spec."""
 
 _PLAIN = frozenset({int, str, type(None), type(...)})
+_UNWRAPPED = _PLAIN | {bool, float}
+_INTS = frozenset({int, ConstDim, DynDim})
+_RANKS = 64  # the most axes that an array has
+_SEQUENCES = (tuple, list, range)
 
 
 def describe(value: Any) -> Any:
@@ -39,6 +43,21 @@ def describe(value: Any) -> Any:
     return kind_of(value) if is_dtype(value) else value
 
 
+def call_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """The `cache_key` of a whole call. Every op pays for this, so the usual cases are inline."""
+    key: list[object] = [len(args), *kwargs]
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        if isinstance(value, Tensor):
+            key.append(value._spec)
+        elif type(value) in _PLAIN:
+            key.append(value)
+        elif isinstance(value, int):
+            key.append((type(value), value))
+        else:
+            key.append(float if type(value) is float else cache_key(value))
+    return tuple(key)
+
+
 def cache_key(value: Any) -> object:
     """Equal for two arguments only if a rule cannot tell them apart."""
     cls = type(value)
@@ -50,7 +69,9 @@ def cache_key(value: Any) -> object:
         return float
     if isinstance(value, int):
         return cls, value
-    if isinstance(value, tuple | list | range):
+    if isinstance(value, _SEQUENCES):
+        if len(value) <= _RANKS and _INTS.issuperset(types := tuple(map(type, value))):
+            return cls, types, *value  # a shape or axes
         return describe(value) if _is_bulk(value) else (cls, *map(cache_key, value))
     if cls is slice:
         return cls, cache_key(value.start), cache_key(value.stop), cache_key(value.step)
@@ -61,10 +82,10 @@ def cache_key(value: Any) -> object:
 
 def unwrap(value: Any) -> Any:
     """An argument as an op's body sees it: data in place of tensors, and plain ints for dims."""
-    if type(value) in _PLAIN:
-        return value
     if isinstance(value, Tensor):
         return value._data
+    if type(value) in _UNWRAPPED:
+        return value
     if isinstance(value, Dim):
         return int(value)
     if isinstance(value, tuple | list) and not _is_bulk(value):
@@ -74,7 +95,7 @@ def unwrap(value: Any) -> Any:
 
 def _is_bulk(value: Any) -> bool:
     count = 1
-    while isinstance(value, tuple | list | range) and value:
+    while isinstance(value, _SEQUENCES) and value:
         count *= len(value)
         value = value[0]
     return count > BULK and isinstance(value, int | float | complex | np.generic)

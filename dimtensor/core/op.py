@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 import numpy as np
 
 from dimtensor.core.access import before_write
-from dimtensor.core.arguments import cache_key, describe, unwrap
+from dimtensor.core.arguments import call_key, describe, unwrap
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.tensor import CLASSES, Tensor
@@ -25,6 +25,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+
+LARGE = 1 << 15
+"""The number of elements from which an operator's native kernel is worth its call."""
+
+_new = object.__new__
 
 
 class Grad(enum.Enum):
@@ -101,9 +106,7 @@ class Op:
 
     def plan(self, args: Args, kwargs: Kwargs) -> Plan:
         """The rule's decision on these arguments, cached."""
-        key: Any = tuple(map(cache_key, args))
-        if kwargs:
-            key = (key, *kwargs, *map(cache_key, kwargs.values()), dict)
+        key = call_key(args, kwargs)
         try:
             if (plan := self.plans.get(key)) is not None:
                 return plan
@@ -132,14 +135,14 @@ class Op:
             if spec is None:
                 return result
             specs = [spec[0].item] * len(result) if spec and isinstance(spec[0], Run) else spec
-            items = [self.wrap(*pair, plan) for pair in zip(result, specs, strict=True)]
+            items = [self.wrap(item, one, plan) for item, one in zip(result, specs, strict=True)]
             return result._make(items) if hasattr(result, "_make") else tuple(items)
         if not spec.dims and isinstance(result, np.generic):
             result = np.asarray(result)
         layout = plan.layouts.get(spec)
         if layout is None or layout.dtype is not result.dtype or layout.shape != result.shape:
             layout = plan.layouts[spec] = self._layout(result, spec)
-        wrapped: Any = object.__new__(CLASSES[layout.kind])
+        wrapped: Any = _new(CLASSES[layout.kind])
         wrapped._data = result
         wrapped._spec = layout
         return wrapped
@@ -195,7 +198,9 @@ def op(
         signature = signature.replace(parameters=parameters)
         this = Op(name or body.__name__, signature, body, rule, grad, native, symbol, writes)
         positional = all(p.kind is p.POSITIONAL_ONLY and p.default is p.empty for p in parameters)
-        simple = positional and len(parameters) in (1, 2) and not (native or writes)
+        simple = (
+            positional and len(parameters) in (1, 2) and not writes and bool(symbol or not native)
+        )
         function: Any = functools.wraps(body)((_simple_entry if simple else _entry)(this))
         function.__signature__ = signature
         function.op, this.function = this, function
@@ -221,7 +226,8 @@ def _simple_entry(this: Op) -> Callable[..., Any]:
     """`_entry` for an op of one or two operands, which repeats a call it has seen in a few steps.
 
     The shortcut keys on a Python number's type alone, so it is kept to numbers that meet a tensor
-    across an operator's `symbol`, where no rule reads their value.
+    across an operator's `symbol`, where no rule reads their value. It skips an operator's native
+    kernel, so it is not taken for results that are `LARGE` enough for one.
     """
     general, body, new = _entry(this), this.body, object.__new__
     seen: Cache[object, tuple[Layout, type]] = Cache()
@@ -242,7 +248,8 @@ def _simple_entry(this: Op) -> Callable[..., Any]:
             return general(*args)
         if (found := seen.get(key)) is None:
             result = general(*args)
-            if isinstance(result, Tensor) and result.ndim and _decided(this.plan(args, kwargs)):
+            small = isinstance(result, Tensor) and not (this.native and result.size >= LARGE)
+            if small and result.ndim and _decided(this.plan(args, kwargs)):
                 seen.keep(key, (result._spec, type(result)))
             return result
         layout, cls = found

@@ -12,6 +12,7 @@ from dimtensor.kernels._packed import PackedMatrix, pack, packed_zeros
 from dimtensor.kernels._rows import (
     Activation,
     activate,
+    add,
     layer_norm,
     rms_norm,
     rotary,
@@ -35,6 +36,7 @@ __all__ = [
     "activate",
     "activate_backward",
     "adamw",
+    "add",
     "attention",
     "attention_backward",
     "cross_entropy",

@@ -64,13 +64,12 @@ recycler = Recycler(TOTAL_KEPT)
 
 def empty(shape: tuple[int, ...]) -> Array:
     """An uninitialised float32 array."""
-    count = math.prod(shape)
-    size = 4 * count
-    if not SMALLEST_KEPT <= size <= LARGEST_KEPT:
+    size = 4 * math.prod(shape)
+    if size < SMALLEST_KEPT or size > LARGEST_KEPT:
         return np.empty(shape, FLOAT32)
     step = 1 << (size.bit_length() - 4)  # eight sizes an octave, so that near sizes share blocks
     block = recycler.take(size + -size % step)
     # `flat` is the base of the result and of all its views, so it dies only with the last of them.
-    flat = np.frombuffer(block, FLOAT32, count)
+    flat = np.frombuffer(block, FLOAT32, size // 4)
     weakref.finalize(flat, recycler.give_back, block).atexit = False
     return flat.reshape(shape)

@@ -19,6 +19,14 @@ def activate(x: Array, activation: Activation) -> Array | None:
     return out if native.activation(out, x, ACTIVATION_CODES[activation]) else None
 
 
+def add(a: Array, b: Array) -> Array | None:
+    """`a + b`, for two arrays of one shape."""
+    if (native := runtime.native) is None or a.dtype != FLOAT32:
+        return None
+    out = empty(a.shape)
+    return out if native.add(out, a, b) else None
+
+
 def softmax(x: Array) -> Array | None:
     """Softmax over the last axis. A row that holds NaN or +inf, or only -inf, is all NaN."""
     if (native := runtime.native) is None or x.dtype != FLOAT32:

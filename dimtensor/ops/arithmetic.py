@@ -5,8 +5,9 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+from dimtensor import kernels
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import LARGE, Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.shapes.rules.basics import floating, promoted
@@ -49,7 +50,21 @@ __all__ = [
 ]
 
 
-@op(elementwise(promoted), symbol="+", grad={"x1": lambda g: g, "x2": lambda g: g})
+def _add_on_the_pool(x1: Any, x2: Any) -> Any:
+    """The sum of large float32 tensors of one shape, as in a residual stream."""
+    if isinstance(x1, Tensor) and isinstance(x2, Tensor) and x1.size >= LARGE:
+        a, b = x1._data, x2._data
+        if a.shape == b.shape and a.flags.c_contiguous and b.flags.c_contiguous:
+            return kernels.add(a, b)
+    return None
+
+
+@op(
+    elementwise(promoted),
+    symbol="+",
+    native=_add_on_the_pool,
+    grad={"x1": lambda g: g, "x2": lambda g: g},
+)
 def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 + x2`.
 

@@ -60,8 +60,9 @@ def native_linear(
 
 
 def _linear(x: Any, /, weight: Any, bias: Any = None) -> Array | None:
-    tensors = isinstance(x, Tensor) and isinstance(weight, Tensor)
-    return native_linear(x, weight, bias) if tensors and isinstance(bias, _OPTIONAL) else None
+    if isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, _OPTIONAL):
+        return native_linear(x, weight, bias)
+    return None
 
 
 def _input_gradient(g: Tensor, weight: Tensor) -> Any:

@@ -28,6 +28,7 @@ ADAMW = {"step": 1, "lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay"
 CALLS = {
     "activation": lambda x: kernels.activate(x, "gelu"),
     "activation_backward": lambda x: kernels.activate_backward(X, x, "gelu"),
+    "add": lambda x: kernels.add(X, x),
     "softmax": kernels.softmax,
     "norm": lambda x: kernels.layer_norm(x, ROW, ROW, 1e-5),
     "norm_backward": lambda x: kernels.rms_norm_backward(x, X, ROW, 1e-5),

@@ -31,6 +31,14 @@ def test_erf_is_accurate_near_zero():
     assert_close(kernels.activate(x, "erf"), reference.erf(x), atol=0, rtol=3e-7)
 
 
+def test_add(rng):
+    for shape in [(), (3, 9001), *shapes(rng, 10)]:
+        a, b = normal(rng, *shape), normal(rng, *shape)
+        np.testing.assert_array_equal(kernels.add(a, b), a + b)
+    a, b = np.meshgrid(*[np.array(SPECIAL, np.float32)] * 2)
+    np.testing.assert_array_equal(kernels.add(a, b), a + b)
+
+
 def test_softmax(rng):
     for shape in [(2, 200_000), *shapes(rng)]:
         x = rearranged(rng, rng.standard_normal(shape, np.float32) * 4)

@@ -8,6 +8,7 @@
 #include "packed.h"
 
 /* The kernels, each after those that it builds on. */
+#include "add.h"
 #include "activation.h"
 #include "softmax.h"
 #include "norm.h"
@@ -29,6 +30,7 @@
 #include "adamw.h"
 
 static const Kernel *const ALL_KERNELS[] = {
+    &add_kernel,
     &activation_kernel,
     &softmax_kernel,
     &norm_kernel,
