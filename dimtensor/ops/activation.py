@@ -107,7 +107,7 @@ def _silu_gradient(xp: Any, g: Any, x: Any) -> Any:
     return g * gate * (1 + x * (1 - gate))
 
 
-def _silu(xp: Namespace, x: Array) -> Array:
+def _silu(xp: Namespace, x: Array) -> AnyTensor:
     wide = widened(xp, x)
     return narrowed(xp, wide * logistic(xp, wide), x)
 

@@ -15,7 +15,11 @@ def _swapped(xp: Namespace, x: Tensor) -> AnyTensor:
     return xp.permute_dims(x, (*range(last - 2), last - 1, last - 2, last))
 
 
-@op(rules.split_heads, grad={"x": lambda g: merge_heads(g)})
+def _split_gradient(g: Tensor) -> Tensor:
+    return merge_heads(g)
+
+
+@op(rules.split_heads, grad={"x": _split_gradient})
 def split_heads(xp: Namespace, x: Tensor, /, heads: int) -> AnyTensor:
     """From `[*B, S, D]` to `[*B, H, S, Div[D, H]]`.
 

@@ -97,8 +97,10 @@ def _counts(xp: Namespace, like: Array, window: Window, count_include_pad: bool)
     return functools.reduce(operator.add, window.gather(xp, ones))
 
 
-def _mean(xp: Namespace, x: Array, count_include_pad: bool, *settings: Any) -> AnyTensor:
-    window = Window(x.shape[2:], *settings, 1)
+def _mean(
+    xp: Namespace, x: Array, count_include_pad: bool, kernel: Any, stride: Any, padding: Any
+) -> AnyTensor:
+    window = Window(x.shape[2:], kernel, stride, padding, 1)
     total = functools.reduce(operator.add, window.gather(xp, widened(xp, x)))
     return narrowed(xp, total / _counts(xp, total, window, count_include_pad), x)
 

@@ -20,6 +20,10 @@ def _pairs(x: Array, interleaved: bool) -> tuple[Array, Array]:
     return (x[..., ::2], x[..., 1::2]) if interleaved else (x[..., :half], x[..., half:])
 
 
+def _turned_back(g: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+    return rotary(g, cos, -sin, interleaved=interleaved)
+
+
 def _angle_gradients(g: Any, x: Any, interleaved: bool) -> Any:
     (a, b), (ga, gb) = _pairs(x, interleaved), _pairs(g, interleaved)
     return ga * a + gb * b, gb * a - ga * b
@@ -32,7 +36,7 @@ def _kernel(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
 @op(
     rules.rotary,
     grad={
-        "x": lambda g, cos, sin, interleaved: rotary(g, cos, -sin, interleaved=interleaved),
+        "x": _turned_back,
         ("cos", "sin"): _angle_gradients,
     },
     native=_kernel,

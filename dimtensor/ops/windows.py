@@ -42,7 +42,9 @@ class Window:
             [slice(start, start + (count - 1) * s + 1, s) for start in range(0, k * d, d)]
             for count, (_, k, s, _, d) in zip(self.places, axes, strict=True)
         ]
-        self.taps = list(itertools.product(*covered))  # what each covers of the padded array
+        self.taps: list[Any] = list(
+            itertools.product(*covered)
+        )  # what each covers of the padded array
 
     def gather(self, xp: Namespace, x: Array, fill: float = 0.0) -> list[Array]:
         """A view `[..., *places]` for each tap, of `x` padded with `fill`."""
