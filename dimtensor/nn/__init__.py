@@ -1,104 +1,180 @@
 """Layers, activations, losses and checkpoints. docs/layers.md is the manual."""
 
-from dimtensor.nn.activations import ELU as ELU
-from dimtensor.nn.activations import GELU as GELU
-from dimtensor.nn.activations import Hardswish as Hardswish
-from dimtensor.nn.activations import Identity as Identity
-from dimtensor.nn.activations import LeakyReLU as LeakyReLU
-from dimtensor.nn.activations import LogSoftmax as LogSoftmax
-from dimtensor.nn.activations import Mish as Mish
-from dimtensor.nn.activations import ReLU as ReLU
-from dimtensor.nn.activations import Sigmoid as Sigmoid
-from dimtensor.nn.activations import SiLU as SiLU
-from dimtensor.nn.activations import Softmax as Softmax
-from dimtensor.nn.activations import Softplus as Softplus
-from dimtensor.nn.activations import Tanh as Tanh
-from dimtensor.nn.attention import MultiheadAttention as MultiheadAttention
-from dimtensor.nn.cache import KVCache as KVCache
-from dimtensor.nn.channels import BatchNorm1d as BatchNorm1d
-from dimtensor.nn.channels import BatchNorm2d as BatchNorm2d
-from dimtensor.nn.channels import Bias2d as Bias2d
-from dimtensor.nn.channels import GroupNorm as GroupNorm
-from dimtensor.nn.channels import PReLU as PReLU
-from dimtensor.nn.checkpoint import load as load
-from dimtensor.nn.checkpoint import save as save
-from dimtensor.nn.containers import Residual as Residual
-from dimtensor.nn.containers import Sequential as Sequential
-from dimtensor.nn.convolutions import Conv1d as Conv1d
-from dimtensor.nn.convolutions import Conv2d as Conv2d
-from dimtensor.nn.convolutions import ConvTranspose2d as ConvTranspose2d
-from dimtensor.nn.dense import Bias1d as Bias1d
-from dimtensor.nn.dense import Embedding as Embedding
-from dimtensor.nn.dense import Linear as Linear
-from dimtensor.nn.dense import SwiGLU as SwiGLU
-from dimtensor.nn.dropping import Dropout as Dropout
-from dimtensor.nn.dropping import Dropout2d as Dropout2d
-from dimtensor.nn.dropping import dropout as dropout
-from dimtensor.nn.module import Module as Module
-from dimtensor.nn.norms import LayerNorm as LayerNorm
-from dimtensor.nn.norms import RMSNorm as RMSNorm
-from dimtensor.nn.pools import AdaptiveAvgPool2d as AdaptiveAvgPool2d
-from dimtensor.nn.pools import AdaptiveMaxPool2d as AdaptiveMaxPool2d
-from dimtensor.nn.pools import AvgPool1d as AvgPool1d
-from dimtensor.nn.pools import AvgPool2d as AvgPool2d
-from dimtensor.nn.pools import MaxPool1d as MaxPool1d
-from dimtensor.nn.pools import MaxPool2d as MaxPool2d
-from dimtensor.nn.positions import RotaryEmbedding as RotaryEmbedding
-from dimtensor.nn.positions import SinusoidalPositions as SinusoidalPositions
-from dimtensor.nn.quantization import quantize as quantize
-from dimtensor.nn.reshaping import Flatten as Flatten
-from dimtensor.nn.reshaping import Upsample as Upsample
-from dimtensor.nn.state import buffer as buffer
-from dimtensor.nn.state import parameter as parameter
-from dimtensor.nn.state import uninitialized as uninitialized
-from dimtensor.nn.stored import CheckpointError as CheckpointError
-from dimtensor.nn.summarizing import summary as summary
-from dimtensor.nn.transformer import Transformer as Transformer
-from dimtensor.nn.transformer import TransformerDecoder as TransformerDecoder
-from dimtensor.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
-from dimtensor.nn.transformer import TransformerEncoder as TransformerEncoder
-from dimtensor.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
-from dimtensor.ops.activation import gelu as gelu
-from dimtensor.ops.activation import relu as relu
-from dimtensor.ops.activation import silu as silu
-from dimtensor.ops.activation import swiglu as swiglu
-from dimtensor.ops.attention_weights import attention_weights as attention_weights
-from dimtensor.ops.class_losses import cross_entropy as cross_entropy
-from dimtensor.ops.class_losses import nll_loss as nll_loss
-from dimtensor.ops.convolution import conv1d as conv1d
-from dimtensor.ops.convolution import conv2d as conv2d
-from dimtensor.ops.convolution import conv_transpose2d as conv_transpose2d
-from dimtensor.ops.heads import merge_heads as merge_heads
-from dimtensor.ops.heads import split_heads as split_heads
-from dimtensor.ops.linear import embedding as embedding
-from dimtensor.ops.linear import linear as linear
-from dimtensor.ops.losses import binary_cross_entropy as binary_cross_entropy
-from dimtensor.ops.losses import (
-    binary_cross_entropy_with_logits as binary_cross_entropy_with_logits,
+from dimtensor.nn.activations import (
+    ELU,
+    GELU,
+    Hardswish,
+    Identity,
+    LeakyReLU,
+    LogSoftmax,
+    Mish,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
 )
-from dimtensor.ops.losses import huber_loss as huber_loss
-from dimtensor.ops.losses import kl_div as kl_div
-from dimtensor.ops.losses import l1_loss as l1_loss
-from dimtensor.ops.losses import mse_loss as mse_loss
-from dimtensor.ops.losses import smooth_l1_loss as smooth_l1_loss
-from dimtensor.ops.normalization import batch_norm as batch_norm
-from dimtensor.ops.normalization import layer_norm as layer_norm
-from dimtensor.ops.normalization import rms_norm as rms_norm
-from dimtensor.ops.pooling import adaptive_avg_pool2d as adaptive_avg_pool2d
-from dimtensor.ops.pooling import adaptive_max_pool2d as adaptive_max_pool2d
-from dimtensor.ops.pooling import avg_pool1d as avg_pool1d
-from dimtensor.ops.pooling import avg_pool2d as avg_pool2d
-from dimtensor.ops.pooling import max_pool1d as max_pool1d
-from dimtensor.ops.pooling import max_pool2d as max_pool2d
-from dimtensor.ops.rectifiers import elu as elu
-from dimtensor.ops.rectifiers import hardswish as hardswish
-from dimtensor.ops.rectifiers import leaky_relu as leaky_relu
-from dimtensor.ops.rectifiers import mish as mish
-from dimtensor.ops.rectifiers import prelu as prelu
-from dimtensor.ops.rectifiers import sigmoid as sigmoid
-from dimtensor.ops.rectifiers import softplus as softplus
-from dimtensor.ops.resizing import interpolate as interpolate
-from dimtensor.ops.rotary import rotary as rotary
-from dimtensor.ops.softmax import log_softmax as log_softmax
-from dimtensor.ops.softmax import softmax as softmax
-from dimtensor.ops.trigonometry import tanh as tanh
+from dimtensor.nn.attention import MultiheadAttention
+from dimtensor.nn.cache import KVCache
+from dimtensor.nn.channels import BatchNorm1d, BatchNorm2d, Bias2d, GroupNorm, PReLU
+from dimtensor.nn.checkpoint import load, save
+from dimtensor.nn.containers import Residual, Sequential
+from dimtensor.nn.convolutions import Conv1d, Conv2d, ConvTranspose2d
+from dimtensor.nn.dense import Bias1d, Embedding, Linear, SwiGLU
+from dimtensor.nn.dropping import Dropout, Dropout2d, dropout
+from dimtensor.nn.module import Module
+from dimtensor.nn.norms import LayerNorm, RMSNorm
+from dimtensor.nn.pools import (
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    MaxPool1d,
+    MaxPool2d,
+)
+from dimtensor.nn.positions import RotaryEmbedding, SinusoidalPositions
+from dimtensor.nn.quantization import quantize
+from dimtensor.nn.reshaping import Flatten, Upsample
+from dimtensor.nn.state import buffer, parameter, uninitialized
+from dimtensor.nn.stored import CheckpointError
+from dimtensor.nn.summarizing import summary
+from dimtensor.nn.transformer import (
+    Transformer,
+    TransformerDecoder,
+    TransformerDecoderLayer,
+    TransformerEncoder,
+    TransformerEncoderLayer,
+)
+from dimtensor.ops.activation import gelu, relu, silu, swiglu
+from dimtensor.ops.attention_weights import attention_weights
+from dimtensor.ops.class_losses import cross_entropy, nll_loss
+from dimtensor.ops.convolution import conv1d, conv2d, conv_transpose2d
+from dimtensor.ops.heads import merge_heads, split_heads
+from dimtensor.ops.linear import embedding, linear
+from dimtensor.ops.losses import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
+from dimtensor.ops.normalization import batch_norm, layer_norm, rms_norm
+from dimtensor.ops.pooling import (
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    avg_pool1d,
+    avg_pool2d,
+    max_pool1d,
+    max_pool2d,
+)
+from dimtensor.ops.rectifiers import elu, hardswish, leaky_relu, mish, prelu, sigmoid, softplus
+from dimtensor.ops.resizing import interpolate
+from dimtensor.ops.rotary import rotary
+from dimtensor.ops.softmax import log_softmax, softmax
+from dimtensor.ops.trigonometry import tanh
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "Bias1d",
+    "Bias2d",
+    "CheckpointError",
+    "Conv1d",
+    "Conv2d",
+    "ConvTranspose2d",
+    "Dropout",
+    "Dropout2d",
+    "Embedding",
+    "Flatten",
+    "GroupNorm",
+    "Hardswish",
+    "Identity",
+    "KVCache",
+    "LayerNorm",
+    "LeakyReLU",
+    "Linear",
+    "LogSoftmax",
+    "MaxPool1d",
+    "MaxPool2d",
+    "Mish",
+    "Module",
+    "MultiheadAttention",
+    "PReLU",
+    "RMSNorm",
+    "ReLU",
+    "Residual",
+    "RotaryEmbedding",
+    "Sequential",
+    "SiLU",
+    "Sigmoid",
+    "SinusoidalPositions",
+    "Softmax",
+    "Softplus",
+    "SwiGLU",
+    "Tanh",
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+    "Upsample",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool2d",
+    "attention_weights",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "buffer",
+    "conv1d",
+    "conv2d",
+    "conv_transpose2d",
+    "cross_entropy",
+    "dropout",
+    "elu",
+    "embedding",
+    "gelu",
+    "hardswish",
+    "huber_loss",
+    "interpolate",
+    "kl_div",
+    "l1_loss",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "load",
+    "log_softmax",
+    "max_pool1d",
+    "max_pool2d",
+    "merge_heads",
+    "mish",
+    "mse_loss",
+    "nll_loss",
+    "parameter",
+    "prelu",
+    "quantize",
+    "relu",
+    "rms_norm",
+    "rotary",
+    "save",
+    "sigmoid",
+    "silu",
+    "smooth_l1_loss",
+    "softmax",
+    "softplus",
+    "split_heads",
+    "summary",
+    "swiglu",
+    "tanh",
+    "uninitialized",
+]
