@@ -49,7 +49,7 @@ def of_bandwidth(read: float) -> Callable[[float], str]:
 
 def block_flops(model: nn.Module, batch: int, length: int, *, causal: bool) -> int:
     """The multiplications and additions of a model's `blocks` on so many tokens."""
-    parameters = model.named_parameters()
+    parameters = dict(model.named_parameters())
     weights = sum(p.size for n, p in parameters.items() if p.ndim == 2 and n.startswith("blocks"))
     widths = sum(m.embed_dim for m in model.modules() if isinstance(m, nn.MultiheadAttention))
     return batch * length * (2 * weights + (2 if causal else 4) * length * int(widths))

@@ -54,7 +54,7 @@ def torch_logits(w: dict[str, Any], ids: Any, approximate: str) -> Any:
 
 
 def torch_step(model: GPT2[Dyn, Dyn, Dyn], text: Any) -> Callable[[], float]:
-    named = model.named_parameters().items()
+    named = model.named_parameters()
     weights = {name: torch.tensor(np.array(p), requires_grad=True) for name, p in named}
     optimizer = torch.optim.AdamW(weights.values(), lr=LR, fused=True)
     batches = itertools.cycle(text)

@@ -188,7 +188,7 @@ def _loosened(value: Any) -> Any:
 def layer_paths(root: Any) -> dict[int, str]:
     """The dotted path of each module in `root`, by its id. A function has none."""
     root = getattr(root, "__self__", root)
-    named = root.named_modules() if hasattr(root, "named_modules") else {}
+    named = dict(root.named_modules()) if hasattr(root, "named_modules") else {}
     return {id(layer): f"{type(root).__name__}.{path}".rstrip(".") for path, layer in named.items()}
 
 

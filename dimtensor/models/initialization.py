@@ -14,7 +14,7 @@ def initialize(module: nn.Module, deviation: float) -> None:
     """
     if UNINITIALIZED.get():
         return
-    for name, parameter in module.named_parameters().items():
+    for name, parameter in module.named_parameters():
         if parameter.ndim == 2:
             parameter.detach()[...] = dt.random.normal(0.0, deviation, parameter.dims)
         elif name.endswith("bias"):

@@ -34,13 +34,13 @@ class Module:
     training: bool = True
     """Whether dropout drops, and batch norm uses the statistics of the batch."""
 
-    def named_parameters(self) -> dict[str, Tensor]:
-        """The parameters by name, frozen ones too. A tied one is listed under its first name."""
-        return {name: x for name, x in self.state_dict().items() if isinstance(x, Parameter)}
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """Each parameter with its name, frozen ones too. A tied one has its first name."""
+        return [(name, x) for name, x in self.state_dict().items() if isinstance(x, Parameter)]
 
     def parameters(self) -> list[Tensor]:
         """Each parameter once, frozen ones too."""
-        return list(self.named_parameters().values())
+        return [x for _, x in self.named_parameters()]
 
     def state_dict(self, *, tied: bool = False) -> dict[str, Tensor]:
         """The parameters and buffers by name: the tensors themselves, not copies.
@@ -48,15 +48,15 @@ class Module:
         A tied one is listed under its first name, or with `tied=True` under each of its names.
         """
         found = ((name, x) for name, x in _walk(self) if isinstance(x, Tensor))
-        return dict(found) if tied else _first_names(found)
+        return dict(found if tied else _first_names(found))
 
-    def named_modules(self) -> dict[str, Module]:
+    def named_modules(self) -> list[tuple[str, Module]]:
         """This module, under the name "", and each module inside it once."""
         return _first_names((name, x) for name, x in _walk(self) if isinstance(x, Module))
 
     def modules(self) -> list[Module]:
         """This module, and each module inside it once."""
-        return list(self.named_modules().values())
+        return [module for _, module in self.named_modules()]
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it in training mode."""
@@ -102,7 +102,11 @@ class Module:
     def __repr__(self) -> str:
         return _show(self, ())
 
-    if not TYPE_CHECKING:  # a type checker would take it as leave to assign any attribute
+    if not TYPE_CHECKING:  # a type checker would take these as leave to call, or to assign anything
+
+        def __call__(self, *args, **kwargs):
+            fix = "rename forward to __call__" if hasattr(self, "forward") else "define __call__"
+            raise TypeError(f"{type(self).__name__} cannot be called: {fix}")
 
         def __setattr__(self, name, value):
             # Without this, a weight that is assigned to would silently stop being trained or saved.
@@ -139,11 +143,11 @@ def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterato
             yield from _walk(item, f"{name}.{key}" if name else str(key), above)
 
 
-def _first_names(found: Iterator[tuple[str, Any]]) -> dict[str, Any]:
+def _first_names(found: Iterator[tuple[str, Any]]) -> list[tuple[str, Any]]:
     first: dict[int, tuple[str, Any]] = {}
     for name, value in found:
         first.setdefault(id(value), (name, value))
-    return dict(first.values())
+    return list(first.values())
 
 
 def _show(holder: object, above: tuple[int, ...]) -> str:

@@ -37,7 +37,7 @@ def quantize(model: M, /) -> M:
     }
     chosen = {
         name: x
-        for name, x in model.named_parameters().items()
+        for name, x in model.named_parameters()
         if id(x) in matrices and isinstance(x, Parameter) and x.ndim == 2
     }
     for name, x in chosen.items():  # all are checked before any is changed

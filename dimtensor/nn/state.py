@@ -41,7 +41,7 @@ def parameter(value: T, /) -> T:
     >>> class Scale(dt.nn.Module):
     ...     def __init__(self, width):
     ...         self.gain = dt.nn.parameter(dt.zeros(width))
-    >>> list(Scale(3).named_parameters())
+    >>> list(Scale(3).state_dict())
     ['gain']
     """
     if _tensor(value, "parameter")._spec.kind is not Kind.FLOAT:

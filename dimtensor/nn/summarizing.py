@@ -89,7 +89,7 @@ class _Watcher(Inference):
     def __init__(self, model: Module, args: Args, kwargs: Kwargs) -> None:
         super().__init__(args, kwargs)
         self._model = model
-        self._paths = {id(module): path for path, module in model.named_modules().items()}
+        self._paths = {id(module): path for path, module in model.named_modules()}
         self._open: list[tuple[FrameType, Module, Layer, dict[Extent, int]]] = []
         self.layers: list[Layer] = []
         self.finished: list[Layer] = []  # the layers of the last run that returned

@@ -78,8 +78,8 @@ def share_weights(ours, theirs, dtype):
     theirs.to(getattr(torch, dtype))
     mine, other = ours.state_dict(), theirs.state_dict()
     assert {k: v.shape for k, v in mine.items()} == {k: v.shape for k, v in other.items()}
-    assert ours.named_parameters().keys() == dict(theirs.named_parameters()).keys()
-    for name, value in ours.named_parameters().items():
+    assert dict(ours.named_parameters()).keys() == dict(theirs.named_parameters()).keys()
+    for name, value in ours.named_parameters():
         value += dt.asarray(RNG.normal(0, 0.2, value.shape), dtype=dtype)
         other[name].copy_(torch.tensor(np.asarray(value)))
 
@@ -107,7 +107,7 @@ def compare(ours, theirs, inputs, run_ours=None, run_theirs=None, tolerance=1e-9
     for x, twin in floats:
         close(grads[x], twin.grad, "an input's gradient")
     for name, twin in theirs.named_parameters():
-        close(grads[ours.named_parameters()[name]], twin.grad, name)
+        close(grads[dict(ours.named_parameters())[name]], twin.grad, name)
     for name, twin in theirs.named_buffers():
         close(ours.state_dict()[name], twin, name)
 

@@ -28,7 +28,7 @@ TRAINED = ["embed.weight", "blocks.0.weight", "blocks.1.1.norm.weight"]
 
 def test_names_run_through_containers_and_count_a_tied_weight_once():
     net = Net()
-    assert list(net.named_parameters()) == TRAINED
+    assert [name for name, _ in net.named_parameters()] == TRAINED
     assert list(net.state_dict()) == [*TRAINED, "steps"]
     assert list(net.state_dict(tied=True)) == [*TRAINED, "head.weight", "steps"]
     assert isinstance(net.steps, dt.IntTensor)
@@ -62,7 +62,7 @@ def test_a_frozen_layer_gets_no_gradient():
         with dt.Tape() as tape:
             loss = net(dt.asarray([1, 2])).sum()
         grads = tape.gradients(loss)
-        return [name for name, weight in net.named_parameters().items() if weight in grads]
+        return [name for name, weight in net.named_parameters() if weight in grads]
 
     net = Net()
     net.blocks[0].freeze()
@@ -143,3 +143,12 @@ def test_repr_shows_settings_shapes_and_repeats():
         ")",
     ]
     assert "norm: RMSNorm(" in repr(Net())
+
+
+def test_a_module_with_only_forward_is_told_the_fix():
+    class Ported(nn.Module):
+        def forward(self, x):
+            return x
+
+    with pytest.raises(TypeError, match="Ported cannot be called: rename forward to __call__"):
+        Ported()(dt.zeros(2))
