@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 OURS = "dimtensor"
-TURN_SECONDS = 0.25
 
 Turn: TypeAlias = Callable[[], float]
 """Does the work, and returns the seconds that one unit of it took."""
@@ -26,12 +25,12 @@ class Settings:
     llama_cpp: list[Path]
 
 
-def repeated(work: Callable[[], object], batch: int = 1) -> Turn:
+def repeated(work: Callable[[], object], batch: int = 1, seconds: float = 0.25) -> Turn:
     """A turn of calls, timed `batch` at a time. The first batch only wakes threads and caches."""
 
     def turn() -> float:
         times: list[float] = []
-        while len(times) < 2 or sum(times[1:]) < TURN_SECONDS:
+        while len(times) < 2 or sum(times[1:]) < seconds:
             start = time.perf_counter()
             for _ in range(batch):
                 work()
