@@ -4,6 +4,7 @@ import copy
 import pickle
 import sys
 import threading
+import tracemalloc
 import weakref
 
 import ml_dtypes
@@ -278,3 +279,24 @@ class TestQuantize:
         np.testing.assert_array_equal(layer.weight, before)
         with pytest.raises(TypeError, match="float64"):
             nn.quantize(layer.astype(dt.float64))
+
+
+def test_a_model_of_70_billion_weights_builds_on_any_machine():
+    config = dt.models.LlamaConfig(
+        vocab_size=128256,
+        hidden_size=8192,
+        num_attention_heads=64,
+        num_key_value_heads=8,
+        intermediate_size=28672,
+        num_hidden_layers=80,
+        max_position_embeddings=8192,
+    )
+    tracemalloc.start()
+    try:
+        with nn.uninitialized():
+            model = dt.models.Llama(config)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert sum(p.size for p in model.parameters()) > 70e9
+    assert peak < 16 << 20

@@ -605,7 +605,11 @@ CLASSES = (BoolTensor, IntTensor, Tensor, Tensor, Tensor)
 
 def tensor(data: Array, dims: tuple[int, ...] | None = None) -> AnyTensor:
     """Wrap an array, unchecked. `dims` are `Dim`s of its sizes; without them all are Dyn."""
-    layout = layout_of(data, dims)
+    return with_layout(data, layout_of(data, dims))
+
+
+def with_layout(data: Array, layout: Layout) -> AnyTensor:
+    """Wrap an array, unchecked, whose layout is already known."""
     self: Any = object.__new__(CLASSES[layout.kind])
     self._data = data
     self._spec = layout

@@ -13,7 +13,7 @@ from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.models import hub
 from dimtensor.models.config import Config
 from dimtensor.models.formats import Format
-from dimtensor.nn.checkpoint import release, weights_of, write
+from dimtensor.nn.checkpoint import weights_of, write
 from dimtensor.nn.checkpoint_files import open_checkpoint, read_json
 from dimtensor.nn.key_matching import Faults, pair
 from dimtensor.nn.stored import CheckpointError
@@ -50,8 +50,6 @@ def load(
         found = form.translate(weights_of(checkpoint, faults), faults)
         pairs = pair(wanted, found, faults, rounding=True)
         faults.refuse(name_or_folder)
-        for x in wanted.values():  # all first: float32 blanks leave holes that weights do not fit
-            release(x)
         for name, stored in pairs.items():
             write(wanted[name], stored, _storage(len(stored.shape), stored.dtype, asked))
     return model.eval()

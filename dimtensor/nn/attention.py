@@ -15,6 +15,7 @@ from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import dropout, probability
 from dimtensor.nn.module import Module
 from dimtensor.nn.positions import RotaryEmbedding
+from dimtensor.nn.self_attention import attend
 from dimtensor.nn.state import parameter
 from dimtensor.ops.attention_weights import attention_weights
 from dimtensor.ops.heads import merge_heads, split_heads
@@ -123,19 +124,31 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         holds. `positions`, for `rotary`, start by default where the cache ends.
         """
         checks.expect(self, query, batch=None, length=None, width=self.embed_dim)
-        queries, keys, values = self._project(query, key, value)
-        q = split_heads(queries, self.num_heads)
-        k = split_heads(keys, self.num_kv_heads)
-        v = split_heads(values, self.num_kv_heads)
-        if self.rotary is not None:
-            at = (cache.length if cache else 0) if positions is None else positions
-            q, k = self.rotary(q, at), self.rotary(k, at)
-        elif positions is not None:
+        if self.rotary is None and positions is not None:
             raise TypeError("MultiheadAttention: positions are for a layer made with rotary=")
+        key = query if key is None else key
+        value = key if value is None else value
+        dropping = self.dropout and self.training
         with KVCache.transaction(cache):
+            at = (cache.length if cache else 0) if positions is None else positions
+            if key is query and value is query and self.in_proj_weight is not None:
+                joined = linear(query, self.in_proj_weight, self.in_proj_bias)
+                if mask is None and bias is None and not dropping:
+                    sizes = self.num_heads, self.num_kv_heads, self.head_dim
+                    merged = attend(joined, *sizes, self.rotary, at, cache, key_mask, causal)
+                    if merged is not None:
+                        return self.out_proj(merged)
+                queries, keys, values = dt.split(joined, self._cuts(), axis=-1)
+            else:
+                queries, keys, values = self._project_apart(query, key, value)
+            q = split_heads(queries, self.num_heads)
+            k = split_heads(keys, self.num_kv_heads)
+            v = split_heads(values, self.num_kv_heads)
+            if self.rotary is not None:
+                q, k = self.rotary(q, at), self.rotary(k, at)
             if cache is not None:
                 k, v = cache.append(k, v)
-            if self.dropout and self.training:
+            if dropping:
                 weights = attention_weights(
                     q, k, mask=mask, key_mask=key_mask, bias=bias, causal=causal
                 )
@@ -144,17 +157,16 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
                 y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
             return self.out_proj(merge_heads(y))
 
-    def _project(
-        self, query: Tensor[B, Q, D], key: Tensor | None, value: Tensor | None
+    def _cuts(self) -> list[int]:
+        """Where the keys and the values start among the rows of `in_proj_weight`."""
+        return [self.embed_dim, self.embed_dim + self.num_kv_heads * self.head_dim]
+
+    def _project_apart(
+        self, query: Tensor[B, Q, D], key: Tensor, value: Tensor
     ) -> tuple[
         Tensor[B, Q, D], Tensor[B, Dyn, Mul[G, Div[D, H]]], Tensor[B, Dyn, Mul[G, Div[D, H]]]
     ]:
-        key = query if key is None else key
-        value = key if value is None else value
-        cuts = [self.embed_dim, self.embed_dim + self.num_kv_heads * self.head_dim]
-        if key is query and value is query and self.in_proj_weight is not None:
-            q, k, v = dt.split(linear(query, self.in_proj_weight, self.in_proj_bias), cuts, axis=-1)
-            return q, k, v
+        cuts = self._cuts()
         checks.expect(self, key, batch=None, length=None, kdim=self.kdim)
         checks.expect(self, value, batch=None, length=None, vdim=self.vdim)
         if self.in_proj_weight is None:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, Generic
 
 import numpy as np
 from typing_extensions import TypeVar
 
 import dimtensor as dt
+from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
-from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.tensor import Tensor, with_layout
 from dimtensor.dims import Dyn, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import show_shape
@@ -25,7 +25,12 @@ Length = TypeVar("Length", default=Dyn)  # always Dyn: signatures add it to the 
 S = TypeVar("S")
 
 _LEAST_ROOM = 16
-_NO_FIT: Any = (None, None, [])
+
+_Fit = tuple[object, object, list[tuple[Any, ...]], object]
+"""The specs of new keys and values, the dims but the length that they lead to, and their names."""
+
+_NO_FIT: _Fit = (None, None, [], None)
+_LAYOUTS: Cache[object, list[Layout]] = Cache()  # of what is held, which every layer has alike
 
 
 class KVCache(Generic[B, G, Dh, Dv, Length]):
@@ -45,27 +50,23 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         self._capacity = capacity
         self._held: tuple[Tensor, ...] = ()  # the keys and the values
         self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
-        self._last_fit: tuple[object, object, list[tuple[Any, ...]]] = (
-            _NO_FIT  # decoding repeats it
-        )
+        self._last_fit = _NO_FIT  # decoding repeats it
 
     @property
     def length(self) -> int:
         """The number of positions held."""
-        return self._held[0].shape[2] if self._held else 0
+        return self._held[0]._spec.shape[2] if self._held else 0
 
     def append(
         self, keys: Tensor[B, G, S, Dh], values: Tensor[B, G, S, Dv]
     ) -> tuple[Tensor[B, G, Dyn, Dh], Tensor[B, G, Dyn, Dv]]:
         """Add positions, and return all that are held, as tensors that later calls leave alone."""
-        new: tuple[Tensor, ...] = (keys, values)
         fitted = self._fit(keys, values)
-        length = DynDim(self.length + keys.shape[2])
-        dims = [(batch, heads, length, size) for batch, heads, size in fitted]
         if ACTIVE.get() is None and keys._spec.xp is NUMPY:
-            self._write(new, dims)
+            self._write(keys._data, values._data, fitted)
         else:  # a tape must see the step, and another library's arrays may not be writable
-            parts = zip(*filter(None, (self._held, new)), strict=True)
+            dims = _with_length(fitted, self.length + keys.shape[2])
+            parts = zip(*filter(None, (self._held, (keys, values))), strict=True)
             joined = [dt.concat(part, axis=2) for part in parts]
             self._held, self._room = tuple(map(Tensor.realize, joined, dims)), ()
         return self._held[0], self._held[1]
@@ -80,18 +81,9 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
             self._room = ()
 
     @staticmethod
-    @contextmanager
-    def transaction(*caches: KVCache | None) -> Iterator[None]:
+    def transaction(*caches: KVCache | None) -> AbstractContextManager[None]:
         """If the block raises, put the caches back as they were."""
-        if not all(cache is None or isinstance(cache, KVCache) for cache in caches):
-            raise TypeError("a layer's cache is one KVCache")
-        before = [(cache, cache._held) for cache in caches if cache is not None]
-        try:
-            yield
-        except BaseException:
-            for cache, held in before:
-                cache._held, cache._room, cache._last_fit = held, (), _NO_FIT
-            raise
+        return _Transaction(caches)
 
     def _fit(self, keys: Tensor, values: Tensor) -> list[tuple[Any, ...]]:
         """The dims but the length that keys and values have after these are appended."""
@@ -121,19 +113,25 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
             shapes = f"keys {show_shape(keys.dims)}, values {show_shape(values.dims)}"
             held = f" after keys {show_shape(old_keys.dims)}" if self._held else ""
             raise ShapeError(f"KVCache: {shapes}{held}: {reason}") from None
-        self._last_fit = keys._spec, values._spec, [(batch, heads, size) for size in sizes]
+        names = tuple(map(type, (batch, heads, *sizes)))
+        self._last_fit = keys._spec, values._spec, [(batch, heads, size) for size in sizes], names
         return self._last_fit[2]
 
-    def _write(self, new: tuple[Tensor, ...], dims: list[tuple[Any, ...]]) -> None:
-        start, stop, room = self.length, int(dims[0][2]), self._room
+    def _write(self, keys: Any, values: Any, fitted: list[tuple[Any, ...]]) -> None:
+        start, room = self.length, self._room
+        stop = start + keys.shape[2]
         if not room or stop > room[0].shape[2]:
             length = self._capacity if self._capacity >= stop else max(2 * stop, _LEAST_ROOM)
-            room = tuple(np.empty((b, g, length, size), new[0].dtype) for b, g, _, size in dims)
+            room = tuple(np.empty((b, g, length, size), keys.dtype) for b, g, size in fitted)
             for array, x in zip(room, self._held, strict=False):
                 array[:, :, :start] = x._data
-        for array, x in zip(room, new, strict=True):
-            array[:, :, start:stop] = x._data
-        self._held = tensor(room[0][:, :, :stop], dims[0]), tensor(room[1][:, :, :stop], dims[1])
+        room[0][:, :, start:stop], room[1][:, :, start:stop] = keys, values
+        keys, values = room[0][:, :, :stop], room[1][:, :, :stop]
+        case = keys.shape, values.shape, keys.dtype, self._last_fit[3]
+        if (layouts := _LAYOUTS.get(case)) is None:
+            pairs = zip((keys, values), _with_length(fitted, stop), strict=True)
+            layouts = _LAYOUTS.keep(case, [layout_of(*pair) for pair in pairs])
+        self._held = with_layout(keys, layouts[0]), with_layout(values, layouts[1])
         self._room = room
 
     def __getstate__(self) -> dict[str, Any]:
@@ -142,3 +140,27 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
 
     def __repr__(self) -> str:
         return f"KVCache(keys: {show_shape(self._held[0].dims)})" if self._held else "KVCache()"
+
+
+def _with_length(fitted: list[tuple[Any, ...]], length: int) -> list[tuple[Any, ...]]:
+    return [(batch, heads, DynDim(length), size) for batch, heads, size in fitted]
+
+
+class _Transaction:
+    """A class, as a generator would take several times as long in every layer of every token."""
+
+    def __init__(self, caches: tuple[KVCache | None, ...]) -> None:
+        self._caches = caches
+
+    def __enter__(self) -> None:
+        self._before = []
+        for cache in self._caches:
+            if isinstance(cache, KVCache):
+                self._before.append((cache, cache._held))
+            elif cache is not None:
+                raise TypeError("a layer's cache is one KVCache")
+
+    def __exit__(self, raised: object, *_: object) -> None:
+        if raised:
+            for cache, held in self._before:
+                cache._held, cache._room, cache._last_fit = held, (), _NO_FIT

@@ -104,13 +104,8 @@ def load(
 
 def write(x: Tensor, stored: Stored, dtype: DType) -> None:
     """Give `x` new storage with these values. Every weight that is loaded comes through here."""
-    release(x)
+    adopt(x, np.broadcast_to(np.zeros((), x.dtype), x.shape))  # so that its memory is reused
     adopt(x, stored.read(dtype))
-
-
-def release(x: Tensor) -> None:
-    """Free the storage of a tensor that is about to be written, so that its memory is reused."""
-    adopt(x, np.broadcast_to(np.zeros((), x.dtype), x.shape))
 
 
 def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from dimtensor.core.arguments import describe
+from dimtensor.core.layout import Cache
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import as_size, unify
@@ -13,12 +14,17 @@ from dimtensor.shapes.rules.layers import floats, weight_for
 from dimtensor.shapes.rules.windows import per_axis
 from dimtensor.shapes.spec import KindError, show, show_shape
 
+_EXPECTED: Cache[object, bool] = Cache()  # the cases that `expect` has passed
+
 
 def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int | None) -> None:
     """Raise unless `x` has these axes, after any others if `any_batch`. None fits every size."""
     who = type(layer).__name__
     if not isinstance(x, Tensor):
         raise TypeError(f"{who}: expected a tensor, got {type(x).__name__}; use dt.asarray")
+    sizes = axes.values()
+    if (case := (x._spec, any_batch, *sizes, *map(type, sizes))) in _EXPECTED:
+        return
     try:
         if x.ndim < len(axes) or (x.ndim > len(axes) and not any_batch):
             raise ShapeError(
@@ -29,6 +35,7 @@ def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int 
                 unify(dim, size, f"the input's and the layer's {name}")
     except ShapeError as reason:
         raise ShapeError(f"{who}: {show_shape(x.dims)}: {reason}") from None
+    _EXPECTED.keep(case, True)
 
 
 def sizes(layer: object, /, **named: int) -> None:

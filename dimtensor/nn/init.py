@@ -20,7 +20,7 @@ As in PyTorch, such attributes are typed as present, so that code which reads th
 
 
 def _drawn(shape: tuple[int, ...], draw: Callable[[], Any]) -> AnyTensor:
-    made: AnyTensor = parameter(dt.zeros(shape) if UNINITIALIZED.get() else draw())
+    made: AnyTensor = parameter(dt.broadcast_to(0.0, shape) if UNINITIALIZED.get() else draw())
     return made
 
 

@@ -50,7 +50,7 @@ def _angles(
 def _identity(positions: object) -> object:
     """Equal for two sets of positions only if they give the same angles and dims."""
     if isinstance(positions, Tensor):
-        return repr(positions.dims), positions.dtype, positions.tolist()
+        return positions.tolist(), positions.shape, *map(type, (positions, *positions.dims))
     return repr(positions)
 
 
@@ -87,14 +87,14 @@ class RotaryEmbedding(Module, Generic[D]):
     ) -> Tensor[B, H, S, D]:
         """Rotate queries or keys. `positions` is that of the first, or gives each its own."""
         checks.expect(self, x, batch=None, heads=None, length=None, head_dim=self.head_dim)
-        cos, sin = self._turns(positions, x)
+        cos, sin = self._turns(positions, x._spec)
         return rotary(x, cos, sin, interleaved=self.interleaved)
 
-    def _turns(self, positions: int | Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The cosines and sines. The last are kept: every layer asks twice for the same ones."""
+    def _turns(self, positions: int | Tensor, x: Any) -> tuple[Tensor, Tensor]:
+        """The cosines and sines for the layout `x`. The last are kept: every layer asks again."""
         key = None
         if ACTIVE.get() is None:  # else a handler must see how they are computed
-            key = (_identity(positions), x.shape[2], x.dtype)
+            key = _identity(positions), x.dims[::2], type(x.dims[0]), type(x.dims[2]), x.dtype
             if (last := self._last) and last[0] == key:
                 return last[1]
         angles = _angles(self, positions, x.dims[0], x.dims[2], self._frequencies)

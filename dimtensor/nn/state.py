@@ -13,7 +13,7 @@ from dimtensor.core.access import before_write
 from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
-from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor, tensor
+from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
 from dimtensor.shapes.spec import Kind
 
 T = TypeVar("T", bound=Tensor)
@@ -48,12 +48,7 @@ def parameter(value: T, /) -> T:
         raise TypeError(
             f"parameter: only real floats are trained, not {value.dtype}; use nn.buffer"
         )
-    if not UNINITIALIZED.get():
-        return cast(T, Parameter(value))
-    blank = Parameter(tensor(np.zeros((), value.dtype)))
-    # The system hands out zeroed pages only when they are first used.
-    blank._data, blank._spec = np.zeros(value.shape, value.dtype), value._spec
-    return cast(T, blank)
+    return cast(T, Parameter(value, blank=UNINITIALIZED.get()))
 
 
 def buffer(value: T, /) -> T:

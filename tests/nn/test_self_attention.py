@@ -1,0 +1,76 @@
+"""Self-attention's direct way to the kernels agrees with the way through the ops."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import dimtensor as dt
+from dimtensor import nn
+from dimtensor.nn import attention
+
+
+class Batch(dt.Dim): ...
+
+
+class Seq(dt.Dim): ...
+
+
+class Other(dt.Dim): ...
+
+
+def outcome(call):
+    try:
+        return call()
+    except (dt.ShapeError, TypeError) as error:
+        return str(error)
+
+
+def assert_both_ways_agree(call, monkeypatch):
+    direct = [outcome(call), outcome(call)]  # the second finds every cache warm
+    monkeypatch.setattr(attention, "attend", lambda *_: None)
+    expected = outcome(call)
+    monkeypatch.undo()
+    for found in direct:
+        if isinstance(expected, str):
+            assert found == expected
+        else:
+            assert repr(found.dims) == repr(expected.dims)
+            np.testing.assert_allclose(found, expected, atol=1e-5)
+    return expected
+
+
+@pytest.mark.parametrize("size", [int, dt.dyn])
+@pytest.mark.parametrize("groups", [1, 2, 4])
+@pytest.mark.parametrize("turned", [False, True])
+def test_with_and_without_a_cache(size, groups, turned, monkeypatch):
+    dt.random.seed(0)
+    rotary = nn.RotaryEmbedding(size(6)) if turned else None
+    layer = nn.MultiheadAttention(size(24), size(4), num_kv_heads=size(groups), rotary=rotary)
+    x = dt.random.normal(0.0, 1.0, (Batch(3), Seq(7), 24))
+    for causal, mask in itertools.product([False, True], [None, x[..., 0] > -1]):
+
+        def whole(causal=causal, mask=mask):
+            return layer(x, causal=causal, key_mask=mask)
+
+        def in_steps(causal=causal, mask=mask):
+            cache = nn.KVCache()
+            for start, stop in (0, 4), (4, 5), (5, 7):
+                seen = None if mask is None else mask[:, :stop]
+                y = layer(x[:, start:stop], causal=causal, key_mask=seen, cache=cache)
+            return y
+
+        for call in whole, in_steps:
+            assert not isinstance(assert_both_ways_agree(call, monkeypatch), str)
+
+
+@pytest.mark.parametrize("argument", ["key_mask", "positions"])
+@pytest.mark.parametrize(
+    "dims", [(Other(3), 7), (3, Other(7)), (Seq(3), Batch(7)), (3, 6), (2, 7), (3, 7, 1)]
+)
+def test_a_wrong_argument_is_refused_in_the_same_words(argument, dims, monkeypatch):
+    layer = nn.MultiheadAttention(24, 4, rotary=nn.RotaryEmbedding(6))
+    x, dtype = dt.ones((Batch(3), Seq(7), 24)), dt.bool if argument == "key_mask" else dt.int64
+    layer(x, **{argument: dt.ones(x.dims[:2], dtype=dtype)})
+    wrong = {argument: dt.ones(dims, dtype=dtype)}
+    assert isinstance(assert_both_ways_agree(lambda: layer(x, **wrong), monkeypatch), str)
