@@ -3,7 +3,7 @@
     python examples/char_gpt.py [TEXT_FILE]
 
 Without a file it reads the language reference that comes with Python. Stop it with Ctrl-C; the same
-command then goes on to the numbers that an unbroken run gives. It needs tqdm and matplotlib.
+command then goes on to the numbers that an unbroken run gives. It needs the `examples` extra.
 """
 
 from __future__ import annotations

@@ -286,3 +286,13 @@ def test_batches_resume_and_are_left_alone_if_they_differ(path):
     nn.load(model, path, batches=(resumed := dt.optim.Batches(10, 2)))
     assert next(iter(resumed)).tolist() == next(iter(batches)).tolist()
     assert_refused(path, "batch_size=2, not 5", batches=dt.optim.Batches(10, 5))
+
+
+def test_some_tensors_are_saved_and_loaded_by_name(path):
+    trained, fresh = nn.Linear(2, 3), nn.Linear(2, 3)
+    weight = fresh.weight.tolist()
+    nn.save({"b": trained.bias}, path)
+    nn.load({"b": fresh.bias}, path)
+    assert (fresh.bias.tolist(), fresh.weight.tolist()) == (trained.bias.tolist(), weight)
+    with pytest.raises(TypeError, match="b is no parameter or buffer"):
+        nn.load({"b": fresh.bias.detach()}, path)

@@ -166,3 +166,51 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     dt.random.seed(0)
     for example in examples:
         exec(example, {})
+
+
+@pytest.mark.parametrize("saved_frozen", [False, True])
+@pytest.mark.parametrize("loaded_frozen", [False, True])
+def test_frozen_weights_have_no_moments_and_resume_anyway(saved_frozen, loaded_frozen, tmp_path):
+    def build(frozen):
+        model = nn.Sequential(nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False))
+        optimizer = optim.Adam(model.parameters(), lr=0.1)
+        model[0].freeze() if frozen else None
+        step(model, optimizer)
+        return model, optimizer
+
+    def step(model, optimizer):
+        optimizer.step(gradients(lambda: (model(dt.ones(2)) ** 2).sum()))
+        return [p.tolist() for p in model.parameters()]
+
+    (a, first), (b, second) = build(saved_frozen), build(loaded_frozen)
+    assert ("0.exp_avg" in first.state_dict()) is not saved_frozen
+    nn.save(a, tmp_path / "run", optimizer=first)
+    nn.load(b, tmp_path / "run", optimizer=second)
+    assert step(a.unfreeze(), first) == step(b.unfreeze(), second)
+
+
+def test_the_moments_of_an_updated_parameter_cannot_be_left_out():
+    plain = optim.SGD([parameter(1)])
+    descend(plain, 1)
+    with pytest.raises(ValueError, match=r"0\.momentum_buffer is missing"):
+        optim.SGD([parameter(1)], momentum=0.9).load_state_dict(plain.state_dict())
+
+
+def test_the_gradients_of_another_model_get_a_warning():
+    with pytest.warns(UserWarning, match="the loss used none of its parameters"):
+        optim.SGD([parameter(1)]).step(gradients(parameter(2).sum))
+
+
+def test_a_schedule_is_no_rate():
+    with pytest.raises(TypeError, match=r"optimizer\.lr = schedule"):
+        optim.SGD([parameter(1)], lr=optim.warmup_schedule(0.1, warmup_steps=2))
+
+
+def test_a_gradient_can_be_replaced():
+    w = parameter(1, 1)
+    grads = gradients(w.sum)
+    grads[w] *= dt.asarray([0.0, 3.0])
+    with pytest.raises(dt.ShapeError):
+        grads[w] = dt.ones(1)
+    optim.SGD([w], lr=1).step(grads)
+    assert w.tolist() == [1, -2]

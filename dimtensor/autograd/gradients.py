@@ -41,6 +41,13 @@ class Gradients:
             raise KeyError("this parameter is frozen, so it has no gradient")
         raise KeyError("this is no parameter, and was not watched; call tape.watch(x) before use")
 
+    def __setitem__(self, x: Tensor[*_Dims], gradient: Tensor[*_Dims], /) -> None:
+        """Replace the gradient of `x`, as in `grads[p] *= mask`."""
+        old = self[x]
+        if not isinstance(gradient, Tensor):
+            raise TypeError(f"a gradient must be a tensor, got {type(gradient).__name__}")
+        self._pairs[id(x)] = x, gradient.realize(old.dims).astype(old.dtype, copy=False)
+
     def __contains__(self, x: object, /) -> bool:
         return id(x) in self._pairs
 

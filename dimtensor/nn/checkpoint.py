@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 import dimtensor as dt
 from dimtensor.core.dtypes import DType
+from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.checkpoint_files import Checkpoint, open_checkpoint, write_atomically
 from dimtensor.nn.key_matching import Faults, Rename, pair, renamed, with_prefix_of
 from dimtensor.nn.module import Module
-from dimtensor.nn.state import adopt
+from dimtensor.nn.state import Buffer, adopt
 from dimtensor.nn.stored import CheckpointError, Stored
 
 _VERSION = "1"
@@ -29,7 +30,7 @@ _TRAINING = "__training__."  # begins the key of every tensor that is not the mo
 
 
 class Resumable(Protocol):
-    """An optimizer, or batches. Its state always has the same keys, shapes and dtypes."""
+    """An optimizer, or batches."""
 
     def state_dict(self) -> Mapping[str, Tensor]: ...
 
@@ -37,7 +38,7 @@ class Resumable(Protocol):
 
 
 def save(
-    model: Module,
+    model: Module | Mapping[str, Tensor],
     path: str | os.PathLike[str],
     *,
     optimizer: Resumable | None = None,
@@ -45,24 +46,24 @@ def save(
 ) -> None:
     """Write the parameters and buffers to a safetensors file, a tied one once.
 
+    `model` may also be some of a model's tensors by name, such as the adapters of a fine-tune.
     With `optimizer` or `batches`, their state and that of `dt.random` go into the same file.
     The file is replaced in one step, so a save that fails or is killed leaves the old one whole.
     """
-    _check_model("save", model)
-    tensors = model.state_dict()
-    first_names = {id(x): name for name, x in tensors.items()}
-    every_name = model.state_dict(tied=True)
+    every_name = _tensors_of("save", model)
+    first_names = {id(x): name for name, x in reversed(every_name.items())}
+    tensors = {name: x for name, x in every_name.items() if first_names[id(x)] == name}
     tied = {name: first_names[id(x)] for name, x in every_name.items() if name not in tensors}
     metadata = {"format": "pt", _VERSION_KEY: _VERSION, _TIED_KEY: json.dumps(tied)}
     for role, part in _parts(optimizer, batches).items():
-        tensors |= _state_of(role, part)
+        tensors |= {f"{_TRAINING}{role}.{key}": x for key, x in part.state_dict().items()}
         metadata[_RANDOM_KEY] = json.dumps(dt.random.get_state())
     arrays = {name: _array(name, x) for name, x in tensors.items()}
     write_atomically(Path(path).expanduser(), arrays, metadata)
 
 
 def load(
-    model: Module,
+    model: Module | Mapping[str, Tensor],
     source: str | os.PathLike[str] | Mapping[str, Tensor | NDArray[Any]],
     rename: Rename | None = None,
     *,
@@ -72,7 +73,8 @@ def load(
     """Copy a checkpoint into a model, once every key, shape and dtype is known to fit.
 
     Args:
-        model: Its tensors keep their dtypes. Narrower floats are widened; none is rounded.
+        model: A module, or some of its parameters and buffers by name. They keep their dtypes:
+            narrower floats are widened, and none is rounded.
         source: A safetensors file, a shard index, a folder with either, or tensors by key.
         rename: Maps a key, or its leading parts, to the model's spelling, or to None to leave it
             out. It may be a function of the whole key.
@@ -86,8 +88,10 @@ def load(
     >>> layer.weight.tolist()
     [[3.0, 4.0]]
     """
-    _check_model("load", model)
-    wanted, parts, faults = model.state_dict(tied=True), _parts(optimizer, batches), Faults()
+    wanted, parts, faults = _tensors_of("load", model), _parts(optimizer, batches), Faults()
+    for name, x in wanted.items():
+        if not isinstance(x, Parameter | Buffer):  # it gets new storage, so a view would not do
+            raise TypeError(f"load: {name} is no parameter or buffer; the model comes first")
     with _open(source) as checkpoint:
         found = renamed(weights_of(checkpoint, faults), rename or {}, faults)
         found = with_prefix_of(wanted, found)
@@ -121,9 +125,14 @@ def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:
         return weights
 
 
-def _check_model(who: str, model: object) -> None:
-    if not isinstance(model, Module):
-        raise TypeError(f"{who}: the first argument is a Module, not a {type(model).__name__}")
+def _tensors_of(who: str, model: object) -> dict[str, Tensor]:
+    """A tied tensor is there under each of its names."""
+    if isinstance(model, Module):
+        return model.state_dict(tied=True)
+    if not isinstance(model, Mapping):
+        found = type(model).__name__
+        raise TypeError(f"{who}: the first argument is a Module or tensors by name, not a {found}")
+    return dict(model)
 
 
 def _open(
@@ -146,8 +155,9 @@ def _parts(optimizer: Resumable | None, batches: Resumable | None) -> dict[str, 
     return {role: part for role, part in parts.items() if part is not None}
 
 
-def _state_of(role: str, part: Resumable) -> dict[str, Tensor]:
-    return {f"{_TRAINING}{role}.{key}": x for key, x in part.state_dict().items()}
+def _expected(part: Resumable, state: Mapping[str, Stored]) -> Mapping[str, Tensor]:
+    """What `state` must look like. An optimizer's keys depend on what was frozen when it saved."""
+    return part._state_like(state) if hasattr(part, "_state_like") else part.state_dict()
 
 
 def _match_state(
@@ -158,9 +168,10 @@ def _match_state(
     if not found:
         faults.append(f"missing: the state of the {role}; it was saved without {role}=")
         return {}
+    state = {key.removeprefix(prefix): stored for key, stored in found.items()}
     # Fresh wrappers: two entries that are one object now need not be equal in the checkpoint.
-    pair({key: x.detach() for key, x in _state_of(role, part).items()}, found, faults)
-    return {key.removeprefix(prefix): stored for key, stored in found.items()}
+    pair({prefix + key: x.detach() for key, x in _expected(part, state).items()}, found, faults)
+    return state
 
 
 def _random_state(checkpoint: Checkpoint, faults: Faults) -> dict[str, Any] | None:
@@ -177,7 +188,7 @@ def _restore(parts: dict[str, Resumable], states: dict[str, dict[str, Stored]]) 
     """Each part may still refuse the values. The optimizer is last, and too large to back up."""
     with contextlib.ExitStack() as undo:
         for role, part in parts.items():
-            old = part.state_dict()
+            old = _expected(part, states[role])
             new = {key: dt.asarray(states[role][key].read(x.dtype)) for key, x in old.items()}
             if role != "optimizer":
                 undo.callback(part.load_state_dict, {key: x.copy() for key, x in old.items()})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -72,9 +73,14 @@ class Optimizer(abc.ABC):
         if not isinstance(grads, Gradients):
             found = type(grads).__name__
             raise TypeError(f"{self._name}: step takes tape.gradients(loss), got {found}")
+        if not any(p in grads for p in self.parameters) and not all(map(_frozen, self.parameters)):
+            warnings.warn(
+                f"{self._name}: the loss used none of its parameters, so nothing is updated; "
+                "was it made for another model, or before the layers were replaced?",
+                stacklevel=2,
+            )
         for index, parameter, group in self._members():
-            frozen = isinstance(parameter, Parameter) and not parameter.trainable
-            if frozen or parameter not in grads:
+            if _frozen(parameter) or parameter not in grads:
                 continue
             moments = {name: self._moment(index, name) for name in self._moment_names(group)}
             with _updating(parameter) as weights:
@@ -108,12 +114,29 @@ class Optimizer(abc.ABC):
         return moment
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A copy of all that the next step depends on: moments, counts and settings."""
-        return {key: tensor(array.copy()) for key, array in self._state().items()}
+        """A copy of all that the next step depends on: moments, counts and settings.
+
+        A frozen parameter that was never updated has no moments.
+        """
+        held = {i for i, p in enumerate(self.parameters) if self._counts[i] or not _frozen(p)}
+        return {key: tensor(array.copy()) for key, array in self._state(held).items()}
+
+    def _state_like(self, keys: Container[str]) -> dict[str, Tensor]:
+        """What a state with these keys must look like, whatever is frozen now. It is no copy."""
+        return {key: tensor(array) for key, array in self._state(self._held_in(keys)).items()}
+
+    def _held_in(self, keys: Container[str]) -> set[int]:
+        """The parameters that have moments among these keys."""
+        return {
+            index
+            for index, _, group in self._members()
+            if any(f"{index}.{name}" in keys for name in self._moment_names(group))
+        }
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Take a `state_dict` of a like optimizer. If it does not fit, nothing is changed."""
-        own = self._state()
+        updated = {i for i in range(len(self.parameters)) if np.any(state.get(f"{i}.step", 0))}
+        own = self._state(self._held_in(state) | updated)
         given = checked_state(self._name, own, state)
         groups = [
             {name: _setting(given[f"group.{i}.{name}"]) for name in self._settings}
@@ -124,13 +147,17 @@ class Optimizer(abc.ABC):
         for index, _, group in self._members():
             self._counts[index] = int(given[f"{index}.step"])
             for name in self._moment_names(group):
-                own[f"{index}.{name}"][...] = given[f"{index}.{name}"]
+                if (key := f"{index}.{name}") in own:
+                    own[key][...] = given[key]
+                else:
+                    self._moments.pop((index, name), None)
         for group, settings in zip(self.param_groups, groups, strict=True):
             group.update(settings)
         self.steps, self._lr = int(given["steps"]), float(given["lr"])
         self._ratios = given["lr_ratios"].tolist()
 
-    def _state(self) -> dict[str, Array]:
+    def _state(self, held: Container[int]) -> dict[str, Array]:
+        """The state, with the moments of the parameters at these places."""
         state = {
             "steps": np.array(self.steps, np.int64),
             "lr": np.array(self._lr),
@@ -142,7 +169,7 @@ class Optimizer(abc.ABC):
                 state[f"group.{i}.{name}"] = np.array(group[name], dtype)
         for index, _, group in self._members():
             state[f"{index}.step"] = np.array(self._counts[index], np.int64)
-            for name in self._moment_names(group):
+            for name in self._moment_names(group) if index in held else ():
                 state[f"{index}.{name}"] = self._moment(index, name)
         return state
 
@@ -176,12 +203,21 @@ class Optimizer(abc.ABC):
 
     def _check_numbers(self, settings: Group) -> None:
         for name, value in settings.items():
+            if callable(value):
+                raise TypeError(
+                    f"{self._name}: {name} must be a number; to follow a schedule, set "
+                    "optimizer.lr = schedule(optimizer.steps) before each step"
+                )
             numbers = np.asarray(value, float)
             if name == "betas":
                 if numbers.shape != (2,) or not np.all((numbers >= 0) & (numbers < 1)):
                     raise ValueError(f"{self._name}: betas must be two in [0, 1), got {value}")
             elif numbers.ndim or not 0 <= numbers < math.inf:
                 raise ValueError(f"{self._name}: {name} must be 0 or more, got {value}")
+
+
+def _frozen(parameter: Tensor) -> bool:
+    return isinstance(parameter, Parameter) and not parameter.trainable
 
 
 def _setting(array: Array) -> Any:
