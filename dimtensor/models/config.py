@@ -101,6 +101,7 @@ class LlamaConfig(DecoderConfig[V, D, H]):
     rope_theta: float = 10000.0
     rope_scaling: RopeScaling | None = None
     attention_bias: bool = False
+    mlp_bias: bool = False
     attention_dropout: float = 0.0
 
     def __post_init__(self) -> None:

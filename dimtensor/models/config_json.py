@@ -64,13 +64,12 @@ def read_bert(file: Json) -> BertConfig[Dyn, Dyn, Dyn]:
 
 def read_llama(file: Json) -> LlamaConfig[Dyn, Dyn, Dyn]:
     _require(file, "hidden_act", "silu", "swish")
-    _require(file, "mlp_bias", False)
     _require(file, "rope_interleaved", False)
     _require(file, "sliding_window", None)
     rope = _rope_settings(file)
     config = LlamaConfig(
         **_common(file, "intermediate_size"),
-        **_given(file, "num_key_value_heads", "rms_norm_eps", "attention_bias"),
+        **_given(file, "num_key_value_heads", "rms_norm_eps", "attention_bias", "mlp_bias"),
         **_given(file, "attention_dropout", "tie_word_embeddings", "eos_token_id"),
         **_given(rope, "rope_theta"),
         rope_scaling=_rope_scaling(rope),

@@ -147,6 +147,8 @@ def _prompts(model: object, ids: object, key_mask: object) -> list[list[int]]:
 def _as_list(tokens: int | Sequence[int] | None) -> list[int]:
     if tokens is None:
         return []
+    if isinstance(tokens, Tensor | np.ndarray):
+        return list(tokens.reshape(-1).tolist())
     return list(tokens) if isinstance(tokens, Iterable) else [tokens]
 
 

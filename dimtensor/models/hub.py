@@ -77,6 +77,15 @@ class HubModel:
             raise self._not_downloaded(self.outage or _first_line(error)) from None
         except self.hub.errors.EntryNotFoundError:
             return None
+        except Exception as error:  # its class depends on which HTTP library the hub client uses
+            if (
+                isinstance(error, OSError)
+                and error.errno
+                and not isinstance(error, ConnectionError)
+            ):
+                raise  # the disk's fault, which it names
+            reason = f"{name} did not arrive whole ({_first_line(error)}); try again"
+            raise self._not_downloaded(reason) from error
 
     def weights(self) -> Path:
         if whole := self.file(WEIGHTS):

@@ -55,4 +55,4 @@ def _holding(name: str, label: str, value: object, kind: str) -> Tensor:
 
 
 def _show(x: Tensor) -> str:
-    return f"({', '.join(dim.label() for dim in x.dims)})"
+    return f"({', '.join(dim.label() for dim in x.dims)}{',' * (x.ndim == 1)})"

@@ -44,7 +44,7 @@ class Block(nn.Module, Generic[D, H]):
             rotary=rotary,
         )
         self.mlp_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
-        self.mlp = nn.SwiGLU(config.hidden_size, config.intermediate_size)
+        self.mlp = nn.SwiGLU(config.hidden_size, config.intermediate_size, config.mlp_bias)
 
     def __call__(
         self,

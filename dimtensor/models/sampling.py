@@ -36,7 +36,7 @@ class Sampler:
         self.temperature = options.get("temperature", 0.0)
         self.top_k, self.top_p = options.get("top_k"), options.get("top_p")
         seed = options.get("seed")
-        if not 0 <= self.temperature < math.inf:
+        if self.temperature is None or not 0 <= self.temperature < math.inf:
             raise ValueError(f"generate: temperature must be 0 or more, not {self.temperature}")
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise ValueError(f"generate: top_p must be above 0 and at most 1, not {self.top_p}")

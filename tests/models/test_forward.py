@@ -81,7 +81,7 @@ def fresh(request):
 @pytest.mark.parametrize(
     ("ids", "key_mask", "error", "cause"),
     [
-        ([1, 2], None, dt.ShapeError, r"must be \(batch, tokens\), not \(2\); add a batch axis"),
+        ([1, 2], None, dt.ShapeError, r"must be \(batch, tokens\), not \(2,\); add a batch axis"),
         ([[1.0]], None, TypeError, "ids must hold integers, not float32"),
         (np.zeros((1, 0), int), None, dt.ShapeError, "is empty"),
         ([[0] * 33], None, dt.ShapeError, "33 tokens are past the context length of 32"),

@@ -18,7 +18,7 @@ from tests.models import tiny
 class Hub(http.server.HTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.root, self.downloads = root, []
+        self.root, self.downloads, self.drops = root, [], False
 
     def stop(self):
         self.shutdown()
@@ -42,7 +42,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.downloads += [self.path.rpartition("/")[2]] * ("/resolve/" in self.path)
-        self.wfile.write(self.do_HEAD())
+        content = self.do_HEAD()
+        drops = self.server.drops and self.path.endswith(".safetensors")
+        self.wfile.write(content[:100] if drops else content)
 
     def log_message(self, *_):
         pass
@@ -107,6 +109,15 @@ def test_no_network(hub):
     hub.stop()
     with pytest.raises(ConnectionError, match=r"^cannot download tests/tiny: .*be reached.*$"):
         GPT2.from_pretrained("tests/tiny")
+
+
+def test_a_download_that_breaks_off_can_be_tried_again(hub, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's own attempts
+    hub.drops = True
+    with pytest.raises(ConnectionError, match=r"model\.safetensors did not arrive whole"):
+        GPT2.from_pretrained("owner/tiny")
+    hub.drops = False
+    assert not GPT2.from_pretrained("owner/tiny").training
 
 
 def test_a_missing_extra(hub, monkeypatch):

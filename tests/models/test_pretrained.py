@@ -89,6 +89,13 @@ def test_a_tied_head_is_the_embedding(tmp_path):
     assert_computes(model, "llama", tensors)
 
 
+def test_biases_in_llamas_mlp(tmp_path):
+    tensors = tiny.weights("llama")
+    for key in [key for key in tensors if ".mlp." in key]:
+        tensors[key.replace("weight", "bias")] = tensors[key][:, 0].copy()
+    assert_computes(load(tmp_path, "llama", tensors, mlp_bias=True), "llama", tensors)
+
+
 def test_both_spellings_of_rope_settings(tmp_path):
     scaling = {"factor": 8.0, "low_freq_factor": 2.0, "high_freq_factor": 3.0}
     scaling["original_max_position_embeddings"] = 16
@@ -122,7 +129,6 @@ def test_end_tokens_come_from_the_generation_config_first(tmp_path):
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 2}}, "low_freq_factor"),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ("llama", {"head_dim": 8}, "head_dim = 8"),
-        ("llama", {"mlp_bias": True}, "mlp_bias"),
         ("llama", {"tie_word_embeddings": "false"}, "must be true or false"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"num_hidden_layers": 10**9}, "1000000000 layers"),

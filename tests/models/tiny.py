@@ -134,7 +134,7 @@ def bert(w, ids, types=0):
 
 def llama(w, ids):
     def dense(name, x):
-        return x @ w[f"{name}.weight"].T
+        return x @ w[f"{name}.weight"].T + w.get(f"{name}.bias", 0)
 
     def norm(name, x):
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w[f"{name}.weight"]
