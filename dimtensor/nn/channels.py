@@ -76,7 +76,8 @@ class _BatchNorm(Module, Generic[C]):
 
     def _track(self, mean: Tensor[C], var: Tensor[C]) -> None:
         self.num_batches_tracked += 1
-        share = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
+        count = self.num_batches_tracked
+        share = 1 / count.astype(mean.dtype) if self.momentum is None else self.momentum
         self.running_mean[...] = (1 - share) * self.running_mean + share * mean
         self.running_var[...] = (1 - share) * self.running_var + share * var
 

@@ -102,11 +102,12 @@ class Module:
     def __repr__(self) -> str:
         return _show(self, ())
 
-    if not TYPE_CHECKING:  # a type checker would take these as leave to call, or to assign anything
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A subclass gives this its own signature. Through a plain `Module`, nothing is checked."""
+        fix = "rename forward to __call__" if hasattr(self, "forward") else "define __call__"
+        raise TypeError(f"{type(self).__name__} cannot be called: {fix}")
 
-        def __call__(self, *args, **kwargs):
-            fix = "rename forward to __call__" if hasattr(self, "forward") else "define __call__"
-            raise TypeError(f"{type(self).__name__} cannot be called: {fix}")
+    if not TYPE_CHECKING:  # a type checker would take it as leave to assign any attribute
 
         def __setattr__(self, name, value):
             # Without this, a weight that is assigned to would silently stop being trained or saved.

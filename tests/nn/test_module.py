@@ -152,3 +152,10 @@ def test_a_module_with_only_forward_is_told_the_fix():
 
     with pytest.raises(TypeError, match="Ported cannot be called: rename forward to __call__"):
         Ported()(dt.zeros(2))
+
+
+def test_a_float64_batch_norm_averages_in_float64():
+    norm = nn.BatchNorm1d(1, momentum=None).astype(dt.float64)
+    for mean in (0.0, 0.0, 3.0):
+        norm(dt.asarray([[mean - 1], [mean + 1]], dtype=dt.float64))
+    assert norm.running_mean.tolist() == pytest.approx([1], rel=1e-14)
