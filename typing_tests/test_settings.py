@@ -78,6 +78,13 @@ def test_settings_of_one_file(tmp_path):
     assert not problems, "\n".join(problems)
 
 
+def test_type_parameter_syntax(tmp_path):
+    """The case is kept as text, since Python 3.11 cannot parse it."""
+    path = tmp_path / "new_syntax.py"
+    path.write_text((ROOT / "typing_tests" / "new_syntax.py.txt").read_text())
+    assert not disagreements(path, run_mypy("--python-version", "3.13", "--native-parser", path))
+
+
 INNER = """
     class Inner(nn.Module, Generic[D, H]):
         def __init__(self, width: Size[D], heads: Size[H], stride: Size[B] = 2) -> None:

@@ -51,6 +51,7 @@ _FUNCTIONS: dict[str, Handler] = {
     "builtins.abs": op_calls.absolute,
     "builtins.len": sizes.length,
     "builtins.list": sizes.list_of_sizes,
+    "builtins.sum": branches.builtin_sum,
     "math.prod": sizes.prod,
     **dict.fromkeys(chains.CHAINS, chains.build),
 }

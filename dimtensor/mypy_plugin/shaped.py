@@ -66,7 +66,7 @@ def parts(typ: Type, *, certain: bool = False) -> Iterator[ProperType]:
 
 def member_types(info: TypeInfo, *, inferred: bool) -> Iterator[tuple[str, Type]]:
     """The types of a class's own attributes and methods, and if asked those that mypy inferred."""
-    for name, symbol in info.names.items():
+    for name, symbol in sorted(info.names.items()):  # the order in which the cache has them
         node = symbol.node.func if isinstance(symbol.node, Decorator) else symbol.node
         wanted = isinstance(node, FuncBase) or (
             isinstance(node, Var) and (inferred or not node.is_inferred)

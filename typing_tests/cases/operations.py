@@ -67,6 +67,8 @@ def sequences(x: Tensor[B, D], y: Tensor[S, D], rows: list[Tensor[D]], shape: li
     assert_type(dt.stack([row * 2 for row in rows], axis=1), Tensor[D, Dyn])
     assert_type(dt.stack([rows[0], *rows]), Tensor[Dyn, D])
     assert_type(dt.zeros(shape), Tensor)
+    assert_type(sum(rows, start=rows[0]), Tensor[D])
+    assert_type(sum(rows, start=x), Tensor)
     parts = [x, y]
     assert_type(dt.concat(parts), Tensor[Dyn, D])
     dt.concat([x, y], axis=1)  # E: shape
