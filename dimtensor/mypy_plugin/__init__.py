@@ -3,7 +3,8 @@
 This module only maps names to hooks, and loads nothing else until a program imports dimtensor.
 
 - `aliases` and `axis_strings` read annotations into the types that `dimtypes` describes.
-- `op_calls` types a call of an op by running its rule on what `values` makes of the arguments.
+- `op_calls` types a call of an op: `values` reads its arguments, `evaluation` runs its rule, and
+  `results` makes a type of the outcome.
 - `calls` types every other call from its signature, which `matching` solves.
 - `sizes` follows ints that are dims; `chains` and `partials` follow layers that are combined.
 - `diagnostics` reviews the errors that mypy raises itself, as it knows no arithmetic.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mypy.nodes import CONTRAVARIANT, COVARIANT
-from mypy.plugin import ClassDefContext, FunctionContext
+from mypy.plugin import ClassDefContext
 from mypy.types import (
     Instance,
     ProperType,
@@ -20,7 +20,6 @@ from mypy.types import (
 
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.dimtypes import Dims, as_tensor, dims_of, is_dynamic, kind_of
-from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.shapes.algebra import factors_of
 from dimtensor.shapes.rules.basics import unmerged
 from dimtensor.shapes.spec import Kind, Run
@@ -117,16 +116,6 @@ def widened(typ: Type) -> list[ProperType]:
     if ints:
         rest.append(ints[0] if len(ints) == 1 else dims.size_type(UNKNOWN))
     return rest
-
-
-def builtin_sum(checker: Checker, ctx: FunctionContext) -> Type:
-    """`sum(items, start)` is declared to be one of the two, but tensors broadcast and count."""
-    options = members(ctx.default_return_type)
-    tensors = [tensor for option in options if (tensor := as_tensor(option))]
-    if len(tensors) < 2 and Kind.BOOL not in map(kind_of, tensors):
-        return ctx.default_return_type
-    rest = [option for option in options if not as_tensor(option)]
-    return UnionType.make_union([dims.tensor_type([Run()], None), *rest])
 
 
 def let_layers_join(ctx: ClassDefContext) -> None:

@@ -44,9 +44,9 @@ from dimtensor.mypy_plugin.axis_strings import generalize
 from dimtensor.mypy_plugin.branches import is_int, members
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.evaluation import report_new_dyn
 from dimtensor.mypy_plugin.internals import Checker, note_of
 from dimtensor.mypy_plugin.matching import matcher_for
-from dimtensor.mypy_plugin.op_calls import report_new_dyn
 from dimtensor.mypy_plugin.promises import check_promises
 from dimtensor.mypy_plugin.shaped import is_shaped, parts, rewrite
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value

@@ -22,9 +22,10 @@ from dimtensor.mypy_plugin.branches import common_tensor, widened
 from dimtensor.mypy_plugin.calls import Call, actuals_of
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.evaluation import Argument, run
 from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.matching import Matcher, signatures_of
-from dimtensor.mypy_plugin.op_calls import Argument, op_named, run
+from dimtensor.mypy_plugin.op_calls import op_named
 from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.shapes.spec import Run
 

@@ -15,10 +15,11 @@ from mypy.meet import is_overlapping_types
 from mypy.nodes import (
     ClassDef,
     Expression,
-    NameExpr,
+    MemberExpr,
+    ReturnStmt,
 )
 from mypy.subtypes import is_subtype
-from mypy.types import ProperType, Type, get_proper_type
+from mypy.types import CallableType, ProperType, Type, get_proper_type
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
@@ -107,10 +108,12 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
         matcher.match(_with_unbound_names_dyn(checker, wanted), given, _SUBJECTS[code])
         matcher.finish()
     except Mismatch as mismatch:
-        if checker.has_reported(error.line, error.column, codes.SHAPE):
-            return True  # in an earlier pass over a loop
+        column = None if isinstance(named, CallableType) else error.column
+        if checker.has_reported(error.line, column, codes.SHAPE):
+            return True  # in an earlier pass over a loop, or inside a lambda
         error.code = codes.SHAPE
-        error.message = f"{_heading(message, code)}: {mismatch}{_advice(checker, error, code)}"
+        advice = _advice(checker, error, wanted) if code == "assignment" else ""
+        error.message = f"{_heading(checker, error, code)}: {mismatch}{advice}"
         return False
     fits = is_subtype(without_dims(given), without_dims(wanted))
     return fits and (matcher.understood or is_subtype(normalize(given), normalize(wanted)))
@@ -131,18 +134,23 @@ def _is_default_size(checker: Checker, message: str, given: str, wanted: str) ->
     return is_default and "Size[" in wanted and bool(_INTS.fullmatch(given))
 
 
-def _heading(message: str, code: str) -> str:
-    callee = re.search(r'to "(\w+)"(?: of "(\w+)")?', message)
+def _heading(checker: Checker, error: ErrorInfo, code: str) -> str:
+    callee = re.search(r'to "(\w+)"(?: of "(\w+)")?', error.message)
     if code == "arg-type" and callee:
         return ".".join(filter(None, callee.groups()[::-1]))
-    return "return" if code == "return-value" else "yield" if "yield" in message else "assignment"
+    if code == "return-value" or isinstance(statement_at(checker, error.line), ReturnStmt):
+        return "return"
+    return "yield" if "yield" in error.message else "assignment"
 
 
-def _advice(checker: Checker, error: ErrorInfo, code: str) -> str:
-    targets = assigned_at(checker, error.line) if code == "assignment" else []
-    if any(isinstance(target, NameExpr) for target in targets) and not checker.allows_redefinition:
+def _advice(checker: Checker, error: ErrorInfo, wanted: Type) -> str:
+    targets = assigned_at(checker, error.line)
+    if any(isinstance(target, MemberExpr) for target in targets):
+        loose = "as int" if dims.is_a(get_proper_type(wanted), dims.SIZE) else "with Dyn there"
+        return f"; if it may change, annotate it {loose}"
+    if targets and not checker.allows_redefinition:
         return "; to let a variable change its shape, set allow_redefinition"
-    return "; if it may change, annotate it with Dyn there" if targets else ""
+    return ""
 
 
 def _expressions(checker: Checker, error: ErrorInfo) -> list[Expression]:

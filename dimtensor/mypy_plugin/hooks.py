@@ -23,6 +23,7 @@ from dimtensor.mypy_plugin import (
     attributes,
     axis_strings,
     branches,
+    builtin_calls,
     calls,
     chains,
     internals,
@@ -41,6 +42,7 @@ Handler = Callable[[Checker, Any], Type]
 
 _DEBUG = bool(os.environ.get("DIMTENSOR_PLUGIN_DEBUG"))
 _WITHOUT_DIMS = sys.stdlib_module_names | {"_typeshed", "numpy", "typing_extensions"}
+_CONTAINERS = ("builtins.dict.", "builtins.list.", "builtins.set.")
 _DIM_ALIASES = {f"dimtensor.dims.{n}": n for n in ("Size", "Add", "Sub", "Mul", "Div", "FloorDiv")}
 _INT_METHODS = {
     name
@@ -48,10 +50,12 @@ _INT_METHODS = {
     for name in (op_methods[symbol], reverse_op_methods[op_methods[symbol]])
 }
 _FUNCTIONS: dict[str, Handler] = {
-    "builtins.abs": op_calls.absolute,
+    "builtins.abs": builtin_calls.absolute,
     "builtins.len": sizes.length,
     "builtins.list": sizes.list_of_sizes,
-    "builtins.sum": branches.builtin_sum,
+    "builtins.sum": builtin_calls.total,
+    "builtins.enumerate": builtin_calls.iterate_together,
+    "builtins.zip": builtin_calls.iterate_together,
     "math.prod": sizes.prod,
     **dict.fromkeys(chains.CHAINS, chains.build),
 }
@@ -150,7 +154,7 @@ class Hooks:
         return functools.partial(self._signature, "get_function_signature_hook", fullname)
 
     def method_signature(self, fullname: str) -> Hook | None:
-        if self._aside or not (_may_have_dims(fullname) or fullname.startswith("builtins.list.")):
+        if self._aside or not (_may_have_dims(fullname) or fullname.startswith(_CONTAINERS)):
             return None
         return functools.partial(self._signature, "get_method_signature_hook", fullname)
 
@@ -165,8 +169,8 @@ class Hooks:
         receiver = get_proper_type(getattr(ctx, "type", None))
 
         def solve() -> CallableType:
-            if fullname.startswith("builtins.list."):
-                return sizes.list_method(signature, receiver)
+            if fullname.startswith(_CONTAINERS):
+                return sizes.container_method(signature, receiver)
             if op_calls.follows_a_rule(fullname, receiver):
                 return signature
             return calls.solve_signature(checker, signature, ctx.args, ctx.context, receiver)
@@ -259,5 +263,5 @@ def _method(owner: str, name: str, checker: Checker, ctx: Any) -> Type:
     if not dims.as_tensor(ctx.type):
         return op_calls.call_function(f"{owner}.{name}", checker, ctx)
     if name == "__iter__":
-        return op_calls.iterate(checker, ctx)
+        return builtin_calls.iterate(checker, ctx)
     return op_calls.call_method(name, checker, ctx)

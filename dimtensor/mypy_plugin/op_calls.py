@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mypy.nodes import (
-    ARG_POS,
     ARG_STAR,
     ARG_STAR2,
-    ArgKind,
     CallExpr,
     ComparisonExpr,
     Context,
@@ -29,11 +27,9 @@ from mypy.operators import op_methods
 from mypy.plugin import AttributeContext, FunctionContext, MethodContext
 from mypy.subtypes import find_member, is_subtype
 from mypy.types import (
-    AnyType,
     CallableType,
     Instance,
     ProperType,
-    TupleType,
     Type,
     TypeVarLikeType,
     TypeVarType,
@@ -42,41 +38,13 @@ from mypy.types import (
     get_proper_types,
 )
 
-from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.branches import common_tensor, members
-from dimtensor.mypy_plugin.dimtypes import Origin, as_tensor, is_a
+from dimtensor.mypy_plugin.branches import members
+from dimtensor.mypy_plugin.dimtypes import as_tensor
+from dimtensor.mypy_plugin.evaluation import Argument, report, run
 from dimtensor.mypy_plugin.internals import Checker, instance, lookup
 from dimtensor.mypy_plugin.shaped import erase_dims, parts
-from dimtensor.mypy_plugin.values import Reader, frozen, mark_spelled, specs_in
-from dimtensor.mypy_plugin.variables import kept_apart
-from dimtensor.shapes.algebra import symbols
-from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
-from dimtensor.shapes.unknown import UNKNOWN
-from dimtensor.shapes.worlds import Verdict
-
-MAX_REMEMBERED = 4096
-
-_verdicts: dict[Hashable, Verdict] = {}
-
-
-@dataclass(frozen=True)
-class Argument:
-    expr: Expression
-    kind: ArgKind = ARG_POS
-    name: str | None = None
-    declared: Type | None = None
-
-
-@dataclass
-class Outcome:
-    """What the rules say of a call. `type` is None where they cannot tell."""
-
-    type: Type | None = None
-    error: str | None = None
-    warnings: dict[str, str] = field(default_factory=dict)
-    spelled: bool = False
-    operands: list[Spec] = field(default_factory=list)
+from dimtensor.shapes.spec import Run
 
 
 def op_named(fullname: str) -> Callable[..., Any] | None:
@@ -113,7 +81,7 @@ def follows_a_rule(fullname: str, receiver: ProperType | None) -> bool:
     return op_named(fullname) is not None
 
 
-def _tensor_member(name: str) -> Any:
+def tensor_member(name: str) -> Any:
     return getattr(importlib.import_module("dimtensor.core.tensor").Tensor, name, None)
 
 
@@ -148,7 +116,7 @@ def call_method(name: str, checker: Checker, ctx: FunctionContext | MethodContex
     if any(_is_overridden(option, name) for option in members(checker.type_of(receiver))):
         return ctx.default_return_type
     arguments = [Argument(receiver), *arguments]
-    return _conclude(checker, ctx, _tensor_member(name), arguments, signature)
+    return _conclude(checker, ctx, tensor_member(name), arguments, signature)
 
 
 def _reflected_operands(name: str, node: Context, argument: Expression) -> list[Expression]:
@@ -163,48 +131,26 @@ def _reflected_operands(name: str, node: Context, argument: Expression) -> list[
 def call_reflected(name: str, checker: Checker, ctx: MethodContext) -> Type:
     """`array + x`: NumPy's stubs claim the call, but the tensor's reflected method runs."""
     operands = [expr for exprs in ctx.args for expr in exprs]
-    method = _tensor_member(name)
+    method = tensor_member(name)
     if len(operands) != 1 or method is None or not as_tensor(checker.type_of(operands[0])):
         return ctx.default_return_type
     arguments = [Argument(operands[0]), Argument(TempNode(ctx.type))]
     if isinstance(ctx.context, OpExpr):
         arguments[1] = Argument(ctx.context.left)
     unknown = dims.tensor_type([Run()], None)
-    return _report(checker, ctx.context, run(checker, method, arguments, unknown), unknown)
-
-
-def absolute(checker: Checker, ctx: FunctionContext) -> Type:
-    """`abs(x)`."""
-    default = ctx.default_return_type
-    if not as_tensor(default) or len(ctx.args[0]) != 1:
-        return default
-    outcome = run(checker, _tensor_member("__abs__"), [Argument(ctx.args[0][0])], default)
-    return _report(checker, ctx.context, outcome, default)
-
-
-def iterate(checker: Checker, ctx: MethodContext) -> Type:
-    """`for row in x` gives `x[i]` for each i."""
-    default = get_proper_type(ctx.default_return_type)
-    index = TempNode(dims.size_type(UNKNOWN))
-    arguments = [Argument(TempNode(ctx.type)), Argument(index)]
-    if not isinstance(default, Instance) or not default.args:
-        return default
-    outcome = run(checker, _tensor_member("__getitem__"), arguments, default.args[0])
-    if outcome.error:
-        outcome.error = "a scalar tensor has no items to iterate over"
-    return default.copy_modified(args=[_report(checker, ctx.context, outcome, default.args[0])])
+    return report(checker, ctx.context, run(checker, method, arguments, unknown), unknown)
 
 
 def read_property(name: str, checker: Checker, ctx: AttributeContext) -> Type:
     """`x.T`."""
-    member, default = _tensor_member(name), ctx.default_attr_type
+    member, default = tensor_member(name), ctx.default_attr_type
     if not isinstance(member, property) or member.fget is None or not as_tensor(default):
         return default
     # mypy also reads attributes to match protocols, with no expression to blame.
     written = isinstance(ctx.context, MemberExpr) and ctx.context.name == name
     receiver = whole_operand(checker, ctx.type, _receivers(ctx.context) if written else [])
     outcome = run(checker, member.fget, [Argument(receiver)], default)
-    return _report(checker, ctx.context, outcome, default) if written else outcome.type or default
+    return report(checker, ctx.context, outcome, default) if written else outcome.type or default
 
 
 def _is_overridden(receiver: ProperType, name: str) -> bool:
@@ -263,7 +209,7 @@ def _conclude(
     outcome = run(checker, function, arguments, default)
     if outcome.error and not all(_fits(checker, argument) for argument in arguments):
         outcome.error = None  # mypy has said so already
-    result = _report(checker, ctx.context, outcome, default)
+    result = report(checker, ctx.context, outcome, default)
     # An op that writes in place returns its operand, and says so with a type variable.
     return default if isinstance(get_proper_type(signature.ret_type), TypeVarType) else result
 
@@ -275,140 +221,3 @@ def _fits(checker: Checker, argument: Argument) -> bool:
         return True
     given = checker.type_of(argument.expr)
     return is_subtype(given, erase_dims(argument.declared, keep_kinds=True))
-
-
-def run(
-    checker: Checker, function: Callable[..., Any], arguments: list[Argument], declared: Type
-) -> Outcome:
-    """Run a function with rules only. `declared` is the type that it is declared to return."""
-    outcomes = []
-    for guess in (Kind.ANY, Kind.INT, Kind.BOOL):
-        reader = Reader(checker, guess)
-        args: list[Any] = []
-        kwargs: dict[str, Any] = {}
-        for argument in arguments:
-            if argument.kind is ARG_STAR:
-                args += reader.unpacked(argument.expr)
-            elif argument.name is None:
-                args.append(reader.argument(argument.expr, argument.declared))
-            else:
-                kwargs[argument.name] = reader.argument(argument.expr, argument.declared)
-        outcomes.append(_outcome(function, args, kwargs, get_proper_type(declared)))
-        if not reader.guessed:
-            break
-    passed = [outcome for outcome in outcomes if outcome.error is None]
-    if not passed:
-        return outcomes[0]
-    return replace(passed[0], type=_common([outcome.type for outcome in passed]))
-
-
-def _outcome(
-    function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], declared: ProperType
-) -> Outcome:
-    from dimtensor.graph.static import evaluate
-
-    operands = specs_in([*args, *kwargs.values()])
-    if name := _type_variable_in(operands):
-        hint = "in generic code, pass the sizes: x.realize((n, d))"
-        return Outcome(error=f"{name} is a type variable, which has no value at run time; {hint}")
-    key = function, frozen(args), frozen(list(kwargs.items()))
-    if (verdict := _verdicts.get(key)) is None:
-        if len(_verdicts) >= MAX_REMEMBERED:
-            _verdicts.clear()
-        verdict = _verdicts[key] = evaluate(function, args, kwargs)
-    spelled = isinstance(verdict.result, Spec) and verdict.result.spelled
-    typ = _result_type(verdict.result, declared)
-    return Outcome(typ, verdict.error, verdict.warnings, spelled, operands)
-
-
-def _type_variable_in(operands: list[Spec]) -> str | None:
-    """A type variable in a type that is passed as a value."""
-    for dim in (dim for spec in operands if isinstance(spec, Pattern) for dim in spec.dims):
-        for named in [dim] if isinstance(dim, Run) else sorted(symbols(dim), key=str):
-            if isinstance(named.key, Origin) and isinstance(named.key.type, TypeVarLikeType):
-                return named.name
-    return None
-
-
-def _result_type(result: Any, declared: ProperType) -> Type | None:
-    if isinstance(result, Spec):
-        if not any(as_tensor(t) or isinstance(t, AnyType) for t in members(declared)):
-            return None
-        promised = as_tensor(declared)
-        kind = dims.kind_of(promised) if promised else None
-        known = kind in (Kind.INT, Kind.BOOL)
-        return dims.tensor_type(result.dims, kind if known else result.kind)
-    if not isinstance(result, tuple):
-        return None
-    if isinstance(declared, TupleType) and len(declared.items) == len(result):
-        pairs = zip(result, map(get_proper_type, declared.items), strict=True)
-        return _with_items(declared, [_result_type(r, d) or d for r, d in pairs])
-    sequences = [m for m in members(declared) if is_a(m, "typing.Sequence") and m.args]
-    item = get_proper_type(sequences[0].args[0]) if sequences else None
-    item = item or dims.tensor_type([Run()], None)
-    items = [_result_type(r.item if isinstance(r, Run) else r, item) or item for r in result]
-    if not is_a(declared, "builtins.list") and not any(isinstance(r, Run) for r in result):
-        return dims.tuple_type(items)
-    tensors = [tensor for typ in items if (tensor := as_tensor(typ))]
-    container = "builtins.list" if is_a(declared, "builtins.list") else "builtins.tuple"
-    return instance(container, [common_tensor(tensors) if tensors else item])
-
-
-def _with_items(declared: TupleType, items: list[Type]) -> TupleType:
-    """A NamedTuple keeps its class, which may have a type parameter for each field."""
-    fallback = declared.partial_fallback
-    if fallback.type.is_named_tuple and len(fallback.args) == len(items):
-        fallback = fallback.copy_modified(args=items)
-    return declared.copy_modified(items=items, fallback=fallback)
-
-
-def _common(types: list[Type | None]) -> Type | None:
-    """The one result of the runs with each guess of a kind. Where they differ, it is not known."""
-    first = get_proper_type(types[0])
-    if all(typ == first for typ in types):
-        return first
-    tensors = [tensor for typ in types if (tensor := as_tensor(typ))]
-    if len(tensors) == len(types):
-        same_kind = len({tensor.type for tensor in tensors}) == 1
-        common = common_tensor(tensors)
-        return common if same_kind else instance(dims.GRADUAL_TENSOR, common.args)
-    inner = [getattr(typ, "items", None) or getattr(typ, "args", ()) for typ in types]
-    if len({(type(typ), len(items)) for typ, items in zip(types, inner, strict=True)}) > 1:
-        return None
-    columns = [_common(list(column)) or dims.dyn() for column in zip(*inner, strict=True)]
-    if isinstance(first, TupleType):
-        return _with_items(first, columns)
-    return first.copy_modified(args=columns) if isinstance(first, Instance) else None
-
-
-def _report(checker: Checker, node: Context, outcome: Outcome, default: Type) -> Type:
-    if outcome.error:
-        checker.report(outcome.error, node, codes.SHAPE)
-        return default
-    for code, message in outcome.warnings.items():
-        checker.report(message, node, codes.WARNINGS.get(code, codes.SHAPE))
-    if outcome.spelled:
-        mark_spelled(checker, node)
-    result = outcome.type or default
-    if checker.is_enabled(codes.DYN):
-        _report_dyn(checker, node, outcome.operands, result)
-    return kept_apart(checker, node, result)
-
-
-def _report_dyn(checker: Checker, node: Context, operands: list[Spec], result: Type) -> None:
-    """Checking stops where Dyn is first made, and where it is trusted to fit another operand."""
-    if any(isinstance(spec, Pattern) for spec in operands):
-        return
-    dynamic = [spec for spec in operands if any(map(dims.is_dynamic, spec.dims))]
-    if dynamic and sum(bool(spec.dims) for spec in operands) > 1:
-        shape = show_shape(dynamic[0].dims)
-        checker.report(f"only run time checks the operand of shape {shape}", node, codes.DYN)
-    elif not dynamic:
-        report_new_dyn(checker, node, result)
-
-
-def report_new_dyn(checker: Checker, node: Context, result: Type) -> None:
-    for tensor in filter(None, map(as_tensor, parts(result))):
-        if any(map(dims.is_dynamic, shape := dims.dims_of(tensor))):
-            message = f"the result has the shape {show_shape(shape)}; realize would name its dims"
-            checker.report(message, node, codes.DYN)

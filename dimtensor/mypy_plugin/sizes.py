@@ -24,6 +24,7 @@ from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import (
     AnyType,
     CallableType,
+    Instance,
     ProperType,
     TupleType,
     Type,
@@ -147,14 +148,14 @@ def list_of_sizes(checker: Checker, ctx: FunctionContext) -> Type:
     return instance("builtins.list", [size_type(UNKNOWN)]) if _holds_sizes(default) else default
 
 
-def list_method(signature: CallableType, receiver: ProperType | None) -> CallableType:
-    """So are those of `[len(x)]`, for which mypy offers no hook but at its methods."""
+def container_method(signature: CallableType, receiver: ProperType | None) -> CallableType:
+    """So are those of `[len(x)]` or a dict, for which mypy offers no hook but at the methods."""
     erased = get_proper_type(erase_dims(signature)) if _holds_sizes(receiver) else signature
     return erased if isinstance(erased, CallableType) else signature
 
 
 def _holds_sizes(typ: ProperType | None) -> bool:
-    items = members(typ.args[0]) if is_a(typ, "builtins.list") and typ.args else []
+    items = members(typ.args[-1]) if isinstance(typ, Instance) and typ.args else []
     return any(is_a(item, SIZE) for item in items) and all(map(is_int, items))
 
 

@@ -161,6 +161,12 @@ def callables() -> None:
     print(right, wrong, layer)
 
 
+def widening(width: Size[D]) -> Callable[[Tensor[D]], Tensor[Mul[Const[2], D]]]:
+    if width:
+        return lambda x: x  # E: shape
+    return lambda x: dt.concat([x, x])
+
+
 def partials() -> None:
     two_heads = functools.partial(heads, h=2)
     assert_type(two_heads(grid), Tensor[Batch, Const[2], Const[3]])

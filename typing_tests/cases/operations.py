@@ -57,6 +57,10 @@ def indexing(x: Tensor[B, S, Const[8]], ids: IntTensor[N], n: Size[H], i: int) -
     x[:, 0] += 1
     for row in x:
         assert_type(row, Tensor[S, Const[8]])
+    for _, (row, token) in enumerate(zip(x, ids, strict=False)):
+        assert_type((row, token), tuple[Tensor[S, Const[8]], IntTensor[()]])
+    for _, row in enumerate(x):
+        assert_type(row, Tensor[S, Const[8]])
     first, _ = x
     assert_type(first, Tensor[S, Const[8]])
 

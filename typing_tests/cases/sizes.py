@@ -59,6 +59,8 @@ def shapes(x: Tensor[B, S, D], y: Tensor[Batch, Seq], i: int) -> None:
     others.append(3)
     others.append(len(y))
     others[0] = 2
+    named = {"batch": len(x)}
+    named["other"] = len(y)
     assert_type(dt.zeros(others[0]), Tensor[Dyn])
 
 

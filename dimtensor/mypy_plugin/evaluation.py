@@ -1,0 +1,142 @@
+"""Runs the rule of an op on what is known of its arguments, and reports what it says."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mypy.nodes import (
+    ARG_POS,
+    ARG_STAR,
+    ArgKind,
+    Context,
+    Expression,
+)
+from mypy.types import (
+    ProperType,
+    Type,
+    TypeVarLikeType,
+    get_proper_type,
+)
+
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
+from dimtensor.mypy_plugin.dimtypes import Origin, as_tensor
+from dimtensor.mypy_plugin.internals import Checker
+from dimtensor.mypy_plugin.results import common_result, result_type
+from dimtensor.mypy_plugin.shaped import parts
+from dimtensor.mypy_plugin.values import Reader, frozen, mark_spelled, specs_in
+from dimtensor.mypy_plugin.variables import kept_apart
+from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
+from dimtensor.shapes.worlds import Verdict
+
+MAX_REMEMBERED = 4096
+
+_verdicts: dict[Hashable, Verdict] = {}
+
+
+@dataclass(frozen=True)
+class Argument:
+    expr: Expression
+    kind: ArgKind = ARG_POS
+    name: str | None = None
+    declared: Type | None = None
+
+
+@dataclass
+class Outcome:
+    """What the rules say of a call. `type` is None where they cannot tell."""
+
+    type: Type | None = None
+    error: str | None = None
+    warnings: dict[str, str] = field(default_factory=dict)
+    spelled: bool = False
+    operands: list[Spec] = field(default_factory=list)
+
+
+def run(
+    checker: Checker, function: Callable[..., Any], arguments: list[Argument], declared: Type
+) -> Outcome:
+    """Run a function with rules only. `declared` is the type that it is declared to return."""
+    outcomes = []
+    for guess in (Kind.ANY, Kind.INT, Kind.BOOL):
+        reader = Reader(checker, guess)
+        args: list[Any] = []
+        kwargs: dict[str, Any] = {}
+        for argument in arguments:
+            if argument.kind is ARG_STAR:
+                args += reader.unpacked(argument.expr)
+            elif argument.name is None:
+                args.append(reader.argument(argument.expr, argument.declared))
+            else:
+                kwargs[argument.name] = reader.argument(argument.expr, argument.declared)
+        outcomes.append(_outcome(function, args, kwargs, get_proper_type(declared)))
+        if not reader.guessed:
+            break
+    passed = [outcome for outcome in outcomes if outcome.error is None]
+    if not passed:
+        return outcomes[0]
+    return replace(passed[0], type=common_result([outcome.type for outcome in passed]))
+
+
+def _outcome(
+    function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], declared: ProperType
+) -> Outcome:
+    from dimtensor.graph.static import evaluate
+
+    operands = specs_in([*args, *kwargs.values()])
+    if name := _type_variable_in(operands):
+        hint = "in generic code, pass the sizes: x.realize((n, d))"
+        return Outcome(error=f"{name} is a type variable, which has no value at run time; {hint}")
+    key = function, frozen(args), frozen(list(kwargs.items()))
+    if (verdict := _verdicts.get(key)) is None:
+        if len(_verdicts) >= MAX_REMEMBERED:
+            _verdicts.clear()
+        verdict = _verdicts[key] = evaluate(function, args, kwargs)
+    spelled = isinstance(verdict.result, Spec) and verdict.result.spelled
+    typ = result_type(verdict.result, declared)
+    return Outcome(typ, verdict.error, verdict.warnings, spelled, operands)
+
+
+def _type_variable_in(operands: list[Spec]) -> str | None:
+    """A type variable in a type that is passed as a value."""
+    for dim in (dim for spec in operands if isinstance(spec, Pattern) for dim in spec.dims):
+        for named in [dim] if isinstance(dim, Run) else sorted(symbols(dim), key=str):
+            if isinstance(named.key, Origin) and isinstance(named.key.type, TypeVarLikeType):
+                return named.name
+    return None
+
+
+def report(checker: Checker, node: Context, outcome: Outcome, default: Type) -> Type:
+    if outcome.error:
+        checker.report(outcome.error, node, codes.SHAPE)
+        return default
+    for code, message in outcome.warnings.items():
+        checker.report(message, node, codes.WARNINGS.get(code, codes.SHAPE))
+    if outcome.spelled:
+        mark_spelled(checker, node)
+    result = outcome.type or default
+    if checker.is_enabled(codes.DYN):
+        _report_dyn(checker, node, outcome.operands, result)
+    return kept_apart(checker, node, result)
+
+
+def _report_dyn(checker: Checker, node: Context, operands: list[Spec], result: Type) -> None:
+    """Checking stops where Dyn is first made, and where it is trusted to fit another operand."""
+    if any(isinstance(spec, Pattern) for spec in operands):
+        return
+    dynamic = [spec for spec in operands if any(map(dims.is_dynamic, spec.dims))]
+    if dynamic and sum(bool(spec.dims) for spec in operands) > 1:
+        shape = show_shape(dynamic[0].dims)
+        checker.report(f"only run time checks the operand of shape {shape}", node, codes.DYN)
+    elif not dynamic:
+        report_new_dyn(checker, node, result)
+
+
+def report_new_dyn(checker: Checker, node: Context, result: Type) -> None:
+    for tensor in filter(None, map(as_tensor, parts(result))):
+        if any(map(dims.is_dynamic, shape := dims.dims_of(tensor))):
+            message = f"the result has the shape {show_shape(shape)}; realize would name its dims"
+            checker.report(message, node, codes.DYN)
