@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from mypy.errors import ErrorInfo
 from mypy.meet import is_overlapping_types
 from mypy.nodes import (
+    AssertTypeExpr,
     ClassDef,
     Expression,
     MemberExpr,
@@ -164,7 +165,7 @@ def _expressions(checker: Checker, error: ErrorInfo) -> list[Expression]:
 
 def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type | None]:
     for expr in _expressions(checker, error):
-        yield checker.known_type(expr)
+        yield expr.type if isinstance(expr, AssertTypeExpr) else checker.known_type(expr)
         if (expr.line, expr.column) == (error.line, error.column) and not checker.known_type(expr):
             yield checker.infer(expr)  # mypy was trying it out, and has not kept its type
     yield from (*checker.return_types, *checker.recent_types)
