@@ -15,7 +15,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import fourier as rules
 
 __all__ = [
@@ -76,7 +76,7 @@ def _hfft_gradient(xp: Any, g: Tensor, x: Tensor, axis: int, norm: _Norm) -> Any
 
 @op(rules.over_axis(rules.whole), grad=Grad.MISSING)
 def fft(
-    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The transform along `axis`."""
     return xp.fft.fft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -84,7 +84,7 @@ def fft(
 
 @op(rules.over_axis(rules.whole), grad=Grad.MISSING)
 def ifft(
-    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The inverse of `fft`."""
     return xp.fft.ifft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -92,7 +92,7 @@ def ifft(
 
 @op(rules.over_axis(rules.halved), grad=Grad.MISSING)
 def rfft(
-    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The first `n // 2 + 1` frequencies of a real signal; the others mirror them.
 
@@ -104,7 +104,7 @@ def rfft(
 
 @op(rules.over_axis(rules.doubled), grad={"x": _irfft_gradient})
 def irfft(
-    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The inverse of `rfft`. By default it makes `2 * (m - 1)` points of `m` frequencies."""
     return xp.fft.irfft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -112,7 +112,7 @@ def irfft(
 
 @op(rules.over_axis(rules.doubled), grad={"x": _hfft_gradient})
 def hfft(
-    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The real transform of a Hermitian signal, from its first half. Sizes are as in `irfft`."""
     return xp.fft.hfft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -120,7 +120,7 @@ def hfft(
 
 @op(rules.over_axis(rules.halved), grad=Grad.MISSING)
 def ihfft(
-    xp: Namespace, x: Tensor, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The inverse of `hfft`."""
     return xp.fft.ihfft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -129,7 +129,7 @@ def ihfft(
 @op(rules.over_axes(rules.whole), grad=Grad.MISSING)
 def fftn(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
@@ -142,7 +142,7 @@ def fftn(
 @op(rules.over_axes(rules.whole), grad=Grad.MISSING)
 def ifftn(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
@@ -155,7 +155,7 @@ def ifftn(
 @op(rules.over_axes(rules.halved), grad=Grad.MISSING)
 def rfftn(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
@@ -168,7 +168,7 @@ def rfftn(
 @op(rules.over_axes(rules.doubled), grad={"x": _irfftn_gradient})
 def irfftn(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] | None = None,
@@ -181,7 +181,7 @@ def irfftn(
 @op(rules.over_axes(rules.whole), grad=Grad.MISSING)
 def fft2(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
@@ -194,7 +194,7 @@ def fft2(
 @op(rules.over_axes(rules.whole), grad=Grad.MISSING)
 def ifft2(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
@@ -207,7 +207,7 @@ def ifft2(
 @op(rules.over_axes(rules.halved), grad=Grad.MISSING)
 def rfft2(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),
@@ -220,7 +220,7 @@ def rfft2(
 @op(rules.over_axes(rules.doubled), grad={"x": _irfftn_gradient})
 def irfft2(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     s: Sequence[int] | None = None,
     axes: Sequence[int] = (-2, -1),

@@ -16,7 +16,7 @@ from dimtensor.core.access import before_write
 from dimtensor.core.arguments import call_key, describe, unwrap
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.tensor import CLASSES, Tensor
+from dimtensor.core.tensor import CLASSES, Tensor, from_list
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import Undecided
@@ -201,7 +201,10 @@ def op(
         simple = (
             positional and len(parameters) in (1, 2) and not writes and bool(symbol or not native)
         )
-        function: Any = functools.wraps(body)((_simple_entry if simple else _entry)(this))
+        entry = (_simple_entry if simple else _entry)(this)
+        if data := [i for i, p in enumerate(parameters) if p.annotation == "Data"]:
+            entry = _reading_lists(entry, data)
+        function: Any = functools.wraps(body)(entry)
         function.__signature__ = signature
         function.op, this.function = this, function
         return cast("Callable[P, R]", function)
@@ -218,6 +221,18 @@ def _entry(this: Op) -> Callable[..., Any]:
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         handler = ACTIVE.get()
         return this.run(args, kwargs) if handler is None else handler.dispatch(this, args, kwargs)
+
+    return dispatch
+
+
+def _reading_lists(entry: Callable[..., Any], positions: list[int]) -> Callable[..., Any]:
+    """`entry`, with `asarray` applied to a list that is given for a `Data` parameter."""
+
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        for i in positions:
+            if i < len(args) and type(args[i]) in (list, tuple, range):
+                args = (*args[:i], from_list(args[i]), *args[i + 1 :])
+        return entry(*args, **kwargs)
 
     return dispatch
 

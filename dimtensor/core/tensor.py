@@ -7,7 +7,7 @@ import importlib
 import math
 import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
 
@@ -44,9 +44,12 @@ __all__ = ["BoolTensor", "IntTensor", "Tensor"]
 _Dims = TypeVarTuple("_Dims", default=Unpack[tuple[Any, ...]])
 
 Axes: TypeAlias = int | tuple[int, ...] | None
-ShapeLike: TypeAlias = int | tuple[Any, ...] | list[Any]
+Count: TypeAlias = "int | np.integer[Any] | IntTensor[()]"
+ShapeLike: TypeAlias = "Count | tuple[Any, ...] | list[Any]"
 Scalar: TypeAlias = np.number[Any] | np.bool_ | complex
 Operand: TypeAlias = "Tensor | np.ndarray[Any, Any] | Scalar | list[Any] | tuple[Any, ...]"
+Data: TypeAlias = "Tensor | np.ndarray[Any, Any] | Sequence[Any]"
+"""An op's parameter that is a tensor, or a list that `op` turns into one first."""
 
 
 class Tensor(Generic[*_Dims]):
@@ -206,10 +209,10 @@ class Tensor(Generic[*_Dims]):
     def __ipow__(self, other: Operand, /) -> Self:
         return ops.ipow(self, other)
 
-    def __matmul__(self, other: Tensor | np.ndarray[Any, Any], /) -> AnyTensor:
+    def __matmul__(self, other: Data, /) -> AnyTensor:
         return ops.matmul(self, other)
 
-    def __rmatmul__(self, other: Tensor | np.ndarray[Any, Any], /) -> AnyTensor:
+    def __rmatmul__(self, other: Data, /) -> AnyTensor:
         return ops.matmul(other, self)
 
     def __imatmul__(self, other: Tensor | np.ndarray[Any, Any], /) -> Self:
@@ -376,7 +379,7 @@ class Tensor(Generic[*_Dims]):
         """See `dimtensor.nonzero`."""
         return ops.nonzero(self)
 
-    def dot(self, other: Tensor | np.ndarray[Any, Any], /) -> AnyTensor:
+    def dot(self, other: Data, /) -> AnyTensor:
         """See `dimtensor.dot`."""
         return ops.dot(self, other)
 
@@ -395,17 +398,20 @@ class Tensor(Generic[*_Dims]):
     def mean(
         self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
     ) -> AnyTensor:
-        """See `dimtensor.mean`. With a `dtype`, the elements are converted to it first."""
-        x = self if dtype is None else ops.astype(self, dtype, copy=False)
-        return ops.mean(x, axis=axis, keepdims=keepdims)
+        """See `dimtensor.mean`."""
+        return ops.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
-    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> AnyTensor:
-        """See `dimtensor.var`, whose `correction` is `ddof`."""
-        return ops.var(self, axis=axis, correction=ddof, keepdims=keepdims)
+    def var(
+        self, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+    ) -> AnyTensor:
+        """See `dimtensor.var`."""
+        return ops.var(self, axis=axis, correction=correction, ddof=ddof, keepdims=keepdims)
 
-    def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> AnyTensor:
-        """See `dimtensor.std`, whose `correction` is `ddof`."""
-        return ops.std(self, axis=axis, correction=ddof, keepdims=keepdims)
+    def std(
+        self, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
+    ) -> AnyTensor:
+        """See `dimtensor.std`."""
+        return ops.std(self, axis=axis, correction=correction, ddof=ddof, keepdims=keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
         """See `dimtensor.min`."""
@@ -614,3 +620,8 @@ def with_layout(data: Array, layout: Layout) -> AnyTensor:
     self._data = data
     self._spec = layout
     return self  # type: ignore[no-any-return]
+
+
+def from_list(items: Sequence[Any]) -> AnyTensor:
+    """`dimtensor.asarray`, for the modules that lie beneath the ops."""
+    return ops.asarray(items)

@@ -8,7 +8,7 @@ from typing import Any
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
-from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.data import as_operand
 from dimtensor.shapes.rules import axes as rules
 from dimtensor.shapes.rules import joining
@@ -53,8 +53,9 @@ def permute_dims(xp: Namespace, x: Tensor, /, axes: Sequence[int]) -> AnyTensor:
 
 
 @op(rules.transpose, grad={"x": _permuted_back})
-def transpose(xp: Namespace, x: Tensor, /, axes: Sequence[int] | None = None) -> AnyTensor:
+def transpose(xp: Namespace, x: Data, /, axes: Sequence[int] | None = None) -> AnyTensor:
     """As `permute_dims`; without `axes` they are reversed. PyTorch's `transpose` is `swapaxes`."""
+    x = xp.asarray(x)
     return xp.permute_dims(x, _order(axes, x.ndim))
 
 
@@ -77,7 +78,7 @@ def matrix_transpose(xp: Namespace, x: Tensor, /) -> AnyTensor:
 
 
 @op(rules.transpose_matrix, name="T", grad={"x": lambda g: g.swapaxes(0, 1)})
-def transpose_matrix(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def transpose_matrix(xp: Namespace, x: Data, /) -> AnyTensor:
     """`x.T`: `[M, N]` becomes `[N, M]`. Any other rank is an error."""
     return xp.permute_dims(x, (1, 0))
 
@@ -94,7 +95,7 @@ def moveaxis(
 
 
 @op(rules.expand_dims, grad={"x": reshaped_back})
-def expand_dims(xp: Namespace, x: Tensor, /, axis: int | tuple[int, ...] = 0) -> AnyTensor:
+def expand_dims(xp: Namespace, x: Data, /, axis: int | tuple[int, ...] = 0) -> AnyTensor:
     """`x` with a new axis of Const 1 at each position in `axis`, counted in the result.
 
     >>> dt.expand_dims(dt.zeros((Batch(2), 3)), axis=1).dims
@@ -104,7 +105,7 @@ def expand_dims(xp: Namespace, x: Tensor, /, axis: int | tuple[int, ...] = 0) ->
 
 
 @op(rules.squeeze, grad={"x": reshaped_back})
-def squeeze(xp: Namespace, x: Tensor, /, axis: int | tuple[int, ...]) -> AnyTensor:
+def squeeze(xp: Namespace, x: Data, /, axis: int | tuple[int, ...]) -> AnyTensor:
     """`x` without the axes in `axis`, which have size 1.
 
     They must be named: dropping every such axis would drop a batch of one too.

@@ -12,7 +12,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Data, Tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.creation import or_float32
 from dimtensor.ops.scatter import sum_at
@@ -35,7 +35,7 @@ def _tally(xp: Namespace, bins: Array, weights: Array | None, least: int) -> Any
 
 @op(rules.bincount, grad={"weights": lambda xp, g, x: g[xp.asarray(x, dtype=xp.int64)]})
 def bincount(
-    xp: Namespace, x: Tensor, /, weights: Tensor | None = None, minlength: int = 0
+    xp: Namespace, x: Data, /, weights: Tensor | None = None, minlength: Count = 0
 ) -> AnyTensor:
     """How often each of 0, 1, 2... occurs in the vector `x`, or the sum of its `weights`: `[Dyn]`.
 
@@ -72,7 +72,7 @@ def _binned(xp: Namespace, values: Array, edges: Array, weights: Array | None) -
 @op(rules.histogram, grad=Grad.DERIVED)
 def histogram(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     bins: int | Tensor | Sequence[float] | str = 10,
     range: tuple[float, float] | None = None,
@@ -118,7 +118,7 @@ def one_hot(
     xp: Namespace,
     indices: Tensor | Sequence[int] | int,
     /,
-    num_classes: int,
+    num_classes: Count,
     *,
     dtype: DTypeLike | None = None,
 ) -> AnyTensor:

@@ -7,7 +7,7 @@ from typing import Any
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Operand, ShapeLike, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, ShapeLike, Tensor
 from dimtensor.ops.data import as_operand
 from dimtensor.shapes.rules import creation as rules
 
@@ -97,17 +97,19 @@ def full(
 
 @op(rules.like, grad=Grad.ZERO)
 def zeros_like(
-    xp: Namespace, x: Tensor, /, dtype: DTypeLike | None = None, *, device: Any = None
+    xp: Namespace, x: Data, /, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
     """Zeros with the dims of `x`, and with its dtype unless `dtype` is given."""
+    x = xp.asarray(x)
     return xp.zeros(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
 @op(rules.like, grad=Grad.ZERO)
 def ones_like(
-    xp: Namespace, x: Tensor, /, dtype: DTypeLike | None = None, *, device: Any = None
+    xp: Namespace, x: Data, /, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
     """Ones with the dims of `x`, and with its dtype unless `dtype` is given."""
+    x = xp.asarray(x)
     return xp.ones(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
@@ -159,7 +161,7 @@ def arange(
     return xp.astype(exact, narrow if dtype is None else dtype, copy=False)
 
 
-def _spaced(xp: Namespace, start: Any, stop: Any, num: int, endpoint: bool, device: Any) -> Array:
+def _spaced(xp: Namespace, start: Any, stop: Any, num: Any, endpoint: bool, device: Any) -> Array:
     """Evenly spaced numbers, in double precision whatever the type of the bounds."""
     wide = xp.result_type(_default_dtype(xp, start, stop, 0.0), xp.float64)
     number = complex if wide == xp.complex128 else float
@@ -177,7 +179,7 @@ def linspace(
     start: complex | Tensor,
     stop: complex | Tensor,
     /,
-    num: int = 50,
+    num: Count = 50,
     *,
     dtype: DTypeLike | None = None,
     device: Any = None,
@@ -202,7 +204,7 @@ def logspace(
     start: float,
     stop: float,
     /,
-    num: int = 50,
+    num: Count = 50,
     *,
     base: float = 10.0,
     dtype: DTypeLike | None = None,
@@ -216,8 +218,8 @@ def logspace(
 @op(rules.matrix, grad=Grad.ZERO)
 def eye(
     xp: Namespace,
-    n_rows: int,
-    n_cols: int | None = None,
+    n_rows: Count,
+    n_cols: Count | None = None,
     /,
     k: int = 0,
     dtype: DTypeLike | None = None,
@@ -229,7 +231,7 @@ def eye(
 
 
 @op(rules.matrix, grad=Grad.ZERO)
-def identity(xp: Namespace, n_rows: int, /, dtype: DTypeLike | None = None) -> AnyTensor:
+def identity(xp: Namespace, n_rows: Count, /, dtype: DTypeLike | None = None) -> AnyTensor:
     """The identity matrix, `[N, N]`."""
     return xp.eye(n_rows, dtype=or_float32(xp, dtype))
 
@@ -237,8 +239,8 @@ def identity(xp: Namespace, n_rows: int, /, dtype: DTypeLike | None = None) -> A
 @op(rules.matrix, grad=Grad.ZERO)
 def tri(
     xp: Namespace,
-    n_rows: int,
-    n_cols: int | None = None,
+    n_rows: Count,
+    n_cols: Count | None = None,
     /,
     k: int = 0,
     dtype: DTypeLike | None = None,

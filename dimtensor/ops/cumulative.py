@@ -8,7 +8,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
-from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Operand
 from dimtensor.shapes.rules import reduction as rules
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
@@ -40,7 +40,7 @@ def _product_gradient(xp: Any, g: Any, x: Any, axis: int | None, include_initial
 @op(rules.cumulative, grad={"x": _sum_gradient})
 def cumulative_sum(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     *,
     axis: int | None = None,
@@ -54,7 +54,7 @@ def cumulative_sum(
 @op(rules.cumulative, grad={"x": _product_gradient})
 def cumulative_prod(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     *,
     axis: int | None = None,
@@ -67,7 +67,7 @@ def cumulative_prod(
 
 @op(rules.flat_cumulative, grad=Grad.DERIVED)
 def cumsum(
-    xp: Namespace, x: Tensor, /, axis: int | None = None, *, dtype: DTypeLike | None = None
+    xp: Namespace, x: Data, /, axis: int | None = None, *, dtype: DTypeLike | None = None
 ) -> AnyTensor:
     """The running sum along `axis`, or over the flattened elements.
 
@@ -79,7 +79,7 @@ def cumsum(
 
 @op(rules.flat_cumulative, grad=Grad.DERIVED)
 def cumprod(
-    xp: Namespace, x: Tensor, /, axis: int | None = None, *, dtype: DTypeLike | None = None
+    xp: Namespace, x: Data, /, axis: int | None = None, *, dtype: DTypeLike | None = None
 ) -> AnyTensor:
     """The running product along `axis`, or over the flattened elements."""
     return xp.cumulative_prod(xp.reshape(x, (-1,)) if axis is None else x, axis=axis, dtype=dtype)
@@ -88,7 +88,7 @@ def cumprod(
 @op(rules.diff, grad=Grad.DERIVED)
 def diff(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     n: int = 1,
     axis: int = -1,
@@ -103,6 +103,7 @@ def diff(
     >>> dt.diff(dt.asarray([1, 4, 9]), prepend=0).tolist()
     [1, 3, 5]
     """
+    x = xp.asarray(x)
     parts = promote(xp, *(part for part in (prepend, x, append) if part is not None))
     edge = tuple(1 if i == axis % x.ndim else size for i, size in enumerate(x.shape))
     dtype = xp.result_type(*parts)

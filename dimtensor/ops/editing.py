@@ -7,7 +7,7 @@ from typing import Any
 
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.ops.indexing import along
 from dimtensor.ops.joining import alike
@@ -17,13 +17,13 @@ __all__ = ["delete", "fliplr", "flipud", "insert", "rot90"]
 
 
 @op(rules.of_rank(2), grad=Grad.DERIVED)
-def fliplr(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def fliplr(xp: Namespace, x: Data, /) -> AnyTensor:
     """`flip(x, axis=1)`."""
     return xp.flip(x, axis=1)
 
 
 @op(rules.of_rank(1), grad=Grad.DERIVED)
-def flipud(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def flipud(xp: Namespace, x: Data, /) -> AnyTensor:
     """`flip(x, axis=0)`."""
     return xp.flip(x, axis=0)
 
@@ -49,13 +49,17 @@ def _line(xp: Namespace, x: Array, axis: int | None) -> tuple[Array, int]:
 
 @op(rules.delete, grad=Grad.DERIVED)
 def delete(
-    xp: Namespace, x: Tensor, /, obj: int | slice | Sequence[int] | Tensor, axis: int | None = None
+    xp: Namespace, x: Data, /, obj: int | slice | Sequence[int] | Tensor, axis: int | None = None
 ) -> AnyTensor:
     """A copy of `x`, flattened unless `axis` is given, without the items that `obj` indexes.
 
     One index leaves `N - 1` of `N`. Several leave Dyn, as they may repeat.
     """
+    x = xp.asarray(x)
     source, axis = _line(xp, x, axis)
+    if type(obj) is int and -source.shape[axis] <= obj < source.shape[axis]:
+        sides = slice(obj), slice(obj % source.shape[axis] + 1, None)
+        return xp.concat([source[along(axis, source.ndim, side)] for side in sides], axis=axis)
     kept: Array = xp.ones(source.shape[axis], dtype=xp.bool)
     try:
         kept[list(obj) if isinstance(obj, tuple) else obj] = False
@@ -67,7 +71,7 @@ def delete(
 @op(rules.insert, grad=Grad.DERIVED)
 def insert(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     index: int,
     values: Operand | Sequence[Any],
@@ -80,6 +84,7 @@ def insert(
     >>> dt.insert(dt.zeros((Batch(2), 3)), 0, 1, axis=1).dims
     (Batch(2), Const(4))
     """
+    x = xp.asarray(x)
     source, new = alike(xp, (x, values))
     source, axis = _line(xp, source, axis)
     count = new.shape[0] if new.ndim == source.ndim else 1

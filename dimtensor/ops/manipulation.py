@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Axes, Operand, ShapeLike, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand, ShapeLike, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.axes import reshaped_back
 from dimtensor.ops.data import as_operand
@@ -37,9 +37,7 @@ def _reshape_numpy(x: Any, shape: Any, copy: bool | None = None) -> Any:
 
 
 @op(reshaping.reshape, grad={"x": reshaped_back}, native=_reshape_numpy)
-def reshape(
-    xp: Namespace, x: Tensor, /, shape: ShapeLike, *, copy: bool | None = None
-) -> AnyTensor:
+def reshape(xp: Namespace, x: Data, /, shape: ShapeLike, *, copy: bool | None = None) -> AnyTensor:
     """The same elements in a new shape. One size may be -1. An untouched axis keeps its name.
 
     >>> dt.reshape(dt.zeros((Batch(2), 6)), (2, 3, -1)).dims
@@ -66,7 +64,7 @@ def flatten(xp: Namespace, x: Tensor, /, start_axis: int = 0, end_axis: int = -1
 
 
 @op(resizing.flatten, grad={"x": reshaped_back})
-def ravel(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def ravel(xp: Namespace, x: Data, /) -> AnyTensor:
     """The elements of `x` as a vector, which is a view where the strides allow."""
     return _merged(xp, x, 0, -1, copy=None)
 
@@ -102,7 +100,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> tuple[int, ...]:
 
 
 @op(axes.along, grad={"x": lambda xp, g, axis: xp.flip(g, axis=axis)})
-def flip(xp: Namespace, x: Tensor, /, axis: Axes = None) -> AnyTensor:
+def flip(xp: Namespace, x: Data, /, axis: Axes = None) -> AnyTensor:
     """A view of `x` with the order of its elements reversed along `axis`, or along all axes."""
     return xp.flip(x, axis=axis)
 
@@ -129,7 +127,7 @@ def _repeats_summed(xp: Any, g: Any, x: Any, repeats: Any, axis: int | None) -> 
 
 @op(resizing.repeat, grad={"x": _repeats_summed})
 def repeat(
-    xp: Namespace, x: Tensor, /, repeats: int | Tensor | Sequence[int], axis: int | None = None
+    xp: Namespace, x: Data, /, repeats: int | Tensor | Sequence[int], axis: int | None = None
 ) -> AnyTensor:
     """Each element along `axis`, or of the flattened `x`, `repeats` times in a row.
 
@@ -152,7 +150,7 @@ def _tiles_summed(g: Any, x: Any, repetitions: Any) -> Any:
 
 
 @op(resizing.tile, grad={"x": _tiles_summed})
-def tile(xp: Namespace, x: Tensor, repetitions: ShapeLike, /) -> AnyTensor:
+def tile(xp: Namespace, x: Data, repetitions: ShapeLike, /) -> AnyTensor:
     """The whole of `x`, so many times along each axis. The counts line up with the last axes.
 
     An axis `B` tiled `H` times is `H * B`, with `H` outermost. PyTorch equivalent: `x.repeat`.
@@ -183,7 +181,7 @@ _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 @op(resizing.pad, grad=Grad.DERIVED)
 def pad(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     pad_width: int | Sequence[int] | Sequence[Sequence[int]],
     mode: str = "constant",
@@ -200,12 +198,17 @@ def pad(
     >>> dt.pad(dt.zeros((Batch(2), 3)), ((0, 0), (1, 2))).dims
     (Batch(2), Const(6))
     """
+    x = xp.asarray(x)
     if mode not in _PAD_MODES:
         raise ValueError(f"pad: mode must be one of {', '.join(_PAD_MODES)}, got {mode!r}")
     if isinstance(constant_values, list | tuple):
         raise TypeError("pad: constant_values must be one number")
+    widths = resizing.pad_widths(pad_width, x.ndim)
+    if xp is NUMPY and x.size and x.ndim:  # makes one array, where the loop makes one an axis
+        fill = {"constant_values": xp.full((), constant_values, dtype=x.dtype)}
+        return xp.pad(x, widths, mode, **(fill if mode == "constant" else {}))
     result: Any = x
-    for axis, (before, after) in enumerate(resizing.pad_widths(pad_width, x.ndim)):
+    for axis, (before, after) in enumerate(widths):
         if not (before or after):
             continue
         shape, size = result.shape, x.shape[axis]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Data
+from dimtensor.ops.statistics import float_dtype, widened
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind
@@ -20,20 +20,35 @@ __all__ = ["nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
 
 
 def _filled(xp: Namespace, x: Array, value: float) -> Array:
-    return xp.where(xp.isnan(x), value, x) if kind_of(x.dtype) >= Kind.FLOAT else x
+    if kind_of(x.dtype) < Kind.FLOAT:
+        return x
+    if xp is NUMPY:  # twice as quick as `where`
+        filled = x.copy(order="K")
+        np.copyto(filled, value, where=np.isnan(x))
+        return filled
+    return xp.where(xp.isnan(x), value, x)
 
 
 def _mean(xp: Namespace, x: Array, axis: Axes, keepdims: bool, ddof: float = 0) -> AnyTensor:
-    count = xp.astype(xp.asarray(xp.sum(~xp.isnan(x), axis=axis, keepdims=keepdims)), x.dtype)
+    known = x == x
+    count = xp.astype(xp.asarray(xp.count_nonzero(known, axis=axis, keepdims=keepdims)), x.dtype)
     total = xp.sum(_filled(xp, x, 0), axis=axis, keepdims=keepdims)
     with np.errstate(invalid="ignore"):
         return total / xp.where(xp.real(count) > ddof, count - ddof, math.nan)
 
 
 def _variance(xp: Namespace, x: Array, axis: Axes, keepdims: bool, ddof: float) -> AnyTensor:
-    x = as_float(xp, x)
+    x = widened(xp, x)
+    if xp is NUMPY and np.all(np.count_nonzero(x == x, axis=axis) > ddof):  # else NumPy warns
+        return xp.nanvar(x, axis=axis, ddof=ddof, keepdims=keepdims)
     squares = xp.abs(_filled(xp, x, 0) - _mean(xp, x, axis, True)) ** 2
     return _mean(xp, xp.where(xp.isnan(x), math.nan, squares), axis, keepdims, ddof)
+
+
+def _narrowed(xp: Namespace, result: Array, x: Array) -> AnyTensor:
+    """A result that was found from `widened(x)`, in the floats of `x` again."""
+    dtype = result.dtype if kind_of(x.dtype) is Kind.COMPLEX else float_dtype(xp, x)
+    return xp.astype(xp.asarray(result), dtype, copy=False)
 
 
 def _extreme(xp: Namespace, pick: Any, x: Array, filler: float, **options: Any) -> AnyTensor:
@@ -44,46 +59,50 @@ def _extreme(xp: Namespace, pick: Any, x: Array, filler: float, **options: Any) 
 
 
 @op(reduction(counted), grad=Grad.DERIVED)
-def nansum(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def nansum(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`sum` of the elements that are not NaN."""
     return xp.sum(_filled(xp, x, 0), axis=axis, keepdims=keepdims)
 
 
 @op(reduction(floating), grad=Grad.DERIVED)
-def nanmean(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def nanmean(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`mean` of the elements that are not NaN.
 
     >>> dt.nanmean(dt.asarray([1.0, dt.nan, 2.0])).item()
     1.5
     """
-    return _mean(xp, as_float(xp, x), axis, keepdims)
+    return _narrowed(xp, _mean(xp, widened(xp, x), axis, keepdims), x)
 
 
 @op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)
 def nanvar(
-    xp: Namespace, x: Tensor, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+    xp: Namespace, x: Data, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> AnyTensor:
     """`var` of the elements that are not NaN."""
-    return _variance(xp, x, axis, keepdims, ddof)
+    return _narrowed(xp, _variance(xp, x, axis, keepdims, ddof), x)
 
 
 @op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)
 def nanstd(
-    xp: Namespace, x: Tensor, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
+    xp: Namespace, x: Data, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> AnyTensor:
     """`std` of the elements that are not NaN."""
     variance = _variance(xp, x, axis, keepdims, ddof)
     flat = variance == 0  # where the root's gradient is taken to be 0
-    return xp.where(flat, 0, xp.sqrt(xp.where(flat, 1, variance)))
+    return _narrowed(xp, xp.where(flat, 0, xp.sqrt(xp.where(flat, 1, variance))), x)
 
 
 @op(reduction(promoted, picks=True), grad=Grad.DERIVED)
-def nanmax(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def nanmax(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`max` of the elements that are not NaN."""
+    if xp is NUMPY:
+        return xp.asarray(np.fmax.reduce(x, axis=axis, keepdims=keepdims))
     return _extreme(xp, xp.max, x, -math.inf, axis=axis, keepdims=keepdims)
 
 
 @op(reduction(promoted, picks=True), grad=Grad.DERIVED)
-def nanmin(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def nanmin(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`min` of the elements that are not NaN."""
+    if xp is NUMPY:
+        return xp.asarray(np.fmin.reduce(x, axis=axis, keepdims=keepdims))
     return _extreme(xp, xp.min, x, math.inf, axis=axis, keepdims=keepdims)

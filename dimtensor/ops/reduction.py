@@ -10,7 +10,7 @@ import numpy as np
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Axes, BoolTensor, IntTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, BoolTensor, Data, IntTensor
 from dimtensor.shapes.rules.basics import axis_indices, promoted
 from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind
@@ -63,7 +63,7 @@ def _product_gradient(xp: Any, g: Any, x: Any, axis: Axes) -> Any:
 )
 def sum(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: Axes = None,
     *,
@@ -81,7 +81,7 @@ def sum(
 @op(reduction(counted), grad={"x": _product_gradient})
 def prod(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: Axes = None,
     *,
@@ -93,13 +93,13 @@ def prod(
 
 
 @op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})
-def max(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def max(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The greatest element, or NaN if there is one."""
     return xp.max(x, axis=axis, keepdims=keepdims)
 
 
 @op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})
-def min(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def min(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The least element, or NaN if there is one."""
     return xp.min(x, axis=axis, keepdims=keepdims)
 
@@ -108,14 +108,14 @@ amax, amin = max, min
 
 
 @op(reduction(promoted, picks=True), grad=Grad.DERIVED)
-def ptp(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def ptp(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The greatest element minus the least."""
     return xp.max(x, axis=axis, keepdims=keepdims) - xp.min(x, axis=axis, keepdims=keepdims)
 
 
 @op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
 def argmax(
-    xp: Namespace, x: Tensor, /, axis: int | None = None, *, keepdims: bool = False
+    xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
 ) -> IntTensor:
     """The index of the first greatest element; without `axis`, among the flattened elements."""
     return xp.argmax(x, axis=axis, keepdims=keepdims)
@@ -123,7 +123,7 @@ def argmax(
 
 @op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
 def argmin(
-    xp: Namespace, x: Tensor, /, axis: int | None = None, *, keepdims: bool = False
+    xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
 ) -> IntTensor:
     """The index of the first least element; without `axis`, among the flattened elements."""
     return xp.argmin(x, axis=axis, keepdims=keepdims)
@@ -131,7 +131,7 @@ def argmin(
 
 @op(reduction(lambda _: Kind.INT), grad=Grad.ZERO)
 def count_nonzero(
-    xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False
+    xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False
 ) -> IntTensor:
     """How many elements are not zero."""
     count = xp.count_nonzero(x, axis=axis, keepdims=keepdims)
@@ -139,12 +139,12 @@ def count_nonzero(
 
 
 @op(reduction(lambda _: Kind.BOOL), grad=Grad.ZERO)
-def all(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
+def all(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
     """Whether no element is zero."""
     return xp.all(x, axis=axis, keepdims=keepdims)
 
 
 @op(reduction(lambda _: Kind.BOOL), grad=Grad.ZERO)
-def any(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
+def any(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
     """Whether some element is not zero."""
     return xp.any(x, axis=axis, keepdims=keepdims)

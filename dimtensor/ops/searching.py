@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import comparable
-from dimtensor.core.tensor import IntTensor, Operand, Tensor
+from dimtensor.core.tensor import Data, IntTensor, Operand, Tensor
 from dimtensor.shapes.rules import searching as rules
 
 __all__ = ["argwhere", "digitize", "flatnonzero", "nonzero", "searchsorted"]
 
 
 @op(rules.nonzero, grad=Grad.ZERO)
-def nonzero(xp: Namespace, x: Tensor, /) -> tuple[IntTensor, ...]:
+def nonzero(xp: Namespace, x: Data, /) -> tuple[IntTensor, ...]:
     """The indices of the elements that are not zero: for each axis of `x`, one `[Dyn]`.
 
     >>> dt.nonzero(dt.asarray([0, 4, 5]))[0].tolist()
@@ -25,21 +25,23 @@ def nonzero(xp: Namespace, x: Tensor, /) -> tuple[IntTensor, ...]:
 
 
 @op(rules.flatnonzero, grad=Grad.ZERO)
-def flatnonzero(xp: Namespace, x: Tensor, /) -> IntTensor:
+def flatnonzero(xp: Namespace, x: Data, /) -> IntTensor:
     """The indices, `[Dyn]`, of the elements of the flattened `x` that are not zero."""
     return xp.nonzero(xp.reshape(x, (-1,)))[0]
 
 
 @op(rules.argwhere, grad=Grad.ZERO)
-def argwhere(xp: Namespace, x: Tensor, /) -> IntTensor:
+def argwhere(xp: Namespace, x: Data, /) -> IntTensor:
     """The indices of the elements that are not zero, one row for each: `[Dyn, rank]`."""
+    if xp is NUMPY:
+        return xp.argwhere(x)
     return xp.stack(xp.nonzero(xp.expand_dims(x, axis=0)), axis=1)[:, 1:]
 
 
 @op(rules.searchsorted, grad=Grad.ZERO)
 def searchsorted(
     xp: Namespace,
-    x1: Tensor,
+    x1: Data,
     x2: Operand | Sequence[float],
     /,
     side: Literal["left", "right"] = "left",

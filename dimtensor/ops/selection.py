@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,16 +31,20 @@ __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "where"]
 def where(
     xp: Namespace,
     condition: BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool,
-    x1: Operand,
-    x2: Operand,
+    x1: Operand | None = None,
+    x2: Operand | None = None,
     /,
 ) -> AnyTensor:
     """`x1` where `condition` holds, and `x2` elsewhere. All three broadcast.
+
+    With the condition alone it is `nonzero`, as in NumPy.
 
     >>> x = dt.asarray([-1.0, 2.0])
     >>> dt.where(x > 0, x, 0).tolist()
     [0.0, 2.0]
     """
+    if x1 is None:
+        return cast(AnyTensor, tuple(xp.nonzero(as_array(xp, condition))))
     a, b = promote(xp, x1, x2)
     if type(a) is int or type(b) is int:  # NumPy's `where` would wrap one that does not fit
         dtype = xp.result_type(a, b)

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, BoolTensor, Data, IntTensor, Operand, Tensor
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.indexing import along, unindex
 from dimtensor.ops.joining import alike
@@ -78,13 +78,13 @@ def _to_first_occurrences(g: Any, x: Any, axis: int | None = None) -> Any:
 
 
 @op(rules.unique_parts(), grad={"x": _to_first_occurrences})
-def unique_values(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def unique_values(xp: Namespace, x: Data, /) -> AnyTensor:
     """The distinct values of `x`: `[Dyn]`. As in all `unique_` functions, no two NaNs are equal."""
     return _values(xp, x)
 
 
 @op(rules.unique_parts("counts"), grad={"x": _to_first_occurrences})
-def unique_counts(xp: Namespace, x: Tensor, /) -> UniqueCounts:
+def unique_counts(xp: Namespace, x: Data, /) -> UniqueCounts:
     """The distinct `values` of `x`, and their `counts`.
 
     >>> dt.unique_counts(dt.asarray([7, 3, 7])).counts.tolist()
@@ -94,13 +94,13 @@ def unique_counts(xp: Namespace, x: Tensor, /) -> UniqueCounts:
 
 
 @op(rules.unique_parts("inverse"), grad={"x": _to_first_occurrences})
-def unique_inverse(xp: Namespace, x: Tensor, /) -> UniqueInverse:
+def unique_inverse(xp: Namespace, x: Data, /) -> UniqueInverse:
     """The distinct `values`, and `inverse_indices` such that `values[inverse_indices]` is `x`."""
     return UniqueInverse(*_distinct(xp, x, False, True, False))
 
 
 @op(rules.unique_parts("index", "inverse", "counts"), grad={"x": _to_first_occurrences})
-def unique_all(xp: Namespace, x: Tensor, /) -> UniqueAll:
+def unique_all(xp: Namespace, x: Data, /) -> UniqueAll:
     """The distinct `values`, their first flat `indices`, the `inverse_indices` and the `counts`."""
     return UniqueAll(*_distinct(xp, x, True, True, True))
 
@@ -108,7 +108,7 @@ def unique_all(xp: Namespace, x: Tensor, /) -> UniqueAll:
 @op(rules.unique, grad={"x": _to_first_occurrences})
 def unique(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     return_index: bool = False,
     return_inverse: bool = False,

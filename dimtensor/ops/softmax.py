@@ -12,7 +12,7 @@ from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
 from dimtensor.matmul.weights import shifted_exp
 from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import reduction as rules
@@ -36,7 +36,7 @@ def _native_softmax(x: Tensor, axis: Axes = -1) -> Array | None:
     grad={"x": lambda g, out, axis: out * (g - (g * out).sum(axis=axis, keepdims=True))},
     native=_native_softmax,
 )
-def softmax(xp: Namespace, x: Tensor, /, axis: Axes = -1) -> AnyTensor:
+def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`exp(x) / sum(exp(x))` along `axis`. A row that is all -inf gives NaN.
 
     >>> dt.softmax(dt.asarray([1000.0, 1000.0, -dt.inf])).tolist()
@@ -54,7 +54,7 @@ def softmax(xp: Namespace, x: Tensor, /, axis: Axes = -1) -> AnyTensor:
     rules.normalized,
     grad={"x": lambda xp, g, out, axis: g - xp.exp(out) * g.sum(axis=axis, keepdims=True)},
 )
-def log_softmax(xp: Namespace, x: Tensor, /, axis: Axes = -1) -> AnyTensor:
+def log_softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`x - logsumexp(x)` along `axis`."""
     wide, dtype = _widened(xp, x)
     with np.errstate(all="ignore"):
@@ -67,9 +67,7 @@ def log_softmax(xp: Namespace, x: Tensor, /, axis: Axes = -1) -> AnyTensor:
     rules.reduction(floating),
     grad={"x": lambda xp, g, x, axis: with_axes(g, x.shape, axis) * xp.softmax(x, axis)},
 )
-def logsumexp(
-    xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False
-) -> AnyTensor:
+def logsumexp(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`log(sum(exp(x)))` over `axis`, or over all axes."""
     wide, dtype = _widened(xp, x)
     with np.errstate(all="ignore"):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple
 
 import numpy as np
 from typing_extensions import TypeVar
 
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, IntTensor, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.indexing import along, untake_along_axis
 from dimtensor.shapes.rules import searching as rules
@@ -41,7 +41,7 @@ def _unsort(xp: Any, g: Any, x: Any, axis: int | None, descending: bool) -> Any:
 @op(rules.sort, grad={"x": _unsort})
 def sort(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: int | None = -1,
     *,
@@ -62,14 +62,19 @@ def sort(
 @op(rules.argsort, grad=Grad.ZERO)
 def argsort(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: int | None = -1,
     *,
     descending: bool = False,
     stable: bool = True,
+    kind: Literal["stable", "mergesort", "quicksort", "heapsort"] | None = None,
 ) -> IntTensor:
-    """The indices that sort `x` along `axis`. If `stable`, equal elements keep their order."""
+    """The indices that sort `x` along `axis`. If `stable`, equal elements keep their order.
+
+    `kind` is NumPy's way to say whether the sort is stable.
+    """
+    stable = stable if kind is None else kind in ("stable", "mergesort")
     flat = xp.reshape(x, (-1,)) if axis is None else x
     order: IntTensor = _order(xp, flat, axis or 0, descending, stable)
     return order

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dimtensor.core.dtypes import kind_of
+from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
-from dimtensor.core.tensor import AnyTensor, Axes, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand
+from dimtensor.ops.data import as_operand
 from dimtensor.ops.reduction import reduced_count, with_axes
 from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import axis_indices, floating
@@ -28,7 +29,21 @@ def moment(xp: Namespace, function: Any, x: Array, **options: Any) -> AnyTensor:
     x = xp.asarray(x)
     if kind_of(x.dtype) >= Kind.FLOAT:
         return xp.asarray(function(x, **options))
-    return xp.astype(xp.asarray(function(xp.astype(x, xp.float64), **options)), xp.float32)
+    wide = x if xp is NUMPY else xp.astype(x, xp.float64)  # NumPy widens as it goes
+    return xp.astype(xp.asarray(function(wide, **options)), xp.float32)
+
+
+def widened(xp: Namespace, x: Array) -> Array:
+    """`x` in floats that its sums need: float32 would round integers, and float16 overflow."""
+    if kind_of(x.dtype) < Kind.FLOAT:
+        return xp.astype(x, xp.float64)
+    return xp.astype(x, xp.float32) if xp.finfo(x.dtype).bits < 32 else x
+
+
+def float_dtype(xp: Namespace, *arrays: Array) -> Any:
+    """The dtype of a result of these arrays that is never whole."""
+    floats = [x.dtype for x in arrays if kind_of(x.dtype) >= Kind.FLOAT]
+    return xp.result_type(*floats) if floats else xp.float32
 
 
 def _mean_gradient(xp: Any, g: Any, x: Any, axis: Axes) -> Any:
@@ -55,19 +70,32 @@ def _correction(correction: float, ddof: float) -> float:
 
 
 @op(rules.reduction(floating), grad={"x": _mean_gradient})
-def mean(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
-    """The mean over `axis`, or over all axes.
+def mean(
+    xp: Namespace,
+    x: Data,
+    /,
+    axis: Axes = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
+) -> AnyTensor:
+    """The mean over `axis`, or over all axes, with `dtype` as the type of the result.
 
     >>> dt.mean(dt.asarray([[1, 2], [3, 5]]), axis=0).tolist()
     [2.0, 3.5]
     """
-    return moment(xp, xp.mean, x, axis=axis, keepdims=keepdims)
+    if dtype is None:
+        return moment(xp, xp.mean, x, axis=axis, keepdims=keepdims)
+    if xp is NUMPY:
+        return xp.mean(x, axis=axis, dtype=dtype, keepdims=keepdims)
+    found = moment(xp, xp.mean, xp.astype(x, dtype), axis=axis, keepdims=keepdims)
+    return xp.astype(found, dtype)
 
 
 @op(rules.reduction(lambda _: Kind.FLOAT), grad={"x": _var_gradient})
 def var(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: Axes = None,
     *,
@@ -83,7 +111,7 @@ def var(
 @op(rules.reduction(lambda _: Kind.FLOAT), grad={"x": _std_gradient})
 def std(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: Axes = None,
     *,
@@ -99,7 +127,7 @@ def std(
 @op(rules.average, grad=Grad.DERIVED)
 def average(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     axis: Axes = None,
     weights: Operand | Sequence[float] | None = None,
@@ -154,7 +182,7 @@ def _quantile(
 @op(rules.quantile, grad=Grad.DERIVED)
 def quantile(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     q: Operand | Sequence[float],
     axis: Axes = None,
@@ -173,7 +201,7 @@ def quantile(
 @op(rules.quantile, grad=Grad.DERIVED)
 def percentile(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     q: Operand | Sequence[float],
     axis: Axes = None,
@@ -186,42 +214,44 @@ def percentile(
 
 
 @op(lambda **arguments: rules.quantile(q=0, **arguments), grad=Grad.DERIVED)
-def median(xp: Namespace, x: Tensor, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
+def median(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The middle element, or the mean of the middle two."""
+    x = xp.asarray(x)
     if xp is NUMPY and x.size:  # right beside an infinity too, where interpolation gives NaN
         return xp.median(as_float(xp, x), axis=axis, keepdims=keepdims)
     return _quantile(xp, x, 0.5, axis, keepdims, "linear")
 
 
-def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> AnyTensor:
-    given = promote_to_float(xp, *(table for table in (x, y) if table is not None))
+def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> tuple[Array, Any]:
+    """The matrix in floats that are wide enough, and the dtype to give it."""
+    given = [as_operand(xp, table) for table in (x, y) if table is not None]
     rows = [t[None, :] if t.ndim == 1 else t if rowvar else xp.matrix_transpose(t) for t in given]
-    table = xp.concat(rows, axis=0)
+    table = xp.concat([widened(xp, row) for row in rows], axis=0)
     table = table - xp.mean(table, axis=1, keepdims=True)
     products = xp.matmul(table, xp.conj(xp.matrix_transpose(table)))
-    return xp.divide(products, max(table.shape[1] - ddof, 0))
+    return xp.divide(products, max(table.shape[1] - ddof, 0)), float_dtype(xp, *given)
 
 
 @op(rules.covariance, grad=Grad.DERIVED)
 def cov(
-    xp: Namespace, x: Tensor, y: Tensor | None = None, /, *, rowvar: bool = True, ddof: float = 1
+    xp: Namespace, x: Data, y: Data | None = None, /, *, rowvar: bool = True, ddof: float = 1
 ) -> AnyTensor:
     """The covariance matrix of the variables in the rows of `x` and `y`, or in their columns.
 
     One vector gives a scalar. A matrix always gives a matrix, even with a single variable.
     """
-    matrix = _covariance(xp, x, y, rowvar, ddof)
-    return xp.reshape(matrix, ()) if y is None and x.ndim == 1 else matrix
+    x = xp.asarray(x)
+    matrix, dtype = _covariance(xp, x, y, rowvar, ddof)
+    return xp.astype(matrix[0, 0] if y is None and x.ndim == 1 else matrix, dtype, copy=False)
 
 
 @op(rules.covariance, grad=Grad.DERIVED)
-def corrcoef(
-    xp: Namespace, x: Tensor, y: Tensor | None = None, /, *, rowvar: bool = True
-) -> AnyTensor:
+def corrcoef(xp: Namespace, x: Data, y: Data | None = None, /, *, rowvar: bool = True) -> AnyTensor:
     """The correlation matrix: `cov`, with each variable scaled to variance 1."""
-    matrix = _covariance(xp, x, y, rowvar, 0)
+    x = xp.asarray(x)
+    matrix, dtype = _covariance(xp, x, y, rowvar, 0)
     spread = xp.sqrt(xp.real(xp.linalg.diagonal(matrix)))
     matrix = matrix / spread[:, None] / spread[None, :]
     if kind_of(matrix.dtype) is Kind.FLOAT:  # rounding may have passed the limits
         matrix = xp.clip(matrix, -1, 1)
-    return xp.reshape(matrix, ()) if y is None and x.ndim == 1 else matrix
+    return xp.astype(matrix[0, 0] if y is None and x.ndim == 1 else matrix, dtype, copy=False)

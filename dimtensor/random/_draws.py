@@ -9,7 +9,7 @@ import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.generator import GENERATOR
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Operand, ShapeLike, Tensor
 from dimtensor.ops.data import as_operand
@@ -51,6 +51,8 @@ def _unit(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 def _affine(xp: Namespace, noise: Array, scale: Any, shift: Any) -> AnyTensor:
     """`noise * scale + shift`, in the dtype of `noise`."""
     scale, shift = (xp.asarray(value, dtype=noise.dtype) for value in (scale, shift))
+    if xp is NUMPY:  # the noise is ours to write to
+        return xp.add(xp.multiply(noise, scale, out=noise), shift, out=noise)
     return xp.add(xp.multiply(xp.asarray(noise), scale), shift)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import linalg as rules
 
 
@@ -62,7 +62,7 @@ def _cholesky_gradient(xp: Any, g: Tensor, out: Tensor, upper: bool) -> Any:
 
 
 @op(rules.same_square, grad={"x": _cholesky_gradient})
-def cholesky(xp: Namespace, x: Tensor, /, *, upper: bool = False) -> AnyTensor:
+def cholesky(xp: Namespace, x: Data, /, *, upper: bool = False) -> AnyTensor:
     """The lower triangular `L` for which `L @ L.mT` is the positive definite `x`, `[*B, N, N]`.
 
     With `upper`, it is `L.mT`. Only that triangle of `x` is read, and only it has a gradient.
@@ -77,7 +77,7 @@ def _eigh_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 
 @op(rules.eigh, grad={"x": _eigh_gradient})
-def eigh(xp: Namespace, x: Tensor, /) -> EigResult:
+def eigh(xp: Namespace, x: Data, /) -> EigResult:
     """The eigenvalues `[*B, N]`, ascending, and eigenvectors (columns) of a Hermitian matrix.
 
     Only the lower triangle is read, and only it has a gradient.
@@ -94,7 +94,7 @@ def _eigvalsh_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
 
 
 @op(rules.eigvalsh, grad={"x": _eigvalsh_gradient})
-def eigvalsh(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def eigvalsh(xp: Namespace, x: Data, /) -> AnyTensor:
     """The eigenvalues that `eigh` gives."""
     return xp.linalg.eigvalsh(as_float(xp, x))
 
@@ -105,13 +105,13 @@ def _as_complex(xp: Namespace, x: Array) -> AnyTensor:
 
 
 @op(rules.eig, grad=Grad.MISSING)
-def eig(xp: Namespace, x: Tensor, /) -> EigResult:
+def eig(xp: Namespace, x: Data, /) -> EigResult:
     """The eigenvalues `[*B, N]` and eigenvectors (columns) of any square matrix, always complex."""
     return EigResult(*(_as_complex(xp, part) for part in xp.linalg.eig(as_float(xp, x))))
 
 
 @op(rules.eigvals, grad=Grad.MISSING)
-def eigvals(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def eigvals(xp: Namespace, x: Data, /) -> AnyTensor:
     """The eigenvalues that `eig` gives."""
     return _as_complex(xp, xp.linalg.eigvals(as_float(xp, x)))
 
@@ -130,7 +130,7 @@ def _qr_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 
 @op(rules.qr, grad={"x": _qr_gradient})
-def qr(xp: Namespace, x: Tensor, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
+def qr(xp: Namespace, x: Data, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """`x` `[*B, M, N]` as an orthonormal `Q` `[*B, M, K]` times a triangular `R` `[*B, K, N]`.
 
     In the "complete" mode, K is M.
@@ -158,7 +158,7 @@ def _svd_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 
 @op(rules.svd, grad={"x": _svd_gradient})
-def svd(xp: Namespace, x: Tensor, /, full_matrices: bool = True) -> SVDResult:
+def svd(xp: Namespace, x: Data, /, full_matrices: bool = True) -> SVDResult:
     """`x` `[*B, M, N]` as `U` `[*B, M, M]`, descending values `S` `[*B, K]` and `Vh` `[*B, N, N]`.
 
     Without `full_matrices`, `U` is `[*B, M, K]` and `Vh` is `[*B, K, N]`.
@@ -175,6 +175,6 @@ def _svdvals_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
 
 
 @op(rules.svdvals, grad={"x": _svdvals_gradient})
-def svdvals(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def svdvals(xp: Namespace, x: Data, /) -> AnyTensor:
     """The singular values `[*B, K]`, descending."""
     return xp.linalg.svdvals(as_float(xp, x))

@@ -10,7 +10,7 @@ import numpy as np
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Axes, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
 from dimtensor.shapes.rules import linalg as rules
 
 MatrixOrder = float | Literal["fro", "nuc"]
@@ -36,7 +36,7 @@ def _vector_norm_gradient(xp: Any, g: Tensor, out: Tensor, x: Tensor, axis: Any,
 
 @op(rules.vector_norm, grad={"x": _vector_norm_gradient})
 def vector_norm(
-    xp: Namespace, x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
+    xp: Namespace, x: Data, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> AnyTensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` over `axis`, or over all axes.
 
@@ -51,7 +51,7 @@ def vector_norm(
 
 @op(rules.matrix_norm, grad=Grad.DERIVED)
 def matrix_norm(
-    xp: Namespace, x: Tensor, /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
+    xp: Namespace, x: Data, /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
 ) -> AnyTensor:
     """A norm of each matrix: `[*B, M, N]` to `[*B]`.
 
@@ -80,7 +80,7 @@ def _matrix_norm(xp: Namespace, x: Array, ord: MatrixOrder) -> AnyTensor:
 @op(rules.norm, grad=Grad.DERIVED)
 def norm(
     xp: Namespace,
-    x: Tensor,
+    x: Data,
     /,
     ord: MatrixOrder | None = None,
     axis: Axes = None,
@@ -105,7 +105,7 @@ def norm(
 
 
 @op(rules.cond, grad=Grad.DERIVED)
-def cond(xp: Namespace, x: Tensor, /, p: MatrixOrder | None = None) -> AnyTensor:
+def cond(xp: Namespace, x: Data, /, p: MatrixOrder | None = None) -> AnyTensor:
     """The condition number in the matrix norm `p`, by default 2: `[*B, M, N]` to `[*B]`."""
     a = as_float(xp, x)
     if xp is NUMPY:

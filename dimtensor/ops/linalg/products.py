@@ -5,7 +5,7 @@ from __future__ import annotations
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote
-from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import linalg as rules
 
 __all__ = ["cross"]  # the one that NumPy has in its main namespace too
@@ -18,7 +18,7 @@ __all__ = ["cross"]  # the one that NumPy has in its main namespace too
         "x2": lambda xp, g, x1, axis: xp.linalg.cross(g, x1, axis=axis),
     },
 )
-def cross(xp: Namespace, x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> AnyTensor:
+def cross(xp: Namespace, x1: Data, x2: Data, /, *, axis: int = -1) -> AnyTensor:
     """The cross product of the vectors along `axis`, which have 3 elements. Other axes broadcast.
 
     >>> dt.linalg.cross(dt.asarray([1, 0, 0]), dt.asarray([0, 1, 0])).tolist()

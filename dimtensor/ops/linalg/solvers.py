@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
-from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, IntTensor, Tensor
 from dimtensor.shapes.rules import linalg as rules
 
 
@@ -31,7 +31,7 @@ def _solve_gradients(xp: Any, g: Tensor, out: Tensor, x1: Any, x2: Any) -> tuple
 
 
 @op(rules.solve, grad={("x1", "x2"): _solve_gradients})
-def solve(xp: Namespace, x1: Tensor, x2: Tensor, /) -> AnyTensor:
+def solve(xp: Namespace, x1: Data, x2: Data, /) -> AnyTensor:
     """The `y` for which `x1 @ y` is `x2`. `x1` is `[*B, N, N]`, and `x2` is `[N]` or `[*B, N, K]`.
 
     >>> dt.linalg.solve(dt.asarray([[2.0, 0.0], [0.0, 4.0]]), dt.ones(2)).tolist()
@@ -41,7 +41,7 @@ def solve(xp: Namespace, x1: Tensor, x2: Tensor, /) -> AnyTensor:
 
 
 @op(rules.same_square, grad={"x": lambda g, out: -out.mT @ g @ out.mT})
-def inv(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def inv(xp: Namespace, x: Data, /) -> AnyTensor:
     """The inverse of `[*B, N, N]`. A singular matrix raises `LinAlgError`."""
     return xp.linalg.inv(as_float(xp, x))
 
@@ -55,13 +55,13 @@ def _det_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
 
 
 @op(rules.det, grad={"x": _det_gradient})
-def det(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def det(xp: Namespace, x: Data, /) -> AnyTensor:
     """The determinant: `[*B, N, N]` to `[*B]`."""
     return xp.linalg.det(as_float(xp, x))
 
 
 @op(rules.slogdet, grad={"x": lambda xp, g, x: g[1][..., None, None] * xp.linalg.inv(x).mT})
-def slogdet(xp: Namespace, x: Tensor, /) -> SlogdetResult:
+def slogdet(xp: Namespace, x: Data, /) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude, each `[*B]`."""
     return SlogdetResult(*xp.linalg.slogdet(as_float(xp, x)))
 
@@ -81,7 +81,7 @@ def _through_pseudoinverse(g: Tensor, x: Tensor, inverse: Tensor) -> Tensor:
     rules.pinv,
     grad={"x": lambda g, out, x: _through_pseudoinverse(g, x, out), "rtol": lambda: None},
 )
-def pinv(xp: Namespace, x: Tensor, /, *, rtol: float | Tensor | None = None) -> AnyTensor:
+def pinv(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> AnyTensor:
     """The pseudoinverse: `[*B, M, N]` to `[*B, N, M]`.
 
     Singular values up to `rtol` times the largest count as zero. The default is `max(M, N) * eps`.

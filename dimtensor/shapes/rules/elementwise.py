@@ -7,6 +7,7 @@ from typing import Any
 
 from dimtensor.shapes.rules.basics import dtype_kind, floating, tensor_spec
 from dimtensor.shapes.rules.broadcasting import elementwise
+from dimtensor.shapes.rules.searching import nonzero
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 
 
@@ -75,7 +76,11 @@ def of_x(kind: Callable[..., Kind]) -> Callable[..., Spec]:
     return lambda x, **_: elementwise(kind)(x=x)
 
 
-def where(condition: Any, x1: Any, x2: Any) -> Spec:
+def where(condition: Any, x1: Any, x2: Any) -> Spec | tuple[Spec, ...]:
+    if x1 is None and x2 is None:
+        return nonzero(operand(condition))
+    if x1 is None or x2 is None:
+        raise KindError("give both values to choose between, or neither")
     return elementwise(lambda _, *kinds: max(kinds))(condition=condition, x1=x1, x2=x2)
 
 

@@ -13,7 +13,6 @@ from dimtensor.shapes.rules.creation import scalar_or_tensor
 from dimtensor.shapes.rules.slicing import sliced
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic
-from dimtensor.shapes.worlds import choose
 
 
 class IndexKindError(KindError, IndexError):
@@ -77,7 +76,9 @@ def index_spec(entry: Any, *kinds: Kind) -> Spec:
     if isinstance(entry, list | tuple) and _is_empty(entry):
         return Spec(spec.dims, Kind.INT)
     if spec.kind is Kind.ANY:
-        return Spec(spec.dims, choose(kinds))
+        wanted = " or a ".join(f"{kind.name.title()}Tensor" for kind in kinds)
+        fix = "convert it with astype, or check its dtype with realize"
+        raise IndexKindError(f"an index must be an {wanted}, as a Tensor may hold floats; {fix}")
     if spec.kind not in kinds:
         fix = "convert it with astype(dt.int64)" if spec.dims else "divide with //, or use int()"
         raise IndexKindError(f"an index must hold ints, not {spec.kind.name.lower()}s; {fix}")
