@@ -209,13 +209,13 @@ class Tensor(Generic[*_Dims]):
     def __ipow__(self, other: Operand, /) -> Self:
         return ops.ipow(self, other)
 
-    def __matmul__(self, other: Data, /) -> AnyTensor:
+    def __matmul__(self, other: Operand, /) -> AnyTensor:
         return ops.matmul(self, other)
 
-    def __rmatmul__(self, other: Data, /) -> AnyTensor:
+    def __rmatmul__(self, other: Operand, /) -> AnyTensor:
         return ops.matmul(other, self)
 
-    def __imatmul__(self, other: Tensor | np.ndarray[Any, Any], /) -> Self:
+    def __imatmul__(self, other: Operand, /) -> Self:
         return ops.imatmul(self, other)
 
     def __and__(self, other: Operand, /) -> AnyTensor:
@@ -379,7 +379,7 @@ class Tensor(Generic[*_Dims]):
         """See `dimtensor.nonzero`."""
         return ops.nonzero(self)
 
-    def dot(self, other: Data, /) -> AnyTensor:
+    def dot(self, other: Operand, /) -> AnyTensor:
         """See `dimtensor.dot`."""
         return ops.dot(self, other)
 

@@ -110,7 +110,7 @@ def _rolled_back(xp: Any, g: Any, shift: Any, axis: Any) -> Any:
 
 
 @op(resizing.roll, grad={"x": _rolled_back})
-def roll(xp: Namespace, x: Tensor, /, shift: int | tuple[int, ...], axis: Axes = None) -> AnyTensor:
+def roll(xp: Namespace, x: Tensor, /, shift: ShapeLike, axis: Axes = None) -> AnyTensor:
     """`x` shifted along `axis`, or in flat order. What leaves at one end enters at the other."""
     return xp.roll(x, shift, axis=axis) if x.ndim else xp.asarray(x, copy=True)
 

@@ -96,7 +96,7 @@ def nanstd(
 def nanmax(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`max` of the elements that are not NaN."""
     if xp is NUMPY:
-        return xp.asarray(np.fmax.reduce(x, axis=axis, keepdims=keepdims))
+        return xp.fmax.reduce(x, axis=axis, keepdims=keepdims)
     return _extreme(xp, xp.max, x, -math.inf, axis=axis, keepdims=keepdims)
 
 
@@ -104,5 +104,5 @@ def nanmax(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = Fal
 def nanmin(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`min` of the elements that are not NaN."""
     if xp is NUMPY:
-        return xp.asarray(np.fmin.reduce(x, axis=axis, keepdims=keepdims))
+        return xp.fmin.reduce(x, axis=axis, keepdims=keepdims)
     return _extreme(xp, xp.min, x, math.inf, axis=axis, keepdims=keepdims)
