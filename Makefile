@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 C_SOURCES = $(shell find dimtensor/kernels/csrc -type f)
 
-.PHONY: demo test lint test-all clean
+.PHONY: demo test lint test-all bench clean
 
 demo: $(VENV)/.package
 	@$(BIN)/python examples/demo.py
@@ -23,6 +23,10 @@ lint: $(VENV)/.test
 # The tests that need PyTorch, JAX, downloaded models or sanitizers.
 test-all: $(VENV)/.heavy
 	$(BIN)/python -m pytest -q tests/heavy
+
+# Beside ONNX Runtime, PyTorch and llama.cpp. For one part: make bench BENCH=minilm
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(BENCH)
 
 clean:
 	rm -rf $(VENV) build *.egg-info dimtensor/kernels/*.so
@@ -43,4 +47,8 @@ $(VENV)/.test: $(VENV)/.package requirements/test.txt
 
 $(VENV)/.heavy: $(VENV)/.test requirements/heavy.txt
 	$(INSTALL) -r requirements/heavy.txt
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.package requirements/bench.txt
+	$(INSTALL) -r requirements/bench.txt
 	@touch $@

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 B = TypeVar("B")
 S = TypeVar("S")
 
-_PIECE = 128  # tokens of a prompt that are read at once, which bounds the memory of activations
+_PIECE = 128  # the most tokens of a prompt that are read at once, which bounds the activations
 _RESERVED_TOKENS = 1024  # of continuation; a generous max_new_tokens is seldom reached
 
 
@@ -99,10 +100,12 @@ class Generation:
         self, ids: IntTensor[B, Dyn], key_mask: BoolTensor[B, Dyn] | None, cache: DecoderCache
     ) -> Tensor[B, Dyn]:
         """Add tokens to the cache, and return the logits of the one that follows."""
-        while ids.shape[1] > _PIECE:
-            mask = None if key_mask is None else key_mask[:, :_PIECE]
-            self.model.hidden_states(ids[:, :_PIECE], key_mask=mask, cache=cache)
-            ids, key_mask = ids[:, _PIECE:], None if key_mask is None else key_mask[:, _PIECE:]
+        # Pieces of nearly one size reuse each other's memory.
+        piece = math.ceil(ids.shape[1] / math.ceil(ids.shape[1] / _PIECE))
+        while ids.shape[1] > piece:
+            mask = None if key_mask is None else key_mask[:, :piece]
+            self.model.hidden_states(ids[:, :piece], key_mask=mask, cache=cache)
+            ids, key_mask = ids[:, piece:], None if key_mask is None else key_mask[:, piece:]
         return self.model.next_logits(ids, key_mask=key_mask, cache=cache)
 
     def _padded_on_the_left(self) -> tuple[IntTensor[Dyn, Dyn], BoolTensor[Dyn, Dyn] | None]:
