@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 from dimtensor.autograd.recipe import CONTEXT, Recipe
 from dimtensor.autograd.recording import Recording
+from dimtensor.core.access import is_traced, is_tracked
 from dimtensor.core.op import ACTIVE, Op
 from dimtensor.core.tensor import Tensor, tensor
 
@@ -47,6 +48,8 @@ def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> C
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             recording = ACTIVE.get()
+            if recording and is_traced() and is_tracked(args, kwargs):
+                return recording.dispatch(op, args, kwargs)  # whole, so that it keeps its gradients
             if not isinstance(recording, Recording) or not recording.open:
                 return function(*args, **kwargs)
             result = function(*_detached(args), **{k: _detached(v) for k, v in kwargs.items()})
@@ -57,6 +60,7 @@ def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> C
                 recording.record(recipe, arguments, tracked, result)
             return result
 
+        op.function = call
         return cast(F, call)
 
     return define

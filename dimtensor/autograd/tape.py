@@ -10,7 +10,7 @@ import dimtensor as dt
 from dimtensor.autograd.backward import Backward, Node, unshared
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.recording import Recording
-from dimtensor.core.access import RECORDER
+from dimtensor.core.access import RECORDER, TraceError
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
@@ -42,7 +42,10 @@ class Tape:
         if isinstance(active, Recording) and active.open:
             raise RuntimeError("Tape: tapes do not nest, and there are no gradients of gradients")
         if active is not None and not isinstance(active, Recording):
-            raise RuntimeError("Tape: cannot record while shapes are inferred or ops are traced")
+            raise TraceError(
+                "Tape: cannot record inside infer_shape or a compiled function; compile the model "
+                "or the loss, and call that inside the tape"
+            )
         self._entered = True
         self._exits.enter_context(recorded_by(self._recording))
         return self

@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from dimtensor.core.tensor import Tensor
 
 
+class TraceError(RuntimeError):
+    """Code that cannot run without data, under `infer_shape` or `compile`."""
+
+
 class Recorder(Protocol):
     """A tape, as the layers below it see one."""
 
@@ -35,6 +39,20 @@ def is_tracked(*values: object) -> bool:
     return recorder is not None and recorder.tracks(values)
 
 
+def is_traced() -> bool:
+    """Whether `compile` is tracing, so that what is not an op happens in this call only."""
+    return hasattr(RECORDER.get(), "trace")  # a tracer stands in for the tape, and is told by this
+
+
+def before_read(how: str) -> None:
+    """Call this before Python reads a tensor's values, which a trace would keep for good."""
+    if is_traced():
+        raise TraceError(
+            f"{how}: the values of a tensor are needed, but a compiled function may only pass them "
+            "to ops; to choose by value use where, and read values outside the function"
+        )
+
+
 def before_write(x: Tensor) -> None:
     """Call this before changing `x`'s data. Ops that declare `writes` do so by themselves."""
     if OBSERVERS:
@@ -45,6 +63,7 @@ def before_write(x: Tensor) -> None:
 
 def before_export(x: Tensor, how: str = "np.asarray") -> None:
     """Call this before handing `x`'s data to another library. `how` names the way in the error."""
+    before_read(how)
     if is_tracked(x):
         raise RuntimeError(
             f"{how}: a tape tracks this tensor, and cannot follow it into another library; "

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
 import numpy as np
 from typing_extensions import TypeVarTuple
 
-from dimtensor.core.access import before_export
+from dimtensor.core.access import before_export, before_read
 from dimtensor.core.annotations import subscript
 from dimtensor.core.devices import CPU, check_device
 from dimtensor.core.dtypes import DType, DTypeLike
@@ -472,26 +472,32 @@ class Tensor(Generic[*_Dims]):
 
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers."""
+        before_read("tolist")
         return self._data.tolist()
 
     def _only_element(self, name: str, hint: str = "") -> Any:
         if self.size != 1:
             raise ShapeError(f"{name}: {show_shape(self.dims)}: needs exactly one element{hint}")
+        before_read(name)
         return self._data.item()
 
     def __bool__(self) -> bool:
         return bool(self._only_element("bool", "; use any() or all()"))
 
     def __int__(self) -> int:
+        before_read("int")
         return int(self._data)
 
     def __float__(self) -> float:
+        before_read("float")
         return float(self._data)
 
     def __complex__(self) -> complex:
+        before_read("complex")
         return complex(self._data)
 
     def __index__(self) -> int:
+        before_read("index")
         return operator.index(self._data)
 
     def __round__(self, ndigits: int | None = None, /) -> Any:

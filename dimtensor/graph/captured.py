@@ -12,31 +12,67 @@ import operator
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from dimtensor.core.tensor import Tensor
+from dimtensor.graph.effects import Effects
 from dimtensor.graph.hollow import Hollow, TraceError
 from dimtensor.graph.trees import leaves
 
 MAX_HOLDERS = 100_000
 LONG = 10_000
-"""A container with more items than this is data, and only its length is watched."""
+"""A container or an ndarray with more items than this is data, and only its length is watched."""
 
 _LEAVES = (type(None), int, float, complex, str, bytes, Tensor)
 _MISSING = object()
 
 
-@dataclass
 class _Holder:
-    owner: Any
-    read: Callable[[], tuple[Any, ...]]
-    seen: tuple[Any, ...]
+    """Something that can change, read as a dict of what it holds."""
+
+    def __init__(self, owner: Any, read: Callable[[], dict[Any, Any]]) -> None:
+        self.owner, self.read, self.seen = owner, read, dict(read())
 
     def unchanged(self) -> bool:
+        now, seen = self.read(), self.seen
+        return (
+            len(now) == len(seen)
+            and all(map(operator.is_, now.values(), seen.values()))
+            and all(map(operator.eq, now, seen))
+        )
+
+    def is_state(self) -> bool:
+        """Whether what changed is a module's attribute, or a tensor that came or went."""
         now = self.read()
-        return len(now) == len(self.seen) and all(map(operator.is_, now, self.seen))
+        gone = [item for key, item in self.seen.items() if now.get(key, _MISSING) is not item]
+        return (
+            hasattr(type(self.owner), "named_modules")
+            or any(isinstance(item, Hollow) for item in leaves(dict(now)))
+            or any(isinstance(item, Tensor | np.ndarray) for item in leaves(gone))
+        )
+
+    def restore(self) -> None:
+        owner = self.owner
+        if isinstance(owner, list | deque):
+            owner.clear()
+            owner.extend(self.seen.values())
+        elif isinstance(owner, types.CellType):
+            owner.cell_contents = self.seen.get(0)
+        elif isinstance(owner, types.FunctionType | types.ModuleType):
+            _globals(owner).update({k: v for k, v in self.seen.items() if v is not _MISSING})
+        elif isinstance(state := getattr(owner, "__dict__", owner), dict):
+            state = owner if isinstance(owner, dict) else state
+            state.clear()
+            state.update(self.seen)
+
+    def rest(self) -> _Holder:
+        """A holder of only those of this one's items that have not changed."""
+        now = self.read()
+        keys = [key for key, item in self.seen.items() if now.get(key, _MISSING) is item]
+        return _Holder(self.owner, lambda: _picked(self.read(), keys))
 
 
 class Captured:
@@ -44,69 +80,104 @@ class Captured:
 
     def __init__(self, *roots: Any) -> None:
         self._holders: list[_Holder] = []
-        self._names: set[str] = set()
-        visited: dict[int, Any] = {}
+        self._names: set[str] = set()  # all that the functions which were met refer to
+        self._visited: dict[int, Any] = {}
+        self._visit(roots)
+        # Which attributes of a module matter is known only when all functions have been met.
+        while pending := self._modules_with_unread_names():
+            for module, names in pending:
+                self._visit(self._watch(module, functools.partial(_picked, vars(module), names)))
+        found = self._visited.values()
+        self._effects = Effects(found, self._names)
+        self._arrays = [x for x in found if isinstance(x, np.ndarray)]
+        self._contents = [(x, x.tobytes()) for x in self._arrays if x.size <= LONG]
+
+    def _visit(self, roots: Iterable[Any]) -> None:
         queue = deque(roots)
         while queue:
             value = queue.popleft()
-            if isinstance(value, _LEAVES) or id(value) in visited:
+            if isinstance(value, _LEAVES) or id(value) in self._visited:
                 continue
-            visited[id(value)] = value
-            if len(visited) > MAX_HOLDERS:
+            self._visited[id(value)] = value
+            if len(self._visited) > MAX_HOLDERS:
                 raise TraceError(
                     f"compile: the function can reach more than {MAX_HOLDERS:,} objects through "
                     "its closure, globals and attributes; pass it only what it needs"
                 )
-            for read in self._readers(value):
-                self._holders.append(holder := _Holder(value, read, read()))
-                queue.extend(holder.seen)
+            if read := self._reader(value):
+                queue.extend(self._watch(value, read))
             queue.extend(_fixed_parts(value))
 
-    def _readers(self, value: Any) -> Iterator[Callable[[], tuple[Any, ...]]]:
+    def _watch(self, owner: Any, read: Callable[[], dict[Any, Any]]) -> Iterable[Any]:
+        self._holders.append(holder := _Holder(owner, read))
+        return holder.seen.values()
+
+    def _modules_with_unread_names(self) -> list[tuple[types.ModuleType, set[str]]]:
+        unread = {
+            module: self._names & vars(module).keys()
+            for module in self._visited.values()
+            if isinstance(module, types.ModuleType) and not _is_library(module.__name__)
+        }
+        for holder in self._holders:
+            if isinstance(holder.owner, types.ModuleType):
+                unread[holder.owner] -= holder.seen.keys()
+        return [(module, names) for module, names in unread.items() if names]
+
+    def _reader(self, value: Any) -> Callable[[], dict[Any, Any]] | None:
         if isinstance(value, dict | list | set | deque):
             if len(value) > LONG:
-                length = len(value)
-                yield lambda: (len(value) == length,)
-            elif isinstance(value, dict):
-                yield lambda: (*value, *value.values())
-            else:
-                yield lambda: tuple(value)
-        elif isinstance(value, types.CellType):
-            yield lambda: (_MISSING,) if value == types.CellType() else (value.cell_contents,)
-        elif isinstance(value, types.FunctionType | types.ModuleType):
-            if isinstance(value, types.FunctionType):
-                self._names |= (names := _names_in(value.__code__))
-                space = value.__globals__
-            else:  # a module is met after the functions that name it and its attributes
-                names, space = set(self._names), vars(value)
-            if not _is_library(space.get("__name__")):
-                for name in names & space.keys():
-                    yield functools.partial(lambda name: (space.get(name, _MISSING),), name)
-        elif isinstance(value, type):
-            if not _is_library(value.__module__):
-                yield lambda: tuple(v for k, v in vars(value).items() if k != "__slotnames__")
-        elif _has_state(value):
-            yield lambda: _attributes(value)
+                return lambda: {len(value): None}
+            return lambda: value if isinstance(value, dict) else dict(enumerate(value))
+        if isinstance(value, types.CellType):
+            return lambda: {} if value == types.CellType() else {0: value.cell_contents}
+        if isinstance(value, types.FunctionType):
+            if _is_library(value.__globals__.get("__name__")):
+                return None
+            self._names |= (names := _names_in(value.__code__))
+            return functools.partial(_picked, value.__globals__, names & value.__globals__.keys())
+        if isinstance(value, type):
+            if _is_library(value.__module__):
+                return None
+            return lambda: {k: v for k, v in vars(value).items() if k != "__slotnames__"}
+        return functools.partial(_state, value) if _has_state(value) else None
+
+    def reaches(self, value: Any) -> bool:
+        return id(value) in self._visited
+
+    def shares_memory_with(self, array: Any) -> bool:
+        return any(np.may_share_memory(array, other) for other in self._arrays)
 
     def settle(self) -> None:
         """Stop watching what the traced call itself changed, such as a log or a counter.
 
         A change that a replay would have to repeat is refused, and undone where it is an attribute.
         """
-        changed = [holder for holder in self._holders if not holder.unchanged()]
-        self._holders = [holder for holder in self._holders if holder.unchanged()]
-        stateful = [holder for holder in changed if _is_state(holder)]
+        self._effects.clear_memos()
+        stateful = [x for x in self._holders if not x.unchanged() and x.is_state()]
         for holder in stateful:
-            _restore(holder)
+            holder.restore()
         if stateful:
             owner = type(stateful[0].owner).__name__
             raise TraceError(
-                f"compile: the function stores a tensor or sets a module's attribute (in a "
-                f"{owner}), which a replay would not repeat; return the value, or write in place"
+                f"compile: the function stores a tensor, removes one or sets a module's attribute "
+                f"(in a {owner}), which a replay would not repeat; return the value, or write in "
+                "place"
             )
+        self._effects.refuse_draws()
+        self._holders = [x if x.unchanged() else x.rest() for x in self._holders]
 
     def unchanged(self) -> bool:
-        return all(holder.unchanged() for holder in self._holders)
+        return all(holder.unchanged() for holder in self._holders) and all(
+            array.tobytes() == contents for array, contents in self._contents
+        )
+
+
+def _picked(space: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
+    return {key: space.get(key, _MISSING) for key in keys}
+
+
+def _globals(owner: types.FunctionType | types.ModuleType) -> dict[str, Any]:
+    return owner.__globals__ if isinstance(owner, types.FunctionType) else vars(owner)
 
 
 def _is_library(module: object) -> bool:
@@ -128,11 +199,6 @@ def _state(value: Any) -> dict[str, Any]:
     return state
 
 
-def _attributes(value: Any) -> tuple[Any, ...]:
-    state = _state(value)
-    return (*state, *state.values())
-
-
 def _names_in(code: types.CodeType) -> set[str]:
     inner = (const for const in code.co_consts if isinstance(const, types.CodeType))
     return set(code.co_names).union(*map(_names_in, inner))
@@ -147,25 +213,12 @@ def _fixed_parts(value: Any) -> Iterable[Any]:
         return () if hasattr(value, "op") else (*parts, getattr(value, "__wrapped__", None))
     if isinstance(value, types.MethodType):
         return value.__self__, value.__func__
+    if isinstance(value, types.BuiltinMethodType):
+        return (value.__self__,)
+    if hasattr(type(value), "cache_clear"):
+        return (getattr(value, "__wrapped__", None),)
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
     if isinstance(value, property | staticmethod | classmethod):
         return (value.fget,) if isinstance(value, property) else (value.__func__,)
     return value.__bases__ if isinstance(value, type) else (type(value),)
-
-
-def _is_state(holder: _Holder) -> bool:
-    stored = any(isinstance(item, Hollow) for item in leaves(holder.read()))
-    return stored or hasattr(type(holder.owner), "named_modules")
-
-
-def _restore(holder: _Holder) -> None:
-    owner, half = holder.owner, len(holder.seen) // 2
-    if isinstance(owner, list):
-        owner[:] = holder.seen
-    elif isinstance(owner, types.CellType):
-        owner.cell_contents = holder.seen[0]
-    elif isinstance(owner, dict) or not (callable(owner) and hasattr(owner, "__name__")):
-        state = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
-        state.clear()
-        state.update(zip(holder.seen[:half], holder.seen[half:], strict=False))

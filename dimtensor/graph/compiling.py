@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import types
 from collections import deque
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from dimtensor.graph.replay import Replay
 from dimtensor.graph.rewrites import rewrite
 from dimtensor.graph.trace import Trace
 from dimtensor.graph.tracing import Tracer, is_input
-from dimtensor.graph.trees import leaves, mapped
+from dimtensor.graph.trees import leaves, nesting
 
 __all__ = ["compile"]
 
@@ -70,9 +71,9 @@ class Compiled(Generic[F]):
     def __init__(self, function: F) -> None:
         if not callable(function):
             raise TypeError(f"compile: expected a function or a module, got {function!r}")
-        functools.update_wrapper(self, function, updated=())
         self.__wrapped__: F = function
         self._entries: deque[_Entry] = deque(maxlen=MAX_TRACES)
+        functools.update_wrapper(self, function, updated=())
 
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(ACTIVE.get(), Tracer | Inference):
@@ -99,7 +100,9 @@ class Compiled(Generic[F]):
         for entry in tuple(self._entries):
             if entry.signature == signature and (replay := entry.replay(inputs)):
                 return replay, inputs
-        state, tracer = Captured(self.__wrapped__, *given), Tracer()
+        classes = leaves(nesting((args, kwargs)))
+        state = Captured(self.__wrapped__, *given, *classes)
+        tracer = Tracer(state)
         try:
             trace = tracer.run(self.__wrapped__, args, kwargs)
         finally:
@@ -117,7 +120,34 @@ class Compiled(Generic[F]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
+        found = getattr(self.__wrapped__, name)
+        if getattr(found, "__self__", None) is not self.__wrapped__:
+            return found
+
+        @functools.wraps(found)
+        def method(*args: Any, **kwargs: Any) -> Any:  # `compile(model).eval()` stays compiled
+            result = found(*args, **kwargs)
+            return self if result is self.__wrapped__ else result
+
+        return method
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__wrapped__[key]  # type: ignore[index]
+
+    def __reduce__(self) -> Any:
+        """A copy has no traces, as they hold the original's weights."""
+        name = vars(self).get("__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        # As a decorator it took its function's name, under which pickle would look for that.
+        return name if found is self else (Compiled, (self.__wrapped__,))
 
 
 def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:
@@ -136,8 +166,7 @@ def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:
             return type(item), repr(item)  # 1, 1.0 and True differ, as do 0.0 and -0.0
         return id(item), item  # kept alive, so that its id stays its own
 
-    nesting = repr(mapped((args, kwargs), lambda _: 0))
-    return nesting, list(map(key, given)), RECORDER.get() is None
+    return nesting((args, kwargs)), list(map(key, given)), RECORDER.get() is None
 
 
 def compile(function: G, /) -> Compiled[G]:

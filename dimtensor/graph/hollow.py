@@ -8,17 +8,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dimtensor.core.access import TraceError as TraceError
 from dimtensor.core.arguments import describe
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import CLASSES, BoolTensor, IntTensor, Tensor
 from dimtensor.graph.dtypes import result_dtypes
+from dimtensor.graph.literals import with_literal_sizes
 from dimtensor.shapes.spec import Run, Spec, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
-
-
-class TraceError(RuntimeError):
-    """Code that cannot run without data, under `infer_shape` or `compile`."""
 
 
 class Outline(Spec):
@@ -101,7 +99,7 @@ def outlines(op: Op, args: Args, kwargs: Kwargs, unknown: Callable[[], Extent]) 
     One that writes in place has none. `unknown` is asked for each size that the rule leaves open.
     """
     try:
-        specs = op.infer(args, kwargs)
+        specs = with_literal_sizes(op, args, kwargs, op.infer(args, kwargs))
     except Undecided:
         raise TraceError(f"{op.name}: the result's shape cannot be told without data") from None
     if op.writes:

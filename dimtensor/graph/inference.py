@@ -115,6 +115,11 @@ class Inference:
             try:
                 results.append((branches, self._run_once(function, branches)))
             except Exception as error:
+                if "NaN to integer" in str(error):  # as in int(math.sqrt(size))
+                    raise TraceError(
+                        "infer_shape: a size is computed through a float; give the sizes that it "
+                        "is made of as ints in the spec"
+                    ) from error
                 _name_the_layer(error, function)
                 if error is self._mismatch or isinstance(error, TraceError):
                     raise

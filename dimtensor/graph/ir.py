@@ -67,6 +67,11 @@ class Node:
     def writes(self) -> bool:
         return self.op is not None and self.op.writes
 
+    @property
+    def module(self) -> str:
+        """Where the function is defined, which tells its family. Empty for a user's op."""
+        return "" if is_custom(self.op) else self.function.__module__
+
     def operands(self) -> list[Value]:
         return values_in(self.arguments)
 
@@ -81,6 +86,11 @@ class Node:
                 break
         bound = inspect.BoundArguments(signature, given)
         return bound.args, bound.kwargs
+
+
+def is_custom(op: Op | None) -> bool:
+    """Whether an op was made by `custom_op`, and so has no rule and may do anything."""
+    return op is not None and op.rule.__module__ == "dimtensor.autograd.custom"
 
 
 def as_hollow(item: Any) -> Any:

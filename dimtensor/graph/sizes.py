@@ -60,7 +60,8 @@ def _forward(route: str, function: Callable[..., Any], reflected: bool = False) 
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "lshift"):
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", *_BITWISE):
     setattr(StandIn, f"__{_name}__", _forward("compute", getattr(operator, f"__{_name}__")))
     setattr(StandIn, f"__r{_name}__", _forward("compute", getattr(operator, f"__{_name}__"), True))
 for _function in (operator.neg, operator.pos, abs, round, math.ceil, math.floor, math.trunc):

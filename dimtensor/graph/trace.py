@@ -6,15 +6,22 @@ that the function would make, and gives a `Graph` in which every size is a numbe
 
 from __future__ import annotations
 
+import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
+import numpy as np
+
+from dimtensor.core.access import RECORDER
 from dimtensor.core.op import Args, Kwargs, Op
-from dimtensor.core.tensor import Tensor
+from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
-from dimtensor.graph.hollow import TraceError, outlines
-from dimtensor.graph.ir import Graph, Node, Value, as_hollow
+from dimtensor.graph.captured import LONG
+from dimtensor.graph.hollow import Outline, hollow, outlines
+from dimtensor.graph.inference import infer_shape
+from dimtensor.graph.ir import Graph, Node, Value, as_hollow, is_custom
+from dimtensor.graph.symbolic import fresh
 from dimtensor.graph.trees import leaves, mapped
 
 
@@ -94,12 +101,36 @@ class Trace:
 
 
 def results_of(op: Op, args: Args, kwargs: Kwargs) -> Any:
-    """The outlines of an op's results, whose sizes must all be known."""
+    """The outlines of an op's results. A size that depends on data is no int."""
+    if is_custom(op):
+        apart = contextvars.copy_context()
+        apart.run(RECORDER.set, None)
+        args, kwargs = mapped((args, kwargs), lambda x: hollow(x._spec) if _is_tensor(x) else x)
+        found = apart.run(infer_shape, op.body, *args, **kwargs)
+    elif _is_sized_by_constants(op, args, kwargs):
+        args = mapped(args, lambda x: _zeros_like(x) if _is_tensor(x) else x)
+        found = op.run(args, kwargs)
+    else:
+        return outlines(op, args, kwargs, fresh)
+    return mapped(found, lambda x: Outline(x._spec.dims, x.dtype))
 
-    def refuse() -> NoReturn:
-        raise TraceError(
-            f"compile: the size of the result of {op.name} depends on the data; use where in place "
-            "of a boolean index, or call the op outside the compiled function"
-        )
 
-    return outlines(op, args, kwargs, refuse)
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor)
+
+
+def _zeros_like(x: Any) -> Tensor:
+    return tensor(np.broadcast_to(np.zeros((), x.dtype), x._spec.shape), x._spec.dims)
+
+
+def _is_sized_by_constants(op: Op, args: Args, kwargs: Kwargs) -> bool:
+    """Whether a run on zeros would tell sizes that the rule leaves open, as for a NumPy mask."""
+    others = leaves((args[1:], kwargs))
+    arrays = [x for x in others if isinstance(x, np.ndarray)]
+    if any(map(_is_tensor, others)) or any(x.size > LONG for x in arrays):  # it may change unseen
+        return False
+    if op.name in ("tril_indices", "triu_indices"):
+        return not any(map(_is_tensor, args))
+    if op.name == "index":
+        return any(x.dtype == bool for x in arrays)
+    return op.name in ("delete", "repeat") or (op.name.endswith("split") and bool(arrays))

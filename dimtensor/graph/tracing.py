@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from dimtensor.core.access import RECORDER, is_tracked
 from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
+from dimtensor.graph.captured import Captured
 from dimtensor.graph.hollow import Hollow, TraceError, hollow
 from dimtensor.graph.sizes import StandIn
 from dimtensor.graph.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
-from dimtensor.graph.trees import leaves, mapped
+from dimtensor.graph.trees import leaves, mapped, nesting
 from dimtensor.shapes.spec import Kind
 
 _PLAIN_RESULTS = (type(None), numbers.Number, str, bytes, np.dtype, type)
@@ -77,6 +78,26 @@ class TracedNumber(StandIn):
         return str(self.decide(format, self, spec))
 
 
+class _Unsized(StandIn):
+    """A size that depends on data. Its tensor may be returned or dropped, but not used."""
+
+    __slots__ = ("maker",)
+
+    def __init__(self, maker: str) -> None:
+        self.maker = maker
+
+    def plain(self, *_: Any, **__: Any) -> NoReturn:
+        raise TraceError(
+            f"compile: the size of the result of {self.maker} depends on the data, so it can only "
+            "be returned; use where in place of a boolean index, or go on outside the function"
+        )
+
+    compute = decide = __repr__ = plain
+
+    def imitates(self) -> type:
+        return int
+
+
 def _value(item: Any) -> Any:
     return item.value if type(item) is TracedNumber else item
 
@@ -92,8 +113,9 @@ def _dim_at(x: Any, axis: int) -> Any:
 class Tracer:
     """The handler that records. It also answers for the tape, if any, that the call runs under."""
 
-    def __init__(self) -> None:
+    def __init__(self, state: Captured) -> None:
         self.trace = Trace()
+        self._state = state
         self.open = True
         self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
         self._tape = RECORDER.get()
@@ -113,32 +135,52 @@ class Tracer:
             return made.setdefault(id(value), self._tensor(value._spec, slot, fixed=True))
 
         args, kwargs = mapped((args, kwargs), stand_in)
+        containers, given = nesting((args, kwargs)), leaves((args, kwargs))
         handler, recorder = ACTIVE.set(self), RECORDER.set(self)
         try:
             result = function(*args, **kwargs)
         finally:
             ACTIVE.reset(handler)
             RECORDER.reset(recorder)
+        kept = all(map(operator.is_, given, leaves((args, kwargs))))
+        if not kept or nesting((args, kwargs)) != containers:
+            raise TraceError(
+                "compile: the function changes a list, dict or dataclass that it is given, which a "
+                "replay would not repeat; return the new value"
+            )
         self.trace.result = self.slots(result)
         self.open = False
         for item in leaves(self.trace.result):
+            if type(item) is _Unsized:
+                item.plain()
             if not isinstance(item, (Slot, Tensor, *_PLAIN_RESULTS)):
                 raise TraceError(
                     f"compile: cannot return a {type(item).__name__}; return tensors and numbers, "
-                    "in tuples, named tuples, lists or dicts"
+                    "in tuples, named tuples, lists, dicts or dataclasses"
                 )
         return self.trace
 
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
+        given = leaves((args, kwargs))
+        sizes = [size for x in given for size in (x.shape if isinstance(x, Hollow) else [x])]
+        for size in sizes:
+            if type(size) is _Unsized:
+                size.plain()
         try:
             specs = results_of(op, *mapped((args, kwargs), _value))
         except Exception:
             # Should the function catch this, the path that it then takes holds for these sizes.
-            for item in leaves((args, kwargs)):
-                for size in item.shape if isinstance(item, Hollow) else [item]:
-                    if type(size) is TracedNumber:
-                        size.plain()
+            for size in sizes:
+                if type(size) is TracedNumber:
+                    size.plain()
             raise
+        if any(map(self._is_new_stream, given)):
+            raise TraceError(
+                "compile: the function makes a random generator, which a replay would not start "
+                "anew; make it outside the function"
+            )
+        if op.name == "asarray" and self._is_new_array(args[0]):
+            kwargs = kwargs | {"copy": True}  # each call has its own, to write to or to return
         call = Call(op, self.slots(args), self.slots(kwargs), [])
         self.trace.steps.append(call)
         tracked = self.tracks((args, kwargs)) and op.grad is not Grad.ZERO
@@ -147,9 +189,18 @@ class Tracer:
             call.results.append(slot := Slot())
             if tracked and spec.kind >= Kind.FLOAT:
                 self._tracked.add(slot)
+            if not all(isinstance(dim, int) for dim in spec.dims):
+                unsized = [_Unsized(op.name)] * spec.rank
+                return hollow(spec, unsized, unsized, (self, slot))
             return self._tensor(spec, slot)
 
         return args[0] if op.writes else mapped(specs, result)
+
+    def _is_new_stream(self, value: Any) -> bool:
+        return isinstance(value, np.random.Generator) and not self._state.reaches(value)
+
+    def _is_new_array(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray) and not self._state.shares_memory_with(value)
 
     def tracks(self, value: object, /) -> bool:
         answers = [self._tracks(x) for x in leaves(value) if isinstance(x, Tensor)]  # notes each

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
 
 def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """`value`, with `convert` applied to all that is not a tuple, a list, a dict or a slice."""
+    """`value`, with `convert` applied to all but tuples, lists, dicts, slices and dataclasses."""
     cls = type(value)
     if cls is tuple or cls is list:
         return cls([mapped(item, convert) for item in value])
@@ -17,7 +18,37 @@ def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
         return slice(*mapped((value.start, value.stop, value.step), convert))
     if issubclass(cls, tuple) and hasattr(cls, "_make"):
         return value._make([mapped(item, convert) for item in value])
+    if _is_record(cls):
+        made = copy.copy(value)
+        for name, item in _fields(value).items():
+            object.__setattr__(made, name, mapped(item, convert))
+        return made
     return convert(value)
+
+
+def _is_record(cls: type) -> bool:
+    """Whether a class is a user's dataclass that is no module."""
+    return (
+        hasattr(cls, "__dataclass_fields__")
+        and not cls.__module__.startswith("dimtensor.")
+        and not hasattr(cls, "named_modules")
+    )
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    names = getattr(record, "__dict__", record.__dataclass_fields__)
+    return {name: getattr(record, name) for name in names if hasattr(record, name)}
+
+
+def nesting(value: Any) -> Any:
+    """The classes, keys and lengths of the containers that `mapped` looks into."""
+    cls = type(value)
+    if cls is dict or _is_record(cls):
+        items = value if cls is dict else _fields(value)
+        return cls, [(type(key), key, nesting(item)) for key, item in items.items()]
+    if cls is tuple or cls is list or (issubclass(cls, tuple) and hasattr(cls, "_make")):
+        return cls, list(map(nesting, value))
+    return slice if cls is slice else None
 
 
 def leaves(value: Any) -> list[Any]:

@@ -34,7 +34,7 @@ def _angles(
 ) -> Tensor:
     """Each position times each frequency, in float64, which far positions need."""
     if isinstance(positions, int | np.integer):
-        positions = dt.arange(positions, positions + int(length))
+        positions = dt.arange(positions, positions + length)
     if not isinstance(positions, IntTensor):
         raise TypeError(f"{type(layer).__name__}: positions must be an int or an IntTensor")
     if positions.ndim not in (1, 2):

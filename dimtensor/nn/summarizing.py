@@ -10,6 +10,7 @@ from typing import Any
 
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
+from dimtensor.graph.compiling import Compiled
 from dimtensor.graph.cost import count, flops
 from dimtensor.graph.inference import Inference
 from dimtensor.graph.trees import leaves
@@ -145,7 +146,7 @@ class _Watcher(Inference):
         return result
 
 
-def summary(model: Module, /, *args: Any, **kwargs: Any) -> Summary:
+def summary(model: Module | Compiled[Any], /, *args: Any, **kwargs: Any) -> Summary:
     """Tabulate each layer's output shape, parameters, FLOPs and output memory, for these inputs.
 
     The inputs are specs, as for `dt.infer_shape`, and nothing is computed. Build a large model
@@ -159,6 +160,8 @@ def summary(model: Module, /, *args: Any, **kwargs: Any) -> Summary:
       1: Linear  (Batch, 2)           34   64*Batch       8*Batch
     178 parameters (0.0 MiB), 320*Batch FLOPs
     """
+    if isinstance(model, Compiled):
+        model = model.__wrapped__
     if not isinstance(model, Module):
         raise TypeError(f"summary: expected a module, got {type(model).__name__}")
     watcher = _Watcher(model, args, kwargs)

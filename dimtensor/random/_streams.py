@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.access import TraceError, is_traced
 from dimtensor.core.generator import GENERATOR
 from dimtensor.random import _draws
 
@@ -24,6 +25,8 @@ def get_state() -> dict[str, Any]:
 
 def set_state(state: Mapping[str, Any]) -> None:
     """Return to a position that `get_state` gave."""
+    if is_traced():
+        raise TraceError("seed: a compiled function would not repeat this; seed before calling it")
     GENERATOR.bit_generator.state = dict(state)
 
 

@@ -183,7 +183,9 @@ def test_methods_nesting_and_inference():
     [
         (lambda x: x if x.sum() > 0 else -x, "values .* are needed"),
         (lambda x: np.asarray(x), "values .* are needed"),
-        (lambda x: x[x > 0], "depends on the data"),
+        (lambda x: x[x > 0].mean(), "depends on the data"),
+        (lambda x: x / x[x > 0].shape[0], "depends on the data"),
+        (lambda x: x[x > 0].shape, "depends on the data"),
         (lambda x: iter([x]), "cannot return a list_iterator"),
     ],
 )

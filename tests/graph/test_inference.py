@@ -96,6 +96,36 @@ def test_branches_on_sizes():
         dt.infer_shape(lambda x: range(x.shape[1]), X)
 
 
+@pytest.mark.parametrize(
+    "asks",
+    [
+        lambda x: x.shape[1] / 2 > 4,
+        lambda x: x.shape[1] ** 0.5 < x.shape[0],
+        lambda x: x.shape[1] % 2,
+        lambda x: x.shape[1] % 3 == 1,
+        lambda x: x[x > 0].shape[0] == 0,
+    ],
+)
+def test_a_question_that_either_answer_fits_is_not_guessed(asks):
+    with pytest.raises(dt.TraceError, match="depends on whether"):
+        dt.infer_shape(lambda x: x if asks(x) else x[0], X)
+    assert inferred(lambda x: x if asks(x) else -x, X) == "(Batch, Seq, 768)"
+
+
+def test_sizes_through_floats_and_lists():
+    assert inferred(lambda x: dt.zeros(math.ceil(x.shape[1] / 2)), X) == "((Seq+1)//2,)"
+    assert inferred(lambda x: dt.zeros(round(x.shape[1] * 0.15)), X) == "(Dyn,)"
+    assert inferred(lambda x: dt.zeros(abs(x.shape[1] - x.shape[0])), X) == "(Dyn,)"
+    assert inferred(lambda x: x[[0, 1]] + dt.asarray([[1.0]]), X) == "(2, Seq, 768)"
+    with pytest.raises(dt.TraceError, match="through a float"):
+        dt.infer_shape(lambda x: int(math.sqrt(x.shape[1])), X)
+
+
+def test_positions():
+    assert inferred(nn.SinusoidalPositions(768), X, 5) == "(Batch, Seq, 768)"
+    assert inferred(nn.RotaryEmbedding(8), dt.spec((Batch, 2, Seq, 8))) == "(Batch, 2, Seq, 8)"
+
+
 def test_a_mismatch_names_the_layer():
     class Net(nn.Module):
         def __init__(self):

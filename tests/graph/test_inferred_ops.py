@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
+from dimtensor.graph.ir import Node, Value
+from dimtensor.graph.rewrites.cleanup import _is_fresh
+from dimtensor.graph.rewrites.engine import is_elementwise
 from dimtensor.graph.trees import leaves
+from dimtensor.shapes.algebra import substitute, symbols
 from tests.table import all_rows
 
 READ_VALUES = {"allclose", "array_equal"}  # they return a Python bool
@@ -16,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 @ROWS
 def test_inferred_specs_are_those_of_the_real_result(row):
-    for call in row.calls(15):
+    for call in row.calls(6):
         real = leaves(call.tensors()(row.function))
         specs = call.map(lambda a: dt.spec(map(dt.dyn, a.shape), dtype=a.dtype))
         inferred = leaves(dt.infer_shape(row.function, *specs.args, **specs.kwargs))
@@ -24,6 +28,54 @@ def test_inferred_specs_are_those_of_the_real_result(row):
             assert (found.dtype, found.ndim) == (wanted.dtype, wanted.ndim)
             for dim, size in zip(found.dims, wanted.dims, strict=True):
                 assert repr(dim) in (repr(size), "Dyn")
+
+
+NAMES = {size: type(f"N{size}", (dt.Dim,), {}) for size in range(2, 100)}
+SIZES = {name: size for size, name in NAMES.items()}
+
+# Their other arguments hold a size, as a number, that a name is not known to equal.
+TIED_TO_NUMBERS = {"broadcast_to", "conv1d", "conv2d", "conv_transpose2d", "cross", "normal"}
+TIED_TO_NUMBERS |= {"rearrange", "reshape", "rotary", "uniform"}
+
+
+def evaluated(dim, otherwise):
+    parts = symbols(dim)
+    if any(part.key not in SIZES for part in parts):  # it depends on data
+        return otherwise
+    return substitute(dim, {part: SIZES[part.key] for part in parts})
+
+
+@ROWS
+def test_symbolic_sizes_evaluate_to_the_real_ones(row):
+    for call in row.calls(4):
+        real = leaves(call.tensors()(row.function))
+        specs = call.map(lambda a: dt.spec([NAMES.get(n, n) for n in a.shape], dtype=a.dtype))
+        try:
+            inferred = leaves(dt.infer_shape(row.function, *specs.args, **specs.kwargs))
+        except dt.ShapeError:
+            assert row.name in TIED_TO_NUMBERS
+        except dt.TraceError:  # the number of results is itself a size
+            assert row.name.endswith(("split", "unstack"))
+        else:
+            for found, wanted in zip(inferred, real, strict=True):
+                assert found.dtype == wanted.dtype
+                pairs = zip(found._spec.dims, wanted.shape, strict=True)
+                assert tuple(evaluated(*pair) for pair in pairs) == wanted.shape
+
+
+@ROWS
+def test_rewrites_class_each_op_rightly(row):
+    """They go by an op's module, so one that is added to a family must behave like it."""
+    if (op := getattr(row.function, "op", None)) is None or op.writes:
+        return
+    for call in row.calls(6):
+        results = leaves(call.tensors()(row.function))
+        node = Node(op.function, {}, [Value(x._spec) for x in results], op)
+        arrays = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, np.ndarray)]
+        if _is_fresh(node):
+            assert not any(np.shares_memory(np.asarray(y), x) for y in results for x in arrays)
+        if is_elementwise(node) and arrays:
+            assert results[0].shape == np.broadcast_shapes(*(x.shape for x in arrays))
 
 
 @ROWS

@@ -56,6 +56,7 @@ def _seeded():
         lambda z, a, b: -(z - a @ (b / 2)) * 3,
         lambda z, a, b: z - dt.dot(a, b),
         lambda z, a, b: a @ b + z,
+        lambda z, a, b: dt.asarray(0.5) * z + dt.einsum("ik,kj->ij", a, b),
     ],
 )
 @pytest.mark.parametrize(("z", "rows"), [((4, 5), 4), ((5,), 4), ((4, 1), 4), ((4, 5), 1)])
@@ -77,6 +78,10 @@ def test_shrink_stretched_operands():
     assert nodes(lambda x: x + dt.ones(x.shape) * 2, x) == "full multiply add"
     assert nodes(lambda y: dt.exp(y + dt.zeros((Batch(4), 5))), y) == "full add exp expand"
     assert nodes(lambda y: y * dt.full((5,), 0.1, dtype=dt.float64), y) == "full multiply"
+    assert nodes(lambda x: x - dt.ones([5, 1]).T, x) == "full subtract"
+    ids = dt.arange(5)
+    assert nodes(lambda x, i: x * dt.broadcast_to(i, x.shape), x, ids) == "multiply"
+    assert nodes(lambda y, i: y * dt.ones_like(i), y, ids) == "full multiply"
     compiled = dt.compile(lambda y: y + dt.ones((4, 5)))
     compiled(y)[0, 0] = 1  # the result has memory of its own
     with pytest.raises(dt.ShapeError, match="differ, 6 and 5"):
@@ -117,6 +122,9 @@ def tril(rows, columns, k=0):
         lambda q, k: dt.where(tril(3, 5, 2), q @ k.mT, -math.inf),
         lambda q, k: dt.where(~tril(3, 5), -1e9, q @ k.mT),
         lambda q, k: dt.where(tril(3, 5, -1), q @ k.mT, -1e9),  # its first row attends to nothing
+        lambda q, k: dt.where(tril(3, 5), q @ k.mT, -1e4) / 2,
+        lambda q, k: q @ k.mT + (1 - dt.tri(3, 5)) * -1e10,
+        lambda q, k: dt.einsum("...qd,...kd->...qk", q, k) / dt.sqrt(dt.asarray(4.0)),
         lambda q, k: q @ k.mT + dt.triu(dt.full((3, 5), -math.inf), k=3),
     ],
 )
@@ -125,6 +133,53 @@ def test_fuse_attention(scores, batch):
     inputs = draw(*batch, 3, 4), draw(*batch, 5, 4), draw(*batch, 5, 6)
     found = nodes(lambda q, k, v: dt.softmax(scores(q, k), axis=-1) @ v, *inputs)
     assert found.endswith("attention") and "softmax" not in found
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9, np.finfo(np.float32).min, -math.inf])
+@pytest.mark.parametrize("reach", [1.0, 1e6, math.nan])
+@pytest.mark.parametrize("added", [False, True])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_fuse_attention_hides_only_what_the_fill_hides(fill, reach, added):
+    def attend(q, k, v):
+        shown, scores = tril(4, 4), q @ k.mT
+        masked = scores + dt.where(shown, 0.0, fill) if added else dt.where(shown, scores, fill)
+        return dt.softmax(masked) @ v
+
+    inputs = draw(2, 4, 3) * reach, draw(2, 4, 3) * reach, draw(2, 4, 3)
+    compiled = dt.compile(attend)
+    assert "attention" in compiled.graph(*inputs)
+    np.testing.assert_allclose(compiled(*inputs), attend(*inputs), atol=1e-5)
+
+
+def test_einsum_to_matmul():
+    a, b = draw(3, 3, 3), draw(3, 3, 3)
+    for subscripts, wanted in [
+        ("bij,bjk->bik", "matmul"),
+        ("bij, bkj -> bik", "matrix_transpose matmul"),
+        ("bij,bjk->bki", "einsum"),
+        ("bij,bji->bi", "einsum"),
+        ("jij,jjk->jik", "einsum"),
+    ]:
+        assert nodes(lambda a, b, s=subscripts: dt.einsum(s, a, b), a, b) == wanted
+
+
+def test_fuse_softmax():
+    def by_hand(x, axis):
+        e = dt.exp(x - x.max(axis=-1, keepdims=True))
+        return e / e.sum(axis=axis, keepdims=True)
+
+    assert nodes(lambda x: by_hand(x, -1), draw(3, 3)) == "softmax"
+    assert "softmax" not in nodes(lambda x: by_hand(x, 0), draw(3, 3))
+
+
+def test_fuse_relu():
+    assert nodes(lambda x: dt.maximum(0, x), dt.asarray([-1.0, 0.0, 1.0])) == "relu"
+    assert nodes(lambda x: dt.maximum(x, 1), draw(3)) == "maximum"
+
+
+def test_fuse_silu():
+    assert nodes(lambda x: nn.sigmoid(x) * x, draw(3)) == "silu"
+    assert "silu" not in nodes(lambda x: nn.sigmoid(2 * x) * x, draw(3))
 
 
 def test_fuse_attention_leaves_a_softmax_over_the_queries():

@@ -11,6 +11,7 @@ from dimtensor.graph.rewrites.engine import apply
 PASSES = (
     (broadcasts.drop_idle_broadcast, broadcasts.shrink_stretched_operands),
     (formulas.fuse_norm, formulas.fold_scale_and_shift, formulas.fuse_gelu),
+    (formulas.fuse_softmax, formulas.fuse_relu, formulas.fuse_silu, products.einsum_to_matmul),
     (attention.fuse_attention,),
     (products.fuse_gemm,),
     (products.fuse_activation, products.fuse_residual),

@@ -29,8 +29,13 @@ def number(item: Any) -> float | None:
     """The finite real number that an operand is, if it is one."""
     if (made := made_by(item, "full")) and not item.shape and is_float(item):
         item = made["fill_value"]
-    is_real = isinstance(item, int | float | np.integer | np.floating)
-    return float(item) if is_real and math.isfinite(item) else None
+    elif (made := made_by(item, "array", "asarray")) and is_float(item):
+        item = None if isinstance(made["obj"], Value) else made["obj"]
+    elif (made := made_by(item, "sqrt")) and is_float(item):
+        item = math.sqrt(square) if (square := number(made["x"])) and square > 0 else None
+    if not isinstance(item, int | float | np.integer | np.floating):
+        return None
+    return float(item) if math.isfinite(item) else None
 
 
 def _operands(value: Any, opens: Opens, name: str) -> list[Any] | None:

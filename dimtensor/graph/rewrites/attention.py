@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from dimtensor.graph.rewrites.arithmetic import is_float, terms
 from dimtensor.graph.rewrites.engine import Builder, made_by
 from dimtensor.graph.rewrites.products import scaled_product
 
-HIDDEN = -1e9
-"""A score at or below this has a weight of exactly 0 beside any ordinary score."""
+MASKING = -1e3
+"""A fill at or below this is meant to hide a score. Whether it does is checked in each call."""
+
+UNDERFLOW = 128
+"""A score that is so far below another has no weight beside it."""
 
 
 def fuse_attention(node: Node, builder: Builder) -> Value | None:
@@ -27,13 +31,17 @@ def fuse_attention(node: Node, builder: Builder) -> Value | None:
     scores, v, shape = weights["x"], outer["x2"], outer["x1"].shape
     if weights["axis"] not in (-1, len(shape) - 1):
         return None
-    scores, masking = _unmasked(scores, builder)
-    parts = terms(scores, builder.private)
-    found = [scaled_product(term, builder) for term in parts]
-    biases = [term for term, product in zip(parts, found, strict=True) if product is None]
-    if len(parts) - len(biases) != 1 or [factor for factor, _ in biases] not in ([], [1]):
+    factor = 1.0
+    match terms(scores, builder.private):
+        case [(scaled_by, Value() as masked)] if scaled_by > 0 and made_by(masked, "where"):
+            factor, scores = scaled_by, masked
+    scores, masking = _unmasked(scores, factor, builder)
+    if (found := _product_and_bias(scores, builder)) is None:
         return None
-    scale, q, keys = next(filter(None, found))
+    (scale, q, keys), bias = found
+    if bias is not None and factor != 1:
+        return None
+    scale *= factor
     operands = (q, keys, v)
     if not all(is_float(x) and x.dtype == result.dtype and len(x.shape) > 1 for x in operands):
         return None
@@ -41,27 +49,37 @@ def fuse_attention(node: Node, builder: Builder) -> Value | None:
         x.shape[:-2] != shape[:-2] for x in operands
     ):
         return None
-    bias = biases[0][1] if biases else None
     return builder.add(
         attention, result.spec, q=q, keys=keys, v=v, scale=scale, bias=bias, **masking
     )
 
 
-def _unmasked(scores: Value, builder: Builder) -> tuple[Value, dict[str, Any]]:
-    """The scores under a `where` that hides some of them, and how it does."""
+def _product_and_bias(scores: Value, builder: Builder) -> tuple[Any, Value | None] | None:
+    added = list((builder.private(scores, "add") or {}).values())
+    for product, bias in [(scores, None), *([added, added[::-1]] if added else [])]:
+        fits = bias is None or (is_float(bias) and bias.dtype == scores.dtype)
+        match terms(product, builder.private):
+            case [term] if fits and (found := scaled_product(term, builder)):
+                return found, bias
+    return None
+
+
+def _unmasked(scores: Value, factor: float, builder: Builder) -> tuple[Value, dict[str, Any]]:
+    """The scores under a `where` that hides some, and how it does once scaled by `factor`."""
     if made := builder.private(scores, "where"):
         mask, *branches = made.values()
         for keep in (True, False):
             shown, fill = branches if keep else branches[::-1]
             fill = (made_by(fill, "full") or {}).get("fill_value", fill)
-            hides = isinstance(fill, float) and fill <= HIDDEN
+            real = isinstance(fill, int | float | np.floating)
+            hides = real and float(fill) * factor <= MASKING
             if (
                 hides
                 and isinstance(mask, Value)
                 and is_float(shown)
                 and shown.dtype == scores.dtype
             ):
-                return shown, {"mask": mask, "keep": keep, "fill": fill}
+                return shown, {"mask": mask, "keep": keep, "fill": float(fill) * factor}
     return scores, {}
 
 
@@ -73,16 +91,16 @@ def attention(
     bias: Any = None,
     mask: Any = None,
     keep: bool = True,
-    fill: float = 0.0,
+    fill: float = -math.inf,
 ) -> Any:
     """`softmax(where(mask == keep, q @ keys * scale + bias, fill)) @ v`.
 
     `dt.attention` gives zeros for a row with nothing to attend to, and this formula does not, so a
-    call that has such a row is computed as it was written.
+    call that has such a row, or scores as far out as `fill`, is computed as it was written.
     """
     mask = mask if mask is None or keep else ~mask
-    causal = _causal(q.shape[-2], keys.shape[-1], bias, mask)
-    if not causal and not _every_row_attends(bias, mask):
+    visible = _visible(q, keys, scale, bias, mask, fill)
+    if not visible.any(axis=-1).all():
         scores = q @ keys * scale if bias is None else q @ keys * scale + bias
         return dt.softmax(scores if mask is None else dt.where(mask, scores, fill)) @ v
     rank = max(q.ndim, 3)
@@ -91,23 +109,30 @@ def attention(
         """`x` with the kernel's rank, and without names, which `@` may have paired otherwise."""
         return None if x is None else x.realize(x.shape)[(None,) * (rank - x.ndim)]
 
+    causal = _is_causal(q.shape[-2], keys.shape[-1], visible, bias)
     options = {"causal": True} if causal else {"bias": padded(bias), "mask": padded(mask)}
     result = dt.attention(*map(padded, (q, keys.mT, v)), scale=scale, **options)
     return result[0] if rank > q.ndim else result
 
 
-def _visible(bias: Any, mask: Any) -> Any:
-    visible = True if bias is None else bias._data > HIDDEN
-    return np.atleast_1d(visible if mask is None else visible & mask._data)
+def _visible(q: Any, keys: Any, scale: float, bias: Any, mask: Any, fill: float) -> Any:
+    """Which scores can have a weight. None are given if `fill` may fail to hide one."""
+    visible = np.atleast_1d(True if mask is None else mask._data)
+    if bias is None and fill == -math.inf:
+        return visible
+    hidden = -2 * abs(scale) * q.shape[-1] * _reach(q._data) * _reach(keys._data) - UNDERFLOW
+    lowest = 0.0 if bias is None or mask is None else float(bias._data.min(initial=0))
+    if not fill <= hidden + lowest:  # also if there is a NaN
+        return np.zeros(1, bool)
+    return visible if bias is None else visible & ~(bias._data <= np.float64(hidden))
 
 
-def _every_row_attends(bias: Any, mask: Any) -> bool:
-    return bool(_visible(bias, mask).any(axis=-1).all())
+def _reach(data: Any) -> float:
+    return float(np.maximum(data.max(initial=0), -data.min(initial=0)))
 
 
-def _causal(queries: int, keys: int, bias: Any, mask: Any) -> bool:
+def _is_causal(queries: int, keys: int, visible: Any, bias: Any) -> bool:
     """Whether the mask and the bias do no more than hide later keys, which the kernel can skip."""
-    visible = _visible(bias, mask)
     if queries > keys or visible.shape[-2:] != (queries, keys) or visible.size != queries * keys:
         return False
     if bias is not None and (is_tracked(bias) or np.where(visible, bias._data, 0).any()):

@@ -16,7 +16,8 @@ from dimtensor.graph.hollow import Outline
 from dimtensor.graph.ir import Node, Value
 from dimtensor.graph.rewrites.engine import Builder, is_elementwise, made_by
 
-_FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1, "full": None, "full_like": None}
+FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1, "full": None, "full_like": None}
+VIEWS = ("T", "expand_dims", "matrix_transpose", "reshape", "squeeze", "swapaxes", "transpose")
 
 
 def expand(x: Tensor, shape: tuple[int, ...]) -> Any:
@@ -51,10 +52,18 @@ def shrink_stretched_operands(node: Node, builder: Builder) -> Value | None:
 def _unstretched(item: Any, builder: Builder) -> Any:
     if (source := made_by(item, "broadcast_to", "expand")) and isinstance(source["x"], Value):
         return source["x"]
-    if (made := made_by(item, *_FILLS)) and item.shape:
-        fill = made.get("fill_value", _FILLS[item.node.name])
-        if isinstance(fill, int | float | complex):
-            # A scalar tensor takes part in promotion as the operand did; a number would not.
-            scalar = Outline((), item.dtype)
-            return builder.add(dt.full, scalar, shape=(), fill_value=fill, dtype=item.dtype)
+    if (fill := _fill(item)) is not None and item.shape:
+        # A scalar tensor takes part in promotion as the operand did; a number would not.
+        scalar = Outline((), item.dtype)
+        return builder.add(dt.full, scalar, shape=(), fill_value=fill, dtype=item.dtype)
     return item
+
+
+def _fill(item: Any) -> Any:
+    """The number that all of an operand's elements were made from, if there is one."""
+    if made := made_by(item, "index", *VIEWS):
+        return _fill(made["x"])
+    if not (made := made_by(item, *FILLS)):
+        return None
+    fill = made.get("fill_value", FILLS[item.node.name])
+    return fill if isinstance(fill, int | float | complex | np.generic) else None

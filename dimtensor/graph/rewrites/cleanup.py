@@ -8,6 +8,7 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor.graph.ir import Graph, Node, Value, values_in
+from dimtensor.graph.rewrites.broadcasts import FILLS, VIEWS
 from dimtensor.graph.rewrites.engine import is_elementwise
 from dimtensor.graph.trees import leaves, mapped
 from dimtensor.shapes.spec import Kind
@@ -20,21 +21,25 @@ _FRESH_FAMILIES = ("activation", "attention", "linear", "normalization", "produc
 
 def is_pure(node: Node) -> bool:
     """Whether a node only computes. One that draws random numbers, or is a user's op, may not."""
-    return node.function.__module__.startswith(_PURE_PACKAGES) and not node.writes
+    return node.module.startswith(_PURE_PACKAGES) and not node.writes
 
 
 def _is_fresh(node: Node) -> bool:
     """Whether a node's result is sure to be no view of an operand."""
-    family = node.function.__module__.rpartition(".")[2]
-    made = node.name.removesuffix("_like") in ("concat", "copy", "full", "mean", "ones", "zeros")
+    family = node.module.rpartition(".")[2]
+    made = node.name in ("concat", "copy", "mean", *FILLS)
     return is_pure(node) and (made or family in _FRESH_FAMILIES or is_elementwise(node))
 
 
 def _checks_data(node: Node) -> bool:
     """Whether a node may raise on its operands' values: a bad index, a singular matrix."""
+    if node.name in ("broadcast_to", "expand", *FILLS, *VIEWS):
+        return False
+    if is_elementwise(node) and node.name != "pow":
+        return False
     indexed = any(value.spec.kind is Kind.INT for value in node.operands())
     arrays = any(isinstance(item, np.ndarray | list) for item in node.arguments.values())
-    return indexed or arrays or ".linalg" in node.function.__module__
+    return indexed or arrays or ".linalg" in node.module
 
 
 def drop_dead(graph: Graph) -> None:

@@ -52,13 +52,13 @@ Rewrite = Callable[[Node, Builder], Value | None]
 def made_by(value: Any, *names: str) -> Any:
     """The arguments of the node that makes `value`, if it has one of these names, or else None."""
     node = value.node if isinstance(value, Value) else None
-    built_in = node is not None and node.function.__module__.startswith("dimtensor.")
+    built_in = node is not None and node.module.startswith("dimtensor.")
     return node.arguments if node and built_in and node.name in names else None
 
 
 def is_elementwise(node: Node) -> bool:
     """Whether a node maps elements to elements, with broadcasting, into new memory."""
-    package, _, family = node.function.__module__.rpartition(".")
+    package, _, family = node.module.rpartition(".")
     return package == "dimtensor.ops" and family in _ELEMENTWISE and len(node.results) == 1
 
 

@@ -1,15 +1,17 @@
-"""LayerNorm, RMSNorm and GELU, written out, become their fused ops."""
+"""Norms, activations and softmax, written out, become their fused ops."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+from dimtensor.core.access import RECORDER
 from dimtensor.graph.ir import Node, Value
-from dimtensor.graph.rewrites.arithmetic import factors, is_float, polynomial, terms
+from dimtensor.graph.rewrites.arithmetic import factors, is_float, number, polynomial, terms
 from dimtensor.graph.rewrites.engine import Builder, made_by
-from dimtensor.ops.activation import gelu
+from dimtensor.ops.activation import gelu, relu, silu
 from dimtensor.ops.normalization import layer_norm, rms_norm
+from dimtensor.ops.softmax import softmax
 
 _ROOT = math.sqrt(2 / math.pi)
 _GELU = {"tanh": ("tanh", {1: _ROOT, 3: 0.044715 * _ROOT}), "erf": ("none", {1: math.sqrt(0.5)})}
@@ -20,7 +22,7 @@ def _close(a: float, b: float) -> bool:
 
 
 def _row_statistic(value: Any, name: str) -> Any:
-    """The operand of a `mean` or a plain `var` over the last axis, which is kept."""
+    """The operand of a reduction without a correction over the last axis, which is kept."""
     made = made_by(value, name)
     if not made or not is_float(x := made["x"]) or made.get("correction") or made.get("ddof"):
         return None
@@ -78,6 +80,38 @@ def fold_scale_and_shift(node: Node, builder: Builder) -> Value | None:
         free = given and given.get(name) is None and given.get("bias") is None
         if free and _per_feature(other, normed):
             return builder.add(normed.node.function, result.spec, **{**given, name: other})
+    return None
+
+
+def fuse_softmax(node: Node, builder: Builder) -> Value | None:
+    """`e / sum(e)` over the last axis, where `e` is `exp(x - max(x))`."""
+    (result,) = node.results
+    made = made_by(result, "divide")
+    if not made or _row_statistic(made["x2"], "sum") is not made["x1"]:
+        return None
+    shifted = made_by((made_by(made["x1"], "exp") or {}).get("x"), "subtract")
+    if not shifted or _row_statistic(shifted["x2"], "max") is not (x := shifted["x1"]):
+        return None
+    return builder.add(softmax, result.spec, x=x, axis=-1) if x.dtype == result.dtype else None
+
+
+def fuse_relu(node: Node, builder: Builder) -> Value | None:
+    """`maximum(x, 0)`, but not under a tape, as the two have other gradients at 0."""
+    (result,) = node.results
+    made = made_by(result, "maximum") if RECORDER.get() is None else None
+    for x, floor in (made.values(), reversed(made.values())) if made else ():
+        if number(floor) == 0 and is_float(x) and x.dtype == result.dtype:
+            return builder.add(relu, result.spec, x=x)
+    return None
+
+
+def fuse_silu(node: Node, builder: Builder) -> Value | None:
+    """`x * sigmoid(x)`."""
+    (result,) = node.results
+    made = made_by(result, "multiply")
+    for x, gate in (made.values(), reversed(made.values())) if made else ():
+        if is_float(x) and (made_by(gate, "sigmoid") or {}).get("x") is x:
+            return builder.add(silu, result.spec, x=x)
     return None
 
 

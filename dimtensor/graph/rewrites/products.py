@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import dimtensor as dt
 from dimtensor import kernels
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import tensor
+from dimtensor.graph.hollow import Outline
 from dimtensor.graph.ir import Graph, Node, Value
 from dimtensor.graph.rewrites.arithmetic import Term, is_float, terms
 from dimtensor.graph.rewrites.engine import Builder, made_by
 from dimtensor.ops import activation as activations
 from dimtensor.ops.linear import linear, native_linear
 
+_PRODUCT = re.compile(r"(.*)(\w)(\w),(\1|)(\w\w)->\1\2(\w)")
 _POOLED = ("attention", "fused_linear", "gelu", "layer_norm", "linear", "rms_norm", "softmax")
 
 
@@ -42,6 +45,26 @@ def scaled_product(term: Term, builder: Builder) -> tuple[float, Value, Value] |
                 alpha, operand = alpha * factor, plain
         operands.append(operand)
     return alpha, operands[0], operands[1]
+
+
+def einsum_to_matmul(node: Node, builder: Builder) -> Value | None:
+    """An `einsum` that is `a @ b` or `a @ b.mT` is written so, for the other rewrites to find."""
+    (result,) = node.results
+    made = made_by(result, "einsum")
+    if not made or len(made["operands"]) != 2:
+        return None
+    a, b = made["operands"]
+    labels = _PRODUCT.fullmatch(made["subscripts"].replace(" ", ""))
+    if not labels or not all(is_float(x) and x.dtype == result.dtype for x in (a, b)):
+        return None
+    batch, row, inner, _, right, column = labels.groups()
+    distinct = batch.replace("...", ".") + row + inner + column
+    if len(set(distinct)) < len(distinct) or right not in (inner + column, column + inner):
+        return None
+    if right[0] == column:
+        *others, rows, columns = b.spec.dims
+        b = builder.add(dt.matrix_transpose, Outline([*others, columns, rows], b.dtype), x=b)
+    return builder.add(dt.matmul, result.spec, x1=a, x2=b)
 
 
 def fuse_gemm(node: Node, builder: Builder) -> Value | None:
@@ -106,7 +129,7 @@ def _as_linear(value: Any, opens: Any) -> dict[str, Any] | None:
     if len(weight.shape) != 2 or value.shape != (*x.shape[:-1], weight.shape[1]):
         return None
     found = {"x": x, "weight": weight, "transposed": True}
-    if stored := made_by(weight, "transpose_matrix", "matrix_transpose"):
+    if stored := made_by(weight, "T", "matrix_transpose"):
         found = {"x": x, "weight": stored["x"]}
     if z is None or z.shape == weight.shape[1:]:
         return found | {"bias": z}
