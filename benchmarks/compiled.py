@@ -40,7 +40,7 @@ class Primitives(nn.Module):
     """The same block as formulas, on copies of its weights, which are stored as `[In, Out]`."""
 
     def __init__(self, layers: Layers) -> None:
-        named = layers.named_parameters().items()
+        named = layers.state_dict().items()
         self.weights = {name: nn.parameter(p.T if p.ndim == 2 else p) for name, p in named}
 
     def norm(self, x: Any, name: str) -> Any:

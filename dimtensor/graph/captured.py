@@ -56,6 +56,8 @@ class _Holder:
 
     def restore(self) -> None:
         owner = self.owner
+        if isinstance(owner, dict | list | deque) and len(owner) > LONG:  # its items were not noted
+            return
         if isinstance(owner, list | deque):
             owner.clear()
             owner.extend(self.seen.values())
@@ -63,9 +65,10 @@ class _Holder:
             owner.cell_contents = self.seen.get(0)
         elif isinstance(owner, types.FunctionType | types.ModuleType):
             _globals(owner).update({k: v for k, v in self.seen.items() if v is not _MISSING})
-        elif isinstance(state := getattr(owner, "__dict__", owner), dict):
-            state = owner if isinstance(owner, dict) else state
-            state.clear()
+        elif not isinstance(owner, type):
+            state = owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+            for key in self.read().keys() - self.seen.keys():
+                state.pop(key, None)
             state.update(self.seen)
 
     def rest(self) -> _Holder:
@@ -193,6 +196,8 @@ def _has_state(value: Any) -> bool:
 
 def _state(value: Any) -> dict[str, Any]:
     state: dict[str, Any] = getattr(value, "__dict__", {})
+    if memos := getattr(type(value), "_UNTRACED", ()):
+        state = {name: item for name, item in state.items() if name not in memos}
     if hasattr(type(value), "__slots__"):
         names = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
         return {name: getattr(value, name, _MISSING) for name in names if name[:2] != "__"} | state

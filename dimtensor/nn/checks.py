@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from dimtensor.core.arguments import describe
 from dimtensor.core.layout import Cache
+from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import as_size, unify
@@ -23,7 +24,9 @@ def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int 
     if not isinstance(x, Tensor):
         raise TypeError(f"{who}: expected a tensor, got {type(x).__name__}; use dt.asarray")
     sizes = axes.values()
-    if (case := (x._spec, any_batch, *sizes, *map(type, sizes))) in _EXPECTED:
+    # A handler must see the comparisons: `compile` repeats them for each new size.
+    case = ACTIVE.get() is None and (x._spec, any_batch, *sizes, *map(type, sizes))
+    if case in _EXPECTED:
         return
     try:
         if x.ndim < len(axes) or (x.ndim > len(axes) and not any_batch):
@@ -35,7 +38,8 @@ def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int 
                 unify(dim, size, f"the input's and the layer's {name}")
     except ShapeError as reason:
         raise ShapeError(f"{who}: {show_shape(x.dims)}: {reason}") from None
-    _EXPECTED.keep(case, True)
+    if case:
+        _EXPECTED.keep(case, True)
 
 
 def sizes(layer: object, /, **named: int) -> None:

@@ -64,6 +64,8 @@ class RotaryEmbedding(Module, Generic[D]):
     (Batch(2), Const(4), Seq(5), Const(8))
     """
 
+    _UNTRACED = ("_last",)  # a memo, which `compile` need not watch
+
     def __init__(
         self,
         head_dim: Size[D],
@@ -87,11 +89,11 @@ class RotaryEmbedding(Module, Generic[D]):
     ) -> Tensor[B, H, S, D]:
         """Rotate queries or keys. `positions` is that of the first, or gives each its own."""
         checks.expect(self, x, batch=None, heads=None, length=None, head_dim=self.head_dim)
-        cos, sin = self._turns(positions, x._spec)
+        cos, sin = self._turns(positions, x)
         return rotary(x, cos, sin, interleaved=self.interleaved)
 
     def _turns(self, positions: int | Tensor, x: Any) -> tuple[Tensor, Tensor]:
-        """The cosines and sines for the layout `x`. The last are kept: every layer asks again."""
+        """The cosines and sines for a tensor or a layout. The last are kept for the next layer."""
         key = None
         if ACTIVE.get() is None:  # else a handler must see how they are computed
             key = _identity(positions), x.dims[::2], type(x.dims[0]), type(x.dims[2]), x.dtype

@@ -196,9 +196,19 @@ def test_a_compiled_module_stands_for_the_module():
     assert nn.summary(compiled, dt.spec((Batch, 3))).parameters == 8
 
 
-def test_positions_need_no_new_trace():
-    layer = nn.SinusoidalPositions(4)
+@pytest.mark.parametrize("layer", [nn.SinusoidalPositions(4), nn.RotaryEmbedding(4)])
+def test_positions_need_no_new_trace(layer):
     compiled, calls = counted(layer)
-    for size in (2, 3):
-        assert_same(compiled(numbers(1, Batch(size), 4)), layer(numbers(1, Batch(size), 4)))
+    for size in (1, 3, 2):
+        x = numbers(*[1] * (1 + isinstance(layer, nn.RotaryEmbedding)), dt.dyn(size), 4)
+        wanted = layer(x)
+        assert_same(compiled(x), wanted)
     assert len(calls) == 1
+
+
+def test_a_layers_own_checks_hold_for_each_size():
+    layer = nn.SinusoidalPositions(4)
+    compiled, x = dt.compile(layer), numbers(1, 2, dt.dyn(4))
+    assert_same(layer(x), compiled(x))
+    with pytest.raises(dt.ShapeError, match="features differ"):
+        compiled(numbers(1, 2, dt.dyn(1)))
