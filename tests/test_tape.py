@@ -316,6 +316,19 @@ def test_a_worker_records_in_a_copy_of_the_context():
     assert tape.gradients(loss)[w].tolist() == [2]
 
 
+@pytest.mark.parametrize("work", [dt.exp, lambda x: x * 2, lambda x: x[:1], dt.unstack])
+def test_a_gradient_through_another_thread_is_refused_rather_than_lost(work):
+    def loss(finish):
+        with ThreadPoolExecutor(1) as pool:
+            return w.sum() + finish(pool.submit(work, w * 1).result()[0])
+
+    w = parameter(1)
+    work(w)  # so that it has a shortcut
+    with pytest.raises(RuntimeError, match="it ran in another thread"):
+        gradients(lambda: loss(dt.sum))
+    assert gradients(lambda: loss(dt.Tensor.detach))[w].tolist() == [1]
+
+
 def test_an_op_without_a_gradient_names_itself():
     @op(lambda x: Spec(x.dims, x.kind), grad=Grad.MISSING)
     def opaque(xp, x):

@@ -8,7 +8,7 @@ from typing import Any
 
 import dimtensor as dt
 from dimtensor.autograd.backward import Node, Sources, Step, steps_behind
-from dimtensor.autograd.recipe import Recipe, recipe_of
+from dimtensor.autograd.recipe import Needs, Recipe, recipe_of
 from dimtensor.autograd.saved import WRITTEN, WriteLog, outline, without_names
 from dimtensor.core.access import OBSERVERS, Observer
 from dimtensor.core.arguments import unwrap
@@ -22,6 +22,10 @@ from dimtensor.shapes.spec import Kind
 _LOG_LIMIT = 1024
 
 _COMPLEX = "gradients through complex values are not supported"
+_STRAY = Needs(
+    fault="it ran in another thread, which the tape does not record; run it there with "
+    "contextvars.copy_context().run, or detach the result if no gradient is to flow"
+)
 _FLOAT = Kind.FLOAT
 _SEQUENCES = (tuple, list)
 _HOLDERS = (Parameter, *_SEQUENCES)  # what may be tracked without an entry of its own
@@ -161,6 +165,14 @@ class Recording:
             step.saved[name] = outline(arguments[name])
         for name in needs.values:
             step.saved[name] = without_names(arguments[name], step.seals.save)
+
+    def note_stray(self, op: Op, args: Args, kwargs: Kwargs, result: Any, /) -> None:
+        """Mark what another thread made of tracked tensors, lest it pass for a constant."""
+        if op.grad is not Grad.ZERO and not op.writes and self.tracks((*args, *kwargs.values())):
+            step = Step(op.name, next(self._clock), _STRAY, {})
+            for index, output in enumerate(_outputs(result)):
+                if isinstance(output, Tensor) and output._spec.kind >= _FLOAT:
+                    self._tie(output, Node(output, step, index))
 
     def note_write(self, data: Array, /) -> None:
         if len(self.writes) >= _LOG_LIMIT:

@@ -11,7 +11,7 @@ from dimtensor.autograd.backward import Backward, Node, unshared
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.recording import Recording
 from dimtensor.core.access import RECORDER, TraceError
-from dimtensor.core.op import ACTIVE
+from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.spec import Kind, show_shape
@@ -48,6 +48,9 @@ class Tape:
             )
         self._entered = True
         self._exits.enter_context(recorded_by(self._recording))
+        if self._recording is not None:
+            OPEN_TAPES.add(self._recording)
+            self._exits.callback(OPEN_TAPES.discard, self._recording)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -52,6 +52,14 @@ class Handler(Protocol):
 ACTIVE: ContextVar[Handler | None] = ContextVar("dimtensor_handler", default=None)
 
 
+class OpenTape(Protocol):
+    def note_stray(self, op: Op, args: Args, kwargs: Kwargs, result: Any, /) -> None: ...
+
+
+OPEN_TAPES: set[OpenTape] = set()
+"""Those of all threads. Each is told of the ops that run outside it, whose gradient it lacks."""
+
+
 @dataclass(eq=False, slots=True)
 class Plan:
     """What a rule decided for one combination of specs and static arguments."""
@@ -220,7 +228,13 @@ def op_of(function: Callable[..., Any]) -> Op:
 def _entry(this: Op) -> Callable[..., Any]:
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         handler = ACTIVE.get()
-        return this.run(args, kwargs) if handler is None else handler.dispatch(this, args, kwargs)
+        if handler is not None:
+            return handler.dispatch(this, args, kwargs)
+        result = this.run(args, kwargs)
+        if OPEN_TAPES:
+            for tape in tuple(OPEN_TAPES):
+                tape.note_stray(this, args, kwargs, result)
+        return result
 
     return dispatch
 
@@ -249,7 +263,7 @@ def _simple_entry(this: Op) -> Callable[..., Any]:
     numbers = (int, float) if this.symbol else ()
 
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or not 0 < len(args) < 3 or ACTIVE.get() is not None:
+        if kwargs or not 0 < len(args) < 3 or ACTIVE.get() is not None or OPEN_TAPES:
             return general(*args, **kwargs)
         a, b = args[0], args[-1]
         if isinstance(a, Tensor) and isinstance(b, Tensor):

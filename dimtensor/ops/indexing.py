@@ -13,7 +13,7 @@ from dimtensor.core.access import before_write
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import ACTIVE, Grad, op, op_of
+from dimtensor.core.op import ACTIVE, OPEN_TAPES, Grad, op, op_of
 from dimtensor.core.tensor import CLASSES, AnyTensor, Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, ShapeIndexError
 from dimtensor.ops.scatter import scatter_add
@@ -61,7 +61,9 @@ def _quick_on_basic_keys(general: F) -> F:
 
     @functools.wraps(general)
     def entry(x: Any, key: Any, /) -> Any:
-        if ACTIVE.get() is not None or (form := _form(key)) is None or x._spec.xp is not np:
+        if ACTIVE.get() is not None or OPEN_TAPES:
+            return general(x, key)
+        if (form := _form(key)) is None or x._spec.xp is not np:
             return general(x, key)
         case = (x._spec, form)
         if (layout := latest.get(case)) is None:
