@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic
+from typing import Generic, Literal
 
 from typing_extensions import TypeAliasType, TypeVar
 
@@ -73,7 +73,9 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         kdim: Size[Dk] | None = None,
         vdim: Size[Dv] | None = None,
         rotary: RotaryEmbedding[Div[D, H]] | None = None,
+        batch_first: Literal[True] = True,
     ) -> None:
+        checks.batch_first(batch_first)
         self.embed_dim = embed_dim
         self.num_heads = num_heads
         self.num_kv_heads = checks.given(num_kv_heads, num_heads)

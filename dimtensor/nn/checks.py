@@ -70,6 +70,12 @@ def divides(layer: object, /, **pair: int) -> None:
         raise ShapeError(f"{type(layer).__name__}: {reason}")
 
 
+def batch_first(value: bool) -> None:
+    """PyTorch's switch is taken, so that its code ports, but only one way."""
+    if not value:
+        raise ValueError("batch_first must be True; pass x.swapaxes(0, 1) for [S, B, D] data")
+
+
 def given(size: int | None, default: int) -> int:
     """An optional size. Its type parameter defaults in the same way."""
     return default if size is None else size

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import BoolTensor, Tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Size
-from dimtensor.nn import init
+from dimtensor.nn import checks, init
 from dimtensor.nn.attention import Mask, MultiheadAttention, Past
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
@@ -55,9 +55,11 @@ class _Layer(Module, Generic[D, H, F]):
         activation: Activation = "relu",
         layer_norm_eps: float = 1e-5,
         *,
+        batch_first: Literal[True] = True,
         norm_first: bool = False,
         bias: bool = True,
     ) -> None:
+        checks.batch_first(batch_first)
         self.norm_first = norm_first
         self.self_attn = MultiheadAttention(d_model, nhead, dropout, bias)
         self.linear1 = Linear(d_model, dim_feedforward, bias)
@@ -119,6 +121,7 @@ class TransformerDecoderLayer(_Layer[D, H, F]):
         activation: Activation = "relu",
         layer_norm_eps: float = 1e-5,
         *,
+        batch_first: Literal[True] = True,
         norm_first: bool = False,
         bias: bool = True,
     ) -> None:
@@ -129,6 +132,7 @@ class TransformerDecoderLayer(_Layer[D, H, F]):
             dropout,
             activation,
             layer_norm_eps,
+            batch_first=batch_first,
             norm_first=norm_first,
             bias=bias,
         )
@@ -270,9 +274,11 @@ class Transformer(Module, Generic[D, H, F]):
         activation: Activation = "relu",
         *,
         layer_norm_eps: float = 1e-5,
+        batch_first: Literal[True] = True,
         norm_first: bool = False,
         bias: bool = True,
     ) -> None:
+        checks.batch_first(batch_first)
         settings = (d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps)
         self.encoder = TransformerEncoder(
             TransformerEncoderLayer(*settings, norm_first=norm_first, bias=bias),

@@ -159,3 +159,17 @@ def test_a_float64_batch_norm_averages_in_float64():
     for mean in (0.0, 0.0, 3.0):
         norm(dt.asarray([[mean - 1], [mean + 1]], dtype=dt.float64))
     assert norm.running_mean.tolist() == pytest.approx([1], rel=1e-14)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerDecoderLayer, nn.Transformer],
+)
+def test_batch_first_is_taken_only_as_true(layer):
+    assert layer(4, 2, batch_first=True).parameters()
+    with pytest.raises(ValueError, match="batch_first must be True"):
+        layer(4, 2, batch_first=False)
+
+
+def test_valid_padding_is_none():
+    assert nn.Conv2d(1, 1, 3, padding="valid")(dt.zeros((1, 1, 5, 4))).shape == (1, 1, 3, 2)

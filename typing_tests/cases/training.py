@@ -54,3 +54,9 @@ def batches(x: Tensor[S, Const[3]], labels: IntTensor[S]) -> None:
         assert_type(labels[rows], IntTensor[Batch])
     assert_type(next(optim.Batches(len(x), 32)), IntTensor[Const[32]])
     assert_type(next(optim.Batches(len(x), 32, drop_last=False)), IntTensor[Dyn])
+
+
+def any_model(model: nn.Module, x: Tensor[B, Const[3]], parts: list[dt.Gradients]) -> None:
+    model(x)
+    chosen = [p for name, p in model.named_parameters() if name.endswith("bias")]
+    optim.SGD(chosen).step(sum(parts[1:], start=parts[0]))
