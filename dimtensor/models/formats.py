@@ -13,6 +13,7 @@ from dimtensor.nn.stored import Stored
 
 C = TypeVar("C")
 
+_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of PyTorch's DataParallel and compile
 _PROJECTION = re.compile(r"(.*\.attention)\.q_proj\.(weight|bias)")
 
 
@@ -36,6 +37,7 @@ class Format(Generic[C]):
         return _with_projections_joined(renamed({**tensors, **upright}, self._rename, faults))
 
     def _rename(self, key: str) -> str | None:
+        key = _WRAPPERS.sub("", key)
         if re.search(self.unused, key):
             return None
         for pattern, replacement in self.renames.items():

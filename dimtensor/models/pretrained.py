@@ -44,8 +44,13 @@ def load(
                 f"{name_or_folder} has only {len(checkpoint.tensors)} tensors, "
                 f"but its config gives {config.num_hidden_layers} layers"
             )
-        with nn.uninitialized():
-            model = build(config)
+        try:
+            with nn.uninitialized():
+                model = build(config)
+        except (MemoryError, ValueError) as reason:
+            raise CheckpointError(
+                f"{hub.CONFIG} of {name_or_folder} gives sizes that cannot be built: {reason}"
+            ) from None
         wanted = model.state_dict(tied=True)
         found = form.translate(weights_of(checkpoint, faults), faults)
         pairs = pair(wanted, found, faults, rounding=True)

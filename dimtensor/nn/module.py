@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import textwrap
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from dimtensor.core.access import is_tracked
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
@@ -47,7 +49,10 @@ class Module:
 
         A tied one is listed under its first name, or with `tied=True` under each of its names.
         """
-        found = ((name, x) for name, x in _walk(self) if isinstance(x, Tensor))
+        found = [(name, x) for name, x in _walk(self) if isinstance(x, Tensor)]
+        if len(dict(found)) < len(found):
+            [(name, _)] = Counter(name for name, _ in found).most_common(1)
+            raise ValueError(f"{type(self).__name__}: two tensors are named {name}; rename a key")
         return dict(found if tied else _first_names(found))
 
     def named_modules(self) -> list[tuple[str, Module]]:
@@ -119,6 +124,11 @@ class Module:
                         f"or write into it with {name}[...] = value"
                     )
                 if isinstance(held, Buffer):
+                    if is_tracked(value):
+                        raise RuntimeError(
+                            f"{type(self).__name__}.{name} is a buffer, through which no gradient "
+                            "flows: assign value.detach()"
+                        )
                     value = buffer(value)
             super().__setattr__(name, value)
 
@@ -134,8 +144,8 @@ def _items(holder: object) -> Iterator[tuple[object, Any]]:
 
 def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Every module, parameter and buffer, under every name. A link back upwards is not followed."""
-    if isinstance(value, Compiled):
-        value = value.__wrapped__
+    while isinstance(value, Compiled | functools.partial):
+        value = value.__wrapped__ if isinstance(value, Compiled) else value.func
     if isinstance(value, Module | Parameter | Buffer):
         yield name, value
     above = (*above, id(value))
@@ -144,7 +154,7 @@ def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterato
             yield from _walk(item, f"{name}.{key}" if name else str(key), above)
 
 
-def _first_names(found: Iterator[tuple[str, Any]]) -> list[tuple[str, Any]]:
+def _first_names(found: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
     first: dict[int, tuple[str, Any]] = {}
     for name, value in found:
         first.setdefault(id(value), (name, value))

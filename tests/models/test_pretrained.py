@@ -42,6 +42,8 @@ def test_a_pretrained_model_is_in_eval_mode_with_dyn_sizes(tmp_path, kind):
         ("bert", lambda key: "bert." + key.replace("Norm.weight", "Norm.gamma")),
         ("bert", lambda key: key.replace("Norm.bias", "Norm.beta")),
         ("llama", lambda key: key.removeprefix("model.")),
+        ("gpt2", lambda key: f"module.transformer.{key}"),
+        ("llama", lambda key: f"_orig_mod.module.{key}"),
     ],
 )
 def test_other_spellings_of_the_keys(tmp_path, kind, respell):
@@ -123,6 +125,7 @@ def test_end_tokens_come_from_the_generation_config_first(tmp_path):
         ("gpt2", {"vocab_size": None}, "does not give vocab_size"),
         ("gpt2", {"model_type": "bert"}, "a 'bert' model, not 'gpt2'; use Bert"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ("gpt2", {"n_positions": 10**30}, "gives sizes that cannot be built"),
         ("bert", {"is_decoder": True}, "is_decoder"),
         ("bert", {"model_type": "roberta"}, "a 'roberta' model, not 'bert'"),
         ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, 'rope_type = "yarn"'),

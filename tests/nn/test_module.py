@@ -1,4 +1,5 @@
 import copy
+import functools
 import pickle
 from dataclasses import dataclass
 
@@ -173,3 +174,25 @@ def test_batch_first_is_taken_only_as_true(layer):
 
 def test_valid_padding_is_none():
     assert nn.Conv2d(1, 1, 3, padding="valid")(dt.zeros((1, 1, 5, 4))).shape == (1, 1, 3, 2)
+
+
+def test_a_layer_with_bound_options_is_trained_and_saved():
+    attention = nn.MultiheadAttention(2, 1)
+    net = nn.Residual(functools.partial(attention, causal=True)).eval()
+    assert list(map(id, net.parameters())) == list(map(id, attention.parameters()))
+    assert not attention.training
+
+
+def test_two_tensors_cannot_share_a_name():
+    net = Net()
+    net.heads = {1: nn.RMSNorm(1), "1": nn.RMSNorm(1)}
+    with pytest.raises(ValueError, match=r"two tensors are named heads\.1\.weight"):
+        net.parameters()
+
+
+def test_a_buffer_does_not_swallow_a_gradient():
+    net = Net()
+    with dt.Tape():
+        with pytest.raises(RuntimeError, match=r"steps is a buffer.*detach"):
+            net.steps = net.embed.weight.sum()
+        net.steps = net.embed.weight.sum().detach()
