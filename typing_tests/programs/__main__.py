@@ -24,9 +24,11 @@ report = Report()
 seeds = range(options.start, options.start + options.count)
 with tempfile.TemporaryDirectory() as name:
     for start in range(0, len(seeds), PER_RUN):
+        shown = len(report.failures)
         check(seeds[start : start + PER_RUN], Path(name), report, Path(name, "cache"))
-        print(f"{report.counts['programs']} programs checked", file=sys.stderr)
-print(*report.failures, *report.missed * options.missed, sep="\n\n")
+        progress = f"{report.counts['programs']} programs checked"
+        print(*report.failures[shown:], progress, sep="\n\n", flush=True)
+print(*report.missed * options.missed, sep="\n\n")
 for label, count in report.counts.items():
     print(f"{count:8} {label}")
 for template in dict.fromkeys(name for name, _ in TEMPLATES if name not in report.templates):
