@@ -49,7 +49,7 @@ class Translator(nn.Module, Generic[V, D, H]):
         memory = self.transformer.encoder(self.positions(self.embed(source)), key_mask=present)
         caches = [nn.KVCache() for _ in decoder.layers]
         memory_caches = [nn.KVCache() for _ in decoder.layers]
-        tokens = [dt.full((source.dims[0], 1), START)]
+        tokens: list[IntTensor[B, Const[1]]] = [dt.full((source.dims[0], 1), START)]
         for position in range(length):
             x = self.positions(self.embed(tokens[-1]), position)
             x = decoder(
