@@ -21,6 +21,7 @@ from dimtensor.ops.complex_numbers import *
 from dimtensor.ops.counting import *
 from dimtensor.ops.creation import *
 from dimtensor.ops.cumulative import *
+from dimtensor.ops.curves import *
 from dimtensor.ops.data import *
 from dimtensor.ops.diagonals import *
 from dimtensor.ops.editing import *

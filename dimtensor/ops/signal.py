@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.shapes.rules import searching as rules
 
-__all__ = ["convolve", "interp"]
+__all__ = ["convolve", "correlate", "interp"]
 
 
 def _wide(xp: Namespace, x: Any) -> Array:
@@ -82,3 +82,26 @@ def convolve(
     padded = xp.concat([margin, long, margin])[first:]
     terms = (padded[i : i + length] * short[m - 1 - i] for i in range(m))
     return xp.asarray(sum(terms))
+
+
+@op(rules.convolve, grad=Grad.DERIVED)
+def correlate(
+    xp: Namespace,
+    a: Tensor | Sequence[complex],
+    v: Tensor | Sequence[complex],
+    /,
+    mode: Literal["full", "same", "valid"] = "valid",
+) -> AnyTensor:
+    """The product of `a` with the conjugate of `v` at each shift. The modes are `convolve`'s.
+
+    >>> dt.correlate(dt.asarray([1, 2, 3]), [0, 1]).tolist()
+    [2, 3]
+    """
+    signal, pattern = promote(xp, a, v)
+    if xp.isdtype(pattern.dtype, "complex floating"):
+        pattern = xp.conj(pattern)
+    convolved = op_of(convolve).body
+    if signal.shape[0] >= pattern.shape[0]:
+        return xp.asarray(convolved(xp, signal, xp.flip(pattern), mode))
+    # NumPy swaps the two and reverses the result, which decides where "same" has its middle.
+    return xp.flip(convolved(xp, pattern, xp.flip(signal), mode))

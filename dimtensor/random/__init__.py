@@ -23,18 +23,36 @@ from dimtensor.random._draws import (
     standard_normal,
     uniform,
 )
+from dimtensor.random._families import (
+    beta,
+    binomial,
+    dirichlet,
+    exponential,
+    gamma,
+    lognormal,
+    multivariate_normal,
+    poisson,
+)
 from dimtensor.random._streams import Generator, default_rng, get_state, seed, set_state
 
 __all__ = [
     "Generator",
     "bernoulli",
+    "beta",
+    "binomial",
     "categorical",
     "choice",
     "default_rng",
+    "dirichlet",
+    "exponential",
+    "gamma",
     "get_state",
     "integers",
+    "lognormal",
+    "multivariate_normal",
     "normal",
     "permutation",
+    "poisson",
     "rand",
     "randint",
     "randn",

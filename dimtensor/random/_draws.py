@@ -21,13 +21,13 @@ Rng: TypeAlias = np.random.Generator | None
 Values: TypeAlias = "Operand | Sequence[float]"
 
 
-def _shape(size: Any, *parameters: Any) -> tuple[int, ...]:
+def shape_of(size: Any, *parameters: Any) -> tuple[int, ...]:
     if size is None:
         return np.broadcast_shapes(*map(np.shape, parameters))
     return tuple(map(int, listed(size)))
 
 
-def _float_dtype(dtype: Any, *parameters: Any) -> np.dtype[Any]:
+def float_dtype(dtype: Any, *parameters: Any) -> np.dtype[Any]:
     """`dtype`, or else that of the parameters that are float tensors, or else float32."""
     dtypes = [p.dtype for p in parameters if hasattr(p, "dtype") and not isinstance(p, np.generic)]
     floats = [d for d in dtypes if d.kind == "f"] or [np.float32]
@@ -61,7 +61,7 @@ def standard_normal(
     xp: Namespace, size: ShapeLike | None = None, dtype: DTypeLike | None = None, *, rng: Rng = None
 ) -> AnyTensor:
     """Normal draws with mean 0 and standard deviation 1."""
-    return xp.asarray(_normal(rng, _shape(size), _float_dtype(dtype)))
+    return xp.asarray(_normal(rng, shape_of(size), float_dtype(dtype)))
 
 
 @op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
@@ -69,21 +69,21 @@ def random(
     xp: Namespace, size: ShapeLike | None = None, dtype: DTypeLike | None = None, *, rng: Rng = None
 ) -> AnyTensor:
     """Uniform draws from `[0, 1)`."""
-    return xp.asarray(_unit(rng, _shape(size), _float_dtype(dtype)))
+    return xp.asarray(_unit(rng, shape_of(size), float_dtype(dtype)))
 
 
 @op(rules.sizes, grad=Grad.ZERO)
 def randn(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None) -> AnyTensor:
     """`standard_normal`, with one argument for each size: `randn(b, d)` is `[B, D]`."""
-    shape = _shape(size[0] if len(size) == 1 else size)
-    return xp.asarray(_normal(rng, shape, _float_dtype(dtype)))
+    shape = shape_of(size[0] if len(size) == 1 else size)
+    return xp.asarray(_normal(rng, shape, float_dtype(dtype)))
 
 
 @op(rules.sizes, grad=Grad.ZERO)
 def rand(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None) -> AnyTensor:
     """`random`, with one argument for each size: `rand(b, d)` is `[B, D]`."""
-    shape = _shape(size[0] if len(size) == 1 else size)
-    return xp.asarray(_unit(rng, shape, _float_dtype(dtype)))
+    shape = shape_of(size[0] if len(size) == 1 else size)
+    return xp.asarray(_unit(rng, shape, float_dtype(dtype)))
 
 
 @op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.DERIVED)
@@ -102,7 +102,7 @@ def normal(
     """
     if xp.any(xp.less(scale, 0)):
         raise ValueError("normal: scale cannot be negative")
-    noise = _normal(rng, _shape(size, loc, scale), _float_dtype(dtype, loc, scale))
+    noise = _normal(rng, shape_of(size, loc, scale), float_dtype(dtype, loc, scale))
     return _affine(xp, noise, scale, loc)
 
 
@@ -117,7 +117,7 @@ def uniform(
     rng: Rng = None,
 ) -> AnyTensor:
     """Uniform draws between `low` and `high`, to which gradients flow."""
-    noise = _unit(rng, _shape(size, low, high), _float_dtype(dtype, low, high))
+    noise = _unit(rng, shape_of(size, low, high), float_dtype(dtype, low, high))
     low, high = (xp.asarray(bound, dtype=noise.dtype) for bound in (low, high))
     return _affine(xp, noise, xp.subtract(high, low), low)
 
@@ -139,7 +139,7 @@ def integers(
     (Batch(2), Seq(4))
     """
     source: Any = rng or GENERATOR
-    shape = _shape(size, low, high)
+    shape = shape_of(size, low, high)
     return xp.asarray(source.integers(low, high, shape, dtype or np.int64, endpoint))
 
 
@@ -154,7 +154,7 @@ def bernoulli(
     chance = np.asarray(p)
     if not np.all((chance >= 0) & (chance <= 1)):
         raise ValueError("bernoulli: p must lie between 0 and 1")
-    return xp.asarray((rng or GENERATOR).random(_shape(size, p)) < chance)
+    return xp.asarray((rng or GENERATOR).random(shape_of(size, p)) < chance)
 
 
 @op(rules.categorical, grad=Grad.ZERO)
@@ -210,7 +210,7 @@ def choice(
     `size` takes the place of that axis: `[N, D]` and a size `K` give `[K, D]`.
     """
     chances = None if p is None else np.asarray(p.detach() if isinstance(p, Tensor) else p)
-    source, shape = rng or GENERATOR, _shape(size)
+    source, shape = rng or GENERATOR, shape_of(size)
     if isinstance(a, int | np.integer):
         return xp.asarray(source.choice(a, shape, replace, chances))
     items = _items(xp, a)

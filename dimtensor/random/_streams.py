@@ -10,7 +10,7 @@ import numpy as np
 
 from dimtensor.core.access import TraceError, is_traced
 from dimtensor.core.generator import GENERATOR
-from dimtensor.random import _draws
+from dimtensor.random import _draws, _families
 
 
 def seed(seed: int | None = None) -> None:
@@ -50,6 +50,15 @@ class Generator:
     shuffle = staticmethod(_draws.shuffle)
     standard_normal = staticmethod(_draws.standard_normal)
     uniform = staticmethod(_draws.uniform)
+
+    beta = staticmethod(_families.beta)
+    binomial = staticmethod(_families.binomial)
+    dirichlet = staticmethod(_families.dirichlet)
+    exponential = staticmethod(_families.exponential)
+    gamma = staticmethod(_families.gamma)
+    lognormal = staticmethod(_families.lognormal)
+    multivariate_normal = staticmethod(_families.multivariate_normal)
+    poisson = staticmethod(_families.poisson)
 
 
 def default_rng(seed: int | np.random.Generator | None = None) -> Generator:

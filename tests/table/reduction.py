@@ -126,3 +126,18 @@ ROWS = [
     Row(dt.cov, np.cov, observations, ("dt.cov(nd, rowvar=False)", "Tensor[D, D]")),
     Row(dt.corrcoef, np.corrcoef, observations, ("dt.corrcoef(dn)", "Tensor[D, D]")),
 ]
+
+
+def with_holes(draw):
+    """No line is all NaN."""
+    x = np.array(draw.array(draw.shape(1, least=2), "if"))
+    if x.dtype.kind == "f" and not draw.smooth:
+        x[(0,) * x.ndim] = np.nan
+    return call(x, draw.choice(None, draw.axis(x.ndim)), keepdims=draw.choice(False, True))
+
+
+ROWS += [
+    Row(dt.nanargmax, np.nanargmax, with_holes, ("dt.nanargmax(bs, 1)", "IntTensor[B]")),
+    Row(dt.nanargmin, np.nanargmin, with_holes, ("dt.nanargmin(bs)", "IntTensor[()]")),
+    Row(dt.nanmedian, floats(np.nanmedian), with_holes, ("dt.nanmedian(bs, 0)", "Tensor[S]")),
+]

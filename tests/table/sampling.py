@@ -157,3 +157,46 @@ ROWS = [
         "Tensor[S, D]",
     ),
 ]
+
+
+def family(name, draw, arguments, result):
+    def reference(*args, rng):
+        return getattr(rng, name)(*args)
+
+    return row(getattr(dt.random, name), reference, draw, f"{name}({arguments})", result)
+
+
+def positive(count):
+    def draw_call(draw):
+        shape = draw.shape()
+        values = [
+            draw.array(draw.broadcastable(shape), np.dtype("f8"), low=0.5) for _ in range(count)
+        ]
+        return call(*values, draw.choice(None, shape))
+
+    return draw_call
+
+
+def trials(draw):
+    return call(5, draw.array(low=0, high=1), None)
+
+
+def concentrations(draw):
+    return call(draw.rng.uniform(1, 2, draw.size(1)), *sized(draw).args)
+
+
+def moments(draw):
+    mean, size = concentrations(draw).args
+    return call(mean, np.diag(mean), size)
+
+
+ROWS += [
+    family("exponential", positive(1), "d, (size_n, size_d)", "Tensor[N, D]"),
+    family("lognormal", positive(2), "size=size_n", "Tensor[N]"),
+    family("gamma", positive(2), "2, bs", "Tensor[B, S]"),
+    family("beta", positive(2), "bs, s", "Tensor[B, S]"),
+    family("poisson", positive(1), "bs", "IntTensor[B, S]"),
+    family("binomial", trials, "10, 0.5, size_n", "IntTensor[N]"),
+    family("dirichlet", concentrations, "d, size_n", "Tensor[N, D]"),
+    family("multivariate_normal", moments, "d, dd, size_n", "Tensor[N, D]"),
+]

@@ -18,17 +18,25 @@ from dimtensor.shapes.rules.basics import (
 )
 from dimtensor.shapes.rules.broadcasting import broadcast_operands, stretch
 from dimtensor.shapes.rules.creation import scalar_or_tensor
+from dimtensor.shapes.rules.searching import vector
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show
 from dimtensor.shapes.unknown import SOMETHING, Undecided
 
 
-def draws(kind: Kind, *parameters: str) -> Callable[..., Spec]:
-    """The rule of a distribution: its `parameters` broadcast, to `size` if that is given."""
+def draws(kind: Kind, *parameters: str, whole: bool = True) -> Callable[..., Spec]:
+    """The rule of a distribution: its `parameters` broadcast, to `size` if that is given.
+
+    Those of a distribution of ints must be `whole`, if they are its bounds.
+    """
 
     def rule(size: Any, dtype: Any = None, **arguments: Any) -> Spec:
         _check_dtype(dtype, kind)
         values = [arguments[name] for name in parameters if arguments[name] is not None]
-        if kind is Kind.INT and any(scalar_or_tensor(v).kind is Kind.FLOAT for v in values):
+        if (
+            whole
+            and kind is Kind.INT
+            and any(scalar_or_tensor(v).kind is Kind.FLOAT for v in values)
+        ):
             raise KindError("the bounds must be ints; uniform draws floats")
         if size is None:
             if _looks_like_a_shape(values):
@@ -96,3 +104,15 @@ def categorical(logits: Spec, axis: Any, **_: Any) -> Spec:
     if dims.pop(axis_index(axis, logits.rank)) == 0:
         raise ShapeError("there are no classes to draw from")
     return Spec(dims, Kind.INT)
+
+
+def dirichlet(alpha: Any, size: Any, **_: Any) -> Spec:
+    return Spec(
+        [*([] if size is None else as_shape(size)), *vector(alpha, "alpha").dims], Kind.FLOAT
+    )
+
+
+def multivariate_normal(mean: Any, cov: Any, size: Any, **_: Any) -> Spec:
+    (length,) = vector(mean, "the mean").dims
+    unify_shapes(operand(cov).dims, [length, length], "cov has a row and a column for each mean")
+    return dirichlet(mean, size)

@@ -1,0 +1,144 @@
+"""Slopes and areas of sampled curves, polynomials, and the windows that taper a signal."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.promotion import as_float, promote
+from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
+from dimtensor.ops.creation import or_float32
+from dimtensor.ops.data import as_operand
+from dimtensor.ops.statistics import float_dtype
+from dimtensor.shapes.rules import curves as rules
+
+__all__ = ["blackman", "gradient", "hamming", "hanning", "polyfit", "polyval", "trapezoid"]
+
+
+def _gaps(xp: Namespace, positions: Any, like: Array) -> Array:
+    """The distances between neighbours, taken before the positions are rounded to `like`."""
+    exact: Array = xp.asarray(positions, dtype=xp.float64)
+    return xp.astype(exact[1:] - exact[:-1], like.dtype)
+
+
+def _slope(xp: Namespace, f: Array, spacing: Any, axis: int) -> Array:
+    line: Array = xp.moveaxis(f, axis, -1)
+    if xp.asarray(spacing).ndim:
+        gaps = _gaps(xp, spacing, f)
+        chords = (line[..., 1:] - line[..., :-1]) / gaps
+        first, last = chords[..., :1], chords[..., -1:]
+        inner = (chords[..., :-1] * gaps[1:] + chords[..., 1:] * gaps[:-1]) / (gaps[:-1] + gaps[1:])
+    else:
+        step = xp.asarray(spacing, dtype=f.dtype)
+        first = (line[..., 1:2] - line[..., :1]) / step
+        last = (line[..., -1:] - line[..., -2:-1]) / step
+        inner = (line[..., 2:] - line[..., :-2]) / (2 * step)
+    return xp.moveaxis(xp.concat([first, inner, last], axis=-1), -1, axis)
+
+
+def _exact(xp: Namespace, x: Array) -> Array:
+    """Integers as float64, in which the difference of two large ones survives."""
+    return xp.astype(x, xp.float64) if xp.isdtype(x.dtype, ("bool", "integral")) else x
+
+
+@op(rules.gradient, grad=Grad.DERIVED)
+def gradient(
+    xp: Namespace, f: Data, spacing: Operand = 1.0, /, *, axis: int | None = None
+) -> AnyTensor:
+    """The slope of samples, by central differences, and by one-sided ones at the ends.
+
+    `spacing` is the distance between samples, or a vector of their positions. Without `axis`, an
+    input of several axes gives a tuple, with the slope along each. For derivatives of a
+    computation, see `Tape`.
+
+    >>> dt.gradient(dt.asarray([0, 1, 4, 9])).tolist()
+    [1.0, 2.0, 4.0, 5.0]
+    """
+    f = xp.asarray(f)
+    values, dtype = _exact(xp, f), float_dtype(xp, f)
+    axes = range(f.ndim) if axis is None else [axis]
+    slopes = [xp.astype(_slope(xp, values, spacing, i), dtype, copy=False) for i in axes]
+    result: Any = slopes[0] if len(slopes) == 1 else tuple(slopes)
+    return result  # type: ignore[no-any-return]
+
+
+@op(rules.trapezoid, grad=Grad.DERIVED)
+def trapezoid(
+    xp: Namespace, y: Data, /, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1
+) -> AnyTensor:
+    """The area under samples that lie `dx` apart along `axis`, or at the positions `x`.
+
+    >>> dt.trapezoid(dt.asarray([0, 2, 2]), dx=0.5).item()
+    1.5
+    """
+    line: Array = xp.moveaxis(as_float(xp, y), axis, -1)
+    widths = xp.asarray(dx, dtype=line.dtype) if x is None else _gaps(xp, x, line)
+    return xp.sum((line[..., 1:] + line[..., :-1]) * (widths / 2), axis=-1)
+
+
+@op(rules.polyval, grad=Grad.DERIVED)
+def polyval(xp: Namespace, p: Operand, x: Operand, /) -> AnyTensor:
+    """The polynomial whose coefficients are `p`, highest power first, at each `x`.
+
+    >>> dt.polyval([2, 0, 1], dt.asarray([0, 3])).tolist()
+    [1, 19]
+    """
+    operands = promote(xp, p, x)
+    dtype = xp.result_type(*operands)
+    coefficients, at = (xp.asarray(value, dtype=dtype) for value in operands)
+    total = xp.zeros_like(at)
+    for i in range(coefficients.shape[0]):
+        total = total * at + coefficients[i]
+    return total
+
+
+@op(rules.polyfit, grad=Grad.DERIVED)
+def polyfit(xp: Namespace, x: Data, y: Data, /, deg: int) -> AnyTensor:
+    """The `deg + 1` coefficients, highest power first, that fit `y` `[N]` at `x` `[N]` best.
+
+    The columns of a `y` `[N, K]` are fitted each by itself. The fit is made in double precision.
+
+    >>> dt.polyfit([0, 1, 2], [1, 3, 5], 1).round(4).tolist()
+    [2.0, 1.0]
+    """
+    points, values = as_operand(xp, x), as_operand(xp, y)
+    dtype = float_dtype(xp, points, values)
+    points, values = (xp.astype(v, xp.result_type(dtype, xp.float64)) for v in (points, values))
+    powers: Array = xp.stack([points**n for n in range(deg, -1, -1)], axis=1)
+    lengths = xp.linalg.vector_norm(powers, axis=0)  # columns of one length condition it far better
+    lengths = xp.where(lengths == 0, 1.0, lengths)
+    return xp.astype((xp.linalg.pinv(powers / lengths) / lengths[:, None]) @ values, dtype)
+
+
+def _cosine_sum(xp: Namespace, size: Count, dtype: Any, *weights: float) -> AnyTensor:
+    count = int(size)
+    if count == 1:
+        return xp.ones(1, dtype=or_float32(xp, dtype))
+    angles = xp.linspace(-math.pi, math.pi, count, dtype=xp.float64)
+    waves = [weight * xp.cos(n * angles) for n, weight in enumerate(weights)]
+    return xp.astype(sum(waves[1:], waves[0]), or_float32(xp, dtype))
+
+
+@op(rules.taper, grad=Grad.ZERO)
+def hanning(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) -> AnyTensor:
+    """The symmetric Hann window, `[Size]`.
+
+    >>> dt.hanning(3).tolist()
+    [0.0, 1.0, 0.0]
+    """
+    return _cosine_sum(xp, size, dtype, 0.5, 0.5)
+
+
+@op(rules.taper, grad=Grad.ZERO)
+def hamming(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) -> AnyTensor:
+    """The symmetric Hamming window, `[Size]`."""
+    return _cosine_sum(xp, size, dtype, 0.54, 0.46)
+
+
+@op(rules.taper, grad=Grad.ZERO)
+def blackman(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) -> AnyTensor:
+    """The symmetric Blackman window, `[Size]`."""
+    return _cosine_sum(xp, size, dtype, 0.42, 0.5, 0.08)

@@ -1,0 +1,105 @@
+"""More of NumPy's distributions. A tape refuses a gradient for their parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.generator import GENERATOR
+from dimtensor.core.namespace import Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.tensor import AnyTensor, IntTensor, ShapeLike
+from dimtensor.random._draws import Rng, Values, float_dtype, shape_of
+from dimtensor.shapes.rules import sampling as rules
+from dimtensor.shapes.spec import Kind
+
+
+def _drawn(xp: Namespace, name: str, rng: Rng, size: Any, *parameters: Any) -> AnyTensor:
+    """NumPy's draws of that name, as floats no wider than the parameters."""
+    shape = None if size is None else shape_of(size)
+    try:
+        data = np.asarray(getattr(rng or GENERATOR, name)(*parameters, shape))
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
+    return xp.asarray(
+        data, dtype=float_dtype(None, *parameters) if data.dtype.kind == "f" else None
+    )
+
+
+@op(rules.draws(Kind.FLOAT, "scale"), grad=Grad.MISSING)
+def exponential(
+    xp: Namespace, scale: Values = 1.0, size: ShapeLike | None = None, *, rng: Rng = None
+) -> AnyTensor:
+    """Exponential draws with mean `scale`.
+
+    >>> dt.random.exponential(2.0, Batch(3)).dims
+    (Batch(3),)
+    """
+    return _drawn(xp, "exponential", rng, size, scale)
+
+
+@op(rules.draws(Kind.FLOAT, "mean", "sigma"), grad=Grad.MISSING)
+def lognormal(
+    xp: Namespace,
+    mean: Values = 0.0,
+    sigma: Values = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+) -> AnyTensor:
+    """Draws whose logarithm is normal, with that `mean` and the standard deviation `sigma`."""
+    return _drawn(xp, "lognormal", rng, size, mean, sigma)
+
+
+@op(rules.draws(Kind.FLOAT, "shape", "scale"), grad=Grad.MISSING)
+def gamma(
+    xp: Namespace,
+    shape: Values,
+    scale: Values = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+) -> AnyTensor:
+    """Gamma draws with mean `shape * scale`. The result's shape is `size`."""
+    return _drawn(xp, "gamma", rng, size, shape, scale)
+
+
+@op(rules.draws(Kind.FLOAT, "a", "b"), grad=Grad.MISSING)
+def beta(
+    xp: Namespace, a: Values, b: Values, size: ShapeLike | None = None, *, rng: Rng = None
+) -> AnyTensor:
+    """Beta draws, between 0 and 1, with mean `a / (a + b)`."""
+    return _drawn(xp, "beta", rng, size, a, b)
+
+
+@op(rules.draws(Kind.INT, "lam", whole=False), grad=Grad.ZERO)
+def poisson(
+    xp: Namespace, lam: Values = 1.0, size: ShapeLike | None = None, *, rng: Rng = None
+) -> IntTensor:
+    """Counts of events, with mean `lam`."""
+    return _drawn(xp, "poisson", rng, size, lam)
+
+
+@op(rules.draws(Kind.INT, "n", "p", whole=False), grad=Grad.ZERO)
+def binomial(
+    xp: Namespace, n: Values, p: Values, size: ShapeLike | None = None, *, rng: Rng = None
+) -> IntTensor:
+    """How many of `n` trials succeed, each with probability `p`."""
+    return _drawn(xp, "binomial", rng, size, n, p)
+
+
+@op(rules.multivariate_normal, grad=Grad.MISSING)
+def multivariate_normal(
+    xp: Namespace, mean: Values, cov: Values, size: ShapeLike | None = None, *, rng: Rng = None
+) -> AnyTensor:
+    """Normal vectors with that `mean` `[D]` and covariance `cov` `[D, D]`: `[*Size, D]`."""
+    return _drawn(xp, "multivariate_normal", rng, size, mean, cov)
+
+
+@op(rules.dirichlet, grad=Grad.MISSING)
+def dirichlet(
+    xp: Namespace, alpha: Values, size: ShapeLike | None = None, *, rng: Rng = None
+) -> AnyTensor:
+    """Vectors of probabilities, with the concentrations `alpha` `[K]`: `[*Size, K]`."""
+    return _drawn(xp, "dirichlet", rng, size, alpha)
