@@ -23,6 +23,10 @@ WITHOUT_GRADIENT = dict.fromkeys(
     ],
     "the result is complex, and a tape follows only real values",
 ) | dict.fromkeys(["assign", "shuffle"], "it writes in place, which a tape refuses")
+WITHOUT_GRADIENT |= dict.fromkeys(
+    ["beta", "dirichlet", "exponential", "gamma", "lognormal", "multivariate_normal"],
+    "NumPy draws it whole from its parameters",
+)
 """The ops that declare `Grad.MISSING`, each with the reason."""
 
 ROWS = [row for row in all_rows() if hasattr(row.function, "op")]

@@ -62,8 +62,10 @@ def _narrowed(xp: Namespace, result: Array, x: Array) -> AnyTensor:
     return xp.astype(xp.asarray(result), dtype, copy=False)
 
 
-def _extreme(xp: Namespace, pick: Any, x: Array, filler: float, **options: Any) -> AnyTensor:
-    result: AnyTensor = pick(_filled(xp, x, filler), **options)
+def _extreme(xp: Namespace, name: str, x: Array, filler: float, **options: Any) -> AnyTensor:
+    if xp is NUMPY:
+        return xp.asarray(getattr(np, f"f{name}").reduce(x, **options))
+    result: AnyTensor = getattr(xp, name)(_filled(xp, x, filler), **options)
     if kind_of(x.dtype) < Kind.FLOAT:
         return result
     return xp.where(xp.all(xp.isnan(x), **options), math.nan, result)
@@ -106,17 +108,13 @@ def nanstd(
 @op(reduction(promoted, picks=True), grad=Grad.DERIVED)
 def nanmax(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`max` of the elements that are not NaN."""
-    if xp is NUMPY:
-        return xp.fmax.reduce(x, axis=axis, keepdims=keepdims)
-    return _extreme(xp, xp.max, x, -math.inf, axis=axis, keepdims=keepdims)
+    return _extreme(xp, "max", x, -math.inf, axis=axis, keepdims=keepdims)
 
 
 @op(reduction(promoted, picks=True), grad=Grad.DERIVED)
 def nanmin(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`min` of the elements that are not NaN."""
-    if xp is NUMPY:
-        return xp.fmin.reduce(x, axis=axis, keepdims=keepdims)
-    return _extreme(xp, xp.min, x, math.inf, axis=axis, keepdims=keepdims)
+    return _extreme(xp, "min", x, math.inf, axis=axis, keepdims=keepdims)
 
 
 def _position(
