@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 C_SOURCES = $(shell find dimtensor/kernels/csrc -type f)
 
-.PHONY: demo test lint test-all bench clean
+.PHONY: demo test lint test-all test-versions bench docs clean
 
 demo: $(VENV)/.package
 	@$(BIN)/python examples/demo.py
@@ -28,6 +28,14 @@ test-all: $(VENV)/.heavy
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(BENCH)
 
+# All of `make test`'s tests on each supported Python, and with the oldest dependencies.
+test-versions: $(VENV)/.test
+	$(BIN)/python -m tests.heavy.versions
+
+docs: $(VENV)/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build
+	@echo "Open build/site/index.html"
+
 clean:
 	rm -rf $(VENV) build *.egg-info dimtensor/kernels/*.so
 
@@ -45,7 +53,11 @@ $(VENV)/.test: $(VENV)/.package requirements/test.txt
 	$(INSTALL) -r requirements/test.txt
 	@touch $@
 
-$(VENV)/.heavy: $(VENV)/.test requirements/heavy.txt
+$(VENV)/.docs: $(VENV)/.package requirements/docs.txt
+	$(INSTALL) -r requirements/docs.txt
+	@touch $@
+
+$(VENV)/.heavy: $(VENV)/.test $(VENV)/.docs requirements/heavy.txt
 	$(INSTALL) -r requirements/heavy.txt
 	@touch $@
 

@@ -5,6 +5,7 @@
   for any text. Only a statement that has such a line may raise.
 - A comment that is a type, as in `y = f(x)  # Tensor[Batch]`, is the type of `y`.
 - A block under the line `<!-- heavy -->` needs a download or a large package.
+- A `py` block, or an indented one, is not run: it must be a quotation from the library's source.
 """
 
 import ast
@@ -21,7 +22,7 @@ from typing_tests.running import ROOT, environment, run_mypy
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-_BLOCK = re.compile(r"^(<!-- heavy -->\n+)?```py(?:thon|con)?\n(.*?)^```", re.M | re.S)
+_BLOCK = re.compile(r"^(<!-- heavy -->\n+)?```py(?:thon|con)\n(.*?)^```", re.M | re.S)
 _ERROR = re.compile(r"(.*?)# error\b:? ?(.*)")
 _TYPED = re.compile(r"( *(\w+) = .*?)  # (\w+\[[^#]*\])")
 _TYPE_NAMES = "Add, BoolTensor, Const, Div, Dyn, FloorDiv, IntTensor, Mul, Size, Sub, Tensor"

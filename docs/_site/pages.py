@@ -1,0 +1,105 @@
+"""MkDocs hooks that make the API reference, and a page for each source file that is linked to."""
+
+import inspect
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from mkdocs.structure.files import File, InclusionLevel
+
+import dimtensor as dt
+
+ROOT = Path(__file__).parents[2]
+SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
+SHOWN = re.compile(r"[^_]|__init__|__call__")
+SOURCE_LINK = re.compile(r"\]\(\.\./([\w./-]+)\)")
+READING = """\
+A result that is shown as a bare `Tensor` gets its dims from the plugin. The examples assume
+`import dimtensor as dt`, `import numpy as np`, and the named dims `Batch` and `Seq`.
+
+| In a signature | Is |
+|---|---|
+| `Operand`, `Data` | a tensor, an ndarray or nested lists of numbers; for `Operand` also a number |
+| `Axes` | an int, a tuple of ints, or None for all axes |
+| `ShapeLike` | a size, or a tuple or list of sizes |
+| `DTypeLike` | a dtype such as `dt.float32`, its name, or one of Python's number classes |
+"""
+
+
+def entries(package):
+    """The dotted path of each public name's definition, and a line on each name that has none."""
+    paths, others = {}, {}
+    for name in getattr(package, "__all__", None) or dir(package):
+        value = getattr(package, name)
+        if name[0] == "_" or inspect.ismodule(value):
+            continue
+        home, real = getattr(value, "__module__", ""), getattr(value, "__name__", name)
+        if not home.startswith("dimtensor"):
+            others[name] = f"NumPy's `{name}`"
+        elif real != name and getattr(package, real, None) is value:
+            others[name] = f"`{real}`"
+        else:
+            paths[name] = f"{home}.{name}"
+    return paths, others
+
+
+def section_of(value):
+    """The heading above a name: in the large top namespace, that of the module that defines it."""
+    return value.__module__.rpartition(".")[2].replace("_", " ").capitalize()
+
+
+def inherited(value, package):
+    """The members that a class has from bases that are not public, and so have no entry."""
+    bases = value.__mro__[1:] if inspect.isclass(value) else ()
+    hidden = [
+        base
+        for base in bases
+        if base.__module__.startswith("dimtensor")
+        and not any(hasattr(module, base.__name__) for module in (package, dt.nn))
+    ]
+    return sorted({name for base in hidden for name in vars(base) if SHOWN.match(name)})
+
+
+def reference(package, prefix):
+    """A page of mkdocstrings' directives."""
+    paths, others = entries(package)
+    sections = defaultdict(list)
+    for name, path in sorted(paths.items()):
+        value = getattr(package, name)
+        options = {"heading": f"{prefix}.{name}", "toc_label": name}
+        options["inherited_members"] = inherited(value, package)
+        kind = "Classes" if inspect.isclass(value) else "Functions"
+        title = section_of(value) if package is dt else kind
+        sections[title].append(f"::: {path}\n    options: {json.dumps(options)}")
+    about = re.sub(r"docs/(\w+)\.md", r"[\1.md](../\1.md)", package.__doc__.partition(">>>")[0])
+    lines = [f"# {package.__name__}", about, *[READING] * (package is dt)]
+    for title in sorted(sections, key=lambda title: (title not in ("Dims", "Tensor"), title)):
+        lines += [f"## {title}", *sections[title]]
+    if others:
+        rows = "".join(f"| `{prefix}.{name}` | {what} |\n" for name, what in others.items())
+        lines += ["## Other names", f"| Name | Is |\n|---|---|\n{rows}"]
+    return "\n\n".join(lines)
+
+
+def listing(path):
+    """A source file as a page."""
+    language = path.rpartition(".")[2]
+    return f"# {path}\n\n````{language}\n{(ROOT / path).read_text(encoding='utf-8')}````\n"
+
+
+def on_files(files, config):
+    linked = {
+        path for f in files.documentation_pages() for path in SOURCE_LINK.findall(f.content_string)
+    }
+    pages = {f"source/{path}.md": listing(path) for path in linked}
+    pages["api/dimtensor.md"] = reference(dt, "dt")
+    for name in SUBMODULES:
+        pages[f"api/{name}.md"] = reference(getattr(dt, name), name)
+    for uri, text in pages.items():
+        files.append(File.generated(config, uri, content=text, inclusion=InclusionLevel.NOT_IN_NAV))
+
+
+def on_page_markdown(markdown, page, **_):
+    """Point links that leave docs/, which work in a checkout, at the listings."""
+    return markdown if page.file.generated_by else SOURCE_LINK.sub(r"](source/\1.md)", markdown)
