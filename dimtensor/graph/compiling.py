@@ -140,6 +140,9 @@ class Compiled(Generic[F]):
     def __getitem__(self, key: Any) -> Any:
         return self.__wrapped__[key]  # type: ignore[index]
 
+    def __repr__(self) -> str:
+        return f"compile({self.__wrapped__!r})"
+
     def __reduce__(self) -> Any:
         """A copy has no traces, as they hold the original's weights."""
         name = vars(self).get("__qualname__", "")
@@ -148,6 +151,11 @@ class Compiled(Generic[F]):
             found = getattr(found, part, None)
         # As a decorator it took its function's name, under which pickle would look for that.
         return name if found is self else (Compiled, (self.__wrapped__,))
+
+
+def uncompiled(value: Any) -> Any:
+    """The function or module behind a compiled one. Anything else is left as it is."""
+    return uncompiled(value.__wrapped__) if isinstance(value, Compiled) else value
 
 
 def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:

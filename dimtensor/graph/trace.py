@@ -132,5 +132,5 @@ def _is_sized_by_constants(op: Op, args: Args, kwargs: Kwargs) -> bool:
     if op.name in ("tril_indices", "triu_indices"):
         return not any(map(_is_tensor, args))
     if op.name == "index":
-        return any(x.dtype == bool for x in arrays)
+        return any(x.dtype == bool for x in arrays) or any(type(x) is bool for x in others)
     return op.name in ("delete", "repeat") or (op.name.endswith("split") and bool(arrays))

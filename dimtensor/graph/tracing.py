@@ -58,6 +58,9 @@ class TracedNumber(StandIn):
     def plain(self) -> Any:
         return self.decide(operator.pos, self)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.plain(), dtype)  # else NumPy makes an array of objects
+
     def dim_eq(self, other: Any, /) -> Any:
         agreed = self.compute(Dim.dim_eq, self, other)
         self.tracer.slots(agreed)  # it is a check, also where its result is not used

@@ -16,6 +16,7 @@ import dimtensor as dt
 from dimtensor.core.dtypes import DType
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
+from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.nn.checkpoint_files import Checkpoint, open_checkpoint, write_atomically
 from dimtensor.nn.key_matching import Faults, Rename, pair, renamed, with_prefix_of
 from dimtensor.nn.module import Module
@@ -38,7 +39,7 @@ class Resumable(Protocol):
 
 
 def save(
-    model: Module | Mapping[str, Tensor],
+    model: Module | Compiled[Any] | Mapping[str, Tensor],
     path: str | os.PathLike[str],
     *,
     optimizer: Resumable | None = None,
@@ -63,7 +64,7 @@ def save(
 
 
 def load(
-    model: Module | Mapping[str, Tensor],
+    model: Module | Compiled[Any] | Mapping[str, Tensor],
     source: str | os.PathLike[str] | Mapping[str, Tensor | NDArray[Any]],
     rename: Rename | None = None,
     *,
@@ -127,7 +128,7 @@ def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:
 
 def _tensors_of(who: str, model: object) -> dict[str, Tensor]:
     """A tied tensor is there under each of its names."""
-    if isinstance(model, Module):
+    if isinstance(model := uncompiled(model), Module):
         return model.state_dict(tied=True)
     if not isinstance(model, Mapping):
         found = type(model).__name__

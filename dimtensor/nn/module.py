@@ -15,7 +15,7 @@ from dimtensor.core.access import is_tracked
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
-from dimtensor.graph.compiling import Compiled
+from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.nn.state import Buffer, adopt, buffer
 from dimtensor.shapes.spec import Kind, show, show_shape
 
@@ -171,7 +171,7 @@ def _show(holder: object, above: tuple[int, ...]) -> str:
         if isinstance(item, Parameter | Buffer):
             settings.append(f"{key}: {show_shape(item.dims)}")
         elif any(_walk(item, above=above)):
-            layers.append((key, _show(item, above)))
+            layers.append((key, _show(uncompiled(item), above)))
         elif callable(item) and hasattr(item, "__name__"):
             layers.append((key, item.__name__))
         elif isinstance(item, tuple) and len(item) <= 4 and all(isinstance(n, int) for n in item):

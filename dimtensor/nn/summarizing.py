@@ -10,7 +10,7 @@ from typing import Any
 
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
-from dimtensor.graph.compiling import Compiled
+from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.graph.cost import count, flops
 from dimtensor.graph.inference import Inference
 from dimtensor.graph.trees import leaves
@@ -99,7 +99,7 @@ class _Watcher(Inference):
         self.layers, earlier = [], sys.getprofile()
         sys.setprofile(self._event)
         try:
-            result = self._model(*args, **kwargs)  # type: ignore[operator]
+            result = self._model(*args, **kwargs)
         finally:
             sys.setprofile(earlier if callable(earlier) else None)
         self.finished = self.layers
@@ -160,8 +160,7 @@ def summary(model: Module | Compiled[Any], /, *args: Any, **kwargs: Any) -> Summ
       1: Linear  (Batch, 2)           34   64*Batch       8*Batch
     178 parameters (0.0 MiB), 320*Batch FLOPs
     """
-    if isinstance(model, Compiled):
-        model = model.__wrapped__
+    model = uncompiled(model)
     if not isinstance(model, Module):
         raise TypeError(f"summary: expected a module, got {type(model).__name__}")
     watcher = _Watcher(model, args, kwargs)

@@ -54,6 +54,8 @@ def test_a_new_size_needs_no_new_trace():
         lambda x: x * {2: 1.0, 3: 2.0, 4: 3.0}[x.shape[0]],
         lambda x: x * np.sqrt(x.shape[0]),
         lambda x: x * np.prod(x.shape),
+        lambda x: x + np.arange(x.shape[0])[:, None],
+        lambda x: x.sum() * np.array(x.shape),
         lambda x: x * (np.float32(2) * x.size),
         lambda x: x * int(f"{x.shape[0]}"),
         lambda x: x * max(x.shape),

@@ -24,7 +24,7 @@ STORED = None
         lambda x: x * dt.asarray([1.0, 2.0, 3.0]),
         lambda x: dt.asarray([x.sum(), x.max()]) * dt.asarray(x.shape),
         lambda x: x[[0, 1]] + x[:, [2, 0, 1]].sum(),
-        lambda x: x[:, MASK] * 2,
+        lambda x: x[:, MASK] * x[:, [False, True, True]],
         lambda x: dt.arange(0.0, x.shape[0], 0.3) * 2,
         lambda x: x[dt.triu_indices(2)] * 2,
         lambda x: dt.repeat(x, [1, 0, 2], axis=1) * 2,
@@ -187,13 +187,19 @@ def test_a_copy_runs_on_its_own_weights(clone):
     assert_same(model(x), before)
 
 
-def test_a_compiled_module_stands_for_the_module():
+def test_a_compiled_module_stands_for_the_module(tmp_path):
     model = nn.Sequential(nn.Linear(3, 2))
     compiled = dt.compile(model)
     assert compiled.eval() is compiled and not model.training
     compiled.training = True
     assert model.training and compiled[0] is model[0]
     assert nn.summary(compiled, dt.spec((Batch, 3))).parameters == 8
+    assert "0: Linear" in repr(nn.Sequential(compiled))
+    other = dt.compile(nn.Sequential(nn.Linear(3, 2)))
+    other(numbers(1, 3))
+    nn.save(compiled, tmp_path / "model.safetensors")
+    nn.load(other, tmp_path / "model.safetensors")
+    assert_same(other(numbers(1, 3)), model(numbers(1, 3)))
 
 
 @pytest.mark.parametrize("layer", [nn.SinusoidalPositions(4), nn.RotaryEmbedding(4)])
