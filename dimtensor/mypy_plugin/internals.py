@@ -171,6 +171,12 @@ class Checker:
         options = self.api.options
         return bool(options.allow_redefinition or getattr(options, "allow_redefinition_old", False))
 
+    @property
+    def widens_variables(self) -> bool:
+        """Whether redefinition gives a variable the union of its types, as from mypy 2.0."""
+        options = self.api.options
+        return hasattr(options, "allow_redefinition_old") and bool(options.allow_redefinition)
+
     def known_type(self, expr: Expression) -> ProperType | None:
         """The type that an expression had when it was last checked."""
         return get_proper_type(self.api.lookup_type(expr)) if self.api.has_type(expr) else None

@@ -14,7 +14,7 @@ from mypy.nodes import (
     TupleExpr,
     Var,
 )
-from mypy.subtypes import is_proper_subtype
+from mypy.subtypes import is_proper_subtype, is_subtype
 from mypy.types import Type, UnionType, UnpackType, get_proper_type
 
 from dimtensor.mypy_plugin import dimtypes as dims
@@ -85,7 +85,8 @@ def kept_apart(checker: Checker, node: Context, result: Type) -> Type:
     if not isinstance(statement, AssignmentStmt) or statement.rvalue is not node:
         return result
     earlier = [t for _, v in _changeable(checker, node.line) if v.type for t in members(v.type)]
-    if not any(is_proper_subtype(tensor, t) and not _has_unknown_rank(t) for t in earlier):
+    swallows = is_proper_subtype if checker.widens_variables else is_subtype
+    if not any(swallows(tensor, t) and not _has_unknown_rank(t) for t in earlier):
         return result
     wide = dims.any_number_of(instance("builtins.object"))
     return tensor.copy_modified(
