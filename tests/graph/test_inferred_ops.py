@@ -34,8 +34,9 @@ NAMES = {size: type(f"N{size}", (dt.Dim,), {}) for size in range(2, 100)}
 SIZES = {name: size for size, name in NAMES.items()}
 
 # Their other arguments hold a size, as a number, that a name is not known to equal.
-TIED_TO_NUMBERS = {"broadcast_to", "conv1d", "conv2d", "conv_transpose2d", "cross", "normal"}
-TIED_TO_NUMBERS |= {"rearrange", "reshape", "rotary", "uniform"}
+TIED_TO_NUMBERS = {"broadcast_to", "conv1d", "conv2d", "conv_transpose2d", "cross"}
+TIED_TO_NUMBERS |= {"rearrange", "reshape", "rotary"}
+DRAWS = "dimtensor.random"  # so does their `size`
 
 
 def evaluated(dim, otherwise):
@@ -53,7 +54,7 @@ def test_symbolic_sizes_evaluate_to_the_real_ones(row):
         try:
             inferred = leaves(dt.infer_shape(row.function, *specs.args, **specs.kwargs))
         except dt.ShapeError:
-            assert row.name in TIED_TO_NUMBERS
+            assert row.name in TIED_TO_NUMBERS or row.function.__module__.startswith(DRAWS)
         except dt.TraceError:  # the number of results is itself a size
             assert row.name.endswith(("split", "unstack"))
         else:
