@@ -22,7 +22,9 @@ WITHOUT_GRADIENT = dict.fromkeys(
         "rfftn",
     ],
     "the result is complex, and a tape follows only real values",
-) | dict.fromkeys(["assign", "shuffle"], "it writes in place, which a tape refuses")
+) | dict.fromkeys(
+    ["assign", "fill_diagonal", "shuffle"], "it writes in place, which a tape refuses"
+)
 WITHOUT_GRADIENT |= dict.fromkeys(
     ["beta", "dirichlet", "exponential", "gamma", "lognormal", "multivariate_normal"],
     "NumPy draws it whole from its parameters",

@@ -65,7 +65,12 @@ def test_where_needs_both_values_or_neither():
 
 @pytest.mark.parametrize(
     ("function", "dtype", "copies"),
-    [(dt.mean, "i4", 0), (dt.nanmax, "f4", 0), (lambda x: dt.pad(x, 1), "f4", 1)],
+    [
+        (dt.mean, "i4", 0),
+        (dt.nanmax, "f4", 0),
+        (lambda x: dt.pad(x, 1), "f4", 1),
+        (lambda x: x * (x > 0), "f4", 1),
+    ],
 )
 def test_allocates_only_its_result(function, dtype, copies):
     x = dt.ones((500, 500), dtype)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+import numpy as np
+
 from dimtensor import kernels
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import LARGE, Grad, op
@@ -80,11 +82,17 @@ def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.subtract(*promote(xp, x1, x2))
 
 
+def _has_mask(a: Any, b: Any) -> bool:
+    return type(a) is np.ndarray and (a.dtype.kind == "b" or b.dtype.kind == "b")
+
+
 @op(
     elementwise(promoted), symbol="*", grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1}
 )
 def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 * x2`."""
+    if xp is NUMPY and type(x1) is type(x2) and _has_mask(x1, x2):
+        return xp.multiply(x1, x2)  # NumPy converts a mask as it goes, and makes no copy of it
     return xp.multiply(*promote(xp, x1, x2))
 
 

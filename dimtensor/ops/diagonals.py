@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Data
+from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
+from dimtensor.ops.indexing import setitem
 from dimtensor.shapes.rules import diagonals as rules
 from dimtensor.shapes.rules.editing import of_rank
 
-__all__ = ["diag", "diagonal", "trace", "tril", "triu"]
+__all__ = ["diag", "diagonal", "fill_diagonal", "trace", "tril", "triu"]
 
 
 @op(of_rank(2), grad={"x": lambda xp, g, k: xp.tril(g, k=k)})
@@ -73,3 +74,14 @@ def diag(xp: Namespace, x: Data, /, k: int = 0) -> AnyTensor:
     columns = xp.concat([margin, x] if k > 0 else [x, margin])
     on_diagonal = xp.eye(columns.shape[0], k=k, dtype=xp.bool)
     return xp.where(on_diagonal, columns, xp.zeros((), dtype=x.dtype))
+
+
+@op(rules.fill_diagonal, grad=Grad.MISSING, writes=True)
+def fill_diagonal(xp: Namespace, x: Tensor, value: Operand, /) -> AnyTensor:
+    """Set the diagonal of a matrix to a number or a vector, in place, and return the matrix.
+
+    >>> dt.fill_diagonal(dt.ones((2, 2)), 0).tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
+    positions = xp.arange(min(x.shape))
+    return xp.asarray(op_of(setitem).body(xp, x, (positions, positions), value))

@@ -4,6 +4,7 @@ import dimtensor as dt
 from tests.table.indexing import a_slice
 from tests.table.manipulation import alone, array, order
 from tests.table.row import Row, call
+from tests.table.sampling import OnCopies
 
 
 def turned(draw):
@@ -76,4 +77,20 @@ ROWS = [
         unravelled,
         ("dt.unravel_index(int_n, bs.shape)[1]", "IntTensor[N]"),
     ),
+]
+
+
+def filled(x, value):
+    x = x.copy()
+    np.fill_diagonal(x, value)
+    return x
+
+
+def diagonal_values(draw):
+    x = draw.array(draw.shape(2, 2), "if")
+    return OnCopies((x, draw.choice(7, draw.array((min(x.shape),), x.dtype))))
+
+
+ROWS += [
+    Row(dt.fill_diagonal, filled, diagonal_values, ("dt.fill_diagonal(dd, d)", "Tensor[D, D]"))
 ]

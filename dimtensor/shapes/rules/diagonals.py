@@ -8,6 +8,7 @@ from dimtensor.dims import ConstDim, DynDim, ShapeError
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.rules.basics import axis_indices, need_rank, tensor_spec
 from dimtensor.shapes.rules.creation import is_const
+from dimtensor.shapes.rules.indexing import setitem
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
@@ -52,3 +53,10 @@ def diag(x: Spec, k: Any) -> Spec:
     if not (isinstance(k, int) and k == 0 and is_const(k)):
         side = side + max(k, -k) if isinstance(k, int) else UNKNOWN
     return Spec([side, side], x.kind)
+
+
+def fill_diagonal(x: Spec, value: Any) -> Spec:
+    if tensor_spec(x).rank != 2:
+        raise ShapeError("the input must be a matrix")
+    setitem(Spec([diagonal_length(x.dims[0], x.dims[1], 0)], x.kind), ..., value)
+    return Spec(x.dims, x.kind)
