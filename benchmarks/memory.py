@@ -45,13 +45,18 @@ def long_decoding() -> str:
         num_key_value_heads=2,
         intermediate_size=128,
         num_hidden_layers=2,
-        max_position_embeddings=1024,
+        max_position_embeddings=10_001,
     )
     model, marks = Llama(config), []
     for _ in range(10):
         model.generate([[1]], max_new_tokens=1000, temperature=1.0)
         marks.append(status("VmRSS"))
-    return f"10,000 decoded tokens: {(marks[-1] - marks[0]) / MIB:+.1f} MiB after the first 1,000"
+    tokens = model.stream([[1]], max_new_tokens=10_000, temperature=1.0)
+    most = max(status("VmRSS") for count, _ in enumerate(tokens) if count % 100 == 0)
+    return (
+        f"10,000 decoded tokens: {(marks[-1] - marks[0]) / MIB:+.1f} MiB from the first text of "
+        f"1,000 to the tenth; {(most - marks[-1]) / MIB:+.1f} MiB in one text, whose cache holds 5"
+    )
 
 
 def broadcasting() -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from dimtensor.kernels._memory import CACHE_LINE, Array, aligned
 
-MAPPING_BYTES = 64 << 20
+MAPPING_BYTES = 256 << 20  # of addresses; each mapping wastes up to one huge page of memory
 SMALLEST_MAPPED = 128 << 10
 
 
