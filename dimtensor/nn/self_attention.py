@@ -13,7 +13,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.layout import Cache, Layout
-from dimtensor.core.op import ACTIVE
+from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import BoolTensor, Tensor, with_layout
 from dimtensor.dims import ConstDim, DynDim
 from dimtensor.nn.cache import KVCache
@@ -71,7 +71,7 @@ def attend(
     causal: bool,
 ) -> Any:
     """The merged heads `[B, S, D]`; or None, having changed nothing, if this is no plain call."""
-    if ACTIVE.get() is not None or kernels.path() == "portable":
+    if ACTIVE.get() is not None or OPEN_TAPES or kernels.path() == "portable":
         return None
     case = projected._spec, heads, type(heads), groups, type(groups), head_dim
     if (split := _SPLITS.get(case)) is None:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import ACTIVE, OPEN_TAPES, op
 from dimtensor.core.parameter import Parameter
-from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, with_layout
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
 from dimtensor.shapes.rules import layers as rules
 
 __all__ = ["embedding", "linear"]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _FLOAT32 = np.dtype(np.float32)
 _OPTIONAL = (Tensor, type(None))
@@ -75,6 +80,30 @@ def _weight_gradient(g: Tensor, x: Tensor) -> Any:
     return columns @ rows if found is None else found
 
 
+def _quick_on_packed_weights(general: F) -> F:
+    """Repeat a call that has been checked in a few steps: most ops of a decoded token are this."""
+    seen: Cache[object, Layout] = Cache()
+
+    @functools.wraps(general)
+    def entry(x: Any, /, weight: Any, bias: Any = None) -> Any:
+        held = weight._packed if type(weight) is Parameter else None
+        plain = isinstance(x, Tensor) and isinstance(bias, _OPTIONAL)
+        if held is None or held[1] or not plain or ACTIVE.get() is not None or OPEN_TAPES:
+            return general(x, weight, bias)
+        case = x._spec, weight._spec, None if bias is None else bias._spec
+        if (layout := seen.get(case)) is not None:
+            weight._uses += 1
+            data = kernels.linear(x._data, held[0], None if bias is None else bias._data)
+            if data is not None:
+                return with_layout(data, layout)
+        result = general(x, weight, bias)
+        seen.keep(case, result._spec)
+        return result
+
+    return cast(F, entry)
+
+
+@_quick_on_packed_weights
 @op(
     rules.linear,
     native=_linear,
