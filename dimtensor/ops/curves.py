@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
@@ -25,6 +25,8 @@ def _gaps(xp: Namespace, positions: Any, like: Array) -> Array:
 
 
 def _slope(xp: Namespace, f: Array, spacing: Any, axis: int) -> Array:
+    if xp is NUMPY and isinstance(spacing, int | float):  # writes the parts in place
+        return xp.gradient(f, float(spacing), axis=axis)
     line: Array = xp.moveaxis(f, axis, -1)
     if xp.asarray(spacing).ndim:
         gaps = _gaps(xp, spacing, f)

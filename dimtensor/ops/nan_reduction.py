@@ -148,6 +148,8 @@ def nanmedian(
 ) -> AnyTensor:
     """`median` of the elements that are not NaN, along one axis or over all."""
     values = as_float(xp, x)
+    if xp is NUMPY and axis is None and not np.all(values != values):  # selects, and does not sort
+        return xp.asarray(np.nanmedian(values, keepdims=keepdims))
     line, along = (xp.reshape(values, (-1,)), 0) if axis is None else (values, axis)
     ordered = xp.sort(line, axis=along, stable=False)  # which puts NaN last
     count = xp.count_nonzero(line == line, axis=along, keepdims=True)
