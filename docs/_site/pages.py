@@ -12,6 +12,15 @@ import dimtensor as dt
 
 ROOT = Path(__file__).parents[2]
 SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
+# Headings for the packages and modules whose own names would say little to a reader.
+SECTIONS = {
+    "access": "Inference and compile",
+    "autograd": "Gradients",
+    "checking": "Checking",
+    "graph": "Inference and compile",
+    "kernels": "Config",
+    "matmul": "Products",
+}
 SHOWN = re.compile(r"[^_]|__init__|__call__")
 SOURCE_LINK = re.compile(r"\]\(\.\./([\w./-]+)\)")
 READING = """\
@@ -46,7 +55,8 @@ def entries(package):
 
 def section_of(value):
     """The heading above a name: in the large top namespace, that of the module that defines it."""
-    return value.__module__.rpartition(".")[2].replace("_", " ").capitalize()
+    *_, package, module = value.__module__.split(".")
+    return SECTIONS.get(module) or SECTIONS.get(package) or module.replace("_", " ").capitalize()
 
 
 def inherited(value, package):
@@ -58,7 +68,8 @@ def inherited(value, package):
         if base.__module__.startswith("dimtensor")
         and not any(hasattr(module, base.__name__) for module in (package, dt.nn))
     ]
-    return sorted({name for base in hidden for name in vars(base) if SHOWN.match(name)})
+    names = {name for base in hidden for name in (*vars(base), *inspect.get_annotations(base))}
+    return sorted(filter(SHOWN.match, names))
 
 
 def reference(package, prefix):

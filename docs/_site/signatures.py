@@ -24,6 +24,11 @@ class PublicSignatures(griffe.Extension):
         for name, member in list(cls.members.items()):
             if member.is_attribute and not (member.docstring or member.annotation):
                 cls.del_member(name)  # a constructor's argument, kept
+        if cls.name == "Tensor" and "__init__" in cls.members:
+            cls.del_member("__init__")  # it only raises
+
+    def on_attribute_instance(self, *, attr, **_):
+        attr.annotation = spelled(attr.annotation)
 
     def on_instance(self, *, obj, **_):
         if obj.docstring:

@@ -68,7 +68,9 @@ def test_the_sdist_holds_the_c_sources(sdist):
     ids=["sdist", "wheel", "git", "no compiler"],
 )
 def test_an_install_runs_and_checks_the_readme(tmp_path, request, source, compiler):
-    url = "git+" * (source == "repository") + request.getfixturevalue(source).as_uri()
+    url = request.getfixturevalue(source).as_uri()
+    if source == "repository":
+        url = url.replace("file://", "git+file://localhost")  # older pips need a host
     variables = {} if compiler else {"CC": str(tmp_path / "no-such-compiler")}
     # With its cache, pip could reuse the wheel that the compiler built.
     wanted = [f"dimtensor[mypy] @ {url}", *["--no-cache-dir"] * (not compiler)]
