@@ -66,10 +66,8 @@ Same = TypeAliasType("Same", FloorDiv[Mul[_D, Sub[_K, Const[1]]], Const[2]], typ
 
 
 def _named_padding(name: str, kernel: int, stride: int, dilation: int) -> int:
-    if name == "valid":
-        return 0
     if name != "same":
-        raise ValueError(f"padding must be a size, 'same' or 'valid', got {name!r}")
+        raise ValueError(f"padding must be a size or 'same', got {name!r}")
     missing = dilation * (kernel - 1)
     if stride != 1 or missing % 2:
         raise ShapeError(
@@ -111,7 +109,7 @@ class Conv1d(_Convolution[In, Out], Generic[In, Out, K, S, P, D]):
         out_channels: Size[Out],
         kernel_size: Size[K],
         stride: Size[S] = 1,
-        padding: Size[P] | Literal["valid"] = 0,
+        padding: Size[P] = 0,
         dilation: Size[D] = 1,
         groups: int = 1,
         bias: bool = True,
@@ -135,7 +133,7 @@ class Conv1d(_Convolution[In, Out], Generic[In, Out, K, S, P, D]):
         out_channels: Size[Out],
         kernel_size: int,
         stride: int = 1,
-        padding: int | Literal["same", "valid"] = 0,
+        padding: int | Literal["same"] = 0,
         dilation: int = 1,
         groups: int = 1,
         bias: bool = True,
@@ -171,7 +169,7 @@ class Conv2d(_Convolution[In, Out], Generic[In, Out, K, S, P, D, K2, S2, P2, D2]
         out_channels: Size[Out],
         kernel_size: Size[K] | tuple[Size[K], Size[K2]],
         stride: Size[S] | tuple[Size[S], Size[S2]] = 1,
-        padding: Size[P] | tuple[Size[P], Size[P2]] | Literal["valid"] = 0,
+        padding: Size[P] | tuple[Size[P], Size[P2]] = 0,
         dilation: Size[D] | tuple[Size[D], Size[D2]] = 1,
         groups: int = 1,
         bias: bool = True,
@@ -195,7 +193,7 @@ class Conv2d(_Convolution[In, Out], Generic[In, Out, K, S, P, D, K2, S2, P2, D2]
         out_channels: Size[Out],
         kernel_size: Pair,
         stride: Pair = 1,
-        padding: Pair | Literal["same", "valid"] = 0,
+        padding: Pair | Literal["same"] = 0,
         dilation: Pair = 1,
         groups: int = 1,
         bias: bool = True,

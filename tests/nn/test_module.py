@@ -172,10 +172,6 @@ def test_batch_first_is_taken_only_as_true(layer):
         layer(4, 2, batch_first=False)
 
 
-def test_valid_padding_is_none():
-    assert nn.Conv2d(1, 1, 3, padding="valid")(dt.zeros((1, 1, 5, 4))).shape == (1, 1, 3, 2)
-
-
 def test_a_layer_with_bound_options_is_trained_and_saved():
     attention = nn.MultiheadAttention(2, 1)
     net = nn.Residual(functools.partial(attention, causal=True)).eval()
