@@ -60,6 +60,12 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Args, kwargs: Kwargs) -> A
     if called and not kwargs and (ours := _op_for(ufunc)):
         return ours(*inputs)
     outs = kwargs.get("out", ())
+    for x in (*inputs, *outs):
+        if isinstance(x, Tensor) and x._spec.xp is not np:
+            raise NotImplementedError(
+                f"np.{ufunc.__name__}: {x._spec.xp.title} cannot do this, as no op stands for "
+                'the call; x.to_device("cpu") moves a tensor to NumPy, which can'
+            )
     dims = None
     if called and ufunc.signature is None:
         dims = _broadcast(ufunc.__name__, (*inputs, *outs, kwargs.get("where")))
@@ -91,12 +97,17 @@ def _broadcast(name: str, operands: Args) -> tuple[int, ...]:
         raise ShapeError(f"{name}: {shapes}: {reason}") from None
 
 
+def _read_only(x: Tensor, how: str | None) -> np.ndarray[Any, Any]:
+    """Another library's tensor for NumPy to read. A write might reach only a copy, so it fails."""
+    return np.broadcast_to(np.asarray(x._data) if how else np.zeros((), x.dtype), x.shape)
+
+
 def _exported(value: Any, how: str | None) -> Any:
     """`value` with ndarrays for its tensors. `how` names the reader of their values, if any."""
     if isinstance(value, Tensor):
         if how:
             before_export(value, how)
-        return value._data.view()
+        return value._data.view() if value._spec.xp is np else _read_only(value, how)
     if isinstance(value, dict):
         return {name: _exported(item, how) for name, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | range):

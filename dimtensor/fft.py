@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from dimtensor.core.devices import check_device
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
@@ -235,7 +234,6 @@ def fftfreq(
     xp: Namespace, n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> AnyTensor:
     """The frequency of each result of `fft`, for `n` samples that are `d` apart."""
-    check_device(device)
     return xp.astype(xp.fft.fftfreq(n, d=d), xp.float32 if dtype is None else dtype)
 
 
@@ -244,7 +242,6 @@ def rfftfreq(
     xp: Namespace, n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> AnyTensor:
     """The frequency of each result of `rfft`, for `n` samples that are `d` apart."""
-    check_device(device)
     return xp.astype(xp.fft.rfftfreq(n, d=d), xp.float32 if dtype is None else dtype)
 
 

@@ -181,5 +181,5 @@ def test_the_namespace(x):
     assert info.default_dtypes()["real floating"] == dt.zeros(1).dtype
     assert list(info.dtypes(kind="complex floating")) == ["complex64", "complex128"]
     assert x.to_device(info.default_device()) is x
-    with pytest.raises(ValueError, match="the only device is 'cpu', not 'cuda'"):
+    with pytest.raises(ValueError, match="there is no device 'cuda'"):
         x.to_device("cuda")

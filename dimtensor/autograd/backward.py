@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 import dimtensor as dt
+from dimtensor.autograd.placing import dimtensor_beside
 from dimtensor.autograd.recipe import Needs
 from dimtensor.autograd.saved import WRITTEN, Seals, WriteLog
+from dimtensor.core.devices import device_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
@@ -41,11 +43,12 @@ class Step:
 class Node:
     """A tracked value. One without a step is a parameter or an input."""
 
-    __slots__ = ("dtype", "index", "shape", "step", "watched")
+    __slots__ = ("dtype", "index", "shape", "step", "watched", "xp")
 
     def __init__(self, value: Tensor, step: Step | None = None, index: int = 0) -> None:
         self.shape = value._spec.shape
         self.dtype = value._spec.dtype
+        self.xp = value._spec.xp
         self.step = step
         self.index = index
         self.watched: tuple[Tensor, ...] = ()  # the tensors whose gradient is asked for
@@ -115,13 +118,13 @@ class Backward:
     def _take(self, node: Node) -> Tensor:
         return tensor(self._sums[node] if node.watched else self._sums.pop(node))
 
-    def _gradient_of_result(self, step: Step) -> Any:
+    def _gradient_of_result(self, step: Step, xp: Any) -> Any:
         nodes = self._waiting.pop(step)
         if step.outputs is None:
             return self._take(nodes[0])
         found = {node.index: self._take(node) for node in nodes}
         return tuple(
-            found[i] if i in found else dt.zeros(output.shape, dtype=output.dtype)
+            found[i] if i in found else xp.zeros(output.shape, dtype=output.dtype)
             for i, output in enumerate(step.outputs)
         )
 
@@ -129,7 +132,8 @@ class Backward:
         """Pass the gradient of a step's result on to its inputs."""
         if step.fault or (step.seals and self._writes.spoiled(step.seals, step.time)):
             raise RuntimeError(f"gradients: {step.name}: {step.fault or WRITTEN}")
-        known = {**step.saved, "g": self._gradient_of_result(step), "xp": dt}
+        xp = dimtensor_beside(self._waiting[step][0].xp)
+        known = {**step.saved, "g": self._gradient_of_result(step, xp), "xp": xp}
         for formula in step.formulas:
             if formula.joint:
                 sources = [step.sources.get(name) for name in formula.inputs]
@@ -158,6 +162,8 @@ def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
         raise TypeError(f"{step.name}: a gradient must be a tensor, got {type(gradient).__name__}")
     if gradient._spec.shape != node.shape:
         gradient = _unbroadcast(step, tensor(gradient._data), node.shape)
+    if gradient._spec.xp is not node.xp:  # the step was a move
+        gradient = gradient.to_device(device_of(node.xp))
     if gradient._spec.dtype != node.dtype:
         gradient = dt.astype(gradient, node.dtype)
     return gradient._data
@@ -181,4 +187,6 @@ def unshared(arrays: Sequence[Array]) -> Iterator[Array]:
             if owner in seen or not data.flags.carray:
                 data = data.copy()
             seen.add(owner)
+        else:
+            data = data.copy()
         yield data

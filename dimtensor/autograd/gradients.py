@@ -36,7 +36,7 @@ class Gradients:
         if id(x) in self._pairs:
             return self._pairs[id(x)][1]
         if id(x) in self._watched or (isinstance(x, Parameter) and x.trainable):
-            return dt.zeros(x.dims, dtype=x.dtype)
+            return dt.zeros_like(x)
         if isinstance(x, Parameter):
             raise KeyError("this parameter is frozen, so it has no gradient")
         raise KeyError("this is no parameter, and was not watched; call tape.watch(x) before use")
@@ -114,7 +114,16 @@ class Gradients:
         return Gradients([(x, function(g)) for x, g in self.items()], self._watched.values())
 
 
+def _norm_on_device(gradient: Tensor) -> float:
+    """`_norm` on the gradient's own device, from which only the result is fetched."""
+    wide: Any = gradient.astype(dt.result_type(gradient, dt.float32), copy=False)
+    squares = float(dt.sum(wide * wide))
+    return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(np.asarray(wide))
+
+
 def _norm(gradient: Tensor) -> float:
+    if isinstance(gradient, Tensor) and gradient._spec.xp is not np:
+        return _norm_on_device(gradient)
     flat = np.asarray(gradient).reshape(-1)
     if flat.itemsize < 4:
         flat = flat.astype(np.float32)

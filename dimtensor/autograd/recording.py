@@ -6,8 +6,8 @@ import itertools
 import weakref
 from typing import Any
 
-import dimtensor as dt
 from dimtensor.autograd.backward import Node, Sources, Step, steps_behind
+from dimtensor.autograd.placing import dimtensor_beside
 from dimtensor.autograd.recipe import Needs, Recipe, recipe_of
 from dimtensor.autograd.saved import WRITTEN, WriteLog, outline, without_names
 from dimtensor.core.access import OBSERVERS, Observer
@@ -125,7 +125,7 @@ class Recording:
         """Run an op's body on tensors, so that its steps are recorded in its place."""
         plan = op.plan(args, kwargs)
         named = {name: without_names(value, self._alias) for name, value in kwargs.items()}
-        inner = op.body(dt, *without_names(args, self._alias), **named)
+        inner = op.body(dimtensor_beside(plan.xp), *without_names(args, self._alias), **named)
         data = without_names(inner, unwrap)
         result = op.wrap(data, plan.outputs, plan)
         for made, returned in zip(_outputs(inner), _outputs(result), strict=True):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import Dim
@@ -27,7 +28,7 @@ WRITTEN = (
 _ARRAYS = (Tensor, np.ndarray)
 _PLAIN = frozenset({bool, float, int, str, type(None)})
 
-Seal = tuple[Array, bytes]
+Seal = tuple[Array, object]
 """A saved array, and its fingerprint when it was saved."""
 
 
@@ -81,12 +82,14 @@ class Seals(list[Seal]):
     def save(self, value: Tensor | Array) -> Tensor:
         """Seal an array, and return it as a tensor without names."""
         data = value._data if isinstance(value, Tensor) else np.asarray(value)
-        if isinstance(data, np.ndarray):
+        if isinstance(data, np.ndarray | Foreign):
             self.append((data, _fingerprint(data)))
         return tensor(data)
 
 
-def _fingerprint(data: Array) -> bytes:
+def _fingerprint(data: Array) -> object:
+    if type(data) is Foreign:
+        return data.writes, data.xp.version(data.raw)
     sample = data if data.size <= WHOLE else data.flat[:: data.size // SAMPLES | 1]
     fingerprint: bytes = sample.tobytes()
     return fingerprint
@@ -126,7 +129,7 @@ class WriteLog:
             rows = [(*bounds, time) for bounds, time in self._times.copy().items()]
             table = self._table = np.array(rows, np.uint64).T
         starts, ends, times = table
-        spans = (byte_bounds(data) for data in arrays if data.size)
+        spans = (byte_bounds(data) for data in arrays if type(data) is not Foreign and data.size)
         return any(
             ((times > since) & (starts < end) & (ends > start)).any() for start, end in spans
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,17 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, tuple | list) and not _is_bulk(value):
         return (tuple if isinstance(value, tuple) else list)(map(unwrap, value))
     return value
+
+
+def namespaces_in(value: Any) -> Iterator[Any]:
+    """The namespace of each tensor and ndarray in an argument. Numbers and lists go anywhere."""
+    if isinstance(value, Tensor):
+        yield value._spec.xp
+    elif isinstance(value, np.ndarray):
+        yield np
+    elif isinstance(value, tuple | list) and not _is_bulk(value):
+        for item in value:
+            yield from namespaces_in(item)
 
 
 def _is_bulk(value: Any) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array
 from dimtensor.dims import DynDim
 from dimtensor.shapes.spec import Spec
@@ -37,7 +38,7 @@ class Layout(Spec):
         super().__init__(dims, kind_of(data.dtype))
         self.shape: tuple[int, ...] = tuple(data.shape)
         self.dtype: Any = data.dtype
-        self.xp: Any = np
+        self.xp: Any = data.xp if type(data) is Foreign else np
 
 
 _LAYOUTS: Cache[object, Layout] = Cache()
@@ -48,7 +49,7 @@ def layout_of(data: Array, dims: tuple[int, ...] | None = None) -> Layout:
     names = None if dims is None else tuple(map(type, dims))  # Batch(4), Seq(4) and 4 hash alike
     if names is not None and all(name is DynDim for name in names):
         names = None
-    key = (data.shape, names, data.dtype)
+    key = (data.shape, names, data.dtype, type(data) is Foreign and data.xp)
     if (layout := _LAYOUTS.get(key)) is None:
         layout = _LAYOUTS.keep(key, Layout(dims or map(DynDim, data.shape), data))
     return layout

@@ -13,7 +13,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 import numpy as np
 
 from dimtensor.core.access import before_write
-from dimtensor.core.arguments import call_key, describe, unwrap
+from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
+from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.tensor import CLASSES, Tensor, from_list
@@ -112,6 +113,13 @@ class Op:
             return f"{self.name}: " + ", ".join(f"{name} {shape}" for name, shape in shapes.items())
         return ": ".join(filter(None, (self.name, f" {self.symbol} ".join(shapes.values()))))
 
+    def namespace(self, args: Args, kwargs: Kwargs) -> Any:
+        """Where the op runs: on the `device` that it is given, else where all its tensors are."""
+        if (device := kwargs.get("device")) is not None:
+            return namespace_on(device)
+        found = (xp for value in (*args, *kwargs.values()) for xp in namespaces_in(value))
+        return one_namespace(self.name, found)
+
     def plan(self, args: Args, kwargs: Kwargs) -> Plan:
         """The rule's decision on these arguments, cached."""
         key = call_key(args, kwargs)
@@ -121,7 +129,7 @@ class Op:
         except TypeError:  # an argument that cannot be hashed
             key = None
         try:
-            plan = Plan(self.infer(args, kwargs), np)
+            plan = Plan(self.infer(args, kwargs), self.namespace(args, kwargs))
         except Undecided:
             raise TypeError(f"{self.name}: got a float where an int is needed") from None
         return plan if key is None else self.plans.keep(key, plan)
@@ -134,7 +142,10 @@ class Op:
         result = self.native(*args, **kwargs) if self.native and plan.xp is np else None
         if result is None:
             named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
-            result = self.body(plan.xp, *map(unwrap, args), **named)
+            if plan.xp is np:
+                result = self.body(np, *map(unwrap, args), **named)
+            else:
+                result = plan.xp.run(self.name, self.body, [*map(unwrap, args)], named)
         return args[0] if self.writes else self.wrap(result, plan.outputs, plan)
 
     def wrap(self, result: Any, spec: Any, plan: Plan) -> Any:
@@ -295,5 +306,5 @@ def _simple_entry(this: Op) -> Callable[..., Any]:
 
 
 def _decided(plan: Plan) -> bool:
-    """Whether the output's shape follows from the inputs' alone, and not from their data."""
-    return all(isinstance(dim, int) for dim in plan.outputs.dims)
+    """Whether NumPy runs it, and the output's shape follows from the inputs', not their data."""
+    return plan.xp is np and all(isinstance(dim, int) for dim in plan.outputs.dims)

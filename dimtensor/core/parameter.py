@@ -17,6 +17,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.access import RECORDER
+from dimtensor.core.devices import copied
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor
@@ -50,7 +51,7 @@ class Parameter(Tensor):
 
     def __init__(self, value: Tensor, *, blank: bool = False) -> None:
         """A copy of `value`; or, if `blank`, zeros like it that take no memory until first used."""
-        self._data = None if blank else np.array(value._data, order="C")
+        self._data = None if blank else copied(value._data)
         self._spec = value._spec
         self.trainable = True
 
@@ -117,7 +118,7 @@ class Parameter(Tensor):
                 self._plain, self._packed = data, None
                 self._wasted = self._wasted + 1 if uses < PATIENCE else 0
             elif self._plain is None:
-                self._plain = np.zeros(self._spec.shape, self._spec.dtype)
+                self._plain = self._spec.xp.zeros(self._spec.shape, self._spec.dtype)
             return self._plain
 
     def _round_to_int8(self) -> None:

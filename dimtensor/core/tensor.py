@@ -9,17 +9,18 @@ import operator
 import sys
 from collections.abc import Iterator, Sequence
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack, cast
 
 import numpy as np
 from typing_extensions import TypeVarTuple
 
 from dimtensor.core.access import before_export, before_read
 from dimtensor.core.annotations import subscript
-from dimtensor.core.devices import CPU, check_device
+from dimtensor.core.devices import device_of, namespace_on
 from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.core.inspection import API_VERSIONS
 from dimtensor.core.layout import Layout, layout_of
+from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array
 from dimtensor.core.printing import show_tensor
 from dimtensor.dims import Dim, ShapeError
@@ -110,7 +111,8 @@ class Tensor(Generic[*_Dims]):
 
     @property
     def device(self) -> str:
-        return CPU
+        """Where the data is: "cpu" for NumPy, else a name such as "torch:cuda:0" or "dask"."""
+        return device_of(self._spec.xp)
 
     @property
     def T(self) -> AnyTensor:
@@ -515,14 +517,21 @@ class Tensor(Generic[*_Dims]):
     # Other libraries.
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Self:
-        """This tensor, as the only device is "cpu"."""
-        check_device(device)
-        return self
+        """A copy on another device, such as "torch:cuda"; or this tensor, if it is there."""
+        if namespace_on(device) is self._spec.xp:
+            return self
+        return cast(Self, ops.asarray(self, device=device))
+
+    def unwrap(self) -> Any:
+        """The array that holds the data, in its own library. It is not copied."""
+        before_export(self, "unwrap")
+        data = self._data
+        return data.raw if type(data) is Foreign else data.view()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         before_export(self)
         # A view, so that setting the shape of what is returned leaves this tensor's alone.
-        return np.asarray(self._data.view(), dtype=dtype, copy=copy)
+        return np.asarray(np.asarray(self._data).view(), dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return ops.apply_ufunc(ufunc, method, inputs, kwargs)

@@ -54,8 +54,8 @@ class DecoderCache:
             return None
         old = self._key_mask
         if old is None:
-            old = dt.ones((ids.dims[0], dt.dyn(self.length)), dtype=dt.bool)
-        new = dt.ones(ids.dims, dtype=dt.bool) if key_mask is None else key_mask
+            old = dt.ones((ids.dims[0], dt.dyn(self.length)), dtype=dt.bool, device=ids.device)
+        new = dt.ones_like(ids, dtype=dt.bool) if key_mask is None else key_mask
         return dt.concat((old, new), axis=1)
 
 
@@ -176,7 +176,7 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         """As `generate`, but yields the next token of every row as soon as it is chosen."""
         run = generation.Generation(self, ids, key_mask, max_new_tokens, options)
         batch = dt.dyn(len(ids)) if isinstance(ids, list | tuple) else ids.dims[0]
-        return (dt.asarray(tokens).realize((batch,)) for tokens in run.steps())
+        return (dt.asarray(tokens, device=run.device).realize((batch,)) for tokens in run.steps())
 
 
 def _positions(ids: IntTensor[B, S], mask: BoolTensor[B, K] | None, past: int) -> IntTensor[B, S]:

@@ -43,6 +43,7 @@ class Generation:
         check_count("max_new_tokens", max_new_tokens, 0)
         self.model, self.max_new_tokens = model, int(max_new_tokens)
         self.prompts = _prompts(model, ids, key_mask)
+        self.device = (ids if isinstance(ids, Tensor) else model.head.weight).device
         self.width = max(map(len, self.prompts))
         self._check_length()
         for row, prompt in enumerate(self.prompts):
@@ -90,7 +91,7 @@ class Generation:
                 _set_training(training, True)
             chosen = self.sample(np.asarray(logits.detach()))
             tokens = np.where(ended, np.asarray(ids)[:, -1], chosen)
-            ids, key_mask = dt.asarray(tokens[:, None].copy()), None
+            ids, key_mask = dt.array(tokens[:, None], device=self.device), None
             ended = np.array([token in self.end_tokens for token in tokens.tolist()])
             yield tokens
             if ended.all():
@@ -114,14 +115,17 @@ class Generation:
         for row, prompt in enumerate(self.prompts):
             ids[row, -len(prompt) :] = prompt
             real[row, -len(prompt) :] = True
-        return dt.asarray(ids), None if real.all() else dt.asarray(real)
+        mask = None if real.all() else dt.asarray(real, device=self.device)
+        return dt.asarray(ids, device=self.device), mask
 
     def _continuations(self) -> NDArray[np.int64]:
         return np.array(list(self.steps()), np.int64).reshape(-1, len(self.prompts)).T
 
     def appended_to(self, ids: IntTensor[B, S]) -> IntTensor[B, Dyn]:
         tokens = np.concatenate([np.asarray(ids, np.int64), self._continuations()], axis=1)
-        return dt.asarray(tokens).realize((ids.dims[0], dt.dyn(tokens.shape[1])))
+        return dt.asarray(tokens, device=self.device).realize(
+            (ids.dims[0], dt.dyn(tokens.shape[1]))
+        )
 
     def as_lists(self) -> list[list[int]]:
         rows = []

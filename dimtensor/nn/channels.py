@@ -137,7 +137,7 @@ class GroupNorm(Module, Generic[G, C]):
         if self.weight is None:
             return y
         # A batch norm by mean 0 and variance 1 only scales and shifts each channel.
-        zeros = dt.zeros(self.num_channels, dtype=x.dtype)
+        zeros = dt.zeros(self.num_channels, dtype=x.dtype, device=x.device)
         return batch_norm(y, zeros, zeros + 1, self.weight, self.bias, eps=0.0)
 
 

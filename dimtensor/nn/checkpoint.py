@@ -109,8 +109,9 @@ def load(
 
 def write(x: Tensor, stored: Stored, dtype: DType) -> None:
     """Give `x` new storage with these values. Every weight that is loaded comes through here."""
-    adopt(x, np.broadcast_to(np.zeros((), x.dtype), x.shape))  # so that its memory is reused
-    adopt(x, stored.read(dtype))
+    xp = x._spec.xp
+    adopt(x, xp.broadcast_to(xp.zeros((), x.dtype), x.shape))  # so that its memory is reused
+    adopt(x, xp.asarray(stored.read(dtype)))
 
 
 def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:

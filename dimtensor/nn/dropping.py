@@ -28,7 +28,7 @@ def _dropped(x: Tensor[*Dims], p: float, together: int = 0) -> Tensor[*Dims]:
     if not isinstance(x, Tensor) or isinstance(x, IntTensor | BoolTensor):
         raise TypeError("dropout: expected a tensor of floats; convert it with asarray or astype")
     units = (*x.dims[: x.ndim - together], *[1] * together)
-    kept: Tensor = (dt.random.uniform(0.0, 1.0, units) >= p).astype(x.dtype)
+    kept: Tensor = (dt.random.uniform(0.0, 1.0, units, device=x.device) >= p).astype(x.dtype)
     return x * (kept * (1 / (1 - p) if p < 1 else 0.0))
 
 

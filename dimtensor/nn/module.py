@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dimtensor.core.access import is_tracked
+from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
@@ -97,6 +98,14 @@ class Module:
         for x in self.state_dict().values():
             if x._spec.kind is Kind.FLOAT and x.dtype != dtype:
                 adopt(x, x._data.astype(dtype))
+        return self
+
+    def to_device(self, device: Any, /) -> Self:
+        """Move every parameter and buffer, as to "torch:cuda". Each stays the same object."""
+        xp = namespace_on(device)
+        for x in self.state_dict().values():
+            if x._spec.xp is not xp:
+                adopt(x, xp.asarray(x._data, copy=True))
         return self
 
     def _members(self) -> dict[str, Any]:

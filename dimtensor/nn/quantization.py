@@ -41,6 +41,11 @@ def quantize(model: M, /) -> M:
         if id(x) in matrices and isinstance(x, Parameter) and x.ndim == 2
     }
     for name, x in chosen.items():  # all are checked before any is changed
+        if x._spec.xp is not np:
+            raise NotImplementedError(
+                f"quantize: {x._spec.xp.title} cannot do this, as only the native kernels read "
+                'int8 weights; model.to_device("cpu") moves a model to NumPy'
+            )
         if x.dtype.itemsize > 4:
             raise TypeError(f"quantize: {name} is {x.dtype}; call model.astype(dt.float32) first")
         if not np.isfinite(x._data).all():

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
 from dimtensor.core.access import before_write
+from dimtensor.core.devices import copied
 from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
@@ -55,7 +54,7 @@ def buffer(value: T, /) -> T:
     """A copy of a tensor that, as an attribute of a module, is saved but not trained."""
     kind = _tensor(value, "buffer")._spec.kind
     made: Any = object.__new__({Kind.INT: IntBuffer, Kind.BOOL: BoolBuffer}.get(kind, Buffer))
-    made._data, made._spec = np.array(value._data, order="C"), value._spec
+    made._data, made._spec = copied(value._data), value._spec
     return cast(T, made)
 
 

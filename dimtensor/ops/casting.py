@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor.core.devices import check_device
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
@@ -23,8 +22,7 @@ def astype(
     >>> dt.astype(dt.asarray([1.7, -1.7]), dt.int32).tolist()
     [1, -1]
     """
-    check_device(device)
-    return xp.astype(x, dtype, copy=copy)
+    return xp.astype(x if device is None else xp.asarray(x), dtype, copy=copy)
 
 
 @op(rules.unchanged, grad={"x": lambda g: g})

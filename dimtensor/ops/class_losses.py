@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.arguments import unwrap
+from dimtensor.core.devices import checked
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
@@ -17,6 +19,15 @@ from dimtensor.ops.losses import Reduction, cast_to, reduced, weighted
 from dimtensor.shapes.rules import losses as rules
 
 __all__ = ["cross_entropy", "nll_loss"]
+
+
+def _check_targets(classes: int, ignore_index: int, xp: Any, targets: Array) -> None:
+    wrong = (targets < 0) | (targets >= classes)
+    if xp.any(wrong):
+        raise ShapeIndexError(
+            f"target {int(targets[wrong][0])} is out of range for {classes} classes, "
+            f"and is not ignore_index, {ignore_index}"
+        )
 
 
 class _Targets:
@@ -36,13 +47,8 @@ class _Targets:
         self.dtype = xp.result_type(dtype, xp.float32)
         targets = cast_to(xp, xp.asarray(targets), xp.int64)
         self.kept = targets != ignore_index
-        self.index = xp.where(self.kept, targets, 0)
-        wrong = (self.index < 0) | (self.index >= self.classes)
-        if xp.any(wrong):
-            raise ShapeIndexError(
-                f"target {int(targets[wrong][0])} is out of range for {self.classes} classes, "
-                f"and is not ignore_index, {ignore_index}"
-            )
+        check = functools.partial(_check_targets, self.classes, ignore_index)
+        self.index = checked(xp, xp.where(self.kept, targets, 0), check)
         self.class_weight = None if weight is None else cast_to(xp, weight, self.dtype)
         self.weight: Array = xp.astype(self.kept, self.dtype)
         if self.class_weight is not None:
@@ -108,7 +114,7 @@ def _log_softmax(xp: Namespace, logits: Array) -> Array:
     peak = xp.max(logits, axis=-1, keepdims=True)
     with np.errstate(invalid="ignore", over="ignore"):
         shifted = logits - peak
-    if xp.any(peak == math.inf):
+    if xp is not NUMPY or xp.any(peak == math.inf):
         shifted = xp.where(logits == math.inf, 0.0, shifted)
     return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
@@ -113,6 +115,13 @@ def histogram(
     return counts, xp.astype(edges, dtype)
 
 
+def _check_classes(shape: tuple[int, ...], count: int, xp: Namespace, classes: Array) -> None:
+    for index in (int(xp.min(classes)), int(xp.max(classes))) if math.prod(classes.shape) else ():
+        if not 0 <= index < count:
+            reason = f"index {index} is out of range for {count} classes"
+            raise ShapeIndexError(f"one_hot: {tuple(shape)}: {reason}")
+
+
 @op(rules.one_hot, grad=Grad.ZERO)
 def one_hot(
     xp: Namespace,
@@ -128,8 +137,5 @@ def one_hot(
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     classes: Any = xp.asarray(indices, dtype=xp.int64)
-    for index in (int(xp.min(classes)), int(xp.max(classes))) if math.prod(classes.shape) else ():
-        if not 0 <= index < num_classes:
-            reason = f"index {index} is out of range for {num_classes} classes"
-            raise ShapeIndexError(f"one_hot: {tuple(classes.shape)}: {reason}")
+    classes = checked(xp, classes, functools.partial(_check_classes, classes.shape, num_classes))
     return xp.astype(classes[..., None] == xp.arange(num_classes), or_float32(xp, dtype))

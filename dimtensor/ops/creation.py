@@ -208,6 +208,7 @@ def logspace(
     *,
     base: float = 10.0,
     dtype: DTypeLike | None = None,
+    device: Any = None,
     endpoint: bool = True,
 ) -> AnyTensor:
     """`num` numbers from `base ** start` to `base ** stop`, with evenly spaced exponents."""
@@ -231,7 +232,9 @@ def eye(
 
 
 @op(rules.matrix, grad=Grad.ZERO)
-def identity(xp: Namespace, n_rows: Count, /, dtype: DTypeLike | None = None) -> AnyTensor:
+def identity(
+    xp: Namespace, n_rows: Count, /, dtype: DTypeLike | None = None, *, device: Any = None
+) -> AnyTensor:
     """The identity matrix, `[N, N]`."""
     return xp.eye(n_rows, dtype=or_float32(xp, dtype))
 
@@ -244,6 +247,8 @@ def tri(
     /,
     k: int = 0,
     dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
 ) -> AnyTensor:
     """A matrix `[Rows, Cols]` with ones on and below diagonal `k`, as in a causal mask."""
     shape = (n_rows, n_rows if n_cols is None else n_cols)

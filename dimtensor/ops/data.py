@@ -8,7 +8,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from dimtensor.core.devices import adopted, namespace_on
 from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
@@ -33,6 +35,13 @@ def _arrays_in(obj: Any) -> Iterator[Any]:
             yield from _arrays_in(item)
 
 
+def _with_tensors(obj: Any) -> Any:
+    """Nested lists, with a tensor for each array of a library that tensors can hold."""
+    if isinstance(obj, list | tuple):
+        return list(map(_with_tensors, obj))
+    return obj if (data := adopted(obj)) is obj else tensor(data)
+
+
 def _reads_any_data(general: F) -> F:
     """Convert data that holds no tensor at once: it has no dims to check and nothing to record.
 
@@ -43,13 +52,18 @@ def _reads_any_data(general: F) -> F:
 
     @functools.wraps(general)
     def entry(obj: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type(obj) is np.ndarray and ACTIVE.get() is None:
+        if type(obj) is np.ndarray and ACTIVE.get() is None and "device" not in kwargs:
             return tensor(body(np, obj, *args, **kwargs))
         leaves = list(_arrays_in(obj))
+        if any(adopted(leaf) is not leaf for leaf in leaves):
+            return general(_with_tensors(obj), *args, **kwargs)
         if any(isinstance(leaf, Tensor | Unsure) for leaf in leaves):
             return general(obj, *args, **kwargs)
         if ACTIVE.get() is None:
-            return tensor(body(np, obj, *args, **kwargs))
+            device = kwargs.get("device")
+            return tensor(
+                body(np if device is None else namespace_on(device), obj, *args, **kwargs)
+            )
         readable = all(isinstance(leaf, np.ndarray | np.generic | str) for leaf in leaves)
         return general(obj if readable else np.asarray(obj), *args, **kwargs)
 
@@ -74,7 +88,7 @@ def _converted(xp: Namespace, obj: Any, dtype: Any, device: Any, copy: bool | No
 
 def _narrowest(xp: Namespace, obj: Any, found: Any) -> Any:
     """The dtype of data that NumPy read as 64-bit floats: Python numbers and ints never widen."""
-    dtypes = {np.asarray(leaf).dtype for leaf in _arrays_in(obj)}
+    dtypes = {(x if type(x) is Foreign else np.asarray(x)).dtype for x in _arrays_in(obj)}
     floats = [dtype for dtype in dtypes if dtype.kind in "fc"] or [xp.float32]
     return xp.result_type(*floats, *[xp.complex64] * (found == xp.complex128))
 
@@ -104,8 +118,9 @@ def asarray(
 ) -> AnyTensor:
     """A tensor of `obj`: a tensor, an array, a buffer, a number, or nested lists of those.
 
-    An array keeps its dtype and shares its memory, unless `copy` is true. Python floats give
-    float32. A tensor keeps its dims; any other data has Dyn ones, which `realize` names.
+    An array keeps its dtype and shares its memory, unless `copy` is true. One of PyTorch, JAX, CuPy
+    or Dask stays in its library, unless `device` is given. Python floats give float32.
+    A tensor keeps its dims; any other data has Dyn ones, which `realize` names.
 
     >>> x = dt.asarray([[1.0, 2.0, 3.0]])
     >>> x.dims, x.dtype
@@ -130,9 +145,11 @@ def array(
 
 
 def from_dlpack(x: object, /, *, device: Any = None, copy: bool | None = None) -> AnyTensor:
-    """A tensor that shares the memory of any library's array, through DLPack. Its dims are Dyn.
+    """A NumPy tensor that shares the memory of any library's array, by DLPack. Its dims are Dyn.
 
     >>> dt.from_dlpack(np.zeros((2, 3))).dims
     (Dyn(2), Dyn(3))
     """
+    if device is not None and namespace_on(device) is not np:
+        return asarray(x if adopted(x) is not x else from_dlpack(x), device=device, copy=copy)
     return tensor(np.from_dlpack(cast(Any, x), device=device, copy=copy))

@@ -10,8 +10,10 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 
 from dimtensor.core.access import before_write
+from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.layout import Cache, Layout, layout_of
+from dimtensor.core.libraries.indexing import check_range
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, OPEN_TAPES, Grad, op, op_of
 from dimtensor.core.tensor import CLASSES, AnyTensor, Tensor
@@ -90,6 +92,8 @@ def _quick_on_basic_keys(general: F) -> F:
 
 def _refuse_index(name: str, x: Array, error: IndexError) -> NoReturn:
     """Reword a fault that only the data shows, such as an index tensor that is out of range."""
+    if isinstance(error, ShapeIndexError):
+        raise error
     raise ShapeIndexError(f"{name}: {tuple(x.shape)}: {str(error).strip()}") from None
 
 
@@ -206,11 +210,8 @@ def _within_range(xp: Namespace, name: str, x: Array, indices: Array, axis: int)
     if isinstance(x, np.ndarray):
         with contextlib.suppress(IndexError):
             return gather(x, indices, axis=axis)
-    for index in (int(xp.min(indices)), int(xp.max(indices))) if all(indices.shape) else ():
-        if not -x.shape[axis] <= index < x.shape[axis]:
-            reason = f"index {index} is out of range for axis {axis}, of {x.shape[axis]}"
-            raise ShapeIndexError(f"{name}: {tuple(x.shape)}: {reason}")
-    return gather(x, indices, axis=axis)
+    check = functools.partial(check_range, f"{name}: {tuple(x.shape)}", axis, x.shape[axis])
+    return gather(x, checked(xp, indices, check), axis=axis)
 
 
 def untake_along_axis(xp: Any, g: Any, shape: Any, indices: Any, axis: int) -> Any:

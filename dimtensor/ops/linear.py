@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor.core.devices import checked
 from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import ACTIVE, OPEN_TAPES, op
@@ -17,6 +18,7 @@ from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, with_layout
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
+from dimtensor.ops.indexing import unindex
 from dimtensor.shapes.rules import layers as rules
 
 __all__ = ["embedding", "linear"]
@@ -145,7 +147,7 @@ def _embedding_gradient(
         rows = xp.where(ids[:, None] == padding_idx % count, 0.0, rows)
     if (total := gradient_kernel(_summed_by_id, rows, ids, count)) is not None:
         return total
-    return xp.astype(xp.arange(count)[:, None] == ids, g.dtype) @ rows
+    return unindex(rows, (count, rows.shape[1]), (ids,))
 
 
 def _packed_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
@@ -175,7 +177,7 @@ def embedding(
     """
     count, width = weight.shape
     flat = xp.reshape(ids, (math.prod(ids.shape),))
-    check_ids(xp, flat, count)
+    flat = checked(xp, flat, functools.partial(check_ids, count=count))
     if padding_idx is not None:
         check_padding_idx(padding_idx, count)
     rows = xp.take(weight, xp.astype(flat, xp.int64, copy=False), axis=0)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from dimtensor.core.devices import checked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote_to_float
@@ -143,6 +144,14 @@ def _binary_gradients(
     return of_prediction, scale * (log_no - log_yes)
 
 
+def _from_0_to_1(xp: Namespace, x: Array, fault: str) -> Array:
+    def check(xp: Namespace, part: Array) -> None:
+        if xp.any((part < 0) | (part > 1)):
+            raise ValueError(f"binary_cross_entropy: {fault}")
+
+    return checked(xp, x, check)
+
+
 @op(rules.pointwise, grad={("prediction", "target"): _binary_gradients})
 def binary_cross_entropy(
     xp: Namespace,
@@ -158,13 +167,9 @@ def binary_cross_entropy(
     `binary_cross_entropy_with_logits` is more exact.
     """
     p, y, dtype = _widened(xp, prediction, target)
-    if xp.any((p < 0) | (p > 1)):
-        raise ValueError(
-            "binary_cross_entropy: prediction must be probabilities, from 0 to 1; "
-            "for logits use binary_cross_entropy_with_logits"
-        )
-    if xp.any((y < 0) | (y > 1)):
-        raise ValueError("binary_cross_entropy: target must be from 0 to 1")
+    hint = "; for logits use binary_cross_entropy_with_logits"
+    p = _from_0_to_1(xp, p, f"prediction must be probabilities, from 0 to 1{hint}")
+    y = _from_0_to_1(xp, y, "target must be from 0 to 1")
     log_yes, log_no = _floored_logs(xp, p)
     losses = (y - 1) * log_no - y * log_yes
     return reduced(xp, losses if weight is None else losses * weight, reduction, dtype)

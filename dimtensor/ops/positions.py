@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from dimtensor.core.devices import checked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import IntTensor, ShapeLike, Tensor
@@ -44,6 +45,10 @@ def unravel_index(
     """
     flat: Array = xp.asarray(indices, dtype=xp.int64)
     sizes = [int(size) for size in listed(shape)]
-    if xp.any((flat < 0) | (flat >= math.prod(sizes))):
-        raise ShapeIndexError(f"unravel_index: an index is out of range for {tuple(sizes)}")
+
+    def check(xp: Namespace, part: Array) -> None:
+        if xp.any((part < 0) | (part >= math.prod(sizes))):
+            raise ShapeIndexError(f"unravel_index: an index is out of range for {tuple(sizes)}")
+
+    flat = checked(xp, flat, check)
     return tuple(flat // math.prod(sizes[axis + 1 :]) % size for axis, size in enumerate(sizes))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array, Namespace
 
 
@@ -35,6 +36,8 @@ def scatter_add(
 ) -> Array:
     """Zeros of `shape`, with `values` added at `key`."""
     size = math.prod(shape)
+    if type(values) is Foreign and (found := values.xp.scatter_add(shape, key, values)) is not None:
+        return found
     if not isinstance(values, np.ndarray):
         numbered: Array = xp.reshape(xp.arange(size), shape)
         flat = (xp.reshape(array, (-1,)) for array in (numbered[key], values))

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.namespace import Array
 from dimtensor.optim.optimizer import Group, Optimizer, Params
+
+
+def _xp(w: Array) -> Any:
+    return getattr(w, "xp", np)
 
 
 def _decayed(g: Array, w: Array, group: Group) -> Array:
@@ -112,8 +117,8 @@ class RMSprop(Optimizer):
         if group["centered"]:
             mean = moments["grad_avg"]
             _average(mean, g, group["alpha"])
-            variance = np.maximum(variance - mean * mean, 0)  # rounding may leave it below 0
-        change = g / (np.sqrt(variance) + group["eps"])
+            variance = _xp(w).maximum(variance - mean * mean, 0)  # rounding may leave it below 0
+        change = g / (_xp(w).sqrt(variance) + group["eps"])
         if group["momentum"]:
             velocity = moments["momentum_buffer"]
             velocity *= group["momentum"]
@@ -151,17 +156,17 @@ class Adam(Optimizer):
         decay = group["weight_decay"] if self._decoupled else 0.0
         g = g if self._decoupled else _decayed(g, w, group)
         settings = {"lr": lr, "betas": group["betas"], "eps": group["eps"], "weight_decay": decay}
-        if not group["amsgrad"] and kernels.adamw(
-            w, mean, square, np.asarray(g), step=count, **settings
-        ):
+        native = _xp(w) is np and not group["amsgrad"]
+        if native and kernels.adamw(w, mean, square, np.asarray(g), step=count, **settings):
             return
         if decay:
             w *= 1 - lr * decay
         _average(mean, g, beta1)
         _average(square, g * g, beta2)
         if group["amsgrad"]:
-            square = np.maximum(moments["max_exp_avg_sq"], square, out=moments["max_exp_avg_sq"])
-        spread = np.sqrt(square) / math.sqrt(1 - beta2**count) + group["eps"]
+            largest = moments["max_exp_avg_sq"]
+            largest[...] = square = _xp(w).maximum(largest, square)
+        spread = _xp(w).sqrt(square) / math.sqrt(1 - beta2**count) + group["eps"]
         w -= lr / (1 - beta1**count) * (mean / spread)
 
 

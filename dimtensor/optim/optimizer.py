@@ -84,7 +84,7 @@ class Optimizer(abc.ABC):
                 continue
             moments = {name: self._moment(index, name) for name in self._moment_names(group)}
             with _updating(parameter) as weights:
-                gradient = np.asarray(grads[parameter]._data, weights.dtype)
+                gradient = parameter._spec.xp.asarray(grads[parameter]._data, weights.dtype)
                 self._counts[index] += 1
                 self._update(weights, gradient, moments, self._counts[index], group)
         self.steps += 1
@@ -108,8 +108,11 @@ class Optimizer(abc.ABC):
     def _moment(self, index: int, name: str) -> Array:
         parameter = self.parameters[index]
         moment, dtype = self._moments.get((index, name)), _working_dtype(parameter)
-        if moment is None or moment.dtype != dtype:
-            moment = np.zeros(parameter.shape, dtype) if moment is None else moment.astype(dtype)
+        if moment is None or moment.dtype != dtype or moment.device != parameter.device:
+            xp = parameter._spec.xp
+            moment = (
+                xp.zeros(parameter.shape, dtype) if moment is None else xp.asarray(moment, dtype)
+            )
             self._moments[index, name] = moment
         return moment
 
@@ -235,7 +238,10 @@ def _updating(parameter: Tensor) -> Iterator[Array]:
     """A parameter's values, to be changed in place. No optimizer reaches them in another way."""
     before_write(parameter)
     stored = parameter._data
-    weights = np.asarray(stored, _working_dtype(parameter))
+    xp = parameter._spec.xp
+    weights = xp.asarray(stored, _working_dtype(parameter))
+    if xp is not np:  # `-=` would give it new memory, which the parameter's views do not see
+        weights = xp.lift(weights.raw)
     yield weights
     if weights is not stored:
         stored[...] = weights

@@ -58,7 +58,12 @@ def _affine(xp: Namespace, noise: Array, scale: Any, shift: Any) -> AnyTensor:
 
 @op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
 def standard_normal(
-    xp: Namespace, size: ShapeLike | None = None, dtype: DTypeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Normal draws with mean 0 and standard deviation 1."""
     return xp.asarray(_normal(rng, shape_of(size), float_dtype(dtype)))
@@ -66,21 +71,30 @@ def standard_normal(
 
 @op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
 def random(
-    xp: Namespace, size: ShapeLike | None = None, dtype: DTypeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Uniform draws from `[0, 1)`."""
     return xp.asarray(_unit(rng, shape_of(size), float_dtype(dtype)))
 
 
 @op(rules.sizes, grad=Grad.ZERO)
-def randn(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None) -> AnyTensor:
+def randn(
+    xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None, device: Any = None
+) -> AnyTensor:
     """`standard_normal`, with one argument for each size: `randn(b, d)` is `[B, D]`."""
     shape = shape_of(size[0] if len(size) == 1 else size)
     return xp.asarray(_normal(rng, shape, float_dtype(dtype)))
 
 
 @op(rules.sizes, grad=Grad.ZERO)
-def rand(xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None) -> AnyTensor:
+def rand(
+    xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None, device: Any = None
+) -> AnyTensor:
     """`random`, with one argument for each size: `rand(b, d)` is `[B, D]`."""
     shape = shape_of(size[0] if len(size) == 1 else size)
     return xp.asarray(_unit(rng, shape, float_dtype(dtype)))
@@ -95,6 +109,7 @@ def normal(
     *,
     dtype: DTypeLike | None = None,
     rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Normal draws with mean `loc` and standard deviation `scale`, to which gradients flow.
 
@@ -115,6 +130,7 @@ def uniform(
     *,
     dtype: DTypeLike | None = None,
     rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Uniform draws between `low` and `high`, to which gradients flow."""
     noise = _unit(rng, shape_of(size, low, high), float_dtype(dtype, low, high))
@@ -132,6 +148,7 @@ def integers(
     endpoint: bool = False,
     *,
     rng: Rng = None,
+    device: Any = None,
 ) -> IntTensor:
     """Ints from `low` up to `high`, or from 0 up to `low`. The bound is drawn only if `endpoint`.
 
@@ -148,7 +165,12 @@ randint = integers
 
 @op(rules.draws(Kind.BOOL, "p"), grad=Grad.ZERO)
 def bernoulli(
-    xp: Namespace, p: Values = 0.5, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    p: Values = 0.5,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> BoolTensor:
     """Booleans that are True with probability `p`."""
     chance = np.asarray(p)
@@ -179,7 +201,13 @@ def _items(xp: Namespace, x: Any) -> Array:
 
 @op(rules.permutation, grad=Grad.DERIVED)
 def permutation(
-    xp: Namespace, x: int | Tensor | Sequence[Any], /, axis: int = 0, *, rng: Rng = None
+    xp: Namespace,
+    x: int | Tensor | Sequence[Any],
+    /,
+    axis: int = 0,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """A copy of `x` shuffled along `axis`. A size `N` gives the ints below it, `[N]`."""
     items = _items(xp, x)
@@ -204,6 +232,7 @@ def choice(
     axis: int = 0,
     *,
     rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Items of `a` along `axis`, or ints below `a`, each with its probability in `p`.
 

@@ -1,0 +1,67 @@
+"""CuPy. It makes an array on whichever GPU is current, and keeps no count of writes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.libraries.functions import Functions
+from dimtensor.core.libraries.library import imported
+from dimtensor.core.namespace import Array
+
+cupy = imported("cupy", "cupy")
+
+_WRITES: Counter[int] = Counter()  # by the address of the allocation, which its views share
+
+
+class CuPy(Functions):
+    name = "cupy"
+    title = "CuPy"
+    module = imported("array_api_compat.cupy", "cupy")
+
+    @classmethod
+    def place_of(cls, value: Any) -> Any:
+        return value.device.id if isinstance(value, cupy.ndarray) else None
+
+    @classmethod
+    def parse(cls, device: Any) -> Any:
+        number = int(cupy.cuda.Device() if device == "" else device)
+        if not 0 <= number < (count := cupy.cuda.runtime.getDeviceCount()):
+            raise ValueError(f"CuPy sees {count} GPUs")
+        return number
+
+    def placed(self) -> dict[str, Any]:
+        return {}
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        with cupy.cuda.Device(self.place):
+            return super().call(name, *args, **kwargs)
+
+    def elementwise(self, name: str, *operands: Any) -> Array:
+        with cupy.cuda.Device(self.place):
+            return super().elementwise(name, *operands)
+
+    def run(self, name: str, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        with cupy.cuda.Device(self.place):
+            return super().run(name, body, args, kwargs)
+
+    def upload(self, data: np.ndarray[Any, Any]) -> Array:
+        with cupy.cuda.Device(self.place):
+            return cupy.asarray(data)
+
+    def download(self, raw: Array) -> np.ndarray[Any, Any]:
+        return np.asarray(cupy.asnumpy(raw))
+
+    def version(self, raw: Array) -> int:
+        return _WRITES[raw.data.mem.ptr]
+
+    def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
+        _WRITES[raw.data.mem.ptr] += 1
+        with cupy.cuda.Device(self.place):
+            return super().assigned(raw, key, value)
+
+
+LIBRARY = CuPy

@@ -1,0 +1,142 @@
+"""JAX. Its arrays are immutable, have 32 bits unless it is set otherwise, and may be traced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from dimtensor.core.libraries.arrays import Foreign
+from dimtensor.core.libraries.attention import fused_attention
+from dimtensor.core.libraries.functions import Functions
+from dimtensor.core.libraries.library import imported
+from dimtensor.core.namespace import Array
+
+jax = imported("jax", "jax")
+jnp = jax.numpy
+
+
+def _normalize(x: Array, weight: Array, bias: Array, eps: float, center: bool) -> Array:
+    y = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    mean = y.mean(-1, keepdims=True) if center else jnp.zeros((), y.dtype)
+    variance = jnp.square(y - mean).mean(-1, keepdims=True)  # JAX's own formula cancels digits
+    y = jax.nn.standardize(y, mean=mean, variance=variance, epsilon=eps)
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias).astype(x.dtype)
+
+
+def _attend(
+    q: Array, k: Array, v: Array, mask: Array, bias: Array, causal: bool, scale: float
+) -> Array:
+    q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+    result = jax.nn.dot_product_attention(q, k, v, bias, mask, scale=scale, is_causal=causal)
+    return result.swapaxes(1, 2)
+
+
+# XLA makes one kernel of each.
+_normalized = jax.jit(_normalize, static_argnums=4)
+_attended = jax.jit(_attend, static_argnums=(5, 6))
+
+
+def _layer_norm(
+    xp: Jax, _: object, x: Array, weight: Array = None, bias: Array = None, eps: float = 1e-5
+) -> Array:
+    return xp.lift(_normalized(*xp.lower((x, weight, bias)), float(eps), True))
+
+
+def _rms_norm(xp: Jax, _: object, x: Array, weight: Array = None, eps: Any = None) -> Array:
+    eps = np.finfo(np.result_type(x.dtype, np.float32)).eps if eps is None else eps
+    return xp.lift(_normalized(*xp.lower((x, weight)), None, float(eps), False))
+
+
+def _is_traced(raw: Array) -> bool:
+    return isinstance(raw, jax.core.Tracer)
+
+
+class Jax(Functions):
+    name = "jax"
+    title = "JAX"
+    module = jnp
+    fused: ClassVar[Mapping[str, Callable[..., Any]]] = {
+        "attention": fused_attention,
+        "layer_norm": _layer_norm,
+        "rms_norm": _rms_norm,
+    }
+
+    @classmethod
+    def place_of(cls, value: Any) -> Any:
+        """A traced or sharded array counts as on the default device: JAX places what it meets."""
+        if not isinstance(value, jax.Array):
+            return None
+        devices = () if _is_traced(value) else tuple(value.devices())
+        return devices[0] if len(devices) == 1 else jax.devices()[0]
+
+    @classmethod
+    def parse(cls, device: Any) -> Any:
+        if isinstance(device, jax.Device):
+            return device
+        platform, _, number = str(device).partition(":")
+        try:
+            devices = jax.devices(platform or None)
+        except RuntimeError as error:
+            raise ValueError(str(error)) from None
+        for found in devices:
+            if number in ("", str(found.id)):
+                return found
+        raise ValueError(f"JAX has only {devices}")
+
+    def place_name(self) -> str:
+        return f"{self.place.platform}:{self.place.id}"
+
+    @functools.cached_property
+    def _is_default(self) -> bool:
+        return bool(self.place == jax.devices()[0])
+
+    def placed(self) -> dict[str, Any]:
+        return {} if self._is_default else {"device": self.place}
+
+    def stored(self, dtype: Any) -> np.dtype[Any]:
+        narrowed: np.dtype[Any] = jax.dtypes.canonicalize_dtype(np.dtype(dtype))
+        return narrowed
+
+    def upload(self, data: np.ndarray[Any, Any]) -> Array:
+        return jax.device_put(data, **self.placed())
+
+    def transfer(self, x: Foreign) -> Array:
+        return jax.device_put(x.raw, self.place) if isinstance(x.xp, Jax) else super().transfer(x)
+
+    def scalar(self, value: np.generic) -> Array:
+        return value
+
+    def has_values(self, raw: Array) -> bool:
+        return not _is_traced(raw)
+
+    def checked(self, x: Foreign, check: Any) -> Array:
+        if not _is_traced(x.raw):  # in NumPy, as even a constant's `min` is traced inside `jit`
+            check(np, np.asarray(x))
+        return x
+
+    def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
+        return raw.at[key].set(value)
+
+    def put(self, raw: Array, positions: Array, values: Array, *, add: bool) -> Array:
+        places = raw.reshape(-1).at[positions]
+        return (places.add(values) if add else places.set(values)).reshape(raw.shape)
+
+    def can_attend(self, q: Foreign, v: Foreign) -> bool:
+        """The kernel has one head size, and takes its softmax in float32."""
+        return q.shape[-1] == v.shape[-1] and q.dtype != np.float64
+
+    def attend(self, *args: Any) -> Array:
+        return _attended(*args)
+
+    def if_finite(self, result: Foreign, otherwise: Callable[[], Array]) -> Array:
+        finite = jnp.isfinite(result.raw).all()
+        if _is_traced(finite):
+            return self.lift(jax.lax.cond(finite, lambda: result.raw, lambda: otherwise().raw))
+        return result if finite else otherwise()
+
+
+LIBRARY = Jax
