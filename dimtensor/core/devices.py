@@ -101,5 +101,5 @@ def checked(xp: Any, x: Array, check: Callable[[Any, Array], None]) -> Array:
     """
     if type(x) is Foreign:
         return x.xp.checked(x, check)
-    check(xp, x)
+    check(xp if hasattr(x, "shape") else np, x)  # numbers and lists are on no device
     return x

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import NUMPY, Array, Namespace
@@ -100,6 +101,11 @@ def rand(
     return xp.asarray(_unit(rng, shape, float_dtype(dtype)))
 
 
+def _check_scale(xp: Namespace, scale: Any) -> None:
+    if xp.any(xp.less(scale, 0)):
+        raise ValueError("normal: scale cannot be negative")
+
+
 @op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.DERIVED)
 def normal(
     xp: Namespace,
@@ -115,8 +121,7 @@ def normal(
 
     The shape is `size`, or else the one that `loc` and `scale` broadcast to.
     """
-    if xp.any(xp.less(scale, 0)):
-        raise ValueError("normal: scale cannot be negative")
+    scale = checked(xp, scale, _check_scale)
     noise = _normal(rng, shape_of(size, loc, scale), float_dtype(dtype, loc, scale))
     return _affine(xp, noise, scale, loc)
 

@@ -17,7 +17,7 @@ from tests.table import all_rows
 from tests.test_values import CLASSES
 
 PAGE = Path(__file__).parents[2] / "docs" / "device-support.md"
-CALLS = {"torch": 12, "jax": 2, "dask": 4, "array_api_strict": 6}  # JAX compiles for each shape
+CALLS = {"torch": 12, "jax": 2, "dask": 6, "array_api_strict": 6}  # JAX compiles for each shape
 
 
 def name_of(row):
@@ -66,6 +66,29 @@ def assert_matches(result, expected, tolerance, device):
     np.testing.assert_allclose(values, expected.astype(dtype), rtol=tolerance, atol=tolerance)
 
 
+def _parts(result):
+    return result if isinstance(result, tuple) else [result]
+
+
+def _arrays(result):
+    return [np.asarray(part) for part in _parts(result)]
+
+
+def _rebuilt(u, s, vh):
+    k = s.shape[-1]
+    return (u[..., :k] * s[..., None, :]) @ vh[..., :k, :]
+
+
+INVARIANTS = {
+    "linalg.eig": lambda w, v: _rebuilt(v, w, np.linalg.inv(v)),
+    "linalg.eigh": lambda w, v: _rebuilt(v, w, v.conj().mT),
+    "linalg.eigvals": lambda w: np.stack([np.sort(w.real), np.sort(w.imag)]),
+    "linalg.qr": lambda q, r: q @ r,
+    "linalg.svd": _rebuilt,
+}
+"""What is the same for every right answer, where order, signs and phases are the library's."""
+
+
 def check_call(row, call, device):
     """Whether the library can do this call. If it can, its result is the reference's."""
     xp, given = namespace_on(device), []
@@ -87,7 +110,12 @@ def check_call(row, call, device):
     except NotImplementedError as error:
         assert re.match(rf"[\w.]+: {xp.title} cannot do this", str(error))
         return False
-    assert_matches(result, expected, 4 * row.tolerance, device)
+    if name_of(row) in INVARIANTS:
+        assert all(part.device == given[0].device for part in _parts(result))
+        result, expected = (INVARIANTS[name_of(row)](*_arrays(r)) for r in (result, expected))
+        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3)
+    else:
+        assert_matches(result, expected, 4 * row.tolerance, device)
     return True
 
 

@@ -18,6 +18,7 @@ from dimtensor.core.namespace import Array
 
 _FOR_BOOLS = ("logical_", "bitwise_", "equal", "not_equal")  # the standard's other ones take none
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_DIVISIONS = ("floor_divide", "remainder")
 _WHOLE_ALREADY = ("ceil", "floor", "trunc")
 _NUMBERS = (int, float, complex, np.generic)
 
@@ -154,6 +155,14 @@ class Arithmetic(Library):
             inputs = [np.dtype(np.int32)] * len(inputs)
         if builtins.all(isinstance(value, _NUMBERS) for value in values):
             values[0] = self.asarray(values[0], inputs[0])
+        divisor = values[-1]
+        if name in _DIVISIONS and output.kind in "iu" and (type(divisor) is Foreign or not divisor):
+            zero = self.asarray(divisor) == 0  # NumPy gives 0, where others raise or give anything
+            values[-1] = self.where(zero, 1, self.asarray(divisor, inputs[-1]))
+            return self.where(zero, 0, self._applied(name, values, inputs, output))
+        return self._applied(name, values, inputs, output)
+
+    def _applied(self, name: str, values: list[Any], inputs: list[Any], output: Any) -> Array:
         raws = [
             self.astype(value, dtype, copy=False).raw
             if type(value) is Foreign
@@ -168,9 +177,7 @@ class Arithmetic(Library):
 
     def clip(self, x: Array, min: Any = None, max: Any = None) -> Array:
         for bound, pick in ((min, self.maximum), (max, self.minimum)):
-            if bound is not None and not _fits(
-                bound, x.dtype
-            ):  # NumPy lets it lie beyond the dtype
+            if bound is not None and not _fits(bound, x.dtype):  # it may lie beyond the dtype
                 bound = np.clip(bound, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max).item()
             x = x if bound is None else pick(x, bound)
         return x

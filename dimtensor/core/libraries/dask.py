@@ -43,6 +43,10 @@ def _whole(x: Array, *axes: int) -> Array:
     return x.rechunk(dict.fromkeys(range(x.ndim), "auto") | {a % x.ndim: -1 for a in axes})
 
 
+def _of_host(data: Any) -> Array:
+    return da.from_array(np.asarray(data), chunks="auto" if data.size else -1)
+
+
 def _factorize(name: str, options: dict[str, Any], *matrices: Array) -> Any:
     found = getattr(np.linalg, name)(*matrices, **options)
     parts = found if isinstance(found, tuple) else (found,)
@@ -55,6 +59,10 @@ def _by_matrix(name: str, *matrices: Array, **options: Any) -> Any:
     """NumPy's linalg function on each matrix of a batch. A matrix must fit in one task."""
     complete = options.get("full_matrices") or options.get("mode") == "complete"
     function = functools.partial(_factorize, name, options)
+    if not all(x.size for x in matrices):  # Dask would divide by a size; no value matters
+        eyes = (np.broadcast_to(np.eye(*x.shape[-2:], dtype=x.dtype), x.shape) for x in matrices)
+        found = function(*eyes)
+        return tuple(map(_of_host, found)) if isinstance(found, tuple) else _of_host(found)
     sample = function(*(np.ones((1, 1), x.dtype) for x in matrices))
     dtypes = [part.dtype for part in sample] if isinstance(sample, tuple) else sample.dtype
     return da.apply_gufunc(
@@ -159,7 +167,7 @@ class Dask(Functions):
         return tuple(map(int, raw.shape))
 
     def upload(self, data: np.ndarray[Any, Any]) -> Array:
-        return da.from_array(data, chunks="auto" if data.size else -1)
+        return _of_host(data)
 
     def download(self, raw: Array) -> np.ndarray[Any, Any]:
         if _IN_OP.get():

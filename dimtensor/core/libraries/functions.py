@@ -152,7 +152,9 @@ class Functions(Arithmetic):
         values, members = map(self.numeric, self.alike(x1, x2))
         if not (values.size and members.size):
             return self.full(values.shape, invert, bool)
-        return self.call("isin", values, self.reshape(members, -1), invert=invert)
+        line = self.sort(self.reshape(members, -1))
+        nearest = self.take(line, self.searchsorted(line, values))
+        return nearest != values if invert else nearest == values
 
     def nonzero(self, x: Array) -> tuple[Array, ...]:
         return tuple(self.call("nonzero", self.asarray(x, bool)))

@@ -71,9 +71,11 @@ class _Selection:
                 self.place = len(self.picks)
             for item in [slice(None)] * (len(shape) - used) if entry is ... else [entry]:
                 self._add(shape, item)
-        self.arrays = {
-            axis: xp.asarray(pick) for axis, pick in enumerate(self.picks) if type(pick) is not range
-        } if advanced else {}  # fmt: skip
+        self.arrays = {  # beside an index array, an int counts as one too
+            axis: xp.asarray(pick)
+            for axis, pick in enumerate(self.picks)
+            if advanced and type(pick) is not range
+        }
         self.spans = [pick for pick in self.picks if type(pick) is range]
         try:
             self.joint = np.broadcast_shapes(*(array.shape for array in self.arrays.values()))
@@ -98,8 +100,9 @@ class _Selection:
             check = functools.partial(check_range, self.subject, axis, shape[axis])
             if type(entry) is int:
                 check(np, np.asarray(entry))
-            picks = [(entry if type(entry) is int else self.xp.checked(entry, check))]
-            picks[0] = picks[0] % max(shape[axis], 1)
+            else:
+                entry = self.xp.checked(entry, check)
+            picks = [entry % max(shape[axis], 1)]
         for pick in picks:
             self.shape.append(shape[len(self.own)])
             self.own.append(len(self.picks))
@@ -143,7 +146,7 @@ def getitem(xp: Any, x: Foreign, key: Any) -> Array:
     whole = [n if i in axes else len(chosen.picks[i]) for i, n in enumerate(chosen.shape)]
     part = xp.moveaxis(xp.reshape(part, whole), axes, range(chosen.place, chosen.place + len(axes)))
     part = xp.reshape(part, (*sizes[: chosen.place], -1, *sizes[chosen.place :]))
-    index = functools.reduce(lambda sum, a: sum * whole[a] + chosen.arrays[a], axes, 0)
+    index = functools.reduce(lambda total, a: total * whole[a] + chosen.arrays[a], axes, 0)
     return xp.take(part, index, axis=chosen.place)
 
 
