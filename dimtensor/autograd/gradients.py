@@ -118,11 +118,11 @@ def _norm_on_device(gradient: Tensor) -> float:
     """`_norm` on the gradient's own device, from which only the result is fetched."""
     wide: Any = gradient.astype(dt.result_type(gradient, dt.float32), copy=False)
     squares = float(dt.sum(wide * wide))
-    return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(np.asarray(wide))
+    return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(wide.to_device("cpu"))
 
 
 def _norm(gradient: Tensor) -> float:
-    if isinstance(gradient, Tensor) and gradient._spec.xp is not np:
+    if gradient._spec.xp is not np:
         return _norm_on_device(gradient)
     flat = np.asarray(gradient).reshape(-1)
     if flat.itemsize < 4:

@@ -8,6 +8,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 import dimtensor as dt
+from dimtensor.core.devices import device_of
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import IntTensor, Tensor
 from dimtensor.dims import Const, Div, Dyn, Size
@@ -30,11 +31,11 @@ def _frequencies(width: int, base: float) -> Any:
 
 
 def _angles(
-    layer: Module, positions: int | Tensor, batch: int, length: int, frequencies: Any
+    layer: Module, positions: int | Tensor, batch: int, length: int, frequencies: Any, device: str
 ) -> Tensor:
     """Each position times each frequency, in float64, which far positions need."""
     if isinstance(positions, int | np.integer):
-        positions = dt.arange(positions, positions + length)
+        positions = dt.arange(positions, positions + length, device=device)
     if not isinstance(positions, IntTensor):
         raise TypeError(f"{type(layer).__name__}: positions must be an int or an IntTensor")
     if positions.ndim not in (1, 2):
@@ -44,7 +45,7 @@ def _angles(
     checks.expect(
         layer, positions, any_batch=True, **({} if shared else {"batch": batch}), length=length
     )
-    return positions[..., None] * dt.asarray(frequencies)
+    return positions[..., None] * dt.asarray(frequencies, device=device)
 
 
 def _identity(positions: object) -> object:
@@ -94,12 +95,13 @@ class RotaryEmbedding(Module, Generic[D]):
 
     def _turns(self, positions: int | Tensor, x: Any) -> tuple[Tensor, Tensor]:
         """The cosines and sines for a tensor or a layout. The last are kept for the next layer."""
-        key = None
-        if ACTIVE.get() is None:  # else a handler must see how they are computed
+        key, xp = None, getattr(x, "_spec", x).xp
+        # A handler must see how they are computed, and another library's may be lazy or traced.
+        if ACTIVE.get() is None and xp is np:
             key = _identity(positions), x.dims[::2], type(x.dims[0]), type(x.dims[2]), x.dtype
             if (last := self._last) and last[0] == key:
                 return last[1]
-        angles = _angles(self, positions, x.dims[0], x.dims[2], self._frequencies)
+        angles = _angles(self, positions, x.dims[0], x.dims[2], self._frequencies, device_of(xp))
         if angles.ndim == 3:
             angles = angles[:, None]
         turns = dt.cos(angles).astype(x.dtype), dt.sin(angles).astype(x.dtype)
@@ -126,6 +128,6 @@ class SinusoidalPositions(Module, Generic[D]):
         """`positions` is that of the first item, or gives each its own."""
         checks.expect(self, x, batch=None, length=None, features=self.features)
         checks.holds_floats(self, x)
-        angles = _angles(self, positions, x.dims[0], x.dims[1], self._frequencies)
-        even = dt.arange(x.shape[2]) % 2 == 0
+        angles = _angles(self, positions, x.dims[0], x.dims[1], self._frequencies, x.device)
+        even = dt.arange(x.shape[2], device=x.device) % 2 == 0
         return x + dt.where(even, dt.sin(angles), dt.cos(angles)).astype(x.dtype)

@@ -128,7 +128,7 @@ class Arithmetic(Library):
     def arange(
         self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
     ) -> Array:
-        given = (0, start, step) if stop is None else (start, stop, step)
+        given: Any = (0, start, step) if stop is None else (start, stop, step)
         bounds = [bound.item() if hasattr(bound, "dtype") else bound for bound in given]
         if not builtins.all(isinstance(bound, int) for bound in bounds) or not range(*bounds):
             return self.asarray(np.arange(bounds[0], bounds[1], bounds[2], dtype=dtype))

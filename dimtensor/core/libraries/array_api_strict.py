@@ -20,7 +20,7 @@ _DEFAULT = _INFO.default_device()
 
 @functools.cache
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
-    return next(np.dtype(name) for name, own in _INFO.dtypes().items() if own == dtype)
+    return np.dtype(str(next(name for name, own in _INFO.dtypes().items() if own == dtype)))
 
 
 def _name_of(place: Any) -> str:

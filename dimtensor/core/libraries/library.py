@@ -106,8 +106,8 @@ class Library:
         """What speaks DLPack for `raw`."""
         return raw
 
-    def scalar(self, value: np.generic) -> Array:
-        """A number, as an operand of an elementwise function."""
+    def scalar(self, value: Any) -> Array:
+        """A NumPy scalar, as an operand of an elementwise function."""
         return self.module.full((), value.item(), dtype=self.lower(value.dtype), **self.placed())
 
     def has_values(self, raw: Array) -> bool:
