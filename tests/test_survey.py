@@ -38,7 +38,7 @@ NOT_COMPUTED = {
     **because("gives a Python value", "__format__ __index__ __int__ __repr__ __round__ __str__"),
     **because("a protocol of NumPy's", "__array__ __array_function__ __array_ufunc__"),
     **because("a protocol of the standard's", "__array_namespace__ __dlpack__ __dlpack_device__"),
-    **because("returns the tensor itself", "to_device"),
+    **because("moves the data, or hands it out; tests/libraries has them", "to_device unwrap"),
     **because("a protocol of Python's", "__copy__ __getstate__ __init__ __iter__ __setstate__"),
     **because("returns nothing; the op setitem has the row", "__setitem__ fill sort"),
 }
