@@ -8,6 +8,7 @@ from dimtensor.core.dtypes import *
 from dimtensor.core.inspection import *
 from dimtensor.core.tensor import *
 from dimtensor.dims import *
+from dimtensor.graph.chunks import *
 from dimtensor.graph.compiling import *
 from dimtensor.graph.inference import *
 from dimtensor.matmul.attention import *

@@ -20,6 +20,7 @@ def because(reason, names):
 NOT_OPS = {
     **because("a question about dtypes", "can_cast finfo iinfo isdtype result_type"),
     **because("takes and returns sizes, not tensors", "broadcast_shapes dyn"),
+    **because("runs a function on each chunk of Dask tensors", "map_chunks"),
     **because("a decorator", "checked compile custom_op"),
     **because("runs other ops without data", "infer_shape nn.summary spec"),
     **because("a setting", "get_num_threads set_num_threads show_config nn.uninitialized"),

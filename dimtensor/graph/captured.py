@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.devices import LIBRARIES
 from dimtensor.core.tensor import Tensor
 from dimtensor.graph.effects import Effects
 from dimtensor.graph.hollow import Hollow, TraceError
@@ -185,7 +186,7 @@ def _globals(owner: types.FunctionType | types.ModuleType) -> dict[str, Any]:
 
 def _is_library(module: object) -> bool:
     package = str(module).partition(".")[0]
-    return package in sys.stdlib_module_names or package in ("dimtensor", "numpy")
+    return package in sys.stdlib_module_names or package in ("dimtensor", "numpy", *LIBRARIES)
 
 
 def _has_state(value: Any) -> bool:

@@ -62,7 +62,7 @@ class _Entry:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return bool(a.dtype == b.dtype and repr(a.dims) == repr(b.dims))
+    return bool(a.dtype == b.dtype and a.xp is b.xp and repr(a.dims) == repr(b.dims))
 
 
 class Compiled(Generic[F]):
@@ -165,7 +165,7 @@ def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:
     def key(item: Any) -> object:
         if isinstance(item, Tensor):
             dims = [int(dim) if dim.is_const else type(dim) for dim in item.dims]
-            return dims, item.dtype, places[id(item)], is_tracked(item)
+            return dims, item.dtype, item._spec.xp, places[id(item)], is_tracked(item)
         if isinstance(item, np.ndarray):
             raise TraceError("compile: an argument is an ndarray; convert it with dt.asarray")
         if isinstance(item, Dim) and not item.is_const:

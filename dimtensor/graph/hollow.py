@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dimtensor.core.access import TraceError as TraceError
-from dimtensor.core.arguments import describe
+from dimtensor.core.arguments import describe, namespaces_in
+from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import CLASSES, BoolTensor, IntTensor, Tensor
@@ -22,12 +23,12 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
 class Outline(Spec):
     """A `Spec` with a dtype: all there is of a tensor without data."""
 
-    __slots__ = ("dtype", "shape")
-    xp = np
+    __slots__ = ("dtype", "shape", "xp")
 
-    def __init__(self, dims: Iterable[Extent], dtype: Any) -> None:
+    def __init__(self, dims: Iterable[Extent], dtype: Any, xp: Any = np) -> None:
         super().__init__(dims, kind_of(dtype))
-        self.dtype = np.dtype(dtype)
+        self.xp = xp
+        self.dtype = np.dtype(dtype) if xp is np else xp.stored(dtype)
         self.shape = tuple(int(dim) if isinstance(dim, int) else dim for dim in self.dims)
 
 
@@ -93,6 +94,14 @@ def hollow(spec: Any, shape: Any = None, dims: Any = None, origin: Any = None) -
     return made
 
 
+def _namespace(args: Args, kwargs: Kwargs) -> Any:
+    """Where an op's results will be. A mix is left for the run to refuse: a `spec` is nowhere."""
+    if (device := kwargs.get("device")) is not None:
+        return namespace_on(device)
+    found = (xp for value in (*args, *kwargs.values()) for xp in namespaces_in(value))
+    return next((xp for xp in found if xp is not np), np)
+
+
 def outlines(op: Op, args: Args, kwargs: Kwargs, unknown: Callable[[], Extent]) -> Any:
     """The `Outline` of each result of an op, in the container that the op returns.
 
@@ -110,8 +119,9 @@ def outlines(op: Op, args: Args, kwargs: Kwargs, unknown: Callable[[], Extent]) 
         raise TraceError(f"{op.name}: the result cannot be told without data")
     arguments = op.bind(args, kwargs)
     dtypes = result_dtypes(op, arguments, {k: describe(v) for k, v in arguments.items()}, flat)
+    xp = _namespace(args, kwargs)
     found = [
-        Outline([unknown() if dim is UNKNOWN else dim for dim in spec.dims], dtype)
+        Outline([unknown() if dim is UNKNOWN else dim for dim in spec.dims], dtype, xp)
         for spec, dtype in zip(flat, dtypes, strict=True)
     ]
     record = op.body.__globals__.get(str(op.signature.return_annotation))

@@ -99,7 +99,8 @@ class Inference:
         def pinned(x: Any) -> Any:
             if not isinstance(x, Hollow):
                 return x
-            return _shown_tensor(Outline([substitute(d, sizes) for d in x._spec.dims], x.dtype))
+            dims = [substitute(d, sizes) for d in x._spec.dims]
+            return _shown_tensor(Outline(dims, x.dtype, x._spec.xp))
 
         self.args, self.kwargs = mapped((self.args, self.kwargs), pinned)
         return self.run(function)
@@ -150,7 +151,7 @@ class Inference:
         except TypeError:  # an argument that cannot be hashed
             found = key = None
         if found is None:
-            found = mapped(self._infer(op, *plain), lambda x: self._outline(x.dims, x.dtype))
+            found = mapped(self._infer(op, *plain), lambda x: self._outline(x.dims, x))
             if key and not any(depends_on_data(dim) for x in leaves(found) for dim in x.dims):
                 self._results[key] = found
         return args[0] if op.writes else mapped(found, _shown_tensor)
@@ -171,22 +172,22 @@ class Inference:
         """An argument as rules take it."""
         value = extent_of(value)
         if isinstance(value, Tensor):
-            return hollow(self._outline(map(self._argument, value._spec.dims), value.dtype))
+            return hollow(self._outline(map(self._argument, value._spec.dims), value._spec))
         if type(value) in self._open_names:
             raise _Pinned(value)
         return value
 
-    def _outline(self, dims: Any, dtype: Any) -> Outline:
+    def _outline(self, dims: Any, like: Any) -> Outline:
         """Equal outlines are one object, so that a stack of equal layers runs each rule once."""
         dims = tuple(dims)
-        key = (dims, tuple(map(type, dims)), dtype)
-        return self._outlines.get(key) or self._outlines.setdefault(key, Outline(dims, dtype))
+        key = (dims, tuple(map(type, dims)), like.dtype, like.xp)
+        return self._outlines.get(key) or self._outlines.setdefault(key, Outline(dims, *key[2:]))
 
 
 def _loosened(value: Any) -> Any:
     if isinstance(value, Hollow):
         dims = [UNKNOWN if type(dim) is DynDim and dim != 1 else dim for dim in value._spec.dims]
-        return hollow(Outline(map(_loosened, dims), value.dtype))
+        return hollow(Outline(map(_loosened, dims), value.dtype, value._spec.xp))
     return UNKNOWN if depends_on_data(value) else value
 
 

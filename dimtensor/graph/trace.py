@@ -112,7 +112,7 @@ def results_of(op: Op, args: Args, kwargs: Kwargs) -> Any:
         found = op.run(args, kwargs)
     else:
         return outlines(op, args, kwargs, fresh)
-    return mapped(found, lambda x: Outline(x._spec.dims, x.dtype))
+    return mapped(found, lambda x: Outline(x._spec.dims, x.dtype, x._spec.xp))
 
 
 def _is_tensor(value: Any) -> bool:

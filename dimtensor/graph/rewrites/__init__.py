@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dimtensor.graph.ir import Graph
 from dimtensor.graph.rewrites import attention, broadcasts, formulas, products
 from dimtensor.graph.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
@@ -20,6 +22,9 @@ PASSES = (
 
 def rewrite(graph: Graph) -> Graph:
     """Make `graph` cheaper to run, in place."""
+    values = [value for node in graph.nodes for value in (*node.operands(), *node.results)]
+    if any(value.spec.xp is not np for value in values):  # the rewrites lead to NumPy's kernels
+        return graph
     replace_updates(graph)
     if any(node.writes for node in graph.nodes):  # any view may then change under any node
         return graph
