@@ -2,9 +2,8 @@
 
 from typing import Any, TypeVar, assert_type
 
-import numpy as np
-
 import dimtensor as dt
+import numpy as np
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor
 
 N = TypeVar("N")
