@@ -7,6 +7,7 @@ import sys
 import threading
 
 import huggingface_hub.constants
+import huggingface_hub.file_download
 import pytest
 from safetensors.numpy import save_file
 
@@ -64,6 +65,8 @@ def hub(tmp_path, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setattr(huggingface_hub.constants, name, value)
+        # Older clients copy some of them when this module is imported.
+        monkeypatch.setattr(huggingface_hub.file_download, name, value, raising=False)
     tiny.write(tmp_path / "tiny", "gpt2")
     (tmp_path / "tiny" / "pytorch_model.bin").write_bytes(b"not needed")
     yield server

@@ -109,7 +109,7 @@ def cond(xp: Namespace, x: Data, /, p: MatrixOrder | None = None) -> AnyTensor:
     """The condition number in the matrix norm `p`, by default 2: `[*B, M, N]` to `[*B]`."""
     a = as_float(xp, x)
     if xp is NUMPY:
-        return xp.linalg.cond(a, p)
+        return xp.real(xp.linalg.cond(a, p))  # older NumPy keeps a complex dtype
     if p is None or p in (2, -2):
         values = xp.linalg.svdvals(a)
         largest, least = values[..., 0], values[..., -1]
