@@ -130,5 +130,7 @@ def test_a_name_survives_only_on_an_untouched_axis(compute, dims):
 @pytest.mark.parametrize("page", ["dims.md", "checking.md"])
 def test_the_manual_is_right(page):
     path = Path(__file__).parent.parent / "docs" / page
-    failed, attempted = doctest.testfile(str(path), module_relative=False)
+    failed, attempted = doctest.testfile(
+        str(path), module_relative=False, optionflags=doctest.ELLIPSIS
+    )
     assert attempted and not failed
