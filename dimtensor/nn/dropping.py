@@ -48,7 +48,7 @@ class Dropout(Module):
         self.p = probability(p)
 
     def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
-        return dropout(x, self.p, self.training)
+        return dropout(x, self.p) if self.training else x
 
 
 class Dropout2d(Module):

@@ -150,20 +150,25 @@ def _embedding_gradient(
     return unindex(rows, (count, rows.shape[1]), (ids,))
 
 
-def _packed_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
-    """The rows of a table that is also a packed weight, as under a tied head. It stays packed."""
-    held = weight._packed if isinstance(weight, Parameter) else None
-    if held is None or held[1] or not isinstance(ids, Tensor):
+def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
+    """A table that is also a packed weight, as under a tied head, stays packed."""
+    if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
         return None
-    count = weight.shape[0]
+    count, index = weight.shape[0], ids._data
     if padding_idx is not None:
         check_padding_idx(padding_idx, count)
-    if (rows := held[0].gather(ids._data)) is None:
-        check_ids(NUMPY, ids._data, count)
+    held = weight._packed if isinstance(weight, Parameter) else None
+    if held is not None and not held[1]:
+        rows = held[0].gather(index)
+    else:  # as unsigned, a negative id is too large as well
+        fits = index.dtype == np.int64 and index.size and index.view(np.uint64).max() < count
+        rows = weight._data.take(index, axis=0) if fits else None
+    if rows is None:
+        check_ids(NUMPY, index, count)
     return widened(NUMPY, rows)
 
 
-@op(rules.embedding, native=_packed_rows, grad={"weight": _embedding_gradient})
+@op(rules.embedding, native=_rows, grad={"weight": _embedding_gradient})
 def embedding(
     xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None
 ) -> AnyTensor:
