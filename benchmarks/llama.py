@@ -25,7 +25,7 @@ from dimtensor import Dyn, nn
 from dimtensor.models import Llama
 
 NAME = "HuggingFaceTB/SmolLM2-135M"
-PROMPT = "The first ten prime numbers, in order, are two, three, five,"
+PROMPT = "Count to twenty: one, two, three, four, five, six,"  # no near tie for rounding to break
 STEPS, CHECKED = 64, 8
 
 
