@@ -117,7 +117,7 @@ def test_renaming(path, rename):
     state, model = arrays(Net()), Net()
     old = {key.replace("layers", "fc").replace("1.bias", "1.b"): v for key, v in state.items()}
     save_file(old | {"junk.x": np.zeros(1)}, path)
-    nn.load(model, path, rename)
+    nn.load(model, path, rename=rename)
     assert_holds(model, state)
 
 

@@ -66,8 +66,8 @@ def save(
 def load(
     model: Module | Compiled[Any] | Mapping[str, Tensor],
     source: str | os.PathLike[str] | Mapping[str, Tensor | NDArray[Any]],
-    rename: Rename | None = None,
     *,
+    rename: Rename | None = None,
     optimizer: Resumable | None = None,
     batches: Resumable | None = None,
 ) -> None:

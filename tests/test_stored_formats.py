@@ -1,0 +1,62 @@
+"""Each checkpoint in fixtures/ was written by a release, and must open whole in every later one.
+
+Never rewrite one. A new format version adds a file, written by `write_fixture`.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import dimtensor as dt
+from dimtensor import nn
+
+FIXTURES = Path(__file__).with_name("fixtures")
+START = np.arange(6, dtype="f4").reshape(3, 2)
+GRADIENT = np.array([[1, -2], [3, -4], [5, -6]], "f4")
+FIRST_BATCH = [4, 0]
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        self.tokens = nn.Embedding(3, 2)
+        self.head = nn.Linear(2, 3, bias=False)
+        self.head.weight = self.tokens.weight
+        self.seen = nn.buffer(dt.asarray([0, 0]))
+
+
+def fresh(lr, seed):
+    model = Tied()
+    optimizer = dt.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.0)
+    return model, optimizer, dt.optim.Batches(6, 2, seed=seed)
+
+
+def step(model, optimizer, gradient):
+    with dt.Tape() as tape:
+        loss = (model.head.weight * gradient).sum()
+    optimizer.step(tape.gradients(loss))
+
+
+def write_fixture(path):
+    model, optimizer, batches = fresh(lr=0.1, seed=1)
+    model.tokens.weight[...], model.seen[...] = START, dt.asarray([7, 9])
+    step(model, optimizer, GRADIENT)
+    assert next(iter(batches)).tolist() == FIRST_BATCH
+    dt.random.seed(5)
+    nn.save(model, path, optimizer=optimizer, batches=batches)
+
+
+@pytest.mark.parametrize("name", ["checkpoint-v1.safetensors"])
+def test_a_released_checkpoint_resumes(name):
+    model, optimizer, batches = fresh(lr=0.7, seed=2)
+    nn.load(model, FIXTURES / name, optimizer=optimizer, batches=batches)
+    assert dt.random.get_state() == np.random.default_rng(5).bit_generator.state
+    assert model.seen.tolist() == [7, 9] and model.head.weight is model.tokens.weight
+    assert sorted(FIRST_BATCH + [i for rows in batches for i in rows.tolist()]) == [*range(6)]
+    after_one = START - 0.1 * np.sign(GRADIENT)
+    np.testing.assert_allclose(model.head.weight, after_one, atol=1e-6)
+
+    step(model, optimizer, np.ones_like(GRADIENT))  # Adam's second step, from its definition
+    mean = (0.9 * 0.1 * GRADIENT + 0.1) / (1 - 0.9**2)
+    square = (0.999 * 0.001 * GRADIENT**2 + 0.001) / (1 - 0.999**2)
+    np.testing.assert_allclose(model.head.weight, after_one - 0.1 * mean / square**0.5, atol=1e-5)
