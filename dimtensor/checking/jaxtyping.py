@@ -5,26 +5,18 @@ Only the annotation's attributes are read, so jaxtyping itself is never imported
 
 from __future__ import annotations
 
-import ast
 from typing import Any
 
 from dimtensor.checking.checks import Check
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes import algebra
+from dimtensor.shapes.axis_strings import Axis
 from dimtensor.shapes.binding import Bindings, align
 from dimtensor.shapes.rules.basics import is_one
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
 from dimtensor.shapes.spec import KindError, Run, show_shape
-from dimtensor.shapes.unknown import UNKNOWN, Extent
-
-_OPERATORS: dict[type, Any] = {
-    ast.Add: lambda a, b: a + b,
-    ast.Sub: lambda a, b: a - b,
-    ast.Mult: lambda a, b: a * b,
-    ast.Div: algebra.exact_div,
-    ast.FloorDiv: algebra.floor_div,
-}
+from dimtensor.shapes.unknown import UNKNOWN
 
 
 def is_jaxtyping(hint: Any) -> bool:
@@ -89,38 +81,13 @@ def _compare_runs(run: Run, bindings: Bindings) -> None:
             raise ShapeError(f"*#{run.name} is {found} in {there}") from None
 
 
-class _Axis:
-    """One word of a dim string, which jaxtyping has already found to be valid."""
+class _Axis(Axis):
+    """A word of a dim string, with the dim or the run that it binds."""
 
     def __init__(self, word: str) -> None:
-        label, _, value = word.rpartition("=") if word.count("=") == 1 else ("", "", word)
-        text = value.lstrip("#*_?")
-        marks = label[: -len(label.lstrip("#*_?")) or None] + value[: len(value) - len(text)]
-        anonymous = text == "..." or "_" in marks or "?" in marks
-        self.stretches = "#" in marks
+        super().__init__(word)
         self.dim: Any
-        if "*" in marks or text == "...":
-            self.dim = Run() if anonymous else Run(name=text, key=text)
+        if self.variadic:
+            self.dim = Run() if self.anonymous else Run(name=self.text, key=self.text)
         else:
-            self.dim = UNKNOWN if anonymous or not text else _parse(text)
-
-
-def _parse(text: str) -> Extent:
-    if text.isidentifier():  # it may be a keyword, as in "in out"
-        return algebra.symbol(text, text)
-    try:
-        return _expression(ast.parse(text, mode="eval").body)
-    except SyntaxError:
-        return UNKNOWN
-
-
-def _expression(node: ast.expr) -> Extent:
-    match node:
-        case ast.Name(id=name):
-            return algebra.symbol(name, name)
-        case ast.Constant(value=int(size)):
-            return size
-        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-            dim: Extent = _OPERATORS[type(op)](_expression(left), _expression(right))
-            return dim
-    return UNKNOWN
+            self.dim = self.extent(lambda name: algebra.symbol(name, name))

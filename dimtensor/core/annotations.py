@@ -24,7 +24,7 @@ _OPERATORS: dict[Any, Any] = {
     FloorDiv: algebra.floor_div,
 }
 _ALIASES = (typing_extensions.TypeAliasType, getattr(typing, "TypeAliasType", ()))
-(_ANY_DIMS,) = types.GenericAlias(tuple, (Any, ...))  # *tuple[Any, ...]
+(_ANY_DIMS,) = typing.cast(Any, tuple)[Any, ...]  # *tuple[Any, ...]
 _KINDS = {"BoolTensor": Kind.BOOL, "IntTensor": Kind.INT}
 
 

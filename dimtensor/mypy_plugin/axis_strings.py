@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator
 
@@ -28,19 +27,15 @@ from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.dimtypes import axis_name, axis_type
 from dimtensor.mypy_plugin.internals import Analyzer, instance
 from dimtensor.mypy_plugin.shaped import parts, rewrite
-from dimtensor.mypy_plugin.syntax import calculate
+from dimtensor.shapes.axis_strings import Axis
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
-
-MAX_AXIS_LENGTH = 200
-"""An axis that takes more characters than this to write is Dyn."""
 
 _KINDS = {
     re.compile(r"Bool"): Kind.BOOL,
     re.compile(r"Integer|U?Int\d*"): Kind.INT,
     re.compile(r"Shaped|Num|Real|Inexact|B?Float\w*|Complex\d*"): Kind.ANY,
 }
-_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.FloorDiv: "//"}
 
 
 def _axes(annotation: UnboundType) -> tuple[Kind, list[str]] | None:
@@ -83,35 +78,18 @@ def _axes_in(typ: Type) -> Iterator[str]:
             yield from _axes_in(inner)
 
 
-def _axis(text: str, bound: set[str] | None) -> Extent | Run:
-    text = text.rpartition("=")[2]  # "rows=4" is 4
-    modifiers = text[: len(text) - len(text.lstrip("#*_?"))]
-    if text == "..." or "*" in modifiers:
-        if modifiers != "*" or (bound is not None and text not in bound):
-            return Run()
-        return dims.read_dims([dims.any_number_of(axis_type(text))])[0]
-    if modifiers or len(text) > MAX_AXIS_LENGTH:  # it may stretch, or it is anonymous
-        return UNKNOWN
-    if text.isidentifier():  # "in" is a fine name, though not an expression
-        return _named(text, bound)
-    try:
-        return _evaluate(ast.parse(text, mode="eval").body, bound)
-    except SyntaxError:
-        return UNKNOWN
+def _axis(word: str, bound: set[str] | None) -> Extent | Run:
+    axis = Axis(word)
+    if not axis.variadic:
+        return UNKNOWN if axis.stretches else axis.extent(lambda name: _named(name, bound))
+    name = f"*{axis.text}"
+    if axis.anonymous or axis.stretches or (bound is not None and name not in bound):
+        return Run()
+    return dims.read_dims([dims.any_number_of(axis_type(name))])[0]
 
 
 def _named(name: str, bound: set[str] | None) -> Extent:
     return dims.read_dim(axis_type(name)) if bound is None or name in bound else UNKNOWN
-
-
-def _evaluate(node: ast.expr, bound: set[str] | None) -> Extent:
-    if isinstance(node, ast.Constant) and type(node.value) is int:
-        return node.value
-    if isinstance(node, ast.Name):
-        return _named(node.id, bound)
-    if isinstance(node, ast.BinOp) and (symbol := _OPERATORS.get(type(node.op))):
-        return calculate(symbol, _evaluate(node.left, bound), _evaluate(node.right, bound))
-    return UNKNOWN
 
 
 def names_in(typ: Type) -> set[str]:

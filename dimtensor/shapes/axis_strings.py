@@ -1,0 +1,59 @@
+"""One word of a jaxtyping dim string, as run-time checks and the mypy plugin both read it."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import exact_div, floor_div
+from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+MAX_AXIS_LENGTH = 200
+"""An axis that takes more characters than this to write is Dyn."""
+
+_MARKS = "#*_?"
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: exact_div,
+    ast.FloorDiv: floor_div,
+}
+
+
+class Axis:
+    """`seq`, `2*d`, `rows=4`, `#heads`, `*batch`, `_` or `...`."""
+
+    def __init__(self, word: str) -> None:
+        label, _, value = word.rpartition("=") if word.count("=") == 1 else ("", "", word)
+        self.text = value.lstrip(_MARKS)
+        marks = label.removesuffix(label.lstrip(_MARKS)) + value.removesuffix(self.text)
+        self.variadic = "*" in marks or self.text == "..."
+        self.stretches = "#" in marks
+        self.anonymous = self.text in ("", "...") or "_" in marks or "?" in marks
+
+    def extent(self, named: Callable[[str], Extent]) -> Extent:
+        """The size of an axis that is not variadic, given the dim that each name stands for."""
+        if self.anonymous or len(self.text) > MAX_AXIS_LENGTH:
+            return UNKNOWN
+        if self.text.isidentifier():  # "in" is a fine name, though not an expression
+            return named(self.text)
+        try:
+            return _evaluate(ast.parse(self.text, mode="eval").body, named)
+        except (SyntaxError, ShapeError):
+            return UNKNOWN
+
+
+def _evaluate(node: ast.expr, named: Callable[[str], Extent]) -> Extent:
+    match node:
+        case ast.Name(id=name):
+            return named(name)
+        case ast.Constant(value=int(size)):
+            return size
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            dim: Extent = _OPERATORS[type(op)](_evaluate(left, named), _evaluate(right, named))
+            return dim
+    return UNKNOWN
