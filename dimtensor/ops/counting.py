@@ -137,5 +137,6 @@ def one_hot(
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     classes: Any = xp.asarray(indices, dtype=xp.int64)
-    classes = checked(xp, classes, functools.partial(_check_classes, classes.shape, num_classes))
-    return xp.astype(classes[..., None] == xp.arange(num_classes), or_float32(xp, dtype))
+    count = int(num_classes)
+    classes = checked(xp, classes, functools.partial(_check_classes, classes.shape, count))
+    return xp.astype(classes[..., None] == xp.arange(count), or_float32(xp, dtype))
