@@ -70,6 +70,7 @@ nav:
       - Checkpoints: checkpoints.md
       - Models: models.md
   - The library:
+      - Performance: performance.md
       - Native kernels: kernels.md
       - Limits: limits.md
       - Architecture: architecture.md
