@@ -13,7 +13,6 @@ import dimtensor as dt
 from benchmarks.timing import OURS, race, repeated
 from dimtensor import nn
 
-
 _FASTEST: dict[tuple[int, int, int], float] = {}
 
 

@@ -17,7 +17,7 @@ from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
 from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.tensor import CLASSES, Tensor, from_list
+from dimtensor.core.tensor import CLASSES, Tensor, from_list, with_layout
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import Undecided
@@ -42,6 +42,7 @@ class Grad(enum.Enum):
 
 
 Gradients = Mapping[str | tuple[str, ...], Callable[..., Any]]
+Direct = Callable[[Array, Array], Callable[[Array, Array], Array] | None]
 
 
 class Handler(Protocol):
@@ -189,6 +190,7 @@ def op(
     *,
     grad: Gradients | Grad,
     native: Callable[..., Any] | None = None,
+    direct: Direct | None = None,
     symbol: str | None = None,
     name: str | None = None,
     writes: bool = False,
@@ -206,6 +208,8 @@ def op(
             The tape undoes broadcasting and promotion.
         native: A fast path for NumPy data. It takes the op's arguments, tensors still wrapped,
             and returns an ndarray, or None to leave the call to the body.
+        direct: For an op of two operands. Given two NumPy arrays, both float32 or both float64, it
+            returns the NumPy function that the body comes down to for their shapes, or None.
         symbol: The operator that messages put between two shapes.
         name: The op's name in messages, if not the function's.
         writes: Whether the body writes into its first argument, which the op then returns.
@@ -220,7 +224,10 @@ def op(
         simple = (
             positional and len(parameters) in (1, 2) and not writes and bool(symbol or not native)
         )
-        entry = (_simple_entry if simple else _entry)(this)
+        if not simple:
+            entry = _entry(this)
+        else:
+            entry = _unary_entry(this) if len(parameters) == 1 else _binary_entry(this, direct)
         if data := [i for i, p in enumerate(parameters) if p.annotation == "Data"]:
             entry = _reading_lists(entry, data)
         function: Any = functools.wraps(body)(entry)
@@ -262,47 +269,81 @@ def _reading_lists(entry: Callable[..., Any], positions: list[int]) -> Callable[
     return dispatch
 
 
-def _simple_entry(this: Op) -> Callable[..., Any]:
-    """`_entry` for an op of one or two operands, which repeats a call it has seen in a few steps.
+def _unary_entry(this: Op) -> Callable[..., Any]:
+    """`_entry` for an op of one operand, which repeats a call it has seen in a few steps."""
+    general, body = _entry(this), this.body
+    seen: Cache[object, Layout] = Cache()
+
+    def dispatch(x: Any, /) -> Any:
+        if not isinstance(x, Tensor) or ACTIVE.get() is not None or OPEN_TAPES:
+            return general(x)
+        if (layout := seen.get(x._spec)) is None:
+            result = general(x)
+            if _repeatable(this, (x,), result):
+                seen.keep(x._spec, result._spec)
+            return result
+        data = body(layout.xp, x._data)
+        return with_layout(data, layout) if data.dtype is layout.dtype else _rewrap(this, data, x)
+
+    return dispatch
+
+
+def _binary_entry(this: Op, direct: Direct | None) -> Callable[..., Any]:
+    """As `_unary_entry`, for two operands.
 
     The shortcut keys on a Python number's type alone, so it is kept to numbers that meet a tensor
-    across an operator's `symbol`, where no rule reads their value. It skips an operator's native
-    kernel, so it is not taken for results that are `LARGE` enough for one.
+    across an operator's `symbol`, where no rule reads their value.
     """
-    general, body, new = _entry(this), this.body, object.__new__
-    seen: Cache[object, tuple[Layout, type]] = Cache()
+    general = _entry(this)
+    seen: Cache[object, tuple[Callable[..., Any], Layout, type]] = Cache()
     numbers = (int, float) if this.symbol else ()
 
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or not 0 < len(args) < 3 or ACTIVE.get() is not None or OPEN_TAPES:
-            return general(*args, **kwargs)
-        a, b = args[0], args[-1]
-        if isinstance(a, Tensor) and isinstance(b, Tensor):
-            key: object = (a._spec, b._spec, len(args))
-            a, b = a._data, b._data
-        elif isinstance(a, Tensor) and type(b) in numbers:
-            key, a = (a._spec, type(b)), a._data
-        elif isinstance(b, Tensor) and type(a) in numbers:
-            key, b = (type(a), b._spec), b._data
+    def first(key: object, x1: Any, x2: Any) -> Any:
+        result = general(x1, x2)
+        if _repeatable(this, (x1, x2), result):
+            a, b = unwrap(x1), unwrap(x2)
+            alike = type(a) is type(b) is np.ndarray and a.dtype is b.dtype and a.dtype.char in "fd"
+            compute = direct(a, b) if direct and alike else None
+            compute = compute or functools.partial(this.body, result._spec.xp)
+            seen.keep(key, (compute, result._spec, type(result)))
+        return result
+
+    def dispatch(x1: Any, x2: Any, /) -> Any:
+        if ACTIVE.get() is not None or OPEN_TAPES:
+            return general(x1, x2)
+        if isinstance(x1, Tensor) and isinstance(x2, Tensor):
+            key: object = (x1._spec, x2._spec)
+            a, b = x1._data, x2._data
+        elif isinstance(x1, Tensor) and type(x2) in numbers:
+            key, a, b = (x1._spec, type(x2)), x1._data, x2
+        elif isinstance(x2, Tensor) and type(x1) in numbers:
+            key, a, b = (type(x1), x2._spec), x1, x2._data
         else:
-            return general(*args)
+            return general(x1, x2)
         if (found := seen.get(key)) is None:
-            result = general(*args)
-            small = isinstance(result, Tensor) and not (this.native and result.size >= LARGE)
-            if small and result.ndim and _decided(this.plan(args, kwargs)):
-                seen.keep(key, (result._spec, type(result)))
-            return result
-        layout, cls = found
-        data = body(layout.xp, a, b) if len(args) == 2 else body(layout.xp, a)
+            return first(key, x1, x2)
+        compute, layout, cls = found
+        data = compute(a, b)
         if data.dtype is not layout.dtype:
-            plan = this.plan(args, kwargs)
-            return this.wrap(data, plan.outputs, plan)
-        wrapped: Any = new(cls)
+            return _rewrap(this, data, x1, x2)
+        wrapped: Any = _new(cls)
         wrapped._data = data
         wrapped._spec = layout
         return wrapped
 
     return dispatch
+
+
+def _rewrap(this: Op, data: Array, *args: Any) -> Any:
+    plan = this.plan(args, {})
+    return this.wrap(data, plan.outputs, plan)
+
+
+def _repeatable(this: Op, args: Args, result: Any) -> bool:
+    """Whether a shortcut may repeat this call. It skips the native kernel, which `LARGE` needs."""
+    if not isinstance(result, Tensor) or not result.ndim or (this.native and result.size >= LARGE):
+        return False
+    return _decided(this.plan(args, {}))
 
 
 def _decided(plan: Plan) -> bool:

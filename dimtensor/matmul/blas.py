@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,12 +15,18 @@ SMALL = 4096
 _BLAS_TYPES = "fdFD"
 
 
+def small_product(a: Array, b: Array) -> Callable[[Array, Array], Array] | None:
+    """NumPy's quickest call for these operands, if they are small vectors or matrices."""
+    small = a.ndim < 3 > b.ndim and a.size <= SMALL >= b.size and a.dtype.char in _BLAS_TYPES
+    return np.ndarray.dot if small else None
+
+
 def product(xp: Namespace | object, a: Array, b: Array) -> Array:
     """`a @ b` for arrays of `xp`, whose shapes have been checked."""
     if xp is not np:
         return a @ b
-    if a.ndim < 3 > b.ndim and a.size <= SMALL >= b.size and a.dtype.char in _BLAS_TYPES:
-        return a.dot(b)
+    if dot := small_product(a, b):
+        return dot(a, b)
     dtype = a.dtype if a.dtype is b.dtype else np.result_type(a, b)
     if dtype.char in _BLAS_TYPES:
         return _gemm(a, b, dtype)

@@ -11,7 +11,7 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
-from dimtensor.matmul.blas import product
+from dimtensor.matmul.blas import product, small_product
 from dimtensor.shapes.rules import matmul as rules
 
 __all__ = ["gemm", "matmul"]
@@ -40,7 +40,12 @@ def _right_gradient(xp: Any, g: Any, x1: Any, x2: Any) -> Any:
     return (a.mT @ g)[..., 0] if x2.ndim == 1 else a.mT @ g
 
 
-@op(rules.matmul, symbol="@", grad={"x1": _left_gradient, "x2": _right_gradient})
+@op(
+    rules.matmul,
+    symbol="@",
+    direct=small_product,
+    grad={"x1": _left_gradient, "x2": _right_gradient},
+)
 def matmul(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The matrix product `x1 @ x2`: `[*B, M, K]` and `[*B, K, N]` give `[*B, M, N]`.
 

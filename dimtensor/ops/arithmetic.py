@@ -64,6 +64,7 @@ def _add_on_the_pool(x1: Any, x2: Any) -> Any:
 @op(
     elementwise(promoted),
     symbol="+",
+    direct=lambda *_: np.add,
     native=_add_on_the_pool,
     grad={"x1": lambda g: g, "x2": lambda g: g},
 )
@@ -76,7 +77,12 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.add(*promote(xp, x1, x2))
 
 
-@op(elementwise(signed), symbol="-", grad={"x1": lambda g: g, "x2": lambda g: -g})
+@op(
+    elementwise(signed),
+    symbol="-",
+    direct=lambda *_: np.subtract,
+    grad={"x1": lambda g: g, "x2": lambda g: -g},
+)
 def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 - x2`."""
     return xp.subtract(*promote(xp, x1, x2))
@@ -87,7 +93,10 @@ def _has_mask(a: Any, b: Any) -> bool:
 
 
 @op(
-    elementwise(promoted), symbol="*", grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1}
+    elementwise(promoted),
+    symbol="*",
+    direct=lambda *_: np.multiply,
+    grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1},
 )
 def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 * x2`."""
@@ -99,6 +108,7 @@ def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 @op(
     elementwise(floating),
     symbol="/",
+    direct=lambda *_: np.divide,
     grad={"x1": lambda g, x2: g / x2, "x2": lambda g, out, x2: -g * out / x2},
 )
 def divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
