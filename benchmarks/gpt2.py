@@ -6,6 +6,7 @@ Prefill fills a cache and gives the last position's logits. Decoding is greedy.
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -103,6 +104,8 @@ def after_the_prompt(stream: Callable[[], Iterator[Any]]) -> Callable[[], Any]:
 
 def run(settings: Settings) -> None:
     torch.set_num_threads(settings.threads)
+    transformers.logging.disable_progress_bar()
+    warnings.simplefilter("ignore", FutureWarning)  # older releases have only `past_key_values`
     model = GPT2.from_pretrained(NAME)
     reference = transformers.GPT2LMHeadModel.from_pretrained(NAME).eval()
     in_place = InPlace(onnx_graphs.gpt2(model, "GroupQueryAttention", settings.threads))

@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
     from dimtensor import random as random
     from dimtensor import testing as testing
     from dimtensor._api import *  # noqa: F403
+    from dimtensor._tools import *  # noqa: F403
 else:
     # The names are loaded on first use. mypy imports this package to reach the plugin, and must
     # not wait for NumPy when it checks code without tensors.
@@ -27,8 +28,12 @@ else:
     _importlib.import_module("dimtensor.matmul")
     del globals()["matmul"]
 
-    def _exports():
-        names = vars(_importlib.import_module("dimtensor._api"))
+    _PARTS = ("_api", "_tools")
+
+    def _exports(parts=_PARTS):
+        names = {}
+        for part in parts:
+            names |= vars(_importlib.import_module(f"dimtensor.{part}"))
         return {name: names[name] for name in names if name[0] != "_" or "array" in name}
 
     def __getattr__(name):
@@ -38,9 +43,10 @@ else:
         if name == "__all__":
             return [*sorted(n for n in _exports() if n[0] != "_"), *_SUBMODULES]
         if name[0] != "_" or name.startswith("__array"):
-            globals().update(_exports())
-            if name in globals():
-                return globals()[name]
+            for part in _PARTS:
+                globals().update(_exports([part]))
+                if name in globals():
+                    return globals()[name]
         raise AttributeError(f"module 'dimtensor' has no attribute {name!r}")
 
     def __dir__():

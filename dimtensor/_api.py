@@ -1,7 +1,5 @@
 """The public names of `dimtensor`. A module exports an op by listing it in its `__all__`."""
 
-from dimtensor.autograd import *
-from dimtensor.checking import *
 from dimtensor.core.config import *
 from dimtensor.core.dtype_info import *
 from dimtensor.core.dtypes import *
@@ -9,7 +7,6 @@ from dimtensor.core.inspection import *
 from dimtensor.core.tensor import *
 from dimtensor.dims import *
 from dimtensor.graph.chunks import *
-from dimtensor.graph.compiling import *
 from dimtensor.graph.inference import *
 from dimtensor.matmul.attention import *
 from dimtensor.matmul.contractions import *

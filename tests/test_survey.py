@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 import dimtensor as dt
-from dimtensor import _api, _methods
+from dimtensor import _methods
 from dimtensor.core.op import Grad, op_of
 from tests.table import all_rows
 
@@ -48,7 +48,7 @@ NOT_COMPUTED = {
 
 def public_functions():
     for prefix in ("", "fft.", "linalg.", "nn.", "random."):
-        module = getattr(dt, prefix[:-1]) if prefix else _api
+        module = getattr(dt, prefix[:-1]) if prefix else dt
         for name in getattr(module, "__all__", None) or vars(module):
             if name[0] != "_" and inspect.isfunction(function := getattr(module, name)):
                 yield prefix + name, function

@@ -153,3 +153,13 @@ def test_a_broadcast_operand_is_never_copied_out():
     assert peak < 1.1 * result.nbytes
     with pytest.raises(dt.ShapeError):
         dt.ones((Seq(512), 512)) * wide
+
+
+@pytest.mark.parametrize("function", [np.add, np.subtract, np.multiply, np.divide, np.matmul])
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_repeated_operator_gives_what_it_gave_first(function, size):
+    a, b = np.random.default_rng(0).random((2, size, size), np.float32) + 1
+    for x, y in (a, b), (a.T, b), (a, b[0]), (a[0], b), (a, b.astype(np.float64)):
+        for _ in range(2):
+            found = getattr(dt, function.__name__)(dt.asarray(x), dt.asarray(y))
+            np.testing.assert_allclose(found, function(x, y), rtol=1e-5, strict=True)

@@ -57,7 +57,7 @@ def _add_on_the_pool(x1: Any, x2: Any) -> Any:
     if isinstance(x1, Tensor) and isinstance(x2, Tensor) and x1.size >= LARGE:
         a, b = x1._data, x2._data
         if a.shape == b.shape and a.flags.c_contiguous and b.flags.c_contiguous:
-            return kernels.add(a, b)
+            return kernels.add(a, b) if kernels.get_num_threads() > 1 else None
     return None
 
 

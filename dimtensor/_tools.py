@@ -1,0 +1,5 @@
+"""The public names that work on whole functions. Code that only computes never loads them."""
+
+from dimtensor.autograd import *
+from dimtensor.checking import *
+from dimtensor.graph.compiling import *
