@@ -64,6 +64,8 @@ nav:
   - Tensors:
       - Making and indexing: indexing.md
       - Random numbers: random.md
+      - Other libraries and devices: devices.md
+      - What works where: device-support.md
   - Neural networks:
       - Layers: layers.md
       - Training: training.md

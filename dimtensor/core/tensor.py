@@ -520,7 +520,7 @@ class Tensor(Generic[*_Dims]):
         """A copy on another device, such as "torch:cuda"; or this tensor, if it is there."""
         if namespace_on(device) is self._spec.xp:
             return self
-        return cast(Self, ops.asarray(self, device=device))
+        return cast(Self, ops.array(self, device=device))
 
     def unwrap(self) -> Any:
         """The array that holds the data, in its own library. It is not copied."""

@@ -29,7 +29,12 @@ def _drawn(xp: Namespace, name: str, rng: Rng, size: Any, *parameters: Any) -> A
 
 @op(rules.draws(Kind.FLOAT, "scale"), grad=Grad.MISSING)
 def exponential(
-    xp: Namespace, scale: Values = 1.0, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    scale: Values = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Exponential draws with mean `scale`.
 
@@ -47,6 +52,7 @@ def lognormal(
     size: ShapeLike | None = None,
     *,
     rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Draws whose logarithm is normal, with that `mean` and the standard deviation `sigma`."""
     return _drawn(xp, "lognormal", rng, size, mean, sigma)
@@ -60,6 +66,7 @@ def gamma(
     size: ShapeLike | None = None,
     *,
     rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Gamma draws with mean `shape * scale`. The result's shape is `size`."""
     return _drawn(xp, "gamma", rng, size, shape, scale)
@@ -67,7 +74,13 @@ def gamma(
 
 @op(rules.draws(Kind.FLOAT, "a", "b"), grad=Grad.MISSING)
 def beta(
-    xp: Namespace, a: Values, b: Values, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    a: Values,
+    b: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Beta draws, between 0 and 1, with mean `a / (a + b)`."""
     return _drawn(xp, "beta", rng, size, a, b)
@@ -75,7 +88,12 @@ def beta(
 
 @op(rules.draws(Kind.INT, "lam", whole=False), grad=Grad.ZERO)
 def poisson(
-    xp: Namespace, lam: Values = 1.0, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    lam: Values = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> IntTensor:
     """Counts of events, with mean `lam`."""
     return _drawn(xp, "poisson", rng, size, lam)
@@ -83,7 +101,13 @@ def poisson(
 
 @op(rules.draws(Kind.INT, "n", "p", whole=False), grad=Grad.ZERO)
 def binomial(
-    xp: Namespace, n: Values, p: Values, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    n: Values,
+    p: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> IntTensor:
     """How many of `n` trials succeed, each with probability `p`."""
     return _drawn(xp, "binomial", rng, size, n, p)
@@ -91,7 +115,13 @@ def binomial(
 
 @op(rules.multivariate_normal, grad=Grad.MISSING)
 def multivariate_normal(
-    xp: Namespace, mean: Values, cov: Values, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    mean: Values,
+    cov: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Normal vectors with that `mean` `[D]` and covariance `cov` `[D, D]`: `[*Size, D]`."""
     return _drawn(xp, "multivariate_normal", rng, size, mean, cov)
@@ -99,7 +129,12 @@ def multivariate_normal(
 
 @op(rules.dirichlet, grad=Grad.MISSING)
 def dirichlet(
-    xp: Namespace, alpha: Values, size: ShapeLike | None = None, *, rng: Rng = None
+    xp: Namespace,
+    alpha: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
 ) -> AnyTensor:
     """Vectors of probabilities, with the concentrations `alpha` `[K]`: `[*Size, K]`."""
     return _drawn(xp, "dirichlet", rng, size, alpha)

@@ -187,7 +187,7 @@ class Dask(Functions):
         return self.lift(x.raw.map_blocks(functools.partial(_passing, check), meta=x.raw._meta))
 
     def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
-        if value.shape == raw.shape and all(entry.step > 0 for entry in key):
+        if value.shape == raw.shape:
             return value.rechunk(raw.chunks)
         return super().assigned(raw.copy(), key, value)  # others may hold the array as it was
 

@@ -108,12 +108,14 @@ class _Selection:
             self.own.append(len(self.picks))
             self.picks.append(pick)
 
-    def basic_key(self) -> tuple[Any, ...]:
+    def basic_key(self, *, ascending: bool = False) -> tuple[Any, ...]:
         """The ints and slices, for the array's own axes. An index array leaves its axis whole."""
 
         def entry(axis: int) -> Any:
             pick = range(self.shape[axis]) if axis in self.arrays else self.picks[axis]
-            return _as_slice(pick) if type(pick) is range else pick
+            if type(pick) is not range:
+                return pick
+            return _as_slice(pick[::-1] if ascending and pick.step < 0 else pick)
 
         return tuple(map(entry, self.own))
 
@@ -163,8 +165,11 @@ def _written(xp: Any, x: Foreign, chosen: _Selection, value: Any, *, add: bool) 
     if not value.size:
         return x
     if not chosen.arrays:
-        kept = [len(chosen.picks[a]) for a in chosen.own if type(chosen.picks[a]) is range]
-        return xp.lift(xp.assigned(x.raw, chosen.basic_key(), xp.reshape(value, kept).raw))
+        kept = [chosen.picks[a] for a in chosen.own if type(chosen.picks[a]) is range]
+        value = xp.reshape(value, list(map(len, kept)))
+        if backwards := [axis for axis, span in enumerate(kept) if span.step < 0]:
+            value = xp.flip(value, backwards)  # PyTorch and Dask cannot write backwards
+        return xp.lift(xp.assigned(x.raw, chosen.basic_key(ascending=True), value.raw))
     positions, values = chosen.positions(), xp.reshape(value, -1)
     if (found := xp.put(x.raw, positions.raw, values.raw, add=add)) is not None:
         return xp.lift(found)

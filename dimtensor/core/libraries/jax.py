@@ -125,6 +125,12 @@ class Jax(Functions):
         places = raw.reshape(-1).at[positions]
         return (places.add(values) if add else places.set(values)).reshape(raw.shape)
 
+    def function(self, name: str) -> Callable[..., Any]:
+        found = super().function(name)
+        if name in ("linalg.cholesky", "linalg.eigh", "linalg.eigvalsh"):  # NumPy reads a triangle
+            return functools.partial(found, symmetrize_input=False)
+        return found
+
     def can_attend(self, q: Foreign, v: Foreign) -> bool:
         """The kernel has one head size, and takes its softmax in float32."""
         return q.shape[-1] == v.shape[-1] and q.dtype != np.float64

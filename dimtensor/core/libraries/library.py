@@ -129,7 +129,7 @@ class Library:
         return raw[key]
 
     def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
-        """`raw` after `raw[key] = value`, for a key as in `sliced` and a value that fits it."""
+        """`raw` after `raw[key] = value`, for a key as in `sliced` that has no negative step."""
         raw[key] = value
         return raw
 
@@ -160,7 +160,8 @@ class Library:
 
     def lift(self, result: Any) -> Any:
         """A result as a body takes it."""
-        return tuple(map(self.lift, result)) if isinstance(result, tuple) else Foreign(result, self)
+        several = isinstance(result, tuple | list)
+        return tuple(map(self.lift, result)) if several else Foreign(result, self)
 
     def function(self, name: str) -> Callable[..., Any]:
         """The library's function of a name in the standard, such as "linalg.inv"."""

@@ -146,10 +146,9 @@ class Torch(Functions):
         return raw[key].flip(axes) if axes else raw[key]
 
     def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
-        key, axes = _forwards(key)
         if any(size > 1 and not step for size, step in zip(raw.shape, raw.stride(), strict=True)):
             raise ValueError("the tensor is read-only, as a broadcast one is; copy it first")
-        raw[key] = value.flip(axes) if axes else self._apart(value, raw)
+        raw[key] = self._apart(value, raw)
         return raw
 
     def put(self, raw: Array, positions: Array, values: Array, *, add: bool) -> Array:

@@ -1,0 +1,73 @@
+"""JAX's arrays inside tensors, on the CPU, and with JAX's default of 32 bits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import dimtensor as dt
+from dimtensor import nn
+from dimtensor.models import Llama
+from tests.libraries import table
+from tests.libraries.behaviour import *  # noqa: F403
+from tests.libraries.behaviour import assert_close, values
+from tests.models import tiny
+
+jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of these tests' time
+
+
+@pytest.fixture
+def device():
+    return "jax:cpu"
+
+
+@pytest.mark.parametrize("row", table.ROWS, ids=table.name_of)
+def test_the_table_of_ops(row, device):
+    table.check_row(row, device)
+
+
+def test_a_model_runs_under_jit_and_grad(device, tmp_path):
+    model = Llama.from_pretrained(tiny.write(tmp_path, "llama")).to_device(device)
+    ids = [5, 36, 0, 11]
+
+    @jax.jit
+    def logits(raw):
+        x = dt.asarray(raw)
+        return model(x, key_mask=x >= 0).unwrap()
+
+    found = dt.asarray(logits(jnp.asarray([ids])))
+    assert_close(found[0], tiny.expected("llama", ids), device, 1e-3)
+    slope = jax.grad(lambda raw: dt.sum(dt.asarray(raw)[[1, 1]] ** 2).unwrap())(jnp.arange(3.0))
+    assert slope.tolist() == [0, 4, 0]
+    with pytest.raises(dt.ShapeError, match="matmul"):
+        jax.jit(lambda raw: (dt.asarray(raw) @ dt.asarray(raw)).unwrap())(jnp.ones((2, 3)))
+
+
+def test_attention_and_the_norms_are_fused(device):
+    norm = nn.LayerNorm(8).to_device(device)
+
+    def layers(raw):
+        x = norm(dt.asarray(raw))
+        return dt.attention(x, x, x, causal=True).unwrap()
+
+    calls = [step.params.get("name") for step in jax.make_jaxpr(layers)(values(1, 2, 3, 8)).eqns]
+    assert {"_attend", "_normalize"} <= set(calls)
+
+
+def test_64_bits_are_narrowed_unless_jax_is_set_to_have_them(device):
+    assert dt.arange(3, device=device).dtype == dt.int32
+    with pytest.raises(OverflowError, match="holds int64 as int32"):
+        dt.asarray([2**40], device=device)
+    with jax.enable_x64():
+        x = dt.asarray(np.array([1e-12]), device=device)
+        assert ((x + 1).dtype, (x + 1).item()) == (dt.float64, 1 + 1e-12)
+        assert (dt.ones(2, device=device) * dt.arange(2, device=device)).dtype == dt.float32
+
+
+def test_a_write_leaves_the_jax_array_as_it_was():
+    raw = jnp.zeros(2)
+    x = dt.asarray(raw)
+    x[0] = 1.0
+    assert (raw.tolist(), x.tolist(), dt.from_dlpack(x).tolist()) == ([0, 0], [1, 0], [1, 0])
+    assert dt.ones(2, device=raw.device).device == x.device == "jax:cpu:0"
+    assert x.to_device("torch").to_device("dask").to_device("jax").tolist() == [1, 0]
