@@ -9,6 +9,7 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor.core.devices import device_of
+from dimtensor.core.op import Op
 
 
 class _Placed:
@@ -17,7 +18,8 @@ class _Placed:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(dt, name)
-        if not (hasattr(found, "op") and "device" in found.op.signature.parameters):
+        op = getattr(found, "op", None)
+        if not (isinstance(op, Op) and "device" in op.signature.parameters):
             return found
         return lambda *args, **kwargs: found(*args, **kwargs | {"device": self._device})
 

@@ -96,8 +96,13 @@ class Foreign:
         self.raw = self.xp.setitem(self, key, value).raw
         self.writes += 1
 
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no length")
+        return self.shape[0]
+
     def __iter__(self) -> Iterator[Array]:
-        return (self[index] for index in range(self.shape[0]))
+        return (self[index] for index in range(len(self)))
 
     # The values, which are brought to this process's memory.
 
