@@ -62,7 +62,7 @@ def tall_matrix(rows: int, columns: int) -> Tensor[Dyn, Dyn]:
     """Lazy random numbers, which the workers draw a chunk at a time."""
     import dask.array
 
-    draw = dask.array.random.default_rng(0).random
+    draw: Any = dask.array.random.default_rng(0).random
     return dt.asarray(draw((rows, columns), dtype=np.float32, chunks=(8000, -1))) - 0.5
 
 
@@ -74,7 +74,8 @@ def project(x: Tensor[N, D], directions: Tensor[D, S]) -> Tensor[N, S]:
 def start_cluster() -> Any:
     import distributed
 
-    return distributed.LocalCluster(
+    cluster: Any = distributed.LocalCluster
+    return cluster(
         n_workers=2,
         threads_per_worker=1,
         memory_limit=MEMORY_LIMIT,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.devices import adopted
 from dimtensor.core.dtypes import is_dtype, kind_of
 from dimtensor.core.layout import layout_of
 from dimtensor.core.tensor import Tensor
@@ -41,6 +42,8 @@ def describe(value: Any) -> Any:
         value = value.item()
     if isinstance(value, float | complex):
         return SOME_FLOAT if isinstance(value, float) else SOME_COMPLEX
+    if (data := adopted(value)) is not value:
+        raise TypeError(f"an argument is a bare array of {data.xp.title}; wrap it with dt.asarray")
     return kind_of(value) if is_dtype(value) else value
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 import dimtensor as dt
+from dimtensor.core.devices import one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
@@ -92,6 +93,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         if self._held and self._last_fit[:2] == (keys._spec, values._spec):
             return self._last_fit[2]
         old_keys, old_values = self._held or (keys, values)
+        one_namespace("KVCache", (x._spec.xp for x in (old_keys, keys, values)))
         if not keys.dtype == values.dtype == old_keys.dtype:
             raise TypeError(
                 f"KVCache: got {keys.dtype} keys and {values.dtype} values, but both must be "

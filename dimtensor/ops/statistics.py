@@ -174,7 +174,9 @@ def _quantile(
         for rank in (np.floor, np.ceil)
     )
     share = xp.asarray(position[:, None] % 1, dtype=x.dtype, device=x.device)
-    result = xp.where(xp.any(xp.isnan(table), axis=0), math.nan, low + (high - low) * share)
+    finite = xp.isfinite(low) & xp.isfinite(high)  # else their difference would turn to NaN
+    between = xp.where(finite, low + (high - low) * share, low + high)
+    result = xp.where(xp.any(xp.isnan(table), axis=0), math.nan, between)
     shape = [1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i in kept]
     return xp.reshape(result, (*fractions.shape, *shape))
 

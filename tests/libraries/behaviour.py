@@ -77,9 +77,12 @@ def test_a_mix_is_refused_with_the_way_to_move(device):
         lambda: there[dt.asarray([0])],
         lambda: here.__iadd__(there),
         lambda: nn.Linear(2, 2)(there),
+        lambda: nn.KVCache().append(here[None, None], there[None, None]),
     ):
         with pytest.raises(TypeError, match=rf'different devices.*to_device\("{there.device}"\)'):
             mix()
+    with pytest.raises(TypeError, match=r"bare array of .* dt\.asarray"):
+        there + there.unwrap()
 
 
 KEYS = [
@@ -113,6 +116,21 @@ def test_writes_reach_all_who_hold_the_tensor(device):
     x[x > 2] = -1.0
     assert_close(alias, [1, 1, 2, -1], device)
     assert_close(before, [0, 1, 2, 3], device)
+
+
+def test_corners_where_libraries_differ_from_numpy(device):
+    x = dt.asarray([1.0, 2.0, np.inf, np.nan, np.nan, np.nan, np.nan], device=device)
+    for side in ("left", "right"):
+        expected = np.searchsorted(np.asarray(x), np.asarray(x), side)
+        assert_close(dt.searchsorted(x, x, side=side), expected, device)
+    assert dt.median(x[1:3]).item() == dt.median(x[2:3]).item() == np.inf
+    x[0], x[1] = x[1], x[0]
+    assert x[:2].tolist() == [2, 1]
+    whole = dt.asarray([7, 0], device=device)
+    with np.errstate(divide="ignore"):
+        assert ((7 // whole).tolist(), (whole % 0).tolist()) == ([1, 0], [0, 0])
+    with pytest.raises(ValueError, match="negative integer powers"):
+        np.asarray(whole**-1)
 
 
 @pytest.mark.parametrize("index", [3, -4])

@@ -53,6 +53,11 @@ def _fits(value: Any, dtype: np.dtype[Any]) -> bool:
     return not whole or np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
 
+def _check_exponents(xp: Any, exponents: Array) -> None:
+    if xp.any(exponents < 0):
+        raise ValueError("Integers to negative integer powers are not allowed.")  # NumPy's words
+
+
 class Arithmetic(Library):
     """A name that is not defined here is NumPy's if it concerns dtypes, else the library's."""
 
@@ -155,6 +160,8 @@ class Arithmetic(Library):
             inputs = [np.dtype(np.int32)] * len(inputs)
         if builtins.all(isinstance(value, _NUMBERS) for value in values):
             values[0] = self.asarray(values[0], inputs[0])
+        if name == "pow" and output.kind == "i":
+            values[1] = self.checked(self.asarray(values[1], inputs[1]), _check_exponents)
         divisor = values[-1]
         if name in _DIVISIONS and output.kind in "iu" and (type(divisor) is Foreign or not divisor):
             zero = self.asarray(divisor) == 0  # NumPy gives 0, where others raise or give anything

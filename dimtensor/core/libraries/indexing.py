@@ -141,8 +141,9 @@ def getitem(xp: Any, x: Foreign, key: Any) -> Array:
     if not math.prod(chosen.result):
         return xp.zeros(chosen.result, x.dtype)
     part = xp.lift(xp.sliced(x.raw, chosen.basic_key())) if x.ndim else x
-    if not chosen.arrays:
-        return xp.reshape(part, chosen.result)
+    if not chosen.arrays:  # in NumPy an element is a copy, unless the key has `...`
+        element = not chosen.result and not (isinstance(key, tuple) and ... in key)
+        return xp.reshape(part, chosen.result, copy=element)
     # The indexed axes are merged into one, from which `take` picks.
     axes, sizes = list(chosen.arrays), list(map(len, chosen.spans))
     whole = [n if i in axes else len(chosen.picks[i]) for i, n in enumerate(chosen.shape)]

@@ -49,6 +49,15 @@ def _forwards(key: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int]]:
     return tuple(map(forward, key)), reversed_axes
 
 
+def _searchsorted(line: Array, values: Array, side: str) -> Array:
+    """PyTorch sorts NaN last, as NumPy does, but its search goes astray on one."""
+    numbers = (~line.isnan()).sum()
+    plain = line.nan_to_num(torch.inf, torch.inf, -torch.inf) if line.is_floating_point() else line
+    found = torch.searchsorted(plain.contiguous(), values.contiguous(), side=side)
+    after_numbers = numbers if side == "left" else len(line)
+    return torch.where(values.isnan(), after_numbers, found.minimum(numbers))
+
+
 def _kernel(function: Callable[..., Array]) -> Callable[..., Array | None]:
     """An op's fused body, for arguments whose arrays are floats of one dtype, and not empty."""
 
@@ -189,9 +198,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         dtype, copy=copy, memory_format=torch.contiguous_format
     ),
     "conj": torch.conj_physical,
-    "searchsorted": lambda x1, x2, side: torch.searchsorted(
-        x1.contiguous(), x2.contiguous(), side=side
-    ),
+    "searchsorted": _searchsorted,
     "take": lambda x, indices, axis: x.index_select(axis, indices),
 }
 
