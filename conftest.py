@@ -9,6 +9,9 @@ import dimtensor as dt
 
 HEAVY = Path(__file__).parent / "tests" / "heavy"
 
+# Looking for doctests would import these, and with them libraries that are optional.
+collect_ignore = [f"dimtensor/core/libraries/{n}.py" for n in ("cupy", "dask", "jax", "torch")]
+
 
 class Batch(dt.Dim): ...
 

@@ -240,7 +240,12 @@ class Matcher:
 
     def _default(self, variable: TypeVarLikeType, values: dict[Symbol, Extent]) -> Extent:
         unknown = {_symbol(other): UNKNOWN for other in self.variables.values()}
-        return substitute(dims.read_dim(variable.default, self.variables), unknown | values)
+        # Older mypy renumbers a signature's variables, but not those inside their defaults.
+        by_name = {other.fullname: other for other in self.variables.values()}
+        inside = [part for part in parts(variable.default) if isinstance(part, TypeVarType)]
+        renumbered = {part.id: by_name.get(part.fullname, part) for part in inside}
+        default = expand_type(variable.default, renumbered)
+        return substitute(dims.read_dim(default, self.variables), unknown | values)
 
     def take_defaults(self, omitted: Type, earlier: Sequence[Type], name: str) -> None:
         """An argument is left out, so the variables that it would introduce have their defaults."""

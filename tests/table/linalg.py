@@ -153,5 +153,6 @@ ROWS = [
         lambda draw: call(invertible(draw, least=1), draw.choice(None, *MATRIX_ORDERS)),
         "(bsd)",
         "Tensor[B]",
+        reference=lambda x, p: np.linalg.cond(x, p).real,  # older NumPy keeps a complex dtype
     ),
 ]

@@ -1,0 +1,19 @@
+"""The light tests pass with the oldest dependencies, and a slice of them on the newest Python.
+
+`make test-versions` runs all of them in every environment.
+"""
+
+import pytest
+
+from tests.heavy import versions
+
+# What depends most on Python's own version: annotations, the extension, and the plugin.
+SLICE = ["dimtensor", "tests/checking", "tests/test_dims.py", "typing_tests/test_samples.py"]
+
+
+@pytest.mark.parametrize(
+    ("name", "selection"), [("oldest", []), ("3.13", SLICE)], ids=["oldest", "3.13"]
+)
+def test_the_light_tests_pass(name, selection, tmp_path):
+    done = versions.run_tests(name, tmp_path, *selection)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
