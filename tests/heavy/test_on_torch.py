@@ -67,7 +67,7 @@ def test_gpt2_gives_the_same_greedy_tokens(device):
     prompts = [[464, 2068, 7586, 21831, 18045], [40313, 318]]
     expected = model.generate(prompts, max_new_tokens=20)
     assert model.to_device(device).generate(prompts, max_new_tokens=20) == expected
-    tokens = model.generate(dt.asarray(torch.tensor(prompts[:1])), max_new_tokens=4)
+    tokens = model.generate(dt.asarray(prompts[:1], device=device), max_new_tokens=4)
     assert tokens.unwrap().tolist() == [expected[0][:9]]
 
 
