@@ -7,6 +7,8 @@ This module only maps names to hooks, and loads nothing else until a program imp
   `results` makes a type of the outcome.
 - `calls` types every other call from its signature, which `matching` solves.
 - `sizes` follows ints that are dims; `chains` and `partials` follow layers that are combined.
+- `variables`, `assignments` and `containers` keep a variable's type true as it changes.
+- `guards` withdraws the errors that the program's own tests of sizes rule out.
 - `diagnostics` reviews the errors that mypy raises itself, as it knows no arithmetic.
 - `internals` holds all use of mypy's private API.
 """

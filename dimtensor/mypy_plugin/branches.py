@@ -9,6 +9,7 @@ from mypy.plugin import ClassDefContext
 from mypy.types import (
     Instance,
     ProperType,
+    TupleType,
     Type,
     TypeVarType,
     UninhabitedType,
@@ -20,6 +21,7 @@ from mypy.types import (
 
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.dimtypes import Dims, as_tensor, dims_of, is_dynamic, kind_of
+from dimtensor.mypy_plugin.shaped import argument_groups
 from dimtensor.shapes.algebra import factors_of
 from dimtensor.shapes.rules.basics import unmerged
 from dimtensor.shapes.spec import Kind, Run
@@ -116,6 +118,46 @@ def widened(typ: Type) -> list[ProperType]:
     if ints:
         rest.append(ints[0] if len(ints) == 1 else dims.size_type(UNKNOWN))
     return rest
+
+
+def common_type(types: Sequence[Type]) -> Type | None:
+    """One type, with Dyn where these have different dims; None if they differ in more than dims."""
+    if all(typ == types[0] for typ in types):
+        return types[0]
+    first, *rest = (option for typ in types for option in members(typ))
+    for option in rest:
+        if (common := _common_pair(first, option)) is None:
+            return None
+        first = common
+    return first
+
+
+def _common_pair(first: ProperType, second: ProperType) -> ProperType | None:
+    if dims.is_plain_tensor(first) and dims.is_plain_tensor(second):
+        return common_tensor([first, second])
+    if isinstance(first, TupleType) and isinstance(second, TupleType):
+        plain = all(t.partial_fallback.type.fullname == "builtins.tuple" for t in (first, second))
+        items = _common_types(first.items, second.items) if plain else None
+        return None if items is None else first.copy_modified(items=items)
+    if not (isinstance(first, Instance) and isinstance(second, Instance)):
+        return None
+    if first.type is not second.type:
+        return None
+    args: list[Type] = []
+    groups = zip(argument_groups(first), argument_groups(second), strict=True)
+    for (is_dim, ours), (_, theirs) in groups:
+        if is_dim:
+            args += dims.write_dims(common_shape([dims.read_dims(ours), dims.read_dims(theirs)]))
+        elif (items := _common_types(ours, theirs)) is not None:
+            args += items
+        else:
+            return None
+    return Instance(first.type, args)
+
+
+def _common_types(a: Sequence[Type], b: Sequence[Type]) -> list[Type] | None:
+    found = [typ for typ in map(common_type, zip(a, b, strict=False)) if typ is not None]
+    return found if len(found) == len(a) == len(b) else None
 
 
 def let_layers_join(ctx: ClassDefContext) -> None:

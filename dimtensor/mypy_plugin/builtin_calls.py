@@ -22,6 +22,7 @@ from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a, kind_of
 from dimtensor.mypy_plugin.evaluation import Argument, report, run
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.op_calls import tensor_member
+from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN
 
@@ -74,7 +75,9 @@ def total(checker: Checker, ctx: FunctionContext) -> Type:
     """`sum(items, start)` is declared to be one of the two, but tensors broadcast and count."""
     options = members(ctx.default_return_type)
     tensors = [tensor for option in options if (tensor := as_tensor(option))]
-    if len(tensors) < 2 and Kind.BOOL not in map(kind_of, tensors):
+    # The union alone does not tell: in it, a scalar swallows a tensor of unknown rank.
+    given = {t for types in ctx.arg_types for typ in types for t in parts(typ) if as_tensor(t)}
+    if (not tensors or len(given | {*tensors}) < 2) and Kind.BOOL not in map(kind_of, tensors):
         return ctx.default_return_type
     rest = [option for option in options if not as_tensor(option)]
     return UnionType.make_union([dims.tensor_type([Run()], None), *rest])

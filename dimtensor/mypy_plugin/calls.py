@@ -45,6 +45,7 @@ from dimtensor.mypy_plugin.branches import is_int, members
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.evaluation import report_new_dyn
+from dimtensor.mypy_plugin.guards import passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, note_of
 from dimtensor.mypy_plugin.matching import matcher_for
 from dimtensor.mypy_plugin.promises import check_promises
@@ -280,7 +281,9 @@ def solve_signature(
     except Mismatch as mismatch:
         if overloaded:
             return call.unmatched()
-        if _fails_for_all(checker, node, receiver):
+        again = Call(checker, signature, actuals, node, receiver)
+        excused = passes_if_guarded(checker, node.line, lambda: again.result() is not None)
+        if not excused and _fails_for_all(checker, node, receiver):
             call.report(mismatch)
         return call.for_mypy(call.unknown_result())
     if overloaded and call.is_ambiguous():

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import partial
+
 from mypy.maptype import map_instance_to_supertype
-from mypy.nodes import ARG_POS, CallExpr, Context, RefExpr, TempNode
+from mypy.nodes import ARG_POS, ARG_STAR, CallExpr, Context, RefExpr, TempNode
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import (
     AnyType,
@@ -12,6 +15,7 @@ from mypy.types import (
     LiteralType,
     ProperType,
     Type,
+    UnpackType,
     get_proper_type,
     get_proper_types,
 )
@@ -23,6 +27,7 @@ from dimtensor.mypy_plugin.calls import Call, actuals_of
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.evaluation import Argument, run
+from dimtensor.mypy_plugin.guards import passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.matching import Matcher, signatures_of
 from dimtensor.mypy_plugin.op_calls import op_named
@@ -43,11 +48,18 @@ def _anything() -> Instance:
 def build(checker: Checker, ctx: FunctionContext) -> Type:
     """`Sequential(a, b)`. Links that can never meet are an error already here."""
     chain = get_proper_type(ctx.default_return_type)
-    if not isinstance(chain, Instance) or any(k is not ARG_POS for ks in ctx.arg_kinds for k in ks):
+    kinds = [kind for group in ctx.arg_kinds for kind in group]
+    if not isinstance(chain, Instance) or not set(kinds) <= {ARG_POS, ARG_STAR}:
         return chain
     links: list[Type] = []
-    for expr in (expr for exprs in ctx.args for expr in exprs):
+    for expr, kind in zip((expr for exprs in ctx.args for expr in exprs), kinds, strict=True):
         typ = checker.infer(expr)  # anew, as mypy has fitted it to the type that it expects
+        if kind is ARG_STAR:
+            is_run = is_a(typ, "typing.Iterable") and kinds.count(ARG_STAR) == 1
+            if not is_run or not isinstance(typ, Instance) or not typ.args:
+                return chain
+            links.append(dims.any_number_of(typ.args[0]))
+            continue
         name = expr.fullname if isinstance(expr, RefExpr) else ""
         # An op's signature does not tell its result, so its name stands in the type.
         is_op = name.startswith("dimtensor.") and op_named(name)
@@ -66,10 +78,12 @@ def call(checker: Checker, ctx: MethodContext) -> Type:
     chain = _as_chain(ctx.type)
     if chain is None or not ctx.args or len(ctx.args[0]) != 1:
         return ctx.default_return_type
+    through = partial(_through_chain, checker, chain, widened(ctx.arg_types[0][0])[-1], ctx.context)
     try:
-        return _through_chain(checker, chain, widened(ctx.arg_types[0][0])[-1], ctx.context)
+        return through()
     except Mismatch as mismatch:
-        checker.report(f"{chain.type.name}: {mismatch}", ctx.context, codes.SHAPE)
+        if not passes_if_guarded(checker, ctx.context.line, lambda: through() is not None):
+            checker.report(f"{chain.type.name}: {mismatch}", ctx.context, codes.SHAPE)
         return _anything()
 
 
@@ -98,9 +112,23 @@ def _through_chain(checker: Checker, chain: Instance, given: Type, node: Context
     return instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor)))
 
 
+def _through_run(checker: Checker, run: ProperType, given: Type, node: Context) -> Type:
+    """`*blocks`: one or more links of one type. The shape is known if a second link keeps it."""
+    if not isinstance(run, Instance) or not run.args:
+        return _anything()
+    link = get_proper_type(run.args[0])
+    once = _through_link(checker, link, given, node)
+    with suppress(Mismatch):
+        if _through_link(checker, link, once, node) == once:
+            return once
+    return _anything()
+
+
 def _through_link(checker: Checker, link: ProperType, given: Type, node: Context) -> Type:
     if inner := _as_chain(link):
         return _through_chain(checker, inner, given, node)
+    if isinstance(link, UnpackType):
+        return _through_run(checker, get_proper_type(link.type), given, node)
     argument = TempNode(given, context=node)
     if is_a(link, _OP) and isinstance(name := get_proper_type(link.args[0]), LiteralType):
         function = op_named(str(name.value))

@@ -15,12 +15,13 @@ from mypy.meet import is_overlapping_types
 from mypy.nodes import (
     AssertTypeExpr,
     ClassDef,
+    DictExpr,
     Expression,
     MemberExpr,
     ReturnStmt,
 )
 from mypy.subtypes import is_subtype
-from mypy.types import CallableType, ProperType, Type, get_proper_type
+from mypy.types import CallableType, ProperType, Type, UnionType, get_proper_type
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
@@ -28,11 +29,12 @@ from dimtensor.mypy_plugin.axis_strings import names_in
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.calls import late_signature
 from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.guards import branches_on_shape, passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
 from dimtensor.mypy_plugin.overrides import review_override
 from dimtensor.mypy_plugin.shaped import canonical, erase_dims, is_shaped, normalize, parts, rewrite
-from dimtensor.mypy_plugin.variables import assigned_at, statement_at, widen
+from dimtensor.mypy_plugin.variables import assigned_at, statement_at, widen, widen_attribute
 
 _PAIR = re.compile(
     r'(?:got|has type|incompatible type|item type|actual type|is of type) "(.*?)".*"(.*?)"'
@@ -102,19 +104,30 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
     named = get_proper_type(wanted)
     if dims.is_named_dim(named) and dims.read_dim(given) == dims.read_dim(named):
         return True  # an item of `x.dims` is an instance of its name
-    if code == "assignment" and widen(checker, error.line, given, wanted):
+    if code == "assignment" and any(
+        attempt(checker, error.line, given, wanted) for attempt in (widen, widen_attribute)
+    ):
         return True
-    matcher = Matcher(each=True)
-    try:
+
+    def matched() -> Matcher:
+        several = any(isinstance(part, UnionType) for part in parts(given))
+        matcher = Matcher(each=not (several and branches_on_shape(checker, error.line)))
         matcher.match(_with_unbound_names_dyn(checker, wanted), given, _SUBJECTS[code])
         matcher.finish()
+        return matcher
+
+    try:
+        matcher = matched()
     except Mismatch as mismatch:
+        if passes_if_guarded(checker, error.line, lambda: matched().understood):
+            return True
         column = None if isinstance(named, CallableType) else error.column
         if checker.has_reported(error.line, column, codes.SHAPE):
             return True  # in an earlier pass over a loop, or inside a lambda
         error.code = codes.SHAPE
         advice = _advice(checker, error, wanted) if code == "assignment" else ""
-        error.message = f"{_heading(checker, error, code)}: {mismatch}{advice}"
+        text = f"{_heading(checker, error, code)}: {mismatch}{advice}"
+        error.message = text.replace("?; if", "? If").replace("?; to", "? To")
         return False
     fits = is_subtype(without_dims(given), without_dims(wanted))
     return fits and (matcher.understood or is_subtype(normalize(given), normalize(wanted)))
@@ -168,6 +181,8 @@ def _candidates(checker: Checker, error: ErrorInfo) -> Iterator[Type | None]:
         yield expr.type if isinstance(expr, AssertTypeExpr) else checker.known_type(expr)
         if (expr.line, expr.column) == (error.line, error.column) and not checker.known_type(expr):
             yield checker.infer(expr)  # mypy was trying it out, and has not kept its type
+        if isinstance(expr, DictExpr):  # nor those of a display's entries
+            yield from (checker.infer(value) for _, value in expr.items)
     yield from (*checker.return_types, *checker.recent_types)
     yield checker.function.type if checker.function else None
     yield from (getattr(target.node, "type", None) for target in assigned_at(checker, error.line))

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -77,6 +78,25 @@ class Origin:
         return self.type.type.fullname if isinstance(self.type, Instance) else ""
 
 
+_assumed: Mapping[Symbol, Extent] = {}
+
+
+@contextmanager
+def assuming(values: Mapping[Symbol, Extent]) -> Iterator[None]:
+    """Read these symbols as those dims."""
+    global _assumed
+    before, _assumed = _assumed, values
+    try:
+        yield
+    finally:
+        _assumed = before
+
+
+def _symbol(name: str, origin: Origin) -> Extent:
+    dim = algebra.symbol(name, origin)
+    return algebra.substitute(dim, _assumed) if _assumed else dim
+
+
 def dyn() -> AnyType:
     return AnyType(TypeOfAny.special_form)
 
@@ -117,7 +137,7 @@ def evaluate_dim(typ: Type, free: Variables = ()) -> Extent:
     if isinstance(typ, LiteralType):
         return ConstDim(typ.value) if type(typ.value) is int else UNKNOWN
     if isinstance(typ, TypeVarType):
-        return algebra.symbol(typ.name, Origin(typ, typ.id in free))
+        return _symbol(typ.name, Origin(typ, typ.id in free))
     if not isinstance(typ, Instance):
         return UNKNOWN
     if typ.last_known_value is not None:
@@ -128,9 +148,9 @@ def evaluate_dim(typ: Type, free: Variables = ()) -> Extent:
         a, b = (evaluate_dim(arg, free) for arg in typ.args)
         return _with_factors(_bounded(apply(a, b)), note_of(typ, _FACTORS))
     if name := axis_name(typ):
-        return algebra.symbol(name, Origin(typ))
+        return _symbol(name, Origin(typ))
     if is_named_dim(typ):
-        return algebra.symbol(typ.type.name, Origin(Instance(typ.type, typ.args)))
+        return _symbol(typ.type.name, Origin(Instance(typ.type, typ.args)))
     return UNKNOWN
 
 

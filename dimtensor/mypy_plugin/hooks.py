@@ -13,19 +13,21 @@ from collections.abc import Callable
 from typing import Any
 
 from mypy.errors import ErrorInfo
-from mypy.nodes import MypyFile, TypeAlias, TypeInfo
+from mypy.nodes import FuncDef, MypyFile, TypeAlias, TypeInfo
 from mypy.operators import op_methods, reverse_op_methods
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext
 from mypy.types import ANNOTATED_TYPE_NAMES, CallableType, Type, get_proper_type
 
 from dimtensor.mypy_plugin import (
     aliases,
+    assignments,
     attributes,
     axis_strings,
     branches,
     builtin_calls,
     calls,
     chains,
+    containers,
     internals,
     op_calls,
     partials,
@@ -35,7 +37,7 @@ from dimtensor.mypy_plugin import (
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.diagnostics import Review
 from dimtensor.mypy_plugin.internals import Analyzer, Checker, Reviewer
-from dimtensor.mypy_plugin.syntax import OPERATORS
+from dimtensor.mypy_plugin.syntax import OPERATORS, PROBE
 
 Hook = Callable[[Any], Any]
 Handler = Callable[[Checker, Any], Type]
@@ -57,6 +59,7 @@ _FUNCTIONS: dict[str, Handler] = {
     "builtins.enumerate": builtin_calls.iterate_together,
     "builtins.zip": builtin_calls.iterate_together,
     "math.prod": sizes.prod,
+    PROBE: assignments.after_assignment,
     **dict.fromkeys(chains.CHAINS, chains.build),
 }
 
@@ -82,6 +85,7 @@ class Hooks:
     def __init__(self, modules: dict[str, MypyFile]) -> None:
         internals.use_modules(modules)
         self._aside = False
+        self._prepared: FuncDef | None = None
         self._current: Checker | None = None
         self._review = Review(self._running_checker)
         self._reviewer = Reviewer(self._review_safely)
@@ -100,6 +104,15 @@ class Hooks:
         self._reviewer.attach(self._current.errors)
         return self._current
 
+    def _checker_at(self, ctx: Any) -> Checker:
+        """The checker of a hook. The first hook in a scope prepares the rest of that scope."""
+        checker = self._checker(ctx.api)
+        function, line = checker.function, ctx.context.line
+        if checker.imports_dimtensor and line > 0 and (PROBE, function) not in checker.memory:
+            checker.memory[PROBE, function] = True
+            _guarded(lambda: assignments.prepare(checker.body, function, line), None)
+        return checker
+
     def _others(self, checker: Checker, getter: str, fullname: str) -> Hook | None:
         """The hook that the other plugins have for a name."""
         self._aside = True
@@ -116,7 +129,10 @@ class Hooks:
             self._aside = False
             return None
         if fullname in _DIM_ALIASES:
-            return functools.partial(aliases.dim_alias, _DIM_ALIASES[fullname])
+            read = functools.partial(aliases.dim_alias, _DIM_ALIASES[fullname])
+            return functools.partial(self._with_dims, read)
+        if fullname in (dims.TENSOR, dims.INT_TENSOR, dims.BOOL_TENSOR):
+            return functools.partial(self._with_dims, self._as_usual)
         if fullname == "dimtensor.core.tensor.AnyTensor":
             return aliases.any_tensor
         if fullname in ANNOTATED_TYPE_NAMES:
@@ -126,6 +142,14 @@ class Hooks:
         # A module may have errors to review and yet call no hook, so the first chance is taken.
         node = internals.lookup(fullname)
         return self._as_usual if isinstance(node, TypeInfo | TypeAlias) else None
+
+    def _with_dims(self, read: Hook, ctx: AnalyzeTypeContext) -> Any:
+        """A function with dims in its signature may assign before it calls any other hook."""
+        function = Analyzer(ctx).statement
+        if isinstance(function, FuncDef) and function is not self._prepared:
+            self._prepared = function
+            _guarded(lambda: assignments.prepare(function.body.body, function, 0), None)
+        return read(ctx)
 
     def _as_usual(self, ctx: AnalyzeTypeContext) -> Type:
         analyzer = Analyzer(ctx)
@@ -159,7 +183,7 @@ class Hooks:
         return functools.partial(self._signature, "get_method_signature_hook", fullname)
 
     def _signature(self, getter: str, fullname: str, ctx: Any) -> Any:
-        checker = self._checker(ctx.api)
+        checker = self._checker_at(ctx)
         if other := self._others(checker, getter, fullname):
             usual = other(ctx)  # its parameters may differ, so that ctx.args no longer lines up
             if fullname == "dataclasses.replace" and shaped.is_shaped(usual):
@@ -170,7 +194,7 @@ class Hooks:
 
         def solve() -> CallableType:
             if fullname.startswith(_CONTAINERS):
-                return sizes.container_method(signature, receiver)
+                return containers.method(checker, fullname.rpartition(".")[2], ctx)
             if op_calls.follows_a_rule(fullname, receiver):
                 return signature
             return calls.solve_signature(checker, signature, ctx.args, ctx.context, receiver)
@@ -216,13 +240,13 @@ class Hooks:
         return functools.partial(_method, owner, name)
 
     def _result(self, getter: str, fullname: str, handler: Handler, ctx: Any) -> Any:
-        checker = self._checker(ctx.api)
+        checker = self._checker_at(ctx)
         if other := self._others(checker, getter, fullname):
             ctx = ctx._replace(default_return_type=other(ctx))
         return _guarded(lambda: handler(checker, ctx), ctx.default_return_type)
 
     def _partial(self, ctx: FunctionContext) -> Any:
-        checker = self._checker(ctx.api)
+        checker = self._checker_at(ctx)
         usual = self._others(checker, "get_function_hook", "functools.partial")
         if usual is None:
             return ctx.default_return_type
@@ -236,7 +260,7 @@ class Hooks:
         return functools.partial(self._attribute, fullname)
 
     def _attribute(self, fullname: str, ctx: AttributeContext) -> Any:
-        checker = self._checker(ctx.api)
+        checker = self._checker_at(ctx)
         other = self._others(checker, "get_attribute_hook", fullname)
         usual = other(ctx) if other else ctx.default_attr_type
         owner, _, name = fullname.rpartition(".")

@@ -186,7 +186,7 @@ class Checker:
         known = self.known_type(expr)
         if isinstance(known, Instance) and known.args and isinstance(expr, NameExpr):
             # Of two types that differ only in their notes, mypy keeps a variable's first.
-            latest = get_proper_type(self.api.binder.get(expr))
+            latest = self.assigned_type(expr)
             return latest if latest is not None and is_same_type(latest, known) else known
         return self.infer(expr) if known is None else known
 
@@ -195,6 +195,11 @@ class Checker:
         with self.api.msg.filter_errors():
             inferred: Type = self.api.get_expression_type(expr, context)
         return get_proper_type(inferred)
+
+    def assigned_type(self, expr: Expression) -> ProperType | None:
+        """What a variable was last given, before mypy fits that to the variable's own type."""
+        assigned: Type | None = self.api.binder.get(expr)
+        return get_proper_type(assigned)
 
     def narrow(self, expr: Expression, typ: Type) -> None:
         self.api.binder.put(expr, typ)

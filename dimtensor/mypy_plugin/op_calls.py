@@ -42,6 +42,7 @@ from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.branches import members
 from dimtensor.mypy_plugin.dimtypes import as_tensor
 from dimtensor.mypy_plugin.evaluation import Argument, report, run
+from dimtensor.mypy_plugin.guards import passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, instance, lookup
 from dimtensor.mypy_plugin.shaped import erase_dims, parts
 from dimtensor.shapes.spec import Run
@@ -209,6 +210,10 @@ def _conclude(
     outcome = run(checker, function, arguments, default)
     if outcome.error and not all(_fits(checker, argument) for argument in arguments):
         outcome.error = None  # mypy has said so already
+    if outcome.error and passes_if_guarded(
+        checker, ctx.context.line, lambda: not run(checker, function, arguments, default).error
+    ):
+        outcome.error = None
     result = report(checker, ctx.context, outcome, default)
     # An op that writes in place returns its operand, and says so with a type variable.
     return default if isinstance(get_proper_type(signature.ret_type), TypeVarType) else result

@@ -8,16 +8,25 @@ from typing import Any
 
 from mypy.nodes import (
     Block,
+    CallExpr,
+    ClassDef,
     Decorator,
     Expression,
+    ExpressionStmt,
+    FuncDef,
     IntExpr,
     OpExpr,
+    OverloadedFuncDef,
     Statement,
+    TempNode,
     UnaryExpr,
 )
 
 from dimtensor.shapes.algebra import MAX_COEFFICIENT, floor_div
 from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+PROBE = "<after an assignment>"
+"""The name of the call that `assignments` inserts."""
 
 _MAX_EXPONENT = 63
 _BLOCK_FIELDS = ("body", "bodies", "else_body", "finally_body", "handlers", "defs")
@@ -68,13 +77,26 @@ def statements(body: Iterable[Statement], line: int | None = None) -> Iterator[S
     for statement in body:
         if isinstance(statement, Decorator):
             statement = statement.func
-        if line is None or statement.line <= line <= (statement.end_line or line):
+        if (line is None or spans(statement, line)) and not is_probe(statement):
             yield statement
-            for block in _blocks(statement):
+            for block in blocks(statement):
                 yield from statements(block.body, line)
 
 
-def _blocks(statement: Statement) -> Iterator[Block]:
+def spans(statement: Statement, line: int) -> bool:
+    return statement.line <= line <= (statement.end_line or line)
+
+
+def is_scope(statement: Statement) -> bool:
+    return isinstance(statement, ClassDef | Decorator | FuncDef | OverloadedFuncDef)
+
+
+def is_probe(statement: Statement) -> bool:
+    call = statement.expr if isinstance(statement, ExpressionStmt) else None
+    return isinstance(call, CallExpr) and isinstance(call.callee, TempNode)
+
+
+def blocks(statement: Statement) -> Iterator[Block]:
     for field in _BLOCK_FIELDS:
         value = getattr(statement, field, None)
         yield from (

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import product
+
 from mypy.nodes import (
     AssignmentStmt,
     Context,
@@ -15,12 +18,13 @@ from mypy.nodes import (
     Var,
 )
 from mypy.subtypes import is_proper_subtype, is_subtype
-from mypy.types import Type, UnionType, UnpackType, get_proper_type
+from mypy.typeops import make_simplified_union
+from mypy.types import Instance, Type, UnionType, UnpackType, get_proper_type
 
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.branches import members, widened
+from dimtensor.mypy_plugin.branches import common_type, members, widened
 from dimtensor.mypy_plugin.internals import Checker, instance
-from dimtensor.mypy_plugin.syntax import statements
+from dimtensor.mypy_plugin.syntax import spans, statements
 from dimtensor.shapes.spec import Run
 
 
@@ -31,7 +35,10 @@ def statement_at(checker: Checker, line: int) -> Statement | None:
 
 def assigned_at(checker: Checker, line: int) -> list[NameExpr | MemberExpr]:
     """The variables that a statement assigns to, unless it also declares them."""
-    statement = statement_at(checker, line)
+    return targets_of(statement_at(checker, line))
+
+
+def targets_of(statement: Statement | None) -> list[NameExpr | MemberExpr]:
     targets: list[Expression] = []
     if isinstance(statement, OperatorAssignmentStmt):
         targets = [statement.lvalue]
@@ -43,12 +50,37 @@ def assigned_at(checker: Checker, line: int) -> list[NameExpr | MemberExpr]:
     return [target for target in flat if isinstance(target, NameExpr | MemberExpr)]
 
 
-def _changeable(checker: Checker, line: int) -> list[tuple[NameExpr, Var]]:
-    """Those of them whose type the user has not fixed."""
+def own_variable(checker: Checker, target: Expression) -> Var | None:
+    """A variable or an attribute of `self` whose type was inferred in the function at hand."""
+    variable = target.node if isinstance(target, NameExpr) else None
+    if isinstance(target, MemberExpr) and isinstance(target.expr, NameExpr):
+        owner, holder = target.expr.node, checker.active_class
+        if isinstance(owner, Var) and owner.is_self and holder and target.name in holder.names:
+            variable = holder.names[target.name].node
+    if not isinstance(variable, Var) or not variable.is_inferred or variable.is_final:
+        return None
+    if checker.function:
+        return variable if spans(checker.function, variable.line) else None
+    return variable if variable.fullname == f"{checker.module.fullname}.{variable.name}" else None
+
+
+def widen_attribute(checker: Checker, line: int, given: Type, wanted: Type) -> bool:
+    """The method that makes an attribute may give it other dims in another branch."""
+    for target in assigned_at(checker, line):
+        variable = own_variable(checker, target) if isinstance(target, MemberExpr) else None
+        if variable and variable.type == wanted and (common := common_type([wanted, given])):
+            variable.type = common
+            checker.narrow(target, common)
+            return True
+    return False
+
+
+def _changeable(checker: Checker, targets: Sequence[Expression]) -> list[tuple[NameExpr, Var]]:
+    """The variables among them whose type the user has not fixed."""
     parameters = [a.variable for a in checker.function.arguments] if checker.function else []
     return [
         (target, variable)
-        for target in assigned_at(checker, line)
+        for target in targets
         if isinstance(target, NameExpr) and isinstance(variable := target.node, Var)
         if not variable.is_final
         if variable.is_inferred or (variable in parameters and checker.allows_redefinition)
@@ -65,7 +97,8 @@ def widen(checker: Checker, line: int, given: Type, wanted: Type) -> bool:
     is_size = dims.is_a(get_proper_type(wanted), dims.SIZE)
     if others or not (is_size or checker.allows_redefinition):
         return False
-    found = [pair for pair in _changeable(checker, line) if pair[1].type == wanted]
+    changeable = _changeable(checker, assigned_at(checker, line))
+    found = [pair for pair in changeable if pair[1].type == wanted]
     for target, variable in found:
         variable.type = only
         checker.narrow(target, given if len(found) == 1 else only)
@@ -84,10 +117,27 @@ def kept_apart(checker: Checker, node: Context, result: Type) -> Type:
     statement = statement_at(checker, node.line) if checker.allows_redefinition else None
     if not isinstance(statement, AssignmentStmt) or statement.rvalue is not node:
         return result
-    earlier = [t for _, v in _changeable(checker, node.line) if v.type for t in members(v.type)]
+    changeable = _changeable(checker, targets_of(statement))
+    earlier = [t for _, v in changeable if v.type for t in members(v.type)]
     swallows = is_proper_subtype if checker.widens_variables else is_subtype
     if not any(swallows(tensor, t) and not _has_unknown_rank(t) for t in earlier):
         return result
+    return _wide(tensor)
+
+
+def keep_unknown_rank(checker: Checker, target: Expression, given: Type) -> None:
+    """`kept_apart`, for a variable that has been given such a tensor by other means than a call."""
+    tensors = [t for t in members(given) if dims.is_plain_tensor(t) and _has_unknown_rank(t)]
+    for (_, variable), tensor in product(_changeable(checker, [target]), tensors):
+        wide, earlier = _wide(tensor), members(variable.type or dims.dyn())
+        ranked = [t for t in earlier if dims.as_tensor(t) and not _has_unknown_rank(t)]
+        if wide in earlier or any(is_subtype(tensor, t) for t in ranked):
+            variable.type = make_simplified_union([*earlier, wide])
+            rest = [t for t in members(given) if t != tensor]
+            checker.narrow(target, UnionType.make_union([wide, *rest]))
+
+
+def _wide(tensor: Instance) -> Instance:
     wide = dims.any_number_of(instance("builtins.object"))
     return tensor.copy_modified(
         args=[wide if isinstance(a, UnpackType) else a for a in tensor.args]

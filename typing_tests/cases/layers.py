@@ -167,7 +167,7 @@ def chains(layers: list[nn.Linear[Const[8], Const[8]]]) -> None:
     assert_type(chain(x), Tensor[Batch, Const[3]])
     assert_type(nn.Sequential(chain, tail)(x), Tensor[Batch])
     assert_type(Net(8, 2).body(x), Tensor[Batch, Const[2]])
-    assert_type(nn.Sequential(*layers)(x), Tensor)
+    assert_type(nn.Sequential(*layers)(x), Tensor[Batch, Const[8]])
     chain(x[:, 1:])  # E: shape: link 0
     broken = nn.Sequential(nn.Linear(8, 4), nn.relu, nn.Linear(5, 3))  # E: shape: link 2
     broken(x)

@@ -1,0 +1,97 @@
+"""Edits the syntax tree where mypy would give a variable a wrong shape, and offers no hook.
+
+mypy assigns `a, b = b, a` from left to right, so the right side is hidden from it in `(...,)[0]`.
+And `y = unknown` calls nothing, so a probe follows it: an empty call, whose hook mends `y`'s type.
+"""
+
+from __future__ import annotations
+
+from mypy.nodes import (
+    AssignmentStmt,
+    CallExpr,
+    ConditionalExpr,
+    Expression,
+    ExpressionStmt,
+    ForStmt,
+    FuncItem,
+    IndexExpr,
+    IntExpr,
+    ListExpr,
+    MemberExpr,
+    NameExpr,
+    Statement,
+    TempNode,
+    TupleExpr,
+)
+from mypy.plugin import FunctionContext
+from mypy.types import CallableType, NoneType, Type
+
+from dimtensor.mypy_plugin.internals import Checker, expressions_in, instance
+from dimtensor.mypy_plugin.syntax import PROBE, blocks, is_probe, is_scope, statements
+from dimtensor.mypy_plugin.variables import keep_unknown_rank, targets_of
+
+
+def prepare(body: list[Statement], function: FuncItem | None, line: int) -> None:
+    """Edit one scope, past the line that mypy has reached. Doing so again changes nothing."""
+    parameters = function.arguments if function else []
+    _prepare_block(body, {parameter.variable.name for parameter in parameters}, line)
+
+
+def _prepare_block(body: list[Statement], assigned: set[str], line: int) -> None:
+    for statement in [s for s in body if not is_scope(s)]:
+        names = {target.name for target in targets_of(statement) if isinstance(target, NameExpr)}
+        again, is_ahead = bool(names & assigned), statement.line > line
+        assigned |= names
+        if is_ahead and isinstance(statement, AssignmentStmt):
+            _assign_at_once(statement)
+            if again or (names and isinstance(statement.rvalue, ConditionalExpr)):
+                _insert_probe(body, body.index(statement) + 1, statement)
+        elif is_ahead and again and isinstance(statement, ForStmt):
+            _insert_probe(statement.body.body, 0, statement)
+        for block in blocks(statement):
+            _prepare_block(block.body, assigned, line)
+
+
+def _assign_at_once(statement: AssignmentStmt) -> None:
+    left, right = statement.lvalues[0], statement.rvalue
+    if not isinstance(left, TupleExpr | ListExpr) or not isinstance(right, TupleExpr | ListExpr):
+        return
+    written: set[str] = set()
+    for target, value in zip(left.items, right.items, strict=False):
+        if written & _names_in(value):
+            statement.rvalue = IndexExpr(TupleExpr([TupleExpr(right.items)]), IntExpr(0))
+            for expr in expressions_in(statement.rvalue):
+                if expr.line < 0:
+                    expr.set_line(right)
+            return
+        if not isinstance(target, IndexExpr):  # writing an item changes no type
+            written |= {target.name} if isinstance(target, MemberExpr) else _names_in(target)
+
+
+def _names_in(expr: Expression) -> set[str]:
+    return {e.name for e in expressions_in(expr) if isinstance(e, NameExpr | MemberExpr)}
+
+
+def _insert_probe(body: list[Statement], index: int, statement: Statement) -> None:
+    if index < len(body) and is_probe(body[index]):
+        return
+    signature = CallableType([], [], [], NoneType(), instance("builtins.function"), name=PROBE)
+    call = CallExpr(TempNode(signature, context=statement), [], [], [])
+    probe = ExpressionStmt(call)
+    for node in (call, probe):
+        node.set_line(statement)
+    body.insert(index, probe)
+
+
+def after_assignment(checker: Checker, ctx: FunctionContext) -> Type:
+    """The hook of a probe."""
+    near = statements(checker.body, ctx.context.line)
+    place = ctx.context.line, ctx.context.column
+    statement = next((s for s in near if (s.line, s.column) == place), None)
+    value = statement.rvalue if isinstance(statement, AssignmentStmt) else None
+    arms = [value.if_expr, value.else_expr] if isinstance(value, ConditionalExpr) else []
+    for target in targets_of(statement):
+        for given in (checker.assigned_type(target), *map(checker.known_type, arms)):
+            if given is not None:
+                keep_unknown_rank(checker, target, given)
+    return ctx.default_return_type
