@@ -15,7 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
     parser.add_argument("--threads", type=int, default=dt.get_num_threads())
-    parser.add_argument("--rounds", type=int, default=7, help="turns that each contestant gets")
+    parser.add_argument("--rounds", type=int, default=5, help="turns that each contestant gets")
     parser.add_argument(
         "--llama-cpp",
         type=Path,
