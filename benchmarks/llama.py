@@ -13,47 +13,35 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from tokenizers import Tokenizer
 
 import dimtensor as dt
 from benchmarks import gguf_files, limits
-from benchmarks.timing import OURS, Settings, Turn, per_step, race, report
+from benchmarks.timing import OURS, Settings, per_step, race, report
 from dimtensor import Dyn, nn
 from dimtensor.models import Llama
 
 NAME = "HuggingFaceTB/SmolLM2-135M"
 PROMPT = "Count to twenty: one, two, three, four, five, six,"  # no near tie for rounding to break
-STEPS, CHECKED = 64, 8
+STEPS, CHECKED, TRIED = 32, 8, 8  # tokens: in a turn, in the check, and to choose a configuration
 
 
 def output_of(*command: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
 
 
-def peer_turn(folder: Path, file: Path, depth: int, flash: int, threads: int) -> float:
-    options = "-p", 0, "-n", STEPS, "-d", depth, "-r", 1, "-t", threads, "-fa", flash, "-ngl", 0
-    (result,) = json.loads(
-        output_of(folder / "llama-bench", "-m", file, "-o", "json", *options).stdout
-    )
-    return float(result["avg_ns"]) / 1e9 / STEPS
+def peer_turn(folder: Path, file: Path, flash: int, depth: int, steps: int, threads: int) -> float:
+    options = "-p", 0, "-n", steps, "-d", depth, "-r", 1, "-t", threads, "-fa", flash, "-ngl", 0
+    run = output_of(folder / "llama-bench", "-m", file, "-o", "json", *options)
+    return float(json.loads(run.stdout)[0]["avg_ns"]) / 1e9 / steps
 
 
-def best_configuration(
-    folder: Path, files: list[Path], depth: int, threads: int
-) -> dict[str, Turn]:
-    turns: dict[str, Turn] = {
-        f"{file.stem}, flash attention {'on' if flash else 'off'}": functools.partial(
-            peer_turn, folder, file, depth, flash, threads
-        )
-        for file in files
-        for flash in (0, 1)
-    }
-    times = race(turns, 1)
-    best = min(times, key=lambda name: median(times[name]))
-    return {best: turns[best]}
+def best_configuration(folder: Path, files: list[Path], threads: int) -> tuple[Path, int]:
+    """The file, and whether flash attention is on."""
+    choices = [(file, flash) for file in files for flash in (0, 1)]
+    return min(choices, key=lambda choice: peer_turn(folder, *choice, 0, TRIED, threads))
 
 
 def check_text(folder: Path, file: Path, expected: str) -> None:
@@ -81,10 +69,12 @@ def compare(
 
     turns, targets = {OURS: per_step(start, STEPS)}, {}
     for folder in builds(settings):
-        check_text(folder, files[0], expected)
-        peer = f"llama.cpp in {folder} ({vector_instructions(folder, files[0])})"
-        best = best_configuration(folder, files, len(ids), settings.threads)
-        turns |= {f"{peer}: {name}": turn for name, turn in best.items()}
+        file, flash = best_configuration(folder, files, settings.threads)
+        check_text(folder, file, expected)
+        peer = f"llama.cpp in {folder} ({vector_instructions(folder, file)})"
+        turns[f"{peer}: {file.stem}, flash attention {'on' if flash else 'off'}"] = (
+            functools.partial(peer_turn, folder, file, flash, len(ids), STEPS, settings.threads)
+        )
         targets[peer] = 1.0
     share = limits.of_bandwidth(sum(p.size for p in model.parameters()) * bits / 8)
     report(f"SmolLM2 decoding, {bits:g} bits", race(turns, settings.rounds), targets, share)
