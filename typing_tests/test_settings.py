@@ -4,7 +4,6 @@ import subprocess
 import sys
 import textwrap
 
-import mypy.version
 import pytest
 
 from typing_tests.running import ROOT, disagreements, environment, parse, run_mypy
@@ -83,10 +82,7 @@ def test_type_parameter_syntax(tmp_path):
     """The case is kept as text, since Python 3.11 cannot parse it."""
     path = tmp_path / "new_syntax.py"
     path.write_text((ROOT / "typing_tests" / "new_syntax.py.txt").read_text())
-    parser = ["--native-parser"] * (sys.version_info < (3, 12))
-    if parser and mypy.version.__version__.startswith("1."):
-        pytest.skip("mypy 1 has no parser but that of the Python that runs it")
-    assert not disagreements(path, run_mypy("--python-version", "3.13", *parser, path))
+    assert not disagreements(path, run_mypy("--python-version", "3.13", "--native-parser", path))
 
 
 INNER = """
