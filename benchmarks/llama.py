@@ -41,7 +41,7 @@ def peer_turn(folder: Path, file: Path, flash: int, depth: int, steps: int, thre
 def best_configuration(folder: Path, files: list[Path], threads: int) -> tuple[Path, int]:
     """The file, and whether flash attention is on."""
     choices = [(file, flash) for file in files for flash in (0, 1)]
-    return min(choices, key=lambda choice: peer_turn(folder, *choice, 0, TRIED, threads))
+    return min(choices, key=lambda one: peer_turn(folder, one[0], one[1], 0, TRIED, threads))
 
 
 def check_text(folder: Path, file: Path, expected: str) -> None:
