@@ -27,8 +27,9 @@ from mypy.plugin import FunctionContext
 from mypy.types import CallableType, NoneType, Type
 
 from dimtensor.mypy_plugin.internals import Checker, expressions_in, instance
+from dimtensor.mypy_plugin.shaped import is_shaped
 from dimtensor.mypy_plugin.syntax import PROBE, blocks, is_probe, is_scope, statements
-from dimtensor.mypy_plugin.variables import keep_unknown_rank, targets_of
+from dimtensor.mypy_plugin.variables import keep_unknown_rank, own_variable, targets_of
 
 
 def prepare(body: list[Statement], function: FuncItem | None, line: int) -> None:
@@ -44,12 +45,21 @@ def _prepare_block(body: list[Statement], assigned: set[str], line: int) -> None
         assigned |= names
         if is_ahead and isinstance(statement, AssignmentStmt):
             _assign_at_once(statement)
-            if again or (names and isinstance(statement.rvalue, ConditionalExpr)):
+            if again or (names and (_options(statement) or isinstance(statement.rvalue, ListExpr))):
                 _insert_probe(body, body.index(statement) + 1, statement)
-        elif is_ahead and again and isinstance(statement, ForStmt):
+        elif is_ahead and isinstance(statement, ForStmt) and (again or _options(statement)):
             _insert_probe(statement.body.body, 0, statement)
         for block in blocks(statement):
             _prepare_block(block.body, assigned, line)
+
+
+def _options(statement: Statement | None) -> list[Expression]:
+    """The values of which a variable gets any one. In their union, mypy may lose some."""
+    if isinstance(statement, ForStmt) and isinstance(statement.expr, TupleExpr):
+        return statement.expr.items if isinstance(statement.index, NameExpr) else []
+    if isinstance(statement, AssignmentStmt) and isinstance(statement.rvalue, ConditionalExpr):
+        return [statement.rvalue.if_expr, statement.rvalue.else_expr]
+    return []
 
 
 def _assign_at_once(statement: AssignmentStmt) -> None:
@@ -89,9 +99,12 @@ def after_assignment(checker: Checker, ctx: FunctionContext) -> Type:
     place = ctx.context.line, ctx.context.column
     statement = next((s for s in near if (s.line, s.column) == place), None)
     value = statement.rvalue if isinstance(statement, AssignmentStmt) else None
-    arms = [value.if_expr, value.else_expr] if isinstance(value, ConditionalExpr) else []
     for target in targets_of(statement):
-        for given in (checker.assigned_type(target), *map(checker.known_type, arms)):
+        variable = own_variable(checker, target) if isinstance(value, ListExpr) else None
+        made = variable.type if variable else None
+        if made and is_shaped(made) and checker.assigned_type(target) is None:
+            checker.narrow(target, made)  # or mypy 1.x does not see it change in a loop
+        for given in (checker.assigned_type(target), *map(checker.known_type, _options(statement))):
             if given is not None:
                 keep_unknown_rank(checker, target, given)
     return ctx.default_return_type

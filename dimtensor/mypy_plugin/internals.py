@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import gc
-import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from mypy.checker import TypeChecker
+from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
 from mypy.errors import ErrorInfo, ErrorWatcher
 from mypy.messages import format_type_bare, format_type_distinctly
@@ -271,13 +269,4 @@ class Reviewer:
 
     def running_checker(self) -> Any:
         """The type checker that raised the error under review, or None before checking begins."""
-        if "mypy.checker_state" in sys.modules:
-            return sys.modules["mypy.checker_state"].checker_state.type_checker
-        return _checker_with(self._errors.scope)
-
-
-@functools.lru_cache(maxsize=1)
-def _checker_with(scope: object) -> Any:
-    """mypy 1.16 does not say which checker is running, but errors share its scope."""
-    owners = gc.get_referrers(scope) if scope is not None else ()
-    return next((owner for owner in owners if isinstance(owner, TypeChecker)), None)
+        return checker_state.type_checker

@@ -18,7 +18,6 @@ from mypy.nodes import (
     Var,
 )
 from mypy.subtypes import is_proper_subtype, is_subtype
-from mypy.typeops import make_simplified_union
 from mypy.types import Instance, Type, UnionType, UnpackType, get_proper_type
 
 from dimtensor.mypy_plugin import dimtypes as dims
@@ -132,7 +131,10 @@ def keep_unknown_rank(checker: Checker, target: Expression, given: Type) -> None
         wide, earlier = _wide(tensor), members(variable.type or dims.dyn())
         ranked = [t for t in earlier if dims.as_tensor(t) and not _has_unknown_rank(t)]
         if wide in earlier or any(is_subtype(tensor, t) for t in ranked):
-            variable.type = make_simplified_union([*earlier, wide])
+            # Declared with a run of `object`, it would be narrowed to a vector by `Tensor[Dyn]`.
+            gradual = tensor.copy_modified(args=dims.write_dims(dims.dims_of(tensor)))
+            others = [t for t in earlier if not (dims.as_tensor(t) and is_subtype(t, wide))]
+            variable.type = UnionType.make_union([gradual, *others])
             rest = [t for t in members(given) if t != tensor]
             checker.narrow(target, UnionType.make_union([wide, *rest]))
 

@@ -48,7 +48,23 @@ def unknown_rank_by_other_ways(scalar: Tensor[()], unknown: Tensor, flag: bool) 
     assert_type(unpacked * 2, Tensor)
     assert_type(indexed * 2, Tensor)
     assert_type(chosen * 2, Tensor)
+    for either in (scalar, unknown):
+        assert_type(either * 2, Tensor)
     assert_type(sum([unknown], start=scalar) * 2, Tensor)
+
+
+def unknown_rank_after_a_vector(vector: Tensor[Dyn], unknown: Tensor, flag: bool) -> None:
+    looped = branched = computed = vector
+    for item in [vector, unknown]:
+        looped = item
+    if flag:
+        branched = unknown
+        computed = unknown * 2
+    assert_type(looped * 2, Tensor)
+    assert_type(branched * 2, Tensor)
+    assert_type(computed * 2, Tensor)
+    computed = dt.zeros(3)
+    assert_type(computed * 2, Tensor[Const[3]])
 
 
 def divmod_like(x: Tensor) -> tuple[Tensor, Tensor]:

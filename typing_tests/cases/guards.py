@@ -55,3 +55,11 @@ def batched(x: Tensor[B, D] | Tensor[D]) -> Tensor[Dyn, D]:
     if x.ndim == 1:
         x = x[None]
     return x
+
+
+def tests_that_tell_nothing(x: Tensor[B, S], y: Tensor[B, D], n: int, mode: str) -> None:
+    assert x.shape[1] % 2 == 0 and len(x) == len(y)
+    assert x.shape[1] == n and x.shape[1] <= y.shape[1]
+    assert x.ndim == 2 and x.dtype == y.dtype
+    if mode == "sum":
+        print(x + y)  # E: shape
