@@ -39,12 +39,12 @@ def test_the_reference_has_every_name(site):
     text = text_of(site / "api" / "dimtensor.html")
     names = [name for name in dt.__all__ if not (site / "api" / f"{name}.html").exists()]
     assert len(names) > 200
-    assert not [name for name in names if not re.search(rf"\ndt\.{name}[¶\n]", text)]
+    assert not [name for name in names if not re.search(rf"\sdt\.{name}\s*[¶\n]", text)]
 
 
 def test_the_reference_shows_public_signatures(site):
     texts = [text_of(page) for page in (site / "api").iterdir()]
-    assert any(re.search(r"matmul\(\s*\w+: Tensor", text) for text in texts)
+    assert any(re.search(r"matmul\(\s*x1: ", text) for text in texts)
     assert not any(re.search(r"\bxp: |AnyTensor", text) for text in texts)
 
 

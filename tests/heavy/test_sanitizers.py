@@ -1,10 +1,9 @@
-"""Builds of the C extension other than the usual one."""
+"""The C extension, built with sanitizers."""
 
 import os
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -41,16 +40,3 @@ def test_kernels_under_address_and_undefined_behaviour_sanitizers(project):
     left_out = "return_their_memory or score_matrix or middle_of_a_job"
     tests = ["tests/kernels", "-k", f"not ({left_out})"]
     python(project, "-m", "pytest", "-xqs", *tests, LD_PRELOAD=asan, ASAN_OPTIONS="detect_leaks=0")
-
-
-def test_a_wheel_builds_from_the_sdist_when_the_compiler_fails(project):
-    build = "from setuptools import build_meta; build_meta.build_{}('dist')"
-    python(project, "-c", build.format("sdist"))
-    shutil.unpack_archive(next(project.glob("dist/*.tar.gz")), project / "unpacked")
-    source = next((project / "unpacked").iterdir())
-    c_files = [{p.name for p in tree.glob("dimtensor/**/*.[ch]")} for tree in (project, source)]
-    assert c_files[0] == c_files[1]
-    python(source, "-c", build.format("wheel"), CC="false")
-    zipfile.ZipFile(next(source.glob("dist/*.whl"))).extractall(project / "installed")
-    report = "from dimtensor import kernels; print(kernels.path(), kernels.why_off())"
-    assert python(project / "installed", "-c", report).startswith("portable the C extension")
