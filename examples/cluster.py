@@ -52,7 +52,7 @@ def in_chunks(ids: IntTensor[B, S], size: int) -> IntTensor[B, S]:
     return dt.asarray(chunked).realize(ids.dims)
 
 
-def embed(model: Embedder[D], ids: IntTensor[B, S], chunk: int = 16) -> Tensor[B, D]:
+def embed(model: Embedder[D], ids: IntTensor[B, S], chunk: int = 16) -> Tensor[Dyn, D]:
     """Lazy. The model stays on NumPy, and each worker gets it once."""
     lazy = in_chunks(ids, chunk)
     return dt.map_chunks(model, lazy, lazy != 0)
