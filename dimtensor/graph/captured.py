@@ -199,10 +199,15 @@ def _state(value: Any) -> dict[str, Any]:
     state: dict[str, Any] = getattr(value, "__dict__", {})
     if memos := getattr(type(value), "_UNTRACED", ()):
         state = {name: item for name, item in state.items() if name not in memos}
-    if hasattr(type(value), "__slots__"):
-        names = [name for cls in type(value).__mro__ for name in vars(cls).get("__slots__", ())]
-        return {name: getattr(value, name, _MISSING) for name in names if name[:2] != "__"} | state
+    if names := _slots_of(value.__class__):
+        return {name: getattr(value, name, _MISSING) for name in names} | state
     return state
+
+
+@functools.lru_cache(maxsize=1024)
+def _slots_of(cls: Any) -> list[str]:
+    names = (name for base in cls.__mro__ for name in vars(base).get("__slots__", ()))
+    return [name for name in names if name[:2] != "__"]
 
 
 def _names_in(code: types.CodeType) -> set[str]:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.layout import layout_of
+from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.op import ACTIVE, Args, Kwargs
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.graph.ir import Graph, Node, Value, values_in
 from dimtensor.graph.rewrites.cleanup import is_pure
-from dimtensor.graph.trees import leaves, mapped
+from dimtensor.graph.trees import mapped
 
 REUSE_FROM = 4096
 """Below this many elements a new array costs less than finding one to reuse."""
@@ -33,6 +33,7 @@ class _Step:
     nested: bool  # whether a value stands inside a tuple or a list
     last_uses: list[Value]
     donors: list[Value]  # operands whose memory the result could take
+    layout: Layout | None = None  # of a result that is relabelled, once it has been seen
 
 
 class Replay:
@@ -73,14 +74,17 @@ def _run(step: _Step, held: dict[Value, Any], fetched: Callable[[Any], Any]) -> 
     if step.nested:
         args, kwargs = mapped((step.args, step.kwargs), fetched)
     else:
-        args, kwargs = map(fetched, step.args), {k: fetched(v) for k, v in step.kwargs.items()}
+        args = [held[x] if type(x) is Value else x for x in step.args]
+        kwargs = step.kwargs and {k: fetched(v) for k, v in step.kwargs.items()}
     result = node.function(*args, **kwargs)
     if node.relabel:
-        result._spec = layout_of(result._data, node.results[0].spec.dims)
+        if step.layout is None or step.layout.dtype is not result._spec.dtype:
+            step.layout = layout_of(result._data, node.results[0].spec.dims)
+        result._spec = step.layout
     if isinstance(result, Tensor) and node.results:
         held[node.results[0]] = result
     elif node.results:
-        held.update(zip(node.results, leaves(result), strict=True))
+        held.update(zip(node.results, result, strict=True))
 
 
 def _may_donate(value: Value, node: Node) -> bool:

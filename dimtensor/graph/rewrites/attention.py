@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -100,16 +101,18 @@ def attention(
     """
     mask = mask if mask is None or keep else ~mask
     visible = _visible(q, keys, scale, bias, mask, fill)
-    if not visible.any(axis=-1).all():
+    causal = _is_causal(q.shape[-2], keys.shape[-1], visible, bias)
+    if not causal and not visible.any(axis=-1).all():
         scores = q @ keys * scale if bias is None else q @ keys * scale + bias
         return dt.softmax(scores if mask is None else dt.where(mask, scores, fill)) @ v
     rank = max(q.ndim, 3)
 
     def padded(x: Any) -> Any:
         """`x` with the kernel's rank, and without names, which `@` may have paired otherwise."""
-        return None if x is None else x.realize(x.shape)[(None,) * (rank - x.ndim)]
+        if x is not None and any(dim.name for dim in x.dims):
+            x = x.realize(x.shape)
+        return x if x is None or x.ndim == rank else x[(None,) * (rank - x.ndim)]
 
-    causal = _is_causal(q.shape[-2], keys.shape[-1], visible, bias)
     options = {"causal": True} if causal else {"bias": padded(bias), "mask": padded(mask)}
     result = dt.attention(*map(padded, (q, keys.mT, v)), scale=scale, **options)
     return result[0] if rank > q.ndim else result
@@ -137,4 +140,9 @@ def _is_causal(queries: int, keys: int, visible: Any, bias: Any) -> bool:
         return False
     if bias is not None and (is_tracked(bias) or np.where(visible, bias._data, 0).any()):
         return False
-    return bool((visible == np.tri(queries, keys, keys - queries, dtype=bool)).all())
+    return bool(visible.tobytes() == _causal_mask(queries, keys))
+
+
+@functools.lru_cache(maxsize=1)
+def _causal_mask(queries: int, keys: int) -> bytes:
+    return np.tri(queries, keys, keys - queries, dtype=bool).tobytes()
