@@ -21,7 +21,7 @@ from mypy.subtypes import is_proper_subtype, is_subtype
 from mypy.types import Instance, Type, UnionType, UnpackType, get_proper_type
 
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.branches import common_type, members, widened
+from dimtensor.mypy_plugin.branches import common_shape, common_type, members, widened
 from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.syntax import spans, statements
 from dimtensor.shapes.spec import Run
@@ -121,7 +121,7 @@ def kept_apart(checker: Checker, node: Context, result: Type) -> Type:
     swallows = is_proper_subtype if checker.widens_variables else is_subtype
     if not any(swallows(tensor, t) and not _has_unknown_rank(t) for t in earlier):
         return result
-    return _wide(tensor)
+    return _wide(_covering(tensor, earlier))
 
 
 def keep_unknown_rank(checker: Checker, target: Expression, given: Type) -> None:
@@ -132,11 +132,19 @@ def keep_unknown_rank(checker: Checker, target: Expression, given: Type) -> None
         ranked = [t for t in earlier if dims.as_tensor(t) and not _has_unknown_rank(t)]
         if wide in earlier or any(is_subtype(tensor, t) for t in ranked):
             # Declared with a run of `object`, it would be narrowed to a vector by `Tensor[Dyn]`.
-            gradual = tensor.copy_modified(args=dims.write_dims(dims.dims_of(tensor)))
+            gradual = _covering(tensor, earlier)
             others = [t for t in earlier if not (dims.as_tensor(t) and is_subtype(t, wide))]
             variable.type = UnionType.make_union([gradual, *others])
             rest = [t for t in members(given) if t != tensor]
             checker.narrow(target, UnionType.make_union([wide, *rest]))
+
+
+def _covering(tensor: Instance, earlier: Sequence[Type]) -> Instance:
+    """`tensor`, joined with the types that its wide form swallows, as `(2, ...)` does `(Dyn,)`."""
+    wide = _wide(tensor)
+    swallowed = [found for t in earlier if (found := dims.as_tensor(t)) and is_subtype(t, wide)]
+    shape = common_shape([dims.dims_of(t) for t in (tensor, *swallowed)])
+    return tensor.copy_modified(args=dims.write_dims(shape))
 
 
 def _wide(tensor: Instance) -> Instance:

@@ -69,6 +69,19 @@ def growing_rank(x: Tensor[D], unknown: Tensor, flag: bool) -> Tensor[*tuple[Any
     return x
 
 
+def dyn_is_not_taken_for_a_const(x: Tensor[Dyn], unknown: Tensor, flag: bool) -> None:
+    y = x
+    while flag:
+        y = y[None]
+        break
+    assert_type(y * 2, Tensor)
+    if flag:
+        z = x * 2
+    else:
+        z = dt.stack([unknown, unknown])
+    assert_type(z * 2, Tensor)
+
+
 def accumulate(rows: list[Tensor[D]]) -> Tensor[D] | None:
     total = None
     for row in rows:
