@@ -53,12 +53,12 @@ class Program:
     def returns(self, rng, times):
         """Whether the result is as annotated under new sizes too, and not by a coincidence."""
         name, annotation = self.result
-        runs = filter(None, (self._rerun(self.statements, rng) for _ in range(times)))
+        runs = filter(None, (self._rerun(self.statements, rng, i % 4 == 0) for i in range(times)))
         text = annotation.replace("Const", "Literal")
         return all(admits(text, r.sizes, ("Tensor", r.names[name].shape)) for r in runs)
 
-    def _rerun(self, statements, rng):
-        sizes = draw_sizes(rng, rng.randrange(12))
+    def _rerun(self, statements, rng, small=False):
+        sizes = draw_sizes(rng, rng.randrange(12), small=small)
         sizes["flags"] = [rng.random() < 0.5 for _ in sizes["flags"]]
         run = Run(self.parameters, sizes, self.seed)
         return None if any(run.execute(s) for s in statements if not s.fault) else run
