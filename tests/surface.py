@@ -34,7 +34,12 @@ def _members(name, cls):
         owner = next((base for base in cls.__mro__ if member in vars(base)), object)
         public = not member.startswith("_") or member in ("__init__", "__call__")
         inherited = owner is not cls and owner.__name__ in ("Module", "Tensor")
-        if public and not inherited and inspect.getmodule(value) is not typing and owner.__module__.startswith("dimtensor"):
+        if (
+            public
+            and not inherited
+            and inspect.getmodule(value) is not typing
+            and owner.__module__.startswith("dimtensor")
+        ):
             is_function = inspect.isfunction(getattr(value, "__func__", value))
             yield f"{name}.{member}{_signature(getattr(cls, member)) if is_function else ''}"
 

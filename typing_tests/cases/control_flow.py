@@ -77,6 +77,7 @@ def dyn_is_not_taken_for_a_const(x: Tensor[Dyn], unknown: Tensor, flag: bool) ->
     assert_type(y * 2, Tensor)
     if flag:
         z = x * 2
+        z += 1
     else:
         z = dt.stack([unknown, unknown])
     assert_type(z * 2, Tensor)
