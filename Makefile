@@ -2,7 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet
+INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements/limits.txt
 C_SOURCES = $(shell find dimtensor/kernels/csrc -type f)
 
 .PHONY: demo test lint test-all test-versions bench docs clean
