@@ -24,17 +24,23 @@ def sigmoid(xp: Namespace, x: Tensor, /) -> AnyTensor:
     return narrowed(xp, logistic(xp, widened(xp, x)), x)
 
 
-@op(
-    rules.activation,
-    grad={"x": lambda xp, g, x, negative_slope: xp.where(x > 0, g, g * negative_slope)},
-)
+def _leaky_gradient(xp: Any, g: Any, x: Any, negative_slope: float) -> Any:
+    if 0 < negative_slope <= 1:
+        return g * xp.clip(xp.astype(x > 0, g.dtype), negative_slope, None)
+    return xp.where(x > 0, g, g * negative_slope)
+
+
+@op(rules.activation, grad={"x": _leaky_gradient})
 def leaky_relu(xp: Namespace, x: Tensor, /, negative_slope: float = 0.01) -> AnyTensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere.
 
     >>> dt.nn.leaky_relu(dt.asarray([-2.0, 2.0]), 0.25).tolist()
     [-0.5, 2.0]
     """
-    return narrowed(xp, xp.where(x > 0, x, x * float(negative_slope)), x)
+    sloped = x * float(negative_slope)
+    if 0 < negative_slope <= 1:  # NumPy's `where` is several times slower when the signs are mixed
+        return narrowed(xp, xp.maximum(x, sloped), x)
+    return narrowed(xp, xp.where(x > 0, x, sloped), x)
 
 
 def _slopes(xp: Any, x: Array, weight: Array) -> Array:

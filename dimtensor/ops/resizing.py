@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+import functools
+import operator
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.fused import on_arrays, widened
 from dimtensor.ops.windows import Pair, each_axis
 from dimtensor.shapes.rules import windows as rules
 
@@ -24,25 +27,60 @@ def check_mode(mode: str, align_corners: bool) -> None:
         raise ValueError("interpolate: align_corners is for mode='bilinear'")
 
 
-def _taken(xp: Namespace, x: Array, indices: Array, axis: int) -> Array:
-    return xp.take(x, xp.asarray(indices, device=x.device), axis=axis)
+class _Blend(NamedTuple):
+    """A linear map along one axis. Item `i` of its result is the sum over `j` of
+    `shares[j, i] * x[sources[j, i]]`, and all shares are 1 if there are none."""
+
+    sources: Array
+    shares: Array | None = None
+
+    def __call__(self, xp: Namespace, x: Array, axis: int) -> Array:
+        terms = (xp.take(x, xp.asarray(row, device=x.device), axis=axis) for row in self.sources)
+        if self.shares is not None:
+            shaped = self.shares.reshape(*self.shares.shape, *[1] * (x.ndim - 1 - axis))
+            shares = (xp.asarray(row, dtype=x.dtype, device=x.device) for row in shaped)
+            terms = (term * share for term, share in zip(terms, shares, strict=True))
+        return functools.reduce(operator.add, terms)
+
+    def adjoint(self, size: int) -> _Blend:
+        """The transposed map, back to `size` items. It gathers too, as scattering is slow."""
+        order = np.argsort(self.sources, axis=None, kind="stable")
+        items = self.sources.ravel()[order]
+        terms = np.arange(len(items)) - np.searchsorted(items, items)
+        shape = (terms.max() + 1, size)
+        sources, shares = np.zeros(shape, np.int64), np.zeros(shape)
+        sources[terms, items] = order % self.sources.shape[1]
+        shares[terms, items] = 1 if self.shares is None else self.shares.ravel()[order]
+        return _Blend(sources, None if (shares == 1).all() else shares)
 
 
-def _blended(xp: Namespace, x: Array, axis: int, count: int, align_corners: bool) -> Array:
-    """`count` points along an axis, each between its two nearest neighbours."""
-    last, points = x.shape[axis] - 1, np.arange(count)
+def _resizing(size: int, count: int, mode: Mode, align_corners: bool) -> _Blend:
+    """From `size` points along an axis to `count`."""
+    last, points = size - 1, np.arange(count)
+    if mode == "nearest":
+        return _Blend(points[None] * size // count)
     if align_corners:
         sources = points * last / max(count - 1, 1)
     else:
-        sources = np.clip((points + 0.5) * x.shape[axis] / count - 0.5, 0, last)
+        sources = np.clip((points + 0.5) * size / count - 0.5, 0, last)
     below = sources.astype(np.int64)
-    shares = (sources - below).reshape(count, *[1] * (3 - axis))
-    share = xp.asarray(shares, dtype=x.dtype, device=x.device)
-    above = np.minimum(below + 1, last)
-    return _taken(xp, x, below, axis) * (1 - share) + _taken(xp, x, above, axis) * share
+    above, share = np.minimum(below + 1, last), sources - below
+    return _Blend(np.stack([below, above]), np.stack([1 - share, share]))
 
 
-@op(rules.interpolate, grad=Grad.DERIVED)
+def _adjoint(xp: Namespace, g: Array, shape: Any, mode: Mode, align_corners: bool) -> Array:
+    g = widened(xp, g)
+    for axis in (2, 3):
+        back = _resizing(shape[axis], g.shape[axis], mode, align_corners).adjoint(shape[axis])
+        g = back(xp, g, axis)
+    return g
+
+
+def _gradient(g: Any, x: Any, mode: Mode, align_corners: bool) -> Tensor:
+    return on_arrays(_adjoint, g, x.shape, mode, align_corners)
+
+
+@op(rules.interpolate, grad={"x": _gradient})
 def interpolate(
     xp: Namespace,
     x: Tensor,
@@ -61,10 +99,8 @@ def interpolate(
     """
     check_mode(mode, align_corners)
     y: AnyTensor = xp.asarray(x)
-    for axis, given in zip((2, 3), each_axis(size or scale_factor, 2), strict=True):
-        count = given if size else given * x.shape[axis]
-        if mode == "nearest":
-            y = _taken(xp, y, np.arange(count) * x.shape[axis] // count, axis)
-        else:
-            y = _blended(xp, y, axis, count, align_corners)
+    given = each_axis(size or scale_factor, 2)
+    for axis in (3, 2):  # the width is the slower to gather along, so it goes before the growth
+        count = given[axis - 2] * (1 if size else x.shape[axis])
+        y = _resizing(x.shape[axis], count, mode, align_corners)(xp, y, axis)
     return y
