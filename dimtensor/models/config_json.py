@@ -74,7 +74,12 @@ def read_llama(file: Json) -> LlamaConfig[Dyn, Dyn, Dyn]:
         **_given(rope, "rope_theta"),
         rope_scaling=_rope_scaling(rope),
     )
-    _require(file, "head_dim", config.hidden_size // config.num_attention_heads)
+    head_dim = config.hidden_size // config.num_attention_heads
+    if file.get("head_dim") not in (None, head_dim):
+        raise ValueError(
+            f"head_dim = {json.dumps(file['head_dim'])} is not implemented: the heads must share "
+            f"the width, so that it is hidden_size / num_attention_heads = {int(head_dim)}"
+        )
     return config
 
 

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from dimtensor.nn import CheckpointError
 from dimtensor.nn.checkpoint_files import INDEX, NEVER_UNPICKLED, WEIGHTS, shard_names
-from dimtensor.nn.stored import CheckpointError
 
 CONFIG = "config.json"
 

@@ -13,10 +13,10 @@ from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.models import hub
 from dimtensor.models.config import Config
 from dimtensor.models.formats import Format
+from dimtensor.nn import CheckpointError
 from dimtensor.nn.checkpoint import weights_of, write
 from dimtensor.nn.checkpoint_files import open_checkpoint, read_json
 from dimtensor.nn.key_matching import Faults, pair
-from dimtensor.nn.stored import CheckpointError
 
 C = TypeVar("C", bound=Config[Dyn, Dyn, Dyn])
 M = TypeVar("M", bound=nn.Module)

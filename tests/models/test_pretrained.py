@@ -131,7 +131,7 @@ def test_end_tokens_come_from_the_generation_config_first(tmp_path):
         ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, 'rope_type = "yarn"'),
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 2}}, "low_freq_factor"),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
-        ("llama", {"head_dim": 8}, "head_dim = 8"),
+        ("llama", {"head_dim": 8}, "must share the width, so that it is hidden_size / num_att"),
         ("llama", {"tie_word_embeddings": "false"}, "must be true or false"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"num_hidden_layers": 10**9}, "1000000000 layers"),
