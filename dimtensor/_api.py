@@ -26,6 +26,7 @@ from dimtensor.ops.editing import *
 from dimtensor.ops.einsum import *
 from dimtensor.ops.exponentials import *
 from dimtensor.ops.files import *
+from dimtensor.ops.index_add import *
 from dimtensor.ops.indexing import *
 from dimtensor.ops.joining import *
 from dimtensor.ops.linalg.products import *

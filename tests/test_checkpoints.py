@@ -296,3 +296,14 @@ def test_some_tensors_are_saved_and_loaded_by_name(path):
     assert (fresh.bias.tolist(), fresh.weight.tolist()) == (trained.bias.tolist(), weight)
     with pytest.raises(TypeError, match="b is no parameter or buffer"):
         nn.load({"b": fresh.bias.detach()}, path)
+
+
+def test_several_models_share_a_file(path):
+    saved, loaded = ({"generator": Net(), "critic": nn.Linear(3, 1)} for _ in range(2))
+    nn.save(saved, path)
+    assert {"critic.weight", "generator.layers.1.bias"} < load_file(path).keys()
+    nn.load(loaded, path)
+    for name, model in saved.items():
+        assert_holds(loaded[name], arrays(model))
+    with pytest.raises(ValueError, match=r"two tensors are named critic\.bias"):
+        nn.save({**saved, "critic.bias": dt.zeros(1)}, path)

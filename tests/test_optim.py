@@ -214,3 +214,9 @@ def test_a_gradient_can_be_replaced():
         grads[w] = dt.ones(1)
     optim.SGD([w], lr=1).step(grads)
     assert w.tolist() == [1, -2]
+
+
+@pytest.mark.parametrize("data", [dt.zeros((8, 2)), [1, 2, 3]])
+def test_batches_take_a_count_and_not_the_data(data):
+    with pytest.raises(TypeError, match=r"pass len\(data\)"):
+        dt.optim.Batches(data, 2)

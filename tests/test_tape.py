@@ -349,3 +349,16 @@ def test_complex_values_are_refused_by_name(part):
     w = parameter(1)
     with pytest.raises(RuntimeError, match="multiply: gradients through complex"):
         gradients(lambda: (part(w * 1j + 1) + w).sum())
+
+
+def test_a_zero_vector_is_normalized_with_a_finite_gradient():
+    x = dt.nn.parameter(dt.asarray([[0.0, 0.0], [3.0, 4.0]]))
+    with dt.Tape() as tape:
+        loss = dt.nn.normalize(x, eps=0.5)[:, 0].sum()
+    np.testing.assert_allclose(tape.gradients(loss)[x], [[2, 0], [0.128, -0.096]], rtol=1e-5)
+
+
+@pytest.mark.parametrize("index", [-4, 3])
+def test_index_add_refuses_an_index_out_of_range(index):
+    with pytest.raises(IndexError, match=f"index_add: .*{index}"):
+        dt.index_add(dt.zeros((3, 2)), dt.asarray([0, index]), dt.ones((2, 2)))

@@ -25,7 +25,7 @@ class Gradients:
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to `__rmul__`
 
     def __init__(
-        self, pairs: Iterable[tuple[Tensor, Tensor]] = (), watched: Iterable[Tensor] = ()
+        self, pairs: Iterable[tuple[Tensor, Tensor]] = (), *, watched: Iterable[Tensor] = ()
     ) -> None:
         """Hold `(tensor, gradient)` pairs. The gradient of any other `watched` tensor is zero."""
         self._pairs = {id(x): (x, gradient) for x, gradient in pairs}
@@ -69,7 +69,7 @@ class Gradients:
             return NotImplemented
         sums = [(x, g + other[x] if x in other else g) for x, g in self.items()]
         rest = [(x, g) for x, g in other.items() if x not in self]
-        return Gradients(sums + rest, {**self._watched, **other._watched}.values())
+        return Gradients(sums + rest, watched={**self._watched, **other._watched}.values())
 
     def __radd__(self, other: int, /) -> Gradients:
         """Lets the built-in `sum`, which starts from 0, add gradients."""
@@ -111,7 +111,9 @@ class Gradients:
         return self._map(lambda g: dt.clip(g, -limit, limit))
 
     def _map(self, function: Callable[[Tensor], Any]) -> Gradients:
-        return Gradients([(x, function(g)) for x, g in self.items()], self._watched.values())
+        return Gradients(
+            [(x, function(g)) for x, g in self.items()], watched=self._watched.values()
+        )
 
 
 def _norm_on_device(gradient: Tensor) -> float:

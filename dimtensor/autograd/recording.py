@@ -113,7 +113,8 @@ class Recording:
         if op.writes:
             raise RuntimeError(
                 f"{op.name}: cannot write in place with a tensor that a tape tracks; make a new "
-                "tensor with where, concat or stack, or use x.detach() if no gradient is to flow"
+                "tensor with where, concat, stack or index_add, or use x.detach() if no gradient "
+                "is to flow"
             )
         if op.grad is Grad.DERIVED:
             return self._derive(op, args, kwargs)

@@ -92,7 +92,7 @@ class Tape:
             found = Backward(recording.writes, free=not keep).run(node, dt.ones_like(loss))
         arrays = unshared([gradient for _, gradient in found])
         pairs = [(x, tensor(data, x.dims)) for (x, _), data in zip(found, arrays, strict=True)]
-        return Gradients(pairs, watched)
+        return Gradients(pairs, watched=watched)
 
 
 def _node_of_loss(recording: Recording, loss: Tensor) -> Node:

@@ -1,5 +1,7 @@
 """Layers, activations, losses and checkpoints. docs/layers.md is the manual."""
 
+import typing as _typing
+
 from dimtensor.nn.activations import (
     ELU,
     GELU,
@@ -23,6 +25,7 @@ from dimtensor.nn.containers import Residual, Sequential
 from dimtensor.nn.convolutions import Conv1d, Conv2d, ConvTranspose2d
 from dimtensor.nn.dense import Bias1d, Embedding, Linear, SwiGLU
 from dimtensor.nn.dropping import Dropout, Dropout2d, dropout
+from dimtensor.nn.hints import missing as _missing
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
 from dimtensor.nn.pools import (
@@ -75,6 +78,7 @@ from dimtensor.ops.resizing import interpolate
 from dimtensor.ops.rotary import rotary
 from dimtensor.ops.softmax import log_softmax, softmax
 from dimtensor.ops.trigonometry import tanh
+from dimtensor.ops.unit_length import normalize
 
 __all__ = [
     "ELU",
@@ -160,6 +164,7 @@ __all__ = [
     "mish",
     "mse_loss",
     "nll_loss",
+    "normalize",
     "parameter",
     "prelu",
     "quantize",
@@ -178,3 +183,8 @@ __all__ = [
     "tanh",
     "uninitialized",
 ]
+
+if not _typing.TYPE_CHECKING:  # a type checker would take it as leave to use any name
+
+    def __getattr__(name):
+        raise _missing(name)

@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,9 @@ _RANDOM_KEY = "dimtensor.random"
 _TRAINING = "__training__."  # begins the key of every tensor that is not the model's
 
 
+Model: TypeAlias = "Module | Compiled[Any] | Mapping[str, Tensor | Module | Compiled[Any]]"
+
+
 class Resumable(Protocol):
     """An optimizer, or batches."""
 
@@ -39,7 +42,7 @@ class Resumable(Protocol):
 
 
 def save(
-    model: Module | Compiled[Any] | Mapping[str, Tensor],
+    model: Model,
     path: str | os.PathLike[str],
     *,
     optimizer: Resumable | None = None,
@@ -47,7 +50,7 @@ def save(
 ) -> None:
     """Write the parameters and buffers to a safetensors file, a tied one once.
 
-    `model` may also be some of a model's tensors by name, such as the adapters of a fine-tune.
+    `model` may also be tensors by name, such as the adapters of a fine-tune, or modules by name.
     With `optimizer` or `batches`, their state and that of `dt.random` go into the same file.
     The file is replaced in one step, so a save that fails or is killed leaves the old one whole.
     """
@@ -64,7 +67,7 @@ def save(
 
 
 def load(
-    model: Module | Compiled[Any] | Mapping[str, Tensor],
+    model: Model,
     source: str | os.PathLike[str] | Mapping[str, Tensor | NDArray[Any]],
     *,
     rename: Rename | None = None,
@@ -74,7 +77,7 @@ def load(
     """Copy a checkpoint into a model, once every key, shape and dtype is known to fit.
 
     Args:
-        model: A module, or some of its parameters and buffers by name. They keep their dtypes:
+        model: A module; or modules, parameters and buffers by name. They keep their dtypes:
             narrower floats are widened, and none is rounded.
         source: A safetensors file, a shard index, a folder with either, or tensors by key.
         rename: Maps a key, or its leading parts, to the model's spelling, or to None to leave it
@@ -134,7 +137,15 @@ def _tensors_of(who: str, model: object) -> dict[str, Tensor]:
     if not isinstance(model, Mapping):
         found = type(model).__name__
         raise TypeError(f"{who}: the first argument is a Module or tensors by name, not a {found}")
-    return dict(model)
+    tensors: dict[str, Tensor] = {}
+    for name, part in model.items():
+        inner = {name: part}
+        if isinstance(uncompiled(part), Module):
+            inner = {f"{name}.{key}": x for key, x in _tensors_of(who, part).items()}
+        if twice := tensors.keys() & inner:
+            raise ValueError(f"{who}: two tensors are named {min(twice)}; rename a key")
+        tensors |= inner
+    return tensors
 
 
 def _open(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Generic, Literal, TypeVar, overload
 
 import numpy as np
@@ -66,6 +66,8 @@ class Batches(Generic[B]):
         drop_last: bool = True,
         seed: int | None = None,
     ) -> None:
+        if isinstance(count, Sized) and np.ndim(count):
+            raise TypeError("Batches: pass len(data), and index the data with each batch of rows")
         self._count, self._size = int(operator.index(count)), int(operator.index(batch_size))
         if self._count < 1 or self._size < 1:
             raise ValueError(f"Batches: cannot make batches of {batch_size} of {count} examples")

@@ -192,3 +192,10 @@ def test_a_buffer_does_not_swallow_a_gradient():
         with pytest.raises(RuntimeError, match=r"steps is a buffer.*detach"):
             net.steps = net.embed.weight.sum()
         net.steps = net.embed.weight.sum().detach()
+
+
+def test_a_name_from_pytorch_says_what_to_write():
+    with pytest.raises(AttributeError, match=r"'MSELoss'; use the function nn\.mse_loss"):
+        nn.MSELoss()
+    with pytest.raises(AttributeError, match=r"'Lineer'$"):
+        nn.Lineer(3, 5)
