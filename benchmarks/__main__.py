@@ -8,7 +8,17 @@ from pathlib import Path
 import dimtensor as dt
 from benchmarks.timing import Settings
 
-PARTS = ("gpt2", "minilm", "llama", "training", "compiled", "small", "memory", "perplexity")
+PARTS = (
+    "gpt2",
+    "minilm",
+    "llama",
+    "training",
+    "convolution",
+    "compiled",
+    "small",
+    "memory",
+    "perplexity",
+)
 
 
 def main() -> None:

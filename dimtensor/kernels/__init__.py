@@ -6,6 +6,7 @@ path. Shapes that do not fit each other raise ValueError. docs/kernels.md has th
 """
 
 from dimtensor.kernels._attention import attention, attention_backward
+from dimtensor.kernels._convolution import convolution, convolution_images, convolution_weight
 from dimtensor.kernels._int8 import pack_exactly_as_int8, rounded_to_int8
 from dimtensor.kernels._linear import linear, matmul
 from dimtensor.kernels._packed import PackedMatrix, pack, packed_zeros
@@ -39,6 +40,9 @@ __all__ = [
     "add",
     "attention",
     "attention_backward",
+    "convolution",
+    "convolution_images",
+    "convolution_weight",
     "cross_entropy",
     "cross_entropy_backward",
     "get_num_threads",

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from dimtensor import kernels
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
@@ -24,9 +25,9 @@ UNFOLDED = 1 << 21
 class _Convolution:
     """The three products of one convolution, from images `[N, C, *sizes]` to `[N, O, *places]`.
 
-    Each is one GEMM for each group and piece of the batch, between two of these matrices: the
-    kernels `[O/G, C/G * taps]`, the unfolded images `[C/G * taps, N * places]` and the responses
-    `[O/G, N * places]`.
+    Where no native kernel applies, each is one GEMM for each group and piece of the batch, between
+    two of these matrices: the weight `[O/G, C/G * taps]`, the unfolded images
+    `[C/G * taps, N * places]` and the responses `[O/G, N * places]`.
     """
 
     def __init__(self, sizes: Any, weight_shape: Any, groups: int, *settings: Any) -> None:
@@ -35,32 +36,52 @@ class _Convolution:
         self.groups = int(groups)
         self.taps = math.prod(weight_shape[2:])
 
-    def responses(self, xp: Namespace, images: Array, weight: Array) -> Array:
-        kernels, pieces = self._kernels(xp, weight), []
+    def responses(self, xp: Namespace, images: Array, weight: Array, bias: Array = None) -> Array:
+        outputs, places = self.weight_shape[0], self.window.places
+        shape = (images.shape[0], outputs, *places)
+        found = self._native(xp, kernels.convolution, shape, images, weight, bias)
+        if found is not None:
+            return found
+        matrix, pieces = self._grouped(xp, weight, 1), []
         for piece in self._pieces(images.shape[0]):
-            shape = (self.weight_shape[0], piece.stop - piece.start, *self.window.places)
-            product = kernels @ self._unfolded(xp, images[piece, ...])
+            product = matrix @ self._unfolded(xp, images[piece, ...])
+            shape = (outputs, piece.stop - piece.start, *places)
             pieces.append(_swap_leading(xp, xp.reshape(product, shape)))
-        return xp.concat(pieces, axis=0)
+        return _with_bias(xp, xp.concat(pieces, axis=0), bias)
 
     def images(self, xp: Namespace, responses: Array, weight: Array) -> Array:
         """The adjoint of `responses` in its images."""
-        kernels, pieces = xp.matrix_transpose(self._kernels(xp, weight)), []
         channels = self.groups * self.weight_shape[1]
+        shape = (responses.shape[0], channels, *(size for size, _ in self.window.borders))
+        found = self._native(xp, kernels.convolution_images, shape, responses, weight)
+        if found is not None:
+            return found
+        matrix, pieces = xp.matrix_transpose(self._grouped(xp, weight, 1)), []
         for piece in self._pieces(responses.shape[0]):
             shape = (channels, self.taps, piece.stop - piece.start, *self.window.places)
-            unfolded = xp.reshape(kernels @ self._matrix(xp, responses[piece, ...]), shape)
+            unfolded = xp.reshape(matrix @ self._matrix(xp, responses[piece, ...]), shape)
             pieces.append(_swap_leading(xp, self.window.scatter(xp, xp.unstack(unfolded, axis=1))))
         return xp.concat(pieces, axis=0)
 
-    def kernels(self, xp: Namespace, responses: Array, images: Array) -> Array:
+    def weight(self, xp: Namespace, responses: Array, images: Array) -> Array:
         """The adjoint of `responses` in its weight."""
+        found = self._native(xp, kernels.convolution_weight, self.weight_shape, responses, images)
+        if found is not None:
+            return found
         total = sum(
             self._matrix(xp, responses[piece, ...])
             @ xp.matrix_transpose(self._unfolded(xp, images[piece, ...]))
             for piece in self._pieces(images.shape[0])
         )
         return xp.reshape(total, self.weight_shape)
+
+    def _native(
+        self, xp: Namespace, kernel: Callable[..., Array], shape: Any, *arrays: Array
+    ) -> Array | None:
+        # An output padding of a whole stride or more leaves room for places that are not taken.
+        if xp is not NUMPY or self.window.places != self.window.room:
+            return None
+        return kernel(shape, *(widened(xp, x) for x in arrays), self.window.slides)
 
     def _pieces(self, batch: int) -> Iterator[slice]:
         each = self.groups * self.weight_shape[1] * self.taps * math.prod(self.window.places)
@@ -70,9 +91,6 @@ class _Convolution:
     def _grouped(self, xp: Namespace, x: Array, row_axes: int) -> Array:
         rows, columns = math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:])
         return xp.reshape(widened(xp, x), (self.groups, rows // self.groups, columns))
-
-    def _kernels(self, xp: Namespace, weight: Array) -> Array:
-        return self._grouped(xp, weight, 1)
 
     def _matrix(self, xp: Namespace, responses: Array) -> Array:
         return self._grouped(xp, _swap_leading(xp, responses), 1)
@@ -95,15 +113,15 @@ def _swap_leading(xp: Namespace, x: Array) -> Array:
     return xp.permute_dims(x, (1, 0, *range(2, x.ndim)))
 
 
-def _finished(xp: Namespace, y: Array, x: Array, bias: Array) -> AnyTensor:
+def _with_bias(xp: Namespace, y: Array, bias: Array) -> Array:
     if bias is not None:
         y += along_channels(xp, bias, y)
-    return narrowed(xp, y, x)
+    return y
 
 
 def _convolved(xp: Namespace, x: Array, weight: Array, bias: Array, *settings: Any) -> AnyTensor:
-    y = _Convolution(x.shape[2:], weight.shape, *settings).responses(xp, x, weight)
-    return _finished(xp, y, x, bias)
+    y = _Convolution(x.shape[2:], weight.shape, *settings).responses(xp, x, weight, bias)
+    return narrowed(xp, y, x)
 
 
 def _gradients(
@@ -112,7 +130,7 @@ def _gradients(
     forward = _Convolution(x.shape[2:], weight.shape, groups, stride, padding, dilation)
     return (
         on_arrays(forward.images, g, weight) if wanted[0] else None,
-        on_arrays(forward.kernels, g, x) if wanted[1] else None,
+        on_arrays(forward.weight, g, x) if wanted[1] else None,
     )
 
 
@@ -169,7 +187,7 @@ def _transposed_gradients(
     )
     return (
         on_arrays(forward.responses, g, weight) if wanted[0] else None,
-        on_arrays(forward.kernels, x, g) if wanted[1] else None,
+        on_arrays(forward.weight, x, g) if wanted[1] else None,
     )
 
 
@@ -201,4 +219,4 @@ def conv_transpose2d(
     axes = zip(*(each_axis(value, 2) for value in settings), strict=True)
     sizes = [(n - 1) * s - 2 * p + d * (k - 1) + extra + 1 for n, k, s, p, d, extra in axes]
     forward = _Convolution(sizes, weight.shape, groups, stride, padding, dilation, x.shape[2:])
-    return _finished(xp, forward.images(xp, x, weight), x, bias)
+    return narrowed(xp, _with_bias(xp, forward.images(xp, x, weight), bias), x)

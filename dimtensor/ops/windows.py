@@ -26,7 +26,7 @@ def each_axis(value: Any, count: int) -> tuple[int, ...]:
 class Window:
     """How a window moves along the last axes of an array, which have `sizes` before padding.
 
-    It takes as many `places` along each as there is room for, unless they are given.
+    It takes as many `places` along each as there is `room` for, unless they are given.
     """
 
     def __init__(
@@ -35,16 +35,14 @@ class Window:
         settings = (sizes, kernel, kernel if stride is None else stride, padding, dilation)
         axes = list(zip(*(each_axis(value, len(sizes)) for value in settings), strict=True))
         self.borders = [(n, p) for n, _, _, p, _ in axes]
-        self.places: tuple[int, ...] = places or tuple(
-            (n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes
-        )
+        self.slides = [(s, p, d) for _, _, s, p, d in axes]
+        self.room = tuple((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
+        self.places: tuple[int, ...] = places or self.room
         covered = [
             [slice(start, start + (count - 1) * s + 1, s) for start in range(0, k * d, d)]
             for count, (_, k, s, _, d) in zip(self.places, axes, strict=True)
         ]
-        self.taps: list[Any] = list(
-            itertools.product(*covered)
-        )  # what each covers of the padded array
+        self.taps: list[Any] = list(itertools.product(*covered))  # keys into the padded array
 
     def gather(self, xp: Namespace, x: Array, fill: float = 0.0) -> list[Array]:
         """A view `[..., *places]` for each tap, of `x` padded with `fill`."""

@@ -22,6 +22,8 @@ HIDING = {
     "key_mask": ones(3, 11, dtype=bool),
     "bias": ones(3, 6, 5, 11),
 }
+IMAGES, FILTERS, RESPONSES = ones(2, 6, 5, 7), ones(4, 3, 3, 2), ones(2, 4, 5, 5)
+SLIDES = [(1, 1, 1), (1, 0, 2)]
 ADAMW = {"step": 1, "lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.0}
 
 # Each takes X, or X in another dtype, and ends in a call of the C function that it is named for.
@@ -45,6 +47,15 @@ CALLS = {
     ),
     "cross_entropy": lambda x: kernels.cross_entropy_backward(ones(3, 5), x, IDS),
     "adamw": lambda x: kernels.adamw(X.copy(), X.copy(), X.copy(), x, **ADAMW),
+    "convolution": lambda x: kernels.convolution(
+        RESPONSES.shape, IMAGES, FILTERS.astype(x.dtype), ones(4), SLIDES
+    ),
+    "convolution_images": lambda x: kernels.convolution_images(
+        IMAGES.shape, RESPONSES, FILTERS.astype(x.dtype), SLIDES
+    ),
+    "convolution_weight": lambda x: kernels.convolution_weight(
+        FILTERS.shape, RESPONSES, IMAGES.astype(x.dtype), SLIDES
+    ),
 }
 NEEDS_PACKED = {"linear", "gather"}
 

@@ -28,6 +28,9 @@
 #include "attention_backward.h"
 #include "cross_entropy.h"
 #include "adamw.h"
+#include "unfold.h"
+#include "convolution.h"
+#include "convolution_backward.h"
 
 static const Kernel *const ALL_KERNELS[] = {
     &add_kernel,
@@ -47,5 +50,8 @@ static const Kernel *const ALL_KERNELS[] = {
     &attention_backward_kernel,
     &cross_entropy_kernel,
     &adamw_kernel,
+    &convolution_kernel,
+    &convolution_images_kernel,
+    &convolution_weight_kernel,
     NULL,
 };

@@ -1,0 +1,85 @@
+"""The three products of a convolution, against NumPy's sliding windows in float64."""
+
+import numpy as np
+import pytest
+
+from dimtensor import kernels
+from tests.kernels.arrays import assert_close, maybe, normal, sizes, wide
+
+# batch, groups, channels and outputs of a group, image, kernel
+LARGE = [
+    (3, 1, 70, 130, (9, 9), (3, 3)),  # several slabs of one group, several panels of outputs
+    (2, 70, 1, 1, (20, 37), (3, 3)),  # depthwise: several groups in a slab
+    (2, 2, 40, 5, (6, 7), (3, 3)),  # several slabs in each of several groups
+    (90, 1, 2, 4, (5, 5), (2, 2)),  # several stretches, and many images in a panel
+    (2, 1, 2, 3, (40, 40), (17, 17)),  # more taps than a slab has rows
+    (3, 1, 300, 20, (700,), (1,)),
+]
+
+
+def problems(rng):
+    yield from LARGE
+    for _ in range(40):
+        axes = rng.integers(1, 3)
+        counts = *sizes(rng, 2, [1, 2, 3]), *sizes(rng, 2, [1, 2, 3, 4, 7, 17])
+        yield *counts, sizes(rng, axes, [7, 8, 16, 17, 35]), sizes(rng, axes, [1, 2, 3, 4])
+
+
+def unfolded(images, kernel, slides, groups):
+    """`[batch, groups, places, channels * taps]`, and the places along each axis."""
+    stride, padding, dilation = np.transpose(slides)
+    padded = np.pad(images, [(0, 0), (0, 0), *zip(padding, padding, strict=True)])
+    span = dilation * np.subtract(kernel, 1) + 1
+    view = np.lib.stride_tricks.sliding_window_view(padded, span, tuple(range(2, images.ndim)))
+    view = view[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
+    places = view.shape[2 : images.ndim]
+    view = view.reshape(len(images), groups, -1, np.prod(places), np.prod(kernel))
+    return view.swapaxes(2, 3).reshape(len(images), groups, np.prod(places), -1), places
+
+
+def test_the_three_products(native, rng):
+    for batch, groups, channels, outputs, image, kernel in problems(rng):
+        slides = [(rng.choice([1, 1, 2, 3]), rng.integers(4), rng.integers(1, 3)) for _ in image]
+        slides = [tuple(map(int, slide)) for slide in slides]
+        images = normal(rng, batch, groups * channels, *image)
+        weight = normal(rng, groups * outputs, channels, *kernel)
+        bias = maybe(rng, normal(rng, groups * outputs))
+        columns, places = unfolded(*wide(images), kernel, slides, groups)
+        responses = normal(rng, batch, groups * outputs, *places)
+        matrix = wide(weight)[0].reshape(groups, outputs, -1)
+        rows = wide(responses)[0].reshape(batch, groups, outputs, -1)
+
+        expected = (matrix @ columns.mT).reshape(responses.shape)
+        expected += 0 if bias is None else bias.reshape(-1, *[1] * len(image))
+        found = kernels.convolution(responses.shape, images, weight, bias, slides)
+        assert_close(found, expected, atol=2e-4)
+
+        found = kernels.convolution_weight(weight.shape, responses, images, slides)
+        assert_close(found, (rows @ columns).sum(0).reshape(weight.shape), atol=5e-4)
+
+        numbered = np.arange(1, images.size + 1).reshape(images.shape)  # 0 is the padding
+        sources, _ = unfolded(numbered, kernel, slides, groups)
+        expected = np.bincount(sources.ravel(), (rows.mT @ matrix).ravel(), images.size + 1)
+        found = kernels.convolution_images(images.shape, responses, weight, slides)
+        assert_close(found, expected[1:].reshape(images.shape), atol=2e-4)
+
+
+def test_a_nan_reaches_only_the_places_that_cover_it(native):
+    images = np.ones((2, 1, 9, 9), np.float32)
+    images[0, 0, 8, 0] = np.nan
+    weight = np.ones((4, 1, 3, 3), np.float32)
+    found = kernels.convolution((2, 4, 9, 9), images, weight, None, [(1, 1, 1)] * 2)
+    expected = np.zeros(found.shape, bool)
+    expected[0, :, 7:, :2] = True
+    assert np.array_equal(np.isnan(found), expected)
+
+
+@pytest.mark.parametrize("kernel", [kernels.convolution_images, kernels.convolution_weight])
+def test_the_number_of_threads_changes_no_bit(native, rng, kernel):
+    images, weight = normal(rng, 16, 32, 16, 16), normal(rng, 32, 32, 3, 3)
+    made, given = (images, weight) if kernel is kernels.convolution_images else (weight, images)
+    results = []
+    for threads in (1, 2, 5):
+        kernels.set_num_threads(threads)
+        results.append(kernel(made.shape, images, given, [(1, 1, 1)] * 2).tobytes())
+    assert len(set(results)) == 1
