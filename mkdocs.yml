@@ -79,6 +79,7 @@ nav:
   - API reference: # made by _site/pages.py
       - dimtensor: api/dimtensor.md
       - nn: api/nn.md
+      - nn.init: api/nn.init.md
       - optim: api/optim.md
       - models: api/models.md
       - linalg: api/linalg.md

@@ -6,7 +6,7 @@ import typing
 from pathlib import Path
 
 RECORD = Path(__file__).with_name("surface.txt")
-SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
+SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
 
 
 def _default(value):

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dimtensor as dt
 from dimtensor import nn
-from dimtensor.nn.state import UNINITIALIZED
 
 
 def initialize(module: nn.Module, deviation: float) -> None:
@@ -12,10 +10,8 @@ def initialize(module: nn.Module, deviation: float) -> None:
 
     The layers' own defaults do not suit a tied head, which would start with huge logits.
     """
-    if UNINITIALIZED.get():
-        return
     for name, parameter in module.named_parameters():
         if parameter.ndim == 2:
-            parameter.detach()[...] = dt.random.normal(0.0, deviation, parameter.dims)
+            nn.init.normal_(parameter, std=deviation)
         elif name.endswith("bias"):
-            parameter.detach()[...] = 0.0
+            nn.init.zeros_(parameter)

@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from dimtensor.nn import init
 from dimtensor.nn.activations import (
     ELU,
     GELU,
@@ -150,6 +151,7 @@ __all__ = [
     "gelu",
     "hardswish",
     "huber_loss",
+    "init",
     "interpolate",
     "kl_div",
     "l1_loss",

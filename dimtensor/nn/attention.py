@@ -9,7 +9,7 @@ from typing_extensions import TypeAliasType, TypeVar
 import dimtensor as dt
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
-from dimtensor.nn import checks, init
+from dimtensor.nn import checks, initial
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import dropout, probability
@@ -94,14 +94,16 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         self.rotary = rotary
 
         kv_width = self.num_kv_heads * self.head_dim
-        self.in_proj_weight = init.ABSENT
+        self.in_proj_weight = initial.ABSENT
         if self.kdim == self.vdim == embed_dim:
-            self.in_proj_weight = init.xavier((embed_dim + 2 * kv_width, embed_dim))
+            self.in_proj_weight = initial.xavier((embed_dim + 2 * kv_width, embed_dim))
         else:
-            self.q_proj_weight = init.xavier((embed_dim, embed_dim))
-            self.k_proj_weight = init.xavier((kv_width, self.kdim))
-            self.v_proj_weight = init.xavier((kv_width, self.vdim))
-        self.in_proj_bias = parameter(dt.zeros(embed_dim + 2 * kv_width)) if bias else init.ABSENT
+            self.q_proj_weight = initial.xavier((embed_dim, embed_dim))
+            self.k_proj_weight = initial.xavier((kv_width, self.kdim))
+            self.v_proj_weight = initial.xavier((kv_width, self.vdim))
+        self.in_proj_bias = (
+            parameter(dt.zeros(embed_dim + 2 * kv_width)) if bias else initial.ABSENT
+        )
         self.out_proj = Linear(embed_dim, embed_dim, bias)
         if bias:
             self.out_proj.bias = parameter(dt.zeros(embed_dim))

@@ -37,13 +37,17 @@ class Module:
     training: bool = True
     """Whether dropout drops, and batch norm uses the statistics of the batch."""
 
-    def named_parameters(self) -> list[tuple[str, Tensor]]:
-        """Each parameter with its name, frozen ones too. A tied one has its first name."""
-        return [(name, x) for name, x in self.state_dict().items() if isinstance(x, Parameter)]
+    def named_parameters(self, *, trainable: bool | None = None) -> list[tuple[str, Tensor]]:
+        """The `parameters` with their names. A tied one has its first name."""
+        return [
+            (name, x)
+            for name, x in self.state_dict().items()
+            if isinstance(x, Parameter) and trainable in (None, x.trainable)
+        ]
 
-    def parameters(self) -> list[Tensor]:
-        """Each parameter once, frozen ones too."""
-        return [x for _, x in self.named_parameters()]
+    def parameters(self, *, trainable: bool | None = None) -> list[Tensor]:
+        """Each parameter once. `trainable=True` leaves out the frozen ones, and False the rest."""
+        return [x for _, x in self.named_parameters(trainable=trainable)]
 
     def state_dict(self, *, tied: bool = False) -> dict[str, Tensor]:
         """The parameters and buffers by name: the tensors themselves, not copies.

@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dyn, Size
-from dimtensor.nn import checks, init
+from dimtensor.nn import checks, initial
 from dimtensor.nn.module import Module
 from dimtensor.ops.normalization import layer_norm, rms_norm
 
@@ -41,11 +41,11 @@ class LayerNorm(Module, Generic[D]):
         checks.sizes(self, normalized_shape=normalized_shape)
         self.normalized_shape = normalized_shape
         self.eps = eps
-        self.weight = self.bias = init.ABSENT
+        self.weight = self.bias = initial.ABSENT
         if elementwise_affine:
-            self.weight = init.per_feature(self, normalized_shape, scale=scale)
+            self.weight = initial.per_feature(self, normalized_shape, scale=scale)
         if elementwise_affine and bias:
-            self.bias = init.per_feature(self, normalized_shape, shift=shift)
+            self.bias = initial.per_feature(self, normalized_shape, shift=shift)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         if self.weight is None:
@@ -72,9 +72,9 @@ class RMSNorm(Module, Generic[D]):
         checks.sizes(self, normalized_shape=normalized_shape)
         self.normalized_shape = normalized_shape
         self.eps = eps
-        self.weight = init.ABSENT
+        self.weight = initial.ABSENT
         if elementwise_affine:
-            self.weight = init.per_feature(self, normalized_shape, scale=scale)
+            self.weight = initial.per_feature(self, normalized_shape, scale=scale)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         if self.weight is None:

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import BoolTensor, Tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Size
-from dimtensor.nn import checks, init
+from dimtensor.nn import checks, initial
 from dimtensor.nn.attention import Mask, MultiheadAttention, Past
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
@@ -292,7 +292,7 @@ class Transformer(Module, Generic[D, H, F]):
         )
         for weight in self.parameters():
             if weight.ndim > 1 and not UNINITIALIZED.get():
-                weight[...] = init.xavier(weight.dims).detach()
+                weight[...] = initial.xavier(weight.dims).detach()
 
     def __call__(
         self,

@@ -1,5 +1,6 @@
 """MkDocs hooks that make the API reference, and a page for each source file that is linked to."""
 
+import importlib
 import inspect
 import json
 import re
@@ -11,7 +12,7 @@ from mkdocs.structure.files import File, InclusionLevel
 import dimtensor as dt
 
 ROOT = Path(__file__).parents[2]
-SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
+SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
 # Headings for the packages and modules whose own names would say little to a reader.
 SECTIONS = {
     "access": "Inference and compile",
@@ -106,7 +107,7 @@ def on_files(files, config):
     pages = {f"source/{path}.md": listing(path) for path in linked}
     pages["api/dimtensor.md"] = reference(dt, "dt")
     for name in SUBMODULES:
-        pages[f"api/{name}.md"] = reference(getattr(dt, name), name)
+        pages[f"api/{name}.md"] = reference(importlib.import_module(f"dimtensor.{name}"), name)
     for uri, text in pages.items():
         files.append(File.generated(config, uri, content=text, inclusion=InclusionLevel.NOT_IN_NAV))
 

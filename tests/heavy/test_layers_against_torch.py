@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 import dimtensor as dt
 from dimtensor import nn
@@ -262,3 +263,26 @@ def test_initial_weights_are_spread_as_pytorchs(name, args):
         found, expected = np.asarray(ours[key], "f8"), theirs.double().numpy()
         assert found.std() == pytest.approx(expected.std(), rel=0.1), key
         assert found.mean() == pytest.approx(expected.mean(), abs=0.25 * expected.std()), key
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("uniform_", (-1.0, 3.0)),
+        ("normal_", (1.0, 0.02)),
+        ("trunc_normal_", (0.5, 2.0)),
+        ("xavier_uniform_", (2.0,)),
+        ("xavier_normal_", ()),
+        ("kaiming_uniform_", (5**0.5,)),
+        ("kaiming_uniform_", (0, "fan_in", "selu")),
+        ("kaiming_normal_", (0, "fan_out", "relu")),
+        ("kaiming_normal_", (0, "fan_in", "tanh")),
+        ("orthogonal_", (3.0,)),
+    ],
+)
+def test_initialisers_draw_as_pytorchs(name, args):
+    dt.random.seed(0)
+    torch.manual_seed(0)
+    ours = getattr(nn.init, name)(dt.zeros((200, 70, 3, 3)), *args)
+    theirs = getattr(torch.nn.init, name)(torch.zeros(200, 70, 3, 3), *args)
+    assert stats.ks_2samp(np.asarray(ours).ravel(), theirs.numpy().ravel()).pvalue > 0.001

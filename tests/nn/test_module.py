@@ -199,3 +199,10 @@ def test_a_name_from_pytorch_says_what_to_write():
         nn.MSELoss()
     with pytest.raises(AttributeError, match=r"'Lineer'$"):
         nn.Lineer(3, 5)
+
+
+def test_parameters_can_be_listed_by_whether_they_are_frozen():
+    net = nn.Sequential(nn.Linear(2, 3).freeze(), nn.Linear(3, 5, bias=False))
+    assert [name for name, _ in net.named_parameters(trainable=True)] == ["1.weight"]
+    assert [x.shape for x in net.parameters(trainable=False)] == [(3, 2), (3,)]
+    assert len(net.parameters()) == 3

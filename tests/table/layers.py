@@ -150,7 +150,11 @@ ROWS = [
     activation(nn.relu, lambda x: x * (x > 0)),
     activation(nn.silu, lambda x: x * sigmoid(x)),
     activation(nn.sigmoid, sigmoid),
-    activation(nn.leaky_relu, lambda x: np.maximum(x, 0.01 * x)),
+    activation(
+        nn.leaky_relu,
+        lambda x, negative_slope: np.where(x > 0, x, negative_slope * x),
+        negative_slope=(0.01, 0.0, 2.0),
+    ),
     activation(nn.elu, lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)), alpha=(1.0, 0.3)),
     activation(nn.softplus, lambda x, beta: np.logaddexp(0, beta * x) / beta, beta=(1.0, 2.5)),
     activation(nn.mish, lambda x: x * np.tanh(np.logaddexp(0, x))),
