@@ -30,11 +30,14 @@ else:
 
     _PARTS = ("_api", "_tools")
 
+    def _may_be_exported(name):
+        return not name.startswith("_") or name.startswith("__array_")
+
     def _exports(parts=_PARTS):
         names = {}
         for part in parts:
             names |= vars(_importlib.import_module(f"dimtensor.{part}"))
-        return {name: names[name] for name in names if name[0] != "_" or "array" in name}
+        return {name: value for name, value in names.items() if _may_be_exported(name)}
 
     def __getattr__(name):
         # Ops import `kernels` while they load, when the names are not all there yet.
@@ -42,15 +45,15 @@ else:
             return _importlib.import_module(f"dimtensor.{name}")
         if name == "__all__":
             return [*sorted(n for n in _exports() if n[0] != "_"), *_SUBMODULES]
-        if name[0] != "_" or name.startswith("__array"):
+        if _may_be_exported(name):
             for part in _PARTS:
                 globals().update(_exports([part]))
                 if name in globals():
                     return globals()[name]
-        raise AttributeError(f"module 'dimtensor' has no attribute {name!r}")
+        _importlib.import_module("dimtensor.core.missing").refuse(__name__, name)
 
     def __dir__():
-        return sorted({*_exports(), *_SUBMODULES})
+        return sorted({*_exports(), *_SUBMODULES, "__version__"})
 
 
 __version__ = "0.1.0"

@@ -11,6 +11,7 @@ from dimtensor.graph.inference import *
 from dimtensor.matmul.attention import *
 from dimtensor.matmul.contractions import *
 from dimtensor.matmul.products import *
+from dimtensor.ops.applying import *
 from dimtensor.ops.arithmetic import *
 from dimtensor.ops.axes import *
 from dimtensor.ops.casting import *
@@ -26,14 +27,18 @@ from dimtensor.ops.editing import *
 from dimtensor.ops.einsum import *
 from dimtensor.ops.exponentials import *
 from dimtensor.ops.files import *
+from dimtensor.ops.grids import *
 from dimtensor.ops.index_add import *
 from dimtensor.ops.indexing import *
 from dimtensor.ops.joining import *
 from dimtensor.ops.linalg.products import *
 from dimtensor.ops.logic import *
 from dimtensor.ops.manipulation import *
+from dimtensor.ops.measuring import *
 from dimtensor.ops.nan_reduction import *
 from dimtensor.ops.positions import *
+from dimtensor.ops.quantiles import *
+from dimtensor.ops.ranges import *
 from dimtensor.ops.rearranging import *
 from dimtensor.ops.reduction import *
 from dimtensor.ops.rounding import *

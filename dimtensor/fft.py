@@ -8,9 +8,10 @@ real has a gradient.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.missing import module_hooks
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
@@ -37,6 +38,9 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+if not TYPE_CHECKING:  # a checker would take any name for found
+    __getattr__, __dir__ = module_hooks(__name__)
 
 _Norm = Literal["backward", "ortho", "forward"]
 _OTHER_WAY: dict[_Norm, _Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}

@@ -3,8 +3,11 @@
 A matrix is the last two axes of a tensor, and the axes before them, `*B`, are a batch.
 """
 
+from typing import TYPE_CHECKING
+
 from numpy.linalg import LinAlgError
 
+from dimtensor.core.missing import module_hooks
 from dimtensor.matmul.contractions import outer, tensordot, vecdot
 from dimtensor.matmul.products import matmul
 from dimtensor.ops.axes import matrix_transpose
@@ -54,3 +57,6 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+if not TYPE_CHECKING:  # a checker would take any name for found
+    __getattr__, __dir__ = module_hooks(__name__)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dimtensor.core.annotations import tensor_type
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.missing import module_hooks
 from dimtensor.core.tensor import Operand, Tensor
 from dimtensor.dims import Dim, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify_shapes
 from dimtensor.shapes.spec import Kind, show, show_shape
 
 __all__ = ["assert_close", "assert_shape"]
+
+if not TYPE_CHECKING:  # a checker would take any name for found
+    __getattr__, __dir__ = module_hooks(__name__)
 
 _TOLERANCES = {  # (rtol, atol); PyTorch's defaults
     "bfloat16": (1.6e-2, 1e-5),

@@ -23,10 +23,21 @@ WITHOUT_GRADIENT = dict.fromkeys(
     ],
     "the result is complex, and a tape follows only real values",
 ) | dict.fromkeys(
-    ["assign", "fill_diagonal", "shuffle"], "it writes in place, which a tape refuses"
+    ["assign", "fill_diagonal", "put_along_axis", "shuffle"],
+    "it writes in place, which a tape refuses",
 )
 WITHOUT_GRADIENT |= dict.fromkeys(
-    ["beta", "dirichlet", "exponential", "gamma", "lognormal", "multivariate_normal"],
+    [
+        "beta",
+        "chisquare",
+        "dirichlet",
+        "exponential",
+        "gamma",
+        "laplace",
+        "lognormal",
+        "multivariate_normal",
+        "standard_t",
+    ],
     "NumPy draws it whole from its parameters",
 )
 """The ops that declare `Grad.MISSING`, each with the reason."""

@@ -20,6 +20,9 @@ def because(reason, names):
 NOT_OPS = {
     **because("a question about dtypes", "can_cast finfo iinfo isdtype result_type"),
     **because("takes and returns sizes, not tensors", "broadcast_shapes dyn"),
+    **because("gives sizes", "ndim shape size"),
+    **because("runs a function on each line, which decides the shape", "apply_along_axis"),
+    **because("NumPy's own setting", "printoptions set_printoptions"),
     **because("runs a function on each chunk of Dask tensors", "map_chunks"),
     **because("a decorator", "checked compile custom_op"),
     **because("runs other ops without data", "infer_shape nn.summary spec"),
@@ -27,8 +30,8 @@ NOT_OPS = {
     **because(
         "the generator's state", "random.default_rng random.get_state random.seed random.set_state"
     ),
-    **because("data from outside, whose shape nothing can know", "from_dlpack load"),
-    **because("works on a file, and returns no tensor", "nn.load nn.save save"),
+    **because("data from outside, whose shape nothing can know", "from_dlpack load loadtxt"),
+    **because("works on a file, and returns no tensor", "nn.load nn.save save savetxt"),
     **because("its signature keeps the shape", "nn.buffer nn.dropout nn.parameter"),
     **because("works on a module, not on tensors", "nn.quantize"),
 }

@@ -1,13 +1,21 @@
-"""What this installation computes with."""
+"""What this installation computes with. NumPy's settings for errors and printing hold here too."""
 
 from __future__ import annotations
 
 import numpy as np
+from numpy import errstate, printoptions, set_printoptions
 
 from dimtensor import kernels
 from dimtensor.kernels import get_num_threads, set_num_threads
 
-__all__ = ["get_num_threads", "set_num_threads", "show_config"]
+__all__ = [
+    "errstate",
+    "get_num_threads",
+    "printoptions",
+    "set_num_threads",
+    "set_printoptions",
+    "show_config",
+]
 
 
 def show_config() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -69,6 +70,12 @@ def device_of(xp: Any) -> str:
     return CPU if xp is np else str(xp.label)
 
 
+def loaded_devices() -> list[str]:
+    """The devices of the libraries that are imported already, since an import may take seconds."""
+    libraries = [_library(name) for name in LIBRARIES if name in sys.modules]
+    return [library.at(place).label for library in libraries for place in library.places()]
+
+
 def one_namespace(subject: str, namespaces: Iterable[Any]) -> Any:
     """The namespace that all of an op's tensors are in."""
     first, *others = dict.fromkeys(namespaces) or [np]
@@ -81,12 +88,6 @@ def one_namespace(subject: str, namespaces: Iterable[Any]) -> Any:
             f'module with to_device("{target}"), or an array with dt.asarray(a, device="{target}")'
         )
     return first
-
-
-def check_device(device: object) -> None:
-    """Refuse a `device=` argument that names no device."""
-    if device is not None:
-        namespace_on(device)
 
 
 def copied(data: Array) -> Array:

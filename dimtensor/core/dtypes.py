@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import (
     bool,
+    bool_,
     complex64,
     complex128,
     float16,
@@ -18,6 +19,7 @@ from numpy import (
     int16,
     int32,
     int64,
+    intp,
     uint8,
     uint16,
     uint32,
@@ -28,6 +30,7 @@ from dimtensor.shapes.spec import Kind
 
 __all__ = [
     "bool",
+    "bool_",
     "complex64",
     "complex128",
     "float16",
@@ -37,6 +40,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "intp",
     "uint8",
     "uint16",
     "uint32",

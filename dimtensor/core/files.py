@@ -15,7 +15,7 @@ def replacing(path: Path) -> Iterator[Path]:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {path.parent}")
     path = path.resolve()
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")  # a writer may read it
     try:
         partial.touch()
         mode = (path if path.exists() else partial).stat().st_mode

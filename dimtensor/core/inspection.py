@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from dimtensor.core import dtypes
-from dimtensor.core.devices import CPU, check_device
+from dimtensor.core.devices import CPU, loaded_devices, namespace_on
 
 __all__ = ["__array_api_version__", "__array_namespace_info__", "e", "inf", "nan", "newaxis", "pi"]
 
@@ -23,6 +23,13 @@ pi: Final[float] = math.pi
 newaxis: Final = None
 
 
+def _stored(dtype: Any, device: Any) -> dtypes.DType:
+    """The dtype that a tensor gets on a device. JAX, for one, narrows to 32 bits."""
+    xp = namespace_on(CPU if device is None else device)
+    found: dtypes.DType = np.dtype(dtype) if xp is np else xp.stored(dtype)
+    return found
+
+
 class NamespaceInfo:
     """The capabilities, devices and dtypes of dimtensor."""
 
@@ -33,24 +40,23 @@ class NamespaceInfo:
         return CPU
 
     def devices(self) -> tuple[str, ...]:
-        return (CPU,)
+        """NumPy's, and those of each other array library that the program has imported."""
+        return (CPU, *loaded_devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, dtypes.DType]:
-        check_device(device)
         return {
-            "real floating": np.dtype(np.float32),
-            "complex floating": np.dtype(np.complex64),
-            "integral": np.dtype(np.int64),
-            "indexing": np.dtype(np.intp),
+            "real floating": _stored(np.float32, device),
+            "complex floating": _stored(np.complex64, device),
+            "integral": _stored(np.int64, device),
+            "indexing": _stored(np.intp, device),
         }
 
     def dtypes(
         self, *, device: Any = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, np.dtype[Any]]:
-        """The standard's dtypes, by name. It has no float16."""
-        check_device(device)
-        named = {name: np.dtype(name) for name in dtypes.__all__ if name != "float16"}
-        return {name: d for name, d in named.items() if kind is None or np.isdtype(d, kind)}
+        """The standard's dtypes, by name, that the device can hold. The standard has no float16."""
+        held = {d for d in map(np.dtype, dtypes.__all__) if d == _stored(d, device) != np.float16}
+        return {d.name: d for d in sorted(held, key=str) if kind is None or np.isdtype(d, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:

@@ -45,11 +45,12 @@ __all__ = ["BoolTensor", "IntTensor", "Tensor"]
 _Dims = TypeVarTuple("_Dims", default=Unpack[tuple[Any, ...]])
 
 Axes: TypeAlias = int | tuple[int, ...] | None
+SortKind: TypeAlias = Literal["stable", "mergesort", "quicksort", "heapsort"]
 Count: TypeAlias = "int | np.integer[Any] | IntTensor[()]"
 ShapeLike: TypeAlias = "Count | tuple[Any, ...] | list[Any]"
 Scalar: TypeAlias = np.number[Any] | np.bool_ | complex
 Operand: TypeAlias = "Tensor | np.ndarray[Any, Any] | Scalar | list[Any] | tuple[Any, ...]"
-Data: TypeAlias = "Tensor | np.ndarray[Any, Any] | Sequence[Any]"
+Data: TypeAlias = "Tensor | np.ndarray[Any, Any] | Sequence[Any] | Scalar"
 """An op's parameter that is a tensor, or a list that `op` turns into one first."""
 
 
@@ -386,19 +387,19 @@ class Tensor(Generic[*_Dims]):
         return ops.dot(self, other)
 
     def sum(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> AnyTensor:
         """See `dimtensor.sum`."""
         return ops.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
     def prod(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> AnyTensor:
         """See `dimtensor.prod`."""
         return ops.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
 
     def mean(
-        self, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
     ) -> AnyTensor:
         """See `dimtensor.mean`."""
         return ops.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
@@ -440,16 +441,21 @@ class Tensor(Generic[*_Dims]):
         return ops.argmax(self, axis=axis, keepdims=keepdims)
 
     def argsort(
-        self, axis: int = -1, *, descending: bool = False, stable: bool = True
+        self,
+        axis: int | None = -1,
+        *,
+        descending: bool = False,
+        stable: bool = True,
+        kind: SortKind | None = None,
     ) -> IntTensor:
         """See `dimtensor.argsort`."""
-        return ops.argsort(self, axis=axis, descending=descending, stable=stable)
+        return ops.argsort(self, axis=axis, descending=descending, stable=stable, kind=kind)
 
-    def cumsum(self, axis: int | None = None, dtype: DTypeLike | None = None) -> AnyTensor:
+    def cumsum(self, axis: int | None = None, *, dtype: DTypeLike | None = None) -> AnyTensor:
         """See `dimtensor.cumsum`."""
         return ops.cumsum(self, axis=axis, dtype=dtype)
 
-    def cumprod(self, axis: int | None = None, dtype: DTypeLike | None = None) -> AnyTensor:
+    def cumprod(self, axis: int | None = None, *, dtype: DTypeLike | None = None) -> AnyTensor:
         """See `dimtensor.cumprod`."""
         return ops.cumprod(self, axis=axis, dtype=dtype)
 

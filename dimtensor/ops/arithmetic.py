@@ -12,6 +12,7 @@ from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import LARGE, Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
@@ -34,6 +35,7 @@ __all__ = [
     "floor_divide",
     "fmod",
     "gcd",
+    "heaviside",
     "hypot",
     "lcm",
     "mod",
@@ -61,6 +63,7 @@ def _add_on_the_pool(x1: Any, x2: Any) -> Any:
     return None
 
 
+@with_ufunc_methods
 @op(
     elementwise(promoted),
     symbol="+",
@@ -77,6 +80,7 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.add(*promote(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(
     elementwise(signed),
     symbol="-",
@@ -92,6 +96,7 @@ def _has_mask(a: Any, b: Any) -> bool:
     return type(a) is np.ndarray and (a.dtype.kind == "b" or b.dtype.kind == "b")
 
 
+@with_ufunc_methods
 @op(
     elementwise(promoted),
     symbol="*",
@@ -105,6 +110,7 @@ def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.multiply(*promote(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(
     elementwise(floating),
     symbol="/",
@@ -162,6 +168,7 @@ def _exponent_gradient(xp: Any, g: Tensor, out: Tensor, x1: Any) -> Any:
     return g * out * xp.log(xp.where(base == 0, 1, base))
 
 
+@with_ufunc_methods
 @op(elementwise(numeric), symbol="**", grad={"x1": _base_gradient, "x2": _exponent_gradient})
 def pow(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 ** x2`."""
@@ -187,6 +194,22 @@ def positive(xp: Namespace, x: Operand, /) -> AnyTensor:
 def abs(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The absolute value, which is real for a complex `x`. Its gradient at 0 is 0."""
     return xp.abs(as_array(xp, x))
+
+
+@op(elementwise(real_float), grad=Grad.DERIVED)
+def fabs(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """The absolute value of a real number, always as a float."""
+    return xp.abs(as_float(xp, x))
+
+
+@op(elementwise(real_float), grad=Grad.DERIVED)
+def heaviside(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
+    """The step function: 0 where `x1` is negative, 1 where it is positive, and `x2` at 0."""
+    a, b = promote_to_float(xp, x1, x2)
+    if xp is NUMPY:
+        return xp.heaviside(a, b)
+    a = xp.asarray(a, dtype=xp.result_type(a, b))
+    return xp.where(a == 0, b, xp.where(xp.isnan(a), a, xp.astype(a > 0, a.dtype)))
 
 
 @op(elementwise(signed), grad={"x": lambda: None})  # not ZERO, as it is smooth for complex x
@@ -232,6 +255,7 @@ def reciprocal(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.reciprocal(as_float(xp, x))
 
 
+@with_ufunc_methods
 @op(
     elementwise(real_float),
     grad={
@@ -253,12 +277,14 @@ def _gcd(xp: Namespace, a: Array, b: Array) -> AnyTensor:
     return xp.asarray(a)
 
 
+@with_ufunc_methods
 @op(elementwise(whole), grad=Grad.ZERO)
 def gcd(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The greatest common divisor of two integers."""
     return _gcd(xp, *promote(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(whole), grad=Grad.ZERO)
 def lcm(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The least common multiple of two integers."""
@@ -268,7 +294,6 @@ def lcm(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 # NumPy's names.
 absolute = abs
-fabs = abs
 mod = remainder
 power = pow
 true_divide = divide

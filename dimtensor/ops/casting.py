@@ -7,7 +7,7 @@ from typing import Any
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import elementwise as rules
 
 __all__ = ["astype", "copy"]
@@ -26,7 +26,7 @@ def astype(
 
 
 @op(rules.unchanged, grad={"x": lambda g: g})
-def copy(xp: Namespace, x: Tensor, /) -> AnyTensor:
+def copy(xp: Namespace, x: Data, /) -> AnyTensor:
     """The same values and dims in new, writable storage."""
     return xp.asarray(x, order="C", copy=True) if xp is NUMPY else xp.asarray(x, copy=True)
 

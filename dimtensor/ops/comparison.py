@@ -9,6 +9,7 @@ from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, comparable, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
@@ -35,36 +36,42 @@ __all__ = [
 ]
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), symbol="==", grad=Grad.ZERO)
 def equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 == x2`."""
     return xp.equal(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), symbol="!=", grad=Grad.ZERO)
 def not_equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 != x2`."""
     return xp.not_equal(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), symbol="<", grad=Grad.ZERO)
 def less(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 < x2`."""
     return xp.less(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), symbol="<=", grad=Grad.ZERO)
 def less_equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 <= x2`."""
     return xp.less_equal(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), symbol=">", grad=Grad.ZERO)
 def greater(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 > x2`."""
     return xp.greater(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), symbol=">=", grad=Grad.ZERO)
 def greater_equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 >= x2`."""
@@ -114,6 +121,7 @@ def isclose(
     b: Operand,
     rtol: float = 1e-5,
     atol: float = 1e-8,
+    *,
     equal_nan: bool = False,
 ) -> AnyTensor:
     """Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.
@@ -131,6 +139,7 @@ def allclose(
     b: Operand,
     rtol: float = 1e-5,
     atol: float = 1e-8,
+    *,
     equal_nan: bool = False,
 ) -> bool:
     """Whether `isclose` holds everywhere. The shapes must broadcast."""
@@ -138,7 +147,7 @@ def allclose(
 
 
 @op(rules.any_operands, grad=Grad.ZERO)
-def array_equal(xp: Namespace, a1: Operand, a2: Operand, equal_nan: bool = False) -> bool:
+def array_equal(xp: Namespace, a1: Operand, a2: Operand, /, *, equal_nan: bool = False) -> bool:
     """Whether the sizes and the elements are the same. The names of dims are not compared."""
     a, b = comparable(xp, a1, a2)
     if getattr(a, "shape", ()) != getattr(b, "shape", ()):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
@@ -39,13 +41,13 @@ def conj(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.conj(a) if kind_of(a.dtype) is Kind.COMPLEX else xp.asarray(a, copy=True)
 
 
-@op(elementwise(rules.phase), grad={"x": lambda: None})
-def angle(xp: Namespace, x: Operand, /) -> AnyTensor:
-    """The angle from the positive real axis, in radians from -pi to pi."""
+@op(rules.of_x(rules.phase), grad={"x": lambda: None})
+def angle(xp: Namespace, x: Operand, /, *, deg: bool = False) -> AnyTensor:
+    """The angle from the positive real axis, in radians from -pi to pi, or else in degrees."""
     a = as_float(xp, x)
-    if kind_of(a.dtype) is Kind.COMPLEX:
-        return xp.atan2(xp.imag(a), xp.real(a))
-    return xp.atan2(xp.zeros_like(a), a)
+    is_complex = kind_of(a.dtype) is Kind.COMPLEX
+    radians = xp.atan2(xp.imag(a), xp.real(a)) if is_complex else xp.atan2(xp.zeros_like(a), a)
+    return radians * (180 / math.pi) if deg else radians
 
 
 # NumPy's names.

@@ -5,23 +5,29 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from dimtensor.core.devices import checked
-from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Count, Data, Tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.creation import or_float32
+from dimtensor.ops.data import as_operand
 from dimtensor.ops.scatter import sum_at
 from dimtensor.ops.searching import beside
+from dimtensor.ops.statistics import float_dtype
 from dimtensor.shapes.rules import searching as rules
+from dimtensor.shapes.spec import Kind
 
-__all__ = ["bincount", "histogram", "one_hot"]
+__all__ = ["bincount", "histogram", "histogram2d", "one_hot"]
+
+Bins: TypeAlias = int | Tensor | np.ndarray[Any, Any] | Sequence[float]
+Span: TypeAlias = Sequence[float | Tensor]
 
 
 def _tally(xp: Namespace, bins: Array, weights: Array | None, least: int) -> AnyTensor:
@@ -37,7 +43,7 @@ def _tally(xp: Namespace, bins: Array, weights: Array | None, least: int) -> Any
 
 @op(rules.bincount, grad={"weights": lambda xp, g, x: g[xp.asarray(x, dtype=xp.int64)]})
 def bincount(
-    xp: Namespace, x: Data, /, weights: Tensor | None = None, minlength: Count = 0
+    xp: Namespace, x: Data, /, weights: Data | None = None, minlength: Count = 0
 ) -> AnyTensor:
     """How often each of 0, 1, 2... occurs in the vector `x`, or the sum of its `weights`: `[Dyn]`.
 
@@ -64,11 +70,29 @@ def _even_edges(xp: Namespace, x: Array, count: int, span: tuple[float, float] |
     return xp.concat([starts, xp.reshape(high, (1,))])
 
 
-def _binned(xp: Namespace, values: Array, edges: Array, weights: Array | None) -> Array:
-    """The count or the weight between each two edges. The last bin holds its right edge too."""
-    count = edges.shape[0] - 1
-    slots = xp.where(values == edges[-1], count, xp.searchsorted(edges, values, side="right"))
-    return _tally(xp, slots, weights, count + 2)[1:-1]  # the outer slots take what lies outside
+def _edges(xp: Namespace, values: Array, bins: Any, span: Any) -> Array:
+    """The edges that `bins` gives, or those of so many equal bins."""
+    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0) > 0:
+        edges = beside(xp, bins, values)
+        if not xp.all(edges[:-1] <= edges[1:]):
+            raise ValueError("histogram: the edges must be ascending")
+        return edges
+    edges = _even_edges(xp, values, int(bins), span)
+    is_float = kind_of(values.dtype) is Kind.FLOAT  # ints are compared with the exact edges
+    return xp.astype(edges, values.dtype) if is_float else edges
+
+
+def _slots(xp: Namespace, values: Array, edges: Array) -> Array:
+    """Each value's bin, counted from 1: the slots on either side take what lies outside.
+
+    The last bin holds its right edge too.
+    """
+    found = xp.searchsorted(edges, values, side="right")
+    return xp.where(values == edges[-1], edges.shape[0] - 1, found)
+
+
+def _flat(xp: Namespace, weights: Any) -> Array | None:
+    return None if weights is None else xp.reshape(as_operand(xp, weights), (-1,))
 
 
 @op(rules.histogram, grad=Grad.DERIVED)
@@ -76,10 +100,11 @@ def histogram(
     xp: Namespace,
     x: Data,
     /,
-    bins: int | Tensor | Sequence[float] | str = 10,
-    range: tuple[float, float] | None = None,
+    bins: Bins | str = 10,
+    range: Span | None = None,
+    *,
     density: bool = False,
-    weights: Tensor | None = None,
+    weights: Data | None = None,
 ) -> tuple[AnyTensor, AnyTensor]:
     """How many elements fall in each bin, `[Bins]`, and the bins' edges, `[Bins + 1]`.
 
@@ -94,25 +119,50 @@ def histogram(
     """
     values: Array = xp.reshape(x, (-1,))
     dtype = as_float(xp, values[:0]).dtype
+    span: Any = range
     if isinstance(bins, str):
-        bins = len(np.histogram_bin_edges(np.asarray(values), bins, range)) - 1
-    if isinstance(bins, Sequence) or getattr(bins, "ndim", 0) > 0:
-        edges = beside(xp, bins, values)
-        if not xp.all(edges[:-1] <= edges[1:]):
-            raise ValueError("histogram: the edges must be ascending")
-    else:
-        edges = _even_edges(xp, values, int(bins), range)
-        if dtype == values.dtype:  # ints are compared with the exact edges
-            edges = xp.astype(edges, dtype)
+        bins = len(np.histogram_bin_edges(np.asarray(values), bins, span)) - 1
+    edges = _edges(xp, values, bins, span)
     plain = isinstance(values, np.ndarray) and values.dtype.kind in "iuf" and weights is None
-    if plain and isinstance(bins, int):  # NumPy computes an even bin, where `_binned` searches
-        counts: Array = np.histogram(values, bins, range)[0]
+    if plain and isinstance(bins, int):  # NumPy computes an even bin, where `_slots` searches
+        counts: Array = np.histogram(values, bins, span)[0]
     else:
-        counts = _binned(xp, values, edges, None if weights is None else xp.reshape(weights, (-1,)))
+        counts = _tally(xp, _slots(xp, values, edges), _flat(xp, weights), edges.shape[0] + 1)[1:-1]
     if density:
         share = xp.astype(counts, xp.float64) / xp.sum(counts) / (edges[1:] - edges[:-1])
         counts = xp.astype(share, dtype)
     return counts, xp.astype(edges, dtype)
+
+
+@op(rules.histogram2d, grad=Grad.DERIVED)
+def histogram2d(
+    xp: Namespace,
+    x: Data,
+    y: Data,
+    /,
+    bins: Bins | Sequence[Bins] = 10,
+    range: Sequence[Span] | None = None,
+    *,
+    density: bool = False,
+    weights: Data | None = None,
+) -> tuple[AnyTensor, AnyTensor, AnyTensor]:
+    """`histogram` of the points `x` `[N]`, `y` `[N]`: counts `[I, J]`, as floats, and both edges.
+
+    `bins` serves both axes, unless it is a list or a tuple of two. `range` has a pair for each.
+
+    >>> dt.histogram2d([0, 0, 1], [0, 0, 1], 2)[0].tolist()
+    [[2.0, 0.0], [0.0, 1.0]]
+    """
+    axes = zip((x, y), rules.bins_of_two_axes(bins), range or (None, None), strict=True)
+    first, second = (_edges(xp, *axis) for axis in axes)
+    shape, dtype = (first.shape[0] + 1, second.shape[0] + 1), float_dtype(xp, x, y)
+    slots = _slots(xp, x, first) * shape[1] + _slots(xp, y, second)
+    table = xp.reshape(_tally(xp, slots, _flat(xp, weights), math.prod(shape)), shape)
+    counts: Array = xp.astype(table[1:-1, 1:-1], xp.float64)
+    if density:
+        counts = counts / xp.sum(counts) / (first[1:] - first[:-1])[:, None]
+        counts = counts / (second[1:] - second[:-1])
+    return xp.astype(counts, dtype), xp.astype(first, dtype), xp.astype(second, dtype)
 
 
 def _check_classes(shape: tuple[int, ...], count: int, xp: Namespace, classes: Array) -> None:

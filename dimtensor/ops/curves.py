@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote
@@ -14,8 +14,19 @@ from dimtensor.ops.creation import or_float32
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.statistics import float_dtype
 from dimtensor.shapes.rules import curves as rules
+from dimtensor.shapes.spec import Kind
 
-__all__ = ["blackman", "gradient", "hamming", "hanning", "polyfit", "polyval", "trapezoid"]
+__all__ = [
+    "blackman",
+    "gradient",
+    "hamming",
+    "hanning",
+    "polyfit",
+    "polyval",
+    "trapezoid",
+    "unwrap",
+    "vander",
+]
 
 
 def _gaps(xp: Namespace, positions: Any, like: Array) -> Array:
@@ -47,14 +58,12 @@ def _exact(xp: Namespace, x: Array) -> Array:
 
 
 @op(rules.gradient, grad=Grad.DERIVED)
-def gradient(
-    xp: Namespace, f: Data, spacing: Operand = 1.0, /, *, axis: int | None = None
-) -> AnyTensor:
+def gradient(xp: Namespace, f: Data, /, *spacing: Operand, axis: int | None = None) -> AnyTensor:
     """The slope of samples, by central differences, and by one-sided ones at the ends.
 
-    `spacing` is the distance between samples, or a vector of their positions. Without `axis`, an
-    input of several axes gives a tuple, with the slope along each. For derivatives of a
-    computation, see `Tape`.
+    `spacing` is the distance between samples, 1 unless given, or a vector of their positions.
+    Without `axis`, an input of several axes gives a tuple, with the slope along each, and each may
+    have its own spacing. For derivatives of a computation, see `Tape`.
 
     >>> dt.gradient(dt.asarray([0, 1, 4, 9])).tolist()
     [1.0, 2.0, 4.0, 5.0]
@@ -62,7 +71,8 @@ def gradient(
     f = xp.asarray(f)
     values, dtype = _exact(xp, f), float_dtype(xp, f)
     axes = range(f.ndim) if axis is None else [axis]
-    slopes = [xp.astype(_slope(xp, values, spacing, i), dtype, copy=False) for i in axes]
+    steps = zip(rules.spacings(spacing, len(axes)), axes, strict=True)
+    slopes = [xp.astype(_slope(xp, values, *step), dtype, copy=False) for step in steps]
     result: Any = slopes[0] if len(slopes) == 1 else tuple(slopes)
     return result  # type: ignore[no-any-return]
 
@@ -79,6 +89,35 @@ def trapezoid(
     line: Array = xp.moveaxis(as_float(xp, y), axis, -1)
     widths = xp.asarray(dx, dtype=line.dtype) if x is None else _gaps(xp, x, line)
     return xp.sum((line[..., 1:] + line[..., :-1]) * (widths / 2), axis=-1)
+
+
+@op(rules.unwrap, grad={"p": lambda g: g})
+def unwrap(xp: Namespace, p: Data, /, *, axis: int = -1, period: float = 2 * math.pi) -> AnyTensor:
+    """Phases, with whole periods added so that no two neighbours differ by more than half of one.
+
+    >>> dt.unwrap(dt.asarray([350, 10, 30]), period=360).tolist()
+    [350.0, 370.0, 390.0]
+    """
+    line: Array = xp.moveaxis(as_float(xp, p), axis, -1)
+    jumps = (line[..., 1:] - line[..., :-1]) / period
+    turns = xp.cumulative_sum(xp.sign(jumps) * xp.ceil(xp.abs(jumps) - 0.5), axis=-1)
+    return xp.moveaxis(
+        xp.concat([line[..., :1], line[..., 1:] - turns * period], axis=-1), -1, axis
+    )
+
+
+@op(rules.vander, grad=Grad.DERIVED)
+def vander(
+    xp: Namespace, x: Data, /, N: int | None = None, *, increasing: bool = False
+) -> AnyTensor:
+    """The powers of `x` `[M]` from `N - 1` down to 0, one a column: `[M, N]`, by default square.
+
+    >>> dt.vander(dt.asarray([2, 3]), 3).tolist()
+    [[4, 2, 1], [9, 3, 1]]
+    """
+    base: Array = xp.astype(x, xp.int64) if kind_of(xp.asarray(x).dtype) < Kind.FLOAT else x
+    powers = xp.astype(xp.arange(base.shape[0] if N is None else int(N)), base.dtype)
+    return xp.pow(base[:, None], powers if increasing else xp.flip(powers))
 
 
 @op(rules.polyval, grad=Grad.DERIVED)
@@ -125,7 +164,9 @@ def _cosine_sum(xp: Namespace, size: Count, dtype: Any, *weights: float) -> AnyT
 
 
 @op(rules.taper, grad=Grad.ZERO)
-def hanning(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) -> AnyTensor:
+def hanning(
+    xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None, device: Any = None
+) -> AnyTensor:
     """The symmetric Hann window, `[Size]`.
 
     >>> dt.hanning(3).tolist()
@@ -135,12 +176,16 @@ def hanning(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) ->
 
 
 @op(rules.taper, grad=Grad.ZERO)
-def hamming(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) -> AnyTensor:
+def hamming(
+    xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None, device: Any = None
+) -> AnyTensor:
     """The symmetric Hamming window, `[Size]`."""
     return _cosine_sum(xp, size, dtype, 0.54, 0.46)
 
 
 @op(rules.taper, grad=Grad.ZERO)
-def blackman(xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None) -> AnyTensor:
+def blackman(
+    xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None, device: Any = None
+) -> AnyTensor:
     """The symmetric Blackman window, `[Size]`."""
     return _cosine_sum(xp, size, dtype, 0.42, 0.5, 0.08)

@@ -105,6 +105,15 @@ def _unnest(g: Any, obj: Any) -> Any:
     return [_unnest(g[i], item) for i, item in enumerate(obj)]
 
 
+def _unraise(g: Any, obj: Any) -> Any:
+    """`_unnest`, once the axes that `ndmin` added are gone."""
+    rank, first = 0, obj
+    while isinstance(first, list | tuple) and first:
+        rank, first = rank + 1, first[0]
+    added = g.ndim - rank - getattr(first, "ndim", 0)
+    return _unnest(g[(0,) * added] if added else g, obj)
+
+
 @_reads_any_data
 @op(rules.from_data, grad={"obj": _unnest})
 def asarray(
@@ -130,7 +139,7 @@ def asarray(
 
 
 @_reads_any_data
-@op(rules.from_data, grad={"obj": _unnest})
+@op(rules.from_data, grad={"obj": _unraise})
 def array(
     xp: Namespace,
     obj: Any,
@@ -139,9 +148,11 @@ def array(
     *,
     device: Any = None,
     copy: bool | None = True,
+    ndmin: int = 0,
 ) -> AnyTensor:
-    """As `asarray`, but the data is copied."""
-    return _converted(xp, obj, dtype, device, copy)  # type: ignore[no-any-return]
+    """As `asarray`, but the data is copied. Leading axes of size 1 bring the rank to `ndmin`."""
+    data: AnyTensor = _converted(xp, obj, dtype, device, copy)
+    return data[(None,) * (ndmin - data.ndim)] if ndmin > data.ndim else data
 
 
 def from_dlpack(x: object, /, *, device: Any = None, copy: bool | None = None) -> AnyTensor:

@@ -1,4 +1,4 @@
-"""Ops that turn a tensor over, or add or remove items along an axis."""
+"""Ops that turn a tensor over, or add, remove or set items along an axis."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
-from dimtensor.ops.indexing import along
+from dimtensor.ops.indexing import along, setitem
 from dimtensor.ops.joining import alike
 from dimtensor.shapes.rules import editing as rules
+from dimtensor.shapes.rules.grids import line_shape
 
-__all__ = ["delete", "fliplr", "flipud", "insert", "rot90"]
+__all__ = ["delete", "fliplr", "flipud", "insert", "put_along_axis", "rot90"]
 
 
 @op(rules.of_rank(2), grad=Grad.DERIVED)
@@ -29,12 +30,13 @@ def flipud(xp: Namespace, x: Data, /) -> AnyTensor:
 
 
 @op(rules.rot90, grad=Grad.DERIVED)
-def rot90(xp: Namespace, x: Tensor, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> AnyTensor:
+def rot90(xp: Namespace, x: Data, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> AnyTensor:
     """`x` turned `k` quarters, from the first of `axes` to the second: `[H, W]` gives `[W, H]`.
 
     >>> dt.rot90(dt.asarray([[1, 2]])).tolist()
     [[2], [1]]
     """
+    x = xp.asarray(x)
     first, second = axes
     order = list(range(x.ndim))
     if k % 2:
@@ -73,11 +75,11 @@ def insert(
     xp: Namespace,
     x: Data,
     /,
-    index: int,
+    obj: int,
     values: Operand | Sequence[Any],
     axis: int | None = None,
 ) -> AnyTensor:
-    """A copy of `x`, flattened unless `axis` is given, with `values` before one `index`.
+    """A copy of `x`, flattened unless `axis` is given, with `values` before the one index `obj`.
 
     `values` is one item, or several along its first axis. Unlike NumPy's, the dtypes are promoted.
 
@@ -92,7 +94,19 @@ def insert(
         block = xp.broadcast_to(new, (count, *source.shape[:axis], *source.shape[axis + 1 :]))
     except ValueError:  # a list has a size that the rule does not know
         raise ShapeError(f"insert: {tuple(x.shape)}: values {new.shape} do not fit") from None
-    before, after = (
-        source[along(axis, source.ndim, s)] for s in (slice(index), slice(index, None))
-    )
+    before, after = (source[along(axis, source.ndim, s)] for s in (slice(obj), slice(obj, None)))
     return xp.concat([before, xp.moveaxis(block, 0, axis), after], axis=axis)
+
+
+@op(rules.put_along_axis, grad=Grad.MISSING, writes=True)
+def put_along_axis(
+    xp: Namespace, x: Tensor, indices: Tensor, /, values: Operand, axis: int
+) -> AnyTensor:
+    """Set the elements that `take_along_axis` picks, in place, and return `x`.
+
+    >>> dt.put_along_axis(dt.zeros((2, 2)), dt.asarray([[1], [0]]), 1, axis=1).tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
+    key = [xp.reshape(xp.arange(n), line_shape(n, i, x.ndim)) for i, n in enumerate(x.shape)]
+    key[axis] = xp.asarray(indices)
+    return xp.asarray(op_of(setitem).body(xp, x, tuple(key), values))

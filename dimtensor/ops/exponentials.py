@@ -10,6 +10,7 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules.basics import floating
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
@@ -66,6 +67,7 @@ def log10(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.log10(as_float(xp, x))
 
 
+@with_ufunc_methods
 @op(
     elementwise(real_float),
     grad={

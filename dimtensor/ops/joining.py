@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
-from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.axes import raised
 from dimtensor.ops.indexing import along, unindex
 from dimtensor.shapes.rules import joining as rules
@@ -55,7 +55,7 @@ def _unconcat(xp: Any, g: Any, arrays: Any, axis: int | None) -> Any:
 
 
 @op(rules.concat, grad={"arrays": _unconcat})
-def concat(xp: Namespace, arrays: Sequence[Tensor], /, axis: int | None = 0) -> AnyTensor:
+def concat(xp: Namespace, arrays: Sequence[Data], /, axis: int | None = 0) -> AnyTensor:
     """Join tensors along an axis that they have: `[P, D]` and `[T, D]` give `[P + T, D]`.
 
     With `axis=None` they are flattened first.
@@ -70,14 +70,14 @@ concatenate = concat
 
 
 @op(rules.stack, grad={"arrays": lambda xp, g, axis: xp.unstack(g, axis=axis)})
-def stack(xp: Namespace, arrays: Sequence[Tensor], /, axis: int = 0) -> AnyTensor:
+def stack(xp: Namespace, arrays: Sequence[Operand], /, axis: int = 0) -> AnyTensor:
     """Join tensors of one shape along a new axis: three of `[N]` give `[3, N]`."""
     return xp.stack(alike(xp, arrays), axis=axis)
 
 
 @op(rules.append, grad=Grad.DERIVED)
 def append(
-    xp: Namespace, x: Tensor, /, values: Operand | Sequence[Any], axis: int | None = None
+    xp: Namespace, x: Operand, /, values: Operand | Sequence[Any], axis: int | None = None
 ) -> AnyTensor:
     """A new tensor of `x` and then `values`, both flattened unless `axis` is given."""
     return xp.concat(alike(xp, (x, values)), axis=axis)
@@ -106,11 +106,15 @@ def dstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     return _stacked_along(xp, arrays, 2, 3)
 
 
+def as_columns(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
+    """The arrays, with each vector or scalar as a matrix of one column."""
+    return [xp.reshape(x, rules.column_shape(x.shape)) for x in arrays]
+
+
 @op(rules.column_stack, grad=Grad.DERIVED)
 def column_stack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     """Join along axis 1, where a vector is one column: `[N]` and `[N, D]` give `[N, D + 1]`."""
-    columns = [xp.reshape(x, (*x.shape, 1, 1)[: max(x.ndim, 2)]) for x in alike(xp, arrays)]
-    return xp.concat(columns, axis=1)
+    return xp.concat(as_columns(xp, alike(xp, arrays)), axis=1)
 
 
 @op(rules.unstack, grad={"x": lambda xp, g, axis: xp.stack(g, axis=axis)})
@@ -144,7 +148,7 @@ def _uncut(xp: Any, g: Any, x: Any, indices_or_sections: Any, axis: int) -> Any:
 
 @op(rules.split, grad={"x": _uncut})
 def split(
-    xp: Namespace, x: Tensor, /, indices_or_sections: Cuts, axis: int = 0
+    xp: Namespace, x: Data, /, indices_or_sections: Cuts, axis: int = 0
 ) -> tuple[AnyTensor, ...]:
     """Cut `x` along `axis` into so many equal parts, or at a sequence of indices.
 
@@ -158,25 +162,25 @@ def split(
 
 @op(rules.array_split, grad={"x": _uncut})
 def array_split(
-    xp: Namespace, x: Tensor, /, indices_or_sections: Cuts, axis: int = 0
+    xp: Namespace, x: Data, /, indices_or_sections: Cuts, axis: int = 0
 ) -> tuple[AnyTensor, ...]:
     """As `split`, but the parts need not be equal: the first ones are longer by one."""
     return _cut(x, indices_or_sections, axis, equal=False)
 
 
 @op(rules.hsplit, grad=Grad.DERIVED)
-def hsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
+def hsplit(xp: Namespace, x: Data, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 1, or along a vector's only axis."""
-    return _cut(x, indices_or_sections, min(1, x.ndim - 1))
+    return _cut(x, indices_or_sections, min(1, xp.asarray(x).ndim - 1))
 
 
 @op(rules.vsplit, grad=Grad.DERIVED)
-def vsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
+def vsplit(xp: Namespace, x: Data, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 0."""
     return _cut(x, indices_or_sections, 0)
 
 
 @op(rules.dsplit, grad=Grad.DERIVED)
-def dsplit(xp: Namespace, x: Tensor, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
+def dsplit(xp: Namespace, x: Data, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 2."""
     return _cut(x, indices_or_sections, 2)

@@ -6,6 +6,7 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, comparable, promote
 from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
     bitwise,
@@ -30,18 +31,21 @@ __all__ = [
 ]
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), grad=Grad.ZERO)
 def logical_and(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """Where both are true."""
     return xp.logical_and(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), grad=Grad.ZERO)
 def logical_or(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """Where either is true."""
     return xp.logical_or(*comparable(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(boolean), grad=Grad.ZERO)
 def logical_xor(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """Where exactly one is true."""
@@ -54,18 +58,21 @@ def logical_not(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.logical_not(as_array(xp, x))
 
 
+@with_ufunc_methods
 @op(elementwise(bitwise), symbol="&", grad=Grad.ZERO)
 def bitwise_and(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 & x2`, of integers or booleans."""
     return xp.bitwise_and(*promote(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(bitwise), symbol="|", grad=Grad.ZERO)
 def bitwise_or(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 | x2`, of integers or booleans."""
     return xp.bitwise_or(*promote(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(bitwise), symbol="^", grad=Grad.ZERO)
 def bitwise_xor(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 ^ x2`, of integers or booleans."""

@@ -110,12 +110,14 @@ def _rolled_back(xp: Any, g: Any, shift: Any, axis: Any) -> Any:
 
 
 @op(resizing.roll, grad={"x": _rolled_back})
-def roll(xp: Namespace, x: Tensor, /, shift: ShapeLike, axis: Axes = None) -> AnyTensor:
+def roll(xp: Namespace, x: Data, /, shift: ShapeLike, axis: Axes = None) -> AnyTensor:
     """`x` shifted along `axis`, or in flat order. What leaves at one end enters at the other."""
+    x = xp.asarray(x)
     return xp.roll(x, shift, axis=axis) if x.ndim else xp.asarray(x, copy=True)
 
 
 def _repeats_summed(xp: Any, g: Any, x: Any, repeats: Any, axis: int | None) -> Any:
+    x = xp.asarray(x)
     source = (x.size,) if axis is None else x.shape
     axis = (axis or 0) % len(source)
     if isinstance(repeats, int):
@@ -127,7 +129,11 @@ def _repeats_summed(xp: Any, g: Any, x: Any, repeats: Any, axis: int | None) -> 
 
 @op(resizing.repeat, grad={"x": _repeats_summed})
 def repeat(
-    xp: Namespace, x: Data, /, repeats: int | Tensor | Sequence[int], axis: int | None = None
+    xp: Namespace,
+    x: Data,
+    /,
+    repeats: int | Tensor | Sequence[int],
+    axis: int | None = None,
 ) -> AnyTensor:
     """Each element along `axis`, or of the flattened `x`, `repeats` times in a row.
 
@@ -139,18 +145,18 @@ def repeat(
     """
     if not isinstance(repeats, int):
         repeats = xp.asarray(repeats, dtype=xp.int64)
-    return xp.repeat(x, repeats, axis=axis)
+    return xp.repeat(as_operand(xp, x), repeats, axis=axis)
 
 
-def _tiles_summed(g: Any, x: Any, repetitions: Any) -> Any:
-    counts = [*[1] * g.ndim, *listed(repetitions)][len(listed(repetitions)) :]
+def _tiles_summed(g: Any, x: Any, reps: Any) -> Any:
+    counts = [*[1] * g.ndim, *listed(reps)][len(listed(reps)) :]
     sizes = [*[1] * g.ndim, *x.shape][x.ndim :]
     shape = tuple(int(n) for pair in zip(counts, sizes, strict=True) for n in pair)
     return g.reshape(shape).sum(axis=tuple(range(0, len(shape), 2))).reshape(x.dims)
 
 
 @op(resizing.tile, grad={"x": _tiles_summed})
-def tile(xp: Namespace, x: Data, repetitions: ShapeLike, /) -> AnyTensor:
+def tile(xp: Namespace, x: Data, /, reps: ShapeLike) -> AnyTensor:
     """The whole of `x`, so many times along each axis. The counts line up with the last axes.
 
     An axis `B` tiled `H` times is `H * B`, with `H` outermost. PyTorch equivalent: `x.repeat`.
@@ -158,7 +164,7 @@ def tile(xp: Namespace, x: Data, repetitions: ShapeLike, /) -> AnyTensor:
     >>> np.asarray(dt.tile(dt.arange(2), 2)).tolist()
     [0, 1, 0, 1]
     """
-    return xp.tile(x, tuple(listed(repetitions)))
+    return xp.tile(x, tuple(listed(reps)))
 
 
 def _padding_sources(xp: Namespace, size: int, start: int, stop: int, mode: str) -> Any:

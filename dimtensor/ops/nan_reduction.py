@@ -10,24 +10,13 @@ import numpy as np
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
-from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, IntTensor
 from dimtensor.ops.statistics import float_dtype, widened
 from dimtensor.shapes.rules.basics import floating, promoted
-from dimtensor.shapes.rules.reduction import counted, quantile, reduction
+from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind
 
-__all__ = [
-    "nanargmax",
-    "nanargmin",
-    "nanmax",
-    "nanmean",
-    "nanmedian",
-    "nanmin",
-    "nanstd",
-    "nansum",
-    "nanvar",
-]
+__all__ = ["nanargmax", "nanargmin", "nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar"]
 
 
 def _filled(xp: Namespace, x: Array, value: float) -> Array:
@@ -140,24 +129,3 @@ def nanargmin(
 ) -> IntTensor:
     """`argmin` of the elements that are not NaN. There must be one."""
     return _position(xp, "nanargmin", nanmin, x, axis, keepdims)
-
-
-@op(lambda **arguments: quantile(q=0, **arguments), grad=Grad.DERIVED)
-def nanmedian(
-    xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
-) -> AnyTensor:
-    """`median` of the elements that are not NaN, along one axis or over all."""
-    values = as_float(xp, x)
-    if xp is NUMPY and axis is None and not np.all(values != values):  # selects, and does not sort
-        return xp.asarray(np.nanmedian(values, keepdims=keepdims))
-    line, along = (xp.reshape(values, (-1,)), 0) if axis is None else (values, axis)
-    ordered = xp.sort(line, axis=along, stable=False)  # which puts NaN last
-    count = xp.count_nonzero(line == line, axis=along, keepdims=True)
-    low, high = (
-        xp.take_along_axis(ordered, rank, axis=along)
-        for rank in (xp.maximum(count - 1, 0) // 2, count // 2)
-    )
-    middle = low / 2 + high / 2
-    if not keepdims:
-        return xp.squeeze(middle, axis=along)
-    return xp.reshape(middle, (1,) * values.ndim) if axis is None else middle

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from dimtensor.core.devices import checked
 from dimtensor.core.namespace import Array, Namespace
@@ -18,7 +19,7 @@ __all__ = ["tril_indices", "triu_indices", "unravel_index"]
 
 @op(rules.triangle_indices, grad=Grad.ZERO)
 def tril_indices(
-    xp: Namespace, n: int, k: int = 0, m: int | None = None
+    xp: Namespace, n: int, k: int = 0, m: int | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
     """The rows and the columns, each `[Dyn]`, of what `tril` keeps of an `n` by `m` matrix."""
     rows, columns = xp.nonzero(xp.tril(xp.ones((n, n if m is None else m), dtype=xp.bool), k=k))
@@ -27,7 +28,7 @@ def tril_indices(
 
 @op(rules.triangle_indices, grad=Grad.ZERO)
 def triu_indices(
-    xp: Namespace, n: int, k: int = 0, m: int | None = None
+    xp: Namespace, n: int, k: int = 0, m: int | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
     """The rows and the columns, each `[Dyn]`, of what `triu` keeps of an `n` by `m` matrix."""
     rows, columns = xp.nonzero(xp.triu(xp.ones((n, n if m is None else m), dtype=xp.bool), k=k))

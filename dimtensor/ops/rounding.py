@@ -1,14 +1,14 @@
-"""Rounding. The result keeps the dtype of the input."""
+"""Rounding. But for `rint`, the result keeps the dtype of the input."""
 
 from __future__ import annotations
 
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.promotion import as_array, promote_to_float
+from dimtensor.core.promotion import as_array, as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.shapes.rules import elementwise as rules
-from dimtensor.shapes.rules.basics import promoted
+from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import (
     real_float,
@@ -55,6 +55,12 @@ def round(xp: Namespace, x: Operand, /, decimals: int = 0) -> AnyTensor:
     return xp.astype(xp.round(a * 10.0**decimals) / 10.0**decimals, a.dtype)
 
 
+@op(elementwise(floating), grad=Grad.ZERO)
+def rint(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """The nearest whole number, always as a float. A tie goes to the even neighbour."""
+    return xp.round(as_float(xp, x))
+
+
 @op(elementwise(real_float), grad={"x1": lambda g: g, "x2": lambda: None})
 def nextafter(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The next float after `x1`, in the direction of `x2`."""
@@ -63,4 +69,3 @@ def nextafter(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 # NumPy's names.
 around = round
-rint = round

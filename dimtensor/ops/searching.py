@@ -45,6 +45,7 @@ def searchsorted(
     x2: Operand | Sequence[float],
     /,
     side: Literal["left", "right"] = "left",
+    *,
     sorter: Tensor | None = None,
 ) -> IntTensor:
     """Where each element of `x2` would go in the ascending vector `x1`, to keep it in order.
@@ -63,7 +64,7 @@ def beside(xp: Namespace, value: Array, other: Array) -> Array:
 
 @op(rules.digitize, grad=Grad.ZERO)
 def digitize(
-    xp: Namespace, x: Operand, /, bins: Tensor | Sequence[float], right: bool = False
+    xp: Namespace, x: Operand, /, bins: Data | Sequence[float], *, right: bool = False
 ) -> IntTensor:
     """The bin of each element: `i`, where `bins[i - 1] <= x < bins[i]`.
 

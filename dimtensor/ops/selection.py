@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -12,13 +13,17 @@ from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, promote
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand, Tensor
+from dimtensor.ops.joining import alike
+from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import real_valued
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "where"]
+__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "select", "where"]
+
+Condition: TypeAlias = BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool | Sequence[bool]
 
 
 @op(
@@ -30,7 +35,7 @@ __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "where"]
 )
 def where(
     xp: Namespace,
-    condition: BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool,
+    condition: Condition,
     x1: Operand | None = None,
     x2: Operand | None = None,
     /,
@@ -52,11 +57,31 @@ def where(
     return xp.where(as_array(xp, condition), a, b)
 
 
+@op(rules.select, grad=Grad.DERIVED)
+def select(
+    xp: Namespace,
+    condlist: Sequence[Condition],
+    choicelist: Sequence[Operand],
+    default: Operand = 0,
+) -> AnyTensor:
+    """For each element, the choice of the first condition that holds, or else `default`.
+
+    >>> x = dt.arange(4)
+    >>> dt.select([x < 1, x < 3], [-1, x], 9).tolist()
+    [-1, 1, 2, 9]
+    """
+    *choices, result = alike(xp, [*choicelist, default])
+    for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
+        result = xp.where(as_array(xp, condition), choice, result)
+    return cast(AnyTensor, result)
+
+
 def _share(xp: Any, g: Tensor, wins: Tensor, ties: Tensor) -> Any:
     """An operand's part of the gradient: all where it was chosen, and half in a tie."""
     return xp.where(ties, g / 2, xp.where(wins, g, 0))
 
 
+@with_ufunc_methods
 @op(
     elementwise(promoted),
     grad={
@@ -69,6 +94,7 @@ def maximum(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.maximum(*promote(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(
     elementwise(promoted),
     grad={
@@ -87,6 +113,7 @@ def _without_nan(xp: Namespace, x1: Operand, x2: Operand) -> tuple[AnyTensor, An
     return xp.where(xp.asarray(a != a), b, a), xp.where(xp.asarray(b != b), a, b)
 
 
+@with_ufunc_methods
 @op(elementwise(real_valued), grad=Grad.DERIVED)
 def fmax(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """As `maximum`, but a number wins over a NaN."""
@@ -95,6 +122,7 @@ def fmax(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.maximum(*_without_nan(xp, x1, x2))
 
 
+@with_ufunc_methods
 @op(elementwise(real_valued), grad=Grad.DERIVED)
 def fmin(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """As `minimum`, but a number wins over a NaN."""
@@ -107,9 +135,9 @@ def _min_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Tensor) -> Any:
     return xp.where((out == min) & (min > x), g, 0)
 
 
-def _max_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Any) -> Any:
-    lowered = out < x
-    return xp.where(lowered if min is None else lowered | (out < min), g, 0)
+def _max_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Any, a_min: Any) -> Any:
+    low, lowered = a_min if min is None else min, out < x
+    return xp.where(lowered if low is None else lowered | (out < low), g, 0)
 
 
 @op(
@@ -118,17 +146,29 @@ def _max_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Any) -> Any:
         "x": lambda xp, g, out, x: xp.where(out == x, g, 0),
         "min": _min_gradient,
         "max": _max_gradient,
+        "a_min": lambda xp, g, out, x, a_min: _min_gradient(xp, g, out, x, a_min),
+        "a_max": _max_gradient,
     },
 )
 def clip(
-    xp: Namespace, x: Operand, /, min: Operand | None = None, max: Operand | None = None
+    xp: Namespace,
+    x: Operand,
+    /,
+    min: Operand | None = None,
+    max: Operand | None = None,
+    *,
+    a_min: Operand | None = None,
+    a_max: Operand | None = None,
 ) -> AnyTensor:
     """`x`, raised to `min` and then lowered to `max`. All three broadcast.
+
+    `a_min` and `a_max` are NumPy's older names for the bounds.
 
     >>> dt.clip(dt.asarray([-5, 0, 5]), -1, 1).tolist()
     [-1, 0, 1]
     """
-    bounds = {name: b for name, b in (("min", min), ("max", max)) if b is not None}
+    given = (("min", min), ("max", max), ("min", a_min), ("max", a_max))
+    bounds = {name: bound for name, bound in given if bound is not None}
     a, *limits = promote(xp, as_array(xp, x), *bounds.values())
     if not bounds:
         return xp.asarray(a, copy=True)

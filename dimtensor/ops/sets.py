@@ -30,7 +30,7 @@ __all__ = [
     "unique_values",
 ]
 
-Members: TypeAlias = Tensor | Sequence[complex]
+Members: TypeAlias = Tensor | np.ndarray[Any, Any] | Sequence[complex]
 
 Inverse = TypeVar("Inverse", default=IntTensor)
 Counts = TypeVar("Counts", default=IntTensor)
@@ -110,6 +110,7 @@ def unique(
     xp: Namespace,
     x: Data,
     /,
+    *,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,

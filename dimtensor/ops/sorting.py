@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from typing_extensions import TypeVar
 
-from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Data, IntTensor, Tensor
+from dimtensor.core.namespace import NUMPY, Array, Namespace
+from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.tensor import AnyTensor, Data, IntTensor, SortKind, Tensor
 from dimtensor.dims import ShapeError
+from dimtensor.ops.data import as_operand
 from dimtensor.ops.indexing import along, untake_along_axis
 from dimtensor.shapes.rules import searching as rules
 
-__all__ = ["argsort", "sort", "top_k"]
+__all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "top_k"]
 
 Values = TypeVar("Values", default=AnyTensor)
 Indices = TypeVar("Indices", default=IntTensor)
@@ -47,10 +49,11 @@ def sort(
     *,
     descending: bool = False,
     stable: bool = True,
+    kind: SortKind | None = None,
 ) -> AnyTensor:
     """A copy of `x` sorted along `axis`, or flattened and sorted if that is None.
 
-    Equal values cannot be told apart, so `stable` changes nothing.
+    Equal values cannot be told apart, so `stable` and NumPy's `kind` change nothing.
 
     >>> dt.sort(dt.asarray([2, 3, 1]), descending=True).tolist()
     [3, 2, 1]
@@ -68,7 +71,7 @@ def argsort(
     *,
     descending: bool = False,
     stable: bool = True,
-    kind: Literal["stable", "mergesort", "quicksort", "heapsort"] | None = None,
+    kind: SortKind | None = None,
 ) -> IntTensor:
     """The indices that sort `x` along `axis`. If `stable`, equal elements keep their order.
 
@@ -78,6 +81,47 @@ def argsort(
     flat = xp.reshape(x, (-1,)) if axis is None else x
     order: IntTensor = _order(xp, flat, axis or 0, descending, stable)
     return order
+
+
+@op(rules.lexsort, grad=Grad.ZERO)
+def lexsort(
+    xp: Namespace, keys: Tensor | np.ndarray[Any, Any] | Sequence[Data], /, axis: int = -1
+) -> IntTensor:
+    """The indices that sort by the last of `keys`, and where it ties by the one before, and so on.
+
+    >>> dt.lexsort(([9, 8, 7], [1, 0, 1])).tolist()
+    [1, 2, 0]
+    """
+    if xp is NUMPY:
+        return xp.lexsort(keys, axis=axis)
+    first, *others = (as_operand(xp, key) for key in keys)
+    order = xp.argsort(first, axis=axis, stable=True)
+    for key in others:
+        ranks = xp.argsort(xp.take_along_axis(key, order, axis=axis), axis=axis, stable=True)
+        order = xp.take_along_axis(order, ranks, axis=axis)
+    return order
+
+
+@op(rules.partition, grad=Grad.DERIVED)
+def partition(
+    xp: Namespace, x: Data, /, kth: int | Sequence[int], axis: int | None = -1
+) -> AnyTensor:
+    """A copy of `x` that is sorted just enough to have the right element at each position `kth`.
+
+    None before it is greater, and none after it is less. See also `top_k`.
+
+    >>> dt.partition(dt.asarray([7, 9, 8]), 1).tolist()
+    [7, 8, 9]
+    """
+    return xp.partition(x, kth, axis=axis) if xp is NUMPY else op_of(sort).body(xp, x, axis)
+
+
+@op(rules.argpartition, grad=Grad.ZERO)
+def argpartition(
+    xp: Namespace, x: Data, /, kth: int | Sequence[int], axis: int | None = -1
+) -> IntTensor:
+    """The indices that `partition` `x`."""
+    return xp.argpartition(x, kth, axis=axis) if xp is NUMPY else op_of(argsort).body(xp, x, axis)
 
 
 def _candidates(x: Array, k: int, axis: int, largest: bool) -> Array | None:

@@ -1,17 +1,15 @@
-"""Means, spreads and quantiles. Of integers, each is float32."""
+"""Means, spreads and correlations. Of integers, each is float32."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.promotion import as_float, promote_to_float
+from dimtensor.core.promotion import promote_to_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.reduction import reduced_count, with_axes
@@ -19,9 +17,7 @@ from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import axis_indices, floating
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["average", "corrcoef", "cov", "mean", "median", "percentile", "quantile", "std", "var"]
-
-Method = Literal["linear", "lower", "higher", "nearest", "midpoint"]
+__all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
 
 
 def moment(xp: Namespace, function: Any, x: Array, **options: Any) -> AnyTensor:
@@ -145,85 +141,6 @@ def average(
     return xp.divide(xp.sum(values * shares, axis=axis, keepdims=keepdims), total)
 
 
-def _quantile(
-    xp: Namespace, x: Array, q: Any, axis: Axes, keepdims: bool, method: Method
-) -> AnyTensor:
-    x, fractions = as_float(xp, x), np.asarray(q, dtype=np.float64)
-    if not np.all((fractions >= 0) & (fractions <= 1)):
-        raise ValueError("quantiles lie from 0 to 1, and percentiles from 0 to 100")
-    if xp is NUMPY:  # selects, where the portable way below sorts
-        found = np.quantile(
-            x, q if np.ndim(q) else float(q), axis, method=method, keepdims=keepdims
-        )
-        return xp.asarray(found, dtype=x.dtype)
-    axes, count = axis_indices(axis, x.ndim), reduced_count(x.shape, axis)
-    kept = [i for i in range(x.ndim) if i not in axes]
-    table = xp.reshape(xp.permute_dims(x, (*axes, *kept)), (count, math.prod(x.shape) // count))
-    ordered = xp.sort(table, axis=0)
-    position = fractions.reshape(-1) * (count - 1)
-    down, up = np.floor(position), np.ceil(position)
-    rounded = {
-        "lower": down,
-        "higher": up,
-        "nearest": position.round(),
-        "midpoint": (down + up) / 2,
-    }
-    position = position if method == "linear" else rounded[method]
-    low, high = (
-        xp.take(ordered, xp.asarray(rank(position).astype(int), device=x.device), axis=0)
-        for rank in (np.floor, np.ceil)
-    )
-    share = xp.asarray(position[:, None] % 1, dtype=x.dtype, device=x.device)
-    finite = xp.isfinite(low) & xp.isfinite(high)  # else their difference would turn to NaN
-    between = xp.where(finite, low + (high - low) * share, low + high)
-    result = xp.where(xp.any(xp.isnan(table), axis=0), math.nan, between)
-    shape = [1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i in kept]
-    return xp.reshape(result, (*fractions.shape, *shape))
-
-
-@op(rules.quantile, grad=Grad.DERIVED)
-def quantile(
-    xp: Namespace,
-    x: Data,
-    /,
-    q: Operand | Sequence[float],
-    axis: Axes = None,
-    *,
-    method: Method = "linear",
-    keepdims: bool = False,
-) -> AnyTensor:
-    """The value below which the fraction `q` of the elements lie. The axes of `q` come first.
-
-    >>> dt.quantile(dt.asarray([1, 2, 3, 4, 5]), [0.25, 0.875]).tolist()
-    [2.0, 4.5]
-    """
-    return _quantile(xp, x, q, axis, keepdims, method)
-
-
-@op(rules.quantile, grad=Grad.DERIVED)
-def percentile(
-    xp: Namespace,
-    x: Data,
-    /,
-    q: Operand | Sequence[float],
-    axis: Axes = None,
-    *,
-    method: Method = "linear",
-    keepdims: bool = False,
-) -> AnyTensor:
-    """`quantile`, with `q` from 0 to 100."""
-    return _quantile(xp, x, np.asarray(q) / 100, axis, keepdims, method)
-
-
-@op(lambda **arguments: rules.quantile(q=0, **arguments), grad=Grad.DERIVED)
-def median(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
-    """The middle element, or the mean of the middle two."""
-    x = xp.asarray(x)
-    if xp is NUMPY and x.size:  # right beside an infinity too, where interpolation gives NaN
-        return xp.median(as_float(xp, x), axis=axis, keepdims=keepdims)
-    return _quantile(xp, x, 0.5, axis, keepdims, "linear")
-
-
 def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> tuple[Array, Any]:
     """The matrix in floats that are wide enough, and the dtype to give it."""
     given = [as_operand(xp, table) for table in (x, y) if table is not None]
@@ -236,14 +153,22 @@ def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> tup
 
 @op(rules.covariance, grad=Grad.DERIVED)
 def cov(
-    xp: Namespace, x: Data, y: Data | None = None, /, *, rowvar: bool = True, ddof: float = 1
+    xp: Namespace,
+    x: Data,
+    y: Data | None = None,
+    /,
+    *,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: float | None = None,
 ) -> AnyTensor:
     """The covariance matrix of the variables in the rows of `x` and `y`, or in their columns.
 
+    The divisor is the count minus `ddof`, which is by default 1, or with `bias` 0.
     One vector gives a scalar. A matrix always gives a matrix, even with a single variable.
     """
     x = xp.asarray(x)
-    matrix, dtype = _covariance(xp, x, y, rowvar, ddof)
+    matrix, dtype = _covariance(xp, x, y, rowvar, int(not bias) if ddof is None else ddof)
     return xp.astype(matrix[0, 0] if y is None and x.ndim == 1 else matrix, dtype, copy=False)
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 
-from dimtensor.core.namespace import Namespace
+import numpy as np
+
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
@@ -143,6 +145,12 @@ def rad2deg(xp: Namespace, x: Operand, /) -> AnyTensor:
 def sinc(xp: Namespace, x: Operand, /) -> AnyTensor:
     """`sin(pi * x) / (pi * x)`, and 1 at 0."""
     a = as_float(xp, x)
+    if xp is NUMPY and a.ndim:  # makes two arrays, where the way below makes six
+        angles = a * math.pi
+        angles[angles == 0] = np.finfo(a.dtype).eps
+        sines: AnyTensor = np.sin(angles)
+        sines /= angles
+        return sines
     angle = math.pi * xp.where(a == 0, 1, a)
     return xp.where(a == 0, 1, xp.sin(angle) / angle)
 

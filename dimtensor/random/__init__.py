@@ -8,6 +8,9 @@ makes a whole run repeatable. To keep a stream apart, draw from a `default_rng`.
 (Batch(2), Const(3))
 """
 
+from typing import TYPE_CHECKING
+
+from dimtensor.core.missing import module_hooks
 from dimtensor.random._draws import (
     bernoulli,
     categorical,
@@ -26,12 +29,17 @@ from dimtensor.random._draws import (
 from dimtensor.random._families import (
     beta,
     binomial,
+    chisquare,
     dirichlet,
     exponential,
     gamma,
+    geometric,
+    laplace,
     lognormal,
+    multinomial,
     multivariate_normal,
     poisson,
+    standard_t,
 )
 from dimtensor.random._streams import Generator, default_rng, get_state, seed, set_state
 
@@ -41,14 +49,18 @@ __all__ = [
     "beta",
     "binomial",
     "categorical",
+    "chisquare",
     "choice",
     "default_rng",
     "dirichlet",
     "exponential",
     "gamma",
+    "geometric",
     "get_state",
     "integers",
+    "laplace",
     "lognormal",
+    "multinomial",
     "multivariate_normal",
     "normal",
     "permutation",
@@ -61,5 +73,9 @@ __all__ = [
     "set_state",
     "shuffle",
     "standard_normal",
+    "standard_t",
     "uniform",
 ]
+
+if not TYPE_CHECKING:  # a checker would take any name for found
+    __getattr__, __dir__ = module_hooks(__name__)

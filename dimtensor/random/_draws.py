@@ -150,8 +150,8 @@ def integers(
     high: int | Tensor | None = None,
     size: ShapeLike | None = None,
     dtype: DTypeLike | None = None,
-    endpoint: bool = False,
     *,
+    endpoint: bool = False,
     rng: Rng = None,
     device: Any = None,
 ) -> IntTensor:
@@ -234,8 +234,8 @@ def choice(
     size: ShapeLike | None = None,
     replace: bool = True,
     p: Tensor | Sequence[float] | None = None,
-    axis: int = 0,
     *,
+    axis: int = 0,
     rng: Rng = None,
     device: Any = None,
 ) -> AnyTensor:

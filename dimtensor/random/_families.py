@@ -9,7 +9,7 @@ import numpy as np
 from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, IntTensor, ShapeLike
+from dimtensor.core.tensor import AnyTensor, Count, IntTensor, ShapeLike
 from dimtensor.random._draws import Rng, Values, float_dtype, shape_of
 from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.spec import Kind
@@ -86,6 +86,59 @@ def beta(
     return _drawn(xp, "beta", rng, size, a, b)
 
 
+@op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.MISSING)
+def laplace(
+    xp: Namespace,
+    loc: Values = 0.0,
+    scale: Values = 1.0,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
+) -> AnyTensor:
+    """Draws from the double exponential around `loc`."""
+    return _drawn(xp, "laplace", rng, size, loc, scale)
+
+
+@op(rules.draws(Kind.FLOAT, "df"), grad=Grad.MISSING)
+def chisquare(
+    xp: Namespace,
+    df: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
+) -> AnyTensor:
+    """Sums of the squares of `df` standard normal draws."""
+    return _drawn(xp, "chisquare", rng, size, df)
+
+
+@op(rules.draws(Kind.FLOAT, "df"), grad=Grad.MISSING)
+def standard_t(
+    xp: Namespace,
+    df: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
+) -> AnyTensor:
+    """Draws from Student's t with `df` degrees of freedom."""
+    return _drawn(xp, "standard_t", rng, size, df)
+
+
+@op(rules.draws(Kind.INT, "p", whole=False), grad=Grad.ZERO)
+def geometric(
+    xp: Namespace,
+    p: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
+) -> IntTensor:
+    """How many trials it takes until one succeeds, each with probability `p`."""
+    return _drawn(xp, "geometric", rng, size, p)
+
+
 @op(rules.draws(Kind.INT, "lam", whole=False), grad=Grad.ZERO)
 def poisson(
     xp: Namespace,
@@ -111,6 +164,23 @@ def binomial(
 ) -> IntTensor:
     """How many of `n` trials succeed, each with probability `p`."""
     return _drawn(xp, "binomial", rng, size, n, p)
+
+
+@op(rules.multinomial, grad=Grad.ZERO)
+def multinomial(
+    xp: Namespace,
+    n: Count,
+    pvals: Values,
+    size: ShapeLike | None = None,
+    *,
+    rng: Rng = None,
+    device: Any = None,
+) -> IntTensor:
+    """How many of `n` trials end each way, by the probabilities `pvals` `[K]`: `[*Size, K]`."""
+    chances = np.asarray(pvals, np.float64)
+    if 1 < chances.sum() < 1 + 1e-6:  # as float32 probabilities do
+        chances = chances / chances.sum()
+    return _drawn(xp, "multinomial", rng, size, int(n), chances)
 
 
 @op(rules.multivariate_normal, grad=Grad.MISSING)

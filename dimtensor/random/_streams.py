@@ -53,12 +53,17 @@ class Generator:
 
     beta = staticmethod(_families.beta)
     binomial = staticmethod(_families.binomial)
+    chisquare = staticmethod(_families.chisquare)
     dirichlet = staticmethod(_families.dirichlet)
     exponential = staticmethod(_families.exponential)
     gamma = staticmethod(_families.gamma)
+    geometric = staticmethod(_families.geometric)
+    laplace = staticmethod(_families.laplace)
     lognormal = staticmethod(_families.lognormal)
+    multinomial = staticmethod(_families.multinomial)
     multivariate_normal = staticmethod(_families.multivariate_normal)
     poisson = staticmethod(_families.poisson)
+    standard_t = staticmethod(_families.standard_t)
 
 
 def default_rng(seed: int | np.random.Generator | None = None) -> Generator:

@@ -115,7 +115,7 @@ def check_call(row, call, device):
     except NotImplementedError as error:
         assert re.match(rf"[\w.]+: {xp.title} cannot do this", str(error))
         return False
-    if name_of(row) in INVARIANTS:
+    if name_of(row) in INVARIANTS and call.kwargs.get("compute_uv", True):
         assert all(part.device == given[0].device for part in _parts(result))
         result, expected = (INVARIANTS[name_of(row)](*_arrays(r)) for r in (result, expected))
         np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-3)

@@ -56,7 +56,12 @@ def spaced(draw, tensors=False):
 
 
 def linspace(start, *args, **kwargs):
-    return np.linspace(start, *args, **kwargs, dtype=getattr(start, "dtype", "f4"))
+    found = np.linspace(start, *args, **kwargs, dtype=(dtype := getattr(start, "dtype", "f4")))
+    return (found[0], found[1].astype(dtype)) if kwargs["retstep"] else found
+
+
+def logspace(start, *args, **kwargs):
+    return np.logspace(start, *args, **kwargs, dtype=getattr(start, "dtype", "f4"))
 
 
 def matrix(draw):
@@ -65,12 +70,69 @@ def matrix(draw):
 
 def vectors(draw):
     arrays = [draw.array((draw.size(),), "if") for _ in range(draw.integer(0, 3))]
-    return call(*arrays, indexing=draw.choice("xy", "ij"))
+    return call(*arrays, indexing=draw.choice("xy", "ij"), sparse=draw.choice(False, True))
+
+
+def ratios(draw):
+    sign = draw.choice(1, -1)
+    ends = [sign * draw.array((), np.dtype("f8"), low=0.5) for _ in "ab"]
+    return call(*map(np.asarray, ends), draw.size(), endpoint=draw.choice(True, False))
+
+
+def with_step(draw):
+    made = spaced(draw, draw.choice(True, False))
+    return call(*made.args, **made.kwargs, retstep=made.args[2] > 1 and draw.choice(True, False))
+
+
+def least_rank(draw):
+    return call(*data(draw).args, ndmin=draw.integer(0, 4))
+
+
+def picks(draw):
+    return call(*(draw.array((draw.size(),), "bi") for _ in range(draw.integer(1, 3))))
+
+
+def ix(*vectors):
+    return np.ix_(*(v if v.dtype == bool else v.astype(int) for v in vectors))
+
+
+def a_range(draw):
+    return draw.choice(
+        slice(draw.size()), slice(-1, draw.size(), 2), slice(0, 1, 3j), slice(0, 2, 0.5)
+    )
+
+
+def ranges(draw):
+    return call(draw.choice(a_range(draw), tuple(a_range(draw) for _ in range(draw.integer(1, 3)))))
+
+
+def pieces(draw):
+    rest = draw.shape(0, 1)
+    arrays = [draw.array((draw.size(), *rest), np.dtype("f8")) for _ in range(draw.integer(1, 2))]
+    return call((*arrays, *([] if rest else [2, slice(1, draw.size() + 1)])))
+
+
+def columns(draw):
+    rows, dtype = draw.size(), draw.dtype("if")
+    return call(tuple(draw.array((rows, *draw.shape(0, 1)), dtype) for _ in range(2)))
+
+
+def grid(name):
+    """NumPy's grid, with float32 for its floats."""
+
+    def narrowed(x):
+        return x.astype("f4") if x.dtype.kind == "f" else x
+
+    def reference(key):
+        found = getattr(np, name)[key]
+        return narrowed(found) if isinstance(found, np.ndarray) else tuple(map(narrowed, found))
+
+    return reference
 
 
 ROWS = [
     Row(dt.asarray, np.asarray, data, ("dt.asarray(int_bs)", "IntTensor[B, S]")),
-    Row(dt.array, np.array, data, ("dt.array(bs, dtype=dt.int32)", "IntTensor[B, S]")),
+    Row(dt.array, np.array, least_rank, ("dt.array(bs, dtype=dt.int32)", "IntTensor[B, S]")),
     Row(
         dt.zeros,
         float32_by_default(np.zeros),
@@ -103,13 +165,13 @@ ROWS = [
     Row(
         dt.linspace,
         linspace,
-        lambda draw: spaced(draw, draw.choice(True, False)),
+        with_step,
         ("dt.linspace(0, 1, size_n)", "Tensor[N]"),
     ),
     Row(
         dt.logspace,
-        float32_by_default(np.logspace),
-        spaced,
+        logspace,
+        lambda draw: spaced(draw, draw.choice(True, False)),
         ("dt.logspace(0, 1, 5)", "Tensor[Const[5]]"),
     ),
     Row(dt.eye, float32_by_default(np.eye), matrix, ("dt.eye(size_d)", "Tensor[D, D]")),
@@ -121,4 +183,31 @@ ROWS = [
     ),
     Row(dt.tri, float32_by_default(np.tri), matrix, ("dt.tri(size_s, size_n)", "Tensor[S, N]")),
     Row(dt.meshgrid, np.meshgrid, vectors, ("dt.meshgrid(s, d)[0]", "Tensor[D, S]")),
+    Row(dt.geomspace, np.geomspace, ratios, ("dt.geomspace(1, 10, size_n)", "Tensor[N]")),
+    Row(
+        dt.indices,
+        np.indices,
+        lambda draw: call(draw.shape()),
+        ("dt.indices(bs.shape)", "IntTensor[Const[2], B, S]"),
+    ),
+    Row(dt.ix_, ix, picks, ("bs[dt.ix_(int_n, int_d)]", "Tensor[N, D]")),
+    Row(
+        dt.mgrid.__getitem__,
+        grid("mgrid"),
+        ranges,
+        ("dt.mgrid[:size_n, 0:size_d]", "IntTensor[Const[2], N, D]"),
+    ),
+    Row(
+        dt.ogrid.__getitem__,
+        grid("ogrid"),
+        ranges,
+        ("dt.ogrid[:size_n, :3][0]", "IntTensor[N, Const[1]]"),
+    ),
+    Row(dt.r_.__getitem__, np.r_.__getitem__, pieces, ("dt.r_[0, n]", "Tensor[Add[N, Const[1]]]")),
+    Row(
+        dt.c_.__getitem__,
+        np.c_.__getitem__,
+        columns,
+        ("dt.c_[n, nd]", "Tensor[N, Add[D, Const[1]]]"),
+    ),
 ]

@@ -13,7 +13,10 @@ def slopes(draw):
     f = draw.array(draw.shape(1, least=2), "iuf")
     axis = draw.axis(f.ndim)
     return draw.choice(
-        call(f), call(f, 0.5, axis=axis), call(f, positions(draw, f.shape[axis]), axis=axis)
+        call(f),
+        call(f, *[0.5, 2, 3][: f.ndim]),
+        call(f, 0.5, axis=axis),
+        call(f, positions(draw, f.shape[axis]), axis=axis),
     )
 
 
@@ -44,6 +47,16 @@ def signals(draw):
     return call(a, v, draw.choice("full", "same", "valid"))
 
 
+def phases(draw):
+    p = draw.array(draw.shape(1), low=-9, high=9)
+    return call(p, axis=draw.axis(p.ndim), **draw.choice({}, {"period": 2.5}))
+
+
+def bases(draw):
+    x = draw.array((draw.size(),), draw.choice(np.dtype("f8"), "i"))
+    return call(x, draw.choice(None, draw.size()), increasing=draw.choice(False, True))
+
+
 def taper(name):
     return Row(
         getattr(dt, name),
@@ -59,5 +72,7 @@ ROWS = [
     Row(dt.polyval, np.polyval, polynomial, ("dt.polyval(d, bs)", "Tensor[B, S]")),
     Row(dt.polyfit, np.polyfit, points, ("dt.polyfit(n, nd, 2)", "Tensor[Const[3], D]")),
     Row(dt.correlate, np.correlate, signals, ("dt.correlate(n, n)", "Tensor[Const[1]]")),
+    Row(dt.unwrap, np.unwrap, phases, ("dt.unwrap(bs)", "Tensor[B, S]")),
+    Row(dt.vander, np.vander, bases, ("dt.vander(n, 3)", "Tensor[N, Const[3]]")),
     *map(taper, ("blackman", "hamming", "hanning")),
 ]

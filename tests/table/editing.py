@@ -91,6 +91,21 @@ def diagonal_values(draw):
     return OnCopies((x, draw.choice(7, draw.array((min(x.shape),), x.dtype))))
 
 
+def put(x, indices, values, axis):
+    x = x.copy()
+    np.put_along_axis(x, indices, values, axis)
+    return x
+
+
+def along_lines(draw):
+    x = draw.array(draw.shape(1, least=1), "if")
+    indices = np.argmax(x, axis := draw.axis(x.ndim), keepdims=True)
+    return OnCopies((x, indices, draw.choice(7, draw.array(indices.shape, x.dtype)), axis))
+
+
 ROWS += [
-    Row(dt.fill_diagonal, filled, diagonal_values, ("dt.fill_diagonal(dd, d)", "Tensor[D, D]"))
+    Row(
+        dt.put_along_axis, put, along_lines, ("dt.put_along_axis(bd, int_bs, 0, 1)", "Tensor[B, D]")
+    ),
+    Row(dt.fill_diagonal, filled, diagonal_values, ("dt.fill_diagonal(dd, d)", "Tensor[D, D]")),
 ]

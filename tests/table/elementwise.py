@@ -45,9 +45,21 @@ def with_bounds(draw):
     return call(x, *draw.choice((low, high), (low, None), (None, high), (-1, 1), (None, None)))
 
 
+def with_named_bounds(draw):
+    x, low, high = with_bounds(draw).args
+    return draw.choice(call(x, low, high), call(x, a_min=low, a_max=high))
+
+
 def with_condition(draw):
     x1, x2, third = several(3, "bifc")(draw).args
     return call(draw.array(third.shape, "b"), x1, x2)
+
+
+def with_conditions(draw):
+    *choices, default = several(3, "if")(draw).args
+    return call(
+        [draw.array(choice.shape, "b") for choice in choices], choices, draw.choice(0, default)
+    )
 
 
 def with_gaps(draw):
@@ -86,7 +98,7 @@ ROWS = [
     ),
     binary("pow", low=0.1),
     *(binary(name, "if", "Tensor") for name in ("copysign", "hypot", "atan2", "logaddexp")),
-    binary("nextafter", "if", "Tensor"),
+    *(binary(name, "if", "Tensor") for name in ("heaviside", "nextafter")),
     *(unary(name) for name in ("negative", "positive", "abs", "sign", "square")),
     *(unary(name) for name in ("real", "imag", "conj")),
     *(unary(name, "if") for name in ("floor", "ceil", "trunc")),
@@ -95,7 +107,10 @@ ROWS = [
     *(unary(name, result="Tensor", low=0.1) for name in ("sqrt", "reciprocal")),
     *(unary(name, result="Tensor", low=-0.9, high=0.9) for name in ("asin", "acos", "atanh")),
     unary("acosh", result="Tensor", low=1.1),
-    *(unary(name, "if", "Tensor") for name in ("cbrt", "sinc", "deg2rad", "rad2deg")),
+    *(
+        unary(name, "if", "Tensor")
+        for name in ("cbrt", "fabs", "rint", "sinc", "deg2rad", "rad2deg")
+    ),
     unary("erf", "if", "Tensor", erf),
     *(binary(name, "bifc", "BoolTensor") for name in ("equal", "not_equal")),
     *(binary(name, "bif", "BoolTensor") for name in ("less", "less_equal")),
@@ -131,7 +146,8 @@ ROWS = [
     Row(dt.allclose, np.allclose, nearly_equal, ("dt.allclose(bsd, d)", "bool")),
     Row(dt.array_equal, np.array_equal, nearly_equal, ("dt.array_equal(bsd, n)", "bool")),
     Row(dt.where, np.where, with_condition, ("dt.where(bool_d, bsd, 0)", SAME)),
-    Row(dt.clip, np.clip, with_bounds, ("dt.clip(int_bsd, 0.5, d)", SAME)),
+    Row(dt.select, np.select, with_conditions, ("dt.select([bool_d], [bsd])", SAME)),
+    Row(dt.clip, np.clip, with_named_bounds, ("dt.clip(int_bsd, 0.5, d)", SAME)),
     Row(
         dt.astype,
         np.astype,

@@ -62,6 +62,11 @@ def two_vectors(draw):
     return call(*arrays, axis=-1 - len(after))
 
 
+def flat_pair(draw):
+    x = draw.array(dtype="ifc")
+    return call(x, draw.array(draw.choice(x.shape, (x.size,)), x.dtype))
+
+
 def vector_norms(draw):
     x = draw.array(draw.shape(least=1), "fc")
     order = draw.choice(2, 2, 1, 0, 3, 0.5, -1, np.inf, -np.inf)
@@ -78,7 +83,7 @@ def norms(draw):
         (draw.choice(None, 1, 3, np.inf), draw.axis(x.ndim)),
         (draw.choice(None, *MATRIX_ORDERS), draw.choice((0, 1), (-1, 0))),
     )
-    return call(x, order, axis, draw.choice(False, True))
+    return call(x, order, axis, keepdims=draw.choice(False, True))
 
 
 def row(name, draw, expression, typed, reference=None):
@@ -127,6 +132,13 @@ ROWS = [
         ),
         "(bsd).Vh",
         "Tensor[B, D, D]",
+    ),
+    Row(dt.vdot, np.vdot, flat_pair, ("dt.vdot(bs, bs)", "Tensor[()]"), 1e-4),
+    row(
+        "svd",
+        lambda draw: call(matrices(draw), compute_uv=False),
+        "(bdd, compute_uv=False)",
+        "Tensor[B, D]",
     ),
     row("svdvals", lambda draw: call(matrices(draw)), "(bdd)", "Tensor[B, D]"),
     row("diagonal", off_diagonal, "(int_bdd)", "IntTensor[B, D]"),

@@ -47,9 +47,11 @@ def differences(draw):
     return call(x, draw.integer(1, 2), axis, **ends)
 
 
-def quantiles(top):
+def quantiles(top, holes=False):
     def draw_call(draw):
-        reduced = over_axes("if", least=1, method=("linear", "lower", "nearest", "midpoint"))(draw)
+        reduced = over_axes(
+            "if", least=1, holes=holes, method=("linear", "lower", "nearest", "midpoint")
+        )(draw)
         q = draw.choice(0.3 * top, [0, 0.45 * top, top])
         return call(*reduced.args, q, **reduced.kwargs)
 
@@ -139,5 +141,17 @@ def with_holes(draw):
 ROWS += [
     Row(dt.nanargmax, np.nanargmax, with_holes, ("dt.nanargmax(bs, 1)", "IntTensor[B]")),
     Row(dt.nanargmin, np.nanargmin, with_holes, ("dt.nanargmin(bs)", "IntTensor[()]")),
+    Row(
+        dt.nanquantile,
+        floats(np.nanquantile),
+        quantiles(1, holes=True),
+        ("dt.nanquantile(bs, n, 1)", "Tensor[N, B]"),
+    ),
+    Row(
+        dt.nanpercentile,
+        floats(np.nanpercentile),
+        quantiles(100, holes=True),
+        ("dt.nanpercentile(bs, 50, axis=0)", "Tensor[S]"),
+    ),
     Row(dt.nanmedian, floats(np.nanmedian), with_holes, ("dt.nanmedian(bs, 0)", "Tensor[S]")),
 ]

@@ -185,6 +185,11 @@ def concentrations(draw):
     return call(draw.rng.uniform(1, 2, draw.size(1)), *sized(draw).args)
 
 
+def shares(draw):
+    weights, size = concentrations(draw).args
+    return call(7, 0.99 * weights / weights.sum(), size)
+
+
 def moments(draw):
     mean, size = concentrations(draw).args
     return call(mean, np.diag(mean), size)
@@ -195,6 +200,13 @@ ROWS += [
     family("lognormal", positive(2), "size=size_n", "Tensor[N]"),
     family("gamma", positive(2), "2, bs", "Tensor[B, S]"),
     family("beta", positive(2), "bs, s", "Tensor[B, S]"),
+    family("laplace", positive(2), "size=size_n", "Tensor[N]"),
+    family("chisquare", positive(1), "bs", "Tensor[B, S]"),
+    family("standard_t", positive(1), "3, size_n", "Tensor[N]"),
+    family(
+        "geometric", lambda draw: call(draw.array(low=0.1, high=1), None), "bs", "IntTensor[B, S]"
+    ),
+    family("multinomial", shares, "10, d, size_n", "IntTensor[N, D]"),
     family("poisson", positive(1), "bs", "IntTensor[B, S]"),
     family("binomial", trials, "10, 0.5, size_n", "IntTensor[N]"),
     family("dirichlet", concentrations, "d, size_n", "Tensor[N, D]"),

@@ -30,6 +30,28 @@ def top_k(x, k, axis, largest):
     return np.take_along_axis(x, indices, axis), indices
 
 
+def keys(draw):
+    shape = draw.shape(1)
+    several = [draw.array(shape, "bif") for _ in range(draw.integer(1, 3))]
+    return call(draw.choice(tuple(several), draw.array((2, *shape), "i")), draw.axis(len(shape)))
+
+
+def pivots(draw):
+    """Distinct values, and enough positions that only one order is right."""
+    shape = draw.shape(1, least=1)
+    x = draw.rng.permutation(np.prod(shape)).reshape(shape).astype(draw.dtype("if"))
+    axis = draw.choice(None, draw.axis(x.ndim))
+    size = x.size if axis is None else shape[axis]
+    return call(x, -2 if size == 3 else list(range(0, size, 2)), axis)
+
+
+def points(draw):
+    x, y, weights = (draw.array((6,), np.dtype("f8"), low=0.5) for _ in range(3))
+    bins = draw.choice(draw.size(1), (2, 3), [0, 1.5, 3], ([0, 2.5, 3], 2))
+    options = {"density": draw.choice(True, False), "weights": draw.choice(None, weights)}
+    return call(x, y, bins, draw.choice(None, [(0, 3), (0, 4)]), **options)
+
+
 def any_array(min_rank=0):
     return lambda draw: call(draw.array(draw.shape(min_rank), "biuf"))
 
@@ -64,8 +86,8 @@ def distinct(*names):
 
 def unique_call(draw):
     x = draw.array(draw.shape(1, least=1), "biuf")
-    flags = [draw.choice(True, False) for _ in range(3)]
-    return call(x, *flags, axis=draw.choice(None, draw.axis(x.ndim)))
+    flags = {f"return_{name}": draw.choice(True, False) for name in ("index", "inverse", "counts")}
+    return call(x, **flags, axis=draw.choice(None, draw.axis(x.ndim)))
 
 
 def counted(draw):
@@ -111,6 +133,15 @@ def convolved(draw):
 ROWS = [
     Row(dt.sort, sort, ordering, ("dt.sort(bs)", "Tensor[B, S]")),
     Row(dt.argsort, argsort, ordering, ("dt.argsort(bs, axis=0)", "IntTensor[B, S]")),
+    Row(dt.lexsort, np.lexsort, keys, ("dt.lexsort((n, int_n))", "IntTensor[N]")),
+    Row(dt.partition, np.partition, pivots, ("dt.partition(bs, 1)", "Tensor[B, S]")),
+    Row(dt.argpartition, np.argpartition, pivots, ("dt.argpartition(bs, -2)", "IntTensor[B, S]")),
+    Row(
+        dt.histogram2d,
+        np.histogram2d,
+        points,
+        ("dt.histogram2d(n, n, (size_d, 3))[0]", "Tensor[D, Const[3]]"),
+    ),
     Row(dt.top_k, top_k, best, ("dt.top_k(bd, size_n).indices", "IntTensor[B, N]")),
     Row(dt.nonzero, np.nonzero, any_array(1), ("dt.nonzero(bs)[1]", "IntTensor[Dyn]")),
     Row(dt.flatnonzero, np.flatnonzero, any_array(), ("dt.flatnonzero(bs)", "IntTensor[Dyn]")),

@@ -37,6 +37,10 @@ class Strict(Functions):
         return value.device if isinstance(value, _ARRAY) else None
 
     @classmethod
+    def places(cls) -> list[Any]:
+        return list(strict.__array_namespace_info__().devices())
+
+    @classmethod
     def parse(cls, device: Any) -> Any:
         return strict.Device(device) if isinstance(device, str) and device else device or _DEFAULT
 

@@ -27,6 +27,10 @@ class CuPy(Functions):
         return value.device.id if isinstance(value, cupy.ndarray) else None
 
     @classmethod
+    def places(cls) -> list[Any]:
+        return list(range(cupy.cuda.runtime.getDeviceCount())) if cupy.cuda.is_available() else []
+
+    @classmethod
     def parse(cls, device: Any) -> Any:
         number = int(cupy.cuda.Device() if device == "" else device)
         if not 0 <= number < (count := cupy.cuda.runtime.getDeviceCount()):

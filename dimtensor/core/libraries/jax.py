@@ -74,6 +74,10 @@ class Jax(Functions):
         return devices[0] if len(devices) == 1 else jax.devices()[0]
 
     @classmethod
+    def places(cls) -> list[Any]:
+        return list(dict.fromkeys([*jax.devices(), *jax.devices("cpu")]))
+
+    @classmethod
     def parse(cls, device: Any) -> Any:
         if isinstance(device, jax.Device):
             return device

@@ -67,6 +67,11 @@ class Library:
         """The place meant by the library's device object, or by the text after `name:`."""
         raise NotImplementedError
 
+    @classmethod
+    def places(cls) -> list[Any]:
+        """Every place that this machine has."""
+        return [cls.parse("")]
+
     def place_name(self) -> str:
         return str(self.place)
 

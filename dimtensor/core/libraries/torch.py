@@ -110,6 +110,11 @@ class Torch(Functions):
         return value.device if isinstance(value, torch.Tensor) else None
 
     @classmethod
+    def places(cls) -> list[Any]:
+        gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+        return list(map(cls.parse, ["cpu", *gpus, *["mps"] * torch.backends.mps.is_available()]))
+
+    @classmethod
     def parse(cls, device: Any) -> Any:
         try:  # a tensor tells the index that "cuda" leaves open
             return torch.empty(0, device=device or "cpu").device

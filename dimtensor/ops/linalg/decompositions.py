@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
@@ -138,7 +138,9 @@ def qr(xp: Namespace, x: Data, /, mode: Literal["reduced", "complete"] = "reduce
     return QRResult(*xp.linalg.qr(as_float(xp, x), mode=mode))
 
 
-def _svd_gradient(xp: Any, g: Any, out: Any) -> Any:
+def _svd_gradient(xp: Any, g: Any, out: Any, x: Tensor, compute_uv: bool) -> Any:
+    if not compute_uv:
+        return _svdvals_gradient(xp, g, x)
     s = out[1]
     k = s.shape[-1]
     u, v = out[0][..., :k], out[2].mT[..., :k]
@@ -158,14 +160,19 @@ def _svd_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 
 @op(rules.svd, grad={"x": _svd_gradient})
-def svd(xp: Namespace, x: Data, /, full_matrices: bool = True) -> SVDResult:
+def svd(
+    xp: Namespace, x: Data, /, full_matrices: bool = True, *, compute_uv: bool = True
+) -> SVDResult:
     """`x` `[*B, M, N]` as `U` `[*B, M, M]`, descending values `S` `[*B, K]` and `Vh` `[*B, N, N]`.
 
-    Without `full_matrices`, `U` is `[*B, M, K]` and `Vh` is `[*B, K, N]`.
+    Without `full_matrices`, `U` is `[*B, M, K]` and `Vh` is `[*B, K, N]`. Without `compute_uv`
+    the result is `S` alone, which `svdvals` gives too.
 
     >>> [part.shape for part in dt.linalg.svd(dt.ones((5, 3)), full_matrices=False)]
     [(5, 3), (3,), (3, 3)]
     """
+    if not compute_uv:
+        return cast(SVDResult, xp.linalg.svdvals(as_float(xp, x)))
     return SVDResult(*xp.linalg.svd(as_float(xp, x), full_matrices=full_matrices))
 
 

@@ -84,6 +84,7 @@ def norm(
     /,
     ord: MatrixOrder | None = None,
     axis: Axes = None,
+    *,
     keepdims: bool = False,
 ) -> AnyTensor:
     """NumPy's `norm`: `vector_norm` over one axis, and `matrix_norm` over two.

@@ -1,14 +1,15 @@
-"""The products that only `linalg` has."""
+"""The cross product, powers of a matrix, and the dot product of whole tensors."""
 
 from __future__ import annotations
 
-from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.namespace import NUMPY, Namespace
+from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote
-from dimtensor.core.tensor import AnyTensor, Data, Tensor
+from dimtensor.core.tensor import AnyTensor, Data
+from dimtensor.matmul.contractions import vecdot
 from dimtensor.shapes.rules import linalg as rules
 
-__all__ = ["cross"]  # the one that NumPy has in its main namespace too
+__all__ = ["cross", "vdot"]  # those that NumPy has in its main namespace
 
 
 @op(
@@ -28,8 +29,9 @@ def cross(xp: Namespace, x1: Data, x2: Data, /, *, axis: int = -1) -> AnyTensor:
 
 
 @op(rules.matrix_power, grad=Grad.DERIVED)
-def matrix_power(xp: Namespace, x: Tensor, n: int, /) -> AnyTensor:
+def matrix_power(xp: Namespace, x: Data, n: int, /) -> AnyTensor:
     """`x @ x @ ...`, `n` times, for `x` `[*B, N, N]`. A negative `n` inverts `x` first."""
+    x = xp.asarray(x)
     if n == 0:  # `where` gives this the batch axes, and keeps it on a tape
         return xp.where(xp.ones(x.shape, dtype=xp.bool), xp.eye(x.shape[-1], dtype=x.dtype), x)
     base = x if n > 0 else xp.linalg.inv(as_float(xp, x))
@@ -37,3 +39,11 @@ def matrix_power(xp: Namespace, x: Tensor, n: int, /) -> AnyTensor:
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result
+
+
+@op(rules.vdot, grad=Grad.DERIVED)
+def vdot(xp: Namespace, x1: Data, x2: Data, /) -> AnyTensor:
+    """`vecdot` of the flattened tensors: the sum of the products, with `x1` conjugated."""
+    if xp is NUMPY:
+        return xp.vdot(*promote(xp, x1, x2))
+    return xp.asarray(op_of(vecdot).body(xp, xp.reshape(x1, (-1,)), xp.reshape(x2, (-1,))))

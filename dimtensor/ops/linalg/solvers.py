@@ -90,8 +90,9 @@ def pinv(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> An
 
 
 @op(rules.matrix_rank, grad=Grad.ZERO)
-def matrix_rank(xp: Namespace, x: Tensor, /, *, rtol: float | Tensor | None = None) -> IntTensor:
+def matrix_rank(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> IntTensor:
     """How many singular values are above `rtol` times the largest: `[*B, M, N]` to `[*B]`."""
+    x = xp.asarray(x)
     if 0 in x.shape:
         return xp.zeros(x.shape[:-2], dtype=xp.int64)
     return xp.linalg.matrix_rank(as_float(xp, x), rtol=rtol)
@@ -120,7 +121,7 @@ def _lstsq_gradients(
 
 
 @op(rules.lstsq, grad={("a", "b"): _lstsq_gradients})
-def lstsq(xp: Namespace, a: Tensor, b: Tensor, rcond: float | None = None) -> LstsqResult:
+def lstsq(xp: Namespace, a: Data, b: Data, /, rcond: float | None = None) -> LstsqResult:
     """The least-squares solution of `a @ y = b`, for `a` `[M, N]` and `b` `[M]` or `[M, K]`.
 
     As in NumPy the results are: the solution, `[N]` or `[N, K]`; each column's sum of squared

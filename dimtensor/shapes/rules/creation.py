@@ -12,12 +12,11 @@ from dimtensor.shapes.rules.basics import (
     as_size,
     dtype_kind,
     floating,
-    tensor_spec,
     unify_shapes,
 )
 from dimtensor.shapes.rules.broadcasting import stretch
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
-from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
+from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
 
 
 def from_shape(shape: Any, dtype: Any, **_: Any) -> Spec:
@@ -35,7 +34,8 @@ def full(shape: Any, fill_value: Any, dtype: Any, **_: Any) -> Spec:
 
 def like(x: Any, dtype: Any = None, fill_value: Any = 0, **_: Any) -> Spec:
     """A tensor with the dims of `x`, and with its kind unless `dtype` is given."""
-    stretch(scalar_or_tensor(fill_value).dims, tensor_spec(x).dims)
+    x = operand(x)
+    stretch(scalar_or_tensor(fill_value).dims, x.dims)
     return Spec(x.dims, dtype_kind(dtype, x.kind), spelled=x.spelled)
 
 
@@ -44,10 +44,13 @@ def scalar_or_tensor(value: Any) -> Spec:
     return Spec((), Kind.ANY) if value is SOMETHING else operand(value)
 
 
-def from_data(obj: Any, dtype: Any = None, **_: Any) -> Spec:
+def from_data(obj: Any, dtype: Any = None, ndmin: Any = 0, **_: Any) -> Spec:
     """A tensor keeps its dims; any other data has Dyn ones."""
     spec = _nested(obj)
-    return Spec(spec.dims, dtype_kind(dtype, spec.kind), spelled=spec.spelled)
+    if not isinstance(ndmin, int):
+        raise Undecided
+    added = [UNKNOWN] * (ndmin - spec.rank)
+    return Spec([*added, *spec.dims], dtype_kind(dtype, spec.kind), spelled=spec.spelled)
 
 
 def _nested(obj: Any) -> Spec:
@@ -95,23 +98,14 @@ def is_const(value: Extent) -> bool:
     return isinstance(value, int) and (not isinstance(value, Dim) or value.is_const)
 
 
-def spaced(start: Any, stop: Any, num: Any, dtype: Any, **_: Any) -> Spec:
-    """`num` points between two numbers."""
-    return Spec([as_size(num)], dtype_kind(dtype, floating(_number(start), _number(stop))))
+def spaced(start: Any, stop: Any, num: Any, dtype: Any, retstep: Any = False, **_: Any) -> Any:
+    """`num` points between two numbers, and with `retstep` the step too."""
+    kind = floating(_number(start), _number(stop))
+    points = Spec([as_size(num)], dtype_kind(dtype, kind))
+    return (points, Spec((), kind)) if retstep else points
 
 
 def matrix(n_rows: Any, n_cols: Any = None, dtype: Any = None, **_: Any) -> Spec:
     """A matrix that is square unless `n_cols` is given."""
     dims = [as_size(n_rows), as_size(n_rows if n_cols is None else n_cols)]
     return Spec(dims, dtype_kind(dtype, Kind.FLOAT))
-
-
-def meshgrid(arrays: Any, indexing: Any) -> tuple[Spec, ...]:
-    if indexing not in ("xy", "ij"):
-        raise KindError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
-    if any(tensor_spec(array).rank != 1 for array in arrays):
-        raise ShapeError("each input must be a vector")
-    dims = [array.dims[0] for array in arrays]
-    if indexing == "xy":
-        dims[:2] = dims[:2][::-1]
-    return tuple(Spec(dims, array.kind) for array in arrays)

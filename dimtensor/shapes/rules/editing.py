@@ -1,4 +1,4 @@
-"""The rules of ops that turn a tensor over, or add or remove items along an axis."""
+"""The rules of ops that turn a tensor over, or add, remove or set items along an axis."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dimtensor.shapes.rules.basics import (
     tensor_spec,
 )
 from dimtensor.shapes.rules.broadcasting import stretch
-from dimtensor.shapes.rules.indexing import getitem
+from dimtensor.shapes.rules.indexing import getitem, setitem, take_along_axis
 from dimtensor.shapes.rules.joining import with_dim
 from dimtensor.shapes.rules.resizing import flatten
 from dimtensor.shapes.spec import KindError, Spec, operand, show
@@ -60,9 +60,9 @@ def delete(x: Spec, obj: Any, axis: Any) -> Spec:
     return with_dim(x, axis, x.dims[axis] - 1 if picked.rank < x.rank else UNKNOWN)
 
 
-def insert(x: Spec, index: Any, values: Any, axis: Any) -> Spec:
+def insert(x: Spec, obj: Any, values: Any, axis: Any) -> Spec:
     x, axis = _line(x, axis)
-    dim, new = x.dims[axis], operand(values)
+    index, dim, new = obj, x.dims[axis], operand(values)
     if not isinstance(index, int | Symbolic):
         raise KindError("the index must be one int")
     if at_least(index, dim + 1) or at_least(-index, dim + 1):
@@ -72,3 +72,8 @@ def insert(x: Spec, index: Any, values: Any, axis: Any) -> Spec:
     count = new.dims[0] if new.rank == x.rank else 1
     stretch(new.dims, [count, *x.dims[:axis], *x.dims[axis + 1 :]])
     return Spec(with_dim(x, axis, dim + count).dims, promoted(x.kind, new.kind))
+
+
+def put_along_axis(x: Spec, indices: Any, values: Any, axis: Any) -> Spec:
+    setitem(take_along_axis(x, indices, axis), ..., values)
+    return Spec(x.dims, x.kind)

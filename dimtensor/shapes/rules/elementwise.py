@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dimtensor.shapes.rules.basics import dtype_kind, floating, tensor_spec
-from dimtensor.shapes.rules.broadcasting import elementwise
+from dimtensor.dims import ShapeError
+from dimtensor.shapes.rules.basics import dtype_kind, floating, listed, tensor_spec
+from dimtensor.shapes.rules.broadcasting import broadcast_operands, elementwise
 from dimtensor.shapes.rules.searching import nonzero
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 
@@ -84,8 +85,20 @@ def where(condition: Any, x1: Any, x2: Any) -> Spec | tuple[Spec, ...]:
     return elementwise(lambda _, *kinds: max(kinds))(condition=condition, x1=x1, x2=x2)
 
 
+def select(condlist: Any, choicelist: Any, default: Any) -> Spec:
+    if isinstance(condlist, Spec) or isinstance(choicelist, Spec):
+        raise KindError("the conditions and the choices go in two lists")
+    conditions, choices = listed(condlist), listed(choicelist)
+    if not 0 < len(conditions) == len(choices):
+        raise ShapeError(f"there are {len(conditions)} conditions for {len(choices)} choices")
+    kind = max(operand(value).kind for value in (*choices, default))
+    return Spec(broadcast_operands(*conditions, *choices, default), kind)
+
+
 def clip(x: Any, **bounds: Any) -> Spec:
     given = {name: bound for name, bound in bounds.items() if bound is not None}
+    if any({name, f"a_{name}"} <= given.keys() for name in ("min", "max")):
+        raise KindError("a_min and a_max are other names for min and max; give each bound once")
     return elementwise(real_valued)(x=x, **given)
 
 

@@ -108,8 +108,13 @@ def stacked_along(axis: int, rank: int) -> Callable[..., Spec]:
     return rule
 
 
+def column_shape(dims: Sequence[Any]) -> tuple[Any, ...]:
+    """A shape in which a vector or a scalar has become one column."""
+    return (*dims, 1, 1)[: max(len(dims), 2)]
+
+
 def column_stack(arrays: Any) -> Spec:
-    return concat([Spec((*s.dims, 1, 1)[: max(s.rank, 2)], s.kind) for s in _inputs(arrays)], 1)
+    return concat([Spec(column_shape(s.dims), s.kind) for s in _inputs(arrays)], 1)
 
 
 def _repeated(part: Spec, count: Extent) -> Parts:

@@ -13,6 +13,7 @@ from dimtensor.shapes.rules.basics import (
     floating,
     listed,
     need_rank,
+    product,
     tensor_spec,
     unify,
 )
@@ -145,9 +146,11 @@ def svdvals(x: Any) -> Spec:
     return Spec((*batch, _lesser(rows, columns)), Kind.FLOAT)
 
 
-def svd(x: Any, full_matrices: Any) -> tuple[Spec, Spec, Spec]:
+def svd(x: Any, full_matrices: Any, compute_uv: Any) -> Spec | tuple[Spec, Spec, Spec]:
     batch, rows, columns = _matrix(x)
     values, kind = svdvals(x), floating(x.kind)
+    if not _flag(compute_uv, (True, False), "compute_uv"):
+        return values
     full = _flag(full_matrices, (True, False), "full_matrices")
     left, right = (rows, columns) if full else (values.dims[-1],) * 2
     return Spec((*batch, rows, left), kind), values, Spec((*batch, right, columns), kind)
@@ -175,6 +178,12 @@ def cross(x1: Any, x2: Any, axis: Any) -> Spec:
     dims = broadcast(first, second)
     dims[back] = 3 if length is UNKNOWN else length
     return Spec(dims, signed(x1.kind, x2.kind))
+
+
+def vdot(x1: Any, x2: Any) -> Spec:
+    a, b = operand(x1), operand(x2)
+    unify(product(a.dims), product(b.dims), "the numbers of elements")
+    return Spec((), max(a.kind, b.kind))
 
 
 _magnitude = reduction(lambda _: Kind.FLOAT)

@@ -99,6 +99,10 @@ def quantile(x: Any, q: Any, axis: Any, keepdims: bool, **_: Any) -> Spec:
     return Spec((*operand(q).dims, *reduced.dims), reduced.kind)
 
 
+def median(x: Any, axis: Any, keepdims: bool) -> Spec:
+    return quantile(x, 0, axis, keepdims)
+
+
 def average(x: Any, axis: Any, weights: Any, keepdims: bool) -> Spec:
     """The weights have the input's shape, or are a vector along the one axis."""
     spec = operand(x)

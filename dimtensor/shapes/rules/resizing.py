@@ -50,7 +50,8 @@ def broadcast_arrays(arrays: Any) -> tuple[Spec, ...]:
     return tuple(Spec(dims, spec.kind, spelled=True) for spec in specs)
 
 
-def repeat(x: Spec, repeats: Any, axis: Any) -> Spec:
+def repeat(x: Any, repeats: Any, axis: Any) -> Spec:
+    x = operand(x)
     if axis is None:
         x, axis = flatten(x), 0
     axis = axis_index(axis, tensor_spec(x).rank)
@@ -65,8 +66,8 @@ def repeat(x: Spec, repeats: Any, axis: Any) -> Spec:
     return with_dim(x, axis, UNKNOWN)
 
 
-def tile(x: Spec, repetitions: Any) -> Spec:
-    counts, dims = as_shape(repetitions), tensor_spec(x).dims
+def tile(x: Spec, reps: Any) -> Spec:
+    counts, dims = as_shape(reps), tensor_spec(x).dims
     rank = max(len(counts), len(dims))
     pairs = zip([*[1] * rank, *counts][len(counts) :], [*[1] * rank, *dims][x.rank :], strict=True)
     return Spec([merge(count, dim) for count, dim in pairs], x.kind, spelled=True)

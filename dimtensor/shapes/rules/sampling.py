@@ -116,3 +116,8 @@ def multivariate_normal(mean: Any, cov: Any, size: Any, **_: Any) -> Spec:
     (length,) = vector(mean, "the mean").dims
     unify_shapes(operand(cov).dims, [length, length], "cov has a row and a column for each mean")
     return dirichlet(mean, size)
+
+
+def multinomial(n: Any, pvals: Any, size: Any, **_: Any) -> Spec:
+    as_size(n)
+    return Spec(dirichlet(vector(pvals, "pvals"), size).dims, Kind.INT)

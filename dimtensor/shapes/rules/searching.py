@@ -13,6 +13,7 @@ from dimtensor.shapes.rules.basics import (
     axis_index,
     dtype_kind,
     floating,
+    listed,
     need_rank,
     promoted,
     tensor_spec,
@@ -41,6 +42,31 @@ def sort(x: Spec, axis: Any, **_: Any) -> Spec:
 
 def argsort(x: Spec, axis: Any, **_: Any) -> Spec:
     return Spec(sort(x, axis).dims, Kind.INT)
+
+
+def lexsort(keys: Any, axis: Any) -> Spec:
+    if isinstance(keys, Spec):
+        need_rank(keys, 2, "a tensor of keys")
+        keys = [Spec(keys.dims[1:], keys.kind)]
+    if not (shapes := [operand(key).dims for key in listed(keys)]):
+        raise ShapeError("there must be at least one key")
+    dims = list(shapes[0])
+    for shape in shapes[1:]:
+        dims = unify_shapes(dims, shape, "the keys must have one shape")
+    axis_index(axis, len(dims))
+    return Spec(dims, Kind.INT)
+
+
+def partition(x: Spec, kth: Any, axis: Any) -> Spec:
+    result = sort(x, axis)
+    if isinstance(axis, int | None):
+        position = axis_index(axis or 0, result.rank)
+        check_bounds(kth, result.dims[position], position)
+    return result
+
+
+def argpartition(x: Spec, kth: Any, axis: Any) -> Spec:
+    return Spec(partition(x, kth, axis).dims, Kind.INT)
 
 
 def top_k(x: Spec, k: Any, axis: Any, **_: Any) -> tuple[Spec, Spec]:
@@ -115,7 +141,8 @@ def bincount(x: Spec, weights: Any, minlength: Any) -> Spec:
     return Spec([UNKNOWN], _weighted_kind(x, weights))
 
 
-def histogram(x: Spec, bins: Any, density: Any, weights: Any, **_: Any) -> tuple[Spec, Spec]:
+def _bins(bins: Any) -> tuple[Extent, Spec]:
+    """How many bins there are, and their edges."""
     count: Extent
     if bins is SOMETHING or isinstance(bins, str):
         count = edges = UNKNOWN
@@ -127,8 +154,26 @@ def histogram(x: Spec, bins: Any, density: Any, weights: Any, **_: Any) -> tuple
         edges = count + 1
     if at_least(0, count):
         raise ShapeError("there must be at least one bin")
-    kind = _weighted_kind(tensor_spec(x), weights)
-    return Spec([count], floating(kind) if density else kind), Spec([edges], Kind.FLOAT)
+    return count, Spec([edges], Kind.FLOAT)
+
+
+def histogram(x: Spec, bins: Any, density: Any, weights: Any, **_: Any) -> tuple[Spec, Spec]:
+    (count, edges), kind = _bins(bins), _weighted_kind(tensor_spec(x), weights)
+    return Spec([count], floating(kind) if density else kind), edges
+
+
+def bins_of_two_axes(bins: Any) -> tuple[Any, ...]:
+    """The `bins` of `histogram2d`, once for each axis."""
+    return tuple(bins) if isinstance(bins, list | tuple) and len(bins) == 2 else (bins, bins)
+
+
+def histogram2d(x: Any, y: Any, bins: Any, weights: Any, **_: Any) -> tuple[Spec, Spec, Spec]:
+    unify_shapes(vector(x, "x").dims, vector(y, "y").dims, "y holds one value for each of x")
+    _weighted_kind(operand(x), weights)
+    if isinstance(bins, Spec) and bins.dims == (2,):
+        raise ShapeError("two bins in a tensor may be counts or edges; pass a tuple, one an axis")
+    (rows, first), (columns, second) = map(_bins, bins_of_two_axes(bins))
+    return Spec([rows, columns], Kind.FLOAT), first, second
 
 
 def one_hot(indices: Any, num_classes: Any, dtype: Any) -> Spec:

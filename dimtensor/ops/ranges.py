@@ -1,0 +1,152 @@
+"""Ops that make a vector of spaced numbers. Python floats give float32."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, cast
+
+from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.op import Grad, op
+from dimtensor.core.tensor import AnyTensor, Count, Tensor
+from dimtensor.shapes.rules import creation as rules
+
+__all__ = ["arange", "geomspace", "linspace", "logspace"]
+
+Number = float | Tensor
+
+
+def _default_dtype(xp: Namespace, *values: Any) -> Any:
+    """The dtype that holds these numbers or arrays, where a Python float is float32."""
+    floats = [v.dtype for v in values if hasattr(v, "dtype") and not isinstance(v, float)]
+    floats = [d for d in floats if xp.isdtype(d, ("real floating", "complex floating"))]
+    if any(isinstance(value, complex) for value in values):
+        return xp.result_type(xp.complex64, *floats)
+    if floats or any(isinstance(value, float) for value in values):
+        return xp.result_type(*floats) if floats else xp.float32
+    return None
+
+
+@op(rules.arange, grad=Grad.ZERO)
+def arange(
+    xp: Namespace,
+    start: Number,
+    stop: Number | None = None,
+    step: Number = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Any = None,
+) -> AnyTensor:
+    """The numbers from `start` up to, but not including, `stop`. One argument is the `stop`.
+
+    `arange(n)` is `[N]`, and `arange(p, p + t)` is `[T]`.
+
+    >>> dt.arange(Seq(4)).dims
+    (Seq(4),)
+    """
+    narrow = _default_dtype(xp, start, stop, step)
+    if narrow is None:
+        return xp.arange(start, stop, step, dtype=dtype, device=device)
+    # Counted in float64: NumPy rounds the step to the dtype first, and the error would add up.
+    exact = xp.arange(start, stop, step, dtype=xp.float64, device=device)
+    return xp.astype(exact, narrow if dtype is None else dtype, copy=False)
+
+
+def _spaced(xp: Namespace, start: Any, stop: Any, num: Any, endpoint: bool, device: Any) -> Array:
+    """Evenly spaced numbers, in double precision whatever the type of the bounds."""
+    wide = xp.result_type(_default_dtype(xp, start, stop, 0.0), xp.float64)
+    number = complex if wide == xp.complex128 else float
+    return xp.linspace(number(start), number(stop), num, device=device, endpoint=endpoint)
+
+
+def _per_step(num: Any, endpoint: bool) -> float:
+    """The share of the whole span that one step takes. NaN if there is no step."""
+    steps = int(num) - endpoint
+    return 1 / steps if steps > 0 else math.nan
+
+
+def _bounds_gradient(xp: Any, g: Any, num: int, endpoint: bool, retstep: bool) -> tuple[Any, Any]:
+    g, of_step = (g[0], xp.nan_to_num(g[1] * _per_step(num, endpoint))) if retstep else (g, 0)
+    share = xp.linspace(0, 1, num, dtype=g.dtype, endpoint=endpoint)
+    return xp.sum(g * (1 - share)) - of_step, xp.sum(g * share) + of_step
+
+
+@op(rules.spaced, grad={("start", "stop"): _bounds_gradient})
+def linspace(
+    xp: Namespace,
+    start: complex | Tensor,
+    stop: complex | Tensor,
+    num: Count = 50,
+    endpoint: bool = True,
+    *,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+) -> AnyTensor:
+    """`num` evenly spaced numbers from `start` to `stop`: `[Num]`.
+
+    With `retstep` the result is a tuple, of those and the step between them.
+
+    >>> np.asarray(dt.linspace(0, 1, 3)).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    points = _spaced(xp, start, stop, num, endpoint, device)
+    floats = _default_dtype(xp, start, stop, 0.0)
+    if dtype is not None and xp.isdtype(xp.result_type(dtype), "integral"):
+        points = xp.floor(points)
+    result = xp.astype(points, floats if dtype is None else dtype, copy=False)
+    if not retstep:
+        return result
+    first, last = _spaced(xp, start, stop, 2, True, device)
+    return cast(AnyTensor, (result, xp.asarray((last - first) * _per_step(num, endpoint), floats)))
+
+
+def _between(xp: Namespace, start: Any, stop: Any, num: Any, endpoint: bool) -> Array:
+    """As `_spaced`, in ops through which a gradient reaches the bounds."""
+    first, last = (xp.asarray(bound, dtype=xp.float64) for bound in (start, stop))
+    step = (last - first) / max(int(num) - endpoint, 1)
+    place = xp.arange(int(num), dtype=xp.float64)
+    return xp.where((place > 0) & (place == int(num) - endpoint), last, first + step * place)
+
+
+@op(rules.spaced, grad=Grad.DERIVED)
+def logspace(
+    xp: Namespace,
+    start: Number,
+    stop: Number,
+    num: Count = 50,
+    endpoint: bool = True,
+    *,
+    base: float = 10.0,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+) -> AnyTensor:
+    """`num` numbers from `base ** start` to `base ** stop`, with evenly spaced exponents."""
+    powers = base ** _between(xp, start, stop, num, endpoint)
+    return xp.astype(powers, _default_dtype(xp, start, stop, 0.0) if dtype is None else dtype)
+
+
+@op(rules.spaced, grad=Grad.DERIVED)
+def geomspace(
+    xp: Namespace,
+    start: Number,
+    stop: Number,
+    num: Count = 50,
+    endpoint: bool = True,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
+) -> AnyTensor:
+    """`num` numbers from `start` to `stop`, each the same multiple of the one before.
+
+    >>> dt.geomspace(1, 1000, 4, dtype=dt.int64).tolist()
+    [1, 10, 100, 1000]
+    """
+    first, last = (xp.asarray(bound, dtype=xp.float64) for bound in (start, stop))
+    if not xp.sign(first) * xp.sign(last) > 0:
+        raise ValueError("geomspace: the bounds must be both positive or both negative")
+    exponents = _between(xp, xp.log10(xp.abs(first)), xp.log10(xp.abs(last)), num, endpoint)
+    place = xp.arange(int(num))
+    points = xp.where(place == int(num) - endpoint, last, xp.sign(first) * 10.0**exponents)
+    points = xp.where(place == 0, first, points)  # the logarithms would round both bounds
+    return xp.astype(points, _default_dtype(xp, start, stop, 0.0) if dtype is None else dtype)
