@@ -34,6 +34,38 @@ ARRAYS = {
         "xp.trapezoid(a, times)",
         "xp.polyfit(times - times[0], a[0], 1)",
         "xp.cov(halves)",
+        "xp.cov(a, bias=True)",
+        "xp.add.reduce([a[0], a[1]])",
+        "xp.maximum.accumulate(-abs(a), axis=1)",
+        "xp.subtract.outer(a[0], a[1])",
+        "xp.add.reduceat(a, [0, 2], 1)",
+        "xp.apply_along_axis(xp.diag, 0, a)",
+        "xp.apply_along_axis(xp.percentile, -1, a, q=30)",
+        "xp.angle(a + 1j, deg=True)",
+        "xp.sinc(a / 2)",
+        "xp.heaviside(a, 0.5)",
+        "xp.mgrid[a.min() : a.max() : 4j, :2]",
+        "xp.r_[1:4, 0.5, [7, 8]]",
+        "xp.c_[[1, 2, 3]]",
+        "xp.c_[1, 2]",
+        "xp.c_[a[None], a[None]]",
+        "a[xp.ix_([True, False, True], [3, 0])]",
+        "a[xp.ix_([], [3])]",
+        "xp.meshgrid(range(2), [4, 5, 6])[1]",
+        "xp.repeat(3, 4)",
+        "xp.tile([1, 2], reps=2)",
+        "xp.roll([1, 2, 3], 1)",
+        "xp.zeros_like(3.0)",
+        "xp.take([1, 2, 3], [2])",
+        "xp.where(a)[0]",
+        "xp.linspace(start=0, stop=1, num=4)",
+        "xp.arange(start=1, stop=4)",
+        "xp.logspace(0, 3, 7, dtype=int)",
+        "xp.array([1, 2], ndmin=3)",
+        "xp.array([xp.ndim(a), xp.size([[1, 2]]), xp.size(a, 1), *xp.shape(3)])",
+        "xp.histogram2d(times % 7, times % 3, [2, [0, 1, 2]], density=True)[0]",
+        "xp.nanmedian(xp.where(a > 4, xp.nan, a), axis=(0, 1))",
+        "xp.select([a < 0, a < 3], [0, 1], 2)",
     ],
 )
 def test_agrees_with_numpy(expression):
@@ -80,3 +112,44 @@ def test_allocates_only_its_result(function, dtype, copies):
         assert tracemalloc.get_traced_memory()[1] < (copies + 0.5) * x.nbytes
     finally:
         tracemalloc.stop()
+
+
+def test_add_at_counts_each_repeat():
+    counts = dt.zeros(3)
+    dt.add.at(counts, dt.asarray([0, 2, 2]), 1)
+    assert counts.tolist() == [1, 0, 2]
+
+
+def test_a_tape_refuses_the_methods_of_ufuncs():
+    x = dt.ones(2)
+    with dt.Tape() as tape:
+        tape.watch(x)
+        for call in (lambda: dt.add.reduce([x, x]), lambda: dt.r_[0 : x[0]]):
+            with pytest.raises(RuntimeError, match="a tape tracks this tensor"):
+                call()
+
+
+@pytest.mark.parametrize("device", ["cpu", "array_api_strict"])
+def test_partition_splits_at_one_position(device):
+    x = dt.asarray(np.random.default_rng(0).permutation(500), device=device)
+    for parted in (dt.partition(x, 123), x[dt.argpartition(x, 123)]):
+        assert sorted(parted[:123].tolist()) == list(range(123))
+        assert parted[123] == 123
+    with pytest.raises(dt.ShapeError, match="500 is out of range"):
+        dt.partition(x, 500)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "advice"),
+    [
+        (dt, "ndarray", "; use dt.Tensor"),
+        (dt, "genfromtxt", "; use numpy.genfromtxt; NumPy's functions take tensors"),
+        (dt, "zeroes", "'zeroes'$"),
+        (dt.linalg, "tensorsolve", "; use numpy.linalg.tensorsolve"),
+        (dt.random, "RandomState", "; use dt.random.default_rng"),
+        (dt.testing, "assert_allclose", "; use dt.testing.assert_close"),
+    ],
+)
+def test_a_name_that_only_numpy_has_says_what_to_use(module, name, advice):
+    with pytest.raises(AttributeError, match=advice):
+        getattr(module, name)

@@ -1,6 +1,7 @@
 """Every rule against real results: run as mypy runs it, and with a name on one axis."""
 
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -90,7 +91,7 @@ def test_rule_is_never_wrong_for_what_it_does_not_know(row):
         result = call.tensors()(row.function)
         for view, maps in {**views, **({"any rank": any_rank} if index < 2 else {})}.items():
             verdict = verdict_of(row, call, **maps)
-            if view == "any dtype" and "an index must be an IntTensor" in str(verdict.error):
+            if view == "any dtype" and re.search("be (an Int|a Bool)Tensor", str(verdict.error)):
                 continue  # as it should be
             assert verdict.error is None, f"a false error with {view}: {call}"
             assert fits(verdict.result, result), f"{verdict.result} with {view}: {call}"

@@ -1,5 +1,8 @@
 """The public surface is the recorded one. A program written against a release keeps working."""
 
+import pytest
+
+import dimtensor as dt
 from tests.surface import RECORD, surface
 
 
@@ -7,3 +10,8 @@ def test_nothing_public_is_gone_changed_or_added_unnoticed():
     recorded, found = set(RECORD.read_text().splitlines()), set(surface())
     assert not recorded - found, "these were public; a change must keep every old call working"
     assert not found - recorded, "if these are meant to be public, run python -m tests.surface"
+
+
+@pytest.mark.parametrize("module", [dt, dt.fft, dt.linalg, dt.random, dt.testing])
+def test_dir_shows_no_helper(module):
+    assert {name for name in dir(module) if name[0] != "_"} == set(module.__all__)

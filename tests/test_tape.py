@@ -178,7 +178,11 @@ def test_a_write_to_a_saved_value_is_an_error(how, size):
 
 def test_the_loss_is_not_scaled_in_place_after_the_block():
     tape, loss = record(parameter(1, 2).sum)
-    loss /= 4
+    scaled = loss
+    scaled /= 4
+    with pytest.raises(RuntimeError, match="compute it inside the `with` block"):
+        tape.gradients(scaled)
+    loss[...] /= 4
     with pytest.raises(RuntimeError, match="loss was written to"):
         tape.gradients(loss)
 

@@ -55,8 +55,8 @@ class NamespaceInfo:
         self, *, device: Any = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, np.dtype[Any]]:
         """The standard's dtypes, by name, that the device can hold. The standard has no float16."""
-        held = {d for d in map(np.dtype, dtypes.__all__) if d == _stored(d, device) != np.float16}
-        return {d.name: d for d in sorted(held, key=str) if kind is None or np.isdtype(d, kind)}
+        held = [d for d in map(np.dtype, dtypes.__all__) if d == _stored(d, device) != np.float16]
+        return {d.name: d for d in held if kind is None or np.isdtype(d, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:

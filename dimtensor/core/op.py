@@ -17,6 +17,7 @@ from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
 from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.scalars import gives_scalars
 from dimtensor.core.tensor import CLASSES, Tensor, from_list, with_layout
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
@@ -165,6 +166,8 @@ class Op:
         wrapped: Any = _new(CLASSES[layout.kind])
         wrapped._data = result
         wrapped._spec = layout
+        if not spec.dims:
+            wrapped._scalar = gives_scalars(self.body)
         return wrapped
 
     def _layout(self, data: Array, spec: Spec) -> Layout:

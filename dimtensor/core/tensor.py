@@ -61,10 +61,11 @@ class Tensor(Generic[*_Dims]):
     and their kin.
     """
 
-    __slots__ = ("__weakref__", "_data", "_spec")
+    __slots__ = ("__weakref__", "_data", "_scalar", "_spec")
 
     _data: Array
     _spec: Layout
+    _scalar: bool  # set only on a tensor with no axes; see `scalars.py`
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("make a tensor with dimtensor.asarray, zeros, ones or their kin")

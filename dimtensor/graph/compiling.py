@@ -14,6 +14,7 @@ import numpy as np
 
 from dimtensor.core.access import RECORDER, is_tracked
 from dimtensor.core.op import ACTIVE, Args, Kwargs
+from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
 from dimtensor.graph.captured import Captured
@@ -165,7 +166,8 @@ def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:
     def key(item: Any) -> object:
         if isinstance(item, Tensor):
             dims = [int(dim) if dim.is_const else type(dim) for dim in item.dims]
-            return dims, item.dtype, item._spec.xp, places[id(item)], is_tracked(item)
+            roles = places[id(item)], is_tracked(item), is_scalar(item)
+            return dims, item.dtype, item._spec.xp, roles
         if isinstance(item, np.ndarray):
             raise TraceError("compile: an argument is an ndarray; convert it with dt.asarray")
         if isinstance(item, Dim) and not item.is_const:

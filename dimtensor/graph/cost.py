@@ -11,7 +11,16 @@ from dimtensor.shapes.unknown import Extent
 
 _PER_ELEMENT = frozenset(
     {"activation", "arithmetic", "exponentials", "normalization", "rotary", "softmax"}
-    | {"special", "trigonometry", "reduction", "statistics", "pooling", "losses", "class_losses"}
+    | {
+        "special",
+        "trigonometry",
+        "reduction",
+        "statistics",
+        "quantiles",
+        "pooling",
+        "losses",
+        "class_losses",
+    }
 )
 
 

@@ -15,7 +15,17 @@ from dimtensor.shapes.spec import Kind, KindError, Spec
 from dimtensor.shapes.unknown import Undecided
 
 _ACCUMULATING = frozenset(
-    {"cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nansum", "prod", "sum", "trace"}
+    {
+        "cumprod",
+        "cumsum",
+        "cumulative_prod",
+        "cumulative_sum",
+        "nansum",
+        "prod",
+        "sum",
+        "trace",
+        "vander",
+    }
 )
 """Ops that widen integers to 64 bits."""
 

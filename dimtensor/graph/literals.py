@@ -23,7 +23,8 @@ def with_literal_sizes(op: Op, args: Args, kwargs: Kwargs, result: Any) -> Any:
     if not isinstance(result, Spec) or not any(dim is UNKNOWN for dim in result.dims):
         return result
     if op.name in ("array", "asarray"):
-        lengths = _lengths(args[0])
+        added = result.rank - op.infer(args[:1], {}).rank  # by `ndmin`
+        lengths = [*[1] * added, *_lengths(args[0])]
         return Spec([*map(DynDim, lengths), *result.dims[len(lengths) :]], result.kind)
     if op.name == "arange":
         start, stop, step, *_ = op.bind(args, kwargs).values()

@@ -11,6 +11,7 @@ import numpy as np
 
 from dimtensor.core.access import RECORDER, is_tracked
 from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op
+from dimtensor.core.scalars import gives_scalars, is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
 from dimtensor.graph.captured import Captured
@@ -135,7 +136,9 @@ class Tracer:
                 return TracedNumber(self, value, lambda: slot)
             if is_tracked(value):
                 self._tracked.add(slot)
-            return made.setdefault(id(value), self._tensor(value._spec, slot, fixed=True))
+            tensor = made.setdefault(id(value), self._tensor(value._spec, slot, fixed=True))
+            tensor._scalar = is_scalar(value)
+            return tensor
 
         args, kwargs = mapped((args, kwargs), stand_in)
         containers, given = nesting((args, kwargs)), leaves((args, kwargs))
@@ -195,7 +198,9 @@ class Tracer:
             if not all(isinstance(dim, int) for dim in spec.dims):
                 unsized = [_Unsized(op.name)] * spec.rank
                 return hollow(spec, unsized, unsized, (self, slot))
-            return self._tensor(spec, slot)
+            made = self._tensor(spec, slot)
+            made._scalar = not spec.dims and gives_scalars(op.body)
+            return made
 
         return args[0] if op.writes else mapped(specs, result)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dimtensor.core.dtypes import DTypeLike, kind_of
+from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote
@@ -14,7 +14,6 @@ from dimtensor.ops.creation import or_float32
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.statistics import float_dtype
 from dimtensor.shapes.rules import curves as rules
-from dimtensor.shapes.spec import Kind
 
 __all__ = [
     "blackman",
@@ -115,7 +114,7 @@ def vander(
     >>> dt.vander(dt.asarray([2, 3]), 3).tolist()
     [[4, 2, 1], [9, 3, 1]]
     """
-    base: Array = xp.astype(x, xp.int64) if kind_of(xp.asarray(x).dtype) < Kind.FLOAT else x
+    base: Array = xp.sum(xp.expand_dims(x, axis=1), axis=1)  # integers widen, as in any sum
     powers = xp.astype(xp.arange(base.shape[0] if N is None else int(N)), base.dtype)
     return xp.pow(base[:, None], powers if increasing else xp.flip(powers))
 

@@ -16,7 +16,7 @@ from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.libraries.indexing import check_range
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, OPEN_TAPES, Grad, op, op_of
-from dimtensor.core.tensor import CLASSES, AnyTensor, Tensor
+from dimtensor.core.tensor import CLASSES, AnyTensor, Data, Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, ShapeIndexError
 from dimtensor.ops.scatter import scatter_add
 from dimtensor.shapes.rules import indexing as rules
@@ -61,28 +61,34 @@ def _quick_on_basic_keys(general: F) -> F:
     """Run the rule once for each form of key. NumPy finds the sizes and checks the bounds."""
     latest: Cache[object, Layout] = Cache()
 
+    def by_rule(x: Any, key: Any) -> Any:
+        result = general(x, key)
+        if key is ... or (type(key) is tuple and any(entry is ... for entry in key)):
+            result._scalar = False  # as in NumPy, `x[..., 0]` is a view even with no axes
+        return result
+
     @functools.wraps(general)
     def entry(x: Any, key: Any, /) -> Any:
         if ACTIVE.get() is not None or OPEN_TAPES:
-            return general(x, key)
+            return by_rule(x, key)
         if (form := _form(key)) is None or x._spec.xp is not np:
-            return general(x, key)
+            return by_rule(x, key)
         case = (x._spec, form)
         if (layout := latest.get(case)) is None:
-            result = general(x, key)
+            result = by_rule(x, key)
             latest.keep(case, result._spec)
             return result
         try:
             data = x._data[key]
         except IndexError:
             return general(x, key)  # raises, in the rule's words
+        wrapped: Any = object.__new__(CLASSES[layout.kind])
         if type(data) is not np.ndarray:
-            data = np.asarray(data)
+            data, wrapped._scalar = np.asarray(data), True
         if data.shape != layout.shape:
             pairs = zip(layout.dims, data.shape, strict=True)
             dims = tuple([int.__new__(cast("type[Dim]", type(dim)), size) for dim, size in pairs])
             layout = latest[case] = layout_of(data, dims)
-        wrapped: Any = object.__new__(CLASSES[layout.kind])
         wrapped._data = data
         wrapped._spec = layout
         return wrapped
@@ -191,13 +197,13 @@ def _untake(g: Any, x: Any, indices: Any, axis: int | None) -> Any:
 
 @op(rules.take, grad={"x": _untake})
 def take(
-    xp: Namespace, x: Tensor, indices: Tensor | Sequence[int] | int, /, axis: int | None = None
+    xp: Namespace, x: Data, indices: Tensor | Sequence[int] | int, /, axis: int | None = None
 ) -> AnyTensor:
     """The items at `indices` along `axis`, or of the flattened `x`.
 
     A table `[V, D]` and indices `[B, S]` give `[B, S, D]` along axis 0.
     """
-    source = xp.reshape(x, (-1,)) if axis is None else x
+    source: Array = xp.reshape(x, (-1,)) if axis is None else x
     axis = (axis or 0) % source.ndim
     positions = xp.asarray(indices, dtype=xp.int64)
     picked = _within_range(xp, "take", source, xp.reshape(positions, (-1,)), axis)

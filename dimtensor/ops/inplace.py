@@ -11,6 +11,7 @@ from dimtensor.core.access import is_tracked
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote
+from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import Operand, Tensor
 from dimtensor.matmul.products import matmul
 from dimtensor.ops import arithmetic, logic
@@ -44,7 +45,7 @@ class InPlace(Protocol):
 def _in_place(pure: Callable[..., Any]) -> InPlace:
     """The op that writes the result of `pure` into its first operand.
 
-    With an operand that a tape tracks, it makes a new tensor instead.
+    On a scalar, or with an operand that a tape tracks, it makes a new tensor instead.
     """
     plain = op_of(pure)
     parameters = list(plain.signature.parameters)[:2]
@@ -67,11 +68,14 @@ def _in_place(pure: Callable[..., Any]) -> InPlace:
     function = op(rule, grad=Grad.MISSING, symbol=symbol, name=plain.name, writes=True)(write)
 
     def apply(x: Any, other: Any, /) -> Any:
-        if not is_tracked(x, other):
+        if not (is_scalar(x) or is_tracked(x, other)):
             return function(x, other)
         op_of(function).plan((x, other), {})  # what could not be written is refused here too
         result = pure(x, other)
-        return result if result.dtype == x.dtype else result.astype(x.dtype)
+        if result.dtype != x.dtype:
+            result = result.astype(x.dtype)
+        result._scalar = is_scalar(x)
+        return result
 
     return apply
 

@@ -12,7 +12,7 @@ from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, promote
-from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, BoolTensor, Data, Operand, Tensor
 from dimtensor.ops.joining import alike
 from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules import elementwise as rules
@@ -35,14 +35,14 @@ Condition: TypeAlias = BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool | Seq
 )
 def where(
     xp: Namespace,
-    condition: Condition,
+    condition: Data,
     x1: Operand | None = None,
     x2: Operand | None = None,
     /,
 ) -> AnyTensor:
     """`x1` where `condition` holds, and `x2` elsewhere. All three broadcast.
 
-    With the condition alone it is `nonzero`, as in NumPy.
+    With the condition alone it is `nonzero`, as in NumPy, and the condition need not be a mask.
 
     >>> x = dt.asarray([-1.0, 2.0])
     >>> dt.where(x > 0, x, 0).tolist()

@@ -35,7 +35,7 @@ SIZES = {name: size for size, name in NAMES.items()}
 
 # Their other arguments hold a size, as a number, that a name is not known to equal.
 TIED_TO_NUMBERS = {"broadcast_to", "conv1d", "conv2d", "conv_transpose2d", "cross"}
-TIED_TO_NUMBERS |= {"rearrange", "reshape", "rotary"}
+TIED_TO_NUMBERS |= {"rearrange", "reshape", "rotary", "vdot"}
 DRAWS = "dimtensor.random"  # so does their `size`
 
 

@@ -50,3 +50,10 @@ def test_the_libraries_are_optional():
     """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ran.stderr.endswith("install dimtensor with its `torch` extra\n")
+
+
+def test_inspection_lists_the_devices_of_an_imported_library():
+    device, info = dt.zeros(1, device="array_api_strict").device, dt.__array_namespace_info__()
+    assert info.devices()[0] == "cpu"
+    assert device in info.devices()
+    assert all(dt.zeros(1, device=name).device == name for name in info.devices())

@@ -10,6 +10,7 @@ from dimtensor.shapes.rules.basics import dtype_kind, floating, listed, tensor_s
 from dimtensor.shapes.rules.broadcasting import broadcast_operands, elementwise
 from dimtensor.shapes.rules.searching import nonzero
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
+from dimtensor.shapes.worlds import warnings
 
 
 def boolean(*_: Kind) -> Kind:
@@ -82,6 +83,8 @@ def where(condition: Any, x1: Any, x2: Any) -> Spec | tuple[Spec, ...]:
         return nonzero(operand(condition))
     if x1 is None or x2 is None:
         raise KindError("give both values to choose between, or neither")
+    if warnings() is not None and operand(condition).kind is not Kind.BOOL:  # only under mypy
+        raise KindError("expected the condition to be a BoolTensor; compare it, as in x != 0")
     return elementwise(lambda _, *kinds: max(kinds))(condition=condition, x1=x1, x2=x2)
 
 
