@@ -62,7 +62,9 @@ def indices(
 
 
 @op(rules.ix, grad=Grad.ZERO)
-def ix_(xp: Namespace, *vectors: Data) -> tuple[IntTensor, ...]:
+def ix_(
+    xp: Namespace, *vectors: Tensor | np.ndarray[Any, Any] | Sequence[int]
+) -> tuple[IntTensor, ...]:
     """The index that picks a block: `x[ix_(rows, columns)]` is `[R, C]`. A vector may be a mask.
 
     >>> dt.arange(9).reshape(3, 3)[dt.ix_([0, 2], [1, 2])].tolist()
