@@ -39,6 +39,7 @@ plugins:
             line_length: 88
             members_order: source
             merge_init_into_class: true
+            overloads_only: true
             separate_signature: true
             show_attribute_values: false
             show_bases: false

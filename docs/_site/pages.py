@@ -6,6 +6,7 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
+from typing import TypeVarTuple
 
 from mkdocs.structure.files import File, InclusionLevel
 
@@ -27,14 +28,28 @@ SOURCE_LINK = re.compile(r"\]\(\.\./([\w./-]+)\)")
 READING = """\
 A result that is shown as a bare `Tensor` gets its dims from the plugin. The examples assume
 `import dimtensor as dt`, `import numpy as np`, and the named dims `Batch` and `Seq`.
-
-| In a signature | Is |
-|---|---|
-| `Operand`, `Data` | a tensor, an ndarray or nested lists of numbers; for `Operand` also a number |
-| `Axes` | an int, a tuple of ints, or None for all axes |
-| `ShapeLike` | a size, or a tuple or list of sizes |
-| `DTypeLike` | a dtype such as `dt.float32`, its name, or one of Python's number classes |
 """
+# The aliases that a page's signatures use, and that have no entry of their own.
+ALIASES = {
+    "dt": {
+        "Operand": "a tensor, an ndarray, nested lists of numbers, or a number",
+        "Data": "the same, but not a number",
+        "Axes": "an int, a tuple of ints, or None for all axes",
+        "ShapeLike": "a size, or a tuple or list of sizes",
+        "DTypeLike": "a dtype such as `dt.float32`, its name, or one of Python's number classes",
+    },
+    "nn": {
+        "Pair": "one size for the height and the width, or a tuple of two",
+        "Slid[N, K, S, P, D]": "`(N + 2P - D(K - 1) - 1) // S + 1`",
+        "Grown[N, K, S, P, D, E]": "`(N - 1)S - 2P + D(K - 1) + E + 1`",
+        "Mask[Q]": "a `BoolTensor` `[Q, K]` or `[B, H, Q, K]`",
+        "Reduction": '`"mean"`, `"sum"` or `"none"`',
+        "Model": "a module, or a mapping from names to modules, parameters and buffers",
+        "Resumable": "an object with `state_dict` and `load_state_dict`",
+    },
+    "optim": {"Params": "a list of tensors, or of groups as in PyTorch"},
+    "models": {"Precision": "a float dtype, its name, or None for what is stored"},
+}
 
 
 def entries(package):
@@ -70,7 +85,24 @@ def inherited(value, package):
         and not any(hasattr(module, base.__name__) for module in (package, dt.nn))
     ]
     names = {name for base in hidden for name in (*vars(base), *inspect.get_annotations(base))}
-    return sorted(filter(SHOWN.match, names))
+    return sorted(filter(SHOWN.match, names and names - repeated(value)))
+
+
+def repeated(cls):
+    """The attributes that would only repeat the constructor's signature."""
+    return inspect.signature(cls.__init__).parameters.keys() - {"bias", "lr", "weight"}
+
+
+def with_type_parameters(name, cls):
+    """A class as an annotation spells it, which gives the order of its type parameters."""
+    parameters = getattr(cls, "__parameters__", ())
+    names = [f"{'*' * isinstance(p, TypeVarTuple)}{p.__name__}" for p in parameters]
+    return f"{name}[{', '.join(names)}]" if names else name
+
+
+def table(heading, rows):
+    lines = "".join(f"| `{name}` | {what} |\n" for name, what in rows.items())
+    return f"| {heading} | Is |\n|---|---|\n{lines}"
 
 
 def reference(package, prefix):
@@ -81,16 +113,20 @@ def reference(package, prefix):
         value = getattr(package, name)
         options = {"heading": f"{prefix}.{name}", "toc_label": name}
         options["inherited_members"] = inherited(value, package)
+        if inspect.isclass(value) and package is not dt:
+            options["heading"] = with_type_parameters(options["heading"], value)
+            options["filters"] = ["!^_", "^__call__$", *(f"!^{n}$" for n in repeated(value))]
         kind = "Classes" if inspect.isclass(value) else "Functions"
         title = section_of(value) if package is dt else kind
         sections[title].append(f"::: {path}\n    options: {json.dumps(options)}")
     about = re.sub(r"docs/(\w+)\.md", r"[\1.md](../\1.md)", package.__doc__.partition(">>>")[0])
     lines = [f"# {package.__name__}", about, *[READING] * (package is dt)]
+    if prefix in ALIASES:
+        lines.append(table("In a signature", ALIASES[prefix]))
     for title in sorted(sections, key=lambda title: (title not in ("Dims", "Tensor"), title)):
         lines += [f"## {title}", *sections[title]]
     if others:
-        rows = "".join(f"| `{prefix}.{name}` | {what} |\n" for name, what in others.items())
-        lines += ["## Other names", f"| Name | Is |\n|---|---|\n{rows}"]
+        lines += ["## Other names", table("Name", {f"{prefix}.{n}": others[n] for n in others})]
     return "\n\n".join(lines)
 
 

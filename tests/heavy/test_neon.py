@@ -19,9 +19,8 @@ def test_neon_kernels(tmp_path):
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
     subprocess.run([COMPILER, *flags, f"-I{SOURCE}", *sources, "-lm", "-o", server], check=True)
 
-    tests = [
-        f"tests/kernels/test_{name}.py" for name in ("rows", "linear", "attention", "training")
-    ]
+    names = "rows", "linear", "attention", "training", "convolution"
+    tests = [f"tests/kernels/test_{name}.py" for name in names]
     plugin = ["-p", "tests.heavy.neon.plugin", f"--neon-server={server}"]
     command = [sys.executable, "-m", "pytest", "-xv", *plugin, *tests]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
