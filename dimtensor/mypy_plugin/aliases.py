@@ -37,7 +37,6 @@ from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.internals import Analyzer, instance, lookup, with_note
 from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.mypy_plugin.syntax import fold
-from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 DEFAULT = "<default>"
@@ -54,7 +53,7 @@ def any_tensor(ctx: AnalyzeTypeContext) -> Type:
     """`AnyTensor`, the declared result of an op, where no rule refines it."""
     if not classes_are_ready():
         return Analyzer(ctx).postpone(dims.GRADUAL_TENSOR) or dims.dyn()
-    return dims.tensor_type([Run()], None)
+    return dims.any_tensor()
 
 
 def dim_alias(name: str, ctx: AnalyzeTypeContext) -> Type:

@@ -2,6 +2,7 @@
 
 mypy assigns `a, b = b, a` from left to right, so the right side is hidden from it in `(...,)[0]`.
 And `y = unknown` calls nothing, so a probe follows it: an empty call, whose hook mends `y`'s type.
+A probe also checks the rank of what is returned or declared, where mypy would let any pass.
 """
 
 from __future__ import annotations
@@ -19,17 +20,23 @@ from mypy.nodes import (
     ListExpr,
     MemberExpr,
     NameExpr,
+    ReturnStmt,
     Statement,
     TempNode,
     TupleExpr,
 )
 from mypy.plugin import FunctionContext
+from mypy.subtypes import is_erased_instance
 from mypy.types import CallableType, NoneType, Type
 
+from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin import dimtypes as dims
+from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.guards import branches_on_shape
 from dimtensor.mypy_plugin.internals import Checker, expressions_in, instance
-from dimtensor.mypy_plugin.shaped import is_shaped
+from dimtensor.mypy_plugin.matching import Matcher
 from dimtensor.mypy_plugin.syntax import PROBE, blocks, is_probe, is_scope, statements
-from dimtensor.mypy_plugin.variables import keep_unknown_rank, own_variable, targets_of
+from dimtensor.mypy_plugin.variables import keep_unknown_rank, targets_of
 
 
 def prepare(body: list[Statement], function: FuncItem | None, line: int) -> None:
@@ -45,10 +52,12 @@ def _prepare_block(body: list[Statement], assigned: set[str], line: int) -> None
         assigned |= names
         if is_ahead and isinstance(statement, AssignmentStmt):
             _assign_at_once(statement)
-            if again or (names and (_options(statement) or isinstance(statement.rvalue, ListExpr))):
+            if again or (names and _options(statement)) or statement.type:
                 _insert_probe(body, body.index(statement) + 1, statement)
         elif is_ahead and isinstance(statement, ForStmt) and (again or _options(statement)):
             _insert_probe(statement.body.body, 0, statement)
+        elif is_ahead and isinstance(statement, ReturnStmt) and statement.expr:
+            _insert_probe(body, body.index(statement), statement)
         for block in blocks(statement):
             _prepare_block(block.body, assigned, line)
 
@@ -83,7 +92,10 @@ def _names_in(expr: Expression) -> set[str]:
 
 
 def _insert_probe(body: list[Statement], index: int, statement: Statement) -> None:
-    if index < len(body) and is_probe(body[index]):
+    beside = body[max(index - 1, 0) : index + 1]
+    if any(
+        is_probe(s) and (s.line, s.column) == (statement.line, statement.column) for s in beside
+    ):
         return
     signature = CallableType([], [], [], NoneType(), instance("builtins.function"), name=PROBE)
     call = CallExpr(TempNode(signature, context=statement), [], [], [])
@@ -93,18 +105,30 @@ def _insert_probe(body: list[Statement], index: int, statement: Statement) -> No
     body.insert(index, probe)
 
 
-def after_assignment(checker: Checker, ctx: FunctionContext) -> Type:
+def probe(checker: Checker, ctx: FunctionContext) -> Type:
     """The hook of a probe."""
     near = statements(checker.body, ctx.context.line)
     place = ctx.context.line, ctx.context.column
     statement = next((s for s in near if (s.line, s.column) == place), None)
-    value = statement.rvalue if isinstance(statement, AssignmentStmt) else None
+    if isinstance(statement, ReturnStmt) and statement.expr and checker.return_types:
+        _check_rank(checker, statement.expr, checker.return_types[-1], "return", "the result")
+    elif isinstance(statement, AssignmentStmt) and statement.unanalyzed_type and statement.type:
+        _check_rank(checker, statement.rvalue, statement.type, "assignment", "the value")
     for target in targets_of(statement):
-        variable = own_variable(checker, target) if isinstance(value, ListExpr) else None
-        made = variable.type if variable else None
-        if made and is_shaped(made) and checker.assigned_type(target) is None:
-            checker.narrow(target, made)  # or mypy 1.x does not see it change in a loop
         for given in (checker.assigned_type(target), *map(checker.known_type, _options(statement))):
             if given is not None:
                 keep_unknown_rank(checker, target, given)
     return ctx.default_return_type
+
+
+def _check_rank(checker: Checker, value: Expression, wanted: Type, heading: str, name: str) -> None:
+    """To mypy a tensor whose dims are all Dyn fits any other, whatever their ranks."""
+    if (tensor := dims.as_tensor(wanted)) is None:
+        return
+    given = dims.as_tensor(checker.known_type(value) or checker.infer(value))
+    if given is None or not is_erased_instance(given) or branches_on_shape(checker, value.line):
+        return
+    try:
+        Matcher().match(dims.tensor_type(dims.dims_of(tensor), None), given, name)
+    except Mismatch as mismatch:
+        checker.report(f"{heading}: {mismatch}", value, codes.SHAPE)

@@ -150,6 +150,8 @@ def _common_pair(first: ProperType, second: ProperType) -> ProperType | None:
             args += dims.write_dims(common_shape([dims.read_dims(ours), dims.read_dims(theirs)]))
         elif (items := _common_types(ours, theirs)) is not None:
             args += items
+        elif first.type.has_type_var_tuple_type and len(first.type.type_vars) == 1:
+            args.append(dims.any_number_of(dims.dyn()))  # as for two chains of layers
         else:
             return None
     return Instance(first.type, args)

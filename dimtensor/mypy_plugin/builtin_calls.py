@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 from mypy.nodes import (
+    AssignmentStmt,
+    CallExpr,
     Context,
     Expression,
+    ForStmt,
+    ListExpr,
+    MemberExpr,
+    StarExpr,
     TempNode,
+    TupleExpr,
 )
 from mypy.plugin import FunctionContext, MethodContext
 from mypy.types import (
     Instance,
     TupleType,
     Type,
-    UnionType,
     get_proper_type,
 )
 
+from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.branches import members
-from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a, kind_of
+from dimtensor.mypy_plugin.dimtypes import Dims, as_tensor, is_a
 from dimtensor.mypy_plugin.evaluation import Argument, report, run
+from dimtensor.mypy_plugin.guards import passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.op_calls import tensor_member
-from dimtensor.mypy_plugin.shaped import parts
-from dimtensor.shapes.spec import Kind, Run
+from dimtensor.mypy_plugin.syntax import statements
+from dimtensor.shapes.algebra import equal
+from dimtensor.shapes.spec import Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN
 
 
@@ -46,11 +55,20 @@ def _item(checker: Checker, tensor: Expression, node: Context, default: Type) ->
 
 
 def iterate(checker: Checker, ctx: MethodContext) -> Type:
-    """`for row in x`."""
+    """`for row in x`, and `a, b = x`."""
     default = get_proper_type(ctx.default_return_type)
     if not isinstance(default, Instance) or not default.args:
         return default
     item = _item(checker, TempNode(ctx.type), ctx.context, default.args[0])
+    for statement in statements(checker.body, ctx.context.line):
+        if isinstance(statement, ForStmt) and statement.expr is ctx.context:
+            source, target, unpacked = statement.expr, statement.index, item
+        elif isinstance(statement, AssignmentStmt):
+            source, target, unpacked = statement.rvalue, statement.lvalues[0], ctx.type
+        else:
+            continue
+        if checker.known_type(source) == ctx.type:  # and not one of its items, or of a union
+            _check_count(checker, unpacked, target, statement)
     return default.copy_modified(args=[item])
 
 
@@ -71,13 +89,35 @@ def iterate_together(checker: Checker, ctx: FunctionContext) -> Type:
     return default.copy_modified(args=[refined(item, ctx.args[0])])
 
 
-def total(checker: Checker, ctx: FunctionContext) -> Type:
-    """`sum(items, start)` is declared to be one of the two, but tensors broadcast and count."""
-    options = members(ctx.default_return_type)
-    tensors = [tensor for option in options if (tensor := as_tensor(option))]
-    # The union alone does not tell: in it, a scalar swallows a tensor of unknown rank.
-    given = {t for types in ctx.arg_types for typ in types for t in parts(typ) if as_tensor(t)}
-    if (not tensors or len(given | {*tensors}) < 2) and Kind.BOOL not in map(kind_of, tensors):
+def _check_count(checker: Checker, tensor: Type, target: Expression, node: Context) -> None:
+    """`a, b = x`. Only a Const is held to the count, as unpacking is how code asserts one."""
+    found = as_tensor(tensor)
+    shape = dims.dims_of(found) if found else []
+    if shape and isinstance(shape[0], int) and isinstance(target, TupleExpr | ListExpr):
+        names = sum(not isinstance(item, StarExpr) for item in target.items)
+        if shape[0] < names or shape[0] > names == len(target.items):
+            problem = f"axis 0 has {shape[0]} items, but there are {names} names"
+            checker.report(f"unpacking: {show_shape(shape)}: {problem}", node, codes.SHAPE)
+
+
+def to_number(name: str, checker: Checker, ctx: FunctionContext | MethodContext) -> Type:
+    """`float(x)` and `x.item()`."""
+    node = ctx.context
+    if not isinstance(node, CallExpr):
         return ctx.default_return_type
-    rest = [option for option in options if not as_tensor(option)]
-    return UnionType.make_union([dims.tensor_type([Run()], None), *rest])
+    operands = [node.callee.expr] if isinstance(node.callee, MemberExpr) else node.args
+
+    def shapes_with_several() -> list[Dims]:
+        tensors = [as_tensor(option) for option in members(checker.type_of(operands[0]))]
+        shapes = [dims.dims_of(tensor) if tensor else [] for tensor in tensors]
+        return shapes if all(map(_has_several, shapes)) else []
+
+    shapes = shapes_with_several() if len(operands) == 1 else []
+    if shapes and not passes_if_guarded(checker, node.line, lambda: not shapes_with_several()):
+        problem = "needs exactly one element; reduce it first, or use tolist"
+        checker.report(f"{name}: {show_shape(shapes[0])}: {problem}", node, codes.SHAPE)
+    return ctx.default_return_type
+
+
+def _has_several(shape: Dims) -> bool:
+    return any(not isinstance(dim, Run) and equal(dim, 1) is False for dim in shape)

@@ -240,6 +240,7 @@ class Call:
                 dim = get_proper_type(tensor.args[mismatch.axis])
                 if isinstance(dim, TypeVarType) and dim.id.raw_id > 0:
                     want, have = map(show, mismatch.dims)
+                    mismatch.hint = ""
                     mismatch.reason = (
                         f"{dim.name} is {want} in the layer, but {have} in {site.name}"
                     )

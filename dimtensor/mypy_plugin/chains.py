@@ -7,13 +7,14 @@ from functools import partial
 
 from mypy.maptype import map_instance_to_supertype
 from mypy.nodes import ARG_POS, ARG_STAR, CallExpr, Context, RefExpr, TempNode
-from mypy.plugin import FunctionContext, MethodContext
+from mypy.plugin import FunctionContext, FunctionSigContext, MethodContext
 from mypy.types import (
     AnyType,
     CallableType,
     Instance,
     LiteralType,
     ProperType,
+    TupleType,
     Type,
     UnpackType,
     get_proper_type,
@@ -32,7 +33,6 @@ from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.matching import Matcher, signatures_of
 from dimtensor.mypy_plugin.op_calls import op_named
 from dimtensor.mypy_plugin.shaped import parts
-from dimtensor.shapes.spec import Run
 
 SEQUENTIAL = "dimtensor.nn.containers.Sequential"
 RESIDUAL = "dimtensor.nn.containers.Residual"
@@ -41,8 +41,14 @@ CHAINS = (SEQUENTIAL, RESIDUAL)
 _OP = f"{dims.STUB}.Op"
 
 
-def _anything() -> Instance:
-    return dims.tensor_type([Run()], None)
+def signature(ctx: FunctionSigContext) -> CallableType:
+    """A constructor that leaves the links to `build`. mypy would take them from the context."""
+    usual = ctx.default_signature
+    chain = get_proper_type(usual.ret_type)
+    if not usual.variables or not isinstance(chain, Instance):
+        return usual
+    anything = chain.copy_modified(args=[dims.any_number_of(dims.dyn())])
+    return usual.copy_modified([dims.dyn()], ret_type=anything, variables=[])
 
 
 def build(checker: Checker, ctx: FunctionContext) -> Type:
@@ -54,6 +60,9 @@ def build(checker: Checker, ctx: FunctionContext) -> Type:
     links: list[Type] = []
     for expr, kind in zip((expr for exprs in ctx.args for expr in exprs), kinds, strict=True):
         typ = checker.infer(expr)  # anew, as mypy has fitted it to the type that it expects
+        if kind is ARG_STAR and isinstance(typ, TupleType) and kinds.count(ARG_STAR) == 1:
+            links += typ.items
+            continue
         if kind is ARG_STAR:
             is_run = is_a(typ, "typing.Iterable") and kinds.count(ARG_STAR) == 1
             if not is_run or not isinstance(typ, Instance) or not typ.args:
@@ -66,7 +75,7 @@ def build(checker: Checker, ctx: FunctionContext) -> Type:
         links.append(instance(_OP, [LiteralType(name, instance("builtins.str"))]) if is_op else typ)
     chain = chain.copy_modified(args=links)
     try:
-        _through_chain(checker, chain, _anything(), ctx.context)
+        _through_chain(checker, chain, dims.any_tensor(), ctx.context)
     except Mismatch as mismatch:
         checker.report(f"{chain.type.name}: {mismatch}", ctx.context, codes.SHAPE)
         return chain.copy_modified(args=[dims.any_number_of(dims.dyn())])
@@ -84,7 +93,7 @@ def call(checker: Checker, ctx: MethodContext) -> Type:
     except Mismatch as mismatch:
         if not passes_if_guarded(checker, ctx.context.line, lambda: through() is not None):
             checker.report(f"{chain.type.name}: {mismatch}", ctx.context, codes.SHAPE)
-        return _anything()
+        return dims.any_tensor()
 
 
 def _as_chain(typ: ProperType) -> Instance | None:
@@ -103,7 +112,7 @@ def _through_chain(checker: Checker, chain: Instance, given: Type, node: Context
         except Mismatch as mismatch:
             raise Mismatch(f"link {index}, {mismatch}") from None
     if chain.type.fullname != RESIDUAL or not (tensor := as_tensor(given)):
-        return flowing if as_tensor(flowing) else _anything()
+        return flowing if as_tensor(flowing) else dims.any_tensor()
     matcher = Matcher()
     matcher.match(
         instance(dims.TENSOR, dims.write_dims(dims.dims_of(tensor))), flowing, "the branch"
@@ -115,13 +124,13 @@ def _through_chain(checker: Checker, chain: Instance, given: Type, node: Context
 def _through_run(checker: Checker, run: ProperType, given: Type, node: Context) -> Type:
     """`*blocks`: one or more links of one type. The shape is known if a second link keeps it."""
     if not isinstance(run, Instance) or not run.args:
-        return _anything()
+        return dims.any_tensor()
     link = get_proper_type(run.args[0])
     once = _through_link(checker, link, given, node)
     with suppress(Mismatch):
         if _through_link(checker, link, once, node) == once:
             return once
-    return _anything()
+    return dims.any_tensor()
 
 
 def _through_link(checker: Checker, link: ProperType, given: Type, node: Context) -> Type:
@@ -132,10 +141,12 @@ def _through_link(checker: Checker, link: ProperType, given: Type, node: Context
     argument = TempNode(given, context=node)
     if is_a(link, _OP) and isinstance(name := get_proper_type(link.args[0]), LiteralType):
         function = op_named(str(name.value))
-        outcome = run(checker, function, [Argument(argument)], _anything()) if function else None
+        outcome = (
+            run(checker, function, [Argument(argument)], dims.any_tensor()) if function else None
+        )
         if outcome and outcome.error:
             raise Mismatch(outcome.error)
-        return (outcome and outcome.type) or _anything()
+        return (outcome and outcome.type) or dims.any_tensor()
     written = CallExpr(TempNode(link), [argument], [ARG_POS], [None])
     results: list[Instance] = []
     failures: list[str] = []
@@ -152,9 +163,9 @@ def _through_link(checker: Checker, link: ProperType, given: Type, node: Context
         raise Mismatch(failures[-1])
     # Where Dyn lets several overloads fit, any of them may be the one.
     vague = any(isinstance(part, AnyType) for typ in (given, link) for part in parts(typ))
-    return common_tensor(results if vague else results[:1]) if results else _anything()
+    return common_tensor(results if vague else results[:1]) if results else dims.any_tensor()
 
 
 def _result(solved: CallableType, given: Type) -> Instance:
     passes_through = solved.variables and solved.arg_types[:1] == [solved.ret_type]
-    return as_tensor(given if passes_through else solved.ret_type) or _anything()
+    return as_tensor(given if passes_through else solved.ret_type) or dims.any_tensor()

@@ -13,7 +13,7 @@ from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.shaped import is_shaped
 from dimtensor.mypy_plugin.variables import own_variable
 
-_ADD_ONE = ("append", "insert", "add", "__setitem__")
+_ADD_ONE = ("append", "appendleft", "insert", "add", "__setitem__")
 _ADD_MANY = ("extend", "__iadd__")
 
 

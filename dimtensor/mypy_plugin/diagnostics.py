@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from mypy.errors import ErrorInfo
 from mypy.meet import is_overlapping_types
@@ -25,7 +26,6 @@ from mypy.types import CallableType, ProperType, Type, UnionType, get_proper_typ
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.axis_strings import names_in
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.calls import late_signature
 from dimtensor.mypy_plugin.equations import Mismatch
@@ -33,8 +33,14 @@ from dimtensor.mypy_plugin.guards import branches_on_shape, passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
 from dimtensor.mypy_plugin.overrides import review_override
-from dimtensor.mypy_plugin.shaped import canonical, erase_dims, is_shaped, normalize, parts, rewrite
-from dimtensor.mypy_plugin.variables import assigned_at, statement_at, widen, widen_attribute
+from dimtensor.mypy_plugin.shaped import canonical, erase_dims, is_shaped, normalize, parts
+from dimtensor.mypy_plugin.variables import (
+    after_a_pass,
+    assigned_at,
+    statement_at,
+    widen,
+    widen_attribute,
+)
 
 _PAIR = re.compile(
     r'(?:got|has type|incompatible type|item type|actual type|is of type) "(.*?)".*"(.*?)"'
@@ -109,25 +115,29 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
     ):
         return True
 
-    def matched() -> Matcher:
-        several = any(isinstance(part, UnionType) for part in parts(given))
+    several = any(isinstance(part, UnionType) for part in parts(given))
+
+    def matched(given: Type = given) -> Matcher:
         matcher = Matcher(each=not (several and branches_on_shape(checker, error.line)))
-        matcher.match(_with_unbound_names_dyn(checker, wanted), given, _SUBJECTS[code])
+        matcher.match(wanted, given, _SUBJECTS[code])
         matcher.finish()
         return matcher
 
     try:
         matcher = matched()
     except Mismatch as mismatch:
-        if passes_if_guarded(checker, error.line, lambda: matched().understood):
+        if passes_if_guarded(checker, error.line, lambda: matched().understood, joined=several):
             return True
+        with suppress(Mismatch):
+            if several and matched(after_a_pass(checker, error.line, given)).understood:
+                return True
         column = None if isinstance(named, CallableType) else error.column
         if checker.has_reported(error.line, column, codes.SHAPE):
             return True  # in an earlier pass over a loop, or inside a lambda
         error.code = codes.SHAPE
         advice = _advice(checker, error, wanted) if code == "assignment" else ""
-        text = f"{_heading(checker, error, code)}: {mismatch}{advice}"
-        error.message = text.replace("?; if", "? If").replace("?; to", "? To")
+        mismatch.hint = advice or mismatch.hint
+        error.message = f"{_heading(checker, error, code)}: {mismatch}"
         return False
     fits = is_subtype(without_dims(given), without_dims(wanted))
     return fits and (matcher.understood or is_subtype(normalize(given), normalize(wanted)))
@@ -161,9 +171,9 @@ def _advice(checker: Checker, error: ErrorInfo, wanted: Type) -> str:
     targets = assigned_at(checker, error.line)
     if any(isinstance(target, MemberExpr) for target in targets):
         loose = "as int" if dims.is_a(get_proper_type(wanted), dims.SIZE) else "with Dyn there"
-        return f"; if it may change, annotate it {loose}"
+        return f"if it may change, annotate it {loose}"
     if targets and not checker.allows_redefinition:
-        return "; to let a variable change its shape, set allow_redefinition"
+        return "to let a variable change its shape, set allow_redefinition"
     return ""
 
 
@@ -238,13 +248,3 @@ def _are_the_same(checker: Checker, a: Type, b: Type) -> bool:
         for typ in (a, b)
     ]
     return spelled[0] == spelled[1]
-
-
-def _with_unbound_names_dyn(checker: Checker, wanted: Type) -> Type:
-    """An alias may bring a jaxtyping name that no parameter binds."""
-    signature = checker.function.type if checker.function else None
-    bound = {name for typ in getattr(signature, "arg_types", ()) for name in names_in(typ)}
-    unbound = names_in(wanted) - bound
-    if not unbound:
-        return wanted
-    return rewrite(wanted, lambda part: dims.dyn() if dims.axis_name(part) in unbound else None)

@@ -274,6 +274,11 @@ def tensor_type(dims: Sequence[Extent | Run], kind: Kind | None) -> Instance:
     return instance(names.get(kind, TENSOR), write_dims(dims))
 
 
+def any_tensor() -> Instance:
+    """The type of a tensor of which nothing is known."""
+    return tensor_type([Run()], None)
+
+
 def as_tensor(typ: Type | None) -> Instance | None:
     """`typ` if it is a tensor's, or its bound if it is a type variable for one."""
     proper = get_proper_type(typ)
@@ -294,6 +299,11 @@ def kind_of(tensor: Instance) -> Kind | None:
     if is_int and is_bool:
         return None
     return Kind.INT if is_int else Kind.BOOL if is_bool else Kind.ANY
+
+
+def is_any_shape(shape: Dims) -> bool:
+    """Whether not even the rank of a shape, or one of its dims, is known."""
+    return len(shape) == 1 and isinstance(shape[0], Run) and shape[0].name is None
 
 
 def is_dynamic(dim: Extent | Run) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin.dimtypes import Dims, Origin, is_dynamic
@@ -42,10 +42,12 @@ class Mismatch(Exception):
     def __init__(self, reason: str, site: Site | None = None, axis: int | None = None) -> None:
         super().__init__(reason)
         self.reason, self.site, self.axis = reason, site, axis
+        self.hint = ""
         self.dims: tuple[Extent, Extent] | None = None
 
     def __str__(self) -> str:
-        return self.reason if self.site is None else f"{self.site}: {self.reason}"
+        text = self.reason if self.site is None else f"{self.site}: {self.reason}"
+        return f"{text}; {self.hint}" if self.hint else text
 
 
 def _is_free(key: Hashable) -> bool:
@@ -138,8 +140,12 @@ class Equations:
         else:
             where = f"the dims of axis {_from_an_end(site, axis)}" if site.is_shape else "the dims"
             reason = f"{where} differ, {show(value)} and {show(have)}"
-        mismatch = Mismatch(reason + _hint(site, value, have), site, axis)
-        mismatch.dims = value, have
+        if list(map(show, site.wanted)) == list(map(show, site.given)):
+            # The caller has the same names for other dims, so those are what tells them apart.
+            solved = [dim if isinstance(dim, Run) else self._known(dim) for dim in site.wanted]
+            site = replace(site, wanted=solved)
+        mismatch = Mismatch(reason, site, axis)
+        mismatch.dims, mismatch.hint = (value, have), _hint(site, value, have)
         raise mismatch
 
     def solve(self) -> None:
@@ -237,9 +243,9 @@ def _from_an_end(site: Site, axis: int) -> int:
 def _hint(site: Site, want: Extent, have: Extent) -> str:
     wanted, given = (sorted(map(show, dims)) for dims in (site.wanted, site.given))
     if site.is_shape and wanted == given and len(set(wanted)) > 1:
-        return "; are the axes in the wrong order?"
+        return "are the axes in the wrong order?"
     if show(want) == show(have):
-        return "; they share a name, but belong to different functions or classes"
+        return "they share a name, but belong to different functions or classes"
     if isinstance(as_atom(have), Symbol) and not isinstance(want, Poly) and want != 1:
-        return "; if it is always that size, say so with realize"
+        return "if it is always that size, say so with realize"
     return ""

@@ -14,7 +14,6 @@ from mypy.nodes import (
     Expression,
 )
 from mypy.types import (
-    ProperType,
     Type,
     TypeVarLikeType,
     get_proper_type,
@@ -26,7 +25,8 @@ from dimtensor.mypy_plugin.dimtypes import Origin, as_tensor
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.results import common_result, result_type
 from dimtensor.mypy_plugin.shaped import parts
-from dimtensor.mypy_plugin.values import Reader, frozen, mark_spelled, specs_in
+from dimtensor.mypy_plugin.spelling import Spelling, remember
+from dimtensor.mypy_plugin.values import Reader, frozen, specs_in
 from dimtensor.mypy_plugin.variables import kept_apart
 from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
@@ -52,7 +52,7 @@ class Outcome:
     type: Type | None = None
     error: str | None = None
     warnings: dict[str, str] = field(default_factory=dict)
-    spelled: bool = False
+    spelling: Spelling = Spelling.NONE
     operands: list[Spec] = field(default_factory=list)
 
 
@@ -62,17 +62,12 @@ def run(
     """Run a function with rules only. `declared` is the type that it is declared to return."""
     outcomes = []
     for guess in (Kind.ANY, Kind.INT, Kind.BOOL):
-        reader = Reader(checker, guess)
-        args: list[Any] = []
-        kwargs: dict[str, Any] = {}
-        for argument in arguments:
-            if argument.kind is ARG_STAR:
-                args += reader.unpacked(argument.expr)
-            elif argument.name is None:
-                args.append(reader.argument(argument.expr, argument.declared))
-            else:
-                kwargs[argument.name] = reader.argument(argument.expr, argument.declared)
-        outcomes.append(_outcome(function, args, kwargs, get_proper_type(declared)))
+        reader = Reader(checker, guess, Spelling.PLAIN)
+        outcome = _outcome(function, *_read(reader, arguments), declared)
+        if Spelling.EARLIER in reader.spellings:
+            lenient = Reader(checker, guess, Spelling.EARLIER)
+            _spare(outcome, _outcome(function, *_read(lenient, arguments), declared))
+        outcomes.append(outcome)
         if not reader.guessed:
             break
     passed = [outcome for outcome in outcomes if outcome.error is None]
@@ -81,8 +76,34 @@ def run(
     return replace(passed[0], type=common_result([outcome.type for outcome in passed]))
 
 
+def _read(reader: Reader, arguments: list[Argument]) -> tuple[list[Any], dict[str, Any]]:
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    for argument in arguments:
+        if argument.kind is ARG_STAR:
+            args += reader.unpacked(argument.expr)
+        elif argument.name is None:
+            args.append(reader.argument(argument.expr, argument.declared))
+        else:
+            kwargs[argument.name] = reader.argument(argument.expr, argument.declared)
+    return args, kwargs
+
+
+def _spare(outcome: Outcome, lenient: Outcome) -> None:
+    """Let axes that were written out earlier stretch, unless the result then has an axis twice."""
+    outcome.spelling = outcome.spelling or min(lenient.spelling, Spelling.EARLIER)
+    tensor = as_tensor(outcome.type)
+    shape = dims.dims_of(tensor) if tensor else []
+    if not any(
+        shape.count(dim) > max(1, *(spec.dims.count(dim) for spec in outcome.operands))
+        for dim in shape
+        if dim != 1 and not dims.is_dynamic(dim)
+    ):
+        outcome.warnings = lenient.warnings
+
+
 def _outcome(
-    function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], declared: ProperType
+    function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], declared: Type
 ) -> Outcome:
     from dimtensor.graph.static import evaluate
 
@@ -96,8 +117,9 @@ def _outcome(
             _verdicts.clear()
         verdict = _verdicts[key] = evaluate(function, args, kwargs)
     spelled = isinstance(verdict.result, Spec) and verdict.result.spelled
-    typ = result_type(verdict.result, declared)
-    return Outcome(typ, verdict.error, verdict.warnings, spelled, operands)
+    spelling = Spelling.PLAIN if spelled else Spelling.NONE
+    typ = result_type(verdict.result, get_proper_type(declared))
+    return Outcome(typ, verdict.error, verdict.warnings, spelling, operands)
 
 
 def _type_variable_in(operands: list[Spec]) -> str | None:
@@ -115,8 +137,7 @@ def report(checker: Checker, node: Context, outcome: Outcome, default: Type) -> 
         return default
     for code, message in outcome.warnings.items():
         checker.report(message, node, codes.WARNINGS.get(code, codes.SHAPE))
-    if outcome.spelled:
-        mark_spelled(checker, node)
+    remember(checker, node, outcome.spelling)
     result = outcome.type or default
     if checker.is_enabled(codes.DYN):
         _report_dyn(checker, node, outcome.operands, result)

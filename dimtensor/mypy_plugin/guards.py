@@ -16,20 +16,30 @@ from mypy.nodes import (
     ContinueStmt,
     Expression,
     IfStmt,
+    ListExpr,
+    MatchStmt,
     MemberExpr,
+    NameExpr,
     OpExpr,
     RaiseStmt,
+    RefExpr,
     ReturnStmt,
+    SetExpr,
     Statement,
+    TupleExpr,
     UnaryExpr,
     WhileStmt,
 )
+from mypy.patterns import SequencePattern
 
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin import dimtypes as dims
+from dimtensor.mypy_plugin.branches import members
+from dimtensor.mypy_plugin.dimtypes import Dims
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
-from dimtensor.mypy_plugin.shaped import is_shaped
+from dimtensor.mypy_plugin.matching import signatures_of
+from dimtensor.mypy_plugin.shaped import is_shaped, parts
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in
 from dimtensor.mypy_plugin.syntax import blocks, spans, statements
 from dimtensor.shapes.algebra import Symbol, solve_for, substitute, symbols
@@ -38,15 +48,29 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 Fact = tuple[Expression, bool]
 """A condition, and whether it holds."""
+Equation = tuple[Extent, Extent]
+
+_NEGATED = {"!=": "==", ">": "<=", "<": ">=", ">=": "<", "not in": "in"}
 
 
-def passes_if_guarded(checker: Checker, line: int, attempt: Callable[[], bool]) -> bool:
-    """Whether a check that has failed passes, given the sizes that were tested to be equal."""
+def passes_if_guarded(
+    checker: Checker, line: int, attempt: Callable[[], bool], *, joined: bool = False
+) -> bool:
+    """Whether a check that has failed passes, given what was tested on the way to its line.
+
+    If it is of a value that branches have `joined`, any of their tests for None may have held.
+    """
+    facts = [atom for fact in _facts(checker.body, line) for atom in _atoms(*fact)]
+    earlier = [(test, holds) for test in _tests(checker, line) for holds in (True, False) if joined]
+    maybe = [atom for fact in earlier for atom in _atoms(*fact)]
     values: dict[Symbol, Extent] = {}
-    for condition, holds in _facts(checker.body, line):
-        for a, b in _equal_sizes(checker, condition, holds):
-            with suppress(ShapeError):
-                values = _with_equation(values, substitute(a - b, values))
+    equations = [*_equal_sizes(checker, facts), *_matched_sizes(checker, line)]
+    for absent in filter(None, (_tested_for_none(*fact) for fact in [*facts, *maybe])):
+        equations += _like_identity(checker, absent)
+        values |= dict.fromkeys(_own_symbols(checker, absent), UNKNOWN)
+    for a, b in equations:
+        with suppress(ShapeError):
+            values = _with_equation(values, substitute(a - b, values))
     if not values:
         return False
     with dims.assuming(values), suppress(Mismatch):
@@ -56,13 +80,23 @@ def passes_if_guarded(checker: Checker, line: int, attempt: Callable[[], bool]) 
 
 def branches_on_shape(checker: Checker, line: int) -> bool:
     """Whether an earlier branch tests a size or a rank, and so may rule out a member of a union."""
-    tests: list[Expression] = []
-    for statement in statements(checker.body):
-        if statement.line <= line and isinstance(statement, IfStmt | WhileStmt):
-            tests += statement.expr if isinstance(statement, IfStmt) else [statement.expr]
-        elif statement.line <= line and not any(blocks(statement)):
-            tests += [e.cond for e in expressions_in(statement) if isinstance(e, ConditionalExpr)]
+    tests = _tests(checker, line)
     return any(_tells_of_shape(checker, e) for test in tests for e in expressions_in(test))
+
+
+def _tests(checker: Checker, line: int) -> Iterator[Expression]:
+    """The conditions of all branches up to a line."""
+    for statement in statements(checker.body):
+        if statement.line > line:
+            return
+        if isinstance(statement, IfStmt):
+            yield from statement.expr
+        elif isinstance(statement, WhileStmt):
+            yield statement.expr
+        elif isinstance(statement, MatchStmt):
+            yield statement.subject
+        elif not any(blocks(statement)):
+            yield from (e.cond for e in expressions_in(statement) if isinstance(e, ConditionalExpr))
 
 
 def _tells_of_shape(checker: Checker, expr: Expression) -> bool:
@@ -79,8 +113,20 @@ def _facts(body: list[Statement], line: int) -> Iterator[Fact]:
             return
         if isinstance(statement, AssertStmt):
             yield statement.expr, True
-        elif isinstance(statement, IfStmt) and _leaves(statement.body[0].body):
-            yield statement.expr[0], False
+        else:
+            yield from _facts_past(statement)
+
+
+def _facts_past(statement: Statement) -> Iterator[Fact]:
+    """What holds after an `if`, whose branches may leave."""
+    if not isinstance(statement, IfStmt):
+        return
+    otherwise = statement.else_body.body if statement.else_body else []
+    if _leaves(statement.body[0].body):
+        yield statement.expr[0], False
+        yield from (fact for inner in otherwise for fact in _facts_past(inner))
+    elif _leaves(otherwise):
+        yield statement.expr[0], True
 
 
 def _leaves(body: list[Statement]) -> bool:
@@ -100,25 +146,97 @@ def _facts_inside(statement: Statement, line: int) -> Iterator[Fact]:
                 yield from ((expr.cond, True), (expr.cond, False))
 
 
-def _equal_sizes(
-    checker: Checker, condition: Expression, holds: bool
-) -> Iterator[tuple[Extent, Extent]]:
+def _atoms(condition: Expression, holds: bool) -> Iterator[Fact]:
+    """The parts of a condition. Where only one of several need hold, each is taken to."""
     if isinstance(condition, UnaryExpr) and condition.op == "not":
-        yield from _equal_sizes(checker, condition.expr, not holds)
-    elif isinstance(condition, OpExpr) and condition.op == ("and" if holds else "or"):
-        yield from _equal_sizes(checker, condition.left, holds)
-        yield from _equal_sizes(checker, condition.right, holds)
-    elif isinstance(condition, ComparisonExpr) and (holds or len(condition.operators) == 1):
-        for operator, left, right in condition.pairwise():
-            if not (checker.known_type(left) and checker.known_type(right)):
-                continue
-            a, b = (sizes_in(checker, e) or [int_value(checker, e)] for e in (left, right))
-            # No size is 0, so one that is not above 1 is 1.
-            is_one = not holds and operator == ">" and b == [1]
-            if (is_one or operator == ("==" if holds else "!=")) and len(a) == len(b):
-                for x, y in zip(a, b, strict=True):
-                    if not isinstance(x, Run) and not isinstance(y, Run):
-                        yield x, y
+        yield from _atoms(condition.expr, not holds)
+    elif isinstance(condition, OpExpr) and condition.op in ("and", "or"):
+        yield from _atoms(condition.left, holds)
+        yield from _atoms(condition.right, holds)
+    else:
+        yield condition, holds
+
+
+def _equal_sizes(checker: Checker, facts: list[Fact]) -> Iterator[Equation]:
+    at_most = [pair for fact in facts for pair in _bounds(checker, *fact)]
+    # No size is 0 unless a test says so, and thus one that is not above 1 is 1.
+    yield from ((a, b) for a, b in at_most if (b, a) in at_most or b in (0, 1))
+
+
+def _bounds(checker: Checker, condition: Expression, holds: bool) -> Iterator[Equation]:
+    """The pairs `a <= b` that a condition tells."""
+    if not isinstance(condition, ComparisonExpr):
+        if not holds and dims.is_a(checker.known_type(condition), dims.SIZE):
+            yield int_value(checker, condition), 0
+        return
+    for operator, left, right in condition.pairwise():
+        relation = operator if holds else _NEGATED.get(operator)
+        is_choice = relation == "in" and isinstance(right, TupleExpr | ListExpr | SetExpr)
+        for other in getattr(right, "items", []) if is_choice else [right]:
+            for a, b in _pairs(checker, left, other):
+                if is_choice or relation in ("==", "<="):
+                    yield a, b
+                if is_choice or relation in ("==", ">="):
+                    yield b, a
+                if relation == "<":
+                    yield a, b - 1
+
+
+def _pairs(checker: Checker, left: Expression, right: Expression) -> Iterator[Equation]:
+    """The sizes that meet in a comparison of two sizes, or of two shapes."""
+    if checker.known_type(left) and checker.known_type(right):
+        a, b = (sizes_in(checker, e) or [int_value(checker, e)] for e in (left, right))
+        yield from _aligned(a, b)
+
+
+def _aligned(a: Dims, b: Dims) -> Iterator[Equation]:
+    for x, y in zip(a, b, strict=True) if len(a) == len(b) else ():
+        if not isinstance(x, Run) and not isinstance(y, Run):
+            yield x, y
+
+
+def _matched_sizes(checker: Checker, line: int) -> Iterator[Equation]:
+    """What `match x.shape:` and `case (_, 1):` tell."""
+    for match in statements(checker.body, line):
+        if not isinstance(match, MatchStmt):
+            continue
+        sizes = sizes_in(checker, match.subject) or [int_value(checker, match.subject)]
+        for pattern, block in zip(match.patterns, match.bodies, strict=True):
+            if any(spans(statement, line) for statement in block.body):
+                items = pattern.patterns if isinstance(pattern, SequencePattern) else [pattern]
+                values = [getattr(item, "expr", None) for item in items]
+                yield from _aligned(
+                    sizes, [int_value(checker, e) if e else UNKNOWN for e in values]
+                )
+
+
+def _tested_for_none(condition: Expression, holds: bool) -> Expression | None:
+    """The variable or the attribute that a fact says is None."""
+    if isinstance(condition, ComparisonExpr):
+        operand, other = condition.operands[:2]
+        is_none = isinstance(other, NameExpr) and other.fullname == "builtins.None"
+        says_so = condition.operators == ["is" if holds else "is not"]
+        return operand if is_none and says_so else None
+    return condition if isinstance(condition, RefExpr) and not holds else None
+
+
+def _like_identity(checker: Checker, absent: Expression) -> Iterator[Equation]:
+    """A projection is left out where it would not change the shape."""
+    for option in members(checker.known_type(absent) or dims.dyn()):
+        for signature in signatures_of(option) if dims.is_a(option, dims.MODULE) else ():
+            ends = [dims.as_tensor(t) for t in (*signature.arg_types[:1], signature.ret_type)]
+            if len(shapes := [dims.dims_of(end) for end in ends if end]) == 2:
+                yield from _aligned(*shapes)
+
+
+def _own_symbols(checker: Checker, absent: Expression) -> set[Symbol]:
+    """The dims that only one optional parameter gives. Without it they are Dyn, as to a caller."""
+    found = {
+        name: {symbol for part in parts(typ) for symbol in symbols(dims.read_dim(part))}
+        for name, typ in checker.parameters.items()
+    }
+    own = found.pop(absent.name, set()) if isinstance(absent, NameExpr) else set()
+    return own.difference(*found.values())
 
 
 def _with_equation(values: dict[Symbol, Extent], zero: Extent) -> dict[Symbol, Extent]:

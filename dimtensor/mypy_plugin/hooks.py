@@ -28,6 +28,7 @@ from dimtensor.mypy_plugin import (
     calls,
     chains,
     containers,
+    folds,
     internals,
     op_calls,
     partials,
@@ -44,7 +45,9 @@ Handler = Callable[[Checker, Any], Type]
 
 _DEBUG = bool(os.environ.get("DIMTENSOR_PLUGIN_DEBUG"))
 _WITHOUT_DIMS = sys.stdlib_module_names | {"_typeshed", "numpy", "typing_extensions"}
-_CONTAINERS = ("builtins.dict.", "builtins.list.", "builtins.set.")
+_CONTAINERS = ("builtins.dict.", "builtins.list.", "builtins.set.", "collections.deque.")
+_WITH_DIMS = (*folds.FOLDS, "dataclasses.replace")
+_TENSOR_CLASSES = ("Tensor", "TensorMethods", "TensorOperators")
 _DIM_ALIASES = {f"dimtensor.dims.{n}": n for n in ("Size", "Add", "Sub", "Mul", "Div", "FloorDiv")}
 _INT_METHODS = {
     name
@@ -55,11 +58,15 @@ _FUNCTIONS: dict[str, Handler] = {
     "builtins.abs": builtin_calls.absolute,
     "builtins.len": sizes.length,
     "builtins.list": sizes.list_of_sizes,
-    "builtins.sum": builtin_calls.total,
+    "builtins.sum": folds.total,
     "builtins.enumerate": builtin_calls.iterate_together,
     "builtins.zip": builtin_calls.iterate_together,
     "math.prod": sizes.prod,
-    PROBE: assignments.after_assignment,
+    PROBE: assignments.probe,
+    **{
+        f"builtins.{name}": functools.partial(builtin_calls.to_number, name)
+        for name in ("complex", "float", "int")
+    },
     **dict.fromkeys(chains.CHAINS, chains.build),
 }
 
@@ -132,16 +139,21 @@ class Hooks:
             read = functools.partial(aliases.dim_alias, _DIM_ALIASES[fullname])
             return functools.partial(self._with_dims, read)
         if fullname in (dims.TENSOR, dims.INT_TENSOR, dims.BOOL_TENSOR):
-            return functools.partial(self._with_dims, self._as_usual)
+            return self._array
         if fullname == "dimtensor.core.tensor.AnyTensor":
             return aliases.any_tensor
         if fullname in ANNOTATED_TYPE_NAMES:
             return self._annotated
-        if self._reviewer.is_attached():
-            return None
-        # A module may have errors to review and yet call no hook, so the first chance is taken.
         node = internals.lookup(fullname)
-        return self._as_usual if isinstance(node, TypeInfo | TypeAlias) else None
+        if (
+            isinstance(node, TypeAlias)
+            and _may_have_dims(fullname)
+            and axis_strings.may_take_axes(node)
+        ):
+            return self._array
+        # A module may have errors to review and yet call no hook, so the first chance is taken.
+        is_first = not self._reviewer.is_attached() and isinstance(node, TypeInfo | TypeAlias)
+        return self._as_usual if is_first else None
 
     def _with_dims(self, read: Hook, ctx: AnalyzeTypeContext) -> Any:
         """A function with dims in its signature may assign before it calls any other hook."""
@@ -160,6 +172,10 @@ class Hooks:
         finally:
             self._aside = False
 
+    def _array(self, ctx: AnalyzeTypeContext) -> Any:
+        usual = self._with_dims(self._as_usual, ctx)
+        return _guarded(lambda: axis_strings.array(ctx, usual), usual)
+
     def _annotated(self, ctx: AnalyzeTypeContext) -> Type:
         usual = self._as_usual(ctx)
         read: Type = _guarded(lambda: axis_strings.annotated(ctx, usual), usual)
@@ -173,7 +189,7 @@ class Hooks:
     # Signatures.
 
     def function_signature(self, fullname: str) -> Hook | None:
-        if self._aside or not (_may_have_dims(fullname) or fullname == "dataclasses.replace"):
+        if self._aside or not (_may_have_dims(fullname) or fullname in _WITH_DIMS):
             return None
         return functools.partial(self._signature, "get_function_signature_hook", fullname)
 
@@ -195,6 +211,10 @@ class Hooks:
         def solve() -> CallableType:
             if fullname.startswith(_CONTAINERS):
                 return containers.method(checker, fullname.rpartition(".")[2], ctx)
+            if fullname in chains.CHAINS:
+                return chains.signature(ctx)
+            if fullname in folds.FOLDS:
+                return folds.signature(checker, ctx)
             if op_calls.follows_a_rule(fullname, receiver):
                 return signature
             return calls.solve_signature(checker, signature, ctx.args, ctx.context, receiver)
@@ -272,7 +292,7 @@ class Hooks:
 def _unnamed_tensor_method(name: str) -> Handler | None:
     """Called on a union or a type variable, a method has only the name "sum of Tensor"."""
     method, _, owner = name.partition(" of ")
-    return functools.partial(op_calls.call_method, method) if owner == "Tensor" else None
+    return functools.partial(op_calls.call_method, method) if owner in _TENSOR_CLASSES else None
 
 
 def _operator(name: str, checker: Checker, ctx: Any) -> Type:
@@ -288,4 +308,6 @@ def _method(owner: str, name: str, checker: Checker, ctx: Any) -> Type:
         return op_calls.call_function(f"{owner}.{name}", checker, ctx)
     if name == "__iter__":
         return builtin_calls.iterate(checker, ctx)
+    if name == "item":
+        return builtin_calls.to_number(name, checker, ctx)
     return op_calls.call_method(name, checker, ctx)

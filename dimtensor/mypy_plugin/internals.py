@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+from mypy.checker import is_unreachable_map
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
 from mypy.errors import ErrorInfo, ErrorWatcher
@@ -35,6 +36,8 @@ from mypy.types import (
     Type,
     get_proper_type,
 )
+
+from dimtensor.mypy_plugin.syntax import conditional_operands, statements
 
 RECENT_TYPES = 64
 
@@ -104,14 +107,18 @@ class Analyzer:
         return bool(self._types.defining_alias)
 
     @property
-    def statement(self) -> Node | None:
-        statement: Node | None = getattr(self._semantics, "statement", None)
+    def in_module_scope(self) -> bool:
+        return bool(self._semantics.is_module_scope())
+
+    @property
+    def statement(self) -> Statement | None:
+        statement: Statement | None = getattr(self._semantics, "statement", None)
         return statement
 
     @property
     def functions(self) -> list[FuncItem]:
         """The functions whose signature or body holds the annotation."""
-        own = [self.statement] if isinstance(self.statement, FuncItem) else []
+        own = [self.statement] if isinstance(self.statement, FuncDef) else []
         return [*getattr(self._semantics, "function_stack", ()), *own]
 
     def lookup(self, name: str) -> SymbolNode | None:
@@ -156,6 +163,15 @@ class Checker:
         return next((scope for scope in scopes if isinstance(scope, FuncDef)), None)
 
     @property
+    def parameters(self) -> dict[str, ProperType]:
+        """The declared type of each of that function's parameters."""
+        signature = self.function.type if self.function else None
+        if self.function is None or not isinstance(signature, CallableType):
+            return {}
+        pairs = zip(self.function.arguments, signature.arg_types, strict=False)
+        return {argument.variable.name: get_proper_type(typ) for argument, typ in pairs}
+
+    @property
     def active_class(self) -> TypeInfo | None:
         classes: list[TypeInfo] = self.api.tscope.classes
         return classes[-1] if classes else None
@@ -166,14 +182,7 @@ class Checker:
 
     @property
     def allows_redefinition(self) -> bool:
-        options = self.api.options
-        return bool(options.allow_redefinition or getattr(options, "allow_redefinition_old", False))
-
-    @property
-    def widens_variables(self) -> bool:
-        """Whether redefinition gives a variable the union of its types, as from mypy 2.0."""
-        options = self.api.options
-        return hasattr(options, "allow_redefinition_old") and bool(options.allow_redefinition)
+        return bool(self.api.options.allow_redefinition)
 
     def known_type(self, expr: Expression) -> ProperType | None:
         """The type that an expression had when it was last checked."""
@@ -193,6 +202,12 @@ class Checker:
         with self.api.msg.filter_errors():
             inferred: Type = self.api.get_expression_type(expr, context)
         return get_proper_type(inferred)
+
+    def item_type(self, iterable: Expression) -> Type:
+        """The type of what a loop over an expression gives."""
+        with self.api.msg.filter_errors():
+            item: Type = self.api.analyze_iterable_item_type(iterable)[1]
+        return item
 
     def assigned_type(self, expr: Expression) -> ProperType | None:
         """What a variable was last given, before mypy fits that to the variable's own type."""
@@ -235,13 +250,27 @@ class Checker:
         mypy would take the error for a failed attempt: it would try the reflected operator or the
         next overload, and go on with `Any`, which draws further errors.
         """
-        if self.has_reported(context.line, context.column, code):
+        if self.has_reported(context.line, context.column, code) or self._is_skipped(context):
             return
         watchers, self.errors._watchers = self.errors._watchers, []
         try:
             self.api.fail(message, context, code=code)
         finally:
             self.errors._watchers = watchers
+
+    def _is_skipped(self, node: Context) -> bool:
+        """Whether `node` is in an operand that cannot run, which mypy checks with errors muted.
+
+        So it is with `f(y)` in `x if y is None else f(y)`, on the first pass over a loop.
+        """
+        for statement in statements(self.body, node.line):
+            for expr in expressions_in(statement):
+                for condition, holds, operand in conditional_operands(expr):
+                    if node in expressions_in(operand) and self.known_type(condition):
+                        narrowed = self.api.find_isinstance_check(condition)[0 if holds else 1]
+                        if is_unreachable_map(narrowed):
+                            return True
+        return False
 
 
 class Reviewer:

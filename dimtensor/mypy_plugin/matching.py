@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from mypy.expandtype import expand_type
 from mypy.maptype import map_instance_to_supertype
-from mypy.nodes import TypeVarExpr
 from mypy.subtypes import find_member, is_subtype
 from mypy.typeops import tuple_fallback
 from mypy.types import (
@@ -34,7 +33,6 @@ from dimtensor.mypy_plugin.axis_strings import generalize
 from dimtensor.mypy_plugin.branches import is_int, members, widened
 from dimtensor.mypy_plugin.dimtypes import Dims, Origin, as_tensor, dims_of, is_a, read_dims
 from dimtensor.mypy_plugin.equations import Equations, Mismatch, Site
-from dimtensor.mypy_plugin.internals import lookup
 from dimtensor.mypy_plugin.shaped import (
     argument_groups,
     canonical,
@@ -242,17 +240,7 @@ class Matcher:
 
     def _default(self, variable: TypeVarLikeType, values: dict[Symbol, Extent]) -> Extent:
         unknown = {_symbol(other): UNKNOWN for other in self.variables.values()}
-        # Older mypy renumbers a signature's variables, but not those inside their defaults.
-        by_name = {other.fullname: other for other in self.variables.values()}
-        # It also overwrites such a default wherever the class is subscripted.
-        declared = lookup(variable.fullname)
-        written = get_proper_type(declared.default) if isinstance(declared, TypeVarExpr) else None
-        is_sibling = isinstance(written, TypeVarType) and written.fullname in by_name
-        default = written if written and is_sibling else variable.default
-        inside = [part for part in parts(default) if isinstance(part, TypeVarType)]
-        renumbered = {part.id: by_name.get(part.fullname, part) for part in inside}
-        default = expand_type(default, renumbered)
-        return substitute(dims.read_dim(default, self.variables), unknown | values)
+        return substitute(dims.read_dim(variable.default, self.variables), unknown | values)
 
     def take_defaults(self, omitted: Type, earlier: Sequence[Type], name: str) -> None:
         """An argument is left out, so the variables that it would introduce have their defaults."""

@@ -45,7 +45,6 @@ from dimtensor.mypy_plugin.evaluation import Argument, report, run
 from dimtensor.mypy_plugin.guards import passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, instance, lookup
 from dimtensor.mypy_plugin.shaped import erase_dims, parts
-from dimtensor.shapes.spec import Run
 
 
 def op_named(fullname: str) -> Callable[..., Any] | None:
@@ -138,7 +137,7 @@ def call_reflected(name: str, checker: Checker, ctx: MethodContext) -> Type:
     arguments = [Argument(operands[0]), Argument(TempNode(ctx.type))]
     if isinstance(ctx.context, OpExpr):
         arguments[1] = Argument(ctx.context.left)
-    unknown = dims.tensor_type([Run()], None)
+    unknown = dims.any_tensor()
     return report(checker, ctx.context, run(checker, method, arguments, unknown), unknown)
 
 

@@ -22,7 +22,8 @@ from dimtensor.shapes.spec import Kind, Run, Spec
 
 def result_type(result: Any, declared: ProperType) -> Type | None:
     if isinstance(result, Spec):
-        if not any(as_tensor(t) or isinstance(t, AnyType) for t in members(declared)):
+        # An option such as svd's compute_uv may leave one of the tensors that are declared.
+        if not any(as_tensor(t) or isinstance(t, AnyType | TupleType) for t in members(declared)):
             return None
         promised = as_tensor(declared)
         kind = dims.kind_of(promised) if promised else None
@@ -35,7 +36,7 @@ def result_type(result: Any, declared: ProperType) -> Type | None:
         return _with_items(declared, [result_type(r, d) or d for r, d in pairs])
     sequences = [m for m in members(declared) if is_a(m, "typing.Sequence") and m.args]
     item = get_proper_type(sequences[0].args[0]) if sequences else None
-    item = item or dims.tensor_type([Run()], None)
+    item = item or dims.any_tensor()
     items = [result_type(r.item if isinstance(r, Run) else r, item) or item for r in result]
     if not is_a(declared, "builtins.list") and not any(isinstance(r, Run) for r in result):
         return dims.tuple_type(items)

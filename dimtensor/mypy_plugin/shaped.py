@@ -38,12 +38,14 @@ def forget_classes() -> None:
     _dim_parameters.clear()
 
 
-def parts(typ: Type, *, certain: bool = False) -> Iterator[ProperType]:
+def parts(typ: Type, *, certain: bool = False, in_aliases: bool = True) -> Iterator[ProperType]:
     """A type and all types inside it; if `certain`, not those that are one option of a union."""
     pending = [typ]
     while pending:
         current = pending.pop()
-        if isinstance(current, TypeAliasType) and (not current.alias or current.is_recursive):
+        if isinstance(current, TypeAliasType) and not (
+            in_aliases and current.alias and not current.is_recursive
+        ):
             pending += current.args
             continue
         part = get_proper_type(current)

@@ -161,7 +161,7 @@ def _holds_sizes(typ: ProperType | None) -> bool:
 
 def shape_type(checker: Checker, shape: Dims, node: Context, default: Type, named: bool) -> Type:
     """`x.shape`, or if `named` `x.dims`, whose Dyn items are still `Dim`s."""
-    if len(shape) == 1 and dims.is_dynamic(shape[0]) and isinstance(shape[0], Run):
+    if dims.is_any_shape(shape):
         return default
     targets = _unpacked_into(checker, node)
     stars = [i for i, target in enumerate(targets) if isinstance(target, StarExpr)]

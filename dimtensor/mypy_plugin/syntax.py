@@ -10,6 +10,7 @@ from mypy.nodes import (
     Block,
     CallExpr,
     ClassDef,
+    ConditionalExpr,
     Decorator,
     Expression,
     ExpressionStmt,
@@ -25,7 +26,7 @@ from mypy.nodes import (
 from dimtensor.shapes.algebra import MAX_COEFFICIENT, floor_div
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
-PROBE = "<after an assignment>"
+PROBE = "<probe>"
 """The name of the call that `assignments` inserts."""
 
 _MAX_EXPONENT = 63
@@ -81,6 +82,15 @@ def statements(body: Iterable[Statement], line: int | None = None) -> Iterator[S
             yield statement
             for block in blocks(statement):
                 yield from statements(block.body, line)
+
+
+def conditional_operands(expr: Expression) -> list[tuple[Expression, bool, Expression]]:
+    """The operands that run only if a condition has some outcome: (condition, outcome, operand)."""
+    if isinstance(expr, ConditionalExpr):
+        return [(expr.cond, True, expr.if_expr), (expr.cond, False, expr.else_expr)]
+    if isinstance(expr, OpExpr) and expr.op in ("and", "or"):
+        return [(expr.left, expr.op == "and", expr.right)]
+    return []
 
 
 def spans(statement: Statement, line: int) -> bool:

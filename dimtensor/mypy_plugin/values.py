@@ -41,6 +41,7 @@ from dimtensor.mypy_plugin.branches import common_tensor, members
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
+from dimtensor.mypy_plugin.spelling import Spelling, spelling_of
 from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT, SOMETHING, UNKNOWN, Opaque
@@ -68,18 +69,17 @@ _SCALARS = {
 }
 
 
-def mark_spelled(checker: Checker, expr: object) -> None:
-    """Remember that an expression wrote out its axes of size 1."""
-    checker.memory[Spec, expr] = True
-
-
 class Reader:
-    """Reads arguments. A dtype that came from untyped code is read as the kind `guess`."""
+    """Reads arguments. A dtype that came from untyped code is read as the kind `guess`.
 
-    def __init__(self, checker: Checker, guess: Kind = Kind.ANY) -> None:
+    A tensor's axes of size 1 count as written out from the spelling `enough` on.
+    """
+
+    def __init__(self, checker: Checker, guess: Kind, enough: Spelling) -> None:
         self._checker = checker
-        self._guess = guess
+        self._guess, self._enough = guess, enough
         self.guessed = False
+        self.spellings: set[Spelling] = set()
 
     def argument(self, expr: Expression, declared: Type | None = None) -> Any:
         """The value of an expression. Of `Any`, it is whatever the `declared` type allows."""
@@ -104,7 +104,8 @@ class Reader:
             return _plain(int_value(checker, expr))
         if (special := self._from_syntax(expr, typ)) is not None:
             return special
-        return self.value(typ, spelled=(Spec, expr) in checker.memory)
+        self.spellings.add(spelling := spelling_of(checker, expr))
+        return self.value(typ, spelled=spelling >= self._enough)
 
     def _from_syntax(self, expr: Expression, typ: ProperType) -> Any:
         """The value of an expression whose form says more than its type, or None."""

@@ -13,9 +13,12 @@ from mypy.nodes import (
     MemberExpr,
     NameExpr,
     OperatorAssignmentStmt,
+    ReturnStmt,
     Statement,
+    SymbolNode,
     TupleExpr,
     Var,
+    WhileStmt,
 )
 from mypy.subtypes import is_proper_subtype, is_subtype
 from mypy.types import Instance, Type, UnionType, UnpackType, get_proper_type
@@ -37,16 +40,54 @@ def assigned_at(checker: Checker, line: int) -> list[NameExpr | MemberExpr]:
     return targets_of(statement_at(checker, line))
 
 
-def targets_of(statement: Statement | None) -> list[NameExpr | MemberExpr]:
+def targets_of(
+    statement: Statement | None, *, declared: bool = False
+) -> list[NameExpr | MemberExpr]:
+    """What a statement assigns to; only if `declared`, also where it has an annotation."""
     targets: list[Expression] = []
     if isinstance(statement, OperatorAssignmentStmt):
         targets = [statement.lvalue]
-    elif isinstance(statement, AssignmentStmt) and statement.unanalyzed_type is None:
+    elif isinstance(statement, AssignmentStmt) and (declared or not statement.unanalyzed_type):
         targets = statement.lvalues
     elif isinstance(statement, ForStmt):
         targets = [statement.index]
     flat = [item for t in targets for item in (t.items if isinstance(t, TupleExpr) else [t])]
     return [target for target in flat if isinstance(target, NameExpr | MemberExpr)]
+
+
+def last_value(checker: Checker, variable: SymbolNode | None, line: int) -> Expression | None:
+    """What a variable of this scope was last given above a line, if that is an expression."""
+    value = None
+    for statement in statements(checker.body):
+        if (statement.end_line or statement.line) >= line:
+            continue
+        targets = [t for t in targets_of(statement, declared=True) if t.node is variable]
+        if targets and isinstance(statement, AssignmentStmt):
+            left, value = statement.lvalues[0], statement.rvalue
+            if isinstance(left, TupleExpr):
+                items = value.items if isinstance(value, TupleExpr) else []
+                value = dict(zip(left.items, items, strict=False)).get(targets[0])
+        elif targets and not isinstance(statement, OperatorAssignmentStmt):
+            value = None
+    return value
+
+
+def after_a_pass(checker: Checker, line: int, given: Type) -> Type:
+    """The type of the variable that a line returns, if the loop that changes it runs at all."""
+    statement = statement_at(checker, line)
+    name = statement.expr if isinstance(statement, ReturnStmt) else None
+    if not isinstance(name, NameExpr) or checker.function is None:
+        return given
+    for loop in statements(checker.body):
+        if not isinstance(loop, ForStmt | WhileStmt) or (loop.end_line or line) >= line:
+            continue
+        inside = statements(loop.body.body)
+        if any(target.node is name.node for inner in inside for target in targets_of(inner)):
+            start = last_value(checker, name.node, loop.line)
+            before = checker.known_type(start) if start else checker.parameters.get(name.name)
+            rest = [option for option in members(given) if option != before]
+            return UnionType.make_union(rest) if rest else given
+    return given
 
 
 def own_variable(checker: Checker, target: Expression) -> Var | None:
@@ -64,10 +105,16 @@ def own_variable(checker: Checker, target: Expression) -> Var | None:
 
 
 def widen_attribute(checker: Checker, line: int, given: Type, wanted: Type) -> bool:
-    """The method that makes an attribute may give it other dims in another branch."""
+    """The method that makes an attribute may give it other dims, or another layer, later on."""
     for target in assigned_at(checker, line):
         variable = own_variable(checker, target) if isinstance(target, MemberExpr) else None
-        if variable and variable.type == wanted and (common := common_type([wanted, given])):
+        if variable is None or variable.type != wanted:
+            continue
+        options = [*members(wanted), *members(given)]
+        are_layers = all(dims.is_a(option, dims.MODULE) for option in options)
+        if common := common_type(options) or (
+            UnionType.make_union(options) if are_layers else None
+        ):
             variable.type = common
             checker.narrow(target, common)
             return True
@@ -89,8 +136,8 @@ def _changeable(checker: Checker, targets: Sequence[Expression]) -> list[tuple[N
 def widen(checker: Checker, line: int, given: Type, wanted: Type) -> bool:
     """Let a variable take another size, or where redefinition is allowed another shape.
 
-    mypy infers a `Size` where the user meant any int; and before 2.0 it lets a variable change its
-    type only within one block, so not in a loop.
+    mypy infers a `Size` where the user meant any int, and refuses some redefinitions, as from a
+    nested function.
     """
     only, *others = widened(UnionType([wanted, given]))
     is_size = dims.is_a(get_proper_type(wanted), dims.SIZE)
@@ -118,8 +165,7 @@ def kept_apart(checker: Checker, node: Context, result: Type) -> Type:
         return result
     changeable = _changeable(checker, targets_of(statement))
     earlier = [t for _, v in changeable if v.type for t in members(v.type)]
-    swallows = is_proper_subtype if checker.widens_variables else is_subtype
-    if not any(swallows(tensor, t) and not _has_unknown_rank(t) for t in earlier):
+    if not any(is_proper_subtype(tensor, t) and not _has_unknown_rank(t) for t in earlier):
         return result
     return _wide(_covering(tensor, earlier))
 

@@ -1,9 +1,9 @@
 # ruff: noqa: F722, F821
-from typing import Annotated, assert_type
+from typing import Annotated, TypeAlias, assert_type, cast
 
 import dimtensor as dt
 from dimtensor import Const, Dyn, IntTensor, Tensor, nn
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from typing_tests.cases.names import Batch, Seq
 
@@ -39,6 +39,47 @@ def documented(x: Annotated[Tensor[Batch], "a b"], n: Annotated[int, "a"]) -> No
     assert_type(n, int)
 
 
+Image = Float[Tensor, "c h w"]
+Images: TypeAlias = Float[Image, "b"]
+Labelled = tuple[Images, Int[Tensor, "b"] | None]
+Pyramid = Image | list["Pyramid"]
+
+
+def channels_last(image: Image) -> Float[Tensor, "h w c"]:
+    if image.size:
+        return image  # E: shape: (h, w, c), got (c, h, w)
+    return image.transpose(1, 2, 0)
+
+
+def pooled(images: Float[Image, "b"]) -> Float[Tensor, "b c"]:
+    channels_last(images)  # E: shape: the ranks differ, 3 and 4
+    return cast(Float[Tensor, "b c"], images.mean(axis=(2, 3)).unwrap())
+
+
+def learn(pair: Labelled, pyramid: Pyramid) -> None: ...
+
+
+class Frame:
+    image: Image  # no parameter binds these names, so they are not those of a method
+
+    def brightened(self, by: Float[Tensor, "w"]) -> Image:
+        assert_type(self.image, Tensor[Dyn, Dyn, Dyn])
+        return self.image + by[:, None]
+
+
+def first(x: Shaped[Tensor, "b *rest"]) -> Shaped[Tensor, "*rest"]:
+    return x[0]
+
+
+def same_names(x: Float[Tensor, "b s"], y: Float[Tensor, "b s"]) -> None:
+    same_names(x.T, y)  # E: shape: expected y to be (s, b), got (b, s)
+
+
+images = dt.zeros((2, 3, 4, 5))
+assert_type(pooled(images), Tensor[Const[2], Const[3]])
+assert_type(images[first(dt.zeros((6, 7), dtype=int)), 0, 0, 0].sum(), Tensor[()])
+learn((images, dt.arange(2)), [images[0], [images[0, :, ::2]]])
+learn((images, dt.arange(3)), [])  # E: shape: b is 2
 x = dt.zeros((Batch(2), Seq(3), 4))
 assert_type(project(x, dt.zeros((4, 5))), Tensor[Batch, Seq, Const[5]])
 assert_type(doubled(dt.zeros(3)), Tensor[Const[5]])

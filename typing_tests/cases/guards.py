@@ -1,7 +1,9 @@
 """Code that tests its sizes, and relies on the outcome."""
 
+from typing import Generic
+
 import dimtensor as dt
-from dimtensor import Const, Dyn, Mul, Size, Tensor, nn
+from dimtensor import Add, Const, Dyn, Mul, Size, Tensor, nn
 
 from typing_tests.cases.names import B, D, H, S
 
@@ -49,6 +51,63 @@ def cut_or_padded(x: Tensor[B, S], length: Size[D]) -> Tensor[B, D]:
     elif x.shape[1] < length:
         x = dt.pad(x, ((0, 0), (0, length - x.shape[1])))
     return x
+
+
+def neither_longer_nor_shorter(x: Tensor[B, S], length: Size[D]) -> Tensor[B, D]:
+    if x.shape[1] > length:
+        return x[:, :length]
+    elif length > x.shape[1]:
+        return dt.pad(x, ((0, 0), (0, length - x.shape[1])))
+    return x
+
+
+def nothing_to_add(x: Tensor[S], extra: Size[H]) -> Tensor[Add[S, H]]:
+    if not extra:
+        return x
+    if extra < 1:
+        return x
+    return x  # E: shape
+
+
+def one_or_as_many(x: Tensor[B, D], y: Tensor[S, D]) -> None:
+    assert len(y) in (1, len(x))
+    print(x + y)
+
+
+def matched(x: Tensor[B, D]) -> Tensor[B]:
+    match x.shape:
+        case (_, 1):
+            return x.squeeze(1)
+        case _:
+            return x.squeeze(1)  # E: shape
+
+
+def with_the_past(new: Tensor[B, S], past: Tensor[B, H] | None) -> Tensor[B, Add[H, S]]:
+    if past is not None:
+        new = dt.concat([past, new], axis=1)
+    return new
+
+
+def masked(x: Tensor[B, S], mask: Tensor[B, S] | None) -> Tensor[B, S]:
+    if mask is not None:
+        x = (x * mask).T
+    return x  # E: shape
+
+
+class Shortcut(nn.Module, Generic[D, H]):
+    def __init__(self, before: Size[D], after: Size[H]) -> None:
+        self.layer = nn.Linear(before, after)
+        self.projection = nn.Linear(before, after) if before != after else None
+
+    def __call__(self, x: Tensor[B, D]) -> Tensor[B, H]:
+        if self.projection is None:
+            return self.layer(x) + x
+        return self.layer(x) + x  # E: shape
+
+    def projected(self, x: Tensor[B, D]) -> Tensor[B, H]:
+        if self.projection:
+            x = self.projection(x)
+        return x
 
 
 def batched(x: Tensor[B, D] | Tensor[D]) -> Tensor[Dyn, D]:

@@ -176,3 +176,18 @@ def chains(layers: list[nn.Linear[Const[8], Const[8]]]) -> None:
     nn.Sequential(nn.Flatten(), nn.Linear(700, 9))(images)  # E: shape: link 1
     assert_type(nn.Residual(nn.Linear(8, 8))(x), Tensor[Batch, Const[8]])
     nn.Residual(nn.Linear(8, 4))(x)  # E: shape
+
+
+class Shortcuts(nn.Module, Generic[D, H]):
+    def __init__(self, before: Size[D], after: Size[H]) -> None:
+        self.chain = nn.Sequential()
+        self.layer = nn.Identity()
+        if before != after:
+            self.chain = nn.Sequential(nn.Linear(before, after), nn.ReLU())
+            self.layer = nn.Linear(before, after)
+        self.stack = nn.Sequential(*[nn.Linear(before, before) for _ in "ab"], nn.Linear(before, after))
+
+    def __call__(self, x: Tensor[B, D]) -> Tensor[B, H]:
+        assert_type(self.stack(x), Tensor[B, H])
+        assert_type(self.chain(x), Tensor)
+        return self.stack(x) + self.chain(x) + self.layer(x)

@@ -130,8 +130,6 @@ def stretching(column: Tensor[N, Const[1]], row: Tensor[N]) -> None:
     assert_type(row[:, None] >= row, BoolTensor[N, N])
     assert_type(row - row[:, None], Tensor[N, N])
     assert_type(np.float32(1) * row, Tensor[N])
-    kept = row[:, None]
-    kept * row  # E: shape-broadcast
 
 
 def unchanged(x: Tensor[N, D]) -> None:

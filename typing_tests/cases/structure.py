@@ -49,3 +49,13 @@ def draws(d: Size[D]) -> None:
     assert_type(rng.integers(0, 9, d), IntTensor[D])
     assert_type(dt.random.randint(0, 9, (d, 2)), IntTensor[D, Const[2]])
     dt.random.normal((d, d))  # E: shape: size=
+
+
+def head_count_that_is_dyn(x: Tensor[B, S, D], heads: int) -> None:
+    b, s, d = x.shape
+    x.reshape(b, heads, s, d // heads)  # E: shape-reshape
+    split = x.reshape(b, s, heads, -1).swapaxes(1, 2)
+    split.reshape(b, s, d)  # E: shape-reshape
+    split.swapaxes(1, 2).reshape(b, s, d)
+    split.reshape(b * heads, s, -1).reshape(b, heads, s, -1)
+    split[0, 0].reshape(-1, s, d // heads)

@@ -145,7 +145,22 @@ def _moves_data(source: Sequence[Extent], target: Sequence[Extent]) -> bool:
         return symbol(show(dim), dim) if dim in old and dim in new else UNKNOWN
 
     a, b = list(map(whole, old)), list(map(whole, new))
-    return _crosses(a, b) or _crosses(a[::-1], b[::-1])
+    return _crosses(a, b) or _crosses(a[::-1], b[::-1]) or _overtakes(a, b) or _overtakes(b, a)
+
+
+def _overtakes(a: list[Extent], b: list[Extent]) -> bool:
+    """Whether an unknown size stands before an axis in `b` only, as in (B, S, D) and (B, ?, S, ?).
+
+    That moves no data only if the size is 1, which is likely just for a leading batch axis, or
+    where no other size is unknown.
+    """
+    for i, dim in enumerate(a):
+        if i and isinstance(dim, Poly) and a.count(dim) == b.count(dim) == 1:
+            j = b.index(dim)
+            known = product([other for other in b[:j] if other is not UNKNOWN])
+            if UNKNOWN in b[:j] and UNKNOWN in b[j:] and known == product(a[:i]):
+                return True
+    return False
 
 
 def _crosses(old: list[Extent], new: list[Extent]) -> bool:
