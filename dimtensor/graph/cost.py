@@ -18,6 +18,7 @@ _PER_ELEMENT = frozenset(
         "statistics",
         "quantiles",
         "pooling",
+        "rectifiers",
         "losses",
         "class_losses",
     }

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import narrowed, on_arrays, widened
@@ -30,15 +30,22 @@ def _maximum(xp: Namespace, x: Array, *settings: Any) -> AnyTensor:
     return functools.reduce(xp.maximum, others, xp.asarray(first, copy=True))
 
 
+def _kept(xp: Namespace, x: Array, mask: Array) -> Array:
+    """`where(mask, x, 0)`. NumPy multiplies bits several times faster than it chooses."""
+    if xp is NUMPY and x.itemsize <= 8:
+        return (x.view(f"i{x.itemsize}") * mask).view(x.dtype)
+    return xp.where(mask, x, 0.0)
+
+
 def _to_maxima(xp: Namespace, g: Array, x: Array, out: Array, window: Window) -> Array:
     """As in PyTorch, the first of equal maxima takes a window's whole gradient."""
 
     def shares() -> Iterator[Array]:
-        left = g
+        undecided = xp.ones_like(out, dtype=xp.bool)
         for tap in window.gather(xp, x, math.nan):  # the padding equals nothing
-            won = tap == out
-            yield xp.where(won, left, 0.0)
-            left = xp.where(won, 0.0, left)
+            won = (tap == out) & undecided
+            yield _kept(xp, g, won)
+            undecided = undecided ^ won
 
     return window.scatter(xp, shares())
 

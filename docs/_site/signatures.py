@@ -9,7 +9,9 @@ EXAMPLE = re.compile(r"^>>> .*(?:\n.+)*", re.M)
 
 def spelled(annotation):
     """An annotation as users write it. `AnyTensor` marks a result that the plugin works out."""
-    return annotation and re.sub(r"\bAny(?=Tensor\b)|,(?=\])|\b(activation|pretrained)\.", "", str(annotation))
+    return annotation and re.sub(
+        r"\bAny(?=Tensor\b)|,(?=\])|\b(activation|pretrained)\.", "", str(annotation)
+    )
 
 
 class PublicSignatures(griffe.Extension):
