@@ -33,9 +33,10 @@ from mypy.types import (
 from dimtensor.dims import ConstDim, ShapeError
 from dimtensor.mypy_plugin.internals import instance, note_of, with_note
 from dimtensor.shapes import algebra
-from dimtensor.shapes.algebra import Atom, Floor, Poly, Symbol
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.rules.basics import product
 from dimtensor.shapes.spec import Kind, Run
+from dimtensor.shapes.terms import Atom, Floor, Symbol, ordered_terms
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 STUB = "dimtensor.symbolic"
@@ -204,7 +205,7 @@ def write_dim(dim: Extent) -> Type:
     if not isinstance(dim, Poly):
         return dyn()
     total: Type | None = None
-    for coefficient, powers in algebra.ordered_terms(dim.terms):
+    for coefficient, powers in ordered_terms(dim.terms):
         top = [_write_atom(atom) for atom, power in powers for _ in range(power)]
         bottom = [_write_atom(atom) for atom, power in powers for _ in range(-power)]
         if abs(coefficient.numerator) != 1 or not top:
@@ -236,7 +237,7 @@ def _write_atom(atom: Atom) -> Type:
         return atom.key.type if isinstance(atom.key, Origin) else dyn()
     if isinstance(atom, Floor):
         return _apply("FloorDiv", write_dim(atom.numerator), write_dim(atom.denominator))
-    return write_dim(atom.value)
+    return write_dim(Poly(dict(atom.terms)))
 
 
 def write_dims(dims: Iterable[Extent | Run]) -> list[Type]:

@@ -9,46 +9,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 
 from dimtensor.dims import ConstDim, ShapeError
+from dimtensor.shapes.terms import (
+    MAX_TERMS,
+    Atom,
+    Sum,
+    Terms,
+    add,
+    constant,
+    is_whole,
+    multiply,
+    only_atom,
+    ratio,
+    show_dim,
+    show_operand,
+    show_terms,
+    single,
+    subtract,
+)
+from dimtensor.shapes.terms import ONE as ONE
+from dimtensor.shapes.terms import Floor as Floor
+from dimtensor.shapes.terms import Symbol as Symbol
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic
 
-MAX_TERMS = 32
 MAX_DEGREE = 16
 MAX_NESTING = 8
 MAX_COEFFICIENT = 2**63
-
-
-@dataclass(frozen=True)
-class Symbol:
-    """A TypeVar or a named dim. `key` tells apart symbols that share a name."""
-
-    name: str
-    key: Hashable = None
-
-
-@dataclass(frozen=True)
-class Floor:
-    """`numerator // denominator`, with all that divides evenly taken out."""
-
-    numerator: Extent
-    denominator: Extent
-
-
-@dataclass(frozen=True)
-class Sum:
-    """A sum of several terms that stands as a divisor, and so has a negative power."""
-
-    value: Poly
-
-
-Atom = Symbol | Floor | Sum
-Monomial = frozenset[tuple[Atom, int]]
-Terms = Mapping[Monomial, Fraction]
-
-ONE: Monomial = frozenset()
 
 
 class Poly(Symbolic):
@@ -75,16 +63,16 @@ class Poly(Symbolic):
     def dim_eq(self, other: Extent, /) -> Extent:
         verdict = equal(self, other)
         if verdict is False:
-            raise ShapeError(f"the dims differ, {self.label()} and {_show(other)}")
+            raise ShapeError(f"the dims differ, {self.label()} and {show_dim(other)}")
         return other if verdict and isinstance(other, Poly) and other.factors else self
 
     def label(self) -> str:
         if self.factors and all(is_whole(terms_of(factor)) for factor in self.factors):
-            return "*".join(map(_operand, self.factors))
-        return _show_terms(self.terms)
+            return "*".join(map(show_operand, self.factors))
+        return show_terms(self.terms)
 
     def __add__(self, other: Extent, /) -> Extent:
-        return other if other is UNKNOWN else from_terms(_add(self.terms, terms_of(other)))
+        return other if other is UNKNOWN else from_terms(add(self.terms, terms_of(other)))
 
     def __sub__(self, other: Extent, /) -> Extent:
         return self + other * -1
@@ -93,7 +81,7 @@ class Poly(Symbolic):
         return self * -1 + other
 
     def __mul__(self, other: Extent, /) -> Extent:
-        return other if other is UNKNOWN else from_terms(_multiply(self.terms, terms_of(other)))
+        return other if other is UNKNOWN else from_terms(multiply(self.terms, terms_of(other)))
 
     def __floordiv__(self, other: Extent, /) -> Extent:
         return floor_div(self, other)
@@ -107,14 +95,14 @@ class Poly(Symbolic):
 
 def symbol(name: str, key: Hashable = None) -> Poly:
     """The dim that is one symbol."""
-    return Poly(_atom(Symbol(name, key)))
+    return Poly(single(Symbol(name, key)))
 
 
 def terms_of(dim: Extent) -> Terms:
     """The terms of a dim, which must not be `UNKNOWN`."""
     if isinstance(dim, Poly):
         return dim.terms
-    return {ONE: Fraction(int(dim))} if dim else {}
+    return constant(int(dim))
 
 
 def from_terms(terms: Terms) -> Extent:
@@ -136,7 +124,7 @@ def exact_div(a: Extent, b: Extent) -> Extent:
     """`a / b`, promised to be exact. Sizes that break the promise raise `ShapeError`."""
     if isinstance(a, int) and isinstance(b, int):
         if b == 0 or a % b:
-            raise ShapeError(f"{_show(a)} is not divisible by {_show(b)}")
+            raise ShapeError(f"{show_dim(a)} is not divisible by {show_dim(b)}")
         return a // b
     if a is UNKNOWN or b is UNKNOWN or b == 0:
         return UNKNOWN
@@ -158,8 +146,8 @@ def floor_div(a: Extent, b: Extent) -> Extent:
         if monomial == ONE and isinstance(b, int):
             part = terms_of(coefficient // int(b))
         if is_whole(part):
-            whole = _add(whole, part)
-    rest = _add(top, _multiply(_multiply(whole, bottom), terms_of(-1)))
+            whole = add(whole, part)
+    rest = subtract(top, multiply(whole, bottom))
     return from_terms(whole) + _floor_atom(rest, bottom)
 
 
@@ -178,50 +166,12 @@ def _floor_atom(top: Terms, bottom: Terms) -> Extent:
         # (n // d + c) // b is (n + c * d) // (d * b), unless b is negative.
         numerator = inner.numerator + offset.numerator * inner.denominator
         return floor_div(numerator, inner.denominator * b)
-    return from_terms(_atom(Floor(a, b)))
-
-
-def ratio(top: Terms, bottom: Terms) -> Terms:
-    """`top / bottom` as terms, which need not be whole."""
-    if len(bottom) == 1:
-        ((monomial, coefficient),) = bottom.items()
-        inverse: Terms = {ONE: 1 / coefficient}
-        for atom, power in monomial:
-            inverse = _multiply(inverse, _power(_atom(atom), -power))
-        return _multiply(top, inverse)
-    return _long_division(top, bottom) or _multiply(top, _atom(Sum(Poly(bottom)), -1))
-
-
-def _long_division(top: Terms, bottom: Terms) -> Terms | None:
-    """The quotient by a sum, if nothing remains."""
-    atoms = sorted({a for terms in (top, bottom) for m in terms for a, _ in m}, key=_atom_order)
-
-    def leading(terms: Terms) -> Terms:
-        monomial = max(terms, key=lambda m: [dict(m).get(atom, 0) for atom in atoms])
-        return {monomial: terms[monomial]}
-
-    quotient: Terms = {}
-    for _ in range(MAX_TERMS):
-        if not top:
-            return quotient
-        step = ratio(leading(top), leading(bottom))
-        quotient = _add(quotient, step)
-        top = _add(top, _multiply(_multiply(step, bottom), terms_of(-1)))
-    return None
-
-
-def is_whole(terms: Terms) -> bool:
-    """Whether the terms make an integer whatever their symbols are."""
-    return all(c.denominator == 1 and all(p > 0 for _, p in m) for m, c in terms.items())
+    return from_terms(single(Floor(a, b)))
 
 
 def as_atom(dim: Extent) -> Atom | None:
     """The atom, if the dim is nothing else."""
-    if isinstance(dim, Poly):
-        for atom, _ in next(iter(dim.terms)):
-            if dim.terms == _atom(atom):
-                return atom
-    return None
+    return only_atom(dim.terms) if isinstance(dim, Poly) else None
 
 
 def atoms(dim: Extent) -> Iterator[Atom]:
@@ -258,7 +208,7 @@ def solve_for(unknown: Symbol, dim: Extent, value: Extent) -> Extent:
         return UNKNOWN
     factor = (unknown, *powers)
     a = {m - {factor}: c for m, c in terms.items() if factor in m}
-    rest = _add(terms_of(value), {m: -c for m, c in terms.items() if factor not in m})
+    rest = add(terms_of(value), {m: -c for m, c in terms.items() if factor not in m})
     top, bottom = (rest, a) if powers == {1} else (a, rest)
     if not bottom:
         return UNKNOWN
@@ -294,23 +244,23 @@ def rebuild(
             if UNKNOWN in parts:
                 return UNKNOWN
             if isinstance(atom, Symbol):
-                value = _or_unknown(values[atom]) if atom in values else _atom(atom)
+                value = _or_unknown(values[atom]) if atom in values else single(atom)
             else:
                 value = floor(*parts) if isinstance(atom, Floor) else terms_of(parts[0])
             for _ in range(abs(power)):
                 if value is None or max(len(top), len(bottom)) > MAX_TERMS:
                     return UNKNOWN
                 if power > 0:
-                    top = _multiply(top, value)
+                    top = multiply(top, value)
                 else:
-                    bottom = _multiply(bottom, value)
+                    bottom = multiply(bottom, value)
         if not bottom:
             return UNKNOWN
         if len(dim.terms) == 1 and not any(top) and not any(bottom):
             numerator, denominator = (terms.get(ONE, Fraction(0)) for terms in (top, bottom))
             if numerator.denominator == denominator.denominator == 1:  # keeps the error's numbers
                 return exact_div(ConstDim(numerator.numerator), denominator.numerator)
-        total = _add(total, ratio(top, bottom))
+        total = add(total, ratio(top, bottom))
     return from_terms(total)
 
 
@@ -336,9 +286,9 @@ def _assume_aligned(dim: Extent, shift: int) -> Extent:
         offset = terms_of(a).get(ONE, Fraction(0))
         carry = offset // int(b) if isinstance(b, int) else -(offset < 0)
         multiple = {m: c for m, c in terms_of(a).items() if m}
-        return _add(ratio(multiple, terms_of(b)), terms_of(carry))
+        return add(ratio(multiple, terms_of(b)), terms_of(carry))
 
-    shifted = {s: Poly(_atom(s)) + shift for s in symbols(dim)}
+    shifted = {s: Poly(single(s)) + shift for s in symbols(dim)}
     try:
         return rebuild(dim, shifted, divide)
     except ShapeError:
@@ -381,100 +331,11 @@ def _or_unknown(dim: Extent) -> Terms | None:
     return None if dim is UNKNOWN else terms_of(dim)
 
 
-def _atom(atom: Atom, power: int = 1) -> Terms:
-    return {frozenset({(atom, power)}): Fraction(1)}
-
-
-def _power(single: Terms, power: int) -> Terms:
-    """One atom to a power. A `Sum` that is no longer a divisor is multiplied out."""
-    (((atom, _),),) = single
-    if not isinstance(atom, Sum) or power < 0:
-        return _atom(atom, power)
-    result = terms_of(1)
-    for _ in range(power):
-        result = _multiply(result, atom.value.terms)
-    return result
-
-
 def _parts(atom: Atom) -> tuple[Extent, ...]:
     if isinstance(atom, Floor):
         return atom.numerator, atom.denominator
-    return (atom.value,) if isinstance(atom, Sum) else ()
+    return (Poly(dict(atom.terms)),) if isinstance(atom, Sum) else ()
 
 
 def _nesting(atom: Atom) -> int:
     return max((part.nesting for part in _parts(atom) if isinstance(part, Poly)), default=0)
-
-
-def _add(a: Terms, b: Terms) -> Terms:
-    total = dict(a)
-    for monomial, coefficient in b.items():
-        total[monomial] = total.get(monomial, 0) + coefficient
-    return {m: c for m, c in total.items() if c}
-
-
-def _multiply(a: Terms, b: Terms) -> Terms:
-    total: dict[Monomial, Fraction] = {}
-    for m, c in a.items():
-        for n, d in b.items():
-            powers = dict(m)
-            for atom, power in n:
-                powers[atom] = powers.get(atom, 0) + power
-            monomial = frozenset(item for item in powers.items() if item[1])
-            total[monomial] = total.get(monomial, 0) + c * d
-    return _cancel_sums({m: c for m, c in total.items() if c})
-
-
-def _cancel_sums(terms: Terms) -> Terms:
-    """Cancel a divisor that is a sum, where the terms over it have become a multiple of it."""
-    for divisor in {a for m in terms for a, power in m if isinstance(a, Sum) and power == -1}:
-        over = {m - {(divisor, -1)}: c for m, c in terms.items() if (divisor, -1) in m}
-        if len(over) > 1 and (quotient := _long_division(over, divisor.value.terms)):
-            terms = _add({m: c for m, c in terms.items() if (divisor, -1) not in m}, quotient)
-    return terms
-
-
-def ordered_terms(terms: Terms) -> list[tuple[Fraction, list[tuple[Atom, int]]]]:
-    """The terms in their one canonical order: positive ones first, the constant last."""
-    listed = [(c, sorted(m, key=lambda item: _atom_order(item[0]))) for m, c in terms.items()]
-    return sorted(
-        listed, key=lambda t: (t[0] < 0, not t[1], [(_atom_order(a), p) for a, p in t[1]])
-    )
-
-
-def _atom_order(atom: Atom) -> tuple[bool, str, str]:
-    key = str(atom.key) if isinstance(atom, Symbol) else ""
-    return not isinstance(atom, Symbol), _show_atom(atom), key
-
-
-def _show(dim: Extent) -> str:
-    return dim.label() if hasattr(dim, "label") else str(dim)
-
-
-def _operand(dim: Extent) -> str:
-    plain = isinstance(dim, int) or isinstance(as_atom(dim), Symbol)
-    return _show(dim) if plain else f"({_show(dim)})"
-
-
-def _show_atom(atom: Atom) -> str:
-    if isinstance(atom, Symbol):
-        return atom.name
-    return "//".join(map(_operand, _parts(atom)))
-
-
-def _show_terms(terms: Terms) -> str:
-    text = ""
-    for coefficient, powers in ordered_terms(terms):
-        alone = abs(coefficient) == 1 and len(powers) == 1 and powers[0][1] == 1
-        top, bottom = [], []
-        for atom, power in powers:
-            name = _show_atom(atom)
-            name = f"({name})" if isinstance(atom, Floor) and not alone else name
-            top += [name] * power
-            bottom += [name] * -power
-        if abs(coefficient.numerator) != 1 or not top:
-            top.insert(0, str(abs(coefficient.numerator)))
-        if coefficient.denominator != 1:
-            bottom.insert(0, str(coefficient.denominator))
-        text += ("-" if coefficient < 0 else "+") + "/".join(["*".join(top), *bottom])
-    return text.removeprefix("+")

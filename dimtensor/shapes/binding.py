@@ -7,8 +7,9 @@ from fractions import Fraction
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import ONE, Monomial, Poly, Symbol, as_atom, substitute, symbols
+from dimtensor.shapes.algebra import Poly, as_atom, substitute, symbols
 from dimtensor.shapes.spec import Run, show, show_shape
+from dimtensor.shapes.terms import ONE, Monomial, Symbol
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 Pattern = Sequence[Any]

@@ -8,20 +8,18 @@ from typing import Any
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import (
     Poly,
-    Terms,
     assume_exact,
     atoms,
     equal,
     exact_div,
     factors_of,
-    is_whole,
     merged,
-    ratio,
     symbol,
     terms_of,
 )
 from dimtensor.shapes.rules.basics import as_size, listed, product, tensor_spec
 from dimtensor.shapes.spec import Spec, show, show_shape
+from dimtensor.shapes.terms import Terms, is_whole, ratio
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 from dimtensor.shapes.worlds import warn, warnings
 

@@ -1,0 +1,182 @@
+"""The terms of a polynomial: their arithmetic, their order and their text.
+
+Terms map each monomial, a product of atoms to whole powers, to its rational coefficient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from dimtensor.shapes.unknown import Extent
+
+MAX_TERMS = 32
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A TypeVar or a named dim. `key` tells apart symbols that share a name."""
+
+    name: str
+    key: Hashable = None
+
+
+@dataclass(frozen=True)
+class Floor:
+    """`numerator // denominator`, with all that divides evenly taken out."""
+
+    numerator: Extent
+    denominator: Extent
+
+
+@dataclass(frozen=True)
+class Sum:
+    """A sum of several terms that stands as a divisor, and so has a negative power."""
+
+    terms: frozenset[tuple[Monomial, Fraction]]
+
+
+Atom = Symbol | Floor | Sum
+Monomial = frozenset[tuple[Atom, int]]
+Terms = Mapping[Monomial, Fraction]
+
+ONE: Monomial = frozenset()
+
+
+def constant(value: int | Fraction) -> Terms:
+    return {ONE: Fraction(value)} if value else {}
+
+
+def single(atom: Atom, power: int = 1) -> Terms:
+    return {frozenset({(atom, power)}): Fraction(1)}
+
+
+def only_atom(terms: Terms) -> Atom | None:
+    """The atom, if the terms are nothing else."""
+    return next((atom for atom, _ in next(iter(terms), ONE) if terms == single(atom)), None)
+
+
+def _power(atom: Atom, power: int) -> Terms:
+    """One atom to a power. A `Sum` that is no longer a divisor is multiplied out."""
+    if not isinstance(atom, Sum) or power < 0:
+        return single(atom, power)
+    result = constant(1)
+    for _ in range(power):
+        result = multiply(result, dict(atom.terms))
+    return result
+
+
+def add(a: Terms, b: Terms) -> Terms:
+    total = dict(a)
+    for monomial, coefficient in b.items():
+        total[monomial] = total.get(monomial, 0) + coefficient
+    return {m: c for m, c in total.items() if c}
+
+
+def multiply(a: Terms, b: Terms) -> Terms:
+    total: dict[Monomial, Fraction] = {}
+    for m, c in a.items():
+        for n, d in b.items():
+            powers = dict(m)
+            for atom, power in n:
+                powers[atom] = powers.get(atom, 0) + power
+            monomial = frozenset(item for item in powers.items() if item[1])
+            total[monomial] = total.get(monomial, 0) + c * d
+    return _cancel_sums({m: c for m, c in total.items() if c})
+
+
+def subtract(a: Terms, b: Terms) -> Terms:
+    return add(a, {monomial: -coefficient for monomial, coefficient in b.items()})
+
+
+def ratio(top: Terms, bottom: Terms) -> Terms:
+    """`top / bottom` as terms, which need not be whole."""
+    if len(bottom) == 1:
+        ((monomial, coefficient),) = bottom.items()
+        inverse: Terms = {ONE: 1 / coefficient}
+        for atom, power in monomial:
+            inverse = multiply(inverse, _power(atom, -power))
+        return multiply(top, inverse)
+    return _long_division(top, bottom) or multiply(top, single(Sum(frozenset(bottom.items())), -1))
+
+
+def _long_division(top: Terms, bottom: Terms) -> Terms | None:
+    """The quotient by a sum, if nothing remains."""
+    atoms = sorted({a for terms in (top, bottom) for m in terms for a, _ in m}, key=_atom_order)
+
+    def leading(terms: Terms) -> Terms:
+        monomial = max(terms, key=lambda m: [dict(m).get(atom, 0) for atom in atoms])
+        return {monomial: terms[monomial]}
+
+    quotient: Terms = {}
+    for _ in range(MAX_TERMS):
+        if not top:
+            return quotient
+        step = ratio(leading(top), leading(bottom))
+        quotient = add(quotient, step)
+        top = subtract(top, multiply(step, bottom))
+    return None
+
+
+def is_whole(terms: Terms) -> bool:
+    """Whether the terms make an integer whatever their symbols are."""
+    return all(c.denominator == 1 and all(p > 0 for _, p in m) for m, c in terms.items())
+
+
+def _cancel_sums(terms: Terms) -> Terms:
+    """Cancel a divisor that is a sum, where the terms over it have become a multiple of it."""
+    for divisor in {a for m in terms for a, power in m if isinstance(a, Sum) and power == -1}:
+        over = {m - {(divisor, -1)}: c for m, c in terms.items() if (divisor, -1) in m}
+        if len(over) > 1 and (quotient := _long_division(over, dict(divisor.terms))):
+            terms = add({m: c for m, c in terms.items() if (divisor, -1) not in m}, quotient)
+    return terms
+
+
+def ordered_terms(terms: Terms) -> list[tuple[Fraction, list[tuple[Atom, int]]]]:
+    """The terms in their one canonical order: positive ones first, the constant last."""
+    listed = [(c, sorted(m, key=lambda item: _atom_order(item[0]))) for m, c in terms.items()]
+    return sorted(
+        listed, key=lambda t: (t[0] < 0, not t[1], [(_atom_order(a), p) for a, p in t[1]])
+    )
+
+
+def _atom_order(atom: Atom) -> tuple[bool, str, str]:
+    key = str(atom.key) if isinstance(atom, Symbol) else ""
+    return not isinstance(atom, Symbol), _show_atom(atom), key
+
+
+def show_dim(dim: Extent) -> str:
+    return dim.label() if hasattr(dim, "label") else str(dim)
+
+
+def show_operand(dim: Extent) -> str:
+    """A dim as it is written beside an operator."""
+    plain = isinstance(dim, int) or isinstance(only_atom(getattr(dim, "terms", {})), Symbol)
+    return show_dim(dim) if plain else f"({show_dim(dim)})"
+
+
+def _show_atom(atom: Atom) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    if isinstance(atom, Sum):
+        return f"({show_terms(dict(atom.terms))})"
+    return f"{show_operand(atom.numerator)}//{show_operand(atom.denominator)}"
+
+
+def show_terms(terms: Terms) -> str:
+    text = ""
+    for coefficient, powers in ordered_terms(terms):
+        alone = abs(coefficient) == 1 and len(powers) == 1 and powers[0][1] == 1
+        top, bottom = [], []
+        for atom, power in powers:
+            name = _show_atom(atom)
+            name = f"({name})" if isinstance(atom, Floor) and not alone else name
+            top += [name] * power
+            bottom += [name] * -power
+        if abs(coefficient.numerator) != 1 or not top:
+            top.insert(0, str(abs(coefficient.numerator)))
+        if coefficient.denominator != 1:
+            bottom.insert(0, str(coefficient.denominator))
+        text += ("-" if coefficient < 0 else "+") + "/".join(["*".join(top), *bottom])
+    return text.removeprefix("+")
