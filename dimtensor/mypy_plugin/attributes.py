@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from mypy.nodes import MemberExpr
+from mypy.nodes import MemberExpr, Var
 from mypy.plugin import AttributeContext
-from mypy.types import TupleType, Type
+from mypy.types import CallableType, Instance, TupleType, Type
 
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin import sizes
+from dimtensor.mypy_plugin.axis_strings import names_in, without_names
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.op_calls import read_property, whole_operand
-from dimtensor.mypy_plugin.shaped import is_shaped, normalize
+from dimtensor.mypy_plugin.shaped import dim_variables, is_shaped, normalize, parts, with_dyn_for
+from dimtensor.mypy_plugin.syntax import spans
 
 
 def of_tensor(name: str, checker: Checker, ctx: AttributeContext) -> Type:
@@ -28,11 +30,27 @@ def of_tensor(name: str, checker: Checker, ctx: AttributeContext) -> Type:
     return sizes.shape_type(checker, shape, node, ctx.default_attr_type, named=name == "dims")
 
 
-def of_object(name: str, ctx: AttributeContext, usual: Type) -> Type:
+def of_object(name: str, checker: Checker, ctx: AttributeContext, usual: Type) -> Type:
     """A field of an op's result has the type of its item; any other is put in normal form."""
     if isinstance(ctx.type, TupleType) and is_shaped(usual):
         info = ctx.type.partial_fallback.type
         fields = info.metadata.get("namedtuple", {}).get("fields", [])
         if name in fields and len(fields) == len(ctx.type.items):
             return normalize(ctx.type.items[fields.index(name)])
-    return normalize(usual)
+    return normalize(_without_local_dims(name, checker, ctx, usual))
+
+
+def _without_local_dims(name: str, checker: Checker, ctx: AttributeContext, usual: Type) -> Type:
+    """`self.w = w` keeps dims of the method's own, which mean nothing outside it. Those are Dyn."""
+    symbol = ctx.type.type.get(name) if isinstance(ctx.type, Instance) else None
+    variable = symbol.node if symbol else None
+    if not isinstance(variable, Var) or variable.type is None or not is_shaped(variable.type):
+        return usual
+    function = checker.function
+    if function and function.info is variable.info and spans(function, variable.line):
+        return usual
+    inside = list(parts(variable.type))
+    generic = {v.id for part in inside if isinstance(part, CallableType) for v in part.variables}
+    local = {i for i in dim_variables([variable.type]) - generic if i.raw_id < 0}
+    names = names_in(variable.type)
+    return with_dyn_for(without_names(usual, names), local)

@@ -92,12 +92,7 @@ def array(ctx: AnalyzeTypeContext, usual: Type) -> Type:
         usual = target if target and not dims.is_any_shape(dims.dims_of(target)) else usual
     if isinstance(alias, TypeAlias) and not has_placeholder(usual):
         names = names_in(alias.target)
-        unbound = names - _bound_names(analyzer, names)
-        usual = (
-            rewrite(usual, lambda part: dims.dyn() if axis_name(part) in unbound else None)
-            if names
-            else usual
-        )
+        usual = without_names(usual, names - _bound_names(analyzer, names))
     for spelled in () if ctx.type.args else _in_expressions(analyzer, ctx.type):
         usual = _with_axes(analyzer, usual, spelled)
     return usual
@@ -181,6 +176,11 @@ def _named(name: str, bound: set[str]) -> Extent:
 
 def names_in(typ: Type) -> set[str]:
     return {name for part in parts(typ) if (name := axis_name(part))}
+
+
+def without_names(typ: Type, names: set[str]) -> Type:
+    """`typ` with Dyn in place of some names."""
+    return rewrite(typ, lambda t: dims.dyn() if axis_name(t) in names else None) if names else typ
 
 
 def generalize(signature: CallableType, receiver: Type | None = None) -> CallableType:

@@ -136,9 +136,13 @@ def _common_pair(first: ProperType, second: ProperType) -> ProperType | None:
     if dims.is_plain_tensor(first) and dims.is_plain_tensor(second):
         return common_tensor([first, second])
     if isinstance(first, TupleType) and isinstance(second, TupleType):
-        plain = all(t.partial_fallback.type.fullname == "builtins.tuple" for t in (first, second))
-        items = _common_types(first.items, second.items) if plain else None
-        return None if items is None else first.copy_modified(items=items)
+        items = _common_types(first.items, second.items)
+        fallback: ProperType | None = first.partial_fallback
+        if any(t.partial_fallback.type.fullname != "builtins.tuple" for t in (first, second)):
+            fallback = _common_pair(first.partial_fallback, second.partial_fallback)
+        if items is None or not isinstance(fallback, Instance):
+            return None
+        return first.copy_modified(items=items, fallback=fallback)
     if not (isinstance(first, Instance) and isinstance(second, Instance)):
         return None
     if first.type is not second.type:

@@ -12,6 +12,7 @@ from mypy.nodes import (
     ArgKind,
     Context,
     Expression,
+    NameExpr,
 )
 from mypy.types import (
     Type,
@@ -27,7 +28,7 @@ from dimtensor.mypy_plugin.results import common_result, result_type
 from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.mypy_plugin.spelling import Spelling, remember
 from dimtensor.mypy_plugin.values import Reader, frozen, specs_in
-from dimtensor.mypy_plugin.variables import kept_apart
+from dimtensor.mypy_plugin.variables import has_unknown_rank, kept_apart, last_value
 from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
 from dimtensor.shapes.worlds import Verdict
@@ -54,6 +55,7 @@ class Outcome:
     warnings: dict[str, str] = field(default_factory=dict)
     spelling: Spelling = Spelling.NONE
     operands: list[Spec] = field(default_factory=list)
+    follows_error: bool = False
 
 
 def run(
@@ -73,7 +75,19 @@ def run(
     passed = [outcome for outcome in outcomes if outcome.error is None]
     if not passed:
         return outcomes[0]
-    return replace(passed[0], type=common_result([outcome.type for outcome in passed]))
+    result = common_result([outcome.type for outcome in passed])
+    # Its other operands may share an earlier mistake, so the result does not take their dims.
+    if result and has_unknown_rank(result) and any(_has_failed(checker, a.expr) for a in arguments):
+        return replace(passed[0], type=None, follows_error=True)
+    return replace(passed[0], type=result)
+
+
+def _has_failed(checker: Checker, expr: Expression) -> bool:
+    """Whether a tensor has any shape because of an error, in it or in what it was made from."""
+    failed = checker.memory.get(Outcome)
+    if failed and isinstance(expr, NameExpr):
+        return last_value(checker, expr.node, expr.line) in failed
+    return bool(failed and expr in failed)
 
 
 def _read(reader: Reader, arguments: list[Argument]) -> tuple[list[Any], dict[str, Any]]:
@@ -132,6 +146,8 @@ def _type_variable_in(operands: list[Spec]) -> str | None:
 
 
 def report(checker: Checker, node: Context, outcome: Outcome, default: Type) -> Type:
+    failed: set[Context] = checker.memory.setdefault(Outcome, set())
+    (failed.add if outcome.error or outcome.follows_error else failed.discard)(node)
     if outcome.error:
         checker.report(outcome.error, node, codes.SHAPE)
         return default

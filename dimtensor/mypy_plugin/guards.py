@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import filterfalse
 
 from mypy.nodes import (
     AssertStmt,
@@ -15,6 +16,7 @@ from mypy.nodes import (
     ConditionalExpr,
     ContinueStmt,
     Expression,
+    ForStmt,
     IfStmt,
     ListExpr,
     MatchStmt,
@@ -41,7 +43,8 @@ from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import signatures_of
 from dimtensor.mypy_plugin.shaped import is_shaped, parts
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in
-from dimtensor.mypy_plugin.syntax import blocks, spans, statements
+from dimtensor.mypy_plugin.syntax import blocks, is_probe, spans, statements
+from dimtensor.mypy_plugin.variables import targets_of, type_before
 from dimtensor.shapes.algebra import Symbol, solve_for, substitute, symbols
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -60,6 +63,8 @@ def passes_if_guarded(
 
     If it is of a value that branches have `joined`, any of their tests for None may have held.
     """
+    if _is_for_later_passes(checker, line):
+        return True
     facts = [atom for fact in _facts(checker.body, line) for atom in _atoms(*fact)]
     earlier = [(test, holds) for test in _tests(checker, line) for holds in (True, False) if joined]
     maybe = [atom for fact in earlier for atom in _atoms(*fact)]
@@ -75,6 +80,26 @@ def passes_if_guarded(
         return False
     with dims.assuming(values), suppress(Mismatch):
         return attempt()
+    return False
+
+
+def _is_for_later_passes(checker: Checker, line: int) -> bool:
+    """Whether a line under `if step > 0:` is being checked with the seed that a loop starts from.
+
+    mypy checks it again once the loop has given the variable other dims.
+    """
+    around = list(statements(checker.body, line))
+    for loop in [statement for statement in around if isinstance(statement, ForStmt)]:
+        counter = [target.node for target in targets_of(loop)[:1]]
+        tested = [e for test, _ in _facts(loop.body.body, line) for e in expressions_in(test)]
+        if not any(isinstance(e, NameExpr) and e.node in counter for e in tested):
+            continue
+        for name in [e for e in expressions_in(around[-1]) if isinstance(e, NameExpr)]:
+            seed = dims.as_tensor(type_before(checker, name, loop))
+            if seed and seed == checker.known_type(name):
+                shape = dims.dims_of(seed)
+                if not shape or 0 in shape or 1 in shape:
+                    return True
     return False
 
 
@@ -107,7 +132,7 @@ def _tells_of_shape(checker: Checker, expr: Expression) -> bool:
 
 
 def _facts(body: list[Statement], line: int) -> Iterator[Fact]:
-    for statement in body:
+    for statement in filterfalse(is_probe, body):
         if spans(statement, line):
             yield from _facts_inside(statement, line)
             return
@@ -135,7 +160,7 @@ def _leaves(body: list[Statement]) -> bool:
 
 def _facts_inside(statement: Statement, line: int) -> Iterator[Fact]:
     for block in blocks(statement):
-        if any(spans(inner, line) for inner in block.body):
+        if any(statements(block.body, line)):
             if isinstance(statement, IfStmt):
                 yield statement.expr[0], block is not statement.else_body
             yield from _facts(block.body, line)
@@ -202,7 +227,7 @@ def _matched_sizes(checker: Checker, line: int) -> Iterator[Equation]:
             continue
         sizes = sizes_in(checker, match.subject) or [int_value(checker, match.subject)]
         for pattern, block in zip(match.patterns, match.bodies, strict=True):
-            if any(spans(statement, line) for statement in block.body):
+            if any(statements(block.body, line)):
                 items = pattern.patterns if isinstance(pattern, SequencePattern) else [pattern]
                 values = [getattr(item, "expr", None) for item in items]
                 yield from _aligned(

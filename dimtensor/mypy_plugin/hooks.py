@@ -16,7 +16,7 @@ from mypy.errors import ErrorInfo
 from mypy.nodes import FuncDef, MypyFile, TypeAlias, TypeInfo
 from mypy.operators import op_methods, reverse_op_methods
 from mypy.plugin import AnalyzeTypeContext, AttributeContext, FunctionContext
-from mypy.types import ANNOTATED_TYPE_NAMES, CallableType, Type, get_proper_type
+from mypy.types import ANNOTATED_TYPE_NAMES, CallableType, TupleType, Type, get_proper_type
 
 from dimtensor.mypy_plugin import (
     aliases,
@@ -201,16 +201,17 @@ class Hooks:
     def _signature(self, getter: str, fullname: str, ctx: Any) -> Any:
         checker = self._checker_at(ctx)
         if other := self._others(checker, getter, fullname):
-            usual = other(ctx)  # its parameters may differ, so that ctx.args no longer lines up
-            if fullname == "dataclasses.replace" and shaped.is_shaped(usual):
-                return _guarded(lambda: partials.replace(checker, ctx, usual), usual)
-            return usual
+            if fullname == "dataclasses.replace":
+                return _guarded(lambda: partials.replace(checker, ctx, other), None) or other(ctx)
+            return other(ctx)
         signature: CallableType = ctx.default_signature
         receiver = get_proper_type(getattr(ctx, "type", None))
 
         def solve() -> CallableType:
             if fullname.startswith(_CONTAINERS):
                 return containers.method(checker, fullname.rpartition(".")[2], ctx)
+            if fullname.endswith("._replace") and isinstance(receiver, TupleType):
+                return partials.with_new_fields(checker, ctx, signature, receiver.partial_fallback)
             if fullname in chains.CHAINS:
                 return chains.signature(ctx)
             if fullname in folds.FOLDS:
@@ -286,7 +287,7 @@ class Hooks:
         owner, _, name = fullname.rpartition(".")
         if owner == dims.TENSOR:
             return _guarded(lambda: attributes.of_tensor(name, checker, ctx), usual)
-        return _guarded(lambda: attributes.of_object(name, ctx, usual), usual)
+        return _guarded(lambda: attributes.of_object(name, checker, ctx, usual), usual)
 
 
 def _unnamed_tensor_method(name: str) -> Handler | None:

@@ -41,7 +41,7 @@ from dimtensor.mypy_plugin.shaped import (
     is_shaped,
     normalize,
     parts,
-    rewrite,
+    with_dyn_for,
 )
 from dimtensor.mypy_plugin.sizes import type_value
 from dimtensor.shapes.algebra import Symbol, substitute
@@ -234,7 +234,7 @@ class Matcher:
         own = {variable.id for variable in have.variables}
         for wanted, taken in zip(inputs, have.arg_types, strict=False):
             if any(map(self._is_variable, parts(wanted))):  # what it takes tells what it is given
-                self.match(wanted, _dynamic(taken, own), f"the parameter of {name}", depth)
+                self.match(wanted, with_dyn_for(taken, own), f"the parameter of {name}", depth)
         result = apply(have, [self.solved(typ) for typ in inputs], f"{name}'s ")
         self.match(want.ret_type, result, f"the result of {name}", depth)
 
@@ -290,7 +290,7 @@ class Matcher:
 
     def erased(self, typ: Type, *, keep_kinds: bool = False) -> Type:
         """A wanted type with nothing left in it that this matcher checks."""
-        return _dynamic(erase_dims(typ, keep_kinds=keep_kinds), set(self.variables))
+        return with_dyn_for(erase_dims(typ, keep_kinds=keep_kinds), set(self.variables))
 
 
 def _symbol(variable: TypeVarLikeType) -> Symbol:
@@ -303,18 +303,6 @@ def _sizes(typ: ProperType) -> Dims:
     if isinstance(typ, TupleType):
         return [Run() if isinstance(item, UnpackType) else type_value(item) for item in typ.items]
     return [Run()]
-
-
-def _dynamic(typ: Type, variables: set[TypeVarId]) -> Type:
-    """`typ` with Dyn in place of some variables."""
-
-    def replace(part: ProperType) -> Type | None:
-        inner = get_proper_type(part.type) if isinstance(part, UnpackType) else part
-        if not isinstance(inner, TypeVarLikeType) or inner.id not in variables:
-            return None
-        return dims.dyn() if inner is part else dims.any_number_of(dims.dyn())
-
-    return rewrite(typ, replace) if variables else typ
 
 
 def signatures_of(typ: ProperType) -> list[CallableType]:

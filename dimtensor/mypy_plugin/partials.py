@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from mypy.expandtype import expand_type
-from mypy.nodes import CallExpr
-from mypy.plugin import FunctionContext, FunctionSigContext
+from mypy.nodes import CallExpr, TempNode
+from mypy.plugin import FunctionContext, FunctionSigContext, MethodSigContext
 from mypy.types import CallableType, Instance, Type, TypeVarType, get_proper_type
 from mypy.typevars import fill_typevars
 
+from dimtensor.mypy_plugin.branches import common_type, members
 from dimtensor.mypy_plugin.calls import Call, actuals_of, solve_signature
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, note_of
@@ -53,10 +54,31 @@ def partial(
     )
 
 
-def replace(checker: Checker, ctx: FunctionSigContext, usual: CallableType) -> CallableType:
-    """`replace(config, width=512)` has new dims where a changed field decides them."""
-    config, node = get_proper_type(usual.ret_type), ctx.context
-    if not isinstance(config, Instance) or not isinstance(node, CallExpr):
+def replace(
+    checker: Checker, ctx: FunctionSigContext, usual: Callable[[FunctionSigContext], CallableType]
+) -> CallableType:
+    """`replace(config, width=512)`. `usual` makes a signature that has the fields."""
+    options = members(checker.infer(ctx.args[0][0])) if ctx.args and ctx.args[0] else []
+    if len(options) > 1 and (common := common_type(options)):  # as a loop leaves it
+        ctx = ctx._replace(args=[[TempNode(common)], *ctx.args[1:]])
+    signature = usual(ctx)
+    config = get_proper_type(signature.ret_type)
+    return (
+        with_new_fields(checker, ctx, signature, config)
+        if isinstance(config, Instance)
+        else signature
+    )
+
+
+def with_new_fields(
+    checker: Checker,
+    ctx: FunctionSigContext | MethodSigContext,
+    usual: CallableType,
+    config: Instance,
+) -> CallableType:
+    """A copy of a dataclass or a named tuple has new dims where a changed field decides them."""
+    node = ctx.context
+    if not isinstance(node, CallExpr) or not is_shaped(usual):
         return usual
     generic = fill_typevars(config.type)
     fields = {

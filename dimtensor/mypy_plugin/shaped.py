@@ -159,6 +159,18 @@ def rewrite(typ: Type, replace: Callable[[ProperType], Type | None]) -> Type:
     return typ.accept(_Rewriter(replace))
 
 
+def with_dyn_for(typ: Type, variables: set[TypeVarId]) -> Type:
+    """`typ` with Dyn in place of some variables."""
+
+    def replace(part: ProperType) -> Type | None:
+        inner = get_proper_type(part.type) if isinstance(part, UnpackType) else part
+        if not isinstance(inner, TypeVarLikeType) or inner.id not in variables:
+            return None
+        return dims.dyn() if inner is part else dims.any_number_of(dims.dyn())
+
+    return rewrite(typ, replace) if variables else typ
+
+
 def normalize(typ: Type) -> Type:
     """`typ` with its arithmetic in normal form, which mypy's substitutions do not keep."""
     if not any(map(is_arithmetic, parts(typ))):

@@ -76,18 +76,24 @@ def after_a_pass(checker: Checker, line: int, given: Type) -> Type:
     """The type of the variable that a line returns, if the loop that changes it runs at all."""
     statement = statement_at(checker, line)
     name = statement.expr if isinstance(statement, ReturnStmt) else None
-    if not isinstance(name, NameExpr) or checker.function is None:
-        return given
     for loop in statements(checker.body):
-        if not isinstance(loop, ForStmt | WhileStmt) or (loop.end_line or line) >= line:
-            continue
-        inside = statements(loop.body.body)
-        if any(target.node is name.node for inner in inside for target in targets_of(inner)):
-            start = last_value(checker, name.node, loop.line)
-            before = checker.known_type(start) if start else checker.parameters.get(name.name)
+        if (
+            isinstance(name, NameExpr)
+            and (loop.end_line or line) < line
+            and (before := type_before(checker, name, loop))
+        ):
             rest = [option for option in members(given) if option != before]
             return UnionType.make_union(rest) if rest else given
     return given
+
+
+def type_before(checker: Checker, name: NameExpr, loop: Statement) -> Type | None:
+    """The type with which a variable enters a statement, if that is a loop which assigns it."""
+    inside = statements(loop.body.body) if isinstance(loop, ForStmt | WhileStmt) else ()
+    if not any(target.node is name.node for inner in inside for target in targets_of(inner)):
+        return None
+    start = last_value(checker, name.node, loop.line)
+    return checker.known_type(start) if start else checker.parameters.get(name.name)
 
 
 def own_variable(checker: Checker, target: Expression) -> Var | None:
@@ -158,24 +164,24 @@ def kept_apart(checker: Checker, node: Context, result: Type) -> Type:
     keep that type. A run of `object` is the same to the plugin, and to mypy it is wider.
     """
     tensor = get_proper_type(result)
-    if not dims.is_plain_tensor(tensor) or not _has_unknown_rank(tensor):
+    if not dims.is_plain_tensor(tensor) or not has_unknown_rank(tensor):
         return result
     statement = statement_at(checker, node.line) if checker.allows_redefinition else None
     if not isinstance(statement, AssignmentStmt) or statement.rvalue is not node:
         return result
     changeable = _changeable(checker, targets_of(statement))
     earlier = [t for _, v in changeable if v.type for t in members(v.type)]
-    if not any(is_proper_subtype(tensor, t) and not _has_unknown_rank(t) for t in earlier):
+    if not any(is_proper_subtype(tensor, t) and not has_unknown_rank(t) for t in earlier):
         return result
     return _wide(_covering(tensor, earlier))
 
 
 def keep_unknown_rank(checker: Checker, target: Expression, given: Type) -> None:
     """`kept_apart`, for a variable that has been given such a tensor by other means than a call."""
-    tensors = [t for t in members(given) if dims.is_plain_tensor(t) and _has_unknown_rank(t)]
+    tensors = [t for t in members(given) if dims.is_plain_tensor(t) and has_unknown_rank(t)]
     for (_, variable), tensor in product(_changeable(checker, [target]), tensors):
         wide, earlier = _wide(tensor), members(variable.type or dims.dyn())
-        ranked = [t for t in earlier if dims.as_tensor(t) and not _has_unknown_rank(t)]
+        ranked = [t for t in earlier if dims.as_tensor(t) and not has_unknown_rank(t)]
         if wide in earlier or any(is_subtype(tensor, t) for t in ranked):
             # Declared with a run of `object`, it would be narrowed to a vector by `Tensor[Dyn]`.
             gradual = _covering(tensor, earlier)
@@ -200,7 +206,7 @@ def _wide(tensor: Instance) -> Instance:
     )
 
 
-def _has_unknown_rank(typ: Type) -> bool:
+def has_unknown_rank(typ: Type) -> bool:
     tensor = dims.as_tensor(typ)
     shape = dims.dims_of(tensor) if tensor else []
     return any(isinstance(dim, Run) and dim.name is None for dim in shape)

@@ -67,6 +67,16 @@ class Frame:
         return self.image + by[:, None]
 
 
+class Affine:
+    def __init__(self, w: Float[Tensor, "o i"], b: Float[Tensor, "o"]) -> None:
+        self.w, self.b = w, b
+        self.w @ self.b  # E: shape: the inner dims differ, i and o
+
+    def __call__(self, x: Float[Tensor, "i o"]) -> Float[Tensor, "i out"]:
+        assert_type(self.w, Tensor[Dyn, Dyn])
+        return x @ self.w.T + self.b
+
+
 def first(x: Shaped[Tensor, "b *rest"]) -> Shaped[Tensor, "*rest"]:
     return x[0]
 

@@ -191,3 +191,12 @@ class Shortcuts(nn.Module, Generic[D, H]):
         assert_type(self.stack(x), Tensor[B, H])
         assert_type(self.chain(x), Tensor)
         return self.stack(x) + self.chain(x) + self.layer(x)
+
+
+class NotGeneric(nn.Module):
+    def __init__(self, width: Size[D]) -> None:
+        self.layer = nn.Linear(width, 3)
+
+    def __call__(self, x: Tensor[B, D]) -> Tensor[B, Const[3]]:
+        assert_type(self.layer.weight, Tensor[Const[3], Dyn])
+        return self.layer(x)
