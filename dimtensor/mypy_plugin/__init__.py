@@ -2,14 +2,17 @@
 
 This module only maps names to hooks, and loads nothing else until a program imports dimtensor.
 
-- `aliases` and `axis_strings` read annotations into the types that `dimtypes` describes.
-- `op_calls` types a call of an op: `values` reads its arguments, `evaluation` runs its rule, and
-  `results` makes a type of the outcome.
-- `calls` types every other call from its signature, which `matching` solves.
-- `sizes` follows ints that are dims; `chains` and `partials` follow layers that are combined.
-- `variables`, `assignments` and `containers` keep a variable's type true as it changes.
-- `guards` withdraws the errors that the program's own tests of sizes rule out.
-- `diagnostics` reviews the errors that mypy raises itself, as it knows no arithmetic.
+- `aliases` and `axis_strings` read annotations into the types that `dimtypes` describes. `shaped`,
+  `branches` and `axis_names` work on those types.
+- `op_calls` types a call of an op: `values` and `spelling` read its arguments, `evaluation` runs
+  its rule, and `results` makes a type of the outcome.
+- `calls` types every other call from its signature, which `matching` solves by `equations`.
+  `promises` checks the `Div`s of a layer.
+- `sizes` follows ints that are dims; `chains` and `partials` follow layers that are combined;
+  `builtin_calls` and `folds` follow Python's own functions.
+- `variables`, `assignments`, `attributes` and `containers` keep a type true as its value changes.
+- `guards` withdraws the errors that the program's own tests rule out, which `conditions` finds.
+- `diagnostics` and `overrides` review the errors that mypy raises, as it knows no arithmetic.
 - `internals` holds all use of mypy's private API.
 """
 

@@ -92,10 +92,8 @@ def _names_in(expr: Expression) -> set[str]:
 
 
 def _insert_probe(body: list[Statement], index: int, statement: Statement) -> None:
-    beside = body[max(index - 1, 0) : index + 1]
-    if any(
-        is_probe(s) and (s.line, s.column) == (statement.line, statement.column) for s in beside
-    ):
+    probed = [(s.line, s.column) for s in body[max(index - 1, 0) : index + 1] if is_probe(s)]
+    if (statement.line, statement.column) in probed:
         return
     signature = CallableType([], [], [], NoneType(), instance("builtins.function"), name=PROBE)
     call = CallExpr(TempNode(signature, context=statement), [], [], [])
@@ -111,9 +109,9 @@ def probe(checker: Checker, ctx: FunctionContext) -> Type:
     place = ctx.context.line, ctx.context.column
     statement = next((s for s in near if (s.line, s.column) == place), None)
     if isinstance(statement, ReturnStmt) and statement.expr and checker.return_types:
-        _check_rank(checker, statement.expr, checker.return_types[-1], "return", "the result")
+        _check_rank(checker, statement.expr, checker.return_types[-1], is_returned=True)
     elif isinstance(statement, AssignmentStmt) and statement.unanalyzed_type and statement.type:
-        _check_rank(checker, statement.rvalue, statement.type, "assignment", "the value")
+        _check_rank(checker, statement.rvalue, statement.type, is_returned=False)
     for target in targets_of(statement):
         for given in (checker.assigned_type(target), *map(checker.known_type, _options(statement))):
             if given is not None:
@@ -121,13 +119,14 @@ def probe(checker: Checker, ctx: FunctionContext) -> Type:
     return ctx.default_return_type
 
 
-def _check_rank(checker: Checker, value: Expression, wanted: Type, heading: str, name: str) -> None:
+def _check_rank(checker: Checker, value: Expression, wanted: Type, *, is_returned: bool) -> None:
     """To mypy a tensor whose dims are all Dyn fits any other, whatever their ranks."""
     if (tensor := dims.as_tensor(wanted)) is None:
         return
-    given = dims.as_tensor(checker.known_type(value) or checker.infer(value))
+    given = dims.as_tensor(checker.infer(value) if is_returned else checker.known_type(value))
     if given is None or not is_erased_instance(given) or branches_on_shape(checker, value.line):
         return
+    heading, name = ("return", "the result") if is_returned else ("assignment", "the value")
     try:
         Matcher().match(dims.tensor_type(dims.dims_of(tensor), None), given, name)
     except Mismatch as mismatch:

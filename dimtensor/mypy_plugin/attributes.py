@@ -8,7 +8,7 @@ from mypy.types import CallableType, Instance, TupleType, Type
 
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin import sizes
-from dimtensor.mypy_plugin.axis_strings import names_in, without_names
+from dimtensor.mypy_plugin.axis_names import names_in, without_names
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.op_calls import read_property, whole_operand

@@ -5,32 +5,32 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from mypy.nodes import IndexExpr, NameExpr, RefExpr, Statement, StrExpr, TupleExpr, TypeAlias
+from mypy.nodes import (
+    IndexExpr,
+    NameExpr,
+    RefExpr,
+    Statement,
+    StrExpr,
+    TupleExpr,
+    TypeAlias,
+)
 from mypy.plugin import AnalyzeTypeContext
 from mypy.semanal_shared import has_placeholder
 from mypy.types import (
-    AnyType,
     CallableType,
-    Instance,
     ProperType,
     Type,
-    TypeOfAny,
-    TypeVarId,
-    TypeVarLikeType,
-    TypeVarTupleType,
-    TypeVarType,
     UnboundType,
     UnionType,
-    UnpackType,
     flatten_nested_unions,
-    get_proper_type,
     get_proper_types,
 )
 
 from dimtensor.mypy_plugin import dimtypes as dims
+from dimtensor.mypy_plugin.axis_names import names_in, without_names
 from dimtensor.mypy_plugin.dimtypes import axis_name, axis_type
-from dimtensor.mypy_plugin.internals import Analyzer, expressions_in, instance
-from dimtensor.mypy_plugin.shaped import parts, rewrite
+from dimtensor.mypy_plugin.internals import Analyzer, expressions_in
+from dimtensor.mypy_plugin.shaped import parts
 from dimtensor.shapes.axis_strings import Axis
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -172,43 +172,3 @@ def _axis(word: str, bound: set[str]) -> Extent | Run:
 
 def _named(name: str, bound: set[str]) -> Extent:
     return dims.read_dim(axis_type(name)) if name in bound else UNKNOWN
-
-
-def names_in(typ: Type) -> set[str]:
-    return {name for part in parts(typ) if (name := axis_name(part))}
-
-
-def without_names(typ: Type, names: set[str]) -> Type:
-    """`typ` with Dyn in place of some names."""
-    return rewrite(typ, lambda t: dims.dyn() if axis_name(t) in names else None) if names else typ
-
-
-def generalize(signature: CallableType, receiver: Type | None = None) -> CallableType:
-    """A signature with a type variable for each name, as each call binds the names anew.
-
-    Names in the receiver's own type are the caller's, and stay.
-    """
-    names = sorted(names_in(signature) - (names_in(receiver) if receiver else set()))
-    if not names:
-        return signature
-    variables = {name: _variable(name, i + 1) for i, name in enumerate(names)}
-
-    def replace(part: ProperType) -> Type | None:
-        if not isinstance(part, UnpackType):
-            return variables.get(axis_name(part) or "")
-        packed = get_proper_type(part.type)
-        name = axis_name(get_proper_type(packed.args[0])) if isinstance(packed, Instance) else None
-        return UnpackType(variables[name]) if name and name in variables else None
-
-    general = get_proper_type(rewrite(signature, replace))
-    assert isinstance(general, CallableType)
-    return general.copy_modified(variables=[*signature.variables, *variables.values()])
-
-
-def _variable(name: str, number: int) -> TypeVarLikeType:
-    identity = TypeVarId(-number, namespace="jaxtyping")
-    anything, no_default = instance("builtins.object"), AnyType(TypeOfAny.from_omitted_generics)
-    if not name.startswith("*"):
-        return TypeVarType(name, name, identity, [], anything, no_default)
-    fallback = instance("builtins.tuple", [anything])
-    return TypeVarTupleType(name[1:], name[1:], identity, fallback, fallback, no_default)

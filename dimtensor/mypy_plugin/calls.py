@@ -40,7 +40,7 @@ from mypy.types import (
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.aliases import DEFAULT
-from dimtensor.mypy_plugin.axis_strings import generalize
+from dimtensor.mypy_plugin.axis_names import generalize, passed_on
 from dimtensor.mypy_plugin.branches import is_int, members
 from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.equations import Mismatch
@@ -274,7 +274,7 @@ def solve_signature(
 ) -> CallableType:
     """Check a call's dims, and return the signature that is left for mypy."""
     if not is_shaped(signature):
-        return signature
+        return passed_on(checker, signature, actuals) if signature.variables else signature
     call = Call(checker, signature, actuals, node, receiver)
     overloaded = _is_overloaded(checker, signature, node, receiver)
     try:

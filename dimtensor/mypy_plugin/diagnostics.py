@@ -32,7 +32,7 @@ from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.guards import branches_on_shape, passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
-from dimtensor.mypy_plugin.overrides import review_override
+from dimtensor.mypy_plugin.overrides import review_implementation, review_override
 from dimtensor.mypy_plugin.shaped import canonical, erase_dims, is_shaped, normalize, parts
 from dimtensor.mypy_plugin.variables import (
     after_a_pass,
@@ -90,6 +90,8 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
     message = error.message
     if code == "override":
         return review_override(checker, error)
+    if message.startswith("Overloaded function implementation"):
+        return review_implementation(checker, error)
     if code == "comparison-overlap":  # sizes of different names may well be equal
         return "Size[" in message and _overlap_without_dims(checker, error)
     if message.startswith("Cannot use a covariant type variable"):  # see `let_layers_join`

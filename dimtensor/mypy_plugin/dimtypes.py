@@ -84,7 +84,7 @@ _assumed: Mapping[Symbol, Extent] = {}
 
 @contextmanager
 def assuming(values: Mapping[Symbol, Extent]) -> Iterator[None]:
-    """Read these symbols as those dims."""
+    """Read these symbols as those dims, and a run whose symbol is among them as any dims."""
     global _assumed
     before, _assumed = _assumed, values
     try:
@@ -184,7 +184,8 @@ def read_dims(args: Iterable[Type], free: Variables = ()) -> Dims:
         elif isinstance(packed := get_proper_type(arg.type), TupleType):
             dims += read_dims(packed.items, free)
         else:
-            dims.append(_read_run(packed, free))
+            run = _read_run(packed, free)
+            dims.append(Run() if _assumed and Symbol(run.label(), run.key) in _assumed else run)
     return dims
 
 

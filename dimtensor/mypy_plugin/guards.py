@@ -7,50 +7,43 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import filterfalse
 
 from mypy.nodes import (
-    AssertStmt,
-    BreakStmt,
+    CallExpr,
     ComparisonExpr,
-    ConditionalExpr,
-    ContinueStmt,
     Expression,
     ForStmt,
-    IfStmt,
     ListExpr,
     MatchStmt,
     MemberExpr,
     NameExpr,
-    OpExpr,
-    RaiseStmt,
-    RefExpr,
-    ReturnStmt,
     SetExpr,
-    Statement,
     TupleExpr,
-    UnaryExpr,
-    WhileStmt,
 )
 from mypy.patterns import SequencePattern
 
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.branches import members
+from dimtensor.mypy_plugin.conditions import (
+    Fact,
+    facts_at,
+    possible_facts,
+    tested_for_none,
+    tests_before,
+)
 from dimtensor.mypy_plugin.dimtypes import Dims
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.matching import signatures_of
 from dimtensor.mypy_plugin.shaped import is_shaped, parts
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in
-from dimtensor.mypy_plugin.syntax import blocks, is_probe, spans, statements
+from dimtensor.mypy_plugin.syntax import statements
 from dimtensor.mypy_plugin.variables import targets_of, type_before
 from dimtensor.shapes.algebra import Symbol, solve_for, substitute, symbols
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
-Fact = tuple[Expression, bool]
-"""A condition, and whether it holds."""
 Equation = tuple[Extent, Extent]
 
 _NEGATED = {"!=": "==", ">": "<=", "<": ">=", ">=": "<", "not in": "in"}
@@ -65,14 +58,15 @@ def passes_if_guarded(
     """
     if _is_for_later_passes(checker, line):
         return True
-    facts = [atom for fact in _facts(checker.body, line) for atom in _atoms(*fact)]
-    earlier = [(test, holds) for test in _tests(checker, line) for holds in (True, False) if joined]
-    maybe = [atom for fact in earlier for atom in _atoms(*fact)]
+    facts = facts_at(checker.body, line)
+    maybe = possible_facts(checker.body, line) if joined else []
     values: dict[Symbol, Extent] = {}
     equations = [*_equal_sizes(checker, facts), *_matched_sizes(checker, line)]
-    for absent in filter(None, (_tested_for_none(*fact) for fact in [*facts, *maybe])):
+    for absent in filter(None, (tested_for_none(*fact) for fact in [*facts, *maybe])):
         equations += _like_identity(checker, absent)
         values |= dict.fromkeys(_own_symbols(checker, absent), UNKNOWN)
+    for condition, _ in facts:
+        values |= dict.fromkeys(_runs_tested(checker, condition), UNKNOWN)
     for a, b in equations:
         with suppress(ShapeError):
             values = _with_equation(values, substitute(a - b, values))
@@ -91,7 +85,7 @@ def _is_for_later_passes(checker: Checker, line: int) -> bool:
     around = list(statements(checker.body, line))
     for loop in [statement for statement in around if isinstance(statement, ForStmt)]:
         counter = [target.node for target in targets_of(loop)[:1]]
-        tested = [e for test, _ in _facts(loop.body.body, line) for e in expressions_in(test)]
+        tested = [e for test, _ in facts_at(loop.body.body, line) for e in expressions_in(test)]
         if not any(isinstance(e, NameExpr) and e.node in counter for e in tested):
             continue
         for name in [e for e in expressions_in(around[-1]) if isinstance(e, NameExpr)]:
@@ -105,23 +99,8 @@ def _is_for_later_passes(checker: Checker, line: int) -> bool:
 
 def branches_on_shape(checker: Checker, line: int) -> bool:
     """Whether an earlier branch tests a size or a rank, and so may rule out a member of a union."""
-    tests = _tests(checker, line)
+    tests = tests_before(checker.body, line)
     return any(_tells_of_shape(checker, e) for test in tests for e in expressions_in(test))
-
-
-def _tests(checker: Checker, line: int) -> Iterator[Expression]:
-    """The conditions of all branches up to a line."""
-    for statement in statements(checker.body):
-        if statement.line > line:
-            return
-        if isinstance(statement, IfStmt):
-            yield from statement.expr
-        elif isinstance(statement, WhileStmt):
-            yield statement.expr
-        elif isinstance(statement, MatchStmt):
-            yield statement.subject
-        elif not any(blocks(statement)):
-            yield from (e.cond for e in expressions_in(statement) if isinstance(e, ConditionalExpr))
 
 
 def _tells_of_shape(checker: Checker, expr: Expression) -> bool:
@@ -129,57 +108,6 @@ def _tells_of_shape(checker: Checker, expr: Expression) -> bool:
         owner = checker.known_type(expr.expr)
         return owner is not None and is_shaped(owner)
     return dims.is_a(checker.known_type(expr), dims.SIZE)
-
-
-def _facts(body: list[Statement], line: int) -> Iterator[Fact]:
-    for statement in filterfalse(is_probe, body):
-        if spans(statement, line):
-            yield from _facts_inside(statement, line)
-            return
-        if isinstance(statement, AssertStmt):
-            yield statement.expr, True
-        else:
-            yield from _facts_past(statement)
-
-
-def _facts_past(statement: Statement) -> Iterator[Fact]:
-    """What holds after an `if`, whose branches may leave."""
-    if not isinstance(statement, IfStmt):
-        return
-    otherwise = statement.else_body.body if statement.else_body else []
-    if _leaves(statement.body[0].body):
-        yield statement.expr[0], False
-        yield from (fact for inner in otherwise for fact in _facts_past(inner))
-    elif _leaves(otherwise):
-        yield statement.expr[0], True
-
-
-def _leaves(body: list[Statement]) -> bool:
-    return bool(body) and isinstance(body[-1], ReturnStmt | RaiseStmt | ContinueStmt | BreakStmt)
-
-
-def _facts_inside(statement: Statement, line: int) -> Iterator[Fact]:
-    for block in blocks(statement):
-        if any(statements(block.body, line)):
-            if isinstance(statement, IfStmt):
-                yield statement.expr[0], block is not statement.else_body
-            yield from _facts(block.body, line)
-    if not any(blocks(statement)):
-        # Both arms of `a if n == 1 else b` may be on the line, so either may be the one in error.
-        for expr in expressions_in(statement):
-            if isinstance(expr, ConditionalExpr):
-                yield from ((expr.cond, True), (expr.cond, False))
-
-
-def _atoms(condition: Expression, holds: bool) -> Iterator[Fact]:
-    """The parts of a condition. Where only one of several need hold, each is taken to."""
-    if isinstance(condition, UnaryExpr) and condition.op == "not":
-        yield from _atoms(condition.expr, not holds)
-    elif isinstance(condition, OpExpr) and condition.op in ("and", "or"):
-        yield from _atoms(condition.left, holds)
-        yield from _atoms(condition.right, holds)
-    else:
-        yield condition, holds
 
 
 def _equal_sizes(checker: Checker, facts: list[Fact]) -> Iterator[Equation]:
@@ -229,20 +157,23 @@ def _matched_sizes(checker: Checker, line: int) -> Iterator[Equation]:
         for pattern, block in zip(match.patterns, match.bodies, strict=True):
             if any(statements(block.body, line)):
                 items = pattern.patterns if isinstance(pattern, SequencePattern) else [pattern]
-                values = [getattr(item, "expr", None) for item in items]
-                yield from _aligned(
-                    sizes, [int_value(checker, e) if e else UNKNOWN for e in values]
-                )
+                exprs = [getattr(item, "expr", None) for item in items]
+                values: Dims = [int_value(checker, e) if e else UNKNOWN for e in exprs]
+                yield from _aligned(sizes, values)
 
 
-def _tested_for_none(condition: Expression, holds: bool) -> Expression | None:
-    """The variable or the attribute that a fact says is None."""
-    if isinstance(condition, ComparisonExpr):
-        operand, other = condition.operands[:2]
-        is_none = isinstance(other, NameExpr) and other.fullname == "builtins.None"
-        says_so = condition.operators == ["is" if holds else "is not"]
-        return operand if is_none and says_so else None
-    return condition if isinstance(condition, RefExpr) and not holds else None
+def _runs_tested(checker: Checker, condition: Expression) -> Iterator[Symbol]:
+    """Under `if x.ndim == 2:`, the run in `x` is some particular dims."""
+    owners = [
+        e.expr for e in expressions_in(condition) if isinstance(e, MemberExpr) and e.name == "ndim"
+    ]
+    calls = [e for e in expressions_in(condition) if isinstance(e, CallExpr)]
+    measured = [arg for e in calls if getattr(e.callee, "name", "") == "len" for arg in e.args]
+    owners += [e.expr for e in measured if isinstance(e, MemberExpr)]  # len(x.shape)
+    for owner in owners:
+        if tensor := dims.as_tensor(checker.known_type(owner)):
+            runs = [dim for dim in dims.dims_of(tensor) if isinstance(dim, Run)]
+            yield from (Symbol(run.label(), run.key) for run in runs if run.name)
 
 
 def _like_identity(checker: Checker, absent: Expression) -> Iterator[Equation]:

@@ -29,7 +29,7 @@ from mypy.types import (
 
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.axis_strings import generalize
+from dimtensor.mypy_plugin.axis_names import generalize
 from dimtensor.mypy_plugin.branches import is_int, members, widened
 from dimtensor.mypy_plugin.dimtypes import Dims, Origin, as_tensor, dims_of, is_a, read_dims
 from dimtensor.mypy_plugin.equations import Equations, Mismatch, Site

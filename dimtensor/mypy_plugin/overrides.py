@@ -1,4 +1,4 @@
-"""Reviews mypy's complaints about a method or an attribute that overrides one with dims."""
+"""Reviews mypy's complaints that one signature with dims does not stand in for another."""
 
 from __future__ import annotations
 
@@ -6,17 +6,32 @@ import re
 
 from mypy.errors import ErrorInfo
 from mypy.maptype import map_instance_to_supertype
+from mypy.nodes import Decorator, OverloadedFuncDef
 from mypy.subtypes import find_member, is_subtype
-from mypy.types import Instance, get_proper_type
+from mypy.types import CallableType, Instance, Overloaded, get_proper_type
 from mypy.typevars import fill_typevars
 
 from dimtensor.mypy_plugin import codes
+from dimtensor.mypy_plugin.axis_names import names_in
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.matching import Matcher, without_dims
 from dimtensor.mypy_plugin.shaped import is_shaped
+from dimtensor.mypy_plugin.syntax import statements
 
 _NAMES = re.compile(r'of "(\w+)".* supertype "([\w.]+)"')
+
+
+def review_implementation(checker: Checker, error: ErrorInfo) -> bool:
+    """Whether to drop the error, as an implementation differs from its overloads only in dims."""
+    for node in statements(checker.module.defs, error.line):
+        if isinstance(node, OverloadedFuncDef) and isinstance(node.type, Overloaded) and node.impl:
+            actual = node.impl.func.type if isinstance(node.impl, Decorator) else node.impl.type
+            if isinstance(actual, CallableType) and names_in(actual):
+                return all(
+                    is_subtype(without_dims(actual), without_dims(item)) for item in node.type.items
+                )
+    return False
 
 
 def review_override(checker: Checker, error: ErrorInfo) -> bool:

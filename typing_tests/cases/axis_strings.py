@@ -1,5 +1,5 @@
 # ruff: noqa: F722, F821
-from typing import Annotated, TypeAlias, assert_type, cast
+from typing import Annotated, TypeAlias, assert_type, cast, overload
 
 import dimtensor as dt
 from dimtensor import Const, Dyn, IntTensor, Tensor, nn
@@ -75,6 +75,20 @@ class Affine:
     def __call__(self, x: Float[Tensor, "i o"]) -> Float[Tensor, "i out"]:
         assert_type(self.w, Tensor[Dyn, Dyn])
         return x @ self.w.T + self.b
+
+
+@overload
+def norm(x: Float[Tensor, "n"]) -> Float[Tensor, ""]: ...
+@overload
+def norm(x: Float[Tensor, "b n"]) -> Float[Tensor, "b"]: ...
+def norm(x: Float[Tensor, "*b n"]) -> Float[Tensor, "*b"]:
+    return (x * x).sum(axis=-1)
+
+
+def as_a_value(x: Tensor[Seq]) -> None:
+    assert_type(next(map(doubled, [x])), Tensor[Dyn])
+    assert_type(nn.Sequential(doubled)(dt.zeros(3)), Tensor[Const[5]])
+    assert_type(dt.compile(doubled)(dt.zeros(3)), Tensor[Const[5]])
 
 
 def first(x: Shaped[Tensor, "b *rest"]) -> Shaped[Tensor, "*rest"]:

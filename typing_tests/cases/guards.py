@@ -5,7 +5,7 @@ from typing import Generic
 import dimtensor as dt
 from dimtensor import Add, Const, Dyn, Mul, Size, Tensor, nn
 
-from typing_tests.cases.names import B, D, H, S
+from typing_tests.cases.names import B, Bs, D, H, S
 
 
 def repeat_heads(x: Tensor[B, H, D], times: Size[S]) -> Tensor[B, Mul[H, S], D]:
@@ -108,6 +108,15 @@ class Shortcut(nn.Module, Generic[D, H]):
         if self.projection:
             x = self.projection(x)
         return x
+
+
+def by_rank(x: Tensor[*Bs, D], w: Tensor[D], other: Tensor[S]) -> Tensor[*Bs]:
+    if x.ndim == 1:
+        return (x * w).sum()
+    if len(x.shape) == 2:
+        x @ other  # E: shape
+        return dt.einsum("bd,d->b", x, w)
+    return x @ w
 
 
 def batched(x: Tensor[B, D] | Tensor[D]) -> Tensor[Dyn, D]:
