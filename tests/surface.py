@@ -33,7 +33,9 @@ def _members(name, cls):
     for member, value in sorted(inspect.getmembers_static(cls)):
         owner = next((base for base in cls.__mro__ if member in vars(base)), object)
         public = not member.startswith("_") or member in ("__init__", "__call__")
-        inherited = owner is not cls and owner.__name__ in ("Module", "Tensor")
+        inherited = any(
+            b.__name__ in ("Module", "Tensor") and issubclass(b, owner) for b in cls.__mro__[1:]
+        )
         if (
             public
             and not inherited

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 
 import pytest
 
@@ -58,7 +59,8 @@ def public_functions():
 
 
 def members():
-    for name, member in vars(dt.Tensor).items():
+    own = (vars(base).items() for base in dt.Tensor.__mro__ if base.__name__.startswith("Tensor"))
+    for name, member in itertools.chain(*own):
         function = member.fget if isinstance(member, property) else member
         if inspect.isfunction(function) and (name[0] != "_" or name.endswith("__")):
             yield name, function

@@ -1,9 +1,8 @@
-"""Tensor: data with dims. Each method that computes forwards to the op of the same name."""
+"""Tensor: data with dims. Its operators and NumPy's methods are in its two bases."""
 
 from __future__ import annotations
 
 import copy
-import importlib
 import math
 import operator
 import sys
@@ -17,28 +16,17 @@ from typing_extensions import TypeVarTuple
 from dimtensor.core.access import before_export, before_read
 from dimtensor.core.annotations import subscript
 from dimtensor.core.devices import device_of, namespace_on
-from dimtensor.core.dtypes import DType, DTypeLike
+from dimtensor.core.dtypes import DType
+from dimtensor.core.forwarding import ops
 from dimtensor.core.inspection import API_VERSIONS
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.libraries.arrays import Foreign
+from dimtensor.core.methods import TensorMethods
 from dimtensor.core.namespace import Array
+from dimtensor.core.operators import TensorOperators
 from dimtensor.core.printing import show_tensor
 from dimtensor.dims import Dim, ShapeError
 from dimtensor.shapes.spec import show_shape
-from dimtensor.shapes.unknown import Unsure
-
-if TYPE_CHECKING:
-    from dimtensor import _methods as ops
-else:
-
-    class _Ops:
-        """Stands in for the ops, which import this module, until a method first needs one."""
-
-        def __getattr__(self, name):
-            module = globals()["ops"] = importlib.import_module("dimtensor._methods")
-            return getattr(module, name)
-
-    ops = _Ops()
 
 __all__ = ["BoolTensor", "IntTensor", "Tensor"]
 
@@ -54,7 +42,7 @@ Data: TypeAlias = "Tensor | np.ndarray[Any, Any] | Sequence[Any] | Scalar"
 """An op's parameter that is a tensor, or a list that `op` turns into one first."""
 
 
-class Tensor(Generic[*_Dims]):
+class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
     """An array whose type carries its dims: `Tensor[Batch, Const[768]]`.
 
     A bare `Tensor` has any shape, and `Tensor[()]` is a scalar. Make one with `asarray`, `zeros`
@@ -134,165 +122,6 @@ class Tensor(Generic[*_Dims]):
     def imag(self) -> AnyTensor:
         return ops.imag(self)
 
-    # Operators.
-
-    def __neg__(self) -> AnyTensor:
-        return ops.negative(self)
-
-    def __pos__(self) -> AnyTensor:
-        return ops.positive(self)
-
-    def __abs__(self) -> AnyTensor:
-        return ops.abs(self)
-
-    def __invert__(self) -> AnyTensor:
-        return ops.bitwise_invert(self)
-
-    def __add__(self, other: Operand, /) -> AnyTensor:
-        return ops.add(self, other)
-
-    def __radd__(self, other: Operand, /) -> AnyTensor:
-        return ops.add(other, self)
-
-    def __iadd__(self, other: Operand, /) -> Self:
-        return ops.iadd(self, other)
-
-    def __sub__(self, other: Operand, /) -> AnyTensor:
-        return ops.subtract(self, other)
-
-    def __rsub__(self, other: Operand, /) -> AnyTensor:
-        return ops.subtract(other, self)
-
-    def __isub__(self, other: Operand, /) -> Self:
-        return ops.isub(self, other)
-
-    def __mul__(self, other: Operand, /) -> AnyTensor:
-        return ops.multiply(self, other)
-
-    def __rmul__(self, other: Operand, /) -> AnyTensor:  # type: ignore[misc]
-        if type(other) in (list, tuple) and isinstance(self, IntTensor) and not self.ndim:
-            return NotImplemented  # `[0] * x.sum()` repeats the list, as with NumPy's scalars
-        return ops.multiply(other, self)
-
-    def __imul__(self, other: Operand, /) -> Self:
-        return ops.imul(self, other)
-
-    def __truediv__(self, other: Operand, /) -> AnyTensor:
-        return ops.divide(self, other)
-
-    def __rtruediv__(self, other: Operand, /) -> AnyTensor:
-        return ops.divide(other, self)
-
-    def __itruediv__(self, other: Operand, /) -> Self:
-        return ops.itruediv(self, other)
-
-    def __floordiv__(self, other: Operand, /) -> AnyTensor:
-        return ops.floor_divide(self, other)
-
-    def __rfloordiv__(self, other: Operand, /) -> AnyTensor:
-        return ops.floor_divide(other, self)
-
-    def __ifloordiv__(self, other: Operand, /) -> Self:
-        return ops.ifloordiv(self, other)
-
-    def __mod__(self, other: Operand, /) -> AnyTensor:
-        return ops.remainder(self, other)
-
-    def __rmod__(self, other: Operand, /) -> AnyTensor:
-        return ops.remainder(other, self)
-
-    def __imod__(self, other: Operand, /) -> Self:
-        return ops.imod(self, other)
-
-    def __pow__(self, other: Operand, /) -> AnyTensor:
-        return ops.pow(self, other)
-
-    def __rpow__(self, other: Operand, /) -> AnyTensor:
-        return ops.pow(other, self)
-
-    def __ipow__(self, other: Operand, /) -> Self:
-        return ops.ipow(self, other)
-
-    def __matmul__(self, other: Operand, /) -> AnyTensor:
-        return ops.matmul(self, other)
-
-    def __rmatmul__(self, other: Operand, /) -> AnyTensor:
-        return ops.matmul(other, self)
-
-    def __imatmul__(self, other: Operand, /) -> Self:
-        return ops.imatmul(self, other)
-
-    def __and__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_and(self, other)
-
-    def __rand__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_and(other, self)
-
-    def __iand__(self, other: Operand, /) -> Self:
-        return ops.iand(self, other)
-
-    def __or__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_or(self, other)
-
-    def __ror__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_or(other, self)
-
-    def __ior__(self, other: Operand, /) -> Self:
-        return ops.ior(self, other)
-
-    def __xor__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_xor(self, other)
-
-    def __rxor__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_xor(other, self)
-
-    def __ixor__(self, other: Operand, /) -> Self:
-        return ops.ixor(self, other)
-
-    def __lshift__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_left_shift(self, other)
-
-    def __rlshift__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_left_shift(other, self)
-
-    def __ilshift__(self, other: Operand, /) -> Self:
-        return ops.ilshift(self, other)
-
-    def __rshift__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_right_shift(self, other)
-
-    def __rrshift__(self, other: Operand, /) -> AnyTensor:
-        return ops.bitwise_right_shift(other, self)
-
-    def __irshift__(self, other: Operand, /) -> Self:
-        return ops.irshift(self, other)
-
-    def __divmod__(self, other: Operand, /) -> tuple[AnyTensor, AnyTensor]:
-        return ops.floor_divide(self, other), ops.remainder(self, other)
-
-    def __rdivmod__(self, other: Operand, /) -> tuple[AnyTensor, AnyTensor]:
-        return ops.floor_divide(other, self), ops.remainder(other, self)
-
-    def __lt__(self, other: Operand, /) -> AnyTensor:
-        return ops.less(self, other)
-
-    def __le__(self, other: Operand, /) -> AnyTensor:
-        return ops.less_equal(self, other)
-
-    def __gt__(self, other: Operand, /) -> AnyTensor:
-        return ops.greater(self, other)
-
-    def __ge__(self, other: Operand, /) -> AnyTensor:
-        return ops.greater_equal(self, other)
-
-    def __eq__(self, other: Any, /) -> AnyTensor:  # type: ignore[override]
-        return ops.equal(self, other) if _comparable(other) else NotImplemented
-
-    def __ne__(self, other: Any, /) -> AnyTensor:  # type: ignore[override]
-        return ops.not_equal(self, other) if _comparable(other) else NotImplemented
-
-    __hash__ = None  # type: ignore[assignment]
-
     # A tensor as a container.
 
     def __getitem__(self, key: Any, /) -> AnyTensor:
@@ -308,169 +137,6 @@ class Tensor(Generic[*_Dims]):
 
     def __iter__(self) -> Iterator[AnyTensor]:
         return (self[index] for index in range(len(self)))
-
-    def __contains__(self, value: Any, /) -> bool:
-        return _comparable(value) and bool(ops.any(ops.equal(self, value)))
-
-    # NumPy's methods.
-
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> AnyTensor:
-        """See `dimtensor.astype`."""
-        return ops.astype(self, dtype, copy=copy)
-
-    def copy(self) -> AnyTensor:
-        """See `dimtensor.copy`."""
-        return ops.copy(self)
-
-    def detach(self) -> AnyTensor:
-        """The same data, as a tensor that no tape tracks."""
-        return ops.detach(self)
-
-    def conj(self) -> AnyTensor:
-        """See `dimtensor.conj`."""
-        return ops.conj(self)
-
-    def clip(self, min: Operand | None = None, max: Operand | None = None) -> AnyTensor:
-        """See `dimtensor.clip`."""
-        return ops.clip(self, min, max)
-
-    def round(self, decimals: int = 0) -> AnyTensor:
-        """See `dimtensor.round`."""
-        return ops.round(self, decimals)
-
-    def reshape(self, *shape: Any, copy: bool | None = None) -> AnyTensor:
-        """See `dimtensor.reshape`. The sizes are one tuple, or one argument each."""
-        return ops.reshape(self, shape[0] if len(shape) == 1 else shape, copy=copy)
-
-    def flatten(self, start_axis: int = 0, end_axis: int = -1) -> AnyTensor:
-        """See `dimtensor.flatten`."""
-        return ops.flatten(self, start_axis, end_axis)
-
-    def ravel(self) -> AnyTensor:
-        """See `dimtensor.ravel`."""
-        return ops.ravel(self)
-
-    def squeeze(self, axis: int | tuple[int, ...]) -> AnyTensor:
-        """See `dimtensor.squeeze`."""
-        return ops.squeeze(self, axis)
-
-    def transpose(self, *axes: Any) -> AnyTensor:
-        """See `dimtensor.transpose`. The axes are one tuple, or one argument each."""
-        whole = len(axes) == 1 and (axes[0] is None or isinstance(axes[0], tuple | list))
-        return ops.transpose(self, axes[0] if whole else axes or None)
-
-    def swapaxes(self, axis1: int, axis2: int, /) -> AnyTensor:
-        """See `dimtensor.swapaxes`."""
-        return ops.swapaxes(self, axis1, axis2)
-
-    def repeat(self, repeats: Any, axis: int | None = None) -> AnyTensor:
-        """See `dimtensor.repeat`."""
-        return ops.repeat(self, repeats, axis=axis)
-
-    def take(self, indices: Any, axis: int | None = None) -> AnyTensor:
-        """See `dimtensor.take`."""
-        return ops.take(self, indices, axis=axis)
-
-    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
-        """See `dimtensor.diagonal`."""
-        return ops.diagonal(self, offset=offset, axis1=axis1, axis2=axis2)
-
-    def trace(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
-        """See `dimtensor.trace`."""
-        return ops.trace(self, offset=offset, axis1=axis1, axis2=axis2)
-
-    def nonzero(self) -> tuple[IntTensor, ...]:
-        """See `dimtensor.nonzero`."""
-        return ops.nonzero(self)
-
-    def dot(self, other: Operand, /) -> AnyTensor:
-        """See `dimtensor.dot`."""
-        return ops.dot(self, other)
-
-    def sum(
-        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
-    ) -> AnyTensor:
-        """See `dimtensor.sum`."""
-        return ops.sum(self, axis=axis, dtype=dtype, keepdims=keepdims)
-
-    def prod(
-        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
-    ) -> AnyTensor:
-        """See `dimtensor.prod`."""
-        return ops.prod(self, axis=axis, dtype=dtype, keepdims=keepdims)
-
-    def mean(
-        self, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
-    ) -> AnyTensor:
-        """See `dimtensor.mean`."""
-        return ops.mean(self, axis=axis, dtype=dtype, keepdims=keepdims)
-
-    def var(
-        self, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
-    ) -> AnyTensor:
-        """See `dimtensor.var`."""
-        return ops.var(self, axis=axis, correction=correction, ddof=ddof, keepdims=keepdims)
-
-    def std(
-        self, axis: Axes = None, *, correction: float = 0, ddof: float = 0, keepdims: bool = False
-    ) -> AnyTensor:
-        """See `dimtensor.std`."""
-        return ops.std(self, axis=axis, correction=correction, ddof=ddof, keepdims=keepdims)
-
-    def min(self, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
-        """See `dimtensor.min`."""
-        return ops.min(self, axis=axis, keepdims=keepdims)
-
-    def max(self, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
-        """See `dimtensor.max`."""
-        return ops.max(self, axis=axis, keepdims=keepdims)
-
-    def any(self, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
-        """See `dimtensor.any`."""
-        return ops.any(self, axis=axis, keepdims=keepdims)
-
-    def all(self, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
-        """See `dimtensor.all`."""
-        return ops.all(self, axis=axis, keepdims=keepdims)
-
-    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> IntTensor:
-        """See `dimtensor.argmin`."""
-        return ops.argmin(self, axis=axis, keepdims=keepdims)
-
-    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> IntTensor:
-        """See `dimtensor.argmax`."""
-        return ops.argmax(self, axis=axis, keepdims=keepdims)
-
-    def argsort(
-        self,
-        axis: int | None = -1,
-        *,
-        descending: bool = False,
-        stable: bool = True,
-        kind: SortKind | None = None,
-    ) -> IntTensor:
-        """See `dimtensor.argsort`."""
-        return ops.argsort(self, axis=axis, descending=descending, stable=stable, kind=kind)
-
-    def cumsum(self, axis: int | None = None, *, dtype: DTypeLike | None = None) -> AnyTensor:
-        """See `dimtensor.cumsum`."""
-        return ops.cumsum(self, axis=axis, dtype=dtype)
-
-    def cumprod(self, axis: int | None = None, *, dtype: DTypeLike | None = None) -> AnyTensor:
-        """See `dimtensor.cumprod`."""
-        return ops.cumprod(self, axis=axis, dtype=dtype)
-
-    def searchsorted(self, values: Any, /, side: Literal["left", "right"] = "left") -> IntTensor:
-        """See `dimtensor.searchsorted`."""
-        return ops.searchsorted(self, values, side=side)
-
-    def sort(self, axis: int = -1) -> None:
-        """Sort in place, as an ndarray does. `dimtensor.sort` makes a new tensor."""
-        ops.setitem(self, ..., ops.sort(self, axis=axis))
-
-    def fill(self, value: Scalar | Tensor[()], /) -> None:
-        """Set every element, in place."""
-        ops.setitem(self, ..., value)
 
     # Python values.
 
@@ -583,14 +249,6 @@ class Tensor(Generic[*_Dims]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, layout_of(state["_data"], value) if name == "_spec" else value)
-
-
-def _comparable(value: object) -> bool:
-    """Whether `==` compares elements. Anything else, such as None, is simply unequal."""
-    return isinstance(value, _COMPARABLE)
-
-
-_COMPARABLE = (Tensor, int, float, complex, np.ndarray, np.number, np.bool_, list, tuple, Unsure)
 
 
 class IntTensor(Tensor[*_Dims]):
