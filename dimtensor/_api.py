@@ -36,6 +36,7 @@ from dimtensor.ops.logic import *
 from dimtensor.ops.manipulation import *
 from dimtensor.ops.measuring import *
 from dimtensor.ops.nan_reduction import *
+from dimtensor.ops.piecewise import *
 from dimtensor.ops.positions import *
 from dimtensor.ops.quantiles import *
 from dimtensor.ops.ranges import *

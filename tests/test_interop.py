@@ -46,7 +46,7 @@ def test_memory_is_shared_both_ways():
         lambda x: np.exp(x),
         lambda x: np.arctan2(1, x),
         lambda x: np.fabs(x),
-        lambda x: np.heaviside(x, 2),
+        lambda x: np.float_power(x, 2),
         lambda x: np.modf(x)[0],
         lambda x: divmod(np.full(3, 7.0), x)[1],
         lambda x: np.add(x, 1, dtype="f8"),
@@ -60,7 +60,7 @@ def test_ufuncs_give_tensors_with_dims(x, compute):
     np.testing.assert_array_equal(result, compute(DATA), strict=True)
 
 
-@pytest.mark.parametrize("ufunc", [np.add, np.heaviside])
+@pytest.mark.parametrize("ufunc", [np.add, np.float_power])
 def test_ufuncs_check_dims(x, ufunc):
     with pytest.raises(dt.ShapeError, match=f"{ufunc.__name__}: .*Batch=2 and Seq=2"):
         ufunc(x, dt.ones((Seq(2), 3)))

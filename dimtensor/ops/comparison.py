@@ -12,10 +12,7 @@ from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    boolean,
-    real_boolean,
-)
+from dimtensor.shapes.rules.elementwise import boolean, real_boolean
 
 __all__ = [
     "allclose",

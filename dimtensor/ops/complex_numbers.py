@@ -12,9 +12,7 @@ from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    real_part,
-)
+from dimtensor.shapes.rules.elementwise import real_part
 from dimtensor.shapes.spec import Kind
 
 __all__ = ["angle", "conj", "conjugate", "imag", "real"]

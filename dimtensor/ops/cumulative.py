@@ -9,13 +9,14 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Data, Operand
+from dimtensor.ops.indexing import along
 from dimtensor.shapes.rules import reduction as rules
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
 
 
 def _along(x: Any, axis: int, part: slice) -> Any:
-    return x[(*[slice(None)] * (axis % x.ndim), part, ...)]
+    return x[along(axis, x.ndim, part)]
 
 
 def _sum_from_end(xp: Any, g: Any, axis: int) -> Any:

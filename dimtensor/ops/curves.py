@@ -7,7 +7,7 @@ from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
 from dimtensor.ops.creation import or_float32
@@ -114,9 +114,11 @@ def vander(
     >>> dt.vander(dt.asarray([2, 3]), 3).tolist()
     [[4, 2, 1], [9, 3, 1]]
     """
-    base: Array = xp.sum(xp.expand_dims(x, axis=1), axis=1)  # integers widen, as in any sum
-    powers = xp.astype(xp.arange(base.shape[0] if N is None else int(N)), base.dtype)
-    return xp.pow(base[:, None], powers if increasing else xp.flip(powers))
+    x = xp.asarray(x)
+    count = x.shape[0] if N is None else int(N)
+    factors = xp.broadcast_to(x[:, None], (x.shape[0], max(count - 1, 0)))
+    powers = xp.cumulative_prod(factors, axis=1, include_initial=True)[:, :count]
+    return powers if increasing else xp.flip(powers, axis=1)
 
 
 @op(rules.polyval, grad=Grad.DERIVED)
@@ -147,7 +149,7 @@ def polyfit(xp: Namespace, x: Data, y: Data, /, deg: int) -> AnyTensor:
     points, values = as_operand(xp, x), as_operand(xp, y)
     dtype = float_dtype(xp, points, values)
     points, values = (xp.astype(v, xp.result_type(dtype, xp.float64)) for v in (points, values))
-    powers: Array = xp.stack([points**n for n in range(deg, -1, -1)], axis=1)
+    powers: Array = op_of(vander).body(xp, points, deg + 1)
     lengths = xp.linalg.vector_norm(powers, axis=0)  # columns of one length condition it far better
     lengths = xp.where(lengths == 0, 1.0, lengths)
     return xp.astype((xp.linalg.pinv(powers / lengths) / lengths[:, None]) @ values, dtype)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
-from dimtensor.ops.indexing import along, setitem
+from dimtensor.ops.indexing import along, along_lines, setitem
 from dimtensor.ops.joining import alike
 from dimtensor.shapes.rules import editing as rules
-from dimtensor.shapes.rules.grids import line_shape
 
 __all__ = ["delete", "fliplr", "flipud", "insert", "put_along_axis", "rot90"]
 
@@ -67,6 +66,8 @@ def delete(
         kept[list(obj) if isinstance(obj, tuple) else obj] = False
     except IndexError as error:
         raise ShapeIndexError(f"delete: {tuple(x.shape)}: {error}") from None
+    if xp is NUMPY:
+        return xp.asarray(source[along(axis, source.ndim, kept)])
     return xp.take(source, xp.nonzero(kept)[0], axis=axis)
 
 
@@ -107,6 +108,4 @@ def put_along_axis(
     >>> dt.put_along_axis(dt.zeros((2, 2)), dt.asarray([[1], [0]]), 1, axis=1).tolist()
     [[0.0, 1.0], [1.0, 0.0]]
     """
-    key = [xp.reshape(xp.arange(n), line_shape(n, i, x.ndim)) for i, n in enumerate(x.shape)]
-    key[axis] = xp.asarray(indices)
-    return xp.asarray(op_of(setitem).body(xp, x, tuple(key), values))
+    return xp.asarray(op_of(setitem).body(xp, x, along_lines(xp, x.shape, indices, axis), values))

@@ -13,9 +13,7 @@ from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules.basics import floating
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    real_float,
-)
+from dimtensor.shapes.rules.elementwise import real_float
 
 __all__ = ["exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "logaddexp"]
 

@@ -20,6 +20,7 @@ from dimtensor.core.tensor import CLASSES, AnyTensor, Data, Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, ShapeIndexError
 from dimtensor.ops.scatter import scatter_add
 from dimtensor.shapes.rules import indexing as rules
+from dimtensor.shapes.rules.grids import line_shape
 from dimtensor.shapes.spec import Kind
 
 __all__ = ["take", "take_along_axis"]
@@ -123,10 +124,7 @@ def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
     return picked
 
 
-@op(
-    rules.unindex,
-    grad={"values": lambda g, key: g[key]},
-)
+@op(rules.unindex, grad={"values": lambda g, key: g[key]})
 def unindex(xp: Namespace, values: Tensor, shape: tuple[int, ...], key: Any, /) -> AnyTensor:
     """The gradient of `x[key]`: zeros of the `shape` of `x`, plus `values` at `key`."""
     total: AnyTensor = scatter_add(xp, shape, key if isinstance(key, tuple) else (key,), values)
@@ -220,11 +218,16 @@ def _within_range(xp: Namespace, name: str, x: Array, indices: Array, axis: int)
     return gather(x, checked(xp, indices, check), axis=axis)
 
 
+def along_lines(xp: Any, shape: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The key that picks what `take_along_axis` does."""
+    key = [xp.reshape(xp.arange(n), line_shape(n, i, len(shape))) for i, n in enumerate(shape)]
+    key[axis] = indices
+    return tuple(key)
+
+
 def untake_along_axis(xp: Any, g: Any, shape: Any, indices: Any, axis: int) -> Any:
     """The gradient of `take_along_axis`."""
-    key = [xp.arange(n).reshape((n, *[1] * (len(shape) - 1 - i))) for i, n in enumerate(shape)]
-    key[axis] = indices
-    return unindex(g, shape, tuple(key))
+    return unindex(g, shape, along_lines(xp, shape, indices, axis))
 
 
 @op(

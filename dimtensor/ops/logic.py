@@ -8,11 +8,7 @@ from dimtensor.core.promotion import as_array, comparable, promote
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    bitwise,
-    boolean,
-    integral,
-)
+from dimtensor.shapes.rules.elementwise import bitwise, boolean, integral
 
 __all__ = [
     "bitwise_and",

@@ -6,7 +6,7 @@ import math
 from typing import Any, cast
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
 from dimtensor.shapes.rules import creation as rules
@@ -103,6 +103,8 @@ def linspace(
 
 def _between(xp: Namespace, start: Any, stop: Any, num: Any, endpoint: bool) -> Array:
     """As `_spaced`, in ops through which a gradient reaches the bounds."""
+    if xp is NUMPY:
+        return _spaced(xp, start, stop, num, endpoint, None)
     first, last = (xp.asarray(bound, dtype=xp.float64) for bound in (start, stop))
     step = (last - first) / max(int(num) - endpoint, 1)
     place = xp.arange(int(num), dtype=xp.float64)

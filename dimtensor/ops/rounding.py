@@ -10,10 +10,7 @@ from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    real_float,
-    real_valued,
-)
+from dimtensor.shapes.rules.elementwise import real_float, real_valued
 from dimtensor.shapes.spec import Kind
 
 __all__ = ["around", "ceil", "floor", "nextafter", "rint", "round", "trunc"]

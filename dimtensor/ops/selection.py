@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias, cast
-
-import numpy as np
+from typing import Any, cast
 
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, promote
-from dimtensor.core.tensor import AnyTensor, BoolTensor, Data, Operand, Tensor
-from dimtensor.ops.joining import alike
+from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.ufuncs import with_ufunc_methods
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import promoted
@@ -21,9 +17,7 @@ from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import real_valued
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "select", "where"]
-
-Condition: TypeAlias = BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool | Sequence[bool]
+__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "where"]
 
 
 @op(
@@ -55,25 +49,6 @@ def where(
         dtype = xp.result_type(a, b)
         a, b = xp.asarray(a, dtype=dtype), xp.asarray(b, dtype=dtype)
     return xp.where(as_array(xp, condition), a, b)
-
-
-@op(rules.select, grad=Grad.DERIVED)
-def select(
-    xp: Namespace,
-    condlist: Sequence[Condition],
-    choicelist: Sequence[Operand],
-    default: Operand = 0,
-) -> AnyTensor:
-    """For each element, the choice of the first condition that holds, or else `default`.
-
-    >>> x = dt.arange(4)
-    >>> dt.select([x < 1, x < 3], [-1, x], 9).tolist()
-    [-1, 1, 2, 9]
-    """
-    *choices, result = alike(xp, [*choicelist, default])
-    for condition, choice in zip(condlist[::-1], choices[::-1], strict=True):
-        result = xp.where(as_array(xp, condition), choice, result)
-    return cast(AnyTensor, result)
 
 
 def _share(xp: Any, g: Tensor, wins: Tensor, ties: Tensor) -> Any:

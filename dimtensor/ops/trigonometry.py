@@ -12,9 +12,7 @@ from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.shapes.rules.basics import floating
 from dimtensor.shapes.rules.broadcasting import elementwise
-from dimtensor.shapes.rules.elementwise import (
-    real_float,
-)
+from dimtensor.shapes.rules.elementwise import real_float
 
 __all__ = [
     "acos",

@@ -17,6 +17,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dimtensor.core.libraries import indexing
 from dimtensor.core.libraries.arithmetic import Arithmetic, as_shape
 from dimtensor.core.namespace import Array
+from dimtensor.shapes.rules.axes import moved_order
 
 
 def outline(x: Array) -> np.ndarray[Any, Any]:
@@ -55,10 +56,7 @@ class Functions(Arithmetic):
         return x if x.shape == shape else self.call("broadcast_to", x, shape)
 
     def moveaxis(self, x: Array, source: Any, destination: Any) -> Array:
-        moved, places = (normalize_axis_tuple(axes, x.ndim) for axes in (source, destination))
-        order = [axis for axis in range(x.ndim) if axis not in moved]
-        for place, axis in sorted(zip(places, moved, strict=True)):
-            order.insert(place, axis)
+        order = moved_order(x.ndim, source, destination)
         return x if order == sorted(order) else self.permute_dims(x, tuple(order))
 
     def matrix_transpose(self, x: Array) -> Array:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-import numpy as np
-
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
+from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import linalg as rules
 
 MatrixOrder = float | Literal["fro", "nuc"]
@@ -19,9 +18,7 @@ MatrixOrder = float | Literal["fro", "nuc"]
 def _vector_norm_gradient(xp: Any, g: Tensor, out: Tensor, x: Tensor, axis: Any, ord: float) -> Any:
     if ord == 0:
         return None
-    axes = range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim
-    kept = tuple(1 if i in axes else size for i, size in enumerate(x.shape))
-    g, out = g.reshape(kept), out.reshape(kept)
+    g, out = with_axes(g, x.shape, axis), with_axes(out, x.shape, axis)
     if math.isinf(ord):
         extreme = xp.abs(x) == out
         return g * xp.sign(x) * extreme / xp.sum(extreme, axis=axis, keepdims=True)
@@ -101,8 +98,7 @@ def norm(
     if ord is None or len(axes) == 1:
         return xp.linalg.vector_norm(a, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
     result = _matrix_norm(xp, xp.moveaxis(a, axes, (-2, -1)), ord)
-    kept = tuple(1 if i in axes or i - a.ndim in axes else n for i, n in enumerate(a.shape))
-    return xp.reshape(result, kept) if keepdims else result
+    return xp.expand_dims(result, axis=axes) if keepdims else result
 
 
 @op(rules.cond, grad=Grad.DERIVED)
