@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.missing import module_hooks
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Data, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Data, Tensor
 from dimtensor.shapes.rules import fourier as rules
 
 __all__ = [
@@ -79,7 +81,7 @@ def _hfft_gradient(xp: Any, g: Tensor, x: Tensor, axis: int, norm: _Norm) -> Any
 
 @op(rules.over_axis(rules.whole), grad=Grad.MISSING)
 def fft(
-    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The transform along `axis`."""
     return xp.fft.fft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -87,7 +89,7 @@ def fft(
 
 @op(rules.over_axis(rules.whole), grad=Grad.MISSING)
 def ifft(
-    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The inverse of `fft`."""
     return xp.fft.ifft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -95,7 +97,7 @@ def ifft(
 
 @op(rules.over_axis(rules.halved), grad=Grad.MISSING)
 def rfft(
-    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The first `n // 2 + 1` frequencies of a real signal; the others mirror them.
 
@@ -107,7 +109,7 @@ def rfft(
 
 @op(rules.over_axis(rules.doubled), grad={"x": _irfft_gradient})
 def irfft(
-    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The inverse of `rfft`. By default it makes `2 * (m - 1)` points of `m` frequencies."""
     return xp.fft.irfft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -115,7 +117,7 @@ def irfft(
 
 @op(rules.over_axis(rules.doubled), grad={"x": _hfft_gradient})
 def hfft(
-    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The real transform of a Hermitian signal, from its first half. Sizes are as in `irfft`."""
     return xp.fft.hfft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -123,7 +125,7 @@ def hfft(
 
 @op(rules.over_axis(rules.halved), grad=Grad.MISSING)
 def ihfft(
-    xp: Namespace, x: Data, /, n: int | None = None, axis: int = -1, norm: _Norm = "backward"
+    xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
     """The inverse of `hfft`."""
     return xp.fft.ihfft(as_float(xp, x), n=n, axis=axis, norm=norm)
@@ -233,20 +235,42 @@ def irfft2(
     return _several(xp, "irfftn", x, s, axes, norm)
 
 
-@op(rules.frequencies(rules.whole), grad=Grad.ZERO)
+def _frequencies(xp: Namespace, name: str, n: int, d: Any, dtype: Any) -> AnyTensor:
+    spacing = as_float(xp, float(d) if isinstance(d, np.generic) else d)
+    found = getattr(xp.fft, name)(n, d=1.0) / xp.asarray(d, dtype=xp.float64)
+    return xp.astype(found, spacing.dtype if dtype is None else dtype)
+
+
+def _spacing_gradient(g: Tensor, out: Tensor, d: Tensor) -> Tensor:
+    return -(g * out).sum() / d
+
+
+@op(rules.frequencies(rules.whole), grad={"d": _spacing_gradient})
 def fftfreq(
-    xp: Namespace, n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+    xp: Namespace,
+    n: int,
+    /,
+    d: float | Tensor[()] = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
 ) -> AnyTensor:
     """The frequency of each result of `fft`, for `n` samples that are `d` apart."""
-    return xp.astype(xp.fft.fftfreq(n, d=d), xp.float32 if dtype is None else dtype)
+    return _frequencies(xp, "fftfreq", n, d, dtype)
 
 
-@op(rules.frequencies(rules.halved), grad=Grad.ZERO)
+@op(rules.frequencies(rules.halved), grad={"d": _spacing_gradient})
 def rfftfreq(
-    xp: Namespace, n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: Any = None
+    xp: Namespace,
+    n: int,
+    /,
+    d: float | Tensor[()] = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: Any = None,
 ) -> AnyTensor:
     """The frequency of each result of `rfft`, for `n` samples that are `d` apart."""
-    return xp.astype(xp.fft.rfftfreq(n, d=d), xp.float32 if dtype is None else dtype)
+    return _frequencies(xp, "rfftfreq", n, d, dtype)
 
 
 @op(rules.shift, grad={"x": lambda xp, g, axes: xp.fft.ifftshift(g, axes=axes)})

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
+from tests.finite_differences import check_gradients
+from tests.table.row import call
 
 ARRAYS = {
     "a": np.arange(-5, 7, dtype="f4").reshape(3, 4),
@@ -34,6 +36,10 @@ ARRAYS = {
         "xp.trapezoid(a, times)",
         "xp.polyfit(times - times[0], a[0], 1)",
         "xp.cov(halves)",
+        "xp.insert(a[0], xp.searchsorted(a[0], -3.5), -3.5)",
+        "xp.fft.rfftfreq(4, d=a[2, 1] - a[2, 0])",
+        "xp.nan_to_num(a * xp.nan, nan=a.mean())",
+        "xp.pad(a[0], (0, a.argmax()), constant_values=a.min())",
         "xp.cov(a, bias=True)",
         "xp.add.reduce([a[0], a[1]])",
         "xp.maximum.accumulate(-abs(a), axis=1)",
@@ -124,9 +130,9 @@ def test_a_tape_refuses_the_methods_of_ufuncs():
     x = dt.ones(2)
     with dt.Tape() as tape:
         tape.watch(x)
-        for call in (lambda: dt.add.reduce([x, x]), lambda: dt.r_[0 : x[0]]):
+        for attempt in (lambda: dt.add.reduce([x, x]), lambda: dt.r_[0 : x[0]]):
             with pytest.raises(RuntimeError, match="a tape tracks this tensor"):
-                call()
+                attempt()
 
 
 @pytest.mark.parametrize("device", ["cpu", "array_api_strict"])
@@ -153,3 +159,8 @@ def test_partition_splits_at_one_position(device):
 def test_a_name_that_only_numpy_has_says_what_to_use(module, name, advice):
     with pytest.raises(AttributeError, match=advice):
         getattr(module, name)
+
+
+def test_a_gradient_reaches_what_stands_in_for_nan():
+    gaps = dt.asarray([dt.nan, 2, dt.nan], dt.float64)
+    assert check_gradients(lambda value: dt.nan_to_num(gaps, nan=value), call(np.array(0.3)))

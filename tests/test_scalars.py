@@ -1,4 +1,6 @@
-"""`+=` on a tensor with no axes, beside NumPy's scalars and its arrays with no axes."""
+"""Tensors with no axes, beside NumPy's scalars and its arrays with no axes."""
+
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -39,3 +41,18 @@ def test_a_compiled_function_replaces_scalars_too():
         assert list(map(float, compiled(dt.full((), 2.0), step))) == [5, 5, 5, 5]
     inside = dt.compile(lambda x: history(x.sum(), 1))
     assert [list(map(float, inside(dt.ones(2)))) for _ in range(2)] == [[2, 3, 4, 5]] * 2
+
+
+def test_a_scalar_is_a_key_as_its_number_is():
+    labels = dt.asarray([2, 0, 2])
+    assert Counter(labels) == dict(zip(*dt.unique_counts(labels), strict=True)) == {0: 1, 2: 2}
+    assert {0.5: "half"}[dt.ones(2).sum() / 4] == "half"
+
+
+def test_storage_and_what_a_tape_tracks_are_no_keys():
+    x = dt.ones(2)
+    with dt.Tape() as tape:
+        tape.watch(x)
+        for unhashable in (x, dt.zeros(()), x.sum()):
+            with pytest.raises(TypeError, match="unhashable"):
+                hash(unhashable)

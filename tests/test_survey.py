@@ -40,7 +40,9 @@ NOT_OPS = {
 NOT_COMPUTED = {
     **because("describes the tensor", "device dims dtype itemsize nbytes ndim shape size __len__"),
     **because("gives a Python value", "item tolist __bool__ __complex__ __contains__ __float__"),
-    **because("gives a Python value", "__format__ __index__ __int__ __repr__ __round__ __str__"),
+    **because(
+        "gives a Python value", "__hash__ __format__ __index__ __int__ __repr__ __round__ __str__"
+    ),
     **because("a protocol of NumPy's", "__array__ __array_function__ __array_ufunc__"),
     **because("a protocol of the standard's", "__array_namespace__ __dlpack__ __dlpack_device__"),
     **because("moves the data, or hands it out; tests/libraries has them", "to_device unwrap"),

@@ -1,5 +1,8 @@
 """Tensor's operators. Each forwards to its op."""
 
+# `self` is declared to be the one subclass, which mypy would refuse.
+# mypy: disable-error-code="misc"
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,50 +14,50 @@ from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Unsure
 
 if TYPE_CHECKING:
-    from dimtensor.core.tensor import AnyTensor, Operand
+    from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 
-T = TypeVar("T")
+T = TypeVar("T", bound="Tensor")
 
 
 class TensorOperators:
-    """A base of `Tensor` and of nothing else. `self` is `Any`, as it cannot name its subclass."""
+    """A base of `Tensor` and of nothing else."""
 
     __slots__ = ()
 
-    def __neg__(self: Any) -> AnyTensor:
+    def __neg__(self: Tensor) -> AnyTensor:
         return ops.negative(self)
 
-    def __pos__(self: Any) -> AnyTensor:
+    def __pos__(self: Tensor) -> AnyTensor:
         return ops.positive(self)
 
-    def __abs__(self: Any) -> AnyTensor:
+    def __abs__(self: Tensor) -> AnyTensor:
         return ops.abs(self)
 
-    def __invert__(self: Any) -> AnyTensor:
+    def __invert__(self: Tensor) -> AnyTensor:
         return ops.bitwise_invert(self)
 
-    def __add__(self: Any, other: Operand, /) -> AnyTensor:
+    def __add__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.add(self, other)
 
-    def __radd__(self: Any, other: Operand, /) -> AnyTensor:
+    def __radd__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.add(other, self)
 
     def __iadd__(self: T, other: Operand, /) -> T:
         return ops.iadd(self, other)
 
-    def __sub__(self: Any, other: Operand, /) -> AnyTensor:
+    def __sub__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.subtract(self, other)
 
-    def __rsub__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rsub__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.subtract(other, self)
 
     def __isub__(self: T, other: Operand, /) -> T:
         return ops.isub(self, other)
 
-    def __mul__(self: Any, other: Operand, /) -> AnyTensor:
+    def __mul__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.multiply(self, other)
 
-    def __rmul__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rmul__(self: Tensor, other: Operand, /) -> AnyTensor:
         if type(other) in (list, tuple) and self._spec.kind is Kind.INT and not self.ndim:
             return NotImplemented  # `[0] * x.sum()` repeats the list, as with NumPy's scalars
         return ops.multiply(other, self)
@@ -62,123 +65,121 @@ class TensorOperators:
     def __imul__(self: T, other: Operand, /) -> T:
         return ops.imul(self, other)
 
-    def __truediv__(self: Any, other: Operand, /) -> AnyTensor:
+    def __truediv__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.divide(self, other)
 
-    def __rtruediv__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rtruediv__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.divide(other, self)
 
     def __itruediv__(self: T, other: Operand, /) -> T:
         return ops.itruediv(self, other)
 
-    def __floordiv__(self: Any, other: Operand, /) -> AnyTensor:
+    def __floordiv__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.floor_divide(self, other)
 
-    def __rfloordiv__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rfloordiv__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.floor_divide(other, self)
 
     def __ifloordiv__(self: T, other: Operand, /) -> T:
         return ops.ifloordiv(self, other)
 
-    def __mod__(self: Any, other: Operand, /) -> AnyTensor:
+    def __mod__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.remainder(self, other)
 
-    def __rmod__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rmod__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.remainder(other, self)
 
     def __imod__(self: T, other: Operand, /) -> T:
         return ops.imod(self, other)
 
-    def __pow__(self: Any, other: Operand, /) -> AnyTensor:
+    def __pow__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.pow(self, other)
 
-    def __rpow__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rpow__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.pow(other, self)
 
     def __ipow__(self: T, other: Operand, /) -> T:
         return ops.ipow(self, other)
 
-    def __matmul__(self: Any, other: Operand, /) -> AnyTensor:
+    def __matmul__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.matmul(self, other)
 
-    def __rmatmul__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rmatmul__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.matmul(other, self)
 
     def __imatmul__(self: T, other: Operand, /) -> T:
         return ops.imatmul(self, other)
 
-    def __and__(self: Any, other: Operand, /) -> AnyTensor:
+    def __and__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_and(self, other)
 
-    def __rand__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rand__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_and(other, self)
 
     def __iand__(self: T, other: Operand, /) -> T:
         return ops.iand(self, other)
 
-    def __or__(self: Any, other: Operand, /) -> AnyTensor:
+    def __or__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_or(self, other)
 
-    def __ror__(self: Any, other: Operand, /) -> AnyTensor:
+    def __ror__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_or(other, self)
 
     def __ior__(self: T, other: Operand, /) -> T:
         return ops.ior(self, other)
 
-    def __xor__(self: Any, other: Operand, /) -> AnyTensor:
+    def __xor__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_xor(self, other)
 
-    def __rxor__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rxor__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_xor(other, self)
 
     def __ixor__(self: T, other: Operand, /) -> T:
         return ops.ixor(self, other)
 
-    def __lshift__(self: Any, other: Operand, /) -> AnyTensor:
+    def __lshift__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_left_shift(self, other)
 
-    def __rlshift__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rlshift__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_left_shift(other, self)
 
     def __ilshift__(self: T, other: Operand, /) -> T:
         return ops.ilshift(self, other)
 
-    def __rshift__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rshift__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_right_shift(self, other)
 
-    def __rrshift__(self: Any, other: Operand, /) -> AnyTensor:
+    def __rrshift__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.bitwise_right_shift(other, self)
 
     def __irshift__(self: T, other: Operand, /) -> T:
         return ops.irshift(self, other)
 
-    def __divmod__(self: Any, other: Operand, /) -> tuple[AnyTensor, AnyTensor]:
+    def __divmod__(self: Tensor, other: Operand, /) -> tuple[AnyTensor, AnyTensor]:
         return ops.floor_divide(self, other), ops.remainder(self, other)
 
-    def __rdivmod__(self: Any, other: Operand, /) -> tuple[AnyTensor, AnyTensor]:
+    def __rdivmod__(self: Tensor, other: Operand, /) -> tuple[AnyTensor, AnyTensor]:
         return ops.floor_divide(other, self), ops.remainder(other, self)
 
-    def __lt__(self: Any, other: Operand, /) -> AnyTensor:
+    def __lt__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.less(self, other)
 
-    def __le__(self: Any, other: Operand, /) -> AnyTensor:
+    def __le__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.less_equal(self, other)
 
-    def __gt__(self: Any, other: Operand, /) -> AnyTensor:
+    def __gt__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.greater(self, other)
 
-    def __ge__(self: Any, other: Operand, /) -> AnyTensor:
+    def __ge__(self: Tensor, other: Operand, /) -> AnyTensor:
         return ops.greater_equal(self, other)
 
-    def __eq__(self: Any, other: Any, /) -> AnyTensor:  # type: ignore[override]
+    def __eq__(self: Tensor, other: Any, /) -> AnyTensor:  # type: ignore[override]
         return ops.equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
 
-    def __ne__(self: Any, other: Any, /) -> AnyTensor:  # type: ignore[override]
+    def __ne__(self: Tensor, other: Any, /) -> AnyTensor:  # type: ignore[override]
         return ops.not_equal(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
 
-    __hash__ = None  # type: ignore[assignment]
-
-    def __contains__(self: Any, value: Any, /) -> bool:
+    def __contains__(self: Tensor, value: Any, /) -> bool:
         return isinstance(value, _COMPARABLE) and bool(ops.any(ops.equal(self, value)))
 
 

@@ -21,5 +21,5 @@ def gives_scalars(body: Callable[..., Any]) -> bool:
 
 
 def is_scalar(x: object) -> bool:
-    """Whether `x` is a value, which `+=` replaces."""
+    """Whether `x` is a value, which `+=` replaces, and which can be the key of a dict."""
     return getattr(x, "_scalar", False)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
 import numpy as np
 from typing_extensions import TypeVarTuple
 
-from dimtensor.core.access import before_export, before_read
+from dimtensor.core.access import before_export, before_read, is_tracked
 from dimtensor.core.annotations import subscript
 from dimtensor.core.devices import device_of, namespace_on
 from dimtensor.core.dtypes import DType
@@ -25,6 +25,7 @@ from dimtensor.core.methods import TensorMethods
 from dimtensor.core.namespace import Array
 from dimtensor.core.operators import TensorOperators
 from dimtensor.core.printing import show_tensor
+from dimtensor.core.scalars import is_scalar
 from dimtensor.dims import Dim, ShapeError
 from dimtensor.shapes.spec import show_shape
 
@@ -177,6 +178,12 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
 
     def __round__(self, ndigits: int | None = None, /) -> Any:
         return round(self._only_element("round"), ndigits)
+
+    def __hash__(self) -> int:
+        if not is_scalar(self) or is_tracked(self):
+            name = type(self).__name__
+            raise TypeError(f"unhashable type: {name!r}; take x.item() or tuple(x.tolist())")
+        return hash(self.item())
 
     def __repr__(self) -> str:
         return show_tensor(CLASSES[self._spec.kind].__name__, self._data, self._spec)

@@ -107,7 +107,7 @@ def unwrap(xp: Namespace, p: Data, /, *, axis: int = -1, period: float = 2 * mat
 
 @op(rules.vander, grad=Grad.DERIVED)
 def vander(
-    xp: Namespace, x: Data, /, N: int | None = None, *, increasing: bool = False
+    xp: Namespace, x: Data, /, N: Count | None = None, *, increasing: bool = False
 ) -> AnyTensor:
     """The powers of `x` `[M]` from `N - 1` down to 0, one a column: `[M, N]`, by default square.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
-from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.ops.indexing import along, along_lines, setitem
 from dimtensor.ops.joining import alike
@@ -50,7 +50,11 @@ def _line(xp: Namespace, x: Array, axis: int | None) -> tuple[Array, int]:
 
 @op(rules.delete, grad=Grad.DERIVED)
 def delete(
-    xp: Namespace, x: Data, /, obj: int | slice | Sequence[int] | Tensor, axis: int | None = None
+    xp: Namespace,
+    x: Data,
+    /,
+    obj: int | slice | Sequence[int | Tensor] | Tensor,
+    axis: int | None = None,
 ) -> AnyTensor:
     """A copy of `x`, flattened unless `axis` is given, without the items that `obj` indexes.
 
@@ -76,7 +80,7 @@ def insert(
     xp: Namespace,
     x: Data,
     /,
-    obj: int,
+    obj: Count,
     values: Operand | Sequence[Any],
     axis: int | None = None,
 ) -> AnyTensor:
@@ -90,12 +94,16 @@ def insert(
     x = xp.asarray(x)
     source, new = alike(xp, (x, values))
     source, axis = _line(xp, source, axis)
+    if abs(index := int(obj)) > source.shape[axis]:  # one in a tensor, which the rule cannot check
+        raise ShapeIndexError(f"insert: {tuple(x.shape)}: index {index} is out of range")
     count = new.shape[0] if new.ndim == source.ndim else 1
     try:
         block = xp.broadcast_to(new, (count, *source.shape[:axis], *source.shape[axis + 1 :]))
     except ValueError:  # a list has a size that the rule does not know
         raise ShapeError(f"insert: {tuple(x.shape)}: values {new.shape} do not fit") from None
-    before, after = (source[along(axis, source.ndim, s)] for s in (slice(obj), slice(obj, None)))
+    before, after = (
+        source[along(axis, source.ndim, s)] for s in (slice(index), slice(index, None))
+    )
     return xp.concat([before, xp.moveaxis(block, 0, axis), after], axis=axis)
 
 

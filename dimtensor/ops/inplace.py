@@ -12,7 +12,7 @@ from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote
 from dimtensor.core.scalars import is_scalar
-from dimtensor.core.tensor import Operand
+from dimtensor.core.tensor import Operand, Tensor
 from dimtensor.matmul.products import matmul
 from dimtensor.ops import arithmetic, logic
 from dimtensor.shapes.rules.basics import unify_shapes
@@ -35,7 +35,7 @@ __all__ = [
     "ixor",
 ]
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Tensor)
 
 
 class InPlace(Protocol):

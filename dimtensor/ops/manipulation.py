@@ -8,7 +8,7 @@ from typing import Any
 
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand, ShapeLike, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Count, Data, Operand, ShapeLike, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.axes import reshaped_back
 from dimtensor.ops.data import as_operand
@@ -189,10 +189,10 @@ def pad(
     xp: Namespace,
     x: Data,
     /,
-    pad_width: int | Sequence[int] | Sequence[Sequence[int]],
+    pad_width: int | Sequence[Count] | Sequence[Sequence[Count]],
     mode: str = "constant",
     *,
-    constant_values: complex = 0,
+    constant_values: complex | Tensor[()] = 0,
 ) -> AnyTensor:
     """`x` with each axis lengthened: `S` padded by `(1, 2)` is `S + 3`.
 

@@ -150,13 +150,19 @@ def clip(
     return xp.clip(a, **dict(zip(bounds, limits, strict=True)))
 
 
-@op(rules.of_x(promoted), grad={"x": lambda xp, g, x: xp.where(xp.isfinite(x), g, 0)})
+@op(
+    rules.of_x(promoted),
+    grad={
+        "x": lambda xp, g, x: xp.where(xp.isfinite(x), g, 0),
+        "nan": lambda xp, g, x: xp.where(xp.isnan(x), g, 0),
+    },
+)
 def nan_to_num(
     xp: Namespace,
     x: Operand,
     /,
     *,
-    nan: float = 0.0,
+    nan: float | Tensor[()] = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
 ) -> AnyTensor:

@@ -10,7 +10,7 @@ import numpy as np
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote, promote_to_float
-from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.shapes.rules import searching as rules
 
 __all__ = ["convolve", "correlate", "interp"]
@@ -26,8 +26,8 @@ def _wide(xp: Namespace, x: Any) -> Array:
 def interp(
     xp: Namespace,
     x: Operand | Sequence[float],
-    points: Tensor | Sequence[float],
-    values: Tensor | Sequence[float],
+    points: Operand | Sequence[float],
+    values: Operand | Sequence[float],
     /,
     left: float | None = None,
     right: float | None = None,
@@ -59,8 +59,8 @@ def interp(
 @op(rules.convolve, grad=Grad.DERIVED)
 def convolve(
     xp: Namespace,
-    a: Tensor | Sequence[complex],
-    v: Tensor | Sequence[complex],
+    a: Operand | Sequence[complex],
+    v: Operand | Sequence[complex],
     /,
     mode: Literal["full", "same", "valid"] = "full",
 ) -> AnyTensor:
@@ -87,8 +87,8 @@ def convolve(
 @op(rules.convolve, grad=Grad.DERIVED)
 def correlate(
     xp: Namespace,
-    a: Tensor | Sequence[complex],
-    v: Tensor | Sequence[complex],
+    a: Operand | Sequence[complex],
+    v: Operand | Sequence[complex],
     /,
     mode: Literal["full", "same", "valid"] = "valid",
 ) -> AnyTensor:

@@ -10,7 +10,7 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
-from dimtensor.core.tensor import AnyTensor, Data, IntTensor, SortKind, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Data, IntTensor, SortKind, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.indexing import along, untake_along_axis
@@ -104,7 +104,7 @@ def lexsort(
 
 @op(rules.partition, grad=Grad.DERIVED)
 def partition(
-    xp: Namespace, x: Data, /, kth: int | Sequence[int], axis: int | None = -1
+    xp: Namespace, x: Data, /, kth: Count | Sequence[int], axis: int | None = -1
 ) -> AnyTensor:
     """A copy of `x` that is sorted just enough to have the right element at each position `kth`.
 
@@ -118,7 +118,7 @@ def partition(
 
 @op(rules.argpartition, grad=Grad.ZERO)
 def argpartition(
-    xp: Namespace, x: Data, /, kth: int | Sequence[int], axis: int | None = -1
+    xp: Namespace, x: Data, /, kth: Count | Sequence[int], axis: int | None = -1
 ) -> IntTensor:
     """The indices that `partition` `x`."""
     return xp.argpartition(x, kth, axis=axis) if xp is NUMPY else op_of(argsort).body(xp, x, axis)

@@ -39,10 +39,10 @@ def row(name, draw, expression, typed, reference=None):
 def frequencies(name, typed):
     return row(
         name,
-        lambda draw: call(draw.integer(1, 9), d=draw.choice(1.0, 0.25)),
+        lambda draw: call(draw.integer(1, 9), d=draw.choice(1.0, 0.25, draw.array((), low=0.5))),
         "(8)",
         typed,
-        lambda n, d: getattr(np.fft, name)(n, d).astype("f4"),
+        lambda n, d: getattr(np.fft, name)(n, d).astype(getattr(d, "dtype", "f4")),
     )
 
 

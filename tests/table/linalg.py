@@ -137,7 +137,7 @@ ROWS = [
     row(
         "svd",
         lambda draw: call(matrices(draw), compute_uv=False),
-        "(bdd).S",
+        "(bdd, compute_uv=False)",
         "Tensor[B, D]",
     ),
     row("svdvals", lambda draw: call(matrices(draw)), "(bdd)", "Tensor[B, D]"),

@@ -31,3 +31,19 @@ def indices(x: Tensor[N, D], mask: BoolTensor[N, D], untyped: Any) -> None:
     x[dt.argsort(untyped)]
     x[mask * 1.0]  # E: shape: a Tensor may hold floats
     dt.take(x, x[0])  # E: shape: a Tensor may hold floats
+
+
+def scripts(x: Tensor[N, D], v: Tensor[N], w: Tensor[D]) -> None:
+    n, d = x.shape
+    rows, columns = dt.mgrid[:n, :d]
+    assert_type(x[rows, columns], Tensor[N, D])
+    down, across = dt.ogrid[:n, :d]
+    assert_type(down + across > 2, BoolTensor[N, D])
+    assert_type(dt.where(dt.diff(v))[0], IntTensor[Dyn])
+    assert_type(dt.linspace(0, 1, n, retstep=True), tuple[Tensor[N], Tensor[()]])
+    assert_type(dt.insert(v, dt.searchsorted(v, 0.5), 0.5)[1:], Tensor[N])
+    assert_type(dt.fft.fftfreq(n, v[1] - v[0]), Tensor[N])
+    dt.c_[x, w]  # E: shape: differ, N and D
+    dt.lexsort((v, w))  # E: shape: the keys must have one shape
+    dt.select([v > 0], [w])  # E: shape: differ, N and D
+    dt.histogram2d(v, w)  # E: shape: one value for each of x

@@ -56,7 +56,9 @@ class Functions(Arithmetic):
         return x if x.shape == shape else self.call("broadcast_to", x, shape)
 
     def moveaxis(self, x: Array, source: Any, destination: Any) -> Array:
-        order = moved_order(x.ndim, source, destination)
+        order = moved_order(
+            x.ndim, *(normalize_axis_tuple(a, x.ndim) for a in (source, destination))
+        )
         return x if order == sorted(order) else self.permute_dims(x, tuple(order))
 
     def matrix_transpose(self, x: Array) -> Array:

@@ -9,6 +9,7 @@ from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.rules.axes import reordered
 from dimtensor.shapes.rules.basics import (
+    as_size,
     axis_index,
     axis_indices,
     listed,
@@ -40,6 +41,8 @@ def rot90(x: Spec, k: Any, axes: Any) -> Spec:
     if len(listed(axes)) != 2:
         raise ShapeError("axes must name the two axes of the plane")
     first, second = axis_indices(axes, x.rank)
+    if isinstance(k, Spec):
+        raise KindError("k decides the shape, so it must be an int; convert it with int()")
     if k % 2 if isinstance(k, int) else choose((False, True)):
         order[first], order[second] = second, first
     return reordered(x, order)
@@ -62,7 +65,8 @@ def delete(x: Spec, obj: Any, axis: Any) -> Spec:
 
 def insert(x: Spec, obj: Any, values: Any, axis: Any) -> Spec:
     x, axis = _line(x, axis)
-    index, dim, new = obj, x.dims[axis], operand(values)
+    dim, new = x.dims[axis], operand(values)
+    index = as_size(obj) if isinstance(obj, Spec) and not obj.dims else obj
     if not isinstance(index, int | Symbolic):
         raise KindError("the index must be one int")
     if at_least(index, dim + 1) or at_least(-index, dim + 1):

@@ -35,7 +35,7 @@ MAX_LISTED = 64
 
 def _inputs(arrays: Any) -> list[Spec]:
     if isinstance(arrays, Spec):
-        raise KindError("expected a list or a tuple of tensors, as in concat([a, b])")
+        raise KindError("expected a list or a tuple of tensors, as in concat([a, b]) or list(x)")
     if not (specs := [operand(item) for item in listed(arrays)]):
         raise ShapeError("there must be at least one tensor")
     return specs

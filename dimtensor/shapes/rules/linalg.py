@@ -64,7 +64,7 @@ def same_square(x: Any, **_: Any) -> Spec:
 def matrix_power(x: Any, n: Any) -> Spec:
     batch, size = _square(x)
     if not isinstance(n, int | Symbolic) and n is not SOMETHING:
-        raise KindError(f"the power must be an int, got {n!r}")
+        raise KindError("the power must be an int; convert it with int()")
     inverted = n < 0 if isinstance(n, int) else choose((False, True))
     return Spec((*batch, size, size), floating(x.kind) if inverted else x.kind)
 
