@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dimtensor.core.devices import checked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
@@ -22,8 +24,8 @@ def tril_indices(
     xp: Namespace, n: int, k: int = 0, m: int | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
     """The rows and the columns, each `[Dyn]`, of what `tril` keeps of an `n` by `m` matrix."""
-    rows, columns = xp.nonzero(xp.tril(xp.ones((n, n if m is None else m), dtype=xp.bool), k=k))
-    return rows, columns
+    rows, columns = np.tril_indices(n, k, m)
+    return xp.asarray(rows), xp.asarray(columns)
 
 
 @op(rules.triangle_indices, grad=Grad.ZERO)
@@ -31,8 +33,8 @@ def triu_indices(
     xp: Namespace, n: int, k: int = 0, m: int | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
     """The rows and the columns, each `[Dyn]`, of what `triu` keeps of an `n` by `m` matrix."""
-    rows, columns = xp.nonzero(xp.triu(xp.ones((n, n if m is None else m), dtype=xp.bool), k=k))
-    return rows, columns
+    rows, columns = np.triu_indices(n, k, m)
+    return xp.asarray(rows), xp.asarray(columns)
 
 
 @op(rules.unravel_index, grad=Grad.ZERO)

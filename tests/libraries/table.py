@@ -25,7 +25,8 @@ CALLS = {"torch": 12, "jax": 2, "dask": 6, "array_api_strict": 6}  # JAX compile
 
 def name_of(row):
     family = re.search(r"\.(linalg|fft|random)\b", row.function.__module__ or "")
-    return f"{family[1]}.{row.name}" if family else row.name
+    name = row.function.op.name if re.match("_[a-z]", row.name) else row.name  # as for `mgrid`
+    return f"{family[1]}.{name}" if family else name
 
 
 ROWS = all_rows()
