@@ -164,3 +164,20 @@ def test_a_name_that_only_numpy_has_says_what_to_use(module, name, advice):
 def test_a_gradient_reaches_what_stands_in_for_nan():
     gaps = dt.asarray([dt.nan, 2, dt.nan], dt.float64)
     assert check_gradients(lambda value: dt.nan_to_num(gaps, nan=value), call(np.array(0.3)))
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("dt.nanquantile(v, 0.5, 0, method='hazen')", "method must be one of linear"),
+        ("dt.histogram2d(v, v, 'auto')", "counts or edges"),
+        ("dt.histogram2d(v, v, 2, [[0, 1]])", "a pair for each axis"),
+        ("dt.clip(v, 0, a_min=1)", "give each bound once"),
+        ("dt.insert(v, v.sum().astype(int) + 1, 0)", "index 4 is out of range"),
+        ("dt.geomspace(0, 1)", "both positive or both negative"),
+        ("dt.r_['0,2', v]", "use concat or stack"),
+    ],
+)
+def test_an_option_that_cannot_be_met_is_named(expression, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        eval(expression, {"dt": dt, "v": dt.ones(3)})

@@ -153,7 +153,9 @@ def histogram2d(
     >>> dt.histogram2d([0, 0, 1], [0, 0, 1], 2)[0].tolist()
     [[2.0, 0.0], [0.0, 1.0]]
     """
-    axes = zip((x, y), rules.bins_of_two_axes(bins), range or (None, None), strict=True)
+    if len(spans := (None, None) if range is None else range) != 2:
+        raise ValueError("histogram2d: range must hold a pair for each axis")
+    axes = zip((x, y), rules.bins_of_two_axes(bins), spans, strict=True)
     first, second = (_edges(xp, *axis) for axis in axes)
     shape, dtype = (first.shape[0] + 1, second.shape[0] + 1), float_dtype(xp, x, y)
     slots = _slots(xp, x, first) * shape[1] + _slots(xp, y, second)

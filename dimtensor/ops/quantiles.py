@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -23,6 +23,8 @@ Method = Literal["linear", "lower", "higher", "nearest", "midpoint"]
 
 def _interpolated(xp: Namespace, ordered: Array, position: Array, method: Method) -> Array:
     """The values of sorted columns `[N, M]` at rows `[Q, M]` or `[Q, 1]` that need not be whole."""
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {', '.join(get_args(Method))}, not {method!r}")
     at: Any = np if isinstance(position, np.ndarray) else xp
     down, up = at.floor(position), at.ceil(position)
     rounded = {"lower": down, "higher": up, "nearest": at.round(position), "linear": position}

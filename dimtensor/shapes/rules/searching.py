@@ -172,6 +172,8 @@ def histogram2d(x: Any, y: Any, bins: Any, weights: Any, **_: Any) -> tuple[Spec
     _weighted_kind(operand(x), weights)
     if isinstance(bins, Spec) and bins.dims == (2,):
         raise ShapeError("two bins in a tensor may be counts or edges; pass a tuple, one an axis")
+    if any(isinstance(each, str) for each in bins_of_two_axes(bins)):
+        raise KindError("bins must be counts or edges; only histogram takes an estimator's name")
     (rows, first), (columns, second) = map(_bins, bins_of_two_axes(bins))
     return Spec([rows, columns], Kind.FLOAT), first, second
 
