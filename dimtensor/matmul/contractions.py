@@ -52,6 +52,8 @@ def tensordot(
 def dot(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """NumPy's `dot`: `@` for vectors and matrices, but batch axes are not matched up."""
     a, b = promote(xp, x1, x2)
+    if 0 < _rank(a) <= 2 and 0 < _rank(b) <= 2:
+        return xp.asarray(product(xp, a, b))
     return _contract(xp, a, b, (-1, max(_rank(b) - 2, 0)))
 
 

@@ -71,7 +71,7 @@ def delete(
     except IndexError as error:
         raise ShapeIndexError(f"delete: {tuple(x.shape)}: {error}") from None
     if xp is NUMPY:
-        return xp.asarray(source[along(axis, source.ndim, kept)])
+        return xp.delete(source, ~kept, axis)
     return xp.take(source, xp.nonzero(kept)[0], axis=axis)
 
 

@@ -24,7 +24,8 @@ Values: TypeAlias = "Operand | Sequence[float]"
 
 def shape_of(size: Any, *parameters: Any) -> tuple[int, ...]:
     if size is None:
-        return np.broadcast_shapes(*map(np.shape, parameters))
+        shapes = [np.shape(p) for p in parameters if not isinstance(p, int | float | None)]
+        return np.broadcast_shapes(*shapes) if shapes else ()
     return tuple(map(int, listed(size)))
 
 
@@ -102,7 +103,7 @@ def rand(
 
 
 def _check_scale(xp: Namespace, scale: Any) -> None:
-    if xp.any(xp.less(scale, 0)):
+    if scale < 0 if isinstance(scale, int | float) else xp.any(xp.less(scale, 0)):
         raise ValueError("normal: scale cannot be negative")
 
 
