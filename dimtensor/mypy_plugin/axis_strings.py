@@ -22,6 +22,7 @@ from mypy.types import (
     Type,
     UnboundType,
     UnionType,
+    UnpackType,
     flatten_nested_unions,
     get_proper_types,
 )
@@ -30,7 +31,7 @@ from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.axis_names import names_in, without_names
 from dimtensor.mypy_plugin.dimtypes import axis_name, axis_type
 from dimtensor.mypy_plugin.internals import Analyzer, expressions_in
-from dimtensor.mypy_plugin.shaped import parts
+from dimtensor.mypy_plugin.shaped import canonical, parts
 from dimtensor.shapes.axis_strings import Axis
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -86,10 +87,12 @@ def array(ctx: AnalyzeTypeContext, usual: Type) -> Type:
     """The type of a tensor class, or of an alias that `may_take_axes`."""
     analyzer = Analyzer(ctx)
     alias = analyzer.lookup(ctx.type.name)
-    if isinstance(alias, TypeAlias) and alias.no_args and not ctx.type.args:
-        # mypy took it for another name of the class, and so leaves out the dims of its target.
+    if isinstance(alias, TypeAlias) and not alias.alias_tvars and not ctx.type.args:
+        # mypy may have taken it for another name of the class, and left out its target's dims.
         target = dims.as_tensor(alias.target)
-        usual = target if target and not dims.is_any_shape(dims.dims_of(target)) else usual
+        usual = (
+            canonical(target) if target and not dims.is_any_shape(dims.dims_of(target)) else usual
+        )
     if isinstance(alias, TypeAlias) and not has_placeholder(usual):
         names = names_in(alias.target)
         usual = without_names(usual, names - _bound_names(analyzer, names))
@@ -122,7 +125,10 @@ def _with_axes(analyzer: Analyzer, typ: Type, spelled: Spelled) -> Type:
         inner, own = dims.dims_of(option), dims.kind_of(option)
         keeps_kind = kind in (None, Kind.ANY) and own in (Kind.INT, Kind.BOOL)
         whole = shape if dims.is_any_shape(inner) else [*shape, *inner]
-        return dims.tensor_type(whole, own if keeps_kind else kind)
+        tensor = dims.tensor_type(whole, own if keeps_kind else kind)
+        if not whole and analyzer.is_whole_alias:  # mypy would fill in the missing arguments
+            return tensor.copy_modified(args=[UnpackType(dims.tuple_type([]))])
+        return tensor
 
     return UnionType.make_union(list(map(extended, options)))
 

@@ -32,6 +32,7 @@ from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.op_calls import tensor_member
 from dimtensor.mypy_plugin.syntax import statements
 from dimtensor.shapes.algebra import equal
+from dimtensor.shapes.rules.basics import product
 from dimtensor.shapes.spec import Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN
 
@@ -120,4 +121,5 @@ def to_number(name: str, checker: Checker, ctx: FunctionContext | MethodContext)
 
 
 def _has_several(shape: Dims) -> bool:
-    return any(not isinstance(dim, Run) and equal(dim, 1) is False for dim in shape)
+    known = [dim for dim in shape if not isinstance(dim, Run) and dim is not UNKNOWN]
+    return equal(product(known), 1) is False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from contextlib import suppress
 from functools import partial
 
@@ -54,11 +55,13 @@ def signature(ctx: FunctionSigContext) -> CallableType:
 def build(checker: Checker, ctx: FunctionContext) -> Type:
     """`Sequential(a, b)`. Links that can never meet are an error already here."""
     chain = get_proper_type(ctx.default_return_type)
-    kinds = [kind for group in ctx.arg_kinds for kind in group]
+    # A tuple that is unpacked stands there once for each of its items.
+    given = dict(zip(itertools.chain(*ctx.args), itertools.chain(*ctx.arg_kinds), strict=True))
+    kinds = list(given.values())
     if not isinstance(chain, Instance) or not set(kinds) <= {ARG_POS, ARG_STAR}:
         return chain
     links: list[Type] = []
-    for expr, kind in zip((expr for exprs in ctx.args for expr in exprs), kinds, strict=True):
+    for expr, kind in given.items():
         typ = checker.infer(expr)  # anew, as mypy has fitted it to the type that it expects
         if kind is ARG_STAR and isinstance(typ, TupleType) and kinds.count(ARG_STAR) == 1:
             links += typ.items

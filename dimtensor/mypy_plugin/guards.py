@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from operator import eq, ge, gt, le, lt, ne
 
 from mypy.nodes import (
     CallExpr,
     ComparisonExpr,
     Expression,
     ForStmt,
+    IntExpr,
     ListExpr,
     MatchStmt,
     MemberExpr,
@@ -46,6 +48,7 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 Equation = tuple[Extent, Extent]
 
+_COMPARISONS = {"==": eq, "!=": ne, "<": lt, "<=": le, ">": gt, ">=": ge}
 _NEGATED = {"!=": "==", ">": "<=", "<": ">=", ">=": "<", "not in": "in"}
 
 
@@ -56,9 +59,9 @@ def passes_if_guarded(
 
     If it is of a value that branches have `joined`, any of their tests for None may have held.
     """
-    if _is_for_later_passes(checker, line):
-        return True
     facts = facts_at(checker.body, line)
+    if _is_for_later_passes(checker, line) or any(_is_for_another_rank(checker, *f) for f in facts):
+        return True
     maybe = possible_facts(checker.body, line) if joined else []
     values: dict[Symbol, Extent] = {}
     equations = [*_equal_sizes(checker, facts), *_matched_sizes(checker, line)]
@@ -162,18 +165,33 @@ def _matched_sizes(checker: Checker, line: int) -> Iterator[Equation]:
                 yield from _aligned(sizes, values)
 
 
+def _shape_measured(checker: Checker, expr: Expression) -> Dims | None:
+    """The shape of `x`, given `x.ndim` or `len(x.shape)`."""
+    is_len = isinstance(expr, CallExpr) and getattr(expr.callee, "name", "") == "len"
+    member = expr.args[0] if isinstance(expr, CallExpr) and is_len and expr.args else expr
+    if not isinstance(member, MemberExpr) or member.name != ("shape" if is_len else "ndim"):
+        return None
+    tensor = dims.as_tensor(checker.known_type(member.expr))
+    return dims.dims_of(tensor) if tensor else None
+
+
+def _is_for_another_rank(checker: Checker, condition: Expression, holds: bool) -> bool:
+    """Whether a test such as `x.ndim == 3` cannot have this outcome."""
+    if not isinstance(condition, ComparisonExpr) or len(condition.operands) != 2:
+        return False
+    (measure, rank), compare = condition.operands, _COMPARISONS.get(condition.operators[0])
+    shape = _shape_measured(checker, measure)
+    if shape is None or any(isinstance(dim, Run) for dim in shape):
+        return False
+    return bool(compare and isinstance(rank, IntExpr) and compare(len(shape), rank.value) != holds)
+
+
 def _runs_tested(checker: Checker, condition: Expression) -> Iterator[Symbol]:
     """Under `if x.ndim == 2:`, the run in `x` is some particular dims."""
-    owners = [
-        e.expr for e in expressions_in(condition) if isinstance(e, MemberExpr) and e.name == "ndim"
-    ]
-    calls = [e for e in expressions_in(condition) if isinstance(e, CallExpr)]
-    measured = [arg for e in calls if getattr(e.callee, "name", "") == "len" for arg in e.args]
-    owners += [e.expr for e in measured if isinstance(e, MemberExpr)]  # len(x.shape)
-    for owner in owners:
-        if tensor := dims.as_tensor(checker.known_type(owner)):
-            runs = [dim for dim in dims.dims_of(tensor) if isinstance(dim, Run)]
-            yield from (Symbol(run.label(), run.key) for run in runs if run.name)
+    for expr in expressions_in(condition):
+        for dim in _shape_measured(checker, expr) or ():
+            if isinstance(dim, Run) and dim.name:
+                yield Symbol(dim.label(), dim.key)
 
 
 def _like_identity(checker: Checker, absent: Expression) -> Iterator[Equation]:

@@ -107,6 +107,10 @@ class Analyzer:
         return bool(self._types.defining_alias)
 
     @property
+    def is_whole_alias(self) -> bool:
+        return self.defining_alias and not self._types.nesting_level
+
+    @property
     def in_module_scope(self) -> bool:
         return bool(self._semantics.is_module_scope())
 

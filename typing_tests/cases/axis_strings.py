@@ -42,6 +42,7 @@ def documented(x: Annotated[Tensor[Batch], "a b"], n: Annotated[int, "a"]) -> No
 Image = Float[Tensor, "c h w"]
 Images: TypeAlias = Float[Image, "b"]
 Labelled = tuple[Images, Int[Tensor, "b"] | None]
+Scalar = Float[Tensor, ""]
 Pyramid = Image | list["Pyramid"]
 
 
@@ -54,6 +55,11 @@ def channels_last(image: Image) -> Float[Tensor, "h w c"]:
 def pooled(images: Float[Image, "b"]) -> Float[Tensor, "b c"]:
     channels_last(images)  # E: shape: the ranks differ, 3 and 4
     return cast(Float[Tensor, "b c"], images.mean(axis=(2, 3)).unwrap())
+
+
+def loss(image: Image, weight: Scalar) -> Scalar:
+    assert_type(weight, Tensor[()])
+    return image.sum(axis=(0, 1)) * weight  # E: shape: the ranks differ, 0 and 1
 
 
 def learn(pair: Labelled, pyramid: Pyramid) -> None: ...

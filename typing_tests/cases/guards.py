@@ -119,6 +119,17 @@ def by_rank(x: Tensor[*Bs, D], w: Tensor[D], other: Tensor[S]) -> Tensor[*Bs]:
     return x @ w
 
 
+def for_another_rank(x: Tensor[B, D]) -> None:
+    if x.ndim == 3:
+        print(x[:, -1, :])
+    if len(x.shape) < 3:
+        print(x[:, -1, :])  # E: shape
+    else:
+        print(x[:, -1, :])
+    if x.size == 1:
+        print(x.item())
+
+
 def batched(x: Tensor[B, D] | Tensor[D]) -> Tensor[Dyn, D]:
     if x.ndim == 1:
         x = x[None]

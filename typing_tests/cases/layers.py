@@ -193,6 +193,10 @@ class Shortcuts(nn.Module, Generic[D, H]):
         return self.stack(x) + self.chain(x) + self.layer(x)
 
 
+def unpacked(pair: tuple[nn.Linear[D, H], nn.Linear[H, S]], x: Tensor[D]) -> None:
+    assert_type(nn.Sequential(*pair, nn.ReLU())(x), Tensor[S])
+
+
 class NotGeneric(nn.Module):
     def __init__(self, width: Size[D]) -> None:
         self.layer = nn.Linear(width, 3)
