@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import operator
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -171,13 +172,13 @@ class Captured:
         self._holders = [x if x.unchanged() else x.rest() for x in self._holders]
 
     def unchanged(self) -> bool:
-        return all(holder.unchanged() for holder in self._holders) and all(
+        return all(map(_Holder.unchanged, self._holders)) and all(
             array.tobytes() == contents for array, contents in self._contents
         )
 
 
-def _picked(space: dict[Any, Any], keys: Iterable[Any]) -> dict[Any, Any]:
-    return {key: space.get(key, _MISSING) for key in keys}
+def _picked(space: dict[Any, Any], keys: Collection[Any]) -> dict[Any, Any]:
+    return dict(zip(keys, map(space.get, keys, itertools.repeat(_MISSING)), strict=True))
 
 
 def _globals(owner: types.FunctionType | types.ModuleType) -> dict[str, Any]:

@@ -47,11 +47,13 @@ class _Entry:
     replays: dict[object, Replay | None] = field(default_factory=dict)
 
     def replay(self, inputs: list[Any]) -> Replay | None:
-        if not self.state.unchanged() or not all(
-            (x._spec is layout or _same(x._spec, layout)) and is_tracked(x) == tracked
-            for x, layout, tracked in self.tensors
-        ):
+        if not self.state.unchanged():
             return None
+        recording = RECORDER.get() is not None
+        for x, layout, tracked in self.tensors:
+            same = x._spec is layout or _same(x._spec, layout)
+            if not same or (recording and is_tracked(x)) != tracked:
+                return None
         sizes = tuple([x._spec if isinstance(x, Tensor) else (type(x), x) for x in inputs])
         if sizes in self.replays:
             return self.replays[sizes]

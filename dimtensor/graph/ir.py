@@ -24,6 +24,7 @@ class Value:
     spec: Any
     captured: Tensor | None = None
     node: Node | None = None
+    fixed: bool = False  # whether `captured` is the graph's own, so that its values never change
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -138,7 +139,8 @@ class Graph:
             return repr(mapped(tree, lambda item: _Text(_written(item, names))))
 
         yield from (f"{declared(value)} = input" for value in groups["x"])
-        yield from (f"{declared(value)} = captured" for value in groups["c"])
+        for value in groups["c"]:
+            yield f"{declared(value)} = {'constant' if value.fixed else 'captured'}"
         for node in self.nodes:
             args, kwargs = node.call()
             listed = [*map(written, args), *(f"{k}={written(v)}" for k, v in kwargs.items())]

@@ -8,6 +8,7 @@ from dimtensor.graph.ir import Graph
 from dimtensor.graph.rewrites import attention, broadcasts, formulas, products
 from dimtensor.graph.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
 from dimtensor.graph.rewrites.engine import apply
+from dimtensor.graph.rewrites.masks import fold_masks
 
 # A larger pattern comes before those that would take a part of it.
 PASSES = (
@@ -30,6 +31,7 @@ def rewrite(graph: Graph) -> Graph:
         return graph
     merge_repeats(graph)
     drop_dead(graph)
+    fold_masks(graph)
     for rewrites in PASSES:
         apply(graph, *rewrites)
         drop_dead(graph)

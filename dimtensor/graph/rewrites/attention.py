@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor.core.access import is_tracked
+from dimtensor.dims import ShapeError
 from dimtensor.graph.ir import Node, Value
 from dimtensor.graph.rewrites.arithmetic import is_float, terms
 from dimtensor.graph.rewrites.engine import Builder, made_by
@@ -50,9 +52,34 @@ def fuse_attention(node: Node, builder: Builder) -> Value | None:
         x.shape[:-2] != shape[:-2] for x in operands
     ):
         return None
+    if bias is None and (causal := _plainly_causal(shape, **masking)) is not None:
+        with contextlib.suppress(ShapeError):  # the formula has another rank, or pairs other names
+            if k := _untransposed(keys):
+                return builder.add(
+                    dt.attention, result.spec, q=q, k=k, v=v, causal=causal, scale=scale
+                )
     return builder.add(
         attention, result.spec, q=q, keys=keys, v=v, scale=scale, bias=bias, **masking
     )
+
+
+def _plainly_causal(
+    shape: tuple[int, ...], mask: Any = None, keep: bool = True, fill: float = -math.inf
+) -> bool | None:
+    """True if the later keys are hidden in every call, False if none is, and else None."""
+    if mask is None:
+        return False if shape[-1] else None
+    if not mask.fixed or fill != -math.inf:
+        return None
+    return _is_causal(shape[-2], shape[-1], mask.captured._data == keep, None) or None
+
+
+def _untransposed(keys: Value) -> Value | None:
+    rank = len(keys.shape)
+    if made := made_by(keys, "swapaxes"):
+        last = {made["axis1"] % rank, made["axis2"] % rank} == {rank - 2, rank - 1}
+        return made["x"] if last else None
+    return (made_by(keys, "matrix_transpose") or {}).get("x")
 
 
 def _product_and_bias(scores: Value, builder: Builder) -> tuple[Any, Value | None] | None:
