@@ -176,7 +176,7 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         """As `generate`, but yields the next token of every row as soon as it is chosen."""
         run = generation.Generation(self, ids, key_mask, max_new_tokens, options)
         batch = dt.dyn(len(ids)) if isinstance(ids, list | tuple) else ids.dims[0]
-        return (dt.asarray(tokens, device=run.device).realize((batch,)) for tokens in run.steps())
+        return (run.as_tensor(tokens).realize((batch,)) for tokens in run.steps())
 
 
 def _positions(ids: IntTensor[B, S], mask: BoolTensor[B, K] | None, past: int) -> IntTensor[B, S]:

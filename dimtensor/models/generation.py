@@ -77,25 +77,30 @@ class Generation:
                     f"which is outside the vocabulary of {size}"
                 )
 
-    def steps(self) -> Iterator[NDArray[np.int64]]:
+    def steps(self) -> Iterator[list[int]]:
         """The next token of every row. A row that has ended repeats its end token."""
         ids, key_mask = self._padded_on_the_left()
         cache = self.model.new_cache(self.width + min(self.max_new_tokens, _RESERVED_TOKENS))
         training = [module for module in self.model.modules() if module.training]
-        ended = np.zeros(len(self.prompts), bool)
+        ended: dict[int, int] = {}  # the end token of each row that has one
         for _ in range(self.max_new_tokens):
             try:  # for one step at a time, as the caller may train between two
                 _set_training(training, False)
                 logits = self._read(ids, key_mask, cache)
             finally:
                 _set_training(training, True)
+            # Lists, as after each pass over the weights all of NumPy has left the caches.
             chosen = self.sample(np.asarray(logits.detach()))
-            tokens = np.where(ended, np.asarray(ids)[:, -1], chosen)
-            ids, key_mask = dt.array(tokens[:, None], device=self.device), None
-            ended = np.array([token in self.end_tokens for token in tokens.tolist()])
+            tokens = [ended.get(row, token) for row, token in enumerate(chosen)]
+            ended = {row: token for row, token in enumerate(tokens) if token in self.end_tokens}
+            ids, key_mask = self.as_tensor([[token] for token in tokens]), None
             yield tokens
-            if ended.all():
+            if len(ended) == len(tokens):
                 return
+
+    def as_tensor(self, tokens: list[int] | list[list[int]]) -> IntTensor:
+        made: IntTensor = dt.asarray(np.array(tokens, np.int64))
+        return made if self.device == "cpu" else made.to_device(self.device)
 
     def _read(
         self, ids: IntTensor[B, Dyn], key_mask: BoolTensor[B, Dyn] | None, cache: DecoderCache

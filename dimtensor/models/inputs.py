@@ -41,7 +41,8 @@ def check_context(model: object, tokens: int, limit: int) -> None:
 
 def positions_of(ids: IntTensor[B, S], start: int = 0) -> IntTensor[B, S]:
     """`start`, `start + 1` and so on, in every row."""
-    return dt.broadcast_to(dt.arange(ids.dims[1], device=ids.device) + start, ids.dims)
+    counts = dt.arange(ids.dims[1], device=ids.device)
+    return dt.broadcast_to(counts + start if start else counts, ids.dims)
 
 
 def _holding(name: str, label: str, value: object, kind: str) -> Tensor:

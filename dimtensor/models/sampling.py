@@ -46,15 +46,15 @@ class Sampler:
             check_count("seed", seed, 0)
         self.generators = _generators(prompts, seed) if self.temperature else []
 
-    def __call__(self, logits: NDArray[np.floating]) -> NDArray[np.int64]:
+    def __call__(self, logits: NDArray[np.floating]) -> list[int]:
         """Map logits `[B, V]` to tokens `[B]`."""
-        best: NDArray[np.int64] = logits.argmax(axis=1)  # a NaN counts as the greatest
-        if not np.isfinite(logits[np.arange(len(best)), best]).all():
+        best: list[int] = logits.argmax(axis=1).tolist()  # a NaN counts as the greatest
+        if not all(math.isfinite(logits.item(row, token)) for row, token in enumerate(best)):
             raise FloatingPointError("generate: the logits are not finite; have weights diverged?")
         if not self.temperature:
             return best
         rows = zip(logits, self.generators, strict=True)
-        return np.array([self._draw(row, generator.random()) for row, generator in rows])
+        return [self._draw(row, generator.random()) for row, generator in rows]
 
     def _draw(self, logits: NDArray[np.floating], uniform: float) -> int:
         """Candidates stay in the order of their ids, so rounding seldom changes the draw."""
