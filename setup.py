@@ -17,7 +17,7 @@ setup(
     ext_modules=[
         Extension(
             "dimtensor.kernels._native",
-            sources=sorted(path.as_posix() for path in SOURCE.glob("*.c")),
+            sources=sorted(path.as_posix() for path in SOURCE.rglob("*.c")),
             depends=sorted(path.as_posix() for path in SOURCE.rglob("*.h")),
             extra_compile_args=FLAGS,
             extra_link_args=["-pthread"],

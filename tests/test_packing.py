@@ -41,10 +41,11 @@ def layer():
 
 @pytest.fixture
 def before(layer):
-    """The layer's weights. It has since been used, and so packed."""
+    """The layer's weights. It has since been used so often that C reads the packed form."""
     values = np.array(layer.weight)
-    assert_computes_with(layer, values)
-    assert is_packed(layer.weight) == NATIVE
+    for _ in range(PATIENCE + 1):
+        assert_computes_with(layer, values)
+    assert is_packed(layer.weight) == (layer.weight._settled is not None) == NATIVE
     return values
 
 

@@ -18,7 +18,8 @@ from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.scalars import gives_scalars
-from dimtensor.core.tensor import CLASSES, Tensor, from_list, with_layout
+from dimtensor.core.shortcuts import Shortcuts, repeat, shortcuts_of
+from dimtensor.core.tensor import CLASSES, from_list
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import Undecided
@@ -27,9 +28,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-
-LARGE = 1 << 15
-"""The number of elements from which an operator's native kernel is worth its call."""
 
 _new = object.__new__
 
@@ -43,7 +41,6 @@ class Grad(enum.Enum):
 
 
 Gradients = Mapping[str | tuple[str, ...], Callable[..., Any]]
-Direct = Callable[[Array, Array], Callable[[Array, Array], Array] | None]
 
 
 class Handler(Protocol):
@@ -84,8 +81,24 @@ class Op:
     native: Callable[..., Any] | None
     symbol: str | None
     writes: bool
+    packed: Callable[..., Any] | None = None
+    direct: Callable[..., Any] | None = None
     plans: Cache[object, Plan] = field(default_factory=Cache)
     function: Callable[..., Any] = field(init=False)  # the public function, which dispatches it
+    shortcuts: Shortcuts = field(init=False)
+    takes_lists: list[int] = field(init=False)  # the positions of its `Data` parameters
+
+    def __post_init__(self) -> None:
+        parameters = enumerate(self.signature.parameters.values())
+        self.takes_lists = [i for i, parameter in parameters if parameter.annotation == "Data"]
+        self.shortcuts = shortcuts_of(self)
+
+    def with_tensors(self, args: Args) -> Args:
+        """The arguments, with `asarray` applied to a list that is given for a `Data` parameter."""
+        for i in self.takes_lists:
+            if i < len(args) and type(args[i]) in (list, tuple, range):
+                args = (*args[:i], from_list(args[i]), *args[i + 1 :])
+        return args
 
     def bind(self, args: Args, kwargs: Kwargs) -> Kwargs:
         """The arguments by name, with the defaults filled in."""
@@ -138,16 +151,24 @@ class Op:
 
     def run(self, args: Args, kwargs: Kwargs) -> Any:
         """Check the arguments and compute, whatever handler is active."""
-        plan = self.plan(args, kwargs)
+        return repeat(self.shortcuts, args, kwargs)
+
+    def compute(self, args: Args, kwargs: Kwargs) -> Any:
+        """`run`, without a shortcut."""
+        args = self.with_tensors(args)
+        return self.carry_out(self.plan(args, kwargs), args, kwargs)
+
+    def carry_out(self, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
         if self.writes:
             before_write(args[0])
-        result = self.native(*args, **kwargs) if self.native and plan.xp is np else None
+        result = self.packed(*args, **kwargs) if self.packed and plan.xp is np else None
         if result is None:
+            arrays = [*map(unwrap, args)]
             named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
-            if plan.xp is np:
-                result = self.body(np, *map(unwrap, args), **named)
-            else:
-                result = plan.xp.run(self.name, self.body, [*map(unwrap, args)], named)
+            if plan.xp is not np:
+                result = plan.xp.run(self.name, self.body, arrays, named)
+            elif not self.native or (result := self.native(*arrays, **named)) is None:
+                result = self.body(np, *arrays, **named)
         return args[0] if self.writes else self.wrap(result, plan.outputs, plan)
 
     def wrap(self, result: Any, spec: Any, plan: Plan) -> Any:
@@ -193,7 +214,8 @@ def op(
     *,
     grad: Gradients | Grad,
     native: Callable[..., Any] | None = None,
-    direct: Direct | None = None,
+    packed: Callable[..., Any] | None = None,
+    direct: Callable[..., Any] | None = None,
     symbol: str | None = None,
     name: str | None = None,
     writes: bool = False,
@@ -209,10 +231,11 @@ def op(
             result's gradient to theirs, in public ops. It is handed only what it names, of: `xp`
             (dimtensor), `g` (the result's gradient), `out` (the result) and the op's parameters.
             The tape undoes broadcasting and promotion.
-        native: A fast path for NumPy data. It takes the op's arguments, tensors still wrapped,
-            and returns an ndarray, or None to leave the call to the body.
-        direct: For an op of two operands. Given two NumPy arrays, both float32 or both float64, it
-            returns the NumPy function that the body comes down to for their shapes, or None.
+        native: A fast path for NumPy data. It takes the body's arguments but `xp`, and returns its
+            result, or None to leave the call to the body.
+        packed: The same with tensors still wrapped, as reading a weight's data would unpack it.
+        direct: The quickest way to repeat a call. It gets a `kernels.StandIn` for each tensor and
+            float, and returns a `kernels.Launch`, a function like `native`, or None.
         symbol: The operator that messages put between two shapes.
         name: The op's name in messages, if not the function's.
         writes: Whether the body writes into its first argument, which the op then returns.
@@ -222,18 +245,9 @@ def op(
         signature = inspect.signature(body)
         parameters = list(signature.parameters.values())[1:]
         signature = signature.replace(parameters=parameters)
-        this = Op(name or body.__name__, signature, body, rule, grad, native, symbol, writes)
-        positional = all(p.kind is p.POSITIONAL_ONLY and p.default is p.empty for p in parameters)
-        simple = (
-            positional and len(parameters) in (1, 2) and not writes and bool(symbol or not native)
-        )
-        if not simple:
-            entry = _entry(this)
-        else:
-            entry = _unary_entry(this) if len(parameters) == 1 else _binary_entry(this, direct)
-        if data := [i for i, p in enumerate(parameters) if p.annotation == "Data"]:
-            entry = _reading_lists(entry, data)
-        function: Any = functools.wraps(body)(entry)
+        title = name or body.__name__
+        this = Op(title, signature, body, rule, grad, native, symbol, writes, packed, direct)
+        function: Any = functools.wraps(body)(_entry(this))
         function.__signature__ = signature
         function.op, this.function = this, function
         return cast("Callable[P, R]", function)
@@ -247,108 +261,16 @@ def op_of(function: Callable[..., Any]) -> Op:
 
 
 def _entry(this: Op) -> Callable[..., Any]:
+    shortcuts, active = this.shortcuts, ACTIVE.get
+
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        handler = ACTIVE.get()
+        handler = active()
         if handler is not None:
-            return handler.dispatch(this, args, kwargs)
-        result = this.run(args, kwargs)
+            return handler.dispatch(this, this.with_tensors(args), kwargs)
+        result = repeat(shortcuts, args, kwargs)
         if OPEN_TAPES:
             for tape in tuple(OPEN_TAPES):
                 tape.note_stray(this, args, kwargs, result)
         return result
 
     return dispatch
-
-
-def _reading_lists(entry: Callable[..., Any], positions: list[int]) -> Callable[..., Any]:
-    """`entry`, with `asarray` applied to a list that is given for a `Data` parameter."""
-
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        for i in positions:
-            if i < len(args) and type(args[i]) in (list, tuple, range):
-                args = (*args[:i], from_list(args[i]), *args[i + 1 :])
-        return entry(*args, **kwargs)
-
-    return dispatch
-
-
-def _unary_entry(this: Op) -> Callable[..., Any]:
-    """`_entry` for an op of one operand, which repeats a call it has seen in a few steps."""
-    general, body = _entry(this), this.body
-    seen: Cache[object, Layout] = Cache()
-
-    def dispatch(x: Any, /) -> Any:
-        if not isinstance(x, Tensor) or ACTIVE.get() is not None or OPEN_TAPES:
-            return general(x)
-        if (layout := seen.get(x._spec)) is None:
-            result = general(x)
-            if _repeatable(this, (x,), result):
-                seen.keep(x._spec, result._spec)
-            return result
-        data = body(layout.xp, x._data)
-        return with_layout(data, layout) if data.dtype is layout.dtype else _rewrap(this, data, x)
-
-    return dispatch
-
-
-def _binary_entry(this: Op, direct: Direct | None) -> Callable[..., Any]:
-    """As `_unary_entry`, for two operands.
-
-    The shortcut keys on a Python number's type alone, so it is kept to numbers that meet a tensor
-    across an operator's `symbol`, where no rule reads their value.
-    """
-    general = _entry(this)
-    seen: Cache[object, tuple[Callable[..., Any], Layout, type]] = Cache()
-    numbers = (int, float) if this.symbol else ()
-
-    def first(key: object, x1: Any, x2: Any) -> Any:
-        result = general(x1, x2)
-        if _repeatable(this, (x1, x2), result):
-            a, b = unwrap(x1), unwrap(x2)
-            alike = type(a) is type(b) is np.ndarray and a.dtype is b.dtype and a.dtype.char in "fd"
-            compute = direct(a, b) if direct and alike else None
-            compute = compute or functools.partial(this.body, result._spec.xp)
-            seen.keep(key, (compute, result._spec, type(result)))
-        return result
-
-    def dispatch(x1: Any, x2: Any, /) -> Any:
-        if ACTIVE.get() is not None or OPEN_TAPES:
-            return general(x1, x2)
-        if isinstance(x1, Tensor) and isinstance(x2, Tensor):
-            key: object = (x1._spec, x2._spec)
-            a, b = x1._data, x2._data
-        elif isinstance(x1, Tensor) and type(x2) in numbers:
-            key, a, b = (x1._spec, type(x2)), x1._data, x2
-        elif isinstance(x2, Tensor) and type(x1) in numbers:
-            key, a, b = (type(x1), x2._spec), x1, x2._data
-        else:
-            return general(x1, x2)
-        if (found := seen.get(key)) is None:
-            return first(key, x1, x2)
-        compute, layout, cls = found
-        data = compute(a, b)
-        if data.dtype is not layout.dtype:
-            return _rewrap(this, data, x1, x2)
-        wrapped: Any = _new(cls)
-        wrapped._data = data
-        wrapped._spec = layout
-        return wrapped
-
-    return dispatch
-
-
-def _rewrap(this: Op, data: Array, *args: Any) -> Any:
-    plan = this.plan(args, {})
-    return this.wrap(data, plan.outputs, plan)
-
-
-def _repeatable(this: Op, args: Args, result: Any) -> bool:
-    """Whether a shortcut may repeat this call. It skips the native kernel, which `LARGE` needs."""
-    if not isinstance(result, Tensor) or not result.ndim or (this.native and result.size >= LARGE):
-        return False
-    return _decided(this.plan(args, {}))
-
-
-def _decided(plan: Plan) -> bool:
-    """Whether NumPy runs it, and the output's shape follows from the inputs', not their data."""
-    return plan.xp is np and all(isinstance(dim, int) for dim in plan.outputs.dims)

@@ -40,10 +40,20 @@ if hasattr(os, "register_at_fork"):
 class Parameter(Tensor):
     """A float tensor that owns its storage. A tape tracks it while it is `trainable`."""
 
-    __slots__ = ("_int8", "_moving", "_packed", "_plain", "_uses", "_wasted", "trainable")
+    __slots__ = (
+        "_int8",
+        "_moving",
+        "_packed",
+        "_plain",
+        "_settled",
+        "_uses",
+        "_wasted",
+        "trainable",
+    )
 
     _plain: Array | None
     _packed: tuple[PackedMatrix, bool] | None  # and whether it is the transpose that was packed
+    _settled: Any  # its packed operands, for C to take once `_uses` need not count on
     _int8: bool  # whether the values were rounded, and so may still fit that format
     _moving: bool  # whether it is being packed
     _uses: int  # products since the last read
@@ -63,7 +73,7 @@ class Parameter(Tensor):
     @_data.setter
     def _data(self, data: Array | None) -> None:
         with _LOCK:
-            self._plain, self._packed = data, None
+            self._settled, self._plain, self._packed = None, data, None
             self._int8 = self._moving = False
             self._uses = self._wasted = 0
 
@@ -74,6 +84,9 @@ class Parameter(Tensor):
         if held is None and RECORDER.get() is None and self._worth_packing(transposed):
             held = self._pack(transposed)
         if held is not None and held[1] is transposed:
+            if self._settled is None and self._uses >= PATIENCE and not transposed:
+                with _LOCK:
+                    self._settled = held[0].operands if self._packed is held else None
             return held[0]
         data = self._plain
         if data is None:
@@ -115,7 +128,7 @@ class Parameter(Tensor):
             if self._packed is not None:
                 packed, transposed = self._packed
                 data = np.ascontiguousarray(packed.unpack().T) if transposed else packed.unpack()
-                self._plain, self._packed = data, None
+                self._settled, self._plain, self._packed = None, data, None
                 self._wasted = self._wasted + 1 if uses < PATIENCE else 0
             elif self._plain is None:
                 self._plain = self._spec.xp.zeros(self._spec.shape, self._spec.dtype)
@@ -135,6 +148,20 @@ class Parameter(Tensor):
         # The packed form depends on the CPU. `_data` is first, as setting it resets the rest.
         data = self._data
         return {"_data": data, "_spec": self.dims, "_int8": self._int8, "trainable": self.trainable}
+
+
+class Vector(Parameter):
+    """A parameter with one axis. It is always plain, so reading it takes no Python code."""
+
+    __slots__ = ()
+
+    _data: Array = vars(Parameter)["_plain"]  # the slot, in place of the property
+
+    def __init__(self, value: Tensor, *, blank: bool = False) -> None:
+        spec = value._spec
+        self._data = spec.xp.zeros(spec.shape, spec.dtype) if blank else copied(value._data)
+        self._spec, self.trainable = spec, True
+        self._packed, self._settled, self._int8 = None, None, False
 
 
 def _as_float32(spec: Layout) -> Layout:

@@ -55,6 +55,7 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
     _data: Array
     _spec: Layout
     _scalar: bool  # set only on a tensor with no axes; see `scalars.py`
+    _settled: Any = None  # only a parameter has packed operands
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("make a tensor with dimtensor.asarray, zeros, ones or their kin")

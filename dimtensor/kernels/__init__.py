@@ -5,22 +5,24 @@ not apply, because kernels are off or a dtype is another, and the caller then ta
 path. Shapes that do not fit each other raise ValueError. docs/kernels.md has the rest.
 """
 
-from dimtensor.kernels._attention import attention, attention_backward
+from dimtensor.kernels._attention import attention, attention_backward, self_attention
 from dimtensor.kernels._convolution import convolution, convolution_images, convolution_weight
 from dimtensor.kernels._int8 import pack_exactly_as_int8, rounded_to_int8
-from dimtensor.kernels._linear import linear, matmul
+from dimtensor.kernels._launch import Launch, StandIn
+from dimtensor.kernels._linear import linear, linear_launch, matmul
 from dimtensor.kernels._packed import PackedMatrix, pack, packed_zeros
 from dimtensor.kernels._rows import (
     Activation,
     activate,
     add,
     layer_norm,
+    lookup,
     rms_norm,
     rotary,
     softmax,
     swiglu,
 )
-from dimtensor.kernels._runtime import get_num_threads, path, set_num_threads, why_off
+from dimtensor.kernels._runtime import get_num_threads, path, repeater, set_num_threads, why_off
 from dimtensor.kernels._training import (
     activate_backward,
     adamw,
@@ -33,7 +35,9 @@ from dimtensor.kernels._training import (
 
 __all__ = [
     "Activation",
+    "Launch",
     "PackedMatrix",
+    "StandIn",
     "activate",
     "activate_backward",
     "adamw",
@@ -49,15 +53,19 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "linear",
+    "linear_launch",
+    "lookup",
     "matmul",
     "pack",
     "pack_exactly_as_int8",
     "packed_zeros",
     "path",
+    "repeater",
     "rms_norm",
     "rms_norm_backward",
     "rotary",
     "rounded_to_int8",
+    "self_attention",
     "set_num_threads",
     "softmax",
     "swiglu",

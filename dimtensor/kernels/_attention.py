@@ -1,6 +1,6 @@
 """Attention, in memory linear in the number of keys."""
 
-from dimtensor.kernels._memory import FLOAT32, Array, empty
+from dimtensor.kernels._memory import FLOAT32, Array, allocator, empty
 from dimtensor.kernels._runtime import runtime
 
 
@@ -30,6 +30,29 @@ def attention(
     out = _empty_heads((*q.shape[:-1], v.shape[-1]))
     problem = _problem(q, k, v, mask, key_mask, bias, causal, scale)
     return out if native.attention(out, *problem) else None
+
+
+def self_attention(
+    projected: Array,
+    heads: int,
+    groups: int,
+    causal: bool = False,
+    key_mask: Array | None = None,
+    turns: tuple[Array, Array] | None = None,
+    cache: tuple[Array, ...] | None = None,
+    past: int = 0,
+) -> Array | None:
+    """From queries, keys and values `[B, S, (H + 2G) * D]` to the merged heads `[B, S, H * D]`.
+
+    `turns` are the cosines and sines of `rotary`, and are applied to `projected` in place. `cache`
+    is room for keys and for values, `[B, G, room, D]`, and is written to from position `past` on.
+    """
+    if (native := runtime.native) is None:
+        return None
+    batch, length, width = projected.shape
+    out = allocator((batch, length, width // (heads + 2 * groups) * heads))()
+    arrays = out, projected, *(cache or (None, None)), *(turns or (None, None)), key_mask
+    return out if native.self_attention(*arrays, heads, groups, past, bool(causal)) else None
 
 
 def attention_backward(

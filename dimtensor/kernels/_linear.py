@@ -1,6 +1,7 @@
 """Matrix products on the kernels' own threads."""
 
-from dimtensor.kernels._memory import FLOAT32, Array, empty
+from dimtensor.kernels._launch import StandIn, launch
+from dimtensor.kernels._memory import FLOAT32, Array, allocator
 from dimtensor.kernels._packed import PackedMatrix
 from dimtensor.kernels._rows import ACTIVATION_CODES, Activation
 from dimtensor.kernels._runtime import runtime
@@ -26,10 +27,15 @@ def linear(
         raise ValueError(f"linear: x {shape} does not fit the weight {weight.shape}")
     if x.dtype != FLOAT32:
         return None
-    out = empty((*shape[:-1], outputs))
+    out = allocator((*shape[:-1], outputs))()
     code = ACTIVATION_CODES[activation]
     done = weight.native.linear(out, x, bias, residual, code, weight.data, weight.code)
     return out if done else None
+
+
+def linear_launch(x: StandIn, weight: StandIn, bias: StandIn | None) -> object:
+    """How to repeat `linear`. The weight's attribute holds a packed matrix's `operands`."""
+    return launch("linear", (*x.shape[:-1], weight.shape[0]), x, bias, None, 0, weight)
 
 
 def matmul(
@@ -46,5 +52,5 @@ def matmul(
     native = runtime.native
     if native is None or a.dtype != FLOAT32 or b.dtype != FLOAT32 or a.ndim == 0 or b.ndim != 2:
         return None
-    out = empty((*a.shape[:-1], b.shape[1]))
+    out = allocator((*a.shape[:-1], b.shape[1]))()
     return out if native.matmul(out, a, bias, residual, ACTIVATION_CODES[activation], b) else None

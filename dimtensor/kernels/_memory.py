@@ -4,8 +4,10 @@ malloc hands large freed blocks back to the system, and faulting their pages in 
 long as the kernel that fills them. So a bounded amount of freed memory is kept for the next result.
 """
 
+import functools
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,9 +66,19 @@ recycler = Recycler(TOTAL_KEPT)
 
 def empty(shape: tuple[int, ...]) -> Array:
     """An uninitialised float32 array."""
+    return allocator(shape)()
+
+
+@functools.lru_cache(maxsize=256)
+def allocator(shape: tuple[int, ...]) -> Callable[[], Array]:
+    """What `empty` calls. Kernels that run for every token call it themselves, to save a frame."""
     size = 4 * math.prod(shape)
     if size < SMALLEST_KEPT or size > LARGEST_KEPT:
-        return np.empty(shape, FLOAT32)
+        return functools.partial(np.empty, shape, FLOAT32)
+    return functools.partial(_recycled, shape, size)
+
+
+def _recycled(shape: tuple[int, ...], size: int) -> Array:
     step = 1 << (size.bit_length() - 4)  # eight sizes an octave, so that near sizes share blocks
     block = recycler.take(size + -size % step)
     # `flat` is the base of the result and of all its views, so it dies only with the last of them.

@@ -61,6 +61,11 @@ class PackedMatrix:
     def nbytes(self) -> int:
         return self.data.nbytes
 
+    @property
+    def operands(self) -> tuple[Array, int]:
+        """The last arguments of the linear kernel."""
+        return self.data, self.code
+
     def write(self, first_row: int, rows: Array, *, consume: bool = False) -> None:
         """Sets the rows from `first_row` on to `rows`, `[n, inputs]` with any strides.
 

@@ -2,7 +2,8 @@
 
 from typing import Literal, TypeAlias
 
-from dimtensor.kernels._memory import FLOAT32, Array, empty
+from dimtensor.kernels._launch import launch
+from dimtensor.kernels._memory import FLOAT32, Array, allocator
 from dimtensor.kernels._runtime import runtime
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "silu", "erf"]
@@ -13,50 +14,42 @@ ACTIVATION_CODES = {None: 0, "gelu": 1, "gelu_tanh": 2, "relu": 3, "silu": 4, "e
 
 def activate(x: Array, activation: Activation) -> Array | None:
     """The function of each element. "gelu" is the exact one, and "gelu_tanh" GPT-2's."""
-    if (native := runtime.native) is None or x.dtype != FLOAT32:
-        return None
-    out = empty(x.shape)
-    return out if native.activation(out, x, ACTIVATION_CODES[activation]) else None
+    return launch("activation", x.shape, x, ACTIVATION_CODES[activation])
 
 
 def add(a: Array, b: Array) -> Array | None:
-    """`a + b`, for two arrays of one shape."""
-    if (native := runtime.native) is None or a.dtype != FLOAT32:
+    """`a + b`, for two arrays of one shape. One that is not contiguous is copied first."""
+    return launch("add", a.shape, a, b)
+
+
+def lookup(table: Array, ids: Array) -> Array | None:
+    """`table[ids]`, for a table `[V, D]` and int64 ids; None unless every id is in `[0, V)`."""
+    if (native := runtime.native) is None or table.dtype != FLOAT32 or not table.flags.aligned:
         return None
-    out = empty(a.shape)
-    return out if native.add(out, a, b) else None
+    out = allocator((*ids.shape, table.shape[-1]))()
+    return out if native.lookup(out, table, ids) else None
 
 
 def softmax(x: Array) -> Array | None:
     """Softmax over the last axis. A row that holds NaN or +inf, or only -inf, is all NaN."""
-    if (native := runtime.native) is None or x.dtype != FLOAT32:
-        return None
-    out = empty(x.shape)
-    return out if native.softmax(out, x) else None
+    return launch("softmax", x.shape, x)
 
 
-def layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array | None:
+def layer_norm(
+    x: Array, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
+) -> Array | None:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, for x `[..., D]`, weight and bias `[D]`."""
-    if (native := runtime.native) is None or x.dtype != FLOAT32:
-        return None
-    out = empty(x.shape)
-    return out if native.norm(out, x, weight, bias, eps, True) else None
+    return launch("norm", x.shape, x, weight, bias, eps, True)
 
 
 def rms_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array | None:
     """`x / sqrt(mean(x**2) + eps) * weight + bias`, for x `[..., D]`, weight and bias `[D]`."""
-    if (native := runtime.native) is None or x.dtype != FLOAT32:
-        return None
-    out = empty(x.shape)
-    return out if native.norm(out, x, weight, bias, eps, False) else None
+    return launch("norm", x.shape, x, weight, bias, eps, False)
 
 
 def swiglu(gate: Array, up: Array) -> Array | None:
     """`silu(gate) * up`, for two arrays of one shape."""
-    if (native := runtime.native) is None or gate.dtype != FLOAT32:
-        return None
-    out = empty(gate.shape)
-    return out if native.swiglu(out, gate, up) else None
+    return launch("swiglu", gate.shape, gate, up)
 
 
 def rotary(x: Array, cos: Array, sin: Array) -> Array | None:
@@ -64,7 +57,4 @@ def rotary(x: Array, cos: Array, sin: Array) -> Array | None:
 
     cos and sin broadcast to `[..., S, D / 2]`. The gradient is `rotary(grad, cos, -sin)`.
     """
-    if (native := runtime.native) is None or x.dtype != FLOAT32 or x.ndim < 2:
-        return None
-    out = empty(x.shape)
-    return out if native.rotary(out, x, cos, sin) else None
+    return launch("rotary", x.shape, x, cos, sin) if x.ndim >= 2 else None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import operator
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from dimtensor.kernels._cpus import default_threads
 
@@ -64,6 +65,11 @@ def path() -> str:
 def why_off() -> str | None:
     """Why the path is "portable", or None when it is not."""
     return runtime.why_off
+
+
+def repeater() -> Callable[..., Any] | None:
+    """The extension's `repeat`, unless kernels are off."""
+    return None if runtime.native is None else runtime.extension.repeat
 
 
 def get_num_threads() -> int:

@@ -126,12 +126,7 @@ def _gradients(
     return d_q, d_k, d_v, d_scores
 
 
-def _native(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Array | None:
-    plain = {name: unwrap(value) for name, value in options.items()}
-    return kernels.attention(unwrap(q), unwrap(k), unwrap(v), **plain)
-
-
-@op(rules.attention, grad={("q", "k", "v", "bias"): _gradients}, native=_native)
+@op(rules.attention, grad={("q", "k", "v", "bias"): _gradients}, native=kernels.attention)
 def attention(
     xp: Namespace,
     q: Tensor,

@@ -127,21 +127,21 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         attend. The keys and values are appended to `cache`, and the masks then cover all that it
         holds. `positions`, for `rotary`, start by default where the cache ends.
         """
+        key = query if key is None else key
+        value = key if value is None else value
+        alone = key is query and value is query
+        if alone and mask is None and bias is None:
+            result: Tensor[B, Q, D] | None = attend(self, query, cache, key_mask, causal, positions)
+            if result is not None:
+                return result
         checks.expect(self, query, batch=None, length=None, width=self.embed_dim)
         if self.rotary is None and positions is not None:
             raise TypeError("MultiheadAttention: positions are for a layer made with rotary=")
-        key = query if key is None else key
-        value = key if value is None else value
         dropping = self.dropout and self.training
         with KVCache.transaction(cache):
             at = (cache.length if cache else 0) if positions is None else positions
-            if key is query and value is query and self.in_proj_weight is not None:
+            if alone and self.in_proj_weight is not None:
                 joined = linear(query, self.in_proj_weight, self.in_proj_bias)
-                if mask is None and bias is None and not dropping:
-                    sizes = self.num_heads, self.num_kv_heads, self.head_dim
-                    merged = attend(joined, *sizes, self.rotary, at, cache, key_mask, causal)
-                    if merged is not None:
-                        return self.out_proj(merged)
                 queries, keys, values = dt.split(joined, self._cuts(), axis=-1)
             else:
                 queries, keys, values = self._project_apart(query, key, value)

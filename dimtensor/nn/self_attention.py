@@ -1,4 +1,4 @@
-"""The middle of `MultiheadAttention` for inference, straight on the kernels.
+"""`MultiheadAttention` for inference, in three kernels.
 
 Decoding calls it for every layer and token, where a dozen ops would take longer to dispatch than to
 compute. It takes only calls that are plainly right; any other goes through the ops, which give the
@@ -7,7 +7,7 @@ errors, and which it must agree with.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,36 +16,36 @@ from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import BoolTensor, Tensor, with_layout
 from dimtensor.dims import ConstDim, DynDim
+from dimtensor.nn import checks
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.positions import RotaryEmbedding
 from dimtensor.ops.heads import merge_heads, split_heads
+from dimtensor.ops.linear import linear
+
+if TYPE_CHECKING:
+    from dimtensor.nn.attention import MultiheadAttention
 
 _UNNAMED = (ConstDim, DynDim)
 
 
-class _Split(NamedTuple):
-    """How a projection `[B, S, (H + 2G) * Dh]` falls into heads, and the layouts on the way."""
+class _Layouts(NamedTuple):
+    """Those that the ops give on the way from a projection `[B, S, (H + 2G) * Dh]`."""
 
-    shape: tuple[int, ...]  # [B, S, H + 2G, Dh]
-    first_key: int
-    first_value: int
     queries: Layout
     keys: Layout
     merged: Layout
 
 
-_SPLITS: Cache[object, _Split | None] = Cache()
+_LAYOUTS: Cache[object, _Layouts] = Cache()
 
 
-def _split(projected: Tensor, heads: int, groups: int, head_dim: int) -> _Split | None:
-    if projected._spec.xp is not np or projected.dtype != np.float32:
-        return None
+def _layouts_for(layer: MultiheadAttention, projected: Tensor) -> _Layouts | None:
+    heads, groups, head_dim = layer.num_heads, layer.num_kv_heads, layer.head_dim
     if projected.shape[2] != (heads + 2 * groups) * head_dim:
         return None
     q = split_heads(projected[..., : heads * head_dim], heads)
     k = split_heads(projected[..., : groups * head_dim], groups)
-    shape = (*projected.shape[:2], int(heads + 2 * groups), int(head_dim))
-    return _Split(shape, int(heads), int(heads + groups), q._spec, k._spec, merge_heads(q)._spec)
+    return _Layouts(q._spec, k._spec, merge_heads(q)._spec)
 
 
 def _plainly_fits(key_mask: object, queries: Layout, cache: KVCache | None) -> bool:
@@ -59,37 +59,58 @@ def _plainly_fits(key_mask: object, queries: Layout, cache: KVCache | None) -> b
     )
 
 
+def _is_plain(layer: MultiheadAttention, query: Tensor) -> bool:
+    checks.expect(layer, query, batch=None, length=None, width=layer.embed_dim)
+    native = query._spec.xp is np and kernels.path() != "portable"
+    return native and query.dtype == np.float32 and query.size > 0
+
+
 def attend(
-    projected: Tensor,
-    heads: int,
-    groups: int,
-    head_dim: int,
-    rotary: RotaryEmbedding | None,
-    positions: Any,
+    layer: MultiheadAttention,
+    query: Any,
     cache: KVCache | None,
     key_mask: Any,
     causal: bool,
+    positions: Any,
 ) -> Any:
-    """The merged heads `[B, S, D]`; or None, having changed nothing, if this is no plain call."""
-    if ACTIVE.get() is not None or OPEN_TAPES or kernels.path() == "portable":
+    """The layer's result; or None, having changed nothing, if this is no plain call."""
+    weight, rotary = layer.in_proj_weight, layer.rotary
+    if ACTIVE.get() is not None or OPEN_TAPES or weight is None or not isinstance(query, Tensor):
         return None
-    case = projected._spec, heads, type(heads), groups, type(groups), head_dim
-    if (split := _SPLITS.get(case)) is None:
-        split = _SPLITS.keep(case, _split(projected, heads, groups, head_dim))
-    if split is None or not (key_mask is None or _plainly_fits(key_mask, split.queries, cache)):
+    if (layer.dropout and layer.training) or not (cache is None or type(cache) is KVCache):
         return None
-    shape, first_key, first_value, queries, keys, merged = split
-    every = projected._data.reshape(shape).swapaxes(1, 2)
-    turned: Any = every
-    if rotary is not None:
-        if type(rotary) is not RotaryEmbedding or rotary.interleaved or rotary.head_dim != head_dim:
+    if rotary is None:
+        if positions is not None:
             return None
-        cos, sin = rotary._turns(positions, queries)
-        turned = kernels.rotary(every[:, :first_value], cos._data, sin._data)
-    q, k, v = turned[:, :first_key], turned[:, first_key:first_value], every[:, first_value:]
-    if cache is not None:
-        all_keys, all_values = cache.append(with_layout(k, keys), with_layout(v, keys))
-        k, v = all_keys._data, all_values._data
-    shown = None if key_mask is None else key_mask._data
-    y: Any = kernels.attention(q, k, v, key_mask=shown, causal=causal)
-    return with_layout(y.swapaxes(1, 2).reshape(merged.shape), merged)
+    elif type(rotary) is not RotaryEmbedding or rotary.interleaved:
+        return None
+    heads, groups = layer.num_heads, layer.num_kv_heads
+    case = query._spec, weight._spec, heads, type(heads), groups, type(groups)
+    layouts = _LAYOUTS.get(case)
+    if layouts is None and not _is_plain(layer, query):
+        return None
+    projected = linear(query, weight, layer.in_proj_bias)
+    if layouts is None:
+        if (layouts := _layouts_for(layer, projected)) is None:
+            return None
+        _LAYOUTS.keep(case, layouts)
+    queries, keys, merged = layouts
+    if key_mask is not None:
+        if not _plainly_fits(key_mask, queries, cache):
+            return None
+        key_mask = key_mask._data
+    past, turns = 0 if cache is None else cache._length, None
+    if rotary is not None:
+        if rotary.head_dim != queries.shape[3]:
+            return None
+        cos, sin = rotary._turns(past if positions is None else positions, queries)
+        turns = cos._data, sin._data
+    room = None if cache is None else cache._room_for(keys, keys)
+    heads, groups = queries.shape[1], keys.shape[1]
+    y = kernels.self_attention(projected._data, heads, groups, causal, key_mask, turns, room, past)
+    if y is None:
+        return None
+    result = layer.out_proj(with_layout(y, merged))
+    if cache is not None:  # last, so that a call that raises adds nothing
+        cache._length, cache._held = past + keys.shape[2], None
+    return result

@@ -11,7 +11,7 @@ from dimtensor.core.access import before_write
 from dimtensor.core.devices import copied
 from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import Array
-from dimtensor.core.parameter import Parameter
+from dimtensor.core.parameter import Parameter, Vector
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
 from dimtensor.shapes.spec import Kind
 
@@ -47,7 +47,8 @@ def parameter(value: T, /) -> T:
         raise TypeError(
             f"parameter: only real floats are trained, not {value.dtype}; use nn.buffer"
         )
-    return cast(T, Parameter(value, blank=UNINITIALIZED.get()))
+    cls = Vector if value.ndim == 1 else Parameter
+    return cast(T, cls(value, blank=UNINITIALIZED.get()))
 
 
 def buffer(value: T, /) -> T:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, Literal, TypeAlias
 
 from dimtensor import kernels
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor
@@ -45,6 +45,10 @@ def _gelu_tanh(xp: Any, x: Array) -> Array:
     return xp.tanh(x * (_TANH_SCALE + _TANH_SCALE * _TANH_CUBIC * (x * x)))
 
 
+def _gelu_kernel(x: Array, approximate: str = "none") -> Array | None:
+    return kernels.activate(x, gelu_variant(approximate))
+
+
 def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
     variant = gelu_variant(approximate)
     if (found := gradient_kernel(kernels.activate_backward, g, x, variant)) is not None:
@@ -62,7 +66,8 @@ def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
 @op(
     rules.activation,
     grad={"x": _gelu_gradient},
-    native=lambda x, approximate="none": kernels.activate(unwrap(x), gelu_variant(approximate)),
+    native=_gelu_kernel,
+    direct=_gelu_kernel,
 )
 def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> AnyTensor:
     """`x` times the normal distribution's CDF at `x`. GPT-2 uses the "tanh" approximation.
@@ -81,6 +86,9 @@ def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> An
     return narrowed(xp, y, x)
 
 
+_relu_kernel = functools.partial(kernels.activate, activation="relu")
+
+
 def _relu_gradient(xp: Any, g: Any, out: Any) -> Any:
     found = gradient_kernel(kernels.activate_backward, g, out, "relu")
     return xp.where(out <= 0, 0.0, g) if found is None else found
@@ -89,7 +97,8 @@ def _relu_gradient(xp: Any, g: Any, out: Any) -> Any:
 @op(
     rules.activation,
     grad={"x": _relu_gradient},
-    native=lambda x: kernels.activate(unwrap(x), "relu"),
+    native=_relu_kernel,
+    direct=_relu_kernel,
 )
 def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`max(x, 0)`.
@@ -98,6 +107,9 @@ def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     [0.0, 2.0]
     """
     return xp.maximum(x, xp.zeros((), dtype=x.dtype, device=x.device))
+
+
+_silu_kernel = functools.partial(kernels.activate, activation="silu")
 
 
 def _silu_gradient(xp: Any, g: Any, x: Any) -> Any:
@@ -115,7 +127,8 @@ def _silu(xp: Namespace, x: Array) -> AnyTensor:
 @op(
     rules.activation,
     grad={"x": _silu_gradient},
-    native=lambda x: kernels.activate(unwrap(x), "silu"),
+    native=_silu_kernel,
+    direct=_silu_kernel,
 )
 def silu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`x * sigmoid(x)`, also called swish.
@@ -134,7 +147,8 @@ def _swiglu_gradients(xp: Any, g: Any, gate: Any, up: Any) -> Any:
 @op(
     rules.gated,
     grad={("gate", "up"): _swiglu_gradients},
-    native=lambda gate, up: kernels.swiglu(unwrap(gate), unwrap(up)),
+    native=kernels.swiglu,
+    direct=kernels.swiglu,
 )
 def swiglu(xp: Namespace, gate: Tensor, up: Tensor, /) -> AnyTensor:
     """`silu(gate) * up`, for two tensors of one shape.

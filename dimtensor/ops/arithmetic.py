@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import LARGE, Grad, op
+from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.ops.ufuncs import with_ufunc_methods
@@ -54,20 +55,39 @@ __all__ = [
 ]
 
 
-def _add_on_the_pool(x1: Any, x2: Any) -> Any:
-    """The sum of large float32 tensors of one shape, as in a residual stream."""
-    if isinstance(x1, Tensor) and isinstance(x2, Tensor) and x1.size >= LARGE:
-        a, b = x1._data, x2._data
-        if a.shape == b.shape and a.flags.c_contiguous and b.flags.c_contiguous:
-            return kernels.add(a, b) if kernels.get_num_threads() > 1 else None
+_LARGE = 1 << 15  # elements, from which a sum is worth several threads
+
+
+def _on_floats(ufunc: np.ufunc) -> Callable[..., np.ufunc | None]:
+    """For operands that NumPy promotes as dimtensor does: floats of one dtype, and numbers."""
+
+    def direct(*operands: Any) -> np.ufunc | None:
+        dtypes: set[Any] = {getattr(x, "dtype", None) for x in operands} - {None}
+        return ufunc if len(dtypes) == 1 and dtypes.pop().char in "fd" else None
+
+    return direct
+
+
+def _add_on_the_pool(a: Any, b: Any) -> Any:
+    """The sum of large float32 arrays of one shape, as in a residual stream."""
+    if type(a) is type(b) is np.ndarray and a.size >= _LARGE and a.shape == b.shape:
+        return kernels.add(a, b) if a.flags.c_contiguous and b.flags.c_contiguous else None
     return None
+
+
+def _add_directly(a: Any, b: Any) -> Any:
+    """Between other kernels NumPy's machinery has left the cache, and theirs has not."""
+    arrays = type(a) is type(b) is kernels.StandIn
+    if arrays and a.shape == b.shape and a.dtype == b.dtype == np.float32:
+        return None if a.size >= _LARGE else kernels.add(a, b) if a.size >= 512 else np.add
+    return _on_floats(np.add)(a, b)
 
 
 @with_ufunc_methods
 @op(
     elementwise(promoted),
     symbol="+",
-    direct=lambda *_: np.add,
+    direct=_add_directly,
     native=_add_on_the_pool,
     grad={"x1": lambda g: g, "x2": lambda g: g},
 )
@@ -84,7 +104,7 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 @op(
     elementwise(signed),
     symbol="-",
-    direct=lambda *_: np.subtract,
+    direct=_on_floats(np.subtract),
     grad={"x1": lambda g: g, "x2": lambda g: -g},
 )
 def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -100,7 +120,7 @@ def _has_mask(a: Any, b: Any) -> bool:
 @op(
     elementwise(promoted),
     symbol="*",
-    direct=lambda *_: np.multiply,
+    direct=_on_floats(np.multiply),
     grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1},
 )
 def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -114,7 +134,7 @@ def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 @op(
     elementwise(floating),
     symbol="/",
-    direct=lambda *_: np.divide,
+    direct=_on_floats(np.divide),
     grad={"x1": lambda g, x2: g / x2, "x2": lambda g, out, x2: -g * out / x2},
 )
 def divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
@@ -62,7 +61,7 @@ def transpose(xp: Namespace, x: Data, /, axes: Sequence[int] | None = None) -> A
 @op(
     rules.swapaxes,
     grad={"x": lambda g, axis1, axis2: g.swapaxes(axis1, axis2)},
-    native=lambda x, axis1, axis2: unwrap(x).swapaxes(axis1, axis2),
+    native=lambda x, axis1, axis2: x.swapaxes(axis1, axis2),
 )
 def swapaxes(xp: Namespace, x: Tensor, /, axis1: int, axis2: int) -> AnyTensor:
     """`x` with two axes exchanged. PyTorch equivalent: `x.transpose(axis1, axis2)`."""

@@ -146,7 +146,14 @@ def _uncut(xp: Any, g: Any, x: Any, indices_or_sections: Any, axis: int) -> Any:
     return sum(unindex(part, x.shape, along(axis, x.ndim, span)) for part, span in parts)
 
 
-@op(rules.split, grad={"x": _uncut})
+def _cut_again(x: Any, indices_or_sections: int, axis: int = 0) -> Any:
+    if not isinstance(indices_or_sections, int):
+        return None
+    keys = [along(axis, x.ndim, part) for part in _slices(x.shape[axis], indices_or_sections)]
+    return lambda x, *_, **__: tuple([x[key] for key in keys])
+
+
+@op(rules.split, grad={"x": _uncut}, direct=_cut_again)
 def split(
     xp: Namespace, x: Data, /, indices_or_sections: Cuts, axis: int = 0
 ) -> tuple[AnyTensor, ...]:

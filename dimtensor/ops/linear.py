@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.devices import checked
-from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import ACTIVE, OPEN_TAPES, op
+from dimtensor.core.op import op
 from dimtensor.core.parameter import Parameter
-from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, with_layout
+from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
 from dimtensor.ops.indexing import unindex
 from dimtensor.shapes.rules import layers as rules
 
 __all__ = ["embedding", "linear"]
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _FLOAT32 = np.dtype(np.float32)
 _OPTIONAL = (Tensor, type(None))
@@ -39,7 +35,6 @@ def native_linear(
     bias: Tensor | None = None,
     activation: kernels.Activation | None = None,
     residual: Tensor | None = None,
-    *,
     transposed: bool = False,
 ) -> Array | None:
     """`activation(x @ weight.T + bias) + residual` in one kernel, or None if none applies.
@@ -48,28 +43,29 @@ def native_linear(
     `[In, Out]` if `transposed`, `bias` is `[Out]`, and `residual` has the shape of the result.
     A weight that is a parameter is packed where it may be.
     """
-    data = x._data
-    if data.dtype != _FLOAT32:
+    if not (isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, _OPTIONAL)):
+        return None
+    if x._spec.dtype != _FLOAT32:
         return None
     if isinstance(weight, Parameter):
         matrix = weight._for_product(transposed)
     else:
         matrix = weight._data.T if transposed else weight._data
     # Packing 16-bit weights for this one call takes half the memory of widening them.
-    if matrix.dtype.itemsize == 2 and not isinstance(matrix, kernels.PackedMatrix):
+    if isinstance(matrix, np.ndarray) and matrix.itemsize == 2:
         matrix = kernels.pack(matrix) or matrix
     shift = None if bias is None else bias._data
     if shift is not None and shift.itemsize == 2:
         shift = shift.astype(_FLOAT32)
     return kernels.linear(
-        data, matrix, shift, activation, None if residual is None else residual._data
+        x._data, matrix, shift, activation, None if residual is None else residual._data
     )
 
 
-def _linear(x: Any, /, weight: Any, bias: Any = None) -> Array | None:
-    if isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, _OPTIONAL):
-        return native_linear(x, weight, bias)
-    return None
+def _on_settled_weights(x: Any, weight: Any, bias: Any = None) -> object:
+    if bias is not None and bias.dtype != _FLOAT32:
+        return None
+    return kernels.linear_launch(x, kernels.StandIn(weight.place, "_settled", weight.shape), bias)
 
 
 def _input_gradient(g: Tensor, weight: Tensor) -> Any:
@@ -82,33 +78,10 @@ def _weight_gradient(g: Tensor, x: Tensor) -> Any:
     return columns @ rows if found is None else found
 
 
-def _quick_on_packed_weights(general: F) -> F:
-    """Repeat a call that has been checked in a few steps: most ops of a decoded token are this."""
-    seen: Cache[object, Layout] = Cache()
-
-    @functools.wraps(general)
-    def entry(x: Any, /, weight: Any, bias: Any = None) -> Any:
-        held = weight._packed if type(weight) is Parameter else None
-        plain = isinstance(x, Tensor) and isinstance(bias, _OPTIONAL)
-        if held is None or held[1] or not plain or ACTIVE.get() is not None or OPEN_TAPES:
-            return general(x, weight, bias)
-        case = x._spec, weight._spec, None if bias is None else bias._spec
-        if (layout := seen.get(case)) is not None:
-            weight._uses += 1
-            data = kernels.linear(x._data, held[0], None if bias is None else bias._data)
-            if data is not None:
-                return with_layout(data, layout)
-        result = general(x, weight, bias)
-        seen.keep(case, result._spec)
-        return result
-
-    return cast(F, entry)
-
-
-@_quick_on_packed_weights
 @op(
     rules.linear,
-    native=_linear,
+    packed=native_linear,
+    direct=_on_settled_weights,
     grad={
         "x": _input_gradient,
         "weight": _weight_gradient,
@@ -154,21 +127,19 @@ def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | N
     """A table that is also a packed weight, as under a tied head, stays packed."""
     if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
         return None
-    count, index = weight.shape[0], ids._data
+    count, index = weight._spec.shape[0], ids._data
     if padding_idx is not None:
         check_padding_idx(padding_idx, count)
     held = weight._packed if isinstance(weight, Parameter) else None
     if held is not None and not held[1]:
         rows = held[0].gather(index)
-    else:  # as unsigned, a negative id is too large as well
-        fits = index.dtype == np.int64 and index.size and index.view(np.uint64).max() < count
-        rows = weight._data.take(index, axis=0) if fits else None
-    if rows is None:
-        check_ids(NUMPY, index, count)
-    return widened(NUMPY, rows)
+        if rows is None:
+            check_ids(NUMPY, index, count)
+        return widened(NUMPY, rows)
+    return kernels.lookup(weight._data, index)
 
 
-@op(rules.embedding, native=_rows, grad={"weight": _embedding_gradient})
+@op(rules.embedding, packed=_rows, grad={"weight": _embedding_gradient})
 def embedding(
     xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None
 ) -> AnyTensor:

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Axes, Count, Data, Operand, ShapeLike, Tensor
@@ -33,7 +35,7 @@ __all__ = [
 
 
 def _reshape_numpy(x: Any, shape: Any, copy: bool | None = None) -> Any:
-    return x._data.reshape(shape) if copy is None and isinstance(x, Tensor) else None
+    return x.reshape(shape) if copy is None and type(x) is np.ndarray else None
 
 
 @op(reshaping.reshape, grad={"x": reshaped_back}, native=_reshape_numpy)
@@ -69,7 +71,16 @@ def ravel(xp: Namespace, x: Data, /) -> AnyTensor:
     return _merged(xp, x, 0, -1, copy=None)
 
 
-@op(resizing.broadcast_to, grad={"x": lambda g: g})
+def _with_unit_axes(x: Any, shape: Any) -> Any:
+    """A broadcast that stretches nothing, for which NumPy's takes several times as long."""
+    if type(x) is not np.ndarray or type(shape) is not tuple or x.size != math.prod(shape):
+        return None
+    view = x.reshape(shape)
+    view.setflags(write=False)
+    return view
+
+
+@op(resizing.broadcast_to, grad={"x": lambda g: g}, native=_with_unit_axes)
 def broadcast_to(xp: Namespace, x: Operand, /, shape: ShapeLike) -> AnyTensor:
     """A read-only view of `x` stretched to `shape`. Nothing is copied.
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
@@ -57,11 +56,12 @@ def _layer_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float) -> A
     return _gradients(xp, g, x, weight, eps, center=True)
 
 
-def _layer_norm_kernel(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
-    return kernels.layer_norm(unwrap(x), unwrap(weight), unwrap(bias), float(eps))
-
-
-@op(rules.norm, grad={("x", "weight", "bias"): _layer_norm_gradients}, native=_layer_norm_kernel)
+@op(
+    rules.norm,
+    grad={("x", "weight", "bias"): _layer_norm_gradients},
+    native=kernels.layer_norm,
+    direct=kernels.layer_norm,
+)
 def layer_norm(
     xp: Namespace,
     x: Tensor,
@@ -91,10 +91,15 @@ def _rms_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float | None)
 
 
 def _rms_norm_kernel(x: Any, weight: Any = None, eps: float | None = None) -> Any:
-    return kernels.rms_norm(unwrap(x), unwrap(weight), None, float(_rms_eps(np, x, eps)))
+    return kernels.rms_norm(x, weight, None, _rms_eps(np, x, eps) if eps is None else eps)
 
 
-@op(rules.norm, grad={("x", "weight"): _rms_norm_gradients}, native=_rms_norm_kernel)
+@op(
+    rules.norm,
+    grad={("x", "weight"): _rms_norm_gradients},
+    native=_rms_norm_kernel,
+    direct=_rms_norm_kernel,
+)
 def rms_norm(
     xp: Namespace, x: Tensor, /, weight: Tensor | None = None, eps: float | None = None
 ) -> AnyTensor:

@@ -44,7 +44,8 @@ def arange(
     >>> dt.arange(Seq(4)).dims
     (Seq(4),)
     """
-    narrow = _default_dtype(xp, start, stop, step)
+    whole = type(start) is type(step) is int and (stop is None or type(stop) is int)
+    narrow = None if whole else _default_dtype(xp, start, stop, step)
     if narrow is None:
         return xp.arange(start, stop, step, dtype=dtype, device=device)
     # Counted in float64: NumPy rounds the step to the dtype first, and the error would add up.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor import kernels
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
@@ -30,7 +29,7 @@ def _angle_gradients(g: Any, x: Any, interleaved: bool) -> Any:
 
 
 def _kernel(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
-    return None if interleaved else kernels.rotary(unwrap(x), unwrap(cos), unwrap(sin))
+    return None if interleaved else kernels.rotary(x, cos, sin)
 
 
 @op(

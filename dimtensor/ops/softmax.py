@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
+from dimtensor.core.tensor import AnyTensor, Axes, Data
 from dimtensor.matmul.weights import shifted_exp
 from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import reduction as rules
@@ -27,8 +26,8 @@ def _widened(xp: Namespace, x: Array) -> tuple[Array, Any]:
     return xp.astype(x, xp.result_type(x.dtype, xp.float32), copy=False), x.dtype
 
 
-def _native_softmax(x: Tensor, axis: Axes = -1) -> Array | None:
-    return kernels.softmax(unwrap(x)) if axis in (-1, x.ndim - 1) else None
+def _native_softmax(x: Array, axis: Axes = -1) -> Array | None:
+    return kernels.softmax(x) if axis in (-1, x.ndim - 1) else None
 
 
 @op(

@@ -15,7 +15,7 @@ import numpy as np
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
-from dimtensor.core.tensor import AnyTensor, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.kernels import activate
 from dimtensor.shapes.rules.broadcasting import elementwise
 from dimtensor.shapes.rules.elementwise import real_float
@@ -33,7 +33,7 @@ _BLOCK = 16384  # elements; so few that the many passes over them stay in the ca
 
 
 def _native(x: Any, /) -> Array:
-    return activate(x._data, "erf") if isinstance(x, Tensor) else None
+    return activate(x, "erf") if isinstance(x, np.ndarray) else None
 
 
 @op(

@@ -14,8 +14,7 @@ PACKAGES = "qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 def test_neon_kernels(tmp_path):
     assert shutil.which(COMPILER) and shutil.which("qemu-aarch64"), f"apt-get install {PACKAGES}"
     server = tmp_path / "server"
-    sources = [path for path in SOURCE.glob("*.c") if path.name != "module.c"]
-    sources.append(ROOT / "tests/heavy/neon/server.c")
+    sources = [*SOURCE.glob("*.c"), ROOT / "tests/heavy/neon/server.c"]
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
     subprocess.run([COMPILER, *flags, f"-I{SOURCE}", *sources, "-lm", "-o", server], check=True)
 

@@ -14,13 +14,13 @@ SANITIZE = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recov
 
 @pytest.fixture
 def project(tmp_path):
-    """A copy of the project with only the kernels and their tests, and nothing built."""
+    """A copy of the project with the tests of its C, and nothing built."""
     built = shutil.ignore_patterns("*.so", "__pycache__")
-    for folder in "dimtensor/kernels", "tests/kernels":
+    for folder in "dimtensor", "tests/kernels":
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
-        (tmp_path / folder).with_name("__init__.py").touch()
-    for name in "setup.py", "pyproject.toml", "MANIFEST.in", "README.md":
-        shutil.copy(ROOT / name, tmp_path)
+    tests = "tests/__init__.py", "tests/test_shortcuts.py", "tests/test_packing.py"
+    for name in "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", *tests:
+        shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path
 
 
@@ -38,5 +38,14 @@ def test_kernels_under_address_and_undefined_behaviour_sanitizers(project):
     asan = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
     # The sanitizer's own bookkeeping upsets a count of resident pages, and its locks a fork.
     left_out = "return_their_memory or score_matrix or middle_of_a_job"
-    tests = ["tests/kernels", "-k", f"not ({left_out})"]
-    python(project, "-m", "pytest", "-xqs", *tests, LD_PRELOAD=asan, ASAN_OPTIONS="detect_leaks=0")
+    tests = ["tests", "-k", f"not ({left_out})"]
+    python(
+        project,
+        "-m",
+        "pytest",
+        "-xqs",
+        *tests,
+        LD_PRELOAD=asan,
+        ASAN_OPTIONS="detect_leaks=0",
+        PYTHONMALLOC="malloc",
+    )

@@ -11,8 +11,10 @@ def native(request, monkeypatch):
     monkeypatch.setattr(runtime, "native", runtime.available[request.param])
     threads = kernels.get_num_threads()
     kernels.set_num_threads(2)
+    runtime.extension.force_reclaim(True)  # the other tests leave that to the machine
     with np.errstate(all="ignore"):
         yield runtime.native
+    runtime.extension.force_reclaim(False)
     kernels.set_num_threads(threads)
 
 

@@ -41,7 +41,18 @@ CALLS = {
     "linear": lambda x: kernels.linear(x, kernels.pack(ones(6, 6)), ROW, "relu", X),
     "pack": lambda x: kernels.pack(ones(128, 6, dtype=x.dtype)),
     "gather": lambda x: kernels.pack(ones(128, 6)).gather(IDS),
+    "lookup": lambda x: kernels.lookup(x[0], IDS),
     "attention": lambda x: kernels.attention(*QKV[:2], QKV[2].astype(x.dtype), **HIDING),
+    "self_attention": lambda x: kernels.self_attention(
+        ones(3, 5, 24, dtype=x.dtype),
+        4,
+        1,
+        True,
+        ones(3, 7, dtype=bool),
+        (ones(5, 2), ones(5, 2)),
+        (ones(3, 1, 9, 4), ones(3, 1, 9, 4)),
+        2,
+    ),
     "attention_backward": lambda x: kernels.attention_backward(
         ones(3, 6, 5, 9, dtype=x.dtype), *QKV, **HIDING
     ),
@@ -89,13 +100,15 @@ def test_every_c_function_is_listed(native):
     assert {name for name, value in vars(native).items() if callable(value)} == set(CALLS)
 
 
-def test_an_axis_that_is_too_long_is_refused(call):
+def test_an_axis_that_is_too_long_is_refused(call, native):
     def longer(x):
         for axis in range(x.ndim):
             yield np.concatenate([x, x.take([0], axis)], axis)
 
     function, args = call
     for bad in spoiled(args, np.ndarray, longer):
+        if function is native.lookup and len(bad[1]) > len(args[1]):
+            continue  # a table may have any number of rows
         with pytest.raises(ValueError, match=r"^\w+: "):
             function(*bad)
 

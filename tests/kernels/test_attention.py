@@ -3,7 +3,15 @@ import pytest
 
 from dimtensor import kernels
 from tests.kernels import reference
-from tests.kernels.arrays import assert_close, normal, random_problem, sizes
+from tests.kernels.arrays import (
+    assert_close,
+    before_a_guard_page,
+    maybe,
+    normal,
+    random_problem,
+    rearranged,
+    sizes,
+)
 
 pytestmark = pytest.mark.usefixtures("native")
 
@@ -84,3 +92,28 @@ def test_huge_scores(rng, queries):
     check(q, k, v, bias=lowest)
     check(q, k, v, bias=np.where(np.arange(300) < 280, lowest, 0))
     check(q, k, v, bias=np.where(np.arange(300) == 7, np.inf, lowest * 0))
+
+
+def test_self_attention(rng):
+    for _ in range(60):
+        batch, groups, per_group = sizes(rng, 3, [1, 2, 3])
+        (length,), (half,) = sizes(rng, 1), sizes(rng, 1, [1, 4, 9, 32])
+        heads, past, causal = groups * per_group, int(rng.choice([0, 1, 70])), rng.random() < 0.5
+        every = rng.standard_normal((batch, length, heads + 2 * groups, 2 * half), np.float32)
+        q, k, v = np.split(every.swapaxes(1, 2), [heads, heads + groups], axis=1)
+        angles = normal(rng, *[(batch, 1), ()][rng.integers(2)], length, half)
+        if turns := maybe(rng, (np.cos(angles), np.sin(angles))):
+            q, k = (reference.rotary(x, *turns).astype(np.float32) for x in (q, k))
+        room = np.full((2, batch, groups, past + length + 2, 2 * half), np.nan, np.float32)
+        room[..., :past, :] = rng.standard_normal(room[..., :past, :].shape)
+        k, v = np.concatenate([room[..., :past, :], [k, v]], axis=-2)
+        cache = tuple(room) if past or rng.random() < 0.5 else None
+        shown = maybe(rng, rearranged(rng, rng.random((batch, past + length)) < 0.8))
+        expected = reference.attention(q, k, v, key_mask=shown, causal=causal)
+
+        projected = before_a_guard_page(every.reshape(batch, length, -1))
+        out = kernels.self_attention(projected, heads, groups, causal, shown, turns, cache, past)
+        assert_close(out, expected.swapaxes(1, 2).reshape(batch, length, -1), atol=1e-5)
+        if cache:
+            assert_close(room[..., :-2, :], np.stack([k, v]))
+            assert np.isnan(room[..., -2:, :]).all()

@@ -3,7 +3,18 @@ import pytest
 
 from dimtensor import kernels
 from tests.kernels import reference
-from tests.kernels.arrays import SPECIAL, assert_close, maybe, normal, rearranged, shapes, sizes
+from tests.kernels.arrays import (
+    EDGES,
+    SPECIAL,
+    assert_close,
+    before_a_guard_page,
+    maybe,
+    normal,
+    rearranged,
+    shapes,
+    sizes,
+    sliced,
+)
 
 pytestmark = pytest.mark.usefixtures("native")
 
@@ -103,3 +114,13 @@ def test_rotary_keeps_a_nan_to_its_pair():
     x, table = np.ones((1, 6), np.float32), np.ones(3, np.float32)
     x[0, 1] = np.nan
     assert np.flatnonzero(np.isnan(kernels.rotary(x, table, table))).tolist() == [1, 4]
+
+
+def test_lookup(rng):
+    for count, width in [(1, 2), (3000, 70), *(sizes(rng, 2, EDGES[1:]) for _ in range(20))]:
+        values = rng.choice(SPECIAL, (count, width))
+        table = [before_a_guard_page, sliced][rng.integers(2)](values)
+        ids = rearranged(rng, rng.integers(count, size=sizes(rng, rng.integers(3), [0, 1, 30])))
+        assert_close(kernels.lookup(table, ids), values[ids], atol=0, rtol=0)
+        for wrong in -1, count, 2**62:
+            assert kernels.lookup(table, np.array([0, wrong, 0])) is None

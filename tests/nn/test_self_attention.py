@@ -74,3 +74,19 @@ def test_a_wrong_argument_is_refused_in_the_same_words(argument, dims, monkeypat
     layer(x, **{argument: dt.ones(x.dims[:2], dtype=dtype)})
     wrong = {argument: dt.ones(dims, dtype=dtype)}
     assert isinstance(assert_both_ways_agree(lambda: layer(x, **wrong), monkeypatch), str)
+
+
+def test_a_call_that_raises_late_adds_nothing_to_the_cache():
+    layer, cache = nn.MultiheadAttention(24, 4), nn.KVCache()
+    x = dt.random.normal(size=(Batch(3), 5, 24))
+    out_proj, layer.out_proj = layer.out_proj, nn.Linear(7, 24)
+    with pytest.raises(dt.ShapeError):
+        layer(x[:1, :2], cache=cache)
+    layer.out_proj = out_proj
+    layer(x[:, :3], causal=True, cache=cache)  # still empty, so it takes another batch
+    with pytest.raises(KeyError), nn.KVCache.transaction(cache):
+        layer(x[:, 3:] * 9, causal=True, cache=cache)
+        raise KeyError
+    assert repr(cache) == "KVCache(keys: (Batch=3, 4, 3, 6))"
+    found = layer(x[:, 3:], causal=True, cache=cache)
+    np.testing.assert_allclose(found, layer(x, causal=True)[:, 3:], atol=1e-5)

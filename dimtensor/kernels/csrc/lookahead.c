@@ -4,7 +4,7 @@
 
 enum {
     SLOT_BITS = 12,
-    LIMIT_BYTES = 512 << 10, /* what a core's own cache can keep */
+    LIMIT_BYTES = 4 << 20, /* most of it spills from the core's own cache into the shared one */
     STEP_BYTES = 8 * CACHE_LINE,
 };
 
@@ -34,16 +34,30 @@ void lookahead_record(const void *start, isize panels, isize panel_bytes) {
     STORE(expected, LOAD(slot->successor));
 }
 
+/* The pool deals out the panels in this way. */
+static isize first_panel(isize panels, isize thread, isize threads) {
+    return panels * thread / threads;
+}
+
+static uintptr_t share_start(Slot *slot, isize thread, isize threads) {
+    uintptr_t panel = (uintptr_t)first_panel(LOAD(slot->panels), thread, threads);
+    return LOAD(slot->start) + panel * (uintptr_t)LOAD(slot->panel_bytes);
+}
+
+uintptr_t lookahead_after(isize panel, isize panels, int threads) {
+    isize thread = ceil_div((panel + 1) * threads, panels) - 1;
+    Slot *slot = first_panel(panels, thread + 1, threads) == panel + 1 ? LOAD(expected) : NULL;
+    return slot ? share_start(slot, thread, threads) : 0;
+}
+
 bool lookahead_step(Lookahead *cursor, int thread, int threads) {
     Slot *slot = LOAD(expected);
     if (!slot)
         return false;
     uintptr_t start = LOAD(slot->start);
-    if (start != cursor->matrix) { /* the pool deals out the panels in this way */
-        uintptr_t panels = (uintptr_t)LOAD(slot->panels);
-        uintptr_t bytes = (uintptr_t)LOAD(slot->panel_bytes);
-        uintptr_t first = start + panels * thread / threads * bytes;
-        uintptr_t end = start + panels * (thread + 1) / threads * bytes;
+    if (start != cursor->matrix) {
+        uintptr_t first = share_start(slot, thread, threads);
+        uintptr_t end = share_start(slot, thread + 1, threads);
         *cursor = (Lookahead){start, first, end - first < LIMIT_BYTES ? end : first + LIMIT_BYTES};
     }
     if (cursor->next >= cursor->end)

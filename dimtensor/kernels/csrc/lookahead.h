@@ -9,8 +9,11 @@
 
 #include "kernel.h"
 
-/* Says that a product has just read this packed matrix. */
+/* Says that a product is about to read this packed matrix. */
 void lookahead_record(const void *start, isize panels, isize panel_bytes);
+
+/* Where the thread that has read `panel` is likely to read next, if that ends its share. Else 0. */
+uintptr_t lookahead_after(isize panel, isize panels, int threads);
 
 /* How far one worker has got. It starts as zeros. */
 typedef struct {

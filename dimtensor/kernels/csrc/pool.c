@@ -19,6 +19,7 @@
 #include <time.h>
 
 #include "lookahead.h"
+#include "sharing.h"
 
 enum {
     SPIN_NANOSECONDS = 300000, /* spans the Python between two kernels; then a worker sleeps */
@@ -98,7 +99,7 @@ static bool relax(unsigned spins) {
     return true;
 }
 
-static int64_t nanoseconds(void) {
+int64_t pool_nanoseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
@@ -118,11 +119,11 @@ static bool change_state(Worker *worker, int from, int to) {
 }
 
 static bool spin_until_invited(Worker *worker, Lookahead *cursor) {
-    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    int64_t deadline = pool_nanoseconds() + SPIN_NANOSECONDS;
     for (unsigned spins = 0; atomic_load(&worker->state) != INVITED;) {
         if (lookahead_step(cursor, (int)(worker - pool.workers), pool_threads()))
             continue;
-        if (relax(++spins) && nanoseconds() > deadline)
+        if (relax(++spins) && pool_nanoseconds() > deadline)
             return false;
     }
     return true;
@@ -160,6 +161,7 @@ static void *work(void *self) {
         if (!spin_until_invited(worker, &cursor)) {
             sleep_until_signalled(worker);
         } else if (change_state(worker, INVITED, WORKING)) {
+            sharing_read_probe();
             void *scratch = take_scratch(pool.job.scratch_bytes);
             if (scratch) /* or else the others take its tasks */
                 claim_tasks((int)(worker - pool.workers), scratch);
@@ -186,6 +188,7 @@ static bool start_worker(Worker *worker) {
 static void share_job(isize count, int threads, void *scratch) {
     while (pool.started + 1 < threads && start_worker(&pool.workers[pool.started + 1]))
         pool.started++;
+    sharing_measure();
     pool.job.threads = threads = (int)min(threads, pool.started + 1);
     for (int i = 0; i < threads; i++) {
         atomic_store_explicit(&pool.runs[i].next, count * i / threads, memory_order_relaxed);

@@ -17,5 +17,6 @@ Status pool_run(Task *task, const void *args, isize count, double cycles, size_t
 bool pool_init(void);
 void pool_set_threads(int threads);
 int pool_threads(void);
+int64_t pool_nanoseconds(void);
 
 #endif

@@ -10,6 +10,7 @@
 #include "kernel.h"
 #include "lookahead.h"
 #include "pool.h"
+#include "sharing.h"
 
 #define INLINE static inline __attribute__((always_inline))
 

@@ -1,4 +1,4 @@
-/* Runs the NEON kernels for plugin.py, which has the protocol, in place of csrc/module.c. */
+/* Runs the NEON kernels for plugin.py, which has the protocol, in place of csrc/python/. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

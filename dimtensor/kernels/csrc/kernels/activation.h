@@ -41,7 +41,17 @@ typedef struct {
     int64_t kind;
 } ActivationArgs;
 
+/* Several vectors are loaded before any is stored. Else, where `out` lies just after `x` within a
+ * page, each load waits for the last store, and so for the whole of its polynomial. */
 INLINE void activate_floats(float *out, const float *x, isize length, const Activation kind) {
+    enum { TOGETHER = 4 };
+    for (; length >= TOGETHER * LANES; length -= TOGETHER * LANES) {
+        vec y[TOGETHER];
+        UNROLL for (int j = 0; j < TOGETHER; j++, x += LANES)
+            y[j] = activate(v_load(x), kind);
+        UNROLL for (int j = 0; j < TOGETHER; j++, out += LANES)
+            v_store(out, y[j]);
+    }
     EACH_VECTOR(i, n, length, v_store_n(out + i, n, activate(v_load_n(x + i, n), kind)));
 }
 
@@ -55,7 +65,7 @@ static Status activation(void *args) {
     const ActivationArgs *a = args;
     REQUIRE(same_shape(&a->out, &a->x), "out must have the shape of x");
     REQUIRE(is_activation(a->kind), "unknown activation");
-    return each_piece(activation_piece, a, &a->x);
+    return fill_pieces(activation_piece, a, &a->out);
 }
 
 KERNEL(activation, ActivationArgs,

@@ -1,5 +1,7 @@
 /* out = a + b, for arrays of one shape: the sum of a residual stream, or of two gradients. */
 
+enum { SHARED_ADD_FLOATS = 1 << 15 }; /* fewer are added sooner than a worker wakes */
+
 typedef struct {
     Array out, a, b;
 } AddArgs;
@@ -16,7 +18,12 @@ static Status add(void *args) {
     const AddArgs *sum = args;
     REQUIRE(same_shape(&sum->out, &sum->a) && same_shape(&sum->b, &sum->a),
             "a, b and out must have one shape");
-    return each_piece(add_piece, sum, &sum->out);
+    if (size_of(&sum->out) >= SHARED_ADD_FLOATS)
+        return fill_pieces(add_piece, sum, &sum->out);
+    reclaim(&sum->out, 0, size_of(&sum->out));
+    for (isize piece = 0; piece * FLOATS_PER_TASK < size_of(&sum->out); piece++)
+        add_piece(sum, piece);
+    return DONE;
 }
 
 KERNEL(add, AddArgs,

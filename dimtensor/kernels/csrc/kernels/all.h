@@ -17,11 +17,13 @@
 #include "matmul.h"
 #include "pack.h"
 #include "gather.h"
+#include "lookup.h"
 #include "attention_problem.h"
 #include "attention_row.h"
 #include "attention_tile.h"
 #include "attention.h"
 #include "rotary.h"
+#include "self_attention.h"
 #include "activation_backward.h"
 #include "swiglu.h"
 #include "norm_backward.h"
@@ -41,8 +43,10 @@ static const Kernel *const ALL_KERNELS[] = {
     &matmul_kernel,
     &pack_kernel,
     &gather_kernel,
+    &lookup_kernel,
     &attention_kernel,
     &rotary_kernel,
+    &self_attention_kernel,
     &activation_backward_kernel,
     &swiglu_kernel,
     &swiglu_backward_kernel,

@@ -3,7 +3,7 @@
 
 enum {
     ROW_KEY_BLOCK = 256,
-    KEYS_AHEAD = 8,    /* how far ahead keys and values are prefetched */
+    KEYS_AHEAD = 16,   /* how far ahead keys are prefetched; values are, as their keys are read */
     VALUE_VECTORS = 4, /* how much of the weighted sum is held in registers */
 };
 
@@ -30,6 +30,7 @@ static void score_keys(KeyList *list, const Head *h, isize query, isize first, i
         vec dot = v_zero();
         EACH_VECTOR(i, n, depth, {
             prefetch_floats(k + i, KEYS_AHEAD, h->k.row_stride);
+            prefetch((uintptr_t)row_at(h->v, key) + (uintptr_t)i * sizeof(float));
             dot = v_fma(v_load_n(q + i, n), v_load_n(k + i, n), dot);
         });
         list->keys[count] = key;
@@ -47,10 +48,8 @@ INLINE void add_values(float *out, float shrink, const KeyList *list, Matrix v, 
         sums[j] = v_load_n(out + j * LANES, n) * shrink;
     for (isize i = 0; i < list->count; i++) {
         const float *value = row_at(v, list->keys[i]);
-        UNROLL for (int j = 0; j < vectors; j++) {
-            prefetch_floats(value + j * LANES, KEYS_AHEAD, v.row_stride);
+        UNROLL for (int j = 0; j < vectors; j++)
             sums[j] = v_fma(v_set(list->scores[i]), v_load_n(value + j * LANES, n), sums[j]);
-        }
     }
     UNROLL for (int j = 0; j < vectors; j++)
         v_store_n(out + j * LANES, n, sums[j]);

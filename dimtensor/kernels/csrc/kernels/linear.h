@@ -5,7 +5,9 @@
 
 enum {
     FEW_ROWS = 4,
-    STREAM_AHEAD_BYTES = 8192, /* covers the latency of memory */
+    /* These cover the latency of memory. Prefetching further, or every line, is slower. */
+    WIDE_AHEAD_BYTES = 4096,
+    NARROW_AHEAD_BYTES = 8192,
 };
 
 typedef struct {
@@ -18,6 +20,7 @@ typedef struct {
 INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, const int rows,
                         const Format format) {
     const int row_bytes = PANEL * weight_bytes(format);
+    const int ahead_bytes = format == AS_FLOAT32 ? WIDE_AHEAD_BYTES : NARROW_AHEAD_BYTES;
     UNROLL for (int j = 0; j < rows * PANEL_VECTORS; j++)
         v_store(sums + j * LANES, v_zero());
     for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP)) {
@@ -25,13 +28,12 @@ INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, c
         UNROLL for (int i = 0; i < rows; i++)
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
                 part[i][j] = v_zero();
-        uintptr_t ahead = (uintptr_t)group + STREAM_AHEAD_BYTES;
+        uintptr_t ahead = (uintptr_t)group + ahead_bytes;
         UNROLL for (int line = 0; line < scales_bytes(format); line += CACHE_LINE)
             prefetch(ahead + line);
         ahead += scales_bytes(format);
         for (isize k = 0, count = min(GROUP, depth - start); k < count; k++, ahead += row_bytes) {
-            UNROLL for (int line = 0; line < row_bytes; line += CACHE_LINE)
-                prefetch(ahead + line);
+            prefetch(ahead);
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
                 vec w = load_weights(group, k, j, format);
                 UNROLL for (int i = 0; i < rows; i++)
@@ -81,6 +83,10 @@ static void multiply_many_rows(const LinearArgs *a, GemmScratch *scratch, Block 
             weights = scratch->weights;
         }
         Prefetch next = {(uintptr_t)stored + bytes, bytes};
+        if (k + depth == inputs && block.rows == a->gemm.out.rows) {
+            uintptr_t after = lookahead_after(block.col / PANEL, a->packed.rows, pool_threads());
+            next.start = after ? after : next.start;
+        }
         multiply_block(&a->gemm, block, scratch->sums, weights, k, depth, next);
     }
 }
@@ -90,7 +96,10 @@ static void linear_task(const void *args, isize index, void *memory) {
     const Gemm *g = &a->gemm;
     GemmScratch *scratch = memory;
     Block block = block_of(g, index);
+    prefetch_block(&g->bias, (Block){0, 1, block.col, block.cols});
     if (g->out.rows > FEW_ROWS) {
+        for (isize row = block.row; row < block.row + block.rows; row++)
+            reclaim(&g->out, row * g->out.row_stride + block.col, block.cols);
         multiply_many_rows(a, scratch, block);
         return;
     }
@@ -105,9 +114,8 @@ static Status linear(void *args) {
     Status status = check_packed(&a->packed, a->format, a->gemm.out.cols, a->gemm.x.cols);
     if (status)
         return status;
-    status = run_gemm(&a->gemm, linear_task);
     lookahead_record(a->packed.data, a->packed.rows, a->packed.cols);
-    return status;
+    return run_gemm(&a->gemm, linear_task);
 }
 
 KERNEL(linear, LinearArgs,

@@ -61,11 +61,11 @@ static Status norm(void *args) {
     REQUIRE(same_shape(&a->out, &a->x), "out must have the shape of x");
     REQUIRE(absent_or_vector(&a->weight, a->x.cols) && absent_or_vector(&a->bias, a->x.cols),
             "weight and bias must be as long as the last axis of x");
-    return each_row(norm_row, a, a->x.rows, a->x.cols);
+    return fill_rows(norm_row, a, &a->out);
 }
 
 KERNEL(norm, NormArgs,
-       OUT(NormArgs, out, FLOAT32, ROWS),
+       OUT(NormArgs, out, FLOAT32, DENSE),
        IN(NormArgs, x, FLOAT32, ROWS),
        MAYBE_IN(NormArgs, weight, FLOAT32, DENSE),
        MAYBE_IN(NormArgs, bias, FLOAT32, DENSE),

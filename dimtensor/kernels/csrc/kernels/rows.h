@@ -10,29 +10,47 @@ typedef void RowFunction(const void *args, isize row);
 typedef struct {
     RowFunction *function;
     const void *args;
-    isize rows, rows_per_task;
+    isize rows, cols, rows_per_task;
+    const Array *filled; /* an output that the rows fill from end to end, or NULL */
 } RowJob;
 
 static void row_task(const void *context, isize index, void *scratch) {
     (void)scratch;
     const RowJob *job = context;
     isize first = index * job->rows_per_task, end = min(first + job->rows_per_task, job->rows);
+    if (job->filled)
+        reclaim(job->filled, first * job->cols,
+                min(end * job->cols, size_of(job->filled)) - first * job->cols);
     for (isize row = first; row < end; row++)
         job->function(job->args, row);
 }
 
-static Status each_row(RowFunction *function, const void *args, isize rows, isize cols) {
+static Status run_rows(RowFunction *function, const void *args, isize rows, isize cols,
+                       const Array *filled) {
     if (cols == 0)
         return DONE;
-    RowJob job = {function, args, rows, ceil_div(FLOATS_PER_TASK, cols)};
+    RowJob job = {function, args, rows, cols, ceil_div(FLOATS_PER_TASK, cols), filled};
     double cycles = (double)rows * (double)cols * CYCLES_PER_FLOAT;
     return pool_run(row_task, &job, ceil_div(rows, job.rows_per_task), cycles, 0);
+}
+
+static Status each_row(RowFunction *function, const void *args, isize rows, isize cols) {
+    return run_rows(function, args, rows, cols, NULL);
+}
+
+/* For a function that writes every float of its row of `out`, a DENSE array, and reads none. */
+static Status fill_rows(RowFunction *function, const void *args, const Array *out) {
+    return run_rows(function, args, out->rows, out->cols, out);
 }
 
 /* An elementwise kernel treats a DENSE array as rows of FLOATS_PER_TASK, the last one shorter. */
 static Status each_piece(RowFunction *function, const void *args, const Array *array) {
     isize pieces = ceil_div(size_of(array), FLOATS_PER_TASK);
     return each_row(function, args, pieces, min(size_of(array), FLOATS_PER_TASK));
+}
+static Status fill_pieces(RowFunction *function, const void *args, const Array *out) {
+    isize pieces = ceil_div(size_of(out), FLOATS_PER_TASK);
+    return run_rows(function, args, pieces, min(size_of(out), FLOATS_PER_TASK), out);
 }
 INLINE float *piece_of(const Array *array, isize i) {
     return (float *)array->data + i * FLOATS_PER_TASK;

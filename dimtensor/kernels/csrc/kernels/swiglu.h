@@ -18,11 +18,11 @@ static Status swiglu(void *args) {
     const SwigluArgs *a = args;
     REQUIRE(same_shape(&a->out, &a->gate) && same_shape(&a->up, &a->gate),
             "gate, up and out must have one shape");
-    return each_row(swiglu_row, a, a->out.rows, a->out.cols);
+    return fill_rows(swiglu_row, a, &a->out);
 }
 
 KERNEL(swiglu, SwigluArgs,
-       OUT(SwigluArgs, out, FLOAT32, ROWS),
+       OUT(SwigluArgs, out, FLOAT32, DENSE),
        IN(SwigluArgs, gate, FLOAT32, ROWS),
        IN(SwigluArgs, up, FLOAT32, ROWS));
 

@@ -1,12 +1,13 @@
 /* The Python module: turns buffers and numbers into a kernel's arguments, and runs it without the
  * GIL. A kernel returns True, or False when it declines; wrong shapes raise ValueError. */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+#include "repeat.h" /* first, as it brings in Python.h */
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "kernel.h"
-#include "pool.h"
+#include "../kernel.h"
+#include "../pool.h"
+#include "../sharing.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -153,13 +154,20 @@ static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_NewRef(Py_None); /* Py_RETURN_NONE of later headers is wrong on Python 3.11 */
 }
 
+static PyObject *force_reclaim(PyObject *Py_UNUSED(module), PyObject *always) {
+    sharing_force(always == Py_True);
+    return Py_NewRef(Py_None);
+}
+
 PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef methods[] = {
         {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
         {"set_threads", set_threads, METH_VARARGS, NULL},
+        {"force_reclaim", force_reclaim, METH_O, NULL},
+        {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_size = -1,
                                      .m_methods = methods};
-    return pool_init() ? PyModule_Create(&definition) : PyErr_NoMemory();
+    return pool_init() && repeat_init() ? PyModule_Create(&definition) : PyErr_NoMemory();
 }

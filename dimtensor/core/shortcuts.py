@@ -1,0 +1,127 @@
+"""Repeats a call that has been checked, in a few steps of C: kernels/csrc/python/repeat.c.
+
+Calls with one key, which holds all that a rule can see, have the same outputs but for their values.
+The first goes the whole way and leaves a `Step`. Without the extension most go the whole way.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from dimtensor import kernels
+from dimtensor.core.arguments import cache_key, unwrap
+from dimtensor.core.layout import Cache, Layout
+from dimtensor.core.tensor import Tensor, with_layout
+from dimtensor.shapes.spec import Spec
+
+if TYPE_CHECKING:
+    from dimtensor.core.op import Args, Kwargs, Op
+
+
+class Output(NamedTuple):
+    cls: type
+    layout: Layout
+    dtype: Any
+    shape: tuple[int, ...]
+
+
+class Step(NamedTuple):
+    """The first of four ways that gives a result computes the call."""
+
+    launch: kernels.Launch | None
+    packed: Callable[..., Any] | None
+    native: Callable[..., Any] | None
+    body: Callable[..., Any]
+    outputs: Output | tuple[Output, ...]
+    several: bool
+
+
+class Shortcuts(NamedTuple):
+    """What `repeat` knows of one op."""
+
+    steps: Cache[object, Step | None]  # None for calls that must go the whole way
+    learn: Callable[[object, Args, Kwargs], Any]  # computes a call whose key is new
+    compute: Callable[[Args, Kwargs], Any]
+    mend: Callable[[Any, Args, Kwargs], Any]  # wraps data that is not like the step's outputs
+    by_type: bool  # whether to key on an int's type alone: no operator's rule reads its value
+    tensor: type = Tensor
+    cache_key: Callable[[Any], object] = cache_key
+    unwrap: Callable[[Any], Any] = unwrap
+
+
+def shortcuts_of(op: Op) -> Shortcuts:
+    steps: Cache[object, Step | None] = Cache()
+
+    def learn(key: object, args: Args, kwargs: Kwargs) -> Any:
+        if op.with_tensors(args) is not args:
+            return op.compute(args, kwargs)
+        plan = op.plan(args, kwargs)
+        result = op.carry_out(plan, args, kwargs)
+        outputs = _outputs(result, plan.outputs) if plan.xp is np and not op.writes else None
+        steps.keep(key, outputs and _step(op, args, kwargs, outputs))
+        return result
+
+    def mend(data: Any, args: Args, kwargs: Kwargs) -> Any:
+        plan = op.plan(args, kwargs)
+        return op.wrap(data, plan.outputs, plan)
+
+    return Shortcuts(steps, learn, op.compute, mend, op.symbol is not None)
+
+
+def _outputs(result: Any, spec: Any) -> Any:
+    """None unless each result is a tensor with axes, whose sizes do not depend on the data."""
+    if type(result) is tuple and len(result) == len(spec):
+        found = tuple(map(_outputs, result, spec))
+        return found if found and all(type(item) is Output for item in found) else None
+    if not (isinstance(spec, Spec) and spec.dims and all(isinstance(n, int) for n in spec.dims)):
+        return None
+    layout = result._spec
+    return Output(type(result), layout, layout.dtype, layout.shape)
+
+
+def _step(op: Op, args: Args, kwargs: Kwargs, outputs: Any) -> Step:
+    direct = None
+    if op.direct and all(map(_can_stand_in, (*args, *kwargs.values()))):
+        by_type = (int, float) if op.symbol else (float,)
+        positional = [_stand_in(place, value, by_type) for place, value in enumerate(args)]
+        named = {name: _stand_in(name, value, by_type) for name, value in kwargs.items()}
+        direct = op.direct(*positional, **named)
+    rest = functools.partial(op.body, np), outputs, type(outputs) is tuple
+    if isinstance(direct, kernels.Launch):
+        return Step(direct, op.packed, op.native, *rest)
+    return Step(None, op.packed, direct or op.native, *rest)
+
+
+def _can_stand_in(value: Any) -> bool:
+    return isinstance(value, Tensor) or type(value) in (type(None), bool, int, float, str)
+
+
+def _stand_in(place: int | str, value: Any, by_type: tuple[type, ...]) -> Any:
+    """The value itself if it is in the key, and else a stand-in."""
+    if isinstance(value, Tensor):
+        return kernels.StandIn(place, "_data", value.shape, value.dtype, value.ndim, value.size)
+    return kernels.StandIn(place) if type(value) in by_type else value
+
+
+def _in_python(shortcuts: Shortcuts, args: Args, kwargs: Kwargs, /) -> Any:
+    """`repeat` without the extension. Only operators, whose work may be tiny, take their steps."""
+    if not (shortcuts.by_type and len(args) == 2 and not kwargs):
+        return shortcuts.compute(args, kwargs)
+    a, b = args
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        return shortcuts.compute(args, kwargs)
+    if (step := shortcuts.steps.get(key := (a._spec, b._spec))) is None:
+        return shortcuts.learn(key, args, kwargs)
+    data = step.native(a._data, b._data) if step.native else None
+    data = step.body(a._data, b._data) if data is None else data
+    layout: Any = step.outputs[1]
+    return (
+        with_layout(data, layout) if data.dtype is layout.dtype else shortcuts.mend(data, args, {})
+    )
+
+
+repeat: Callable[[Shortcuts, Args, Kwargs], Any] = kernels.repeater() or _in_python
