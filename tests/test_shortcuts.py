@@ -85,6 +85,16 @@ def test_several_results_and_lists():
     assert_repeats(dt.sum, *[((data,), {"axis": 0}) for data in ([[1, 2]], [[1.5, 2.0]], x)])
 
 
+def test_a_result_with_no_axes_is_a_value_or_storage_each_time():
+    x = dt.asarray([1.0, 2.0])
+    calls = {dt.sum: (x,), dt.multiply: (x[1], 1.5), dt.add: (x[0], x[1]), dt.full: ((), 3.0)}
+    for function, args in [*calls.items()] * 3:
+        total = first = function(*args)
+        total += 1
+        assert (total.item(), first.item()) == (4, 4 if function is dt.full else 3)
+        assert type(first._data) is np.ndarray
+
+
 def test_a_size_or_a_dtype_that_depends_on_the_data():
     assert_repeats(dt.nonzero, *[((dt.asarray(row),), {}) for row in ([1, 0, 0], [1, 1, 0])])
 

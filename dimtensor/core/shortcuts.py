@@ -27,6 +27,7 @@ class Output(NamedTuple):
     layout: Layout
     dtype: Any
     shape: tuple[int, ...]
+    scalar: bool | None  # the tensor's `_scalar`, if it has no axes
 
 
 class Step(NamedTuple):
@@ -73,27 +74,38 @@ def shortcuts_of(op: Op) -> Shortcuts:
 
 
 def _outputs(result: Any, spec: Any) -> Any:
-    """None unless each result is a tensor with axes, whose sizes do not depend on the data."""
+    """None unless each result is a tensor whose sizes do not depend on the data."""
     if type(result) is tuple and len(result) == len(spec):
         found = tuple(map(_outputs, result, spec))
-        return found if found and all(type(item) is Output for item in found) else None
-    if not (isinstance(spec, Spec) and spec.dims and all(isinstance(n, int) for n in spec.dims)):
+        return found if found and all(type(x) is Output and x.shape for x in found) else None
+    if not (isinstance(spec, Spec) and all(isinstance(n, int) for n in spec.dims)):
         return None
     layout = result._spec
-    return Output(type(result), layout, layout.dtype, layout.shape)
+    return Output(
+        type(result), layout, layout.dtype, layout.shape, getattr(result, "_scalar", None)
+    )
 
 
-def _step(op: Op, args: Args, kwargs: Kwargs, outputs: Any) -> Step:
+def _step(op: Op, args: Args, kwargs: Kwargs, outputs: Any) -> Step | None:
     direct = None
     if op.direct and all(map(_can_stand_in, (*args, *kwargs.values()))):
         by_type = (int, float) if op.symbol else (float,)
         positional = [_stand_in(place, value, by_type) for place, value in enumerate(args)]
         named = {name: _stand_in(name, value, by_type) for name, value in kwargs.items()}
         direct = op.direct(*positional, **named)
-    rest = functools.partial(op.body, np), outputs, type(outputs) is tuple
+    body = functools.partial(op.body, np)
+    if type(outputs) is Output and not outputs.shape:  # NumPy gives a scalar, and we hold arrays
+        if op.packed or (op.native and not op.symbol):
+            return None
+        return Step(None, None, None, functools.partial(_as_array, direct or body), outputs, False)
+    rest = body, outputs, type(outputs) is tuple
     if isinstance(direct, kernels.Launch):
         return Step(direct, op.packed, op.native, *rest)
     return Step(None, op.packed, direct or op.native, *rest)
+
+
+def _as_array(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return np.asarray(function(*args, **kwargs))
 
 
 def _can_stand_in(value: Any) -> bool:
@@ -118,10 +130,10 @@ def _in_python(shortcuts: Shortcuts, args: Args, kwargs: Kwargs, /) -> Any:
         return shortcuts.learn(key, args, kwargs)
     data = step.native(a._data, b._data) if step.native else None
     data = step.body(a._data, b._data) if data is None else data
-    layout: Any = step.outputs[1]
-    return (
-        with_layout(data, layout) if data.dtype is layout.dtype else shortcuts.mend(data, args, {})
-    )
+    output: Any = step.outputs
+    if data.dtype is not output.dtype or not output.shape:
+        return shortcuts.mend(data, args, kwargs)
+    return with_layout(data, output.layout)
 
 
 repeat: Callable[[Shortcuts, Args, Kwargs], Any] = kernels.repeater() or _in_python

@@ -5,18 +5,19 @@
 /* The fields of `Shortcuts`, `Step` and `Output` in core/shortcuts.py. */
 enum { STEPS, LEARN, COMPUTE, MEND, BY_TYPE, TENSOR, CACHE_KEY, UNWRAP, SHORTCUTS_FIELDS };
 enum { LAUNCH, PACKED, NATIVE, BODY, OUTPUTS, SEVERAL, STEP_FIELDS };
-enum { CLASS, LAYOUT, DTYPE, SHAPE, OUTPUT_FIELDS };
+enum { CLASS, LAYOUT, DTYPE, SHAPE, SCALAR, OUTPUT_FIELDS };
 /* Those of `Launch` in kernels/_launch.py, and of a source that is no constant. */
 enum { KERNEL, ALLOCATE, SOURCES, LAUNCH_FIELDS };
 enum { PLACE, ATTRIBUTE, SOURCE_FIELDS };
 
 enum { MAX_ITEMS = 64 }; /* a call with more holds data, and is not worth a key */
 
-static PyObject *data_name, *spec_name, *dtype_name, *shape_name, *no_arguments;
+static PyObject *data_name, *spec_name, *scalar_name, *dtype_name, *shape_name, *no_arguments;
 
 bool repeat_init(void) {
     return (data_name = PyUnicode_InternFromString("_data")) &&
            (spec_name = PyUnicode_InternFromString("_spec")) &&
+           (scalar_name = PyUnicode_InternFromString("_scalar")) &&
            (dtype_name = PyUnicode_InternFromString("dtype")) &&
            (shape_name = PyUnicode_InternFromString("shape")) && (no_arguments = PyTuple_New(0));
 }
@@ -214,6 +215,9 @@ static PyObject *wrapped(PyObject *data, PyObject *fields) {
     PyObject *tensor = make ? make(type, no_arguments, NULL) : NULL;
     if (tensor && (PyObject_SetAttr(tensor, data_name, data) < 0 ||
                    PyObject_SetAttr(tensor, spec_name, output[LAYOUT]) < 0))
+        Py_CLEAR(tensor);
+    if (tensor && output[SCALAR] != Py_None &&
+        PyObject_SetAttr(tensor, scalar_name, output[SCALAR]) < 0)
         Py_CLEAR(tensor);
     return tensor;
 }
