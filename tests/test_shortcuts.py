@@ -32,7 +32,8 @@ def outcome(call, *args):
     except (TypeError, ValueError, OverflowError) as error:
         return type(error), str(error)
     parts = result if isinstance(result, tuple) else (result,)
-    return [(type(x), repr(x.dims), x.dtype, np.asarray(x).tobytes()) for x in parts]
+    arrays = zip(parts, map(np.asarray, parts), strict=True)
+    return [(type(x), repr(x.dims), x.dtype, a.flags.c_contiguous, a.tobytes()) for x, a in arrays]
 
 
 def assert_repeats(function, *calls):
@@ -76,6 +77,21 @@ def test_tensors_alike_but_for_their_memory():
     assert_repeats(nn.layer_norm, *[((a, b), {}) for a in views for b in (bias, x[0], x[:, 0])])
     for dtype in dt.float16, dt.float64:
         assert_repeats(nn.silu, ((x.astype(dtype),), {}), ((x,), {}))
+
+
+@pytest.mark.parametrize("rows", [3, 100])
+def test_an_ndarray_after_a_tensor_like_it(rows):
+    array = np.asarray(normal(rows, 600))
+    operands = dt.asarray(array), array
+    assert_repeats(dt.add, *[((a, b), {}) for a in operands for b in operands])
+
+
+@pytest.mark.parametrize("rows", [1, 3, 100])
+def test_every_sum_that_overflows_warns(rows):
+    x = dt.full((rows, 400), 3e38)
+    for _ in range(3):
+        with pytest.warns(RuntimeWarning, match="overflow"):
+            assert dt.isinf(x + x).all()
 
 
 def test_several_results_and_lists():

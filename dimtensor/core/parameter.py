@@ -156,12 +156,12 @@ class Vector(Parameter):
     __slots__ = ()
 
     _data: Array = vars(Parameter)["_plain"]  # the slot, in place of the property
+    _packed = _settled = None
 
     def __init__(self, value: Tensor, *, blank: bool = False) -> None:
         spec = value._spec
         self._data = spec.xp.zeros(spec.shape, spec.dtype) if blank else copied(value._data)
-        self._spec, self.trainable = spec, True
-        self._packed, self._settled, self._int8 = None, None, False
+        self._spec, self._int8, self.trainable = spec, False, True
 
 
 def _as_float32(spec: Layout) -> Layout:

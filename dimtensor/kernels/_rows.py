@@ -18,7 +18,7 @@ def activate(x: Array, activation: Activation) -> Array | None:
 
 
 def add(a: Array, b: Array) -> Array | None:
-    """`a + b`, for two arrays of one shape. One that is not contiguous is copied first."""
+    """`a + b`, for two C-contiguous arrays of one shape; None if NumPy would warn."""
     return launch("add", a.shape, a, b)
 
 

@@ -43,7 +43,7 @@ def _right_gradient(xp: Any, g: Any, x1: Any, x2: Any) -> Any:
 @op(
     rules.matmul,
     symbol="@",
-    direct=small_product,
+    direct=lambda a, b: small_product(a, b) if a.dtype == b.dtype else None,  # NumPy would widen
     grad={"x1": _left_gradient, "x2": _right_gradient},
 )
 def matmul(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:

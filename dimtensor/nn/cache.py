@@ -90,7 +90,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         """Keep only the first `length` positions. Once empty, the cache takes any dims again."""
         if not 0 <= length <= self._length:
             raise ValueError(f"KVCache: cannot truncate {self._length} positions to {length}")
-        if length < self._length:
+        if length < self._length or not length:
             # The room is given up, as tensors that were handed out still read the rest of it.
             held = tuple(x[:, :, : dt.dyn(length)] for x in self._tensors() if length)
             self._length, self._held, self._room = int(length), held, ()

@@ -55,6 +55,7 @@ __all__ = [
 ]
 
 
+_SMALL = 512  # elements, below which NumPy's call is the quicker
 _LARGE = 1 << 15  # elements, from which a sum is worth several threads
 
 
@@ -70,16 +71,15 @@ def _on_floats(ufunc: np.ufunc) -> Callable[..., np.ufunc | None]:
 
 def _add_on_the_pool(a: Any, b: Any) -> Any:
     """The sum of large float32 arrays of one shape, as in a residual stream."""
-    if type(a) is type(b) is np.ndarray and a.size >= _LARGE and a.shape == b.shape:
-        return kernels.add(a, b) if a.flags.c_contiguous and b.flags.c_contiguous else None
-    return None
+    large = type(a) is type(b) is np.ndarray and a.size >= _LARGE and a.shape == b.shape
+    return kernels.add(a, b) if large else None
 
 
 def _add_directly(a: Any, b: Any) -> Any:
     """Between other kernels NumPy's machinery has left the cache, and theirs has not."""
     arrays = type(a) is type(b) is kernels.StandIn
     if arrays and a.shape == b.shape and a.dtype == b.dtype == np.float32:
-        return None if a.size >= _LARGE else kernels.add(a, b) if a.size >= 512 else np.add
+        return kernels.add(a, b) if a.size >= _SMALL else np.add
     return _on_floats(np.add)(a, b)
 
 

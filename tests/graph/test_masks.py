@@ -35,6 +35,11 @@ def test_attention_under_a_constant_mask(name, fill):
     assert ("causal=True" in listing) == (name in ("causal", "from ones") and fill == -math.inf)
 
 
+def test_attention_over_an_empty_batch():
+    compiled = dt.compile(lambda q: dt.softmax(q @ q.mT) @ q)
+    assert compiled(dt.zeros((0, 5, 4))).shape == (0, 5, 4)
+
+
 def test_a_mask_that_the_caller_gets_is_new_each_time():
     @dt.compile
     def masked(x):

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -45,9 +47,24 @@ def test_erf_is_accurate_near_zero():
 def test_add(rng):
     for shape in [(), (3, 9001), *shapes(rng, 10)]:
         a, b = normal(rng, *shape), normal(rng, *shape)
-        np.testing.assert_array_equal(kernels.add(a, b), a + b)
-    a, b = np.meshgrid(*[np.array(SPECIAL, np.float32)] * 2)
-    np.testing.assert_array_equal(kernels.add(a, b), a + b)
+        found = kernels.add(a, b)
+        assert found is None or np.array_equal(found, a + b)
+        np.testing.assert_array_equal(kernels.add(a.copy(), b.copy()), a + b)
+    assert kernels.add(*[np.ones((3, 4), np.float32).T] * 2) is None
+
+
+@pytest.mark.parametrize("size", [21, 1 << 15])
+def test_add_declines_just_what_numpy_warns_of(size):
+    for pair in itertools.product([*SPECIAL, 3e38], repeat=2):
+        a, b = np.zeros((2, size), np.float32)
+        a[-1], b[-1] = pair
+        try:
+            with np.errstate(all="raise"):
+                expected = a + b
+        except FloatingPointError:
+            assert kernels.add(a, b) is None
+        else:
+            np.testing.assert_array_equal(kernels.add(a, b), expected)
 
 
 def test_softmax(rng):

@@ -90,3 +90,10 @@ def test_a_call_that_raises_late_adds_nothing_to_the_cache():
     assert repr(cache) == "KVCache(keys: (Batch=3, 4, 3, 6))"
     found = layer(x[:, 3:], causal=True, cache=cache)
     np.testing.assert_allclose(found, layer(x, causal=True)[:, 3:], atol=1e-5)
+
+
+def test_a_cache_that_holds_an_empty_append_can_be_reset():
+    cache, nothing, keys = nn.KVCache(), dt.zeros((2, 2, 0, 4)), dt.zeros((3, 2, 1, 4))
+    cache.append(nothing, nothing)
+    cache.truncate()
+    assert cache.append(keys, keys)[0].shape == keys.shape

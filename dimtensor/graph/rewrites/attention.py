@@ -32,7 +32,7 @@ def fuse_attention(node: Node, builder: Builder) -> Value | None:
     if not weights or not is_float(result) or len(result.shape) < 2:
         return None
     scores, v, shape = weights["x"], outer["x2"], outer["x1"].shape
-    if weights["axis"] not in (-1, len(shape) - 1):
+    if weights["axis"] not in (-1, len(shape) - 1) or 0 in shape[:-2]:  # attention needs a head
         return None
     factor = 1.0
     match terms(scores, builder.private):

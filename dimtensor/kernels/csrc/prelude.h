@@ -1,4 +1,5 @@
 /* What the kernels use, included before the compiler is switched to their instruction set. */
+#include <fenv.h>
 #include <float.h>
 #include <math.h>
 #include <stdatomic.h>

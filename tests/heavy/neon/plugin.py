@@ -34,7 +34,9 @@ def pytest_load_initial_conftests(early_config):
         name, roles = signature.split(":")
         setattr(neon, name, partial(call, server, number, roles))
     runtime.available = {"neon": neon}
-    runtime.extension = SimpleNamespace(set_threads=lambda _: None, force_reclaim=lambda _: None)
+    runtime.extension = SimpleNamespace(
+        set_threads=lambda _: None, force_reclaim=lambda _: None, repeat=None
+    )
 
 
 def integers(*values):

@@ -48,6 +48,7 @@ static Status each_piece(RowFunction *function, const void *args, const Array *a
     isize pieces = ceil_div(size_of(array), FLOATS_PER_TASK);
     return each_row(function, args, pieces, min(size_of(array), FLOATS_PER_TASK));
 }
+
 static Status fill_pieces(RowFunction *function, const void *args, const Array *out) {
     isize pieces = ceil_div(size_of(out), FLOATS_PER_TASK);
     return run_rows(function, args, pieces, min(size_of(out), FLOATS_PER_TASK), out);

@@ -6,7 +6,7 @@
  *
  * The places of the whole batch are counted in one row, and taken PANEL at a time. Unfolding them
  * gives a panel with a row for each channel and tap of the kernel, in the order of the weight. So
- * each product is `multiply_panel` on a piece that is in the cache, and no more is ever unfolded. */
+ * each product is `multiply_panel` on a piece in the cache, and no more is ever unfolded. */
 
 enum {
     SLAB_ROWS = 256, /* of the unfolded panel, unless one channel has more taps */
@@ -60,7 +60,8 @@ INLINE Matrix weights_of(const Convolution *c, Slab slab, isize i) {
 }
 
 INLINE float *plane_of(const Array *array, isize image, isize channel) {
-    return (float *)array->data + (image * array->shape[1] + channel) * array->shape[2] * array->cols;
+    isize plane = image * array->shape[1] + channel;
+    return (float *)array->data + plane * array->shape[2] * array->cols;
 }
 
 /* The places of one panel, as runs that each lie in one row of one image. */

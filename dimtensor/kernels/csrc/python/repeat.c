@@ -73,7 +73,8 @@ static bool push_type(Items *key, PyObject *value) {
     return push(key, Py_NewRef((PyObject *)Py_TYPE(value)));
 }
 
-/* A key is flat. It tells apart whatever `cache_key` does, which it asks about rarer types. */
+/* A key is flat. It tells apart whatever `cache_key` does, which it asks about rarer types. Those
+ * go in with their type: an ndarray is a tensor to a rule, but not to a step. */
 static bool push_value(Items *key, PyObject *const *op, PyObject *value) {
     if (is_plain(value))
         return push(key, Py_NewRef(value));
@@ -84,7 +85,8 @@ static bool push_value(Items *key, PyObject *const *op, PyObject *value) {
     if (PyLong_Check(value)) /* a bool or a dim */
         return push_type(key, value) && push(key, Py_NewRef(value));
     if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value))
-        return push(key, PyObject_CallFunctionObjArgs(op[CACHE_KEY], value, NULL));
+        return push_type(key, value) &&
+               push(key, PyObject_CallFunctionObjArgs(op[CACHE_KEY], value, NULL));
     Py_ssize_t length = PySequence_Size(value);
     bool ok = push_type(key, value) && push(key, PyLong_FromSsize_t(length));
     for (Py_ssize_t i = 0; ok && i < length; i++) {
