@@ -51,4 +51,5 @@ from dimtensor.ops.softmax import *
 from dimtensor.ops.sorting import *
 from dimtensor.ops.special import *
 from dimtensor.ops.statistics import *
+from dimtensor.ops.text_files import *
 from dimtensor.ops.trigonometry import *

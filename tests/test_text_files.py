@@ -31,3 +31,34 @@ def test_a_failed_save_leaves_the_old_file(tmp_path):
     with pytest.raises(ValueError, match="1D or 2D"):
         dt.savetxt(path, dt.ones((2, 2, 2)))
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "1\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("1,2\n#N/A,4\n", {}, "line 2, '#N/A,4': #N/A is a spreadsheet's error"),
+        ("1\n#DIV/0!\n", {}, "line 2, .*#DIV/0! is a spreadsheet's error"),
+        ("x,y\n1,2\n", {}, "line 1, 'x,y': .*pass skiprows=1"),
+        ("1,5;2,5\n", {"delimiter": None}, "line 1, .*if ';' parts the columns"),
+        ("1\t2\n", {}, r"line 1, .*if '\\t' parts the columns"),
+        ('"1","2"\n', {}, "line 1, .*pass quotechar="),
+        (
+            "x,y\n# note\n\n1,2\n3,\n5,6\n",
+            {"skiprows": 1},
+            "line 5, '3,': .*column 2; .*converters",
+        ),
+        ("1,2\n\n3\n4,5\n", {}, "line 3, '3': the number of columns changed from 2 to 1;"),
+        ("größe\n1\n", {"encoding": "ascii"}, "the text is not ascii; pass encoding="),
+    ],
+)
+def test_an_error_names_the_line_and_the_cause(tmp_path, text, options, message):
+    (path := tmp_path / "table.csv").write_text(text, encoding="utf-8")
+    with pytest.raises(ValueError, match=message):
+        dt.loadtxt(path, **{"delimiter": ","} | options)
+
+
+def test_a_spreadsheets_error_may_be_skipped_or_converted():
+    lines = [b"#N/A", b"#NUMBERS", b"1"]
+    assert dt.loadtxt(lines, skiprows=1).tolist() == 1
+    found = dt.loadtxt(["#N/A", "1"], comments=None, converters=lambda s: -1 if "#" in s else s)
+    assert found.tolist() == [-1, 1]

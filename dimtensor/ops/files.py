@@ -1,26 +1,20 @@
-"""Tensors in NumPy's `.npy` files, and in tables of text."""
+"""Tensors in NumPy's `.npy` files."""
 
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 
-from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.files import replacing
-from dimtensor.core.tensor import AnyTensor, Data, Tensor
+from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.data import asarray
 
-__all__ = ["load", "loadtxt", "save", "savetxt"]
+__all__ = ["load", "save"]
 
 File: TypeAlias = str | os.PathLike[str] | IO[bytes]
-
-_EXACT_IN_FLOAT32 = 2**24
-_EXACT_IN_FLOAT64 = 2**53
 
 
 def save(file: File, x: Tensor, /) -> None:
@@ -61,79 +55,3 @@ def _read(stream: IO[bytes], name: str) -> AnyTensor:
         if "got b'PK" in reason:
             reason = "it is an archive, such as .npz; take an array from numpy.load to asarray"
         raise ValueError(f"load: cannot read {name} as a .npy file of numbers: {reason}") from None
-
-
-def loadtxt(
-    fname: File | Iterable[str],
-    /,
-    dtype: DTypeLike | None = None,
-    *,
-    comments: str | Sequence[str] | None = "#",
-    delimiter: str | None = None,
-    converters: Mapping[int, Callable[[str], Any]] | Callable[[str], Any] | None = None,
-    skiprows: int = 0,
-    usecols: int | Sequence[int] | None = None,
-    unpack: bool = False,
-    ndmin: int = 0,
-    encoding: str | None = "utf-8-sig",
-    max_rows: int | None = None,
-    quotechar: str | None = None,
-) -> AnyTensor:
-    """The table of numbers in a text file, or in its lines. The options are NumPy's.
-
-    Its dims are Dyn. Without `dtype` it is float32, with a warning if that changes a whole number,
-    as it does a timestamp.
-
-    >>> dt.loadtxt(["x,y", "1,2", "3,4"], delimiter=",", skiprows=1).tolist()
-    [[1.0, 2.0], [3.0, 4.0]]
-    """
-    read: Any = np.loadtxt
-    data = read(
-        fname,
-        np.float64 if dtype is None else dtype,
-        comments=comments,
-        delimiter=delimiter,
-        converters=converters,
-        skiprows=skiprows,
-        usecols=usecols,
-        unpack=unpack,
-        ndmin=ndmin,
-        encoding=encoding,
-        max_rows=max_rows,
-        quotechar=quotechar,
-    )
-    return asarray(_narrowed(data) if dtype is None else data)
-
-
-def _narrowed(data: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    large = data[(np.abs(data) > _EXACT_IN_FLOAT32) & (np.abs(data) < _EXACT_IN_FLOAT64)]
-    if (changed := large[(large % 1 == 0) & (large.astype(np.float32) != large)]).size:
-        message = f"loadtxt: float32 cannot hold {changed[0]:.0f}; pass dtype=dt.float64"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return data.astype(np.float32)
-
-
-def savetxt(
-    fname: File | IO[str],
-    x: Data,
-    /,
-    fmt: str | Sequence[str] = "%.18e",
-    delimiter: str = " ",
-    *,
-    newline: str = "\n",
-    header: str = "",
-    footer: str = "",
-    comments: str = "# ",
-    encoding: str | None = "utf-8",
-) -> None:
-    """Write a vector or a matrix as text, a row to a line. The options are NumPy's.
-
-    A file that is there already is replaced only once the new one is complete.
-    """
-    data = np.asarray(x.detach() if isinstance(x, Tensor) else x)
-    options = fmt, delimiter, newline, header, footer, comments, encoding
-    if not isinstance(fname, str | os.PathLike):
-        np.savetxt(fname, data, *options)
-        return
-    with replacing(Path(fname)) as partial:
-        np.savetxt(partial, data, *options)
