@@ -18,8 +18,24 @@ from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.rules.basics import listed
 from dimtensor.shapes.spec import Kind
 
-Rng: TypeAlias = np.random.Generator | None
+
+class Stream:
+    """The base of `dt.random.Generator`, which holds one of NumPy's."""
+
+    _source: np.random.Generator
+
+
+Rng: TypeAlias = Stream | np.random.Generator | None
 Values: TypeAlias = "Operand | Sequence[float]"
+
+
+def stream(rng: Rng) -> np.random.Generator:
+    """The generator that an `rng=` argument stands for."""
+    if isinstance(rng, Stream):
+        return rng._source
+    if rng is not None and not hasattr(rng, "bit_generator"):
+        raise TypeError(f"rng must be a generator, not {rng!r}; pass dt.random.default_rng(seed)")
+    return GENERATOR if rng is None else rng
 
 
 def shape_of(size: Any, *parameters: Any) -> tuple[int, ...]:
@@ -39,15 +55,15 @@ def float_dtype(dtype: Any, *parameters: Any) -> np.dtype[Any]:
 
 def _normal(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     drawn: Any = np.promote_types(dtype, np.float32)  # NumPy draws no 16-bit floats
-    return (rng or GENERATOR).standard_normal(shape, drawn).astype(dtype, copy=False)
+    return stream(rng).standard_normal(shape, drawn).astype(dtype, copy=False)
 
 
 def _unit(rng: Rng, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if dtype.itemsize >= 4:
-        return (rng or GENERATOR).random(shape, dtype)
+        return stream(rng).random(shape, dtype)
     # Rounding a wider float could give 1, so draw from the 16-bit grid itself.
     steps = 2048 if dtype == np.float16 else 256
-    return np.asarray((rng or GENERATOR).integers(steps, size=shape) / steps, dtype)
+    return np.asarray(stream(rng).integers(steps, size=shape) / steps, dtype)
 
 
 def _affine(xp: Namespace, noise: Array, scale: Any, shift: Any) -> AnyTensor:
@@ -161,7 +177,7 @@ def integers(
     >>> dt.random.integers(0, 10, (Batch(2), Seq(4))).dims
     (Batch(2), Seq(4))
     """
-    source: Any = rng or GENERATOR
+    source: Any = stream(rng)
     shape = shape_of(size, low, high)
     return xp.asarray(source.integers(low, high, shape, dtype or np.int64, endpoint))
 
@@ -182,7 +198,7 @@ def bernoulli(
     chance = np.asarray(p)
     if not np.all((chance >= 0) & (chance <= 1)):
         raise ValueError("bernoulli: p must lie between 0 and 1")
-    return xp.asarray((rng or GENERATOR).random(shape_of(size, p)) < chance)
+    return xp.asarray(stream(rng).random(shape_of(size, p)) < chance)
 
 
 @op(rules.categorical, grad=Grad.ZERO)
@@ -196,7 +212,7 @@ def categorical(xp: Namespace, logits: Tensor, /, axis: int = -1, *, rng: Rng = 
     if not np.isfinite(top).all():
         raise ValueError("categorical: a line of logits holds NaN or inf, or nothing but -inf")
     totals = np.cumsum(np.exp(scores - top), axis=-1)
-    marks = (rng or GENERATOR).random(top.shape) * totals[..., -1:]
+    marks = stream(rng).random(top.shape) * totals[..., -1:]
     return xp.asarray(np.count_nonzero(totals <= marks, axis=-1), dtype=xp.int64)
 
 
@@ -217,14 +233,14 @@ def permutation(
 ) -> AnyTensor:
     """A copy of `x` shuffled along `axis`. A size `N` gives the ints below it, `[N]`."""
     items = _items(xp, x)
-    return xp.take(items, xp.asarray((rng or GENERATOR).permutation(items.shape[axis])), axis=axis)
+    return xp.take(items, xp.asarray(stream(rng).permutation(items.shape[axis])), axis=axis)
 
 
 @op(rules.shuffle, grad=Grad.MISSING, writes=True)
 def shuffle(xp: Namespace, x: Tensor, /, axis: int = 0, *, rng: Rng = None) -> AnyTensor:
     """Shuffle `x` along `axis`, in place, and return it."""
     data: Array = x
-    data[...] = xp.take(x, xp.asarray((rng or GENERATOR).permutation(x.shape[axis])), axis=axis)
+    data[...] = xp.take(x, xp.asarray(stream(rng).permutation(x.shape[axis])), axis=axis)
     return xp.asarray(data)
 
 
@@ -245,7 +261,7 @@ def choice(
     `size` takes the place of that axis: `[N, D]` and a size `K` give `[K, D]`.
     """
     chances = None if p is None else np.asarray(p.detach() if isinstance(p, Tensor) else p)
-    source, shape = rng or GENERATOR, shape_of(size)
+    source, shape = stream(rng), shape_of(size)
     if isinstance(a, int | np.integer):
         return xp.asarray(source.choice(a, shape, replace, chances))
     items = _items(xp, a)

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, IntTensor, ShapeLike
-from dimtensor.random._draws import Rng, Values, float_dtype, shape_of
+from dimtensor.random._draws import Rng, Values, float_dtype, shape_of, stream
 from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.spec import Kind
 
@@ -19,7 +18,7 @@ def _drawn(xp: Namespace, name: str, rng: Rng, size: Any, *parameters: Any) -> A
     """NumPy's draws of that name, as floats no wider than the parameters."""
     shape = None if size is None else shape_of(size)
     try:
-        data = np.asarray(getattr(rng or GENERATOR, name)(*parameters, shape))
+        data = np.asarray(getattr(stream(rng), name)(*parameters, shape))
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
     return xp.asarray(

@@ -30,11 +30,12 @@ def set_state(state: Mapping[str, Any]) -> None:
     GENERATOR.bit_generator.state = dict(state)
 
 
-class Generator:
+class Generator(_draws.Stream):
     """A stream of its own. Each method is the function of that name in `dimtensor.random`."""
 
-    def __init__(self, seed: int | np.random.Generator | None = None) -> None:
-        source = np.random.default_rng(seed)
+    def __init__(self, seed: int | _draws.Rng = None) -> None:
+        source = np.random.default_rng(seed._source if isinstance(seed, _draws.Stream) else seed)
+        self._source = source
         # The class holds the ops, which type checkers read. An instance ties them to its stream.
         for name, member in vars(Generator).items():
             if isinstance(member, staticmethod):
@@ -66,7 +67,7 @@ class Generator:
     standard_t = staticmethod(_families.standard_t)
 
 
-def default_rng(seed: int | np.random.Generator | None = None) -> Generator:
+def default_rng(seed: int | _draws.Rng = None) -> Generator:
     """A stream that `seed`, the layers and other streams leave alone.
 
     >>> dt.random.default_rng(0).normal(size=(Batch(2), 3)).dims

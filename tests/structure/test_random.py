@@ -77,3 +77,20 @@ def test_half_precision_draws_stay_below_one():
 def test_bad_arguments_are_named(draw, error, message):
     with pytest.raises(error, match=message):
         draw()
+
+
+def test_a_stream_serves_as_rng_and_as_a_seed():
+    expected, stream = np.random.default_rng(3).integers(99, size=12), dt.random.default_rng(3)
+    drawn = [
+        dt.random.integers(99, size=4, rng=stream),
+        stream.integers(99, size=4),
+        dt.random.default_rng(stream).integers(99, size=4),
+    ]
+    assert dt.concat(drawn).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+@pytest.mark.parametrize("draw", [dt.random.normal, dt.random.poisson])
+def test_a_seed_given_as_rng_is_refused(draw, seed):
+    with pytest.raises(TypeError, match="rng must be a generator"):
+        draw(size=2, rng=seed)
