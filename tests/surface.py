@@ -1,20 +1,43 @@
 """Lists the public surface. `python -m tests.surface` records it in surface.txt."""
 
+import ast
 import importlib
 import inspect
+import re
+import textwrap
 import typing
 from pathlib import Path
 
+import dimtensor
+
 RECORD = Path(__file__).with_name("surface.txt")
 SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
+PACKAGE = str(Path(dimtensor.__file__).parent)
+PLUMBING = {"__getstate__", "__post_init__", "__repr__", "__setattr__", "__setstate__", "__str__"}
 
 
 def _default(value):
+    if value is ...:
+        return "..."
     return value.__name__ if callable(value) and hasattr(value, "__name__") else repr(value)
 
 
 class _Text(str):
     __repr__ = str.__str__
+
+
+def _is_ours(value):
+    return getattr(value, "__module__", "").startswith("dimtensor")
+
+
+def _parameters(function):
+    """Its parameters, with the keys of a `**options: Unpack[Options]` in place of that."""
+    for p in inspect.signature(function).parameters.values():
+        if p.kind is p.VAR_KEYWORD and (found := re.match(r"Unpack\[(\w+)\]", str(p.annotation))):
+            keys = function.__globals__[found[1]].__annotations__
+            yield from (inspect.Parameter(key, p.KEYWORD_ONLY, default=...) for key in keys)
+        else:
+            yield p
 
 
 def _signature(function):
@@ -23,27 +46,48 @@ def _signature(function):
             annotation=p.empty,
             default=p.empty if p.default is p.empty else _Text(_default(p.default)),
         )
-        for p in inspect.signature(function).parameters.values()
+        for p in _parameters(function)
     ]
     return str(inspect.Signature(parameters))
 
 
-def _members(name, cls):
-    """What the class itself, and its bases that are not public, define."""
-    for member, value in sorted(inspect.getmembers_static(cls)):
-        owner = next((base for base in cls.__mro__ if member in vars(base)), object)
-        public = not member.startswith("_") or member in ("__init__", "__call__")
-        inherited = any(
-            b.__name__ in ("Module", "Tensor") and issubclass(b, owner) for b in cls.__mro__[1:]
-        )
-        if (
-            public
-            and not inherited
-            and inspect.getmodule(value) is not typing
-            and owner.__module__.startswith("dimtensor")
-        ):
-            is_function = inspect.isfunction(getattr(value, "__func__", value))
-            yield f"{name}.{member}{_signature(getattr(cls, member)) if is_function else ''}"
+def _type_parameters(cls):
+    """Users write these by position, as in `nn.Linear[In, Out]`."""
+    names = ", ".join(p.__name__ for p in vars(cls).get("__parameters__", ()))
+    return f"[{names}]" if names else ""
+
+
+def _attributes(cls):
+    """The names that a class's own source annotates, or assigns to `self`."""
+    (tree,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
+    yield from (node.target.id for node in tree.body if isinstance(node, ast.AnnAssign))
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                yield name
+
+
+def _is_public(name, value):
+    """Of the special methods, those that we wrote: what Python generates varies by version."""
+    if not name.startswith("_") or name in ("__init__", "__call__"):
+        return inspect.getmodule(value) is not typing
+    if name in PLUMBING or not name.endswith("__") or not inspect.isfunction(value):
+        return False
+    return inspect.getfile(inspect.unwrap(value)).startswith(PACKAGE)
+
+
+def _members(path, cls):
+    """What the class defines or inherits, but for what every Module or Tensor has."""
+    common = {c for b in cls.__mro__[1:] if b.__name__ in ("Module", "Tensor") for c in b.__mro__}
+    members = {}
+    for base in reversed([b for b in cls.__mro__ if _is_ours(b) and b not in common]):
+        members |= dict.fromkeys(_attributes(base)) | dict(vars(base))
+    for name, value in sorted(members.items()):
+        if _is_public(name, value):
+            has_signature = inspect.isfunction(getattr(value, "__func__", value))
+            is_special = name.endswith("__") and name not in ("__init__", "__call__")
+            shown = _signature(getattr(cls, name)) if has_signature and not is_special else ""
+            yield f"{path}.{name}{shown}"
 
 
 def surface():
@@ -52,9 +96,13 @@ def surface():
         module = importlib.import_module(module_name)
         for name in sorted(module.__all__):
             value, path = getattr(module, name), f"{module_name}.{name}"
-            yield path + (_signature(value) if inspect.isfunction(value) else "")
-            if inspect.isclass(value) and value.__name__ == name:
+            if inspect.isclass(value) and value.__name__ == name and _is_ours(value):
+                yield path + _type_parameters(value)
                 yield from _members(path, value)
+            else:  # the parameters of what is NumPy's own follow its version
+                yield path + (
+                    _signature(value) if inspect.isfunction(value) and _is_ours(value) else ""
+                )
 
 
 if __name__ == "__main__":

@@ -115,7 +115,7 @@ def test_class_targets_are_checked(loss):
             loss(scores, dt.asarray([0, target]))
     with pytest.raises(TypeError, match="IntTensor"):
         loss(scores, dt.zeros(2))
-    with pytest.raises(dt.ShapeError, match=r"targets must be \(2,\)"):
+    with pytest.raises(dt.ShapeError, match=r"target must be \(2,\)"):
         loss(scores, dt.zeros((2, 1), dtype=dt.int64))
     with pytest.raises(dt.ShapeError, match="classes go on the last axis"):
         loss(dt.zeros((2, 5, 3)), dt.zeros((2, 3), dtype=dt.int64))

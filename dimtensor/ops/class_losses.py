@@ -81,12 +81,12 @@ def _nll_gradient(
     xp: Namespace,
     g: Tensor,
     log_probs: Tensor,
-    targets: Tensor,
+    target: Tensor,
     weight: Tensor | None,
     ignore_index: int,
     reduction: str,
 ) -> Array:
-    rows = _Targets(xp, log_probs.shape, log_probs.dtype, targets, weight, ignore_index)
+    rows = _Targets(xp, log_probs.shape, log_probs.dtype, target, weight, ignore_index)
     return rows.scatter(-rows.spread(g, reduction) * rows.weight)
 
 
@@ -94,7 +94,7 @@ def _nll_gradient(
 def nll_loss(
     xp: Namespace,
     log_probs: Tensor,
-    targets: IntTensor,
+    target: IntTensor,
     weight: Tensor | None = None,
     *,
     ignore_index: int = -100,
@@ -104,7 +104,7 @@ def nll_loss(
 
     The other arguments are those of `cross_entropy`.
     """
-    rows = _Targets(xp, log_probs.shape, log_probs.dtype, targets, weight, ignore_index)
+    rows = _Targets(xp, log_probs.shape, log_probs.dtype, target, weight, ignore_index)
     losses = weighted(xp, rows.weight, -cast_to(xp, rows.pick(log_probs), rows.dtype))
     return rows.reduce(losses, reduction, log_probs.dtype)
 
@@ -154,14 +154,14 @@ def _row_gradients(rows: _Targets, logits: Array, smoothing: float, scale: Array
 def _cross_entropy_gradient(
     g: Tensor,
     logits: Tensor,
-    targets: Tensor,
+    target: Tensor,
     weight: Tensor | None,
     ignore_index: int,
     reduction: str,
     label_smoothing: float,
 ) -> Tensor:
     xp = logits._spec.xp
-    rows = _Targets(xp, logits.shape, logits.dtype, unwrap(targets), unwrap(weight), ignore_index)
+    rows = _Targets(xp, logits.shape, logits.dtype, unwrap(target), unwrap(weight), ignore_index)
     scores, scale = cast_to(xp, unwrap(logits), rows.dtype), rows.spread(unwrap(g), reduction)
     return tensor(_row_gradients(rows, scores, float(label_smoothing), scale))
 
@@ -170,7 +170,7 @@ def _cross_entropy_gradient(
 def cross_entropy(
     xp: Namespace,
     logits: Tensor,
-    targets: IntTensor,
+    target: IntTensor,
     weight: Tensor | None = None,
     *,
     ignore_index: int = -100,
@@ -185,7 +185,7 @@ def cross_entropy(
         reduction: "mean" or "sum" for a scalar, or "none" for each row's loss, `[*B]`.
         label_smoothing: The share of each target that is spread evenly over all classes.
 
-    PyTorch equivalent: `cross_entropy(logits.movedim(-1, 1), targets)`.
+    PyTorch equivalent: `cross_entropy(logits.movedim(-1, 1), target)`.
 
     >>> logits = dt.asarray([[0.0, -dt.inf], [0.0, 1000.0]])
     >>> dt.nn.cross_entropy(logits, dt.asarray([0, 0]), reduction="none").tolist()
@@ -193,6 +193,6 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, got {label_smoothing}")
-    rows = _Targets(xp, logits.shape, logits.dtype, targets, weight, ignore_index)
+    rows = _Targets(xp, logits.shape, logits.dtype, target, weight, ignore_index)
     losses = _row_losses(rows, cast_to(xp, logits, rows.dtype), float(label_smoothing))
     return rows.reduce(losses, reduction, logits.dtype)

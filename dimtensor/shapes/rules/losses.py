@@ -24,20 +24,20 @@ def pointwise(reduction: Any, weight: Any = None, pos_weight: Any = None, **rest
     return _reduced(dims, floating(prediction.kind, target.kind), reduction)
 
 
-def classification(targets: Any, weight: Any, reduction: Any, **rest: Any) -> Spec:
+def classification(target: Any, weight: Any, reduction: Any, **rest: Any) -> Spec:
     """The rule of a loss of scores `[*B, V]`, its first parameter, and class indices `[*B]`."""
     name, scores = next(iter(rest.items()))
     need_rank(_real(scores), 1, name)
-    if tensor_spec(targets).kind not in (Kind.INT, Kind.ANY):
-        found = targets.kind.name.lower()
-        raise KindError(f"targets must be class indices in an IntTensor, got {found} data")
+    if tensor_spec(target).kind not in (Kind.INT, Kind.ANY):
+        found = target.kind.name.lower()
+        raise KindError(f"target must be class indices in an IntTensor, got {found} data")
     if scores.kind < Kind.FLOAT:
         raise KindError(f"{name} must be floats, got {scores.kind.name.lower()} data")
     *batch, classes = scores.dims
-    if len(batch) != targets.rank:
+    if len(batch) != target.rank:
         wanted = show_shape(batch)
-        raise ShapeError(f"targets must be {wanted}, one class index for each row of {name}")
-    dims = unify_shapes(batch, targets.dims, _classes_first(scores, targets))
+        raise ShapeError(f"target must be {wanted}, one class index for each row of {name}")
+    dims = unify_shapes(batch, target.dims, _classes_first(scores, target))
     if weight is not None and weight is not SOMETHING:
         if _real(weight).rank != 1:
             raise ShapeError("weight must have one axis, with an entry for each class")
@@ -45,11 +45,11 @@ def classification(targets: Any, weight: Any, reduction: Any, **rest: Any) -> Sp
     return _reduced(dims, scores.kind, reduction)
 
 
-def _classes_first(scores: Spec, targets: Spec) -> str:
+def _classes_first(scores: Spec, target: Spec) -> str:
     """A hint for scores in PyTorch's layout, `[B, V, ...]`."""
     if scores.rank < 3:
         return ""
-    pairs = zip((scores.dims[0], *scores.dims[2:]), targets.dims, strict=True)
+    pairs = zip((scores.dims[0], *scores.dims[2:]), target.dims, strict=True)
     return "the classes go on the last axis" * all(equal(a, b) is True for a, b in pairs)
 
 
