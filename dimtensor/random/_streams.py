@@ -11,6 +11,7 @@ import numpy as np
 from dimtensor.core.access import TraceError, is_traced
 from dimtensor.core.generator import GENERATOR
 from dimtensor.random import _draws, _families
+from dimtensor.random._draws import Rng, Stream
 
 
 def seed(seed: int | None = None) -> None:
@@ -30,11 +31,11 @@ def set_state(state: Mapping[str, Any]) -> None:
     GENERATOR.bit_generator.state = dict(state)
 
 
-class Generator(_draws.Stream):
+class Generator(Stream):
     """A stream of its own. Each method is the function of that name in `dimtensor.random`."""
 
-    def __init__(self, seed: int | _draws.Rng = None) -> None:
-        source = np.random.default_rng(seed._source if isinstance(seed, _draws.Stream) else seed)
+    def __init__(self, seed: int | Rng = None) -> None:
+        source = np.random.default_rng(seed._source if isinstance(seed, Stream) else seed)
         self._source = source
         # The class holds the ops, which type checkers read. An instance ties them to its stream.
         for name, member in vars(Generator).items():
@@ -67,7 +68,7 @@ class Generator(_draws.Stream):
     standard_t = staticmethod(_families.standard_t)
 
 
-def default_rng(seed: int | _draws.Rng = None) -> Generator:
+def default_rng(seed: int | Rng = None) -> Generator:
     """A stream that `seed`, the layers and other streams leave alone.
 
     >>> dt.random.default_rng(0).normal(size=(Batch(2), 3)).dims
