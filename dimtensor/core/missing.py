@@ -43,7 +43,8 @@ def refuse(module: str, name: str) -> NoReturn:
     if name[0] != "_" and name in dir(importlib.import_module(twin)):
         usual = f"{twin}.{name}; NumPy's functions take tensors, and dt.asarray takes their result"
         instead = next((fix for names, fix in _INSTEAD.items() if name in names.split()), usual)
-        message += f"; use {instead}"
+        # With `name` but no `obj`, a traceback adds no guess of its own, such as "array".
+        raise AttributeError(f"{message}; use {instead}", name=name)
     raise AttributeError(message)
 
 
