@@ -27,5 +27,7 @@ _INSTEAD = {
 
 def missing(name: str) -> AttributeError:
     """The error for a name that `dimtensor.nn` lacks."""
-    hint = f"; use {_INSTEAD[name]}" if name in _INSTEAD else ""
-    return AttributeError(f"module 'dimtensor.nn' has no attribute {name!r}{hint}")
+    message = f"module 'dimtensor.nn' has no attribute {name!r}"
+    if name in _INSTEAD:  # with `name` but no `obj`, a traceback adds no guess of its own
+        return AttributeError(f"{message}; use {_INSTEAD[name]}", name=name)
+    return AttributeError(message)
