@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
+from dimtensor.core.scalars import is_scalar
 from tests.table import all_rows
 from tests.table.row import Call
 
@@ -47,7 +48,7 @@ def described(result):
     if not isinstance(result, dt.Tensor):
         return repr(result)
     data = np.asarray(result)
-    flags = data.flags.writeable, data.flags.c_contiguous
+    flags = data.flags.writeable, data.flags.c_contiguous, is_scalar(result)
     return type(result), repr(result.dims), data.dtype, flags, data.tobytes()
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor.core.layout import Cache, Layout
+from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import BoolTensor, Tensor, with_layout
 from dimtensor.dims import ConstDim, DynDim
@@ -110,6 +110,9 @@ def attend(
     y = kernels.self_attention(projected._data, heads, groups, causal, key_mask, turns, room, past)
     if y is None:
         return None
+    if cache is not None and cache._last_fit.names[0] is not type(merged.dims[0]):
+        dims: Any = cache._last_fit.dims[0][0], *merged.dims[1:]  # the batch, as the cache names it
+        merged = layout_of(y, dims)
     result = layer.out_proj(with_layout(y, merged))
     if cache is not None:  # last, so that a call that raises adds nothing
         cache._length, cache._held = past + keys.shape[2], None

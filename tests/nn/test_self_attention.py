@@ -76,6 +76,17 @@ def test_a_wrong_argument_is_refused_in_the_same_words(argument, dims, monkeypat
     assert isinstance(assert_both_ways_agree(lambda: layer(x, **wrong), monkeypatch), str)
 
 
+@pytest.mark.parametrize("batches", [*itertools.permutations([Batch(2), 2, dt.dyn(2)], 2)])
+def test_the_batch_is_named_as_the_cache_names_it(batches, monkeypatch):
+    layer = nn.MultiheadAttention(24, 4)
+
+    def in_steps():
+        cache = nn.KVCache()
+        return [layer(dt.ones((batch, 1, 24)), cache=cache) for batch in batches][-1]
+
+    assert_both_ways_agree(in_steps, monkeypatch)
+
+
 def test_a_call_that_raises_late_adds_nothing_to_the_cache():
     layer, cache = nn.MultiheadAttention(24, 4), nn.KVCache()
     x = dt.random.normal(size=(Batch(3), 5, 24))
