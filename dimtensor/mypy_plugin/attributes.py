@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mypy.nodes import MemberExpr, Var
 from mypy.plugin import AttributeContext
-from mypy.types import CallableType, Instance, TupleType, Type
+from mypy.types import CallableType, Instance, ProperType, TupleType, Type
 
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin import sizes
@@ -12,8 +12,16 @@ from dimtensor.mypy_plugin.axis_names import names_in, without_names
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.internals import Checker
 from dimtensor.mypy_plugin.op_calls import read_property, whole_operand
-from dimtensor.mypy_plugin.shaped import dim_variables, is_shaped, normalize, parts, with_dyn_for
+from dimtensor.mypy_plugin.shaped import (
+    dim_variables,
+    is_shaped,
+    normalize,
+    parts,
+    rewrite,
+    with_dyn_for,
+)
 from dimtensor.mypy_plugin.syntax import spans
+from dimtensor.shapes.unknown import UNKNOWN
 
 
 def of_tensor(name: str, checker: Checker, ctx: AttributeContext) -> Type:
@@ -37,7 +45,20 @@ def of_object(name: str, checker: Checker, ctx: AttributeContext, usual: Type) -
         fields = info.metadata.get("namedtuple", {}).get("fields", [])
         if name in fields and len(fields) == len(ctx.type.items):
             return normalize(ctx.type.items[fields.index(name)])
-    return normalize(_without_local_dims(name, checker, ctx, usual))
+    typ = normalize(_without_local_dims(name, checker, ctx, usual))
+    return rewrite(typ, _without_negative_dims) if is_shaped(typ) else typ
+
+
+def _without_negative_dims(typ: ProperType) -> Type | None:
+    """`self.steps = arange(1, n)` has `N - 1` items, but not in a layer whose N is 0."""
+    if not dims.is_plain_tensor(typ):
+        return None
+    shape = dims.dims_of(typ)
+    negative = [isinstance(dim, int) and dim < 0 for dim in shape]
+    if not any(negative):
+        return typ
+    kept = [UNKNOWN if lost else dim for dim, lost in zip(shape, negative, strict=True)]
+    return typ.copy_modified(args=dims.write_dims(kept))
 
 
 def _without_local_dims(name: str, checker: Checker, ctx: AttributeContext, usual: Type) -> Type:

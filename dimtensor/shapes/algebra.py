@@ -327,6 +327,19 @@ def at_least(a: Extent, b: Extent) -> bool:
     )
 
 
+def clamped(length: Extent) -> Extent:
+    """`max(length, 0)` where no symbol is 0, or `UNKNOWN` if that is not one expression."""
+    if at_least(0, length):
+        return 0
+    if at_least(length, 0):
+        return length
+    # A product or an exact quotient of symbols is then 1 or more. A floor division may still be 0.
+    if not any(isinstance(atom, Floor | Sum) for atom in atoms(length)):
+        return length if at_least(length, -1) else UNKNOWN
+    from_one = substitute(length, {s: Poly(single(s)) + 1 for s in symbols(length)})
+    return length if at_least(length, -1) and at_least(from_one, 0) else UNKNOWN
+
+
 def _or_unknown(dim: Extent) -> Terms | None:
     return None if dim is UNKNOWN else terms_of(dim)
 

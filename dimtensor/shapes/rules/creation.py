@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.algebra import at_least, clamped
 from dimtensor.shapes.rules.basics import (
     as_shape,
     as_size,
@@ -81,16 +81,13 @@ def _number(value: Any) -> Kind:
 def _range_length(start: Extent, stop: Extent, step: Extent) -> Extent:
     if isinstance(step, Symbolic):
         return UNKNOWN
-    if start == 0 and step == 1 and is_const(start) and is_const(step) and not at_least(-1, stop):
+    if start == 0 and step == 1 and is_const(start) and is_const(step) and at_least(stop, 0):
         return as_size(stop)
     if isinstance(start, int) and isinstance(stop, int):
         length = len(range(start, stop, step))
         return ConstDim(length) if all(map(is_const, (start, stop, step))) else DynDim(length)
     span = stop - start if step > 0 else start - stop
-    if at_least(0, span):
-        return 0
-    # As with slices, a size is assumed to be 1 or more. Any other span may be clamped to 0.
-    return (span + abs(step) - 1) // abs(step) if at_least(span, -1) else UNKNOWN
+    return 0 if at_least(0, span) else clamped((span + abs(step) - 1) // abs(step))
 
 
 def is_const(value: Extent) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.dims import ConstDim, DynDim, ShapeError
-from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.algebra import at_least, clamped
 from dimtensor.shapes.rules.basics import axis_indices, need_rank, tensor_spec
 from dimtensor.shapes.rules.creation import is_const
 from dimtensor.shapes.rules.indexing import setitem
@@ -24,9 +24,7 @@ def diagonal_length(rows: Extent, columns: Extent, offset: Any) -> Extent:
         const = all(map(is_const, (rows, columns, offset)))
         return (ConstDim if const else DynDim)(max(0, min(a, b)))
     shorter = a if at_least(b, a) else b if at_least(a, b) else UNKNOWN
-    if at_least(0, shorter):
-        return 0
-    return shorter if at_least(shorter, -1) else UNKNOWN
+    return clamped(shorter)
 
 
 def _other_dims(x: Spec, axis1: Any, axis2: Any) -> tuple[list[Extent], Extent, Extent]:

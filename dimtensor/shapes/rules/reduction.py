@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.algebra import clamped
 from dimtensor.shapes.rules.basics import (
     as_size,
     axis_index,
@@ -84,10 +84,11 @@ def diff(x: Spec, n: Any, axis: Any, prepend: Any, append: Any) -> Spec:
         if end.rank:
             unify_shapes(end.dims, [*x.dims[:position], length, *x.dims[position + 1 :]])
         dims[position] += length
-    if at_least(dims[position], as_size(n)) and n != 0:
-        dims[position] -= n
-    else:
-        dims[position] = sliced(dims[position], slice(n, None))
+    length, steps = dims[position], as_size(n)
+    if isinstance(length, int) and isinstance(steps, int):
+        dims[position] = sliced(length, slice(n, None))
+    elif n != 0:
+        dims[position] = clamped(length - steps)
     return Spec(dims, promoted(x.kind, *(end.kind for end in ends)) if n != 0 else x.kind)
 
 
