@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         AnyTensor,
         Axes,
         BoolTensor,
+        Count,
         IntTensor,
         Operand,
         Scalar,
@@ -48,7 +49,7 @@ class TensorMethods:
         """See `dimtensor.clip`."""
         return ops.clip(self, min, max)
 
-    def round(self: Tensor, decimals: int = 0) -> AnyTensor:
+    def round(self: Tensor, decimals: Count = 0) -> AnyTensor:
         """See `dimtensor.round`."""
         return ops.round(self, decimals)
 
@@ -85,11 +86,11 @@ class TensorMethods:
         """See `dimtensor.take`."""
         return ops.take(self, indices, axis=axis)
 
-    def diagonal(self: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
+    def diagonal(self: Tensor, offset: Count = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
         """See `dimtensor.diagonal`."""
         return ops.diagonal(self, offset=offset, axis1=axis1, axis2=axis2)
 
-    def trace(self: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
+    def trace(self: Tensor, offset: Count = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
         """See `dimtensor.trace`."""
         return ops.trace(self, offset=offset, axis1=axis1, axis2=axis2)
 

@@ -10,7 +10,8 @@ This module only maps names to hooks, and loads nothing else until a program imp
   `promises` checks the `Div`s of a layer.
 - `sizes` follows ints that are dims; `chains` and `partials` follow layers that are combined;
   `builtin_calls` and `folds` follow Python's own functions.
-- `variables`, `assignments`, `attributes` and `containers` keep a type true as its value changes.
+- `variables`, `assignments`, `attributes`, `growth` and `containers` keep a type true as its value
+  changes.
 - `guards` withdraws the errors that the program's own tests rule out, which `conditions` finds.
 - `diagnostics` and `overrides` review the errors that mypy raises, as it knows no arithmetic.
 - `internals` holds all use of mypy's private API.

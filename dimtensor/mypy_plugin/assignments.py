@@ -3,6 +3,7 @@
 mypy assigns `a, b = b, a` from left to right, so the right side is hidden from it in `(...,)[0]`.
 And `y = unknown` calls nothing, so a probe follows it: an empty call, whose hook mends `y`'s type.
 A probe also checks the rank of what is returned or declared, where mypy would let any pass.
+One that follows `self.keys = ...` lets `growth` see the new attribute.
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ from mypy.types import CallableType, NoneType, Type
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
 from dimtensor.mypy_plugin.equations import Mismatch
+from dimtensor.mypy_plugin.growth import allow_growth
 from dimtensor.mypy_plugin.guards import branches_on_shape
 from dimtensor.mypy_plugin.internals import Checker, expressions_in, instance
 from dimtensor.mypy_plugin.matching import Matcher
@@ -50,6 +52,8 @@ def _prepare_block(body: list[Statement], assigned: set[str], line: int) -> None
         names = {target.name for target in targets_of(statement) if isinstance(target, NameExpr)}
         again, is_ahead = bool(names & assigned), statement.line > line
         assigned |= names
+        if (statement.end_line or line) >= line and _attributes(statement):
+            _insert_probe(body, body.index(statement) + 1, statement)
         if is_ahead and isinstance(statement, AssignmentStmt):
             _assign_at_once(statement)
             if again or (names and _options(statement)) or statement.type:
@@ -60,6 +64,12 @@ def _prepare_block(body: list[Statement], assigned: set[str], line: int) -> None
             _insert_probe(body, body.index(statement), statement)
         for block in blocks(statement):
             _prepare_block(block.body, assigned, line)
+
+
+def _attributes(statement: Statement | None) -> list[MemberExpr]:
+    """The attributes that a statement assigns to, with no annotation."""
+    targets = targets_of(statement) if isinstance(statement, AssignmentStmt) else []
+    return [target for target in targets if isinstance(target, MemberExpr)]
 
 
 def _options(statement: Statement | None) -> list[Expression]:
@@ -112,6 +122,8 @@ def probe(checker: Checker, ctx: FunctionContext) -> Type:
         _check_rank(checker, statement.expr, checker.return_types[-1], is_returned=True)
     elif isinstance(statement, AssignmentStmt) and statement.unanalyzed_type and statement.type:
         _check_rank(checker, statement.rvalue, statement.type, is_returned=False)
+    for attribute in _attributes(statement):
+        allow_growth(checker, attribute)
     for target in targets_of(statement):
         for given in (checker.assigned_type(target), *map(checker.known_type, _options(statement))):
             if given is not None:

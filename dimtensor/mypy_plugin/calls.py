@@ -168,6 +168,10 @@ class Call:
     def result(self, *, use_defaults: bool = True) -> Type:
         """The call's type, or a `Mismatch`."""
         self.solve(use_defaults=use_defaults)
+        for i, wanted in enumerate(self.signature.arg_types):
+            left_out = self.signature.arg_kinds[i].is_optional() and not self._actuals[i]
+            if use_defaults and left_out and as_tensor(wanted):
+                self.matcher.forget(wanted)  # its default has dims that the signature does not tell
         result = self.matcher.result(self.signature.ret_type)
         if self.matcher.variables:
             check_promises(self._checker, result)

@@ -18,22 +18,29 @@ from mypy.nodes import (
     ClassDef,
     DictExpr,
     Expression,
+    FuncDef,
+    ListExpr,
     MemberExpr,
+    RefExpr,
     ReturnStmt,
+    SetExpr,
+    TupleExpr,
 )
 from mypy.subtypes import is_subtype
-from mypy.types import CallableType, ProperType, Type, UnionType, get_proper_type
+from mypy.types import CallableType, ProperType, Type, UnionType, get_proper_type, get_proper_types
 
 from dimtensor.mypy_plugin import codes
 from dimtensor.mypy_plugin import dimtypes as dims
+from dimtensor.mypy_plugin.axis_names import generalize
 from dimtensor.mypy_plugin.branches import widened
 from dimtensor.mypy_plugin.calls import late_signature
 from dimtensor.mypy_plugin.equations import Mismatch
 from dimtensor.mypy_plugin.guards import branches_on_shape, passes_if_guarded
 from dimtensor.mypy_plugin.internals import Checker, expressions_in
-from dimtensor.mypy_plugin.matching import Matcher, without_dims
+from dimtensor.mypy_plugin.matching import Matcher, matcher_for, without_dims
 from dimtensor.mypy_plugin.overrides import review_implementation, review_override
 from dimtensor.mypy_plugin.shaped import canonical, erase_dims, is_shaped, normalize, parts
+from dimtensor.mypy_plugin.syntax import statements
 from dimtensor.mypy_plugin.variables import (
     after_a_pass,
     assigned_at,
@@ -51,6 +58,7 @@ _QUALIFIER = re.compile(r"(?:\w+\.)+|@[\w.]+")
 _MENTIONS_DIMS = re.compile(r"\b(?:\w*Tensor|Size|Shape)\b")
 _UNSETTLED = re.compile(r"\b(?:(?:Add|Sub|Mul|Div|FloorDiv)\[|Never\b)")
 _CANNOT_INFER = re.compile(r"Cannot infer (?:type argument|value of type parameter)")
+_BASE_OF_TENSOR = re.compile(r'"(?:dimtensor\.core\.\w+\.)?Tensor(?:Methods|Operators)"')
 _INTS = re.compile(r"int|tuple\[int(?:, int)*\]")
 _SUBJECTS = {
     "return-value": "the result",
@@ -71,10 +79,18 @@ class Review:
         self._handled: tuple[int, object] | None = None
 
     def __call__(self, error: ErrorInfo) -> bool:
+        dropped = self._drops(error)
+        error.message = _BASE_OF_TENSOR.sub('"Tensor"', error.message)
+        return dropped
+
+    def _drops(self, error: ErrorInfo) -> bool:
         if error.severity == "note":
             return self._handled == (error.line, error.code) and "Revealed" not in error.message
         self._handled, code = None, error.code
         name = code.code if code else ""
+        if error.message == "Cannot call function of unknown type":
+            checker = self._running()
+            return checker is not None and _lists_shaped_functions(checker)
         if name not in (*_SUBJECTS, "assert-type", "comparison-overlap", "override"):
             return False
         if "[" not in error.message and name not in ("override", "misc"):
@@ -100,6 +116,8 @@ def _review(checker: Checker, error: ErrorInfo, code: str) -> bool:
         return True
     texts = _ENTRY.search(message) or _COMPREHENSION.search(message) or _PAIR.search(message)
     if texts and code == "assignment" and _is_default_size(checker, message, *texts.groups()):
+        return True
+    if code == "assignment" and _is_default_tensor(checker, error):
         return True
     pair = texts and _find_types(checker, error, *texts.groups())
     if not pair:
@@ -158,6 +176,44 @@ def _is_default_size(checker: Checker, message: str, given: str, wanted: str) ->
     is_field = checker.function is None and checker.active_class is not None
     is_default = is_field or message.startswith("Incompatible default")
     return is_default and "Size[" in wanted and bool(_INTS.fullmatch(given))
+
+
+def _is_default_tensor(checker: Checker, error: ErrorInfo) -> bool:
+    """`scale: Tensor[D] = ones(3)` need only fit some D, if each call solves D anew."""
+    named = re.match(r'Incompatible default for \w+ "(\w+)"', error.message)
+    around = statements(checker.module.defs, error.line)
+    function = next(reversed([s for s in around if isinstance(s, FuncDef)]), None)
+    if not named or not function or not isinstance(function.type, CallableType):
+        return False
+    signature = generalize(function.type)
+    if function.name == "__init__" and function.info:
+        signature = signature.copy_modified(
+            variables=[*function.info.defn.type_vars, *signature.variables]
+        )
+    for argument, wanted in zip(function.arguments, signature.arg_types, strict=True):
+        if argument.variable.name == named[1] and argument.initializer and dims.as_tensor(wanted):
+            matcher = matcher_for(signature)
+            with suppress(Mismatch):
+                matcher.match(wanted, checker.infer(argument.initializer), "the default")
+                matcher.finish()
+                return matcher.understood
+    return False
+
+
+def _lists_shaped_functions(checker: Checker) -> bool:
+    """Whether the module has a display of functions that only their dims keep mypy from joining.
+
+    mypy then knows no signature for an item, and the result of calling one is `Any`.
+    """
+    for expr in expressions_in(checker.module):
+        items = expr.items if isinstance(expr, ListExpr | SetExpr | TupleExpr) else []
+        items = [value for _, value in expr.items] if isinstance(expr, DictExpr) else items
+        nodes = [item.node if isinstance(item, RefExpr) else None for item in items]
+        types = get_proper_types([getattr(node, "type", None) for node in nodes])
+        functions = [typ for typ in types if isinstance(typ, CallableType) and is_shaped(typ)]
+        if len(functions) > 1 and len({function.min_args for function in functions}) == 1:
+            return True
+    return False
 
 
 def _heading(checker: Checker, error: ErrorInfo, code: str) -> str:

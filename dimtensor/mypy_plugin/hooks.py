@@ -61,6 +61,7 @@ _FUNCTIONS: dict[str, Handler] = {
     "builtins.sum": folds.total,
     "builtins.enumerate": builtin_calls.iterate_together,
     "builtins.zip": builtin_calls.iterate_together,
+    "dimtensor.ops.ufuncs.with_ufunc_methods": op_calls.with_methods,
     "math.prod": sizes.prod,
     PROBE: assignments.probe,
     **{

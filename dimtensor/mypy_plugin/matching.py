@@ -150,6 +150,14 @@ class Matcher:
             if isinstance(part, TypeVarType):
                 self.equations.values.setdefault(_symbol(part), UNKNOWN)
 
+    def forget(self, typ: Type) -> None:
+        """Make the variables in a type Dyn, whatever has been solved for them."""
+        for part in filter(self._is_variable, parts(typ)):
+            if isinstance(part, TypeVarType):
+                self.equations.values[_symbol(part)] = UNKNOWN
+            else:
+                self.equations.runs[Origin(part, True)] = [Run()]
+
     def _give_up(self, want: Type) -> None:
         self.understood = False
         self._unknown(want)

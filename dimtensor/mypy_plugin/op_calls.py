@@ -43,7 +43,7 @@ from dimtensor.mypy_plugin.branches import members
 from dimtensor.mypy_plugin.dimtypes import as_tensor
 from dimtensor.mypy_plugin.evaluation import Argument, report, run
 from dimtensor.mypy_plugin.guards import passes_if_guarded
-from dimtensor.mypy_plugin.internals import Checker, instance, lookup
+from dimtensor.mypy_plugin.internals import Checker, instance, lookup, with_note
 from dimtensor.mypy_plugin.shaped import erase_dims, parts
 
 
@@ -74,6 +74,18 @@ def _declared_signature(fullname: str) -> CallableType | None:
     return typ if isinstance(typ, CallableType) else None
 
 
+def with_methods(checker: Checker, ctx: FunctionContext) -> Type:
+    """An op that gets the methods of a ufunc stays a function, so that its name finds its rule."""
+    function, ufunc = map(get_proper_type, (ctx.arg_types[0][0], ctx.default_return_type))
+    if not isinstance(function, CallableType) or not isinstance(ufunc, Instance):
+        return ctx.default_return_type
+    fallback = function.fallback
+    for name in ufunc.type.protocol_members:
+        if not name.startswith("_") and (method := find_member(name, ufunc, ufunc)):
+            fallback = with_note(fallback, name, method)
+    return function.copy_modified(fallback=fallback)
+
+
 def follows_a_rule(fullname: str, receiver: ProperType | None) -> bool:
     """Whether a call is typed by a rule, and not by its signature."""
     if receiver is not None and as_tensor(receiver):
@@ -102,6 +114,10 @@ def call_method(name: str, checker: Checker, ctx: FunctionContext | MethodContex
         return ctx.default_return_type
     if not any(map(as_tensor, parts(signature.ret_type))) and name != "__setitem__":
         return ctx.default_return_type
+    if isinstance(returned := get_proper_type(signature.ret_type), TypeVarType) and (
+        returned.id.is_self()
+    ):
+        return ctx.default_return_type  # its signature says it all, and it is no mere op
     node, arguments = ctx.context, _arguments(ctx, signature.arg_types[1:])
     candidates = _receivers(node)
     if len(arguments) == 1 and (operands := _reflected_operands(name, node, arguments[0].expr)):

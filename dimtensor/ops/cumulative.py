@@ -8,7 +8,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
-from dimtensor.core.tensor import AnyTensor, Data, Operand
+from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
 from dimtensor.ops.indexing import along
 from dimtensor.shapes.rules import reduction as rules
 
@@ -91,7 +91,7 @@ def diff(
     xp: Namespace,
     x: Data,
     /,
-    n: int = 1,
+    n: Count = 1,
     axis: int = -1,
     *,
     prepend: Operand | None = None,

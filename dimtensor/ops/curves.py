@@ -138,7 +138,7 @@ def polyval(xp: Namespace, p: Operand, x: Operand, /) -> AnyTensor:
 
 
 @op(rules.polyfit, grad=Grad.DERIVED)
-def polyfit(xp: Namespace, x: Data, y: Data, /, deg: int) -> AnyTensor:
+def polyfit(xp: Namespace, x: Data, y: Data, /, deg: Count) -> AnyTensor:
     """The `deg + 1` coefficients, highest power first, that fit `y` `[N]` at `x` `[N]` best.
 
     The columns of a `y` `[N, K]` are fitted each by itself. The fit is made in double precision.

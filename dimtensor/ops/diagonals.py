@@ -8,7 +8,7 @@ import numpy as np
 
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
-from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
 from dimtensor.ops.indexing import setitem
 from dimtensor.shapes.rules import diagonals as rules
 from dimtensor.shapes.rules.editing import of_rank
@@ -17,13 +17,13 @@ __all__ = ["diag", "diagonal", "fill_diagonal", "trace", "tril", "triu"]
 
 
 @op(of_rank(2), grad={"x": lambda xp, g, k: xp.tril(g, k=k)})
-def tril(xp: Namespace, x: Data, /, k: int = 0) -> AnyTensor:
+def tril(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     """Matrices `[*B, M, N]` with zeros above diagonal `k`."""
     return xp.tril(x, k=k)
 
 
 @op(of_rank(2), grad={"x": lambda xp, g, k: xp.triu(g, k=k)})
-def triu(xp: Namespace, x: Data, /, k: int = 0) -> AnyTensor:
+def triu(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     """Matrices `[*B, M, N]` with zeros below diagonal `k`.
 
     >>> np.asarray(dt.triu(dt.full((2, 2), 7), k=1)).tolist()
@@ -32,7 +32,7 @@ def triu(xp: Namespace, x: Data, /, k: int = 0) -> AnyTensor:
     return xp.triu(x, k=k)
 
 
-def diagonal_of(xp: Namespace, x: Array, offset: int, axis1: int, axis2: int) -> AnyTensor:
+def diagonal_of(xp: Namespace, x: Array, offset: Any, axis1: int, axis2: int) -> AnyTensor:
     """A diagonal of an array, as its last axis."""
     if isinstance(x, np.ndarray):
         return xp.diagonal(x, offset, axis1, axis2)
@@ -46,20 +46,22 @@ def diagonal_of(xp: Namespace, x: Array, offset: int, axis1: int, axis2: int) ->
 
 @op(rules.diagonal, grad=Grad.DERIVED)
 def diagonal(
-    xp: Namespace, x: Data, /, offset: int = 0, axis1: int = 0, axis2: int = 1
+    xp: Namespace, x: Data, /, offset: Count = 0, axis1: int = 0, axis2: int = 1
 ) -> AnyTensor:
     """A diagonal of two axes, as the last axis: `[N, N, D]` gives `[D, N]`. It is read-only."""
     return diagonal_of(xp, x, offset, axis1, axis2)
 
 
 @op(rules.trace, grad=Grad.DERIVED)
-def trace(xp: Namespace, x: Data, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> AnyTensor:
+def trace(
+    xp: Namespace, x: Data, /, offset: Count = 0, axis1: int = 0, axis2: int = 1
+) -> AnyTensor:
     """The sum of a diagonal of two axes: `[N, N]` gives a scalar."""
     return xp.sum(diagonal_of(xp, x, offset, axis1, axis2), axis=-1)
 
 
 @op(rules.diag, grad=Grad.DERIVED)
-def diag(xp: Namespace, x: Data, /, k: int = 0) -> AnyTensor:
+def diag(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     """The matrix `[N, N]` with the vector `[N]` on its diagonal, or a matrix's diagonal `k`.
 
     >>> dt.diag(dt.ones(Seq(3))).dims

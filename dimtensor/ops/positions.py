@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from dimtensor.core.devices import checked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import IntTensor, ShapeLike, Tensor
+from dimtensor.core.tensor import Count, IntTensor, ShapeLike, Tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.shapes.rules import searching as rules
 from dimtensor.shapes.rules.basics import listed
@@ -21,19 +22,19 @@ __all__ = ["tril_indices", "triu_indices", "unravel_index"]
 
 @op(rules.triangle_indices, grad=Grad.ZERO)
 def tril_indices(
-    xp: Namespace, n: int, k: int = 0, m: int | None = None, *, device: Any = None
+    xp: Namespace, n: Count, k: Count = 0, m: Count | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
     """The rows and the columns, each `[Dyn]`, of what `tril` keeps of an `n` by `m` matrix."""
-    rows, columns = np.tril_indices(n, k, m)
+    rows, columns = np.tril_indices(index(n), index(k), None if m is None else index(m))
     return xp.asarray(rows), xp.asarray(columns)
 
 
 @op(rules.triangle_indices, grad=Grad.ZERO)
 def triu_indices(
-    xp: Namespace, n: int, k: int = 0, m: int | None = None, *, device: Any = None
+    xp: Namespace, n: Count, k: Count = 0, m: Count | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
     """The rows and the columns, each `[Dyn]`, of what `triu` keeps of an `n` by `m` matrix."""
-    rows, columns = np.triu_indices(n, k, m)
+    rows, columns = np.triu_indices(index(n), index(k), None if m is None else index(m))
     return xp.asarray(rows), xp.asarray(columns)
 
 

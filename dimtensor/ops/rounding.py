@@ -6,7 +6,7 @@ from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote_to_float
-from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.core.tensor import AnyTensor, Count, Operand
 from dimtensor.shapes.rules import elementwise as rules
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.broadcasting import elementwise
@@ -35,7 +35,7 @@ def trunc(xp: Namespace, x: Operand, /) -> AnyTensor:
 
 
 @op(rules.of_x(promoted), grad=Grad.ZERO)
-def round(xp: Namespace, x: Operand, /, decimals: int = 0) -> AnyTensor:
+def round(xp: Namespace, x: Operand, /, decimals: Count = 0) -> AnyTensor:
     """`x` rounded to so many decimal places. A tie goes to the even neighbour.
 
     >>> dt.round(dt.asarray([0.5, 1.5, 2.6])).tolist()

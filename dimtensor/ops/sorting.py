@@ -141,7 +141,7 @@ def _candidates(x: Array, k: int, axis: int, largest: bool) -> Array | None:
     rules.top_k,
     grad={"x": lambda xp, g, x, out, axis: untake_along_axis(xp, g[0], x.shape, out[1], axis)},
 )
-def top_k(xp: Namespace, x: Tensor, k: int, /, axis: int = -1, *, largest: bool = True) -> TopK:
+def top_k(xp: Namespace, x: Tensor, k: Count, /, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest or smallest `values` along `axis`, best first, and their `indices`.
 
     `[B, V]` gives two of `[B, K]`. Of equal values, the first wins. PyTorch equivalent: `topk`.

@@ -119,3 +119,17 @@ ids: IntTensor[Batch, Const[3]] = dt.zeros((Batch(2), 3), dtype=int)
 loose(ids, ids > 0)
 loose(ids, ids)  # E: shape: BoolTensor
 loose(ids.T, ids > 0)  # E: shape
+
+
+def lists_of_functions(x: Float[Tensor, "batch seq"]) -> None:
+    for step in [flipped, doubled]:
+        step(x)
+    steps = {"flip": flipped, "double": doubled}
+    steps["flip"](x)
+
+
+ORIGIN = dt.zeros(3)
+
+
+def shifted(x: Float[Tensor, "b d"], by: Float[Tensor, "d"] = ORIGIN) -> Float[Tensor, "b d"]:
+    return x + by

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Generic, NamedTuple, assert_type
 
 import dimtensor as dt
-from dimtensor import Add, Const, Dyn, Tensor
+from dimtensor import Add, Const, Dyn, Size, Tensor
 
 from typing_tests.cases.names import B, D, N, S
 
@@ -67,3 +67,38 @@ def one_mistake(x: Tensor[B, D], scale: Tensor[S], shift: Tensor[S]) -> Tensor[B
     y = x * scale  # E: shape
     y = dt.tanh(y + shift)
     return x + y
+
+
+class Memory(Generic[B, D]):
+    def size(self) -> None:
+        assert_type(self.keys, Tensor[B, Dyn, D])
+
+    def __init__(self, b: Size[B], d: Size[D]) -> None:
+        self.keys = dt.zeros((b, 0, d))
+        self.values, self.scale = dt.zeros((b, 0, d)), dt.ones(d)
+        self.window = dt.zeros((4, d))
+
+    def last(self) -> Tensor[B, D]:
+        return self.keys[:, -1] + self.values[:, -1]
+
+    def add(self, k: Tensor[B, S, D], row: Tensor[Const[1], D]) -> None:
+        self.keys = dt.concat([self.keys, k], axis=1)
+        values = dt.concatenate((self.values, k), -2)
+        self.values = values
+        self.window = dt.concat([self.window[1:], row])
+        self.keys = k.swapaxes(0, 2)  # E: shape
+
+
+class History:
+    def __init__(self) -> None:
+        self.losses = dt.zeros(0)
+
+    def add(self, loss: float) -> None:
+        self.losses = dt.append(self.losses, loss)
+
+
+def remembered(memory: Memory[B, D], history: History) -> None:
+    assert_type(memory.values, Tensor[B, Dyn, D])
+    assert_type(memory.scale, Tensor[D])
+    assert_type(memory.window, Tensor[Const[4], D])
+    assert_type(history.losses, Tensor[Dyn])

@@ -108,4 +108,4 @@ class Cache:
 
     def add(self, row: Tensor[Const[1], Const[4]]) -> None:
         self.growing = dt.concat([self.growing, row])
-        self.fixed = dt.concat([self.fixed, row])  # E: shape: annotate it with Dyn
+        self.fixed = row  # E: shape: annotate it with Dyn

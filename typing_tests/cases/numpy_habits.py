@@ -47,3 +47,45 @@ def scripts(x: Tensor[N, D], v: Tensor[N], w: Tensor[D]) -> None:
     dt.lexsort((v, w))  # E: shape: the keys must have one shape
     dt.select([v > 0], [w])  # E: shape: differ, N and D
     dt.histogram2d(v, w)  # E: shape: one value for each of x
+
+
+def methods_of_ufuncs(x: Tensor[N, D], ids: IntTensor[N]) -> Tensor[N, D]:
+    dt.add.at(x, ids, 1.0)
+    dt.add.outer(ids, [1, 2]).sum()
+    dt.logical_or.reduce(x > 0, axis=1)
+    dt.add.reduceat(x, [0, 1])
+    dt.add.at(x)  # E: call-arg
+    dt.add.fold(x)  # E: attr-defined
+    dt.exp.at(x, ids)  # E: attr-defined
+    dt.add(x, x.T)  # E: shape
+    return dt.maximum.accumulate(x, axis=0)
+
+
+def messages_name_tensor(x: Tensor[N, D]) -> None:
+    x.squeeze("rows")  # E: arg-type: "squeeze" of "Tensor" has
+    x.sum(dim=0)  # E: call-arg: "sum" of "Tensor"
+    x.__matmul__()  # E: call-arg: "__matmul__" of "Tensor"
+
+
+def moved(x: Tensor[N, D], device: str, anything: Any) -> None:
+    assert_type(x.to_device(device), Tensor[N, D])
+    assert_type(x.to_device(anything), Tensor[N, D])
+    assert_type(x.to_device("cupy:7"), Tensor[N, D])
+
+
+def settings_from_data(x: Tensor[N, D], ids: IntTensor[N]) -> None:
+    k = ids.max()
+    assert_type(dt.tril(x, k=k) + dt.triu(x, np.int64(1)), Tensor[N, D])
+    assert_type(dt.round(x, decimals=k) + x.round(k), Tensor[N, D])
+    assert_type(dt.eye(len(x), k=k) + dt.tri(len(x), k=k), Tensor[N, N])
+    assert_type(dt.diag(x[0], k), Tensor[Dyn, Dyn])
+    assert_type(dt.diag(x, k), Tensor[Dyn])
+    assert_type(x.diagonal(k), Tensor[Dyn])
+    assert_type(dt.linalg.diagonal(x, offset=k), Tensor[Dyn])
+    assert_type(x.trace(k) + dt.linalg.trace(x, offset=k), Tensor[()])
+    assert_type(dt.diff(x, n=k), Tensor[N, Dyn])
+    assert_type(dt.top_k(x, k).values, Tensor[N, Dyn])
+    assert_type(dt.polyfit(x[0], x[0], k), Tensor[Dyn])
+    assert_type(dt.tril_indices(k, k)[0], IntTensor[Dyn])
+    dt.tril(x, k=0.5)  # E: arg-type
+    dt.tril(x, k=ids)  # E: shape

@@ -5,20 +5,20 @@ from __future__ import annotations
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
-from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.core.tensor import AnyTensor, Count, Tensor
 from dimtensor.ops.diagonals import diagonal_of
 from dimtensor.shapes.rules import linalg as rules
 
 
 @op(rules.diagonal, grad=Grad.DERIVED)
-def diagonal(xp: Namespace, x: Tensor, /, *, offset: int = 0) -> AnyTensor:
+def diagonal(xp: Namespace, x: Tensor, /, *, offset: Count = 0) -> AnyTensor:
     """A diagonal of each matrix: `[*B, N, N]` to `[*B, N]`. `offset` counts upwards."""
     return diagonal_of(xp, x, offset, -2, -1)
 
 
 @op(rules.trace, grad=Grad.DERIVED)
 def trace(
-    xp: Namespace, x: Tensor, /, *, offset: int = 0, dtype: DTypeLike | None = None
+    xp: Namespace, x: Tensor, /, *, offset: Count = 0, dtype: DTypeLike | None = None
 ) -> AnyTensor:
     """The sum of a diagonal of each matrix: `[*B, M, N]` to `[*B]`."""
     return xp.sum(diagonal_of(xp, x, offset, -2, -1), axis=-1, dtype=dtype)
