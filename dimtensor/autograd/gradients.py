@@ -92,7 +92,8 @@ class Gradients:
 
     def norm(self) -> float:
         """The Euclidean norm of all the gradients, taken as one vector."""
-        return math.hypot(*(_norm(g) for _, g in self.items()))
+        with np.errstate(over="ignore"):
+            return math.hypot(*[_norm(g) for _, g in self.items()])
 
     def clip_norm(self, max_norm: float) -> Gradients:
         """These gradients, scaled down if need be so that their `norm` is at most `max_norm`.
@@ -129,8 +130,7 @@ def _norm(gradient: Tensor) -> float:
     flat = np.asarray(gradient).reshape(-1)
     if flat.itemsize < 4:
         flat = flat.astype(np.float32)
-    with np.errstate(over="ignore"):
-        squares = float(np.einsum("i,i", flat, flat))  # not `dot`, which wakes BLAS's threads
+    squares = float(np.einsum("i,i", flat, flat))  # not `dot`, which wakes BLAS's threads
     if 1e-30 < squares < math.inf or not flat.size:
         return math.sqrt(squares)
     # The squares may have left the dtype's range: exploding gradients are what clipping is for.

@@ -35,6 +35,7 @@ class Recycler:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self.loans: dict[int, object] = {}  # a weak reference must live for its callback to run
         self.clear()
 
     def clear(self) -> None:
@@ -75,13 +76,28 @@ def allocator(shape: tuple[int, ...]) -> Callable[[], Array]:
     size = 4 * math.prod(shape)
     if size < SMALLEST_KEPT or size > LARGEST_KEPT:
         return functools.partial(np.empty, shape, FLOAT32)
-    return functools.partial(_recycled, shape, size)
+    step = 1 << (size.bit_length() - 4)  # eight sizes an octave, so that near sizes share blocks
+    return functools.partial(_recycled, shape, size + -size % step)
+
+
+class _Loan(weakref.ref[Array]):
+    """Gives a block back when its array dies, in fewer steps than `weakref.finalize`."""
+
+    __slots__ = ("block", "lender")
+
+    block: memoryview
+    lender: Recycler
+
+    def end(self) -> None:
+        del self.lender.loans[id(self)]
+        self.lender.give_back(self.block)
 
 
 def _recycled(shape: tuple[int, ...], size: int) -> Array:
-    step = 1 << (size.bit_length() - 4)  # eight sizes an octave, so that near sizes share blocks
-    block = recycler.take(size + -size % step)
+    block = recycler.take(size)
     # `flat` is the base of the result and of all its views, so it dies only with the last of them.
-    flat = np.frombuffer(block, FLOAT32, size // 4)
-    weakref.finalize(flat, recycler.give_back, block).atexit = False
+    flat = np.frombuffer(block, FLOAT32, math.prod(shape))
+    loan = _Loan(flat, _Loan.end)
+    loan.block, loan.lender = block, recycler
+    recycler.loans[id(loan)] = loan
     return flat.reshape(shape)
