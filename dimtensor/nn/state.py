@@ -69,8 +69,8 @@ def _tensor(value: object, who: str) -> Tensor:
 def uninitialized() -> Iterator[None]:
     """Build modules whose weights are about to be loaded.
 
-    Inside the block, layers draw no random numbers, and every new parameter is zeros that take no
-    memory until they are used.
+    Inside the block, layers draw no random numbers, and every new parameter is zeros. All but
+    vectors take no memory until they are used.
 
     >>> with dt.nn.uninitialized():
     ...     layer = dt.nn.Linear(2, 1)
