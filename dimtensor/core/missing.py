@@ -36,16 +36,22 @@ _INSTEAD = {
 }
 
 
+def no_attribute(module: str, name: str, instead: str | None = None) -> AttributeError:
+    """The error for a name that `module` lacks, with what to use `instead` if there is anything."""
+    message = f"module {module!r} has no attribute {name!r}"
+    if instead is None:
+        return AttributeError(message)
+    # With `name` but no `obj`, a traceback adds no guess of its own, such as "array".
+    return AttributeError(f"{message}; use {instead}", name=name)
+
+
 def refuse(module: str, name: str) -> NoReturn:
     """Raise for a name that `module` lacks, with what to do if its twin in NumPy has it."""
-    message = f"module {module!r} has no attribute {name!r}"
-    twin = module.replace("dimtensor", "numpy")
+    twin, instead = module.replace("dimtensor", "numpy"), None
     if name[0] != "_" and name in dir(importlib.import_module(twin)):
         usual = f"{twin}.{name}; NumPy's functions take tensors, and dt.asarray takes their result"
         instead = next((fix for names, fix in _INSTEAD.items() if name in names.split()), usual)
-        # With `name` but no `obj`, a traceback adds no guess of its own, such as "array".
-        raise AttributeError(f"{message}; use {instead}", name=name)
-    raise AttributeError(message)
+    raise no_attribute(module, name, instead)
 
 
 def module_hooks(module: str) -> tuple[Callable[[str], NoReturn], Callable[[], list[str]]]:

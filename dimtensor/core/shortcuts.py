@@ -38,7 +38,6 @@ class Step(NamedTuple):
     native: Callable[..., Any] | None
     body: Callable[..., Any]
     outputs: Output | tuple[Output, ...]
-    several: bool
 
 
 class Shortcuts(NamedTuple):
@@ -97,11 +96,10 @@ def _step(op: Op, args: Args, kwargs: Kwargs, outputs: Any) -> Step | None:
     if type(outputs) is Output and not outputs.shape:  # NumPy gives a scalar, and we hold arrays
         if op.packed or (op.native and not op.symbol):
             return None
-        return Step(None, None, None, functools.partial(_as_array, direct or body), outputs, False)
-    rest = body, outputs, type(outputs) is tuple
+        return Step(None, None, None, functools.partial(_as_array, direct or body), outputs)
     if isinstance(direct, kernels.Launch):
-        return Step(direct, op.packed, op.native, *rest)
-    return Step(None, op.packed, direct or op.native, *rest)
+        return Step(direct, op.packed, op.native, body, outputs)
+    return Step(None, op.packed, direct or op.native, body, outputs)
 
 
 def _as_array(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -3,8 +3,7 @@
 from typing import Literal, TypeAlias
 
 from dimtensor.kernels._launch import launch
-from dimtensor.kernels._memory import FLOAT32, Array, allocator
-from dimtensor.kernels._runtime import runtime
+from dimtensor.kernels._memory import Array
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "silu", "erf"]
 
@@ -24,10 +23,8 @@ def add(a: Array, b: Array) -> Array | None:
 
 def lookup(table: Array, ids: Array) -> Array | None:
     """`table[ids]`, for a table `[V, D]` and int64 ids; None unless every id is in `[0, V)`."""
-    if (native := runtime.native) is None or table.dtype != FLOAT32 or not table.flags.aligned:
-        return None
-    out = allocator((*ids.shape, table.shape[-1]))()
-    return out if native.lookup(out, table, ids) else None
+    shape = (*ids.shape, table.shape[-1])
+    return launch("lookup", shape, table, ids) if table.flags.aligned else None
 
 
 def softmax(x: Array) -> Array | None:

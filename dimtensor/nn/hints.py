@@ -1,5 +1,7 @@
 """What to write for the names of `torch.nn` that are spelled otherwise here."""
 
+from dimtensor.core.missing import no_attribute
+
 _INSTEAD = {
     "Parameter": "nn.parameter(tensor)",
     "Buffer": "nn.buffer(tensor)",
@@ -27,7 +29,4 @@ _INSTEAD = {
 
 def missing(name: str) -> AttributeError:
     """The error for a name that `dimtensor.nn` lacks."""
-    message = f"module 'dimtensor.nn' has no attribute {name!r}"
-    if name in _INSTEAD:  # with `name` but no `obj`, a traceback adds no guess of its own
-        return AttributeError(f"{message}; use {_INSTEAD[name]}", name=name)
-    return AttributeError(message)
+    return no_attribute("dimtensor.nn", name, _INSTEAD.get(name))

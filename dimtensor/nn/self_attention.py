@@ -60,9 +60,11 @@ def _plainly_fits(key_mask: object, queries: Layout, cache: KVCache | None) -> b
 
 
 def _is_plain(layer: MultiheadAttention, query: Tensor) -> bool:
-    checks.expect(layer, query, batch=None, length=None, width=layer.embed_dim)
     native = query._spec.xp is np and kernels.path() != "portable"
-    return native and query.dtype == np.float32 and query.size > 0
+    if not (native and query.dtype == np.float32 and query.size > 0):
+        return False
+    checks.expect(layer, query, batch=None, length=None, width=layer.embed_dim)
+    return True
 
 
 def attend(

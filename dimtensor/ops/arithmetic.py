@@ -78,8 +78,8 @@ def _add_on_the_pool(a: Any, b: Any) -> Any:
 def _add_directly(a: Any, b: Any) -> Any:
     """Between other kernels NumPy's machinery has left the cache, and theirs has not."""
     arrays = type(a) is type(b) is kernels.StandIn
-    if arrays and a.shape == b.shape and a.dtype == b.dtype == np.float32:
-        return kernels.add(a, b) if a.size >= _SMALL else np.add
+    if arrays and a.size >= _SMALL and a.shape == b.shape and a.dtype == b.dtype == np.float32:
+        return kernels.add(a, b)
     return _on_floats(np.add)(a, b)
 
 

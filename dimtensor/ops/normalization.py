@@ -91,7 +91,7 @@ def _rms_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float | None)
 
 
 def _rms_norm_kernel(x: Any, weight: Any = None, eps: float | None = None) -> Any:
-    return kernels.rms_norm(x, weight, None, _rms_eps(np, x, eps) if eps is None else eps)
+    return kernels.rms_norm(x, weight, None, _rms_eps(np, x, eps))
 
 
 @op(

@@ -44,14 +44,15 @@ static Status fill_rows(RowFunction *function, const void *args, const Array *ou
 }
 
 /* An elementwise kernel treats a DENSE array as rows of FLOATS_PER_TASK, the last one shorter. */
-static Status each_piece(RowFunction *function, const void *args, const Array *array) {
-    isize pieces = ceil_div(size_of(array), FLOATS_PER_TASK);
-    return each_row(function, args, pieces, min(size_of(array), FLOATS_PER_TASK));
+static Status run_pieces(RowFunction *function, const void *args, isize size, const Array *filled) {
+    isize pieces = ceil_div(size, FLOATS_PER_TASK);
+    return run_rows(function, args, pieces, min(size, FLOATS_PER_TASK), filled);
 }
-
+static Status each_piece(RowFunction *function, const void *args, const Array *array) {
+    return run_pieces(function, args, size_of(array), NULL);
+}
 static Status fill_pieces(RowFunction *function, const void *args, const Array *out) {
-    isize pieces = ceil_div(size_of(out), FLOATS_PER_TASK);
-    return run_rows(function, args, pieces, min(size_of(out), FLOATS_PER_TASK), out);
+    return run_pieces(function, args, size_of(out), out);
 }
 INLINE float *piece_of(const Array *array, isize i) {
     return (float *)array->data + i * FLOATS_PER_TASK;

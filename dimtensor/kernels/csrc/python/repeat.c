@@ -4,7 +4,7 @@
 
 /* The fields of `Shortcuts`, `Step` and `Output` in core/shortcuts.py. */
 enum { STEPS, LEARN, COMPUTE, MEND, BY_TYPE, TENSOR, CACHE_KEY, UNWRAP, SHORTCUTS_FIELDS };
-enum { LAUNCH, PACKED, NATIVE, BODY, OUTPUTS, SEVERAL, STEP_FIELDS };
+enum { LAUNCH, PACKED, NATIVE, BODY, OUTPUTS, STEP_FIELDS };
 enum { CLASS, LAYOUT, DTYPE, SHAPE, SCALAR, OUTPUT_FIELDS };
 /* Those of `Launch` in kernels/_launch.py, and of a source that is no constant. */
 enum { KERNEL, ALLOCATE, SOURCES, LAUNCH_FIELDS };
@@ -226,7 +226,7 @@ static PyObject *wrapped(PyObject *data, PyObject *fields) {
 
 static PyObject *each_wrapped(PyObject *data, PyObject *outputs) {
     Py_ssize_t count = PyTuple_Size(outputs);
-    bool fits = count >= 0 && PyTuple_CheckExact(data) && PyTuple_Size(data) == count;
+    bool fits = PyTuple_CheckExact(data) && PyTuple_Size(data) == count;
     PyObject *tensors = fits ? PyTuple_New(count) : NULL;
     for (Py_ssize_t i = 0; tensors && i < count; i++) {
         PyObject *tensor = wrapped(PyTuple_GetItem(data, i), PyTuple_GetItem(outputs, i));
@@ -253,7 +253,8 @@ static PyObject *take_step(PyObject *const *op, PyObject *fields, PyObject *args
     }
     if (!data)
         return NULL;
-    PyObject *result = (step[SEVERAL] == Py_True ? each_wrapped : wrapped)(data, step[OUTPUTS]);
+    bool several = PyTuple_CheckExact(step[OUTPUTS]); /* one `Output` is of a subclass */
+    PyObject *result = (several ? each_wrapped : wrapped)(data, step[OUTPUTS]);
     if (!result && !PyErr_Occurred())
         result = PyObject_CallFunctionObjArgs(op[MEND], data, args, kwargs, NULL);
     Py_DECREF(data);
