@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -53,7 +53,15 @@ def run_mypy(*arguments, cache=CACHE, config=ROOT / "pyproject.toml", python=sys
         list(map(str, command)), cwd=ROOT, env=environment(), capture_output=True, text=True
     )
     assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
-    return parse(done.stdout)
+    # For a file that it has cached from another temporary folder, mypy repeats that folder's path.
+    given = [path.resolve() for path in arguments if isinstance(path, Path)]
+    temporary = {path.name: path for path in given if not path.is_relative_to(ROOT)}
+    return [
+        m
+        if m.path in given or m.path.is_relative_to(ROOT)
+        else replace(m, path=temporary.get(m.path.name, m.path))
+        for m in parse(done.stdout)
+    ]
 
 
 def disagreements(path, messages):
