@@ -21,6 +21,8 @@ if _typing.TYPE_CHECKING:
 else:
     # The names are loaded on first use. mypy imports this package to reach the plugin, and must
     # not wait for NumPy when it checks code without tensors.
+    from dimtensor import _forks
+
     _SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
 
     # `matmul` is a package and a function. Python binds a package's name here only on its first
@@ -33,12 +35,14 @@ else:
     def _may_be_exported(name):
         return not name.startswith("_") or name.startswith("__array_")
 
+    @_forks.imports
     def _exports(parts=_PARTS):
         names = {}
         for part in parts:
             names |= vars(_importlib.import_module(f"dimtensor.{part}"))
         return {name: value for name, value in names.items() if _may_be_exported(name)}
 
+    @_forks.imports
     def __getattr__(name):
         # Ops import `kernels` while they load, when the names are not all there yet.
         if name in _SUBMODULES or name == "kernels":

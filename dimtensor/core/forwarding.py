@@ -4,6 +4,8 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from dimtensor._forks import imports
+
 __all__ = ["ops"]
 
 if TYPE_CHECKING:
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 else:
     ops = ModuleType("ops")
 
+    @imports
     def _load(name):
         """On first use, fill `ops`. From then on it is a plain module, which is quick to read."""
         loaded = vars(importlib.import_module("dimtensor._methods"))

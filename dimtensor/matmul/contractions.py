@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
@@ -71,6 +72,7 @@ def outer(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 
 @op(rules.vecdot, grad=Grad.DERIVED)
+@uses_blas
 def vecdot(xp: Namespace, x1: Operand, x2: Operand, /, *, axis: int = -1) -> AnyTensor:
     """The dot product along one axis, with `x1` conjugated. The other axes broadcast."""
     a, b = (xp.moveaxis(x, axis, -1) for x in promote(xp, x1, x2))

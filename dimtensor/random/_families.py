@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, IntTensor, ShapeLike
@@ -183,6 +184,7 @@ def multinomial(
 
 
 @op(rules.multivariate_normal, grad=Grad.MISSING)
+@uses_blas
 def multivariate_normal(
     xp: Namespace,
     mean: Values,

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor._forks import held_over_forks
 from dimtensor.core.access import TraceError, is_traced
-from dimtensor.core.generator import GENERATOR
+from dimtensor.core.generator import Unseeded, current_state, restore_state
 from dimtensor.random import _draws, _families
 from dimtensor.random._draws import Rng, Stream
 
@@ -21,26 +22,30 @@ def seed(seed: int | None = None) -> None:
 
 def get_state() -> dict[str, Any]:
     """The position of the stream, as a dict that JSON can hold."""
-    return dict(GENERATOR.bit_generator.state)
+    return current_state()
 
 
 def set_state(state: Mapping[str, Any]) -> None:
     """Return to a position that `get_state` gave."""
     if is_traced():
         raise TraceError("seed: a compiled function would not repeat this; seed before calling it")
-    GENERATOR.bit_generator.state = dict(state)
+    restore_state(state)
 
 
 class Generator(Stream):
     """A stream of its own. Each method is the function of that name in `dimtensor.random`."""
 
     def __init__(self, seed: int | Rng = None) -> None:
-        source = np.random.default_rng(seed._source if isinstance(seed, Stream) else seed)
-        self._source = source
+        given = seed._source if isinstance(seed, Stream) else seed
+        source = self._source = Unseeded() if given is None else np.random.default_rng(given)
+        held_over_forks(source.bit_generator.lock)
         # The class holds the ops, which type checkers read. An instance ties them to its stream.
         for name, member in vars(Generator).items():
             if isinstance(member, staticmethod):
                 setattr(self, name, functools.partial(member.__func__, rng=source))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._source,)
 
     bernoulli = staticmethod(_draws.bernoulli)
     categorical = staticmethod(_draws.categorical)
