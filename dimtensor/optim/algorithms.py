@@ -39,6 +39,8 @@ class SGD(Optimizer):
     [0.5, 0.5]
     """
 
+    _kind = "SGD"
+
     def __init__(
         self,
         params: Params,
@@ -80,6 +82,8 @@ class SGD(Optimizer):
 
 class RMSprop(Optimizer):
     """Divides each gradient by the root of a moving average of its squares."""
+
+    _kind = "RMSprop"
 
     def __init__(
         self,
@@ -132,6 +136,7 @@ class RMSprop(Optimizer):
 class Adam(Optimizer):
     """Adam. Its `weight_decay` is an L2 penalty that joins the gradient; see also `AdamW`."""
 
+    _kind = "Adam"
     _decoupled = False
 
     def __init__(
@@ -176,6 +181,7 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam with decoupled weight decay: each step shrinks the weights by `lr * weight_decay`."""
 
+    _kind = "AdamW"
     _decoupled = True
 
     def __init__(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 import warnings
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -24,6 +24,8 @@ Params: TypeAlias = Iterable[object]
 """Tensors, or groups. To mypy, a list of groups with different settings is a `list[object]`."""
 
 _SWITCHES = frozenset({"amsgrad", "centered", "nesterov"})
+_KIND = "kind."  # begins the key that names a state's algorithm; a state may have none
+_MASTER = "master"  # the float32 values of a 16-bit parameter; a state may have none
 
 
 class Optimizer(abc.ABC):
@@ -37,6 +39,8 @@ class Optimizer(abc.ABC):
         param_groups: The groups, with all their settings, which may be changed between steps.
         steps: How many steps have been taken.
     """
+
+    _kind = "Optimizer"  # a user's subclass shares states with the class that it extends
 
     def __init__(self, params: Params, **defaults: Any) -> None:
         self._name = type(self).__name__
@@ -83,7 +87,7 @@ class Optimizer(abc.ABC):
             if _frozen(parameter) or parameter not in grads:
                 continue
             moments = {name: self._moment(index, name) for name in self._moment_names(group)}
-            with _updating(parameter) as weights:
+            with self._updating(index) as weights:
                 gradient = parameter._spec.xp.asarray(grads[parameter]._data, weights.dtype)
                 self._counts[index] += 1
                 self._update(weights, gradient, moments, self._counts[index], group)
@@ -116,17 +120,48 @@ class Optimizer(abc.ABC):
             self._moments[index, name] = moment
         return moment
 
+    @contextmanager
+    def _updating(self, index: int) -> Iterator[Array]:
+        """A parameter's values, to be changed in place. No optimizer reaches them in another way.
+
+        Most updates are too small to change 16 bits, so they add up in a float32 master copy.
+        """
+        parameter = self.parameters[index]
+        before_write(parameter)
+        weights = stored = parameter._data
+        xp = parameter._spec.xp
+        if narrow := _is_narrow(parameter):
+            weights = _in_step(xp, self._moment(index, _MASTER), stored)
+            self._moments[index, _MASTER] = weights
+        elif xp is not np:  # `-=` would give it new memory, which the parameter's views do not see
+            weights = xp.lift(stored.raw)
+        yield weights
+        if weights is not stored:
+            stored[...] = weights
+        if not narrow:
+            self._moments.pop((index, _MASTER), None)
+
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of all that the next step depends on: moments, counts and settings.
 
-        A frozen parameter that was never updated has no moments.
+        It has a 16-bit parameter's float32 copy too. A frozen parameter that was never updated has
+        neither that nor moments.
         """
         held = {i for i, p in enumerate(self.parameters) if self._counts[i] or not _frozen(p)}
-        return {key: tensor(array.copy()) for key, array in self._state(held).items()}
+        masters = {i for i in held if _is_narrow(self.parameters[i])}
+        return {key: tensor(array.copy()) for key, array in self._state(held, masters).items()}
 
-    def _state_like(self, keys: Container[str]) -> dict[str, Tensor]:
+    def _state_like(self, keys: Collection[str]) -> dict[str, Tensor]:
         """What a state with these keys must look like, whatever is frozen now. It is no copy."""
-        return {key: tensor(array) for key, array in self._state(self._held_in(keys)).items()}
+        return {key: tensor(array) for key, array in self._state_for(keys).items()}
+
+    def _state_for(self, keys: Collection[str], updated: Iterable[int] = ()) -> dict[str, Array]:
+        """The state, with those of its optional parts that are among these keys."""
+        masters = {i for i in range(len(self.parameters)) if f"{i}.{_MASTER}" in keys}
+        state = self._state(self._held_in(keys).union(updated), masters)
+        if not _kinds_in(keys):
+            del state[_KIND + self._kind]
+        return state
 
     def _held_in(self, keys: Container[str]) -> set[int]:
         """The parameters that have moments among these keys."""
@@ -138,8 +173,13 @@ class Optimizer(abc.ABC):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Take a `state_dict` of a like optimizer. If it does not fit, nothing is changed."""
+        if others := _kinds_in(state) - {self._kind}:
+            raise ValueError(
+                f"{self._name}: the state is that of {min(others)}; resume with that optimizer, "
+                "or load the model alone and start a new one"
+            )
         updated = {i for i in range(len(self.parameters)) if np.any(state.get(f"{i}.step", 0))}
-        own = self._state(self._held_in(state) | updated)
+        own = self._state_for(state, updated)
         given = checked_state(self._name, own, state)
         groups = [
             {name: _setting(given[f"group.{i}.{name}"]) for name in self._settings}
@@ -149,7 +189,7 @@ class Optimizer(abc.ABC):
             self._check(settings)
         for index, _, group in self._members():
             self._counts[index] = int(given[f"{index}.step"])
-            for name in self._moment_names(group):
+            for name in (*self._moment_names(group), _MASTER):
                 if (key := f"{index}.{name}") in own:
                     own[key][...] = given[key]
                 else:
@@ -159,9 +199,10 @@ class Optimizer(abc.ABC):
         self.steps, self._lr = int(given["steps"]), float(given["lr"])
         self._ratios = given["lr_ratios"].tolist()
 
-    def _state(self, held: Container[int]) -> dict[str, Array]:
-        """The state, with the moments of the parameters at these places."""
+    def _state(self, held: Container[int], masters: Container[int]) -> dict[str, Array]:
+        """The state, with the moments and the master copies of the parameters at these places."""
         state = {
+            _KIND + self._kind: np.array(True),
             "steps": np.array(self.steps, np.int64),
             "lr": np.array(self._lr),
             "lr_ratios": np.array(self._ratios),
@@ -174,6 +215,8 @@ class Optimizer(abc.ABC):
             state[f"{index}.step"] = np.array(self._counts[index], np.int64)
             for name in self._moment_names(group) if index in held else ():
                 state[f"{index}.{name}"] = self._moment(index, name)
+            if index in masters:
+                state[f"{index}.{_MASTER}"] = self._moment(index, _MASTER)
         return state
 
     def _as_groups(self, params: Params) -> list[Mapping[str, Any]]:
@@ -228,20 +271,28 @@ def _setting(array: Array) -> Any:
     return tuple(array.tolist()) if array.ndim else array.item()
 
 
+def _kinds_in(keys: Iterable[str]) -> set[str]:
+    return {key.removeprefix(_KIND) for key in keys if key.startswith(_KIND)}
+
+
+def _is_narrow(parameter: Tensor) -> bool:
+    return parameter.dtype.itemsize < 4
+
+
 def _working_dtype(parameter: Tensor) -> Any:
     """16 bits cannot hold the square of a gradient, or the usual `eps`."""
-    return parameter.dtype if parameter.dtype.itemsize >= 4 else np.dtype(np.float32)
+    return np.dtype(np.float32) if _is_narrow(parameter) else parameter.dtype
 
 
-@contextmanager
-def _updating(parameter: Tensor) -> Iterator[Array]:
-    """A parameter's values, to be changed in place. No optimizer reaches them in another way."""
-    before_write(parameter)
-    stored = parameter._data
-    xp = parameter._spec.xp
-    weights = xp.asarray(stored, _working_dtype(parameter))
-    if xp is not np:  # `-=` would give it new memory, which the parameter's views do not see
-        weights = xp.lift(weights.raw)
-    yield weights
-    if weights is not stored:
-        stored[...] = weights
+def _in_step(xp: Any, master: Array, stored: Array) -> Array:
+    """`master`, with the stored value wherever it does not round to that.
+
+    So it starts as the parameter, and follows a load, a clamp or any other write between steps.
+    """
+    rounded = xp.astype(master, stored.dtype)
+    if xp is not np:
+        return xp.where(rounded == stored, master, xp.astype(stored, master.dtype))
+    bits = f"u{stored.itemsize}"  # NumPy compares these many times faster than 16-bit floats
+    if (written := rounded.view(bits) != stored.view(bits)).any():
+        np.copyto(master, stored, where=written)
+    return master
