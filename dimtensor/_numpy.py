@@ -10,6 +10,7 @@ import numpy as np
 
 from dimtensor.core.access import before_export, before_write
 from dimtensor.core.arguments import describe
+from dimtensor.core.masks import unmasked
 from dimtensor.core.op import Args, Kwargs, op_of
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import Dim, ShapeError
@@ -59,7 +60,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Args, kwargs: Kwargs) -> A
     called = method == "__call__"
     if called and not kwargs and (ours := _op_for(ufunc)):
         return ours(*inputs)
-    outs = kwargs.get("out", ())
+    inputs, outs = tuple(map(unmasked, inputs)), kwargs.get("out", ())
     for x in (*inputs, *outs):
         if isinstance(x, Tensor) and x._spec.xp is not np:
             raise NotImplementedError(

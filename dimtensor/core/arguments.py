@@ -10,6 +10,7 @@ import numpy as np
 from dimtensor.core.devices import adopted
 from dimtensor.core.dtypes import is_dtype, kind_of
 from dimtensor.core.layout import layout_of
+from dimtensor.core.masks import unmasked
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT
@@ -18,7 +19,7 @@ BULK = 256
 """A sequence of more numbers than this is data, and a rule sees only its spec."""
 
 _PLAIN = frozenset({int, str, type(None), type(...)})
-_UNWRAPPED = _PLAIN | {bool, float}
+_UNWRAPPED = _PLAIN | {bool, float, np.ndarray, slice}
 _INTS = frozenset({int, ConstDim, DynDim})
 _RANKS = 64  # the most axes that an array has
 _SEQUENCES = (tuple, list, range)
@@ -35,7 +36,7 @@ def describe(value: Any) -> Any:
     if isinstance(value, slice):
         return slice(describe(value.start), describe(value.stop), describe(value.step))
     if isinstance(value, np.ndarray):
-        return layout_of(value)
+        return layout_of(unmasked(value))
     if isinstance(value, np.integer):
         return DynDim(value)
     if isinstance(value, np.generic):
@@ -80,7 +81,7 @@ def cache_key(value: Any) -> object:
     if cls is slice:
         return cls, cache_key(value.start), cache_key(value.stop), cache_key(value.step)
     if isinstance(value, np.ndarray):
-        return layout_of(value)
+        return layout_of(unmasked(value))
     return cls if isinstance(value, np.inexact | complex) else (cls, value)
 
 
@@ -94,7 +95,7 @@ def unwrap(value: Any) -> Any:
         return int(value)
     if isinstance(value, tuple | list) and not _is_bulk(value):
         return (tuple if isinstance(value, tuple) else list)(map(unwrap, value))
-    return value
+    return unmasked(value)
 
 
 def namespaces_in(value: Any) -> Iterator[Any]:

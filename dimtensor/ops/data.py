@@ -11,6 +11,7 @@ import numpy as np
 from dimtensor.core.devices import adopted, namespace_on
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.libraries.arrays import Foreign
+from dimtensor.core.masks import unmasked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
@@ -59,6 +60,11 @@ def _reads_any_data(general: F) -> F:
             return general(_with_tensors(obj), *args, **kwargs)
         if any(isinstance(leaf, Tensor | Unsure) for leaf in leaves):
             return general(obj, *args, **kwargs)
+        if hasattr(obj, "__array__") and not isinstance(obj, np.ndarray | np.generic):
+            obj = np.asanyarray(obj)  # a file's variable, as netCDF's, may give a masked array
+            leaves = [obj]
+        for leaf in leaves:
+            unmasked(leaf)
         if ACTIVE.get() is None:
             device = kwargs.get("device")
             return tensor(
@@ -163,4 +169,4 @@ def from_dlpack(x: object, /, *, device: Any = None, copy: bool | None = None) -
     """
     if device is not None and namespace_on(device) is not np:
         return asarray(x if adopted(x) is not x else from_dlpack(x), device=device, copy=copy)
-    return tensor(np.from_dlpack(cast(Any, x), device=device, copy=copy))
+    return tensor(np.from_dlpack(unmasked(x), device=device, copy=copy))

@@ -15,6 +15,7 @@ import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.files import replacing
+from dimtensor.core.masks import unmasked
 from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.ops.data import asarray
 from dimtensor.ops.files import File
@@ -144,7 +145,7 @@ def savetxt(
 
     A file that is there already is replaced only once the new one is complete.
     """
-    data = np.asarray(x.detach() if isinstance(x, Tensor) else x)
+    data = np.asarray(x.detach() if isinstance(x, Tensor) else unmasked(x))
     options = fmt, delimiter, newline, header, footer, comments, encoding
     if not isinstance(fname, str | os.PathLike):
         np.savetxt(fname, data, *options)
