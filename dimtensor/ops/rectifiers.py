@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.activation import logistic
 from dimtensor.ops.fused import along_channels, narrowed, sum_per_channel, widened
@@ -111,11 +111,17 @@ def mish(xp: Namespace, x: Tensor, /) -> AnyTensor:
     return narrowed(xp, x * xp.tanh(_softplus(xp, widened(xp, x))), x)
 
 
-@op(rules.activation, grad=Grad.DERIVED)
+def _hardswish_gradient(xp: Any, g: Any, x: Any) -> Any:
+    """At -3 and 3 it is the slope of the straight side, as in PyTorch."""
+    return xp.where(x <= -3, 0.0, xp.where(x >= 3, g, g * (widened(xp, x) / 3 + 0.5)))
+
+
+@op(rules.activation, grad={"x": _hardswish_gradient})
 def hardswish(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`x * clip(x / 6 + 1 / 2, 0, 1)`.
 
     >>> dt.nn.hardswish(dt.asarray([1.5, 4.0])).tolist()
     [1.125, 4.0]
     """
-    return narrowed(xp, x * xp.clip(x / 6 + 0.5, 0.0, 1.0), x)
+    wide = widened(xp, x)
+    return narrowed(xp, wide * xp.clip(wide / 6 + 0.5, 0.0, 1.0), x)

@@ -11,7 +11,7 @@ import numpy as np
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
-from dimtensor.ops.fused import on_arrays, widened
+from dimtensor.ops.fused import narrowed, on_arrays, widened
 from dimtensor.ops.windows import Pair, each_axis
 from dimtensor.shapes.rules import windows as rules
 
@@ -58,7 +58,9 @@ def _resizing(size: int, count: int, mode: Mode, align_corners: bool) -> _Blend:
     """From `size` points along an axis to `count`."""
     last, points = size - 1, np.arange(count)
     if mode == "nearest":
-        return _Blend(points[None] * size // count)
+        # PyTorch steps in float32, so a point on the edge of two pixels may fall to either side.
+        steps = points.astype(np.float32) * (np.float32(size) / np.float32(count or 1))
+        return _Blend(np.minimum(steps.astype(np.int64), last)[None])
     if align_corners:
         sources = points * last / max(count - 1, 1)
     else:
@@ -98,9 +100,9 @@ def interpolate(
     [[[[0.0, 1.0, 3.0, 4.0]]]]
     """
     check_mode(mode, align_corners)
-    y: AnyTensor = xp.asarray(x)
+    y: Array = xp.asarray(x) if mode == "nearest" else widened(xp, x)
     given = each_axis(size or scale_factor, 2)
     for axis in (3, 2):  # the width is the slower to gather along, so it goes before the growth
         count = given[axis - 2] * (1 if size else x.shape[axis])
         y = _resizing(x.shape[axis], count, mode, align_corners)(xp, y, axis)
-    return y
+    return narrowed(xp, y, x)
