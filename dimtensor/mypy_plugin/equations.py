@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from dimtensor.dims import ShapeError
 from dimtensor.mypy_plugin.dimtypes import Dims, Origin, is_dynamic
 from dimtensor.shapes import algebra
-from dimtensor.shapes.algebra import Poly, Symbol, as_atom, equal, symbols
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom, equal, fulfils, symbols
 from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
@@ -131,7 +131,7 @@ class Equations:
             self._waiting.append((want, have, site, axis))
 
     def _compare(self, value: Extent, have: Extent, want: Extent, site: Site, axis: int) -> None:
-        if equal(value, have) is not False:
+        if (fulfils(have, want) if value is want else equal(value, have)) is not False:
             return
         if source := self._sources.get(as_atom(want)):
             reason = f"{show(want)} is {show(value)} in {source}, but {show(have)} in {site.name}"

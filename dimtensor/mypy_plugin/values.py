@@ -19,6 +19,7 @@ from mypy.nodes import (
     SliceExpr,
     StarExpr,
     TupleExpr,
+    UnaryExpr,
 )
 from mypy.types import (
     AnyType,
@@ -42,7 +43,7 @@ from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
 from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
 from dimtensor.mypy_plugin.spelling import Spelling, spelling_of
-from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.algebra import Negated, Poly
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT, SOMETHING, UNKNOWN, Opaque
 from dimtensor.shapes.worlds import OneOf
@@ -139,8 +140,12 @@ class Reader:
         return items
 
     def _slice(self, *bounds: Expression | None) -> slice:
-        values = [None if bound is None else self.argument(bound) for bound in bounds]
-        return slice(*values)
+        return slice(*(None if bound is None else self._bound(bound) for bound in bounds))
+
+    def _bound(self, expr: Expression) -> Any:
+        value = self.argument(expr)
+        negated = isinstance(expr, UnaryExpr) and expr.op == "-" and isinstance(value, Poly)
+        return Negated(value.terms) if negated else value
 
     def _allowed_by(self, declared: Type) -> Any:
         options = members(declared)
@@ -276,7 +281,7 @@ def frozen(value: Any) -> Hashable:
     if isinstance(value, slice):
         return cls, frozen((value.start, value.stop, value.step))
     if isinstance(value, Poly):
-        return value, value.factors
+        return cls, value, value.factors
     return id(value) if isinstance(value, Opaque) else (cls, value)
 
 

@@ -185,6 +185,8 @@ def keep_unknown_rank(checker: Checker, target: Expression, given: Type) -> None
         if wide in earlier or any(is_subtype(tensor, t) for t in ranked):
             # Declared with a run of `object`, it would be narrowed to a vector by `Tensor[Dyn]`.
             gradual = _covering(tensor, earlier)
+            if len(gradual.args) != len(tensor.args):  # mypy would meet the two dim by dim
+                gradual = _wide(gradual)
             others = [t for t in earlier if not (dims.as_tensor(t) and is_subtype(t, wide))]
             variable.type = UnionType.make_union([gradual, *others])
             rest = [t for t in members(given) if t != tensor]

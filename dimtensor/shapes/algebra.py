@@ -83,6 +83,10 @@ class Poly(Symbolic):
     def __mul__(self, other: Extent, /) -> Extent:
         return other if other is UNKNOWN else from_terms(multiply(self.terms, terms_of(other)))
 
+    def __neg__(self) -> Extent:
+        opposite = subtract({}, self.terms)
+        return Poly(opposite) if isinstance(self, Negated) else Negated(opposite)
+
     def __floordiv__(self, other: Extent, /) -> Extent:
         return floor_div(self, other)
 
@@ -91,6 +95,15 @@ class Poly(Symbolic):
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+class Negated(Poly):
+    """A dim that was written as `-n`. As a slice's bound it counts from the end.
+
+    Its value does not show that: `-(t - s)` is `s - t`. Further arithmetic gives a plain `Poly`.
+    """
+
+    __slots__ = ()
 
 
 def symbol(name: str, key: Hashable = None) -> Poly:
@@ -284,9 +297,10 @@ def _assume_aligned(dim: Extent, shift: int) -> Extent:
         if b == 0:
             return None
         offset = terms_of(a).get(ONE, Fraction(0))
-        carry = offset // int(b) if isinstance(b, int) else -(offset < 0)
+        # Only these two offsets leave the same carry whatever the divisor is.
+        carry = int(offset) if offset in (0, -1) else floor_div(math.floor(offset), b)
         multiple = {m: c for m, c in terms_of(a).items() if m}
-        return add(ratio(multiple, terms_of(b)), terms_of(carry))
+        return None if carry is UNKNOWN else add(ratio(multiple, terms_of(b)), terms_of(carry))
 
     shifted = {s: Poly(single(s)) + shift for s in symbols(dim)}
     try:
@@ -305,15 +319,39 @@ def equal(a: Extent, b: Extent) -> bool | None:
         return None
     if a == b:
         return True
-    floors = [atom for dim in (a, b) for atom in atoms(dim) if isinstance(atom, Floor)]
-    if not floors:
+    if not _floors(a) and not _floors(b):
         return False
-    period = math.lcm(*(int(f.denominator) for f in floors if isinstance(f.denominator, int)))
-    readings = [(assume_exact(a), assume_exact(b))] + [
-        (_assume_aligned(a, shift), _assume_aligned(b, shift))
-        for shift in range(min(period, MAX_DEGREE))
-    ]
-    return None if any(x == y or UNKNOWN in (x, y) for x, y in readings) else False
+    return None if _alike(assume_exact(a), assume_exact(b)) or any(_agreements(a, b)) else False
+
+
+def fulfils(found: Extent, declared: Extent) -> bool | None:
+    """`equal`, for a dim that a signature declares, which callers trust and no op checks.
+
+    `S // 2` may be declared for `(S + 1) // 2`, as both are meant for an even `S`. Otherwise two
+    ways of rounding must agree at every remainder: `(S - 1) // 4` is not `(S - 3) // 4`.
+    """
+    verdict, ours, theirs = equal(found, declared), _floors(found), _floors(declared)
+    if verdict is not None or ours <= theirs or theirs <= ours:
+        return verdict
+    agreements = _agreements(found, declared)
+    plain = all(ONE not in terms_of(floor.numerator) for floor in theirs - ours)
+    return None if all(agreements) or (plain and agreements[0]) else False
+
+
+def _floors(dim: Extent) -> set[Floor]:
+    return {atom for atom in atoms(dim) if isinstance(atom, Floor)}
+
+
+def _alike(a: Extent, b: Extent) -> bool:
+    return a == b or UNKNOWN in (a, b)
+
+
+def _agreements(a: Extent, b: Extent) -> list[bool]:
+    """Whether two dims agree, for each remainder that their symbols may leave."""
+    divisors = [floor.denominator for floor in _floors(a) | _floors(b)]
+    period = math.lcm(*(int(divisor) for divisor in divisors if isinstance(divisor, int)))
+    shifts = range(min(period, MAX_DEGREE))
+    return [_alike(_assume_aligned(a, shift), _assume_aligned(b, shift)) for shift in shifts]
 
 
 def at_least(a: Extent, b: Extent) -> bool:
@@ -325,19 +363,6 @@ def at_least(a: Extent, b: Extent) -> bool:
     return all(c >= 0 for c in terms_of(difference).values()) and all(
         at_least(part, 0) for part in inner
     )
-
-
-def clamped(length: Extent) -> Extent:
-    """`max(length, 0)` where no symbol is 0, or `UNKNOWN` if that is not one expression."""
-    if at_least(0, length):
-        return 0
-    if at_least(length, 0):
-        return length
-    # A product or an exact quotient of symbols is then 1 or more. A floor division may still be 0.
-    if not any(isinstance(atom, Floor | Sum) for atom in atoms(length)):
-        return length if at_least(length, -1) else UNKNOWN
-    from_one = substitute(length, {s: Poly(single(s)) + 1 for s in symbols(length)})
-    return length if at_least(length, -1) and at_least(from_one, 0) else UNKNOWN
 
 
 def _or_unknown(dim: Extent) -> Terms | None:

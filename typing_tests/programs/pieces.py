@@ -165,6 +165,30 @@ class Pieces(dict):
         inside = all(0 < n <= most for n, most in zip(self.profile(size), dim, strict=True))
         return size if inside else "1"
 
+    def part(self):
+        """A size that is less than the last axis. No template is filled in where there is none."""
+        self.bounded = True
+        smaller = [
+            p for p in self.writer.sizes if min(p) > 0 and all(map(operator.lt, p, self.dims[-1]))
+        ]
+        return f"({self.pick(*self.writer.sizes[self.pick(*smaller)])})"
+
+    def length(self):
+        """A bound of either sign, in the axis or past it, made of the last axis's own size."""
+        forms = (
+            "@ - 2",
+            "2 - @",
+            "@ // 2 - 1",
+            "@ // 2 + 2",
+            "-@ // 2",
+            "(@ - 3) // 2",
+            "2 * @ - 5",
+        )
+        return f"({self.pick(*forms).replace('@', f'{self.subject}.shape[-1]')})"
+
+    def trim(self):
+        return self.pick("1:", ":-1", "1:", ":-1", "-1:", ":1", "::2", "1::2")
+
     def key(self):
         count = self.rng.randint(1, len(self.dims) + self.slip)
         trailing = not self.ranked or self.pick(True, False)

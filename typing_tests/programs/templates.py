@@ -90,6 +90,11 @@ JOINING = [
 ]
 INDEXING = [
     *["{x}[{key}]"] * 10,
+    each("{x}[..., @@]", "{length}: :{length} {length}:{length2} {length}::2 ::{divisor}"),
+    each("{x}[..., @@]", "-({last}-{part}): :-({last}-{part}) {last}-{part}: :{part}-{last}"),
+    each("{x}[..., @@]", "-(-{last}//{small}):"),
+    "{x}[..., {trim}][..., {trim2}]",
+    "{x}[..., {trim}][..., {trim2}][..., {trim3}]",
     "{x}[{x} > 1]",
     "{x}[{ids}]",
     "{x}[..., {ids}]",
@@ -138,6 +143,7 @@ CREATION = [
     "dt.arange({small}, {size})",
     "dt.arange(0, {size}, {small})",
     "dt.arange({size}, 0, -1)",
+    "dt.arange({length}, {length2})",
     "dt.linspace(0, 1, {size})",
     "dt.eye({size}, {size2})",
     "dt.meshgrid(dt.arange({size}), dt.arange({size2}))[0]",
@@ -156,6 +162,7 @@ LAYERS = [
     "nn.SwiGLU({last}, {size})({x})",
     "nn.Sequential(nn.Linear({last}, {size}), nn.relu, nn.Linear({size}, {size2}))({x})",
     "nn.Conv1d({rows}, {size}, {small}, stride={small2}, padding={bit})({x})",
+    "nn.Conv1d({rows}, 2, {small}, stride={divisor})({x})[..., {trim}]",
     each("nn.@@({small})({x})", "MaxPool1d MaxPool2d AvgPool2d AdaptiveAvgPool2d"),
     "nn.Conv2d({x}.shape[-3], {size}, ({small}, {small2}), stride={small3}, padding=1)({x})",
     "nn.ConvTranspose2d({x}.shape[-3], {small}, {small2}, stride={small3})({x})",

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, ShapeError, ShapeIndexError
-from dimtensor.shapes.algebra import Poly, equal, factors_of
+from dimtensor.shapes.algebra import Negated, Poly, equal
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
 from dimtensor.shapes.worlds import choose, warn
@@ -53,8 +53,12 @@ def product(dims: Iterable[Extent]) -> Extent:
 
 
 def unmerged(dim: Extent) -> Extent:
-    """`dim` without its memory of the axes that were merged into it."""
-    return Poly(dim.terms) if isinstance(dim, Poly) and len(factors_of(dim)) > 1 else dim
+    """`dim` without its memory of the axes that were merged into it, or of a minus sign."""
+    return (
+        Poly(dim.terms)
+        if isinstance(dim, Negated) or (isinstance(dim, Poly) and dim.factors)
+        else dim
+    )
 
 
 def need_rank(x: Spec, least: int, what: str = "the input") -> None:

@@ -6,7 +6,8 @@ import functools
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import at_least, clamped
+from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.ordering import clamped
 from dimtensor.shapes.rules.basics import (
     as_shape,
     as_size,

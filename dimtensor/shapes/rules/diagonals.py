@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.dims import ConstDim, DynDim, ShapeError
-from dimtensor.shapes.algebra import at_least, clamped
+from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.ordering import clamped
 from dimtensor.shapes.rules.basics import axis_indices, need_rank, tensor_spec
 from dimtensor.shapes.rules.creation import is_const
 from dimtensor.shapes.rules.indexing import setitem

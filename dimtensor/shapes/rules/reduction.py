@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import clamped
+from dimtensor.shapes.ordering import clamped
 from dimtensor.shapes.rules.basics import (
     as_size,
     axis_index,

@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import ONE, Poly, at_least
-from dimtensor.shapes.rules.basics import unmerged
+from dimtensor.shapes.algebra import ONE, Floor, Negated, atoms, symbol, symbols, terms_of
+from dimtensor.shapes.ordering import clamped, never_negative, surely
 from dimtensor.shapes.spec import KindError, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
+
+_DYN = symbol("Dyn", UNKNOWN)
+"""Stands for an axis of unknown length, which cancels in the length of `x[-n:]`."""
 
 
 def sliced(dim: Extent, index: slice) -> Extent:
@@ -28,9 +31,11 @@ def sliced(dim: Extent, index: slice) -> Extent:
         if isinstance(stop, Dim) and stop.name and length == stop and start is None and step == 1:
             return stop
         return ConstDim(length) if all(map(_is_const, parts)) else DynDim(length)
-    if not isinstance(step, int) or step < 0:
+    if not surely(step, 1):
         return UNKNOWN
-    span = _span(dim, start, stop)
+    span = _span(_DYN if dim is UNKNOWN else dim, start, stop)
+    if symbols(span) & symbols(_DYN):
+        return UNKNOWN
     return span if step == 1 else (span + step - 1) // step
 
 
@@ -49,30 +54,51 @@ def _is_const(value: Extent) -> bool:
 def _span(dim: Extent, start: Extent | None, stop: Extent | None) -> Extent:
     """`stop - start` on an axis, or with bounds, that is not a known number.
 
-    A bound that is a size is assumed to lie within the axis, and the axis to hold one element.
-    Literal bounds that reach further in may be clamped, so they leave the length unknown.
+    How the axis compares with other sizes cannot be known, so those are assumed to lie within it,
+    the start before the stop. What only literals and the axis's own symbols decide must be proved.
     """
-    if stop == 0:
-        return 0
-    numbers = [int(bound) for bound in (start, stop) if isinstance(bound, int)]
-    reach = max([0, *numbers]) - min([0, *numbers])
-    if reach > 1 and not at_least(dim, reach):
-        return UNKNOWN
-    if stop is None and start is not None and _from_end(start):
-        return dim if at_least(-start, dim) else -start
     first = 0 if start is None else _position(start, dim)
     last = dim if stop is None else _position(stop, dim)
-    length = unmerged(last - first)
-    return 0 if at_least(0, length) else length
-
-
-def _from_end(bound: Extent) -> bool:
-    return bound != 0 and at_least(0, bound)
+    if last == 0 or (first == dim and first is not UNKNOWN):
+        return 0
+    length = last - first
+    if length is UNKNOWN or stop is None or first == 0:
+        return length
+    opposed = any(c < 0 for monomial, c in terms_of(length).items() if monomial != ONE)
+    assumed = opposed and (symbols(first) | symbols(last)) - symbols(dim)
+    return length if assumed and not surely(0, length) else clamped(length)
 
 
 def _position(bound: Extent, dim: Extent) -> Extent:
-    if _from_end(bound):
-        return 0 if at_least(-bound, dim) else dim + bound
-    if isinstance(bound, Poly) and all(c < 0 for m, c in bound.terms.items() if m != ONE):
-        return UNKNOWN  # as 8 - N, which may count from either end
-    return dim if at_least(bound, dim) else bound
+    """Where a bound falls, from 0 to `dim`."""
+    if surely(bound, 0):
+        return _within(bound, dim)
+    if surely(-1, bound) or _counts_back(bound, dim):
+        return dim - _within(0 - bound, dim)
+    own = symbols(bound) & symbols(dim)
+    if own and own != symbols(bound) and surely(dim, bound):
+        return bound  # `len(x) - n`, where n is assumed to lie within the axis
+    return UNKNOWN  # as `n - m`, which may count from either end
+
+
+def _counts_back(bound: Extent, dim: Extent) -> bool:
+    """Whether a bound is `-n`, for an `n` that may be taken to be positive."""
+    if not isinstance(bound, Negated):
+        return False
+    if surely(0, bound):
+        return True
+    rounds_up = any(isinstance(atom, Floor) for atom in atoms(bound))  # as `-(-n // 2)` does
+    return not rounds_up and not symbols(bound) <= symbols(dim)
+
+
+def _within(count: Extent, dim: Extent) -> Extent:
+    """`min(count, dim)`, for a count that is not negative."""
+    if isinstance(count, int):
+        fits = count == 0 or never_negative(dim - count)
+    else:
+        fits = surely(dim, count)
+    if fits:
+        return count
+    if surely(count, dim, least=0):
+        return dim
+    return UNKNOWN if symbols(count) <= symbols(dim) or surely(count, dim) else count
