@@ -102,8 +102,8 @@ class Dim(int):
                 return agreed
             other = DynDim(other)
         that = other if isinstance(other, Dim) else ConstDim(other)
-        if self != that or (self.name and that.name and type(self) is not type(that)):
-            raise ShapeError(f"the dims differ, {self.label()} and {that.label()}")
+        if self != that or (self.name and that.name and not same_name(type(self), type(that))):
+            raise ShapeError(f"the dims differ, {contrast(self, that)}")
         return self if self.name or that.is_dyn else that
 
     def label(self) -> str:
@@ -128,6 +128,30 @@ class Dim(int):
 
         def __neg__(self):
             return 0 - self
+
+
+def same_name(a: type[Dim], b: type[Dim]) -> bool:
+    """Whether two classes name one axis, as they do if a notebook cell has defined it again.
+
+    Each call of a function makes a new name, though.
+    """
+    return a is b or (_origin(a) == _origin(b) and a.__name__ == b.__name__ and not _is_local(a))
+
+
+def contrast(a: Dim, b: Dim) -> str:
+    """Two dims that differ, written so that the difference shows."""
+    if a.label() != b.label():
+        return f"{a.label()} and {b.label()}"
+    first, second = _origin(type(a)), _origin(type(b))
+    return f"{first}={a} and {second}={b}" + ", from two runs of that function" * (first == second)
+
+
+def _origin(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def _is_local(cls: type) -> bool:
+    return "<locals>" in cls.__qualname__
 
 
 class ConstDim(Dim):

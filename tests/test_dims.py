@@ -134,3 +134,29 @@ def test_the_manual_is_right(page):
         str(path), module_relative=False, optionflags=doctest.ELLIPSIS
     )
     assert attempted and not failed
+
+
+def test_a_name_that_is_defined_again_is_the_same_name():
+    def define(module):
+        cell = {"__name__": module, "Dim": dt.Dim}
+        exec("class Rows(Dim): ...", cell)
+        return cell["Rows"]
+
+    old, new, foreign = define("__main__"), define("__main__"), define("elsewhere")
+    x = dt.zeros((old(2), 3))
+    assert (x + dt.zeros((new(2), 3))).dims[0].name == "Rows"
+    assert dt.concat([x, dt.zeros((new(2), 1))], axis=1).shape == (2, 4)
+    assert isinstance(x, dt.Tensor[new, dt.Dyn])
+    assert not isinstance(x, dt.Tensor[foreign, dt.Dyn])
+    with pytest.raises(dt.ShapeError, match=r"__main__\.Rows=2 and elsewhere\.Rows=2"):
+        x + dt.zeros((foreign(2), 3))
+
+
+def test_each_call_of_a_function_makes_a_new_name():
+    def fresh():
+        class Rows(dt.Dim): ...
+
+        return Rows(2)
+
+    with pytest.raises(dt.ShapeError, match="from two runs of that function"):
+        dt.zeros(fresh()) + dt.zeros(fresh())

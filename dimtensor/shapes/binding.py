@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
+from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, same_name
 from dimtensor.shapes.algebra import Poly, as_atom, substitute, symbols
 from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.terms import ONE, Monomial, Symbol
@@ -111,9 +111,14 @@ class Bindings:
 
     def _bind(self, variable: Symbol, dim: Dim, where: str) -> None:
         if (name := name_of(variable)) is not None:
-            if dim.name and type(dim) is not name:
+            if dim.name and not same_name(type(dim), name):
                 hint = "if they are the same axis, rename one with realize"
-                raise ShapeError(f"{where} is {dim.label()}, not {variable.name}; {hint}")
+                wanted = (
+                    f"{name.__module__}.{name.__qualname__}"
+                    if dim.name == variable.name
+                    else variable.name
+                )
+                raise ShapeError(f"{where} is {dim.label()}, not {wanted}; {hint}")
             dim = name(dim)
         known, source = self.sizes.get(variable, (dim, where))
         try:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dimtensor.dims import ConstDim, Dim, ShapeError, ShapeIndexError
+from dimtensor.dims import ConstDim, Dim, ShapeError, ShapeIndexError, contrast
 from dimtensor.shapes.algebra import Negated, Poly, equal
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
@@ -23,6 +23,8 @@ def unify(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
         if not hint and isinstance(a, int) and a == b:
             hint = "if they are the same axis, rename one with realize"
         reason = f"{what} differ, {show(a)} and {show(b)}"
+        if isinstance(a, Dim) and isinstance(b, Dim):
+            reason = f"{what} differ, {contrast(a, b)}"
         raise ShapeError(f"{reason}; {hint}" if hint else reason) from None
     if isinstance(a, Poly) and isinstance(b, Poly) and _reordered(a.factors, b.factors):
         warn(
