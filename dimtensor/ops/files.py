@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
 import os
 from pathlib import Path
-from typing import IO, TypeAlias
+from types import SimpleNamespace
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -29,7 +31,7 @@ def save(file: File, x: Tensor, /) -> None:
     if data.dtype.kind not in "biufc":
         raise TypeError(f"save: a .npy file cannot hold {data.dtype}; convert it with astype")
     if not isinstance(file, str | os.PathLike):
-        np.save(file, data, allow_pickle=False)
+        np.save(_for_numpy(file), data, allow_pickle=False)
         return
     path = Path(os.fspath(file).removesuffix(".npy") + ".npy")
     with replacing(path) as partial, partial.open("wb") as stream:
@@ -47,9 +49,16 @@ def load(file: File, /) -> AnyTensor:
         return _read(stream, os.fspath(file))
 
 
+def _for_numpy(stream: IO[bytes]) -> Any:
+    """NumPy seeks in whatever has a descriptor, so it gets only the methods of a pipe."""
+    if isinstance(stream, io.IOBase) and not stream.seekable():
+        return SimpleNamespace(read=stream.read, write=stream.write)
+    return stream
+
+
 def _read(stream: IO[bytes], name: str) -> AnyTensor:
     try:
-        return asarray(np.lib.format.read_array(stream, allow_pickle=False))
+        return asarray(np.lib.format.read_array(_for_numpy(stream), allow_pickle=False))
     except (ValueError, TypeError, MemoryError) as error:
         reason = str(error)
         if "got b'PK" in reason:
