@@ -4,6 +4,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import dimtensor as dt
 from dimtensor import nn
+from dimtensor.nn import checkpoint, checkpoint_files
 
 
 class Net(nn.Module):
@@ -225,6 +227,18 @@ def test_a_save_that_is_killed_leaves_the_old_file(path):
     old = path.read_bytes()
     assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == -signal.SIGXFSZ
     assert path.read_bytes() == old
+    assert len(list(path.parent.iterdir())) == 2
+    nn.load(Net(), path.parent)
+    nn.save(Net(), later := path.with_name("later.safetensors"))
+    assert set(path.parent.iterdir()) == {path, later}
+
+
+def test_hidden_files_in_a_folder_are_passed_over(tmp_path):
+    nn.save(saved := Net(), tmp_path / "run.safetensors")
+    for name in ("._run.safetensors", ".0f.partial.safetensors"):
+        (tmp_path / name).write_bytes(b"half")
+    nn.load(model := Net(), tmp_path)
+    assert_holds(model, arrays(saved))
 
 
 def test_a_save_keeps_permissions_and_links(path):
@@ -307,3 +321,180 @@ def test_several_models_share_a_file(path):
         assert_holds(loaded[name], arrays(model))
     with pytest.raises(ValueError, match=r"two tensors are named critic\.bias"):
         nn.save({**saved, "critic.bias": dt.zeros(1)}, path)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["layers._orig_mod.", "layers.module.", "layers._orig_mod.module."]
+)
+@pytest.mark.parametrize("prefix", ["", "_orig_mod.", "model."])
+def test_the_wrappers_of_pytorch_inside_a_key(prefix, spelling):
+    state, model = arrays(Net()), Net()
+    nn.load(model, {prefix + key.replace("layers.", spelling): x for key, x in state.items()})
+    assert_holds(model, state)
+
+
+def test_a_wrapper_is_kept_where_it_is_a_name_or_tells_two_keys_apart():
+    model = {"module": nn.Linear(1, 1, bias=False), "head": nn.Linear(1, 1, bias=False)}
+    nn.load(model, {"module._orig_mod.weight": dt.ones((1, 1)), "head.weight": dt.zeros((1, 1))})
+    assert (model["module"].weight.item(), model["head"].weight.item()) == (1, 0)
+    assert_refused(arrays(Net()) | {"_orig_mod.count": np.array(1)}, "unexpected: _orig_mod.count")
+
+
+def test_tied_values_are_compared_in_the_dtype_of_the_model():
+    count = nn.buffer(dt.asarray(0))
+    with pytest.raises(nn.CheckpointError, match="differ"):
+        nn.load({"a": count, "b": count}, {"a": np.int64(2**24), "b": np.int32(2**24 + 1)})
+
+
+def test_views_follow_a_load():
+    model, state = Net(), arrays(Net())
+    row, bias = model.embed.weight[2], np.asarray(model.layers[0].bias)
+    count = np.asarray(model.count)
+    nn.load(model, state)
+    np.testing.assert_equal(np.asarray(row), state["embed.weight"][2])
+    np.testing.assert_equal((bias, count), (state["layers.0.bias"], state["count"]))
+    bias[...] = 7
+    assert model.layers[0].bias.tolist() == [7] * 5
+
+
+class Run:
+    """All that a load changes."""
+
+    def __init__(self, steps):
+        self.model, self.batches = Net(), dt.optim.Batches(10, 2)
+        self.optimizer = dt.optim.AdamW(self.model.parameters(), lr=0.1)
+        self.parts = {"optimizer": self.optimizer, "batches": self.batches}
+        train(self.model, self.optimizer, steps)
+
+    def state(self):
+        parts = (self.model, self.optimizer, self.batches)
+        values = [{key: x.tolist() for key, x in part.state_dict().items()} for part in parts]
+        return values, dt.random.get_state()
+
+
+@pytest.fixture
+def saved(path):
+    run = Run(2)
+    nn.save(run.model, path, **run.parts)
+    return run.state()
+
+
+def on_call(monkeypatch, owner, name, number, action):
+    """Do something just before a function's call with this number. Returns the calls."""
+    function, calls = getattr(owner, name), []
+
+    def counted(*args):
+        calls.append(name)
+        if len(calls) == number:
+            action()
+        return function(*args)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+@pytest.mark.parametrize("error", [OSError, MemoryError, KeyboardInterrupt])
+def test_a_load_that_fails_at_any_read_changes_nothing(path, saved, monkeypatch, error):
+    def fail():
+        raise error
+
+    run = Run(1)
+    before = run.state()
+    for number in range(1, len(load_file(path)) + 1):
+        with monkeypatch.context() as patch, pytest.raises(error):
+            on_call(patch, checkpoint_files, "_read", number, fail)
+            nn.load(run.model, path, **run.parts)
+        assert run.state() == before
+    train(run.model, run.optimizer, 1)
+
+
+@pytest.mark.parametrize("number", [1, 3, 6])
+def test_a_signal_while_the_model_changes_is_handled_after_it(path, saved, monkeypatch, number):
+    def stop(*_):
+        seen.append(run.state())
+        raise TimeoutError
+
+    run, seen = Run(1), []
+    on_call(monkeypatch, checkpoint, "adopt", number, lambda: signal.raise_signal(signal.SIGTERM))
+    usual = signal.signal(signal.SIGTERM, stop)
+    try:
+        with pytest.raises(TimeoutError):
+            nn.load(run.model, path, **run.parts)
+        assert signal.getsignal(signal.SIGTERM) is stop
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert seen == [saved]
+
+
+def test_an_interrupt_that_is_no_signal_lets_the_load_finish(path, saved, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    run = Run(1)
+    on_call(monkeypatch, checkpoint, "adopt", 3, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        nn.load(run.model, path, **run.parts)
+    assert run.state() == saved
+
+
+def test_a_load_in_another_thread(path, saved):
+    run = Run(1)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(nn.load, run.model, path, **run.parts).result()
+    assert run.state()[0] == saved[0]
+
+
+def test_a_setting_that_the_optimizer_refuses_changes_nothing(path):
+    broken, run = Run(2), Run(1)
+    broken.optimizer.param_groups[0]["eps"] = -1.0
+    nn.save(broken.model, path, **broken.parts)
+    dt.random.random(())
+    before = run.state()
+    with pytest.raises(nn.CheckpointError, match="eps must be"):
+        nn.load(run.model, path, **run.parts)
+    assert run.state() == before
+
+
+def test_a_file_that_is_copied_over_while_it_is_read(path, monkeypatch):
+    nn.save(Net(), path)
+    other = path.read_bytes()
+    nn.save(Net(), path)
+    os.utime(path, (0, 0))
+    on_call(monkeypatch, checkpoint_files, "_read", 3, lambda: path.write_bytes(other))
+    assert_refused(path, "was written to while it was being read")
+
+
+@pytest.mark.parametrize("rename", [None, {"layers.0": "layers.1", "layers.1": "layers.0"}])
+def test_moments_follow_their_parameters_into_another_order(path, rename):
+    def step(layers, optimizer):
+        with dt.Tape() as tape:
+            loss = (layers[1](layers[0](dt.ones((1, 2)))) ** 2).sum()
+        optimizer.step(tape.gradients(loss))
+
+    unbroken, resumed = (Stack(nn.Linear(2, 2), nn.Linear(2, 2)) for _ in range(2))
+    optimizer = dt.optim.Adam(unbroken.parameters(), lr=0.1)
+    step(unbroken.layers, optimizer)
+    nn.save(unbroken, path, optimizer=optimizer)
+    step(unbroken.layers, optimizer)
+    a, b, c, d = resumed.parameters()
+    optimizer = dt.optim.Adam([a, b, c, d] if rename else [c, a, d, b])
+    nn.load(resumed, path, rename=rename, optimizer=optimizer)
+    layers = resumed.layers[:: -1 if rename else 1]
+    step(layers, optimizer)
+    assert_holds(Stack(*layers), arrays(unbroken))
+
+
+def test_an_optimizer_over_other_parameters_or_groups_is_refused(path):
+    model = Stack(nn.Linear(2, 2), nn.Linear(2, 2))
+    a, b, c, _ = model.parameters()
+    nn.save(model, path, optimizer=dt.optim.Adam([{"params": [a, b]}, {"params": c, "lr": 1.0}]))
+    for groups in ([[c, b], [a]], [[a, b], [nn.parameter(c)]]):
+        with pytest.raises(nn.CheckpointError, match=r"other groups \(see .*layers\.1\.weight"):
+            nn.load(model, path, optimizer=dt.optim.Adam([{"params": g} for g in groups]))
+
+
+def test_a_mask_is_not_dropped():
+    with pytest.raises(ValueError, match="mask"):
+        nn.load(
+            nn.Linear(2, 1, bias=False), {"weight": np.ma.masked_equal(np.float32([[1, 2]]), 2)}
+        )

@@ -7,38 +7,31 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-import dimtensor as dt
 from dimtensor.core.dtypes import DType
-from dimtensor.core.parameter import Parameter
+from dimtensor.core.interrupts import Uninterrupted
+from dimtensor.core.masks import unmasked
+from dimtensor.core.namespace import Array
+from dimtensor.core.parameter import Parameter, _is_private
 from dimtensor.core.tensor import Tensor
 from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.nn.checkpoint_files import Checkpoint, open_checkpoint, write_atomically
-from dimtensor.nn.key_matching import Faults, Rename, pair, renamed, with_prefix_of
+from dimtensor.nn.key_matching import Faults, Rename, pair, renamed, respelled
 from dimtensor.nn.module import Module
+from dimtensor.nn.resuming import TRAINING, Resumable, Training
 from dimtensor.nn.state import Buffer, adopt
 from dimtensor.nn.stored import CheckpointError, Stored
 
 _VERSION = "1"
 _VERSION_KEY = "dimtensor.version"
 _TIED_KEY = "dimtensor.tied"
-_RANDOM_KEY = "dimtensor.random"
-_TRAINING = "__training__."  # begins the key of every tensor that is not the model's
 
 
 Model: TypeAlias = "Module | Compiled[Any] | Mapping[str, Tensor | Module | Compiled[Any]]"
-
-
-class Resumable(Protocol):
-    """An optimizer, or batches."""
-
-    def state_dict(self) -> Mapping[str, Tensor]: ...
-
-    def load_state_dict(self, state: Mapping[str, Tensor], /) -> None: ...
 
 
 def save(
@@ -59,10 +52,9 @@ def save(
     tensors = {name: x for name, x in every_name.items() if first_names[id(x)] == name}
     tied = {name: first_names[id(x)] for name, x in every_name.items() if name not in tensors}
     metadata = {"format": "pt", _VERSION_KEY: _VERSION, _TIED_KEY: json.dumps(tied)}
-    for role, part in _parts(optimizer, batches).items():
-        tensors |= {f"{_TRAINING}{role}.{key}": x for key, x in part.state_dict().items()}
-        metadata[_RANDOM_KEY] = json.dumps(dt.random.get_state())
-    arrays = {name: _array(name, x) for name, x in tensors.items()}
+    training = Training(optimizer, batches)
+    metadata |= training.metadata(first_names)
+    arrays = {name: _array(name, x) for name, x in (tensors | training.tensors()).items()}
     write_atomically(Path(path).expanduser(), arrays, metadata)
 
 
@@ -74,7 +66,7 @@ def load(
     optimizer: Resumable | None = None,
     batches: Resumable | None = None,
 ) -> None:
-    """Copy a checkpoint into a model, once every key, shape and dtype is known to fit.
+    """Copy a checkpoint into a model: all of it or, whatever goes wrong, none of it.
 
     Args:
         model: A module; or modules, parameters and buffers by name. They keep their dtypes:
@@ -92,36 +84,53 @@ def load(
     >>> layer.weight.tolist()
     [[3.0, 4.0]]
     """
-    wanted, parts, faults = _tensors_of("load", model), _parts(optimizer, batches), Faults()
+    wanted, faults = _tensors_of("load", model), Faults()
     for name, x in wanted.items():
-        if not isinstance(x, Parameter | Buffer):  # it gets new storage, so a view would not do
+        if not isinstance(x, Parameter | Buffer):  # it may get new storage: a view would not do
             raise TypeError(f"load: {name} is no parameter or buffer; the model comes first")
     with _open(source) as checkpoint:
         found = renamed(weights_of(checkpoint, faults), rename or {}, faults)
-        found = with_prefix_of(wanted, found)
-        pairs = pair(wanted, found, faults)
-        states = {role: _match_state(role, parts[role], checkpoint, faults) for role in parts}
-        random = _random_state(checkpoint, faults) if any(states.values()) else None
+        pairs = pair(wanted, respelled(wanted, found), faults)
+        loaded = [(wanted[name], stored) for name, stored in pairs.items()]
+        training = Training(optimizer, batches).match(checkpoint, loaded, faults)
         faults.refuse("the mapping" if isinstance(source, Mapping) else source)
-        _restore(parts, states)
-        if random:
-            dt.random.set_state(random)
-        for name, stored in pairs.items():
-            write(wanted[name], stored, wanted[name].dtype)
+        weights = [(x, x._spec.xp.asarray(stored.read(x.dtype))) for x, stored in loaded]
+        states = training.read()
+
+    def commit() -> None:
+        training.restore(states)  # the last step that can refuse
+        for x, data in weights:
+            _overwrite(x, data)
+
+    with Uninterrupted():
+        try:
+            commit()
+        except KeyboardInterrupt:  # a debugger raises it without a signal
+            commit()
+            raise
+
+
+def _overwrite(x: Tensor, data: Array) -> None:
+    """`data` becomes the storage, unless the old one has views: then it is copied into that."""
+    old = x._plain if isinstance(x, Parameter) else x._data  # None if it is blank or packed
+    adopt(x, data)
+    if old is None or _is_private(old):
+        return
+    if not isinstance(old, np.ndarray) or old.flags.writeable:
+        old[...] = data
+        adopt(x, old)
 
 
 def write(x: Tensor, stored: Stored, dtype: DType) -> None:
-    """Give `x` new storage with these values. Every weight that is loaded comes through here."""
-    xp = x._spec.xp
-    adopt(x, xp.broadcast_to(xp.zeros((), x.dtype), x.shape))  # so that its memory is reused
-    adopt(x, xp.asarray(stored.read(dtype)))
+    """Give a weight of a model that is still being built its values, and its dtype."""
+    adopt(x, x._spec.xp.asarray(stored.read(dtype)))
 
 
 def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:
     """The model's tensors in a checkpoint, a tied one under each of its names."""
     if (version := checkpoint.metadata.get(_VERSION_KEY, _VERSION)) != _VERSION:
         raise CheckpointError(f"the checkpoint has format version {version}; upgrade dimtensor")
-    weights = {k: v for k, v in checkpoint.tensors.items() if not k.startswith(_TRAINING)}
+    weights = {k: v for k, v in checkpoint.tensors.items() if not k.startswith(TRAINING)}
     try:
         tied = json.loads(checkpoint.metadata.get(_TIED_KEY, "{}")).items()
         return weights | {a: weights[b] for a, b in tied if b in weights and a not in weights}
@@ -153,60 +162,25 @@ def _open(
 ) -> contextlib.AbstractContextManager[Checkpoint]:
     if not isinstance(source, Mapping):
         return open_checkpoint(Path(source).expanduser())
-    tensors = {key: Stored.of(_array(key, value)) for key, value in source.items()}
+    tensors = {key: _stored(key, value) for key, value in source.items()}
     return contextlib.nullcontext(Checkpoint(tensors))
+
+
+def _stored(key: str, value: Any) -> Stored:
+    """PyTorch's tensors come as they are in a model: on a GPU, needing gradients, in bfloat16."""
+    dtype = str(getattr(value, "dtype", ""))
+    if not (isinstance(key, str) and dtype.startswith("torch.")):
+        return Stored.of(_array(key, value))
+
+    def read_into(out: NDArray[Any]) -> None:
+        readable = value.cpu().float() if dtype == "torch.bfloat16" else value
+        np.copyto(out, readable.numpy(force=True), "unsafe")
+
+    return Stored(tuple(value.shape), dtype.removeprefix("torch."), read_into)
 
 
 def _array(key: str, value: object) -> NDArray[Any]:
     if not (isinstance(key, str) and hasattr(value, "dtype")):
-        raise TypeError(f"expected tensors by key, but {key!r} is a {type(value).__name__}")
-    return np.asarray(value.detach() if isinstance(value, Tensor) else value)
-
-
-def _parts(optimizer: Resumable | None, batches: Resumable | None) -> dict[str, Resumable]:
-    parts = {"batches": batches, "optimizer": optimizer}
-    return {role: part for role, part in parts.items() if part is not None}
-
-
-def _expected(part: Resumable, state: Mapping[str, Stored]) -> Mapping[str, Tensor]:
-    """What `state` must look like. An optimizer's keys depend on what was frozen when it saved."""
-    return part._state_like(state) if hasattr(part, "_state_like") else part.state_dict()
-
-
-def _match_state(
-    role: str, part: Resumable, checkpoint: Checkpoint, faults: Faults
-) -> dict[str, Stored]:
-    prefix = f"{_TRAINING}{role}."
-    found = {key: stored for key, stored in checkpoint.tensors.items() if key.startswith(prefix)}
-    if not found:
-        faults.append(f"missing: the state of the {role}; it was saved without {role}=")
-        return {}
-    state = {key.removeprefix(prefix): stored for key, stored in found.items()}
-    # Fresh wrappers: two entries that are one object now need not be equal in the checkpoint.
-    pair({prefix + key: x.detach() for key, x in _expected(part, state).items()}, found, faults)
-    return state
-
-
-def _random_state(checkpoint: Checkpoint, faults: Faults) -> dict[str, Any] | None:
-    trial = np.random.PCG64(0)
-    try:
-        trial.state = json.loads(checkpoint.metadata[_RANDOM_KEY])
-    except (KeyError, ValueError, TypeError, OverflowError):
-        faults.append(f"damaged or missing: the metadata {_RANDOM_KEY}")
-        return None
-    return dict(trial.state)
-
-
-def _restore(parts: dict[str, Resumable], states: dict[str, dict[str, Stored]]) -> None:
-    """Each part may still refuse the values. The optimizer is last, and too large to back up."""
-    with contextlib.ExitStack() as undo:
-        for role, part in parts.items():
-            old = _expected(part, states[role])
-            new = {key: dt.asarray(states[role][key].read(x.dtype)) for key, x in old.items()}
-            if role != "optimizer":
-                undo.callback(part.load_state_dict, {key: x.copy() for key, x in old.items()})
-            try:
-                part.load_state_dict(new)
-            except ValueError as reason:
-                raise CheckpointError(f"{reason}; nothing was loaded") from None
-        undo.pop_all()
+        hint = f"; to load it, pass source[{key!r}]" if isinstance(value, Mapping) else ""
+        raise TypeError(f"expected tensors by key, but {key!r} is a {type(value).__name__}{hint}")
+    return np.asarray(value.detach() if isinstance(value, Tensor) else unmasked(value))

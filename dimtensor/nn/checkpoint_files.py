@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -48,7 +49,8 @@ class Checkpoint:
 def open_checkpoint(path: Path) -> Iterator[Checkpoint]:
     """Read the headers of a file, a shard index, or a folder that holds either.
 
-    The files stay open, so a save that replaces one meanwhile cannot mix two checkpoints.
+    The files stay open, so a save that replaces one meanwhile cannot mix two checkpoints. One that
+    was written into meanwhile, as by `cp`, is refused when the block ends.
     """
     if path.is_dir():
         path = _weights_in(path)
@@ -58,8 +60,19 @@ def open_checkpoint(path: Path) -> Iterator[Checkpoint]:
         for shard in paths:
             if shard != path and not shard.is_file():
                 raise CheckpointError(f"{path} lists the shard {shard.name}, which is missing")
-            _add_file(checkpoint, shard, files.enter_context(shard.open("rb")))
+            _add_file(checkpoint, shard, files.enter_context(_unchanging(shard)))
         yield checkpoint
+
+
+@contextlib.contextmanager
+def _unchanging(path: Path) -> Iterator[BinaryIO]:
+    if path.exists() and not path.is_file():
+        raise CheckpointError(f"{path} is a pipe or a device; copy the checkpoint to a file")
+    with path.open("rb") as file:
+        written = os.fstat(file.fileno()).st_mtime_ns
+        yield file
+        if os.fstat(file.fileno()).st_mtime_ns != written:
+            raise CheckpointError(f"{path} was written to while it was being read")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -88,8 +101,9 @@ def shard_names(index: Path) -> list[str]:
 
 
 def _weights_in(folder: Path) -> Path:
+    """Hidden files are passed over: those of an unfinished copy, and macOS's `._` files."""
     for pattern in (WEIGHTS, INDEX, "*.safetensors.index.json", "*.safetensors"):
-        found = sorted(folder.glob(pattern))
+        found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
         if len(found) == 1:
             return found[0]
         if found:
@@ -104,8 +118,9 @@ def _weights_in(folder: Path) -> Path:
 
 
 def _add_file(checkpoint: Checkpoint, path: Path, file: BinaryIO) -> None:
-    """safetensors vouches for the header. Its reader is not used, as it maps the file: the pages
-    that it touched would stay resident beside our copy.
+    """safetensors vouches for the header. Its readers are not used. `mmap` keeps the pages that it
+    touched resident beside our copy. `pread` holds a whole tensor beside the one that is widened or
+    transposed, and its arrays are not aligned for the kernels.
     """
     try:
         with safetensors.safe_open(path, "numpy"):
@@ -156,7 +171,10 @@ def write_atomically(
     # safetensors scrambles an array that is not contiguous.
     contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
     try:
-        with replacing(path) as partial:
+        with replacing(path, atomic=True) as partial:
+            partial.touch()
+            usual = partial.stat().st_mode
             safetensors.numpy.save_file(contiguous, partial, metadata)
+            partial.chmod(usual)  # safetensors makes it private
     except safetensors.SafetensorError as error:
         raise OSError(f"cannot save {path}: {error}") from None

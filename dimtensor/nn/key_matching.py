@@ -15,6 +15,7 @@ Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
 _SHOWN = 200  # faults in one message
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
+_WRAPPERS = ((), ("_orig_mod",), ("_orig_mod", "module"))  # of torch.compile and DataParallel
 
 
 class Faults(list[str]):
@@ -48,12 +49,25 @@ def _replace_prefix(key: str, table: Mapping[str, str | None]) -> str | None:
     return key
 
 
-def with_prefix_of(wanted: Collection[str], tensors: dict[str, Stored]) -> dict[str, Stored]:
-    """Drop a prefix that all the keys have and the model lacks, or add one that they all lack."""
-    spellings = [tensors]
-    spellings += [{k.removeprefix(p): v for k, v in tensors.items()} for p in _prefixes(tensors)]
-    spellings += [{p + k: v for k, v in tensors.items()} for p in _prefixes(wanted)]
+def respelled(wanted: Collection[str], tensors: dict[str, Stored]) -> dict[str, Stored]:
+    """The tensors under the spelling of their keys that the model has most of.
+
+    The parts that PyTorch's wrappers put in a key may be dropped. A prefix that all the keys have
+    may be dropped too, or one that all of the model's have may be added.
+    """
+    spellings = []
+    for wrappers in _WRAPPERS:
+        bare = {_without(wrappers, key): stored for key, stored in tensors.items()}
+        if len(bare) == len(tensors):
+            spellings += [bare]
+            spellings += [{k.removeprefix(p): v for k, v in bare.items()} for p in _prefixes(bare)]
+            spellings += [{p + k: v for k, v in bare.items()} for p in _prefixes(wanted)]
     return max(spellings, key=lambda spelling: len(spelling.keys() & wanted))
+
+
+def _without(wrappers: Collection[str], key: str) -> str:
+    *modules, name = key.split(".")
+    return ".".join([*(module for module in modules if module not in wrappers), name])
 
 
 def _prefixes(keys: Collection[str]) -> list[str]:
@@ -88,7 +102,7 @@ def pair(
             faults += [
                 f"tied: {present[0]} and {name} are one tensor in the model, but differ here"
                 for name in present[1:]
-                if not first.equals(found[name])
+                if not first.equals(found[name], wanted[name].dtype)
             ]
     used = {id(found[name]) for name in found if name in wanted}  # which may have other names too
     faults += [f"unexpected: {name}" for name, stored in found.items() if id(stored) not in used]

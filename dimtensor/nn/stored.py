@@ -55,10 +55,9 @@ class Stored:
         self.read_into(out)
         return out
 
-    def equals(self, other: Stored) -> bool:
-        """Whether the values are the same. Only one of the two is in memory at a time."""
-        if self is other:
-            return True
-        dtype = self.dtype if self.dtype == other.dtype != "bfloat16" else "float32"
-        mine, theirs = (hashlib.sha256(side.read(dtype).data).digest() for side in (self, other))
-        return mine == theirs
+    def equals(self, other: Stored, dtype: DTypeLike) -> bool:
+        """Whether they read the same in `dtype`. Only one of the two is in memory at a time."""
+        return self is other or self._digest(dtype) == other._digest(dtype)
+
+    def _digest(self, dtype: DTypeLike) -> bytes:
+        return hashlib.sha256(self.read(dtype).reshape(-1).view(np.uint8).data).digest()
