@@ -89,7 +89,12 @@ def run(settings: Settings) -> None:
     if not builds(settings):
         print("Not run: llama-bench is not on PATH. Install llama.cpp, or give --llama-cpp FOLDER.")
         return
-    model, tokenizer = Llama.from_pretrained(NAME), Tokenizer.from_pretrained(NAME)
+    try:
+        model = Llama.from_pretrained(NAME)
+    except (FileNotFoundError, ConnectionError) as error:
+        print(f"Not run: the hub does not serve {NAME}: {error}")
+        return
+    tokenizer = Tokenizer.from_pretrained(NAME)
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{kind}.gguf") for kind in ("F16", "BF16", "Q8_0")]
         for file in files:

@@ -29,7 +29,12 @@ def run(settings: Settings) -> None:
         (GPT2.from_pretrained, "openai-community/gpt2"),
         (Llama.from_pretrained, "HuggingFaceTB/SmolLM2-135M"),
     ):
-        model, tokens = load(name), Tokenizer.from_pretrained(name).encode(text).ids
+        try:
+            model = load(name)
+        except (FileNotFoundError, ConnectionError) as error:
+            print(f"Not run: the hub does not serve {name}: {error}")
+            continue
+        tokens = Tokenizer.from_pretrained(name).encode(text).ids
         exact = perplexity(model, tokens)
         rounded = perplexity(nn.quantize(model), tokens)
         print(f"{name}: {exact:.3f}, and {rounded:.3f} in int8 ({rounded / exact - 1:+.2%})")

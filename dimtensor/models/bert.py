@@ -30,9 +30,11 @@ class Block(nn.Module, Generic[D, H]):
         self.mlp = FeedForward(width, config.intermediate_size, config.gelu_approximation)
         self.mlp_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.dropout = nn.Dropout(config.hidden_dropout)
+        self.causal = config.is_causal
 
     def __call__(self, x: Tensor[B, S, D], key_mask: BoolTensor[B, S] | None) -> Tensor[B, S, D]:
-        x = self.attention_norm(x + self.dropout(self.attention(x, key_mask=key_mask)))
+        y = self.attention(x, key_mask=key_mask, causal=self.causal)
+        x = self.attention_norm(x + self.dropout(y))
         return self.mlp_norm(x + self.dropout(self.mlp(x)))
 
 
@@ -50,7 +52,7 @@ class Bert(nn.Module, Generic[V, D, H]):
 
     def __init__(self, config: BertConfig[V, D, H]) -> None:
         self.config = config
-        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.token_types = nn.Embedding(config.type_vocab_size, config.hidden_size)
         self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
@@ -69,7 +71,11 @@ class Bert(nn.Module, Generic[V, D, H]):
         check_inputs(self, ids, key_mask, token_type_ids)
         check_context(self, ids.shape[1], self.config.max_position_embeddings)
         types = dt.zeros_like(ids) if token_type_ids is None else token_type_ids
-        x = self.tokens(ids) + self.token_types(types) + self.positions(positions_of(ids))
+        positions = positions_of(ids)
+        if key_mask is not None:  # a row's text starts at position 0, after any padding
+            first = dt.argmax(key_mask.astype(dt.int32), axis=1, keepdims=True)
+            positions = dt.maximum(positions - first, 0)
+        x = self.tokens(ids) + self.token_types(types) + self.positions(positions)
         x = self.dropout(self.norm(x))
         for block in self.blocks:
             x = block(x, key_mask)

@@ -37,6 +37,7 @@ class DecoderConfig(Config[V, D, H]):
 
     tie_word_embeddings: bool = True
     eos_token_id: int | tuple[int, ...] | None = None
+    is_causal: bool = True  # whether a token sees only those before it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,8 @@ class BertConfig(Config[V, D, H]):
     layer_norm_eps: float = 1e-12
     attention_dropout: float = 0.0
     hidden_dropout: float = 0.0
+    is_causal: bool = False  # whether a token sees only those before it
+    pad_token_id: int | None = None  # looking up its embedding adds nothing to the gradient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +106,7 @@ class LlamaConfig(DecoderConfig[V, D, H]):
     attention_bias: bool = False
     mlp_bias: bool = False
     attention_dropout: float = 0.0
+    pad_token_id: int | None = None  # looking up its embedding adds nothing to the gradient
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,6 +129,8 @@ def _unmet_need(name: str, annotation: str, value: object) -> str | None:
     if name == "eos_token_id":
         tokens = value if isinstance(value, tuple | list) else (value,)
         return None if all(isinstance(t, numbers.Integral) for t in tokens) else "one or more ints"
+    if name == "pad_token_id":
+        return None if isinstance(value, numbers.Integral) else "an int"
     if name == "rope_scaling":
         return None if isinstance(value, RopeScaling) else "a RopeScaling"
     if name == "gelu_approximation":

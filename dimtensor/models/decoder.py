@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import copy
+import functools
 from collections.abc import Iterator, Sequence
-from typing import Generic, Unpack, overload
+from typing import Any, Generic, Unpack, overload
 
 from typing_extensions import TypeVar
 
@@ -14,7 +15,7 @@ from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
 from dimtensor.models import generation
 from dimtensor.models.config import DecoderConfig
 from dimtensor.models.inputs import check_context, check_inputs, positions_of
-from dimtensor.models.sampling import Options
+from dimtensor.models.options import Options
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens
@@ -44,6 +45,16 @@ class DecoderCache:
         fork._batch, fork._key_mask = self._batch, self._key_mask
         return fork
 
+    def _of_rows(self, places: IntTensor[B]) -> DecoderCache:
+        """A cache of these rows, with room for the one token that a search adds before it asks."""
+        chosen = DecoderCache(len(self._layers), self.length + 1)
+        for old, new in zip(self._layers, chosen._layers, strict=True):
+            keys, values = old._tensors()
+            new.append(keys[places], values[places])
+        chosen._batch = len(places)
+        chosen._key_mask = None if self._key_mask is None else self._key_mask[places]
+        return chosen
+
     def _mask_with(
         self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None
     ) -> BoolTensor[B, Dyn] | None:
@@ -68,6 +79,11 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
 
     config: C
     head: nn.Linear[D, V]
+
+    @functools.cached_property
+    def generation_defaults(self) -> dict[str, Any]:
+        """Options of `generate` for calls that leave them out: a checkpoint's, at first."""
+        return {}
 
     @abc.abstractmethod
     def transform(
@@ -96,8 +112,12 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         key_mask: BoolTensor[B, S] | None = None,
         cache: DecoderCache | None = None,
     ) -> Tensor[B, V]:
-        """`model(ids)[:, -1]`, without computing the other positions' logits."""
-        return self.head(self.hidden_states(ids, key_mask=key_mask, cache=cache)[:, -1])
+        """The logits at each row's last token, padding aside, without computing the others."""
+        x = self.hidden_states(ids, key_mask=key_mask, cache=cache)
+        if key_mask is None:
+            return self.head(x[:, -1])
+        last = dt.max(dt.where(key_mask, positions_of(ids), 0), axis=1)
+        return self.head(dt.take_along_axis(x, last[:, None, None], axis=1)[:, 0])
 
     def hidden_states(
         self,
@@ -155,8 +175,10 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         A tensor gives a tensor, in which a row that ends early repeats its end token. Lists, which
         may differ in length, give lists. A prompt gets the same tokens in a batch as alone.
 
+        An option that is left out comes from `generation_defaults`. docs/models.md lists them all.
+
         Options:
-            temperature: 0, the default, takes the likeliest token. Above 0, tokens are sampled.
+            temperature: 0 takes the likeliest token. Above 0, tokens are sampled.
             top_k: Sample among only this many of the likeliest tokens.
             top_p: Sample among only the fewest likeliest tokens that have this much probability.
             eos_token_id: The token, or tokens, that end a row: the config's, or none for `()`.

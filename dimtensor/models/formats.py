@@ -13,7 +13,7 @@ from dimtensor.nn.stored import Stored
 
 C = TypeVar("C")
 
-_WRAPPERS = re.compile(r"^((module|_orig_mod)\.)+")  # of PyTorch's DataParallel and compile
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
 _PROJECTION = re.compile(r"(.*\.attention)\.q_proj\.(weight|bias)")
 
 
@@ -32,7 +32,7 @@ class Format(Generic[C]):
         upright = {
             key: stored.transposed()
             for key, stored in tensors.items()
-            if self.transposed and re.search(self.transposed, key)
+            if self.transposed and re.search(self.transposed, _WRAPPERS.sub("", key))
         }
         return _with_projections_joined(renamed({**tensors, **upright}, self._rename, faults))
 

@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
-from dimtensor.dims import ShapeIndexError
+from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor
+from dimtensor.models import beams
 from dimtensor.models.inputs import check_inputs
-from dimtensor.models.sampling import Options, Sampler, check_count
+from dimtensor.models.options import Options, as_list, check, check_tokens, settled
+from dimtensor.models.reading import Reader, as_tensor
+from dimtensor.models.sampling import Sampler
+from dimtensor.models.steering import Steering
 
 if TYPE_CHECKING:
-    from dimtensor.models.decoder import Decoder, DecoderCache
+    from dimtensor.models.decoder import Decoder
 
 B = TypeVar("B")
 S = TypeVar("S")
 
-_PIECE = 128  # the most tokens of a prompt that are read at once, which bounds the activations
 _RESERVED_TOKENS = 1024  # of continuation; a generous max_new_tokens is seldom reached
 
 
@@ -37,10 +37,9 @@ class Generation:
         max_new_tokens: int,
         options: Options,
     ) -> None:
-        if unknown := options.keys() - Options.__optional_keys__:
-            known = ", ".join(Options.__annotations__)
-            raise TypeError(f"generate: there is no option {min(unknown)}, only {known}")
-        check_count("max_new_tokens", max_new_tokens, 0)
+        size = int(model.config.vocab_size)
+        self.options = settled(options, model.generation_defaults, size)
+        check("max_new_tokens", max_new_tokens)
         self.model, self.max_new_tokens = model, int(max_new_tokens)
         self.prompts = _prompts(model, ids, key_mask)
         self.device = (ids if isinstance(ids, Tensor) else model.head.weight).device
@@ -49,12 +48,11 @@ class Generation:
         for row, prompt in enumerate(self.prompts):
             if not prompt:
                 raise ValueError(f"generate: prompt {row} is empty; give at least one token")
-            self._check_tokens(prompt, f"prompt {row}")
-        end = options.get("eos_token_id")
-        self.end_tokens = _as_list(model.config.eos_token_id if end is None else end)
-        if end is not None:
-            self._check_tokens(self.end_tokens, "eos_token_id")
-        self.sample = Sampler(self.prompts, options)
+            check_tokens(prompt, f"prompt {row}", size)
+        ends = as_list(self.options.get("eos_token_id", model.config.eos_token_id))
+        self.end_tokens = [token for token in ends if 0 <= token < size]  # a config's may not be
+        self.steer = Steering(self.options, self.end_tokens, self.max_new_tokens)
+        self.sample = Sampler(self.prompts, self.options)
 
     def _check_length(self) -> None:
         limit = self.model.config.max_position_embeddings
@@ -66,62 +64,39 @@ class Generation:
                 f"are past the context length of {limit}; {fix}"
             )
 
-    def _check_tokens(self, tokens: Sequence[object], place: str) -> None:
-        size = self.model.config.vocab_size
-        for token in tokens:
-            if isinstance(token, bool) or not isinstance(token, numbers.Integral):
-                raise TypeError(f"generate: {place} holds {token!r}, but token ids are integers")
-            if not 0 <= int(token) < size:
-                raise ShapeIndexError(
-                    f"generate: {place} holds the token id {token}, "
-                    f"which is outside the vocabulary of {size}"
-                )
-
     def steps(self) -> Iterator[list[int]]:
         """The next token of every row. A row that has ended repeats its end token."""
-        ids, key_mask = self._padded_on_the_left()
-        cache = self.model.new_cache(self.width + min(self.max_new_tokens, _RESERVED_TOKENS))
-        training = [module for module in self.model.modules() if module.training]
+        return self._searched() if (self.options.get("num_beams") or 1) > 1 else self._chosen()
+
+    def _chosen(self) -> Iterator[list[int]]:
+        reader = self._reader(self.prompts, min(self.max_new_tokens, _RESERVED_TOKENS))
         ended: dict[int, int] = {}  # the end token of each row that has one
-        for _ in range(self.max_new_tokens):
-            try:  # for one step at a time, as the caller may train between two
-                _set_training(training, False)
-                logits = self._read(ids, key_mask, cache)
-            finally:
-                _set_training(training, True)
+        for new in range(self.max_new_tokens):
+            logits = reader.logits()
+            if self.steer.active:
+                rows = enumerate(zip(logits, reader.rows, strict=True))
+                logits = np.stack(
+                    [x if i in ended else self.steer(x, y, new) for i, (x, y) in rows]
+                )
             # Lists, as after each pass over the weights all of NumPy has left the caches.
-            chosen = self.sample(np.asarray(logits.detach()))
-            tokens = [ended.get(row, token) for row, token in enumerate(chosen)]
+            tokens = [ended.get(row, token) for row, token in enumerate(self.sample(logits))]
             ended = {row: token for row, token in enumerate(tokens) if token in self.end_tokens}
-            ids, key_mask = self.as_tensor([[token] for token in tokens]), None
+            reader.append(tokens)
             yield tokens
             if len(ended) == len(tokens):
                 return
 
-    def as_tensor(self, tokens: list[int] | list[list[int]]) -> IntTensor:
-        made: IntTensor = dt.asarray(np.array(tokens, np.int64))
-        return made if self.device == "cpu" else made.to_device(self.device)
+    def _searched(self) -> Iterator[list[int]]:
+        rows = [beams.search(self._reader([prompt], 1), self.steer) for prompt in self.prompts]
+        for step in range(max(map(len, rows))):
+            yield [row[min(step, len(row) - 1)] for row in rows]
 
-    def _read(
-        self, ids: IntTensor[B, Dyn], key_mask: BoolTensor[B, Dyn] | None, cache: DecoderCache
-    ) -> Tensor[B, Dyn]:
-        """Add tokens to the cache, and return the logits of the one that follows."""
-        # Pieces of nearly one size reuse each other's memory.
-        piece = math.ceil(ids.shape[1] / math.ceil(ids.shape[1] / _PIECE))
-        while ids.shape[1] > piece:
-            mask = None if key_mask is None else key_mask[:, :piece]
-            self.model.hidden_states(ids[:, :piece], key_mask=mask, cache=cache)
-            ids, key_mask = ids[:, piece:], None if key_mask is None else key_mask[:, piece:]
-        return self.model.next_logits(ids, key_mask=key_mask, cache=cache)
+    def _reader(self, prompts: list[list[int]], room: int) -> Reader:
+        use_cache = bool(self.options.get("use_cache", True))
+        return Reader(self.model, prompts, self.device, self.width + room, use_cache)
 
-    def _padded_on_the_left(self) -> tuple[IntTensor[Dyn, Dyn], BoolTensor[Dyn, Dyn] | None]:
-        ids = np.zeros((len(self.prompts), self.width), np.int64)
-        real = np.zeros(ids.shape, np.bool_)
-        for row, prompt in enumerate(self.prompts):
-            ids[row, -len(prompt) :] = prompt
-            real[row, -len(prompt) :] = True
-        mask = None if real.all() else dt.asarray(real, device=self.device)
-        return dt.asarray(ids, device=self.device), mask
+    def as_tensor(self, tokens: list[int]) -> IntTensor:
+        return as_tensor(tokens, self.device)
 
     def _continuations(self) -> NDArray[np.int64]:
         return np.array(list(self.steps()), np.int64).reshape(-1, len(self.prompts)).T
@@ -154,16 +129,3 @@ def _prompts(model: object, ids: object, key_mask: object) -> list[list[int]]:
     rows = np.asarray(ids)
     real = np.ones(rows.shape, bool) if key_mask is None else np.asarray(key_mask)
     return [row[kept].tolist() for row, kept in zip(rows, real, strict=True)]
-
-
-def _as_list(tokens: int | Sequence[int] | None) -> list[int]:
-    if tokens is None:
-        return []
-    if isinstance(tokens, Tensor | np.ndarray):
-        return list(tokens.reshape(-1).tolist())
-    return list(tokens) if isinstance(tokens, Iterable) else [tokens]
-
-
-def _set_training(modules: list[nn.Module], training: bool) -> None:
-    for module in modules:
-        module.training = training

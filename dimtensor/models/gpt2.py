@@ -33,12 +33,13 @@ class Block(nn.Module, Generic[D, H]):
         self.mlp_norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.mlp = FeedForward(width, inner, config.gelu_approximation)
         self.dropout = nn.Dropout(config.hidden_dropout)
+        self.causal = config.is_causal
 
     def __call__(
         self, x: Tensor[B, S, D], key_mask: BoolTensor[B, K] | None, cache: nn.KVCache | None
     ) -> Tensor[B, S, D]:
-        y = self.attention(self.attention_norm(x), key_mask=key_mask, causal=True, cache=cache)
-        x = x + self.dropout(y)
+        y = self.attention_norm(x)
+        x = x + self.dropout(self.attention(y, key_mask=key_mask, causal=self.causal, cache=cache))
         return x + self.dropout(self.mlp(self.mlp_norm(x)))
 
 

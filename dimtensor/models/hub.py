@@ -32,79 +32,83 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def file(self, name: str) -> Path | None:
+    def on_disk(self, name: str) -> Path | None:
         return self.path / name if (self.path / name).is_file() else None
 
-    def weights(self) -> Path:
-        return self.path
+    file = on_disk
+
+    def weights(self, name: str | None) -> Path | None:
+        return self.file(name) if name else self.path
 
 
 class HubModel:
-    """A model on the hub. A file is downloaded, with a progress bar, when it is asked for."""
+    """A model on the hub. Its client downloads, retries, and falls back on its cache."""
 
     def __init__(self, name: str, revision: str | None) -> None:
         self.hub = import_extra("huggingface_hub", f"{name} is not a folder, and downloading it")
         self.name, self.revision = name, revision
-        self.outage = self._probe()
+        self.config = self._download(CONFIG)
+        if self.config:  # its folder is named for its commit, from which the rest must come too
+            self.revision = self.config.parent.name
 
-    def _probe(self) -> str | None:
-        """Why the hub is out of reach, if it is. A download would retry for half a minute."""
-        try:
-            url = self.hub.hf_hub_url(self.name, CONFIG, revision=self.revision)
-            self.hub.get_hf_file_metadata(url)
-        except self.hub.errors.EntryNotFoundError:
-            pass
-        except Exception as error:  # its class depends on which HTTP library the hub client uses
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            if isinstance(error, self.hub.errors.GatedRepoError):
-                return "it is gated: accept its terms on the hub, and run `hf auth login`"
-            if status in (401, 403, 404) or isinstance(error, self.hub.errors.HFValidationError):
-                at = f" at revision {self.revision}" if self.revision else ""
-                raise FileNotFoundError(
-                    f"{self.name} is neither a folder nor a model that you can read on the hub{at}"
-                ) from None
-            return f"the hub cannot be reached ({_first_line(error)})"
-        return None
+    def on_disk(self, name: str) -> Path | None:
+        return Folder(self.config.parent).file(name) if self.config else None
 
     def file(self, name: str) -> Path | None:
         """The file's place in the cache, or None if the model has no such file."""
+        if name == CONFIG:
+            return self.config
+        if self.hub.try_to_load_from_cache(self.name, name, revision=self.revision):
+            return self.on_disk(name)  # the cache also knows of files that a commit lacks
+        return self._download(name)
+
+    def weights(self, name: str | None) -> Path | None:
+        """The file or index of that name, or else the usual one, with any shards beside it."""
+        if name:
+            path = self.file(name)
+        elif not (path := self.on_disk(WEIGHTS) or self.on_disk(INDEX)):
+            path = self.file(WEIGHTS) or self.file(INDEX)
+            if not path:
+                raise CheckpointError(
+                    f"{self.name} has no {WEIGHTS}. It may have pickled weights, {NEVER_UNPICKLED}"
+                )
+        if path and path.suffix == ".json":
+            for shard in shard_names(path):
+                self.file(Path(name or INDEX).parent.joinpath(shard).as_posix())
+        return path
+
+    def _download(self, name: str) -> Path | None:
+        """Gives each of the client's failures the built-in class that docs/models.md lists."""
+        errors = self.hub.errors
         try:
-            options = {"revision": self.revision, "local_files_only": self.outage is not None}
-            return Path(self.hub.hf_hub_download(self.name, name, **options))
-        except self.hub.errors.LocalEntryNotFoundError as error:
-            if self.outage and name != CONFIG:
+            return Path(self.hub.hf_hub_download(self.name, name, revision=self.revision))
+        except Exception as error:  # its class depends on which HTTP library the client uses
+            uncached = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = (error.__cause__ or error) if uncached else error
+            status = getattr(getattr(cause, "response", None), "status_code", None)
+            if isinstance(error, errors.EntryNotFoundError) and not uncached:
                 return None
-            raise self._not_downloaded(self.outage or _first_line(error)) from None
-        except self.hub.errors.EntryNotFoundError:
-            return None
-        except Exception as error:  # its class depends on which HTTP library the hub client uses
-            if (
-                isinstance(error, OSError)
-                and error.errno
-                and not isinstance(error, ConnectionError)
+            if isinstance(error, errors.GatedRepoError):
+                reason = "it is gated: accept its terms on the hub, and run `hf auth login`"
+            elif name == CONFIG and (
+                status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
             ):
+                at = f" at revision {self.revision}" if self.revision else ""
+                raise FileNotFoundError(
+                    f"{self.name} is neither a folder nor a model that you can read on the hub{at}"
+                ) from error
+            elif status == 404:  # a mirror does not say that it is only the file that is missing
+                return None
+            elif uncached or status:
+                reason = f"{name} is not cached, and the hub cannot be reached ({_gist(cause)})"
+            elif getattr(error, "errno", None) and not isinstance(error, ConnectionError):
                 raise  # the disk's fault, which it names
-            reason = f"{name} did not arrive whole ({_first_line(error)}); try again"
-            raise self._not_downloaded(reason) from error
-
-    def weights(self) -> Path:
-        if whole := self.file(WEIGHTS):
-            return whole
-        index = self.file(INDEX)
-        shards = [self.file(name) for name in shard_names(index)] if index else []
-        if self.outage and not (index and all(shards)):
-            raise self._not_downloaded(self.outage)
-        if index is None:
-            raise CheckpointError(
-                f"{self.name} has no {WEIGHTS}. It may have pickled weights, {NEVER_UNPICKLED}"
-            )
-        return index
-
-    def _not_downloaded(self, reason: str) -> ConnectionError:
-        return ConnectionError(f"cannot download {self.name}: {reason}")
+            else:
+                reason = f"{name} did not arrive whole ({_gist(error)}); try again"
+            raise ConnectionError(f"cannot download {self.name}: {reason}") from error
 
 
-def _first_line(error: Exception) -> str:
+def _gist(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 

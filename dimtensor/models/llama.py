@@ -45,6 +45,7 @@ class Block(nn.Module, Generic[D, H]):
         )
         self.mlp_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.mlp = nn.SwiGLU(config.hidden_size, config.intermediate_size, config.mlp_bias)
+        self.causal = config.is_causal
 
     def __call__(
         self,
@@ -54,7 +55,9 @@ class Block(nn.Module, Generic[D, H]):
         cache: nn.KVCache | None,
     ) -> Tensor[B, S, D]:
         y = self.attention_norm(x)
-        x = x + self.attention(y, key_mask=key_mask, causal=True, cache=cache, positions=positions)
+        x = x + self.attention(
+            y, key_mask=key_mask, causal=self.causal, cache=cache, positions=positions
+        )
         return x + self.mlp(self.mlp_norm(x))
 
 
@@ -73,7 +76,7 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Generic[V, D, H]):
     def __init__(self, config: LlamaConfig[V, D, H]) -> None:
         self.config = config
         rotary = rotary_positions(config)
-        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.tokens = nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
         self.blocks = [Block(config, rotary) for _ in range(config.num_hidden_layers)]
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path, PureWindowsPath
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -12,19 +16,28 @@ from dimtensor import Dyn, nn
 from dimtensor.core.dtypes import DType, DTypeLike
 from dimtensor.models import hub
 from dimtensor.models.config import Config
+from dimtensor.models.config_json import Json
+from dimtensor.models.decoder import Decoder
 from dimtensor.models.formats import Format
+from dimtensor.models.generation_json import read_defaults
+from dimtensor.models.options import as_list
 from dimtensor.nn import CheckpointError
 from dimtensor.nn.checkpoint import weights_of, write
-from dimtensor.nn.checkpoint_files import open_checkpoint, read_json
+from dimtensor.nn.checkpoint_files import INDEX, WEIGHTS, open_checkpoint, read_json
 from dimtensor.nn.key_matching import Faults, pair
 
 C = TypeVar("C", bound=Config[Dyn, Dyn, Dyn])
 M = TypeVar("M", bound=nn.Module)
 
 Precision: TypeAlias = DTypeLike | None
+Files: TypeAlias = hub.Folder | hub.HubModel
 
 _CLASSES = {"gpt2": "GPT2", "bert": "Bert", "llama": "Llama"}
 _NARROW = ("float16", "bfloat16")
+_GENERATION, _ADAPTER = "generation_config.json", "adapter_config.json"
+_MERGE = "save a model that has it with PEFT's merge_and_unload"
+_VERSIONED = re.compile(r"config\.[0-5](\.\w+)*\.json")  # for transformers up to version 5
+_WEIGHTS_SUFFIXES = (".safetensors", ".safetensors.index.json")
 
 
 def load(
@@ -36,9 +49,20 @@ def load(
 ) -> M:
     asked = None if dtype is None else _dtype(dtype)
     files = hub.locate(name_or_folder, revision)
-    config = _read_config(files, form, name_or_folder)
+    settings = _read_settings(files, form, name_or_folder)
+    with _blaming_the_config(name_or_folder):
+        weights = _weights_name(settings)
+    # transformers looks for the settings of generation in config.json if they have no file.
+    generation = None if form.model_type == "bert" else _read_generation(files, weights)
+    generation = settings if generation is None else generation
+    if (end := generation.get("eos_token_id")) is not None:
+        settings = settings | {"eos_token_id": end}
+    with _blaming_the_config(name_or_folder):
+        config = form.read_config(settings)
+    if asked is None and (settings.get("dtype") or settings.get("torch_dtype")) == "float64":
+        asked = _dtype("float64")
     faults = Faults()
-    with open_checkpoint(files.weights()) as checkpoint:
+    with open_checkpoint(_found(files.weights(weights), weights, name_or_folder)) as checkpoint:
         if config.num_hidden_layers > len(checkpoint.tensors):  # building them could take hours
             raise CheckpointError(
                 f"{name_or_folder} has only {len(checkpoint.tensors)} tensors, "
@@ -57,23 +81,68 @@ def load(
         faults.refuse(name_or_folder)
         for name, stored in pairs.items():
             write(wanted[name], stored, _storage(len(stored.shape), stored.dtype, asked))
+    if isinstance(model, Decoder):
+        model.generation_defaults.update(read_defaults(generation, config.vocab_size))
     return model.eval()
 
 
-def _read_config(files: hub.Folder | hub.HubModel, form: Format[C], name: object) -> C:
+@contextlib.contextmanager
+def _blaming_the_config(name: object) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as reason:
+        raise CheckpointError(f"{hub.CONFIG} of {name}: {reason}") from None
+
+
+def _read_settings(files: Files, form: Format[C], name: object) -> Json:
+    """config.json, or the file that it names in its place."""
     if (path := files.file(hub.CONFIG)) is None:
+        if files.file(_ADAPTER):
+            raise CheckpointError(f"{name} is a PEFT adapter, not a whole model; {_MERGE}")
         raise CheckpointError(f"{name} has no {hub.CONFIG}; nn.load reads weights without one")
     settings = read_json(path)
+    others = settings.get("configuration_files")
+    if others := sorted(filter(_VERSIONED.fullmatch, map(str, as_list(others)))):
+        settings = read_json(_found(files.file(others[-1]), others[-1], name))
     if (kind := str(settings.get("model_type") or form.model_type)) != form.model_type:
         fix = f"use {_CLASSES[kind]}" if kind in _CLASSES else "dimtensor.models does not have it"
         raise CheckpointError(f"{name} is a {kind!r} model, not {form.model_type!r}; {fix}")
-    if kind != "bert" and (path := files.file("generation_config.json")):
-        end = read_json(path).get("eos_token_id")
-        settings |= {} if end is None else {"eos_token_id": end}
+    if files.on_disk(_ADAPTER):  # which may have been merged already
+        warnings.warn(f"the PEFT adapter in {name} is not applied; {_MERGE}", stacklevel=4)
+    if any(str(key).startswith("AutoModel") for key in as_list(settings.get("auto_map"))):
+        warnings.warn(
+            f"{name} has code of its own (auto_map), which is not run: it loads as a plain {kind}",
+            stacklevel=4,
+        )
+    return settings
+
+
+def _weights_name(settings: Json) -> str | None:
+    """The file that the config names in place of the usual ones."""
+    if (name := settings.get("transformers_weights")) is None:
+        return None
+    path = PureWindowsPath(str(name))  # which knows both separators
+    if path.anchor or ".." in path.parts or not str(name).endswith(_WEIGHTS_SUFFIXES):
+        raise ValueError(
+            f"transformers_weights = {name!r} is no safetensors file or index in the model's folder"
+        )
+    return str(name)
+
+
+def _read_generation(files: Files, weights: str | None) -> Json | None:
     try:
-        return form.read_config(settings)
-    except ValueError as reason:
-        raise CheckpointError(f"{hub.CONFIG} of {name}: {reason}") from None
+        path = files.file(_GENERATION)
+    except ConnectionError:
+        if not any(map(files.on_disk, [weights] if weights else [WEIGHTS, INDEX])):
+            raise
+        return None  # the model was downloaded without one, and the hub cannot be asked
+    return read_json(path) if path else None
+
+
+def _found(path: Path | None, file: str | None, name: object) -> Path:
+    if path is None:
+        raise CheckpointError(f"{hub.CONFIG} of {name} names the file {file}, which is missing")
+    return path
 
 
 def _dtype(dtype: DTypeLike) -> DType:

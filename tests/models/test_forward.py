@@ -49,6 +49,14 @@ def test_padding_anywhere_changes_nothing_with_or_without_a_cache(decoder, hidde
             assert_close(np.asarray(logits)[row, real], expected(decoder, IDS[row, real]))
 
 
+def test_next_logits_are_those_of_the_last_token_that_is_not_padding(decoder):
+    mask = np.array([[0, 1, 1, 1, 0, 0, 0], [0, 0, 1, 0, 1, 1, 1]], bool)
+    ids = dt.asarray(IDS).realize(dt.IntTensor[Batch, Seq])
+    logits = decoder.next_logits(ids, key_mask=dt.asarray(mask))
+    assert logits.dims[0].name == "Batch"
+    assert_close(logits, [expected(decoder, IDS[row, real])[-1] for row, real in enumerate(mask)])
+
+
 def test_a_refused_call_leaves_the_cache_as_it_was(decoder):
     cache = decoder.new_cache()
     decoder(dt.asarray(IDS[:1, :6]), cache=cache)
@@ -62,9 +70,11 @@ def test_a_refused_call_leaves_the_cache_as_it_was(decoder):
     assert_close(logits[0], expected(decoder, IDS[0])[-1])
 
 
-def test_bert_on_a_padded_batch_of_pairs(tmp_path):
+@pytest.mark.parametrize("start", [0, 1, 3])
+def test_bert_on_a_batch_of_pairs_that_is_padded_on_either_side(tmp_path, start):
     model = Bert.from_pretrained(tiny.write(tmp_path, "bert"))
     mask, types = np.arange(7) < [[7], [4]], (np.arange(7) >= [[3], [2]]).astype(int)
+    mask[1] = np.roll(mask[1], start)
     states = model(dt.asarray(IDS), key_mask=dt.asarray(mask), token_type_ids=dt.asarray(types))
     for row, real in enumerate(mask):
         wanted = tiny.bert(tiny.weights("bert"), IDS[row, real], types[row, real])

@@ -1,5 +1,6 @@
 """from_pretrained against a hub of the tests' own, on a local port."""
 
+import collections
 import hashlib
 import http.server
 import json
@@ -20,6 +21,8 @@ class Hub(http.server.HTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), Handler)
         self.root, self.downloads, self.drops = root, [], False
+        self.commit, self.mirror, self.requests = "0" * 40, False, []
+        self.refusals = collections.defaultdict(list)  # statuses, and error codes, by file
 
     def stop(self):
         self.shutdown()
@@ -29,13 +32,20 @@ class Hub(http.server.HTTPServer):
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         parts = self.path.split("/")  # /owner/model/resolve/revision/file
-        path = self.server.root / parts[2] / parts[-1]
-        content = path.read_bytes() if path.is_file() else b""
-        self.send_response(200 if content else 404)
-        if not content:
-            absent = "Entry" if path.parent.is_dir() else "Repo"
-            self.send_header("X-Error-Code", f"{absent}NotFound")
-        self.send_header("X-Repo-Commit", "0" * 40)
+        server, file = self.server, "/".join(parts[5:])
+        server.requests.append(tuple(parts[4:]))
+        path = server.root / parts[2] / file
+        status, code = 200, None
+        if server.refusals[file]:
+            status, code = server.refusals[file].pop()
+        elif not path.is_file():
+            absent = "Entry" if (server.root / parts[2]).is_dir() else "Repo"
+            status, code = 404, None if server.mirror else f"{absent}NotFound"
+        content = path.read_bytes() if status == 200 else b""
+        self.send_response(status)
+        if code:
+            self.send_header("X-Error-Code", code)
+        self.send_header("X-Repo-Commit", server.commit)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
@@ -67,6 +77,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(huggingface_hub.constants, name, value)
         # Older clients copy some of them when this module is imported.
         monkeypatch.setattr(huggingface_hub.file_download, name, value, raising=False)
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's own attempts
     tiny.write(tmp_path / "tiny", "gpt2")
     (tmp_path / "tiny" / "pytorch_model.bin").write_bytes(b"not needed")
     yield server
@@ -80,13 +91,85 @@ def test_only_what_is_needed_is_downloaded_and_then_works_offline(hub):
     assert GPT2.from_pretrained("tests/tiny").generate([[1]], max_new_tokens=3) == online
 
 
-def test_shards_are_downloaded(hub):
+@pytest.mark.parametrize("mirror", [False, True])
+def test_shards_are_downloaded(hub, mirror):
+    hub.mirror = mirror
     folder, tensors = hub.root / "tiny", tiny.weights("gpt2")
     (folder / "model.safetensors").unlink()
     shards = {key: f"{key[0]}.safetensors" for key in tensors}
     for shard in set(shards.values()):
         save_file({k: v for k, v in tensors.items() if shards[k] == shard}, folder / shard)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    model = GPT2.from_pretrained("tests/tiny")
+    assert model.tokens.weight.tolist() == tensors["wte.weight"].tolist()
+    hub.stop()
+    assert GPT2.from_pretrained("tests/tiny").config == model.config
+
+
+FILES = ("config.json", "generation_config.json", "model.safetensors")
+
+
+@pytest.fixture
+def steered(hub):
+    (hub.root / "tiny" / "generation_config.json").write_text('{"suppress_tokens": [3]}')
+    return hub
+
+
+@pytest.mark.skipif(
+    int(huggingface_hub.__version__.split(".")[0]) < 2, reason="older clients may not retry"
+)
+@pytest.mark.parametrize("file", FILES)
+def test_a_passing_fault_is_retried(steered, file):
+    steered.refusals[file] = [(503, None), (500, None)]
+    assert GPT2.from_pretrained("tests/tiny").generation_defaults == {"suppress_tokens": [3]}
+
+
+@pytest.mark.parametrize(
+    "refusal", [(401, None), (403, None), (403, "GatedRepo"), (404, "RepoNotFound"), (503, None)]
+)
+def test_the_cache_serves_when_the_hub_refuses(steered, refusal):
+    GPT2.from_pretrained("tests/tiny")
+    steered.refusals.update({file: [refusal] * 99 for file in FILES})
+    assert GPT2.from_pretrained("tests/tiny").generation_defaults == {"suppress_tokens": [3]}
+
+
+@pytest.mark.parametrize("file", FILES[1:])
+@pytest.mark.parametrize("status", [401, 403, 503])
+def test_a_file_that_cannot_be_had_is_not_taken_to_be_absent(steered, file, status):
+    steered.refusals[file] = [(status, None)] * 99
+    with pytest.raises(ConnectionError, match=f"{file} is not cached.*{status}"):
+        GPT2.from_pretrained("tests/tiny")
+
+
+def test_a_gated_model_and_an_unknown_revision(hub):
+    hub.refusals["config.json"] = [(404, "RevisionNotFound"), (403, "GatedRepo")]
+    with pytest.raises(ConnectionError, match="it is gated"):
+        GPT2.from_pretrained("tests/tiny")
+    with pytest.raises(FileNotFoundError, match="at revision v2"):
+        GPT2.from_pretrained("tests/tiny", revision="v2")
+
+
+def test_all_files_come_from_one_commit_and_a_new_one_is_noticed(hub):
+    GPT2.from_pretrained("tests/tiny")
+    assert {revision for revision, file in hub.requests if file != "config.json"} == {hub.commit}
+    hub.requests.clear()
+    GPT2.from_pretrained("tests/tiny")
+    assert hub.requests == [("main", "config.json")]
+    tensors = {key: -value for key, value in tiny.weights("gpt2").items()}
+    tiny.write(hub.root / "tiny", "gpt2", tensors)
+    hub.commit = "1" * 40
+    model = GPT2.from_pretrained("tests/tiny")
+    assert model.tokens.weight.tolist() == tensors["wte.weight"].tolist()
+
+
+def test_an_index_that_the_config_names_in_a_subfolder(hub):
+    folder, tensors = hub.root / "tiny" / "tuned", tiny.weights("gpt2")
+    tiny.write(folder.parent, "gpt2", transformers_weights="tuned/a.safetensors.index.json")
+    tensors["wte.weight"] *= 2
+    folder.mkdir()
+    save_file(tensors, folder / "b.safetensors")
+    index = {"weight_map": dict.fromkeys(tensors, "b.safetensors")}
+    (folder / "a.safetensors.index.json").write_text(json.dumps(index))
     model = GPT2.from_pretrained("tests/tiny")
     assert model.tokens.weight.tolist() == tensors["wte.weight"].tolist()
 
@@ -103,7 +186,9 @@ def test_a_model_with_only_pickled_weights(hub):
         GPT2.from_pretrained("tests/tiny")
 
 
-def test_an_unknown_name(hub):
+@pytest.mark.parametrize("mirror", [False, True])
+def test_an_unknown_name(hub, mirror):
+    hub.mirror = mirror
     with pytest.raises(FileNotFoundError, match=r"^tests/other is neither a folder nor a model.*$"):
         GPT2.from_pretrained("tests/other")
 
@@ -114,8 +199,7 @@ def test_no_network(hub):
         GPT2.from_pretrained("tests/tiny")
 
 
-def test_a_download_that_breaks_off_can_be_tried_again(hub, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: None)  # between the client's own attempts
+def test_a_download_that_breaks_off_can_be_tried_again(hub):
     hub.drops = True
     with pytest.raises(ConnectionError, match=r"model\.safetensors did not arrive whole"):
         GPT2.from_pretrained("owner/tiny")

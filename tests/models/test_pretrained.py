@@ -1,13 +1,15 @@
+import dataclasses
 import json
 import re
 
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import dimtensor as dt
 from dimtensor import nn
-from dimtensor.models import GPT2, Bert, Llama, RopeScaling
+from dimtensor.models import GPT2, Bert, BertConfig, GPT2Config, Llama, LlamaConfig, RopeScaling
 from tests.models import tiny
 
 MODELS = {"gpt2": GPT2, "bert": Bert, "llama": Llama}
@@ -44,6 +46,8 @@ def test_a_pretrained_model_is_in_eval_mode_with_dyn_sizes(tmp_path, kind):
         ("llama", lambda key: key.removeprefix("model.")),
         ("gpt2", lambda key: f"module.transformer.{key}"),
         ("llama", lambda key: f"_orig_mod.module.{key}"),
+        ("llama", lambda key: key.replace(".mlp.", "._orig_mod.mlp.")),
+        ("gpt2", lambda key: key.replace(".weight", "._orig_mod.weight")),
     ],
 )
 def test_other_spellings_of_the_keys(tmp_path, kind, respell):
@@ -126,7 +130,16 @@ def test_end_tokens_come_from_the_generation_config_first(tmp_path):
         ("gpt2", {"model_type": "bert"}, "a 'bert' model, not 'gpt2'; use Bert"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("gpt2", {"n_positions": 10**30}, "gives sizes that cannot be built"),
-        ("bert", {"is_decoder": True}, "is_decoder"),
+        ("bert", {"is_causal": True}, "is_causal = true needs is_decoder"),
+        ("llama", {"is_causal": "false"}, "is_causal must be true or false"),
+        ("gpt2", {"sliding_window": 8}, "sliding_window = 8"),
+        ("llama", {"attention_chunk_size": 8}, "attention_chunk_size = 8"),
+        ("llama", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("llama", {"per_layer_config": {"1": {"rms_norm_eps": 0.1}}}, "per_layer_config"),
+        ("llama", {"transformers_weights": "../model.safetensors"}, "in the model's folder"),
+        ("llama", {"transformers_weights": "adapter_model.bin"}, "is no safetensors file"),
+        ("llama", {"transformers_weights": "b.safetensors"}, "b.safetensors, which is missing"),
+        ("gpt2", {"configuration_files": ["config.4.0.json"]}, "4.0.json, which is missing"),
         ("bert", {"model_type": "roberta"}, "a 'roberta' model, not 'bert'"),
         ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, 'rope_type = "yarn"'),
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 2}}, "low_freq_factor"),
@@ -141,6 +154,91 @@ def test_a_config_that_cannot_be_followed_is_refused_in_one_line(tmp_path, kind,
     with pytest.raises(nn.CheckpointError, match=re.escape(cause)) as refusal:
         load(tmp_path, kind, **settings)
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "causal"),
+    [
+        ("gpt2", {"is_causal": False}, False),
+        ("llama", {"is_causal": False}, False),
+        ("llama", {"is_causal": True, "sliding_window": tiny.CONTEXT}, True),
+        ("bert", {"is_decoder": True}, True),
+        ("bert", {"is_decoder": True, "is_causal": False}, False),
+    ],
+)
+def test_which_tokens_a_token_sees(tmp_path, kind, settings, causal):
+    result = load(tmp_path, kind, **settings)(dt.asarray([IDS]))[0]
+    wanted = getattr(tiny, kind)(tiny.weights(kind), IDS, causal=causal)
+    np.testing.assert_allclose(np.asarray(result), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "still"),
+    [
+        ("bert", {}, {0}),
+        ("bert", {"pad_token_id": None}, set()),
+        ("llama", {}, set()),
+        ("llama", {"pad_token_id": 11}, {11}),
+        ("llama", {"pad_token_id": -1}, {36}),
+        ("llama", {"pad_token_id": 32000}, set()),
+    ],
+)
+def test_the_pad_tokens_embedding_gets_no_gradient(tmp_path, kind, settings, still):
+    model = load(tmp_path, kind, **settings)
+    assert_computes(model, kind)
+    with dt.Tape() as tape:
+        loss = (model(dt.asarray([IDS])) ** 2).sum()
+    rows = np.asarray(tape.gradients(loss)[model.tokens.weight]).any(axis=1)
+    assert set(np.flatnonzero(rows)) == set(IDS) - still
+    fresh = np.asarray(MODELS[kind](model.config).tokens.weight)
+    assert set(np.flatnonzero(~fresh.any(axis=1))) == still
+
+
+def test_a_config_may_name_the_weights_and_another_config(tmp_path):
+    other = {key: -value for key, value in tiny.weights("gpt2").items()}
+    save_file(other, tmp_path / "tuned.safetensors")
+    named = tiny.CONFIGS["gpt2"] | {"transformers_weights": "tuned.safetensors"}
+    assert_computes(load(tmp_path, "gpt2", **named), "gpt2", other)
+    (tmp_path / "config.4.2.0.json").write_text(json.dumps(named))
+    versions = ["config.4.2.0.json", "config.4.0.0.json", "config.9.0.0.json"]
+    assert_computes(load(tmp_path, "gpt2", configuration_files=versions), "gpt2", other)
+
+
+def test_a_float64_model_stays_so(tmp_path):
+    tensors = {key: value.astype(float) / 3 for key, value in tiny.weights("gpt2").items()}
+    model = load(tmp_path, "gpt2", tensors, dtype="float64")
+    assert model.tokens.weight.tolist() == tensors["wte.weight"].tolist()
+    assert GPT2.from_pretrained(tmp_path, dtype=dt.float32).tokens.weight.dtype == dt.float32
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        GPT2Config(**tiny.SIZES, gelu_approximation="none", layer_norm_eps=0.1, is_causal=False),
+        BertConfig(**tiny.SIZES, gelu_approximation="tanh", hidden_dropout=0.3),
+        LlamaConfig(**tiny.SIZES, rope_scaling=RopeScaling(factor=2.0), pad_token_id=3),
+        LlamaConfig(
+            **tiny.SIZES, rope_scaling=RopeScaling(factor=2.0, original_max_position_embeddings=8)
+        ),
+    ],
+)
+def test_a_config_that_was_written_from_its_own_fields(tmp_path, config):
+    cls = MODELS[type(config).__name__.removesuffix("Config").lower()]
+    nn.save(cls(config), tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(dataclasses.asdict(config)))
+    assert cls.from_pretrained(tmp_path).config == config
+
+
+def test_what_only_other_code_could_apply_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="code of its own") as said:
+        load(tmp_path, "llama", auto_map={"AutoModel": "modeling.Other"})
+    assert said[0].filename == __file__
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.warns(UserWarning, match="adapter .* is not applied"):
+        load(tmp_path, "llama")
+    (tmp_path / "config.json").unlink()
+    with pytest.raises(nn.CheckpointError, match="is a PEFT adapter"):
+        Llama.from_pretrained(tmp_path)
 
 
 def test_weights_that_disagree_with_the_config(tmp_path):

@@ -101,21 +101,21 @@ def _attend(q, k, v, causal, turn=lambda x: x):
     return (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(-1, WIDTH)
 
 
-def gpt2(w, ids):
+def gpt2(w, ids, causal=True):
     def dense(name, x):
         return x @ w[f"{name}.weight"] + w[f"{name}.bias"]
 
     x = w["wte.weight"][ids].astype(float) + w["wpe.weight"][: len(ids)]
     for h in (f"h.{i}" for i in range(LAYERS)):
         qkv = dense(f"{h}.attn.c_attn", _layer_norm(w, f"{h}.ln_1", x, 1e-5))
-        x = x + dense(f"{h}.attn.c_proj", _attend(*np.split(qkv, 3, -1), causal=True))
+        x = x + dense(f"{h}.attn.c_proj", _attend(*np.split(qkv, 3, -1), causal))
         y = dense(f"{h}.mlp.c_fc", _layer_norm(w, f"{h}.ln_2", x, 1e-5))
         y = y / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)))
         x = x + dense(f"{h}.mlp.c_proj", y)
     return _layer_norm(w, "ln_f", x, 1e-5) @ w["wte.weight"].T
 
 
-def bert(w, ids, types=0):
+def bert(w, ids, types=0, causal=False):
     def dense(name, x):
         return x @ w[f"{name}.weight"].T + w[f"{name}.bias"]
 
@@ -124,7 +124,7 @@ def bert(w, ids, types=0):
     x = _layer_norm(w, "embeddings.LayerNorm", x, 1e-12)
     for h in (f"encoder.layer.{i}" for i in range(LAYERS)):
         qkv = (dense(f"{h}.attention.self.{name}", x) for name in ("query", "key", "value"))
-        y = dense(f"{h}.attention.output.dense", _attend(*qkv, causal=False))
+        y = dense(f"{h}.attention.output.dense", _attend(*qkv, causal))
         x = _layer_norm(w, f"{h}.attention.output.LayerNorm", x + y, 1e-12)
         y = dense(f"{h}.intermediate.dense", x)
         y = dense(f"{h}.output.dense", y / 2 * (1 + np.vectorize(math.erf)(y / math.sqrt(2))))
@@ -132,7 +132,7 @@ def bert(w, ids, types=0):
     return x
 
 
-def llama(w, ids):
+def llama(w, ids, causal=True):
     def dense(name, x):
         return x @ w[f"{name}.weight"].T + w.get(f"{name}.bias", 0)
 
@@ -148,7 +148,7 @@ def llama(w, ids):
     for h in (f"model.layers.{i}" for i in range(LAYERS)):
         y = norm(f"{h}.input_layernorm", x)
         qkv = (dense(f"{h}.self_attn.{name}_proj", y) for name in "qkv")
-        x = x + dense(f"{h}.self_attn.o_proj", _attend(*qkv, causal=True, turn=turn))
+        x = x + dense(f"{h}.self_attn.o_proj", _attend(*qkv, causal, turn))
         y = norm(f"{h}.post_attention_layernorm", x)
         gate, up = dense(f"{h}.mlp.gate_proj", y), dense(f"{h}.mlp.up_proj", y)
         x = x + dense(f"{h}.mlp.down_proj", gate / (1 + np.exp(-gate)) * up)
