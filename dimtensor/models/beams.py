@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dimtensor.models.reading import Reader
 from dimtensor.models.sampling import check_best, greatest
-from dimtensor.models.steering import Steering
+from dimtensor.models.steering import Scores, Steering
 
 
 def search(reader: Reader, steer: Steering) -> list[int]:
@@ -47,7 +46,7 @@ def search(reader: Reader, steer: Steering) -> list[int]:
     return finished[0][1] if finished else []
 
 
-def _next_scores(reader: Reader, steer: Steering, new: int) -> NDArray[np.float64]:
+def _next_scores(reader: Reader, steer: Steering, new: int) -> Scores:
     """Log-probabilities `[beams, V]`, as the options have moved them."""
     scores = _log_softmax(reader.logits().astype(np.float64))
     if steer.active:
@@ -57,7 +56,7 @@ def _next_scores(reader: Reader, steer: Steering, new: int) -> NDArray[np.float6
     return _log_softmax(scores) if steer.options.get("renormalize_logits") else scores
 
 
-def _log_softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+def _log_softmax(scores: Scores) -> Scores:
     """A row in which every token is ruled out stays so."""
     with np.errstate(all="ignore"):
         shifted = scores - scores.max(axis=1, keepdims=True)

@@ -79,7 +79,7 @@ class HubModel:
 
     def _download(self, name: str) -> Path | None:
         """Gives each of the client's failures the built-in class that docs/models.md lists."""
-        errors = self.hub.errors
+        errors = importlib.import_module("huggingface_hub.errors")
         try:
             return Path(self.hub.hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # its class depends on which HTTP library the client uses

@@ -47,31 +47,31 @@ class Steering:
 
     def __call__(self, scores: Scores, row: list[int], new: int) -> Scores:
         """The scores `[V]` of what follows `row`, whose last `new` tokens were generated."""
-        get, prompt = self.options.get, row[: len(row) - new]
+        options, prompt = self.options, row[: len(row) - new]
         scores = scores.copy()
         self.biases.add(scores, row)
-        if penalty := get("encoder_repetition_penalty"):
+        if penalty := options.get("encoder_repetition_penalty"):
             _penalize(scores, prompt, 1 / penalty)
-        if penalty := get("repetition_penalty"):
+        if penalty := options.get("repetition_penalty"):
             _penalize(scores, row, penalty)
-        scores[_repeats(row, row, get("no_repeat_ngram_size"))] = -math.inf
-        scores[_repeats(prompt, row, get("encoder_no_repeat_ngram_size"))] = -math.inf
+        scores[_repeats(row, row, options.get("no_repeat_ngram_size"))] = -math.inf
+        scores[_repeats(prompt, row, options.get("encoder_no_repeat_ngram_size"))] = -math.inf
         self.bad_words.add(scores, row)
-        least = get("min_new_tokens")
-        if new < ((get("min_length") or 0) - len(prompt) if least is None else least):
+        least = options.get("min_new_tokens")
+        if new < ((options.get("min_length") or 0) - len(prompt) if least is None else least):
             scores[self.end_tokens] = -math.inf
-        forced_first = as_list(get("forced_bos_token_id")) if len(prompt) == 1 else []
+        forced_first = as_list(options.get("forced_bos_token_id")) if len(prompt) == 1 else []
         if new == 0:
             _force(scores, forced_first)
         if new == self.max_new_tokens - 1:
-            _force(scores, as_list(get("forced_eos_token_id")))
-        if get("remove_invalid_values"):
+            _force(scores, as_list(options.get("forced_eos_token_id")))
+        if options.get("remove_invalid_values"):
             np.nan_to_num(scores, copy=False)
-        if (decay := get("exponential_decay_length_penalty")) and new > decay[0]:
+        if (decay := options.get("exponential_decay_length_penalty")) and new > decay[0]:
             _raise_by(scores, self.end_tokens, np.float64(decay[1]), new - decay[0])
-        scores[as_list(get("suppress_tokens"))] = -math.inf
+        scores[as_list(options.get("suppress_tokens"))] = -math.inf
         if new == bool(forced_first):
-            scores[as_list(get("begin_suppress_tokens"))] = -math.inf
+            scores[as_list(options.get("begin_suppress_tokens"))] = -math.inf
         return scores
 
 

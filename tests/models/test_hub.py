@@ -4,6 +4,8 @@ import collections
 import hashlib
 import http.server
 import json
+import os
+import subprocess
 import sys
 import threading
 
@@ -116,7 +118,8 @@ def steered(hub):
 
 
 @pytest.mark.skipif(
-    int(huggingface_hub.__version__.split(".")[0]) < 2, reason="older clients may not retry"
+    tuple(map(int, huggingface_hub.__version__.split(".")[:2])) < (1, 2),
+    reason="the client retries from 1.2 on",
 )
 @pytest.mark.parametrize("file", FILES)
 def test_a_passing_fault_is_retried(steered, file):
@@ -205,6 +208,17 @@ def test_a_download_that_breaks_off_can_be_tried_again(hub):
         GPT2.from_pretrained("owner/tiny")
     hub.drops = False
     assert not GPT2.from_pretrained("owner/tiny").training
+
+
+def test_in_a_process_that_has_not_used_the_client(hub):
+    settings = {
+        "HF_ENDPOINT": huggingface_hub.constants.ENDPOINT,
+        "HF_HOME": str(hub.root / "home"),
+    }
+    others = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    code = "import dimtensor.models as m; m.GPT2.from_pretrained('tests/tiny')"
+    subprocess.run([sys.executable, "-c", code], env=others | settings, check=True)
+    assert hub.downloads == ["config.json", "model.safetensors"]
 
 
 def test_a_missing_extra(hub, monkeypatch):
