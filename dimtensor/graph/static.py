@@ -20,17 +20,24 @@ def evaluate(function: Callable[..., Any], args: Sequence[Any], kwargs: Kwargs) 
     The result is a `Spec`, a tuple of `Spec`s and `Run`s, or None.
     """
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        named = {name: _hollow(value) for name, value in kwargs.items()}
-        return describe(function(*_hollow(args), **named))
-
-    token = ACTIVE.set(_RulesOnly())
     try:
-        return explore(call, args, kwargs)
+        return explore(as_rule(function), args, kwargs)
     except (TypeError, AttributeError):  # a call that mypy rejects itself, or one that needs data
         return Verdict()
-    finally:
-        ACTIVE.reset(token)
+
+
+def as_rule(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of ops, as a rule that takes and returns `Spec`s."""
+
+    def rule(*args: Any, **kwargs: Any) -> Any:
+        named = {name: _hollow(value) for name, value in kwargs.items()}
+        token = ACTIVE.set(_RulesOnly())
+        try:
+            return describe(function(*_hollow(args), **named))
+        finally:
+            ACTIVE.reset(token)
+
+    return rule
 
 
 class _RulesOnly:

@@ -46,13 +46,14 @@ class Poly(Symbolic):
     It is no part of the value.
     """
 
-    __slots__ = ("_hash", "factors", "nesting", "terms")
+    __slots__ = ("_hash", "_symbols", "factors", "nesting", "terms")
 
     def __init__(self, terms: Terms, factors: tuple[Extent, ...] = ()) -> None:
         self.terms = terms
         self.factors = factors
         self.nesting: int = 1 + max(_nesting(atom) for m in terms for atom, _ in m)
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = hash(frozenset(terms))
+        self._symbols: frozenset[Symbol] | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Poly) and self.terms == other.terms
@@ -63,7 +64,9 @@ class Poly(Symbolic):
     def dim_eq(self, other: Extent, /) -> Extent:
         verdict = equal(self, other)
         if verdict is False:
-            raise ShapeError(f"the dims differ, {self.label()} and {show_dim(other)}")
+            raise mismatch(f"the dims differ, {self.label()} and {show_dim(other)}", self, other)
+        if verdict is None and other is not UNKNOWN and _is_loose(self) and not _is_loose(other):
+            return other
         return other if verdict and isinstance(other, Poly) and other.factors else self
 
     def label(self) -> str:
@@ -106,9 +109,34 @@ class Negated(Poly):
     __slots__ = ()
 
 
-def symbol(name: str, key: Hashable = None) -> Poly:
+def mismatch(message: str, a: Extent, b: Extent) -> ShapeError:
+    """The error for two sizes that had to be equal. `at_fault` gives them back."""
+    error = ShapeError(message)
+    if isinstance(a, Poly) or isinstance(b, Poly):
+        vars(error)["sizes"] = a, b
+    return error
+
+
+def stretchable(error: ShapeError) -> ShapeError:
+    """Note on an error that a size of 1 would have done too."""
+    vars(error)["stretches"] = True
+    return error
+
+
+def at_fault(error: BaseException | None) -> tuple[Extent, Extent, bool] | None:
+    """The symbolic sizes whose `mismatch` led to an error, and whether it is `stretchable`."""
+    stretches = False
+    while error is not None:
+        stretches |= "stretches" in vars(error)
+        if sizes := vars(error).get("sizes"):
+            return sizes[0], sizes[1], stretches
+        error = error.__context__
+    return None
+
+
+def symbol(name: str, key: Hashable = None, loose: bool = False) -> Poly:
     """The dim that is one symbol."""
-    return Poly(single(Symbol(name, key)))
+    return Poly(single(Symbol(name, key, loose)))
 
 
 def terms_of(dim: Extent) -> Terms:
@@ -196,9 +224,17 @@ def atoms(dim: Extent) -> Iterator[Atom]:
                 yield from atoms(part)
 
 
-def symbols(dim: Extent) -> set[Symbol]:
+def symbols(dim: Extent) -> frozenset[Symbol]:
     """The symbols that a dim depends on."""
-    return {atom for atom in atoms(dim) if isinstance(atom, Symbol)}
+    if not isinstance(dim, Poly):
+        return frozenset()
+    if dim._symbols is None:
+        dim._symbols = frozenset(atom for atom in atoms(dim) if isinstance(atom, Symbol))
+    return dim._symbols
+
+
+def _is_loose(dim: Extent) -> bool:
+    return any(part.loose for part in symbols(dim))
 
 
 def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
@@ -319,6 +355,8 @@ def equal(a: Extent, b: Extent) -> bool | None:
         return None
     if a == b:
         return True
+    if (_is_loose(a) or _is_loose(b)) and _is_loose(a - b):
+        return None
     if not _floors(a) and not _floors(b):
         return False
     return None if _alike(assume_exact(a), assume_exact(b)) or any(_agreements(a, b)) else False

@@ -44,9 +44,11 @@ class Run:
     item: Any = UNKNOWN
     name: str | None = None
     key: Hashable = None
+    loose: bool = False
+    """Whether its axes may be of any sizes, and it may well be empty."""
 
     def label(self) -> str:
-        return f"*{self.name}" if self.name else "..."
+        return f"*{self.name}" if self.name not in (None, "...") else "..."
 
 
 class Spec:

@@ -16,10 +16,14 @@ MAX_TERMS = 32
 
 @dataclass(frozen=True)
 class Symbol:
-    """A TypeVar or a named dim. `key` tells apart symbols that share a name."""
+    """A TypeVar or a named dim. `key` tells apart symbols that share a name.
+
+    One that is `loose` may be equal to any size, as `UNKNOWN` may, but keeps its identity.
+    """
 
     name: str
     key: Hashable = None
+    loose: bool = False
 
 
 @dataclass(frozen=True)

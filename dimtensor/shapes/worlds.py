@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import factors_of, merged, symbol, symbols
 from dimtensor.shapes.spec import Kind, KindError, Pattern, Run, Spec
-from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
+from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
 
 T = TypeVar("T")
 
@@ -40,6 +40,10 @@ class Verdict:
     result: Any = None
     error: str | None = None
     warnings: dict[str, str] = field(default_factory=dict)
+    failures: tuple[Exception, ...] = ()
+    """With an error, what the rule raised in each case."""
+    ranks: dict[Run, int] = field(default_factory=dict)
+    """Each named run that passes at one length only, and that length."""
 
 
 @dataclass
@@ -92,21 +96,28 @@ def explore(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
         return Verdict()
     passed = [world for world in worlds if world.error is None]
     # Code that is generic in *Bs and works only when Bs is empty does not work.
-    telling = [world for world in passed if all(dims for _, dims in world.runs.values())]
+    telling = [w for w in passed if all(dims or run.loose for run, dims in w.runs.values())]
     if not telling:
         failed = [world for world in worlds if world.error is not None]
         reasons = {str(world.error.__cause__ or world.error) for world in failed if world.error}
         # Where a rank is unknown, an error that varies with it may go away at a rank not tried.
+        failures = tuple(world.error for world in failed if world.error)
         if len(reasons) > 1 and any(world.open_ended for world in failed):
-            return Verdict()
-        return Verdict(error=str(failed[0].error))
+            return Verdict(failures=failures)
+        return Verdict(error=str(failed[0].error), failures=failures)
     shared = {
         code: message
         for code, message in telling[0].warnings.items()
         if all(code in world.warnings for world in telling)
     }
     result = _join([w.result for w in passed], lambda specs: _join_dims(specs, passed))
-    return Verdict(result, warnings=shared)
+    ranks = {
+        run: len(dims)
+        for key, (run, dims) in passed[0].runs.items()
+        if len(dims) < RUN_LENGTHS[-3]
+        and all(key in w.runs and len(w.runs[key][1]) == len(dims) for w in passed)
+    }
+    return Verdict(result, warnings=shared, ranks=ranks)
 
 
 def _visit(
@@ -160,7 +171,8 @@ def _unroll(run: Run, world: _World, in_list: bool) -> list[Any]:
     if key not in world.runs:
         count = choose(RUN_LENGTHS)
         names = [run.label()] if count == 1 else [f"{run.name}[{i}]" for i in range(count)]
-        world.runs[key] = run, [symbol(name, key) for name in names]
+        world.runs[key] = run, [symbol(name, key, run.loose) for name in names]
+        world.open_ended |= run.loose
     return world.runs[key][1]
 
 
@@ -172,10 +184,14 @@ def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> A
         return Spec(join_dims(results), kind, spelled=all(spec.spelled for spec in results))
     if all(isinstance(result, Run) for result in results):
         return Run(_join([run.item for run in results], join_dims))
+    if all(isinstance(r, int | Symbolic) and not isinstance(r, bool | Kind) for r in results):
+        dims = join_dims([Spec([size], Kind.INT) for size in results])
+        return dims[0] if len(dims) == 1 and not isinstance(dims[0], Run) else UNKNOWN
     if not all(isinstance(result, tuple | list) for result in results):
-        return None
+        return first if all(result is first for result in results) else None
     if all(len(result) == len(first) for result in results):
-        return tuple(_join(list(column), join_dims) for column in zip(*results, strict=True))
+        columns = [_join(list(column), join_dims) for column in zip(*results, strict=True)]
+        return first._make(columns) if hasattr(first, "_make") else tuple(columns)
     items = [item.item if isinstance(item, Run) else item for result in results for item in result]
     return (Run(_join(items, lambda specs: [Run()])),)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.dims import ShapeError, ShapeIndexError
-from dimtensor.shapes.algebra import equal
+from dimtensor.shapes.algebra import equal, mismatch
 from dimtensor.shapes.rules.basics import (
     axis_index,
     axis_indices,
@@ -103,7 +103,8 @@ def squeeze(x: Spec, axis: Any) -> Spec:
     axes = axis_indices(axis, x.rank)
     for i in axes:
         if equal(dims[i], 1) is False:
-            raise ShapeError(f"axis {i} is {show(dims[i])}, not 1; x[0] takes one item of any axis")
+            reason = f"axis {i} is {show(dims[i])}, not 1; x[0] takes one item of any axis"
+            raise mismatch(reason, dims[i], 1)
     return Spec([dim for i, dim in enumerate(dims) if i not in axes], x.kind)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import equal
+from dimtensor.shapes.algebra import equal, stretchable
 from dimtensor.shapes.rules.basics import is_one, promoted, unify
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -22,7 +22,15 @@ def broadcast_dim(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
         return b if isinstance(a, ConstDim) else a  # a Dyn stays Dyn
     if is_one(a) or is_one(b):
         return b if is_one(a) else a
-    return unify(a, b, what, _never_stretches(a, b) or hint)
+    return _meet(a, b, what, _never_stretches(a, b) or hint)
+
+
+def _meet(a: Extent, b: Extent, what: str, hint: str) -> Extent:
+    try:
+        return unify(a, b, what, hint)
+    except ShapeError as error:
+        stretchable(error)
+        raise
 
 
 def _never_stretches(a: Extent, b: Extent) -> str:
@@ -58,7 +66,7 @@ def stretch(shape: Sequence[Extent], target: Sequence[Extent]) -> None:
             hint = "" if is_one(want) else _never_stretches(have, want)
             if equal(have, want) is False and list(shape) == list(target)[::-1]:
                 hint = "is a transpose missing?"
-            unify(have, want, f"the dims of axis {axis}", hint)
+            (unify if is_one(want) else _meet)(have, want, f"the dims of axis {axis}", hint)
 
 
 def _measured(value: Any) -> Spec:
@@ -107,8 +115,12 @@ def elementwise(kind: Callable[..., Kind]) -> Callable[..., Spec]:
 
     def rule(**arguments: Any) -> Spec:
         specs = [_measured(value) for value in arguments.values()]
-        spelled = any(spec.spelled for spec in specs)
-        return Spec(broadcast_operands(*specs), kind(*(s.kind for s in specs)), spelled=spelled)
+        dims = broadcast_operands(*specs)
+        # Where all operands have a 1, one that did not write it out may not know of it.
+        ones = [axis for axis in range(-len(dims), 0) if dims[axis] == 1]
+        with_ones = [s for s in specs if ones and s.rank >= -ones[0]]
+        spelled = any(s.spelled for s in specs) and all(s.spelled for s in with_ones)
+        return Spec(dims, kind(*(s.kind for s in specs)), spelled=spelled)
 
     return rule
 

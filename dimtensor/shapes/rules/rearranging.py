@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import equal, exact_div
+from dimtensor.shapes.algebra import equal, exact_div, mismatch
 from dimtensor.shapes.rules.basics import as_size, product, tensor_spec, unify, unmerged
 from dimtensor.shapes.rules.einsum import pattern_text
 from dimtensor.shapes.rules.joining import stack
@@ -114,7 +114,7 @@ def _solve(group: tuple[str, ...], dim: Extent, known: dict[str, Extent]) -> Non
         except ShapeError:
             raise ShapeError(f"{text} is {show(dim)}, not a multiple of {show(given)}") from None
     elif equal(dim, given) is False:
-        raise ShapeError(f"{text} is {show(dim)}, not {show(given)}")
+        raise mismatch(f"{text} is {show(dim)}, not {show(given)}", dim, given)
     if equal(dim, whole := merge(*(known[name] for name in group))) and len(group) > 1:
         unify(dim, whole, f"the axis and {text}")  # warns if it was merged in another order
 

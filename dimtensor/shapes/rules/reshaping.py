@@ -14,6 +14,7 @@ from dimtensor.shapes.algebra import (
     exact_div,
     factors_of,
     merged,
+    mismatch,
     symbol,
     terms_of,
 )
@@ -57,7 +58,8 @@ def _solve(source: Sequence[Extent], asked: list[Any]) -> list[Extent]:
             raise ShapeError(f"{problem}: {counts}") from None
         given.insert([_is_free(size) for size in asked].index(True), free)
     elif equal(have, want) is False:
-        raise ShapeError(f"{problem}: the element counts differ, {_count(have)} and {_count(want)}")
+        counts = f"the element counts differ, {_count(have)} and {_count(want)}"
+        raise mismatch(f"{problem}: {counts}", have, want)
     elif have != want:
         # The count is checked at run time, so a floor division that it needs exact is exact.
         inherited = frozenset(atom for dim in source for atom in atoms(dim))
