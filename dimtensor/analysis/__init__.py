@@ -1,0 +1,1 @@
+"""Finds shape bugs in source code, which it never imports or runs."""
