@@ -5,7 +5,8 @@ from __future__ import annotations
 import abc
 import collections
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence, ValuesView
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,17 @@ from dimtensor.shapes.unknown import Extent
 MAX_READINGS = 64
 """Past this many ways to read a call's unions, a further union is checked but binds nothing."""
 
+_IN_MEMORY = (list, tuple, set, frozenset, collections.deque, collections.UserList, ValuesView)
+
 
 class Check(abc.ABC):
     """One annotation, compiled."""
 
     accepts: Any = object
     """The classes whose instances may fit."""
+
+    drawn: Check | None = None
+    """What is asked of each item, if the value is an iterator."""
 
     @abc.abstractmethod
     def key(self, value: Any, /) -> object:
@@ -69,7 +75,9 @@ def _match_any(
 
 
 def _class_name(classes: Any) -> str:
-    name: str = (classes[0] if isinstance(classes, tuple) else classes).__name__
+    if isinstance(classes, tuple):
+        return _class_name(classes[0])
+    name: str = classes.__name__
     return name.replace("NoneType", "None")
 
 
@@ -107,8 +115,8 @@ class Unchecked(Check):
 
     key = staticmethod(type)
 
-    def __init__(self, accepts: Any = object) -> None:
-        self.accepts = accepts
+    def __init__(self, accepts: Any = object, *, in_a_union: Any = None) -> None:
+        self.accepts, self.in_a_union = accepts, in_a_union or accepts
 
     def match(self, value: Any, bindings: Bindings, where: str) -> list[Bindings]:
         return [bindings]
@@ -118,7 +126,8 @@ class UnionCheck(Check):
     """`A | B`. Each member that fits gives a reading, so a later argument may decide among them."""
 
     def __init__(self, members: Sequence[Check]) -> None:
-        self.members = members
+        self.members = [Unchecked(m.in_a_union) if isinstance(m, Unchecked) else m for m in members]
+        self.drawn = next(filter(None, (member.drawn for member in members)), None)
         self.shaped = [member for member in members if not isinstance(member, Unchecked)]
 
     def key(self, value: Any, /) -> object:
@@ -158,12 +167,15 @@ class TupleCheck(Check):
 
 
 class ItemsCheck(Check):
-    """`list[A]`, `Sequence[A]`, `dict[K, A]`. What can be read only once is not read."""
+    """`list[A]`, `Sequence[A]`, `dict[K, A]`. What can be read only once is not read here."""
 
-    def __init__(self, accepts: type, item: Check) -> None:
-        self.accepts, self.item = accepts, item
+    def __init__(self, cls: type, item: Check) -> None:
+        self.accepts, self.item = cls, item
+        if issubclass(Generator, cls):
+            # Under `@contextmanager`, a function keeps the annotation of its generator.
+            self.accepts, self.drawn = (cls, AbstractContextManager), item
         self.entries: Callable[[Any], Iterable[tuple[Any, Any]]] = (
-            operator.methodcaller("items") if issubclass(accepts, Mapping) else _elements
+            operator.methodcaller("items") if issubclass(cls, Mapping) else _elements
         )
 
     def key(self, value: Any, /) -> object:
@@ -193,4 +205,4 @@ class EntriesCheck(Check):
 
 
 def _elements(value: Any) -> Iterable[tuple[int, Any]]:
-    return enumerate(value if isinstance(value, list | tuple | collections.deque) else ())
+    return enumerate(value if isinstance(value, _IN_MEMORY) else ())

@@ -18,6 +18,7 @@ from dimtensor.checking.checks import Check, Unchecked
 from dimtensor.checking.instances import Fields, InstanceCheck, own_arguments, parameters
 from dimtensor.checking.jaxtyping import JaxtypingCheck, is_jaxtyping
 from dimtensor.checking.scope import Scope
+from dimtensor.checking.trees import TreeCheck, is_pytree
 from dimtensor.core.annotations import dim_of, specialize, tensor_type, unalias, unpacked
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim, Size
@@ -29,16 +30,16 @@ MAX_INSTANCE_DEPTH = 3
 """How deep it looks into attributes of attributes, since an object may refer to itself."""
 
 _WRAPPERS = (typing.Annotated, typing.Final, typing.ClassVar)
-_SEQUENCES = (list, collections.deque, collections.abc.Sequence, collections.abc.MutableSequence)
-_ITERABLES = (*_SEQUENCES, collections.abc.Collection, collections.abc.Iterable)
 
 
-def compile_hint(hint: Any, depth: int = 0, instances: int = 0) -> Check:
+def compile_hint(hint: Any, scope: Scope, depth: int = 0, instances: int = 0) -> Check:
     """The check of an evaluated annotation; `Unchecked` if that says nothing of shapes."""
     if depth > MAX_DEPTH:
         return Unchecked()
-    inner = functools.partial(compile_hint, depth=depth + 1, instances=instances)
+    inner = functools.partial(compile_hint, scope=scope, depth=depth + 1, instances=instances)
     hint = unalias(hint)
+    if isinstance(hint, str | typing.ForwardRef):  # in a bound, or where an alias refers to itself
+        hint = unalias(scope.evaluate(hint))
     origin, args = get_origin(hint) or hint, get_args(hint)
     if annotation := tensor_type(hint, Tensor):
         return checks.TensorCheck(annotation)
@@ -46,30 +47,59 @@ def compile_hint(hint: Any, depth: int = 0, instances: int = 0) -> Check:
         return checks.SizeCheck(dim_of(args[0] if args else Any if hint is Size else hint))
     if is_jaxtyping(hint):
         return JaxtypingCheck(hint)
+    if is_pytree(hint):
+        leaf = inner(hint.leaftype)
+        return TreeCheck(leaf, hint.structure) if _shaped([leaf]) or hint.structure else Unchecked()
     if origin in _WRAPPERS and args:
         return inner(args[0])
-    if isinstance(hint, TypeVar) and hint.__bound__:
-        return inner(hint.__bound__)
+    if isinstance(hint, TypeVar) and (hint.__bound__ or hint.__constraints__):
+        return _union(list(map(inner, hint.__constraints__ or [hint.__bound__])))
     if isinstance(hint, typing.NewType):
         return inner(hint.__supertype__)
     if origin in (typing.Union, types.UnionType):
-        members = list(map(inner, args))
-        return checks.UnionCheck(members) if _shaped(members) else Unchecked()
+        return _union(list(map(inner, args)))
     if origin is typing.Literal:
         return Unchecked(tuple(map(type, args)))
     if origin is tuple and args:
         return _compile_tuple(args, inner)
     if typing_extensions.is_typeddict(origin):
         return _compile_typed_dict(origin, args, inner)
-    mapping = isinstance(origin, type) and issubclass(origin, collections.abc.Mapping)
-    if (origin in _ITERABLES and args) or (mapping and len(args) == 2):
-        item = inner(args[-1])
+    if (held := _item_hint(origin, args)) is not None:
+        item = inner(held)
         return checks.ItemsCheck(origin, item) if _shaped([item]) else Unchecked(origin)
     return _compile_class(type(None) if origin is None else origin, args, instances)
 
 
 def _shaped(compiled: list[Check]) -> bool:
     return not all(isinstance(check, Unchecked) for check in compiled)
+
+
+def _union(members: list[Check]) -> Check:
+    if len(members) == 1:
+        return members[0]
+    if _shaped(members):
+        return checks.UnionCheck(members)
+    return Unchecked(in_a_union=tuple(m.in_a_union for m in members if isinstance(m, Unchecked)))
+
+
+def _item_hint(origin: Any, args: tuple[Any, ...]) -> Any:
+    """What a container holds, or a mapping's values. None for any other class."""
+    if not args or not isinstance(origin, type):
+        return None
+    if issubclass(origin, collections.abc.Mapping):
+        return args[1] if len(args) == 2 else None
+    standard = origin.__module__ in ("builtins", "collections", "collections.abc")
+    single = len(args) == 1 or origin is collections.abc.Generator
+    return args[0] if standard and single and issubclass(origin, collections.abc.Iterable) else None
+
+
+class _Members(type):
+    """Stands for a Protocol in `isinstance`: whatever has all of its members."""
+
+    members: frozenset[str]
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return all(hasattr(value, name) for name in cls.members)
 
 
 def _compile_tuple(args: tuple[Any, ...], inner: Any) -> Check:
@@ -102,8 +132,11 @@ def _compile_typed_dict(cls: type, args: tuple[Any, ...], inner: Any) -> Check:
 
 
 def _compile_class(cls: Any, args: tuple[Any, ...], instances: int) -> Check:
-    if cls is Any or not isinstance(cls, type) or typing_extensions.is_protocol(cls):
+    if cls is Any or not isinstance(cls, type):
         return Unchecked()
+    if typing_extensions.is_protocol(cls):
+        members = typing_extensions.get_protocol_members(cls)
+        return Unchecked(in_a_union=_Members(cls.__name__, (), {"members": members}))
     if instances < MAX_INSTANCE_DEPTH:
         fields = _fields_at(instances + 1)
         record = dataclasses.is_dataclass(cls) or issubclass(cls, tuple)
@@ -127,8 +160,12 @@ def _fields_at(instances: int) -> Any:
                 computed = isinstance(
                     getattr(cls, name, None), property | functools.cached_property
                 )
-                hint = Any if computed else Scope.of(owner).evaluate(annotation)
-                found[name] = owner, name, compile_hint(hint, instances=instances)
+                scope = Scope.of(owner)
+                hint = Any if computed else scope.evaluate(annotation)
+                # A TypeVar belongs to the class that declares it, an axis string's name to all.
+                generic = isinstance(hint, TypeVar) or bool(getattr(hint, "__parameters__", ()))
+                check = compile_hint(hint, scope, instances=instances)
+                found[name] = owner if generic else cls, name, check
         return [field for field in found.values() if not isinstance(field[2], Unchecked)]
 
     return fields

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVarTuple, get_args, get_origin
 
+from dimtensor.checking.call import CALL, calling
 from dimtensor.checking.checks import Check, match_all
 from dimtensor.core.annotations import pattern_of
 from dimtensor.shapes.binding import Bindings, Pattern
@@ -17,7 +18,7 @@ pickles, and that tells `Batch(4)` from `4` as a cache key.
 """
 
 Fields = Sequence[tuple[type, str, Check]]
-"""A class's annotated attributes, each with the class that declares it."""
+"""A class's annotated attributes, each with the class whose type parameters it uses."""
 
 
 def parameters(cls: type) -> tuple[Any, ...]:
@@ -98,10 +99,7 @@ class InstanceCheck(Check):
                 if owner in known:
                     known[owner].match_sizes(_own_patterns(owner)[place], dims, where)
         else:
-            for owner, name, check in self.fields(type(value)):
-                if (item := getattr(value, name, None)) is not None:
-                    readings = match_all([(check, item, f"{where}.{name}")], [known[owner]])
-                    known[owner] = readings[0] if len(readings) == 1 else known[owner]
+            self._read_fields(value, known, where)
         links = [
             (known[base], own, known[cls], given)
             for cls in known
@@ -114,6 +112,34 @@ class InstanceCheck(Check):
         for base, own, derived, given in links:
             _carry(derived, given, base, own, where)
         return known
+
+    def _read_fields(self, value: Any, known: dict[type, Bindings], where: str) -> None:
+        fields = self.fields(type(value))
+        present = [field for field in fields if getattr(value, field[1], None) is not None]
+        outer = CALL.get()
+        with calling(_Attributes(value)) as call:
+            try:
+                for owner, name, check in present:
+                    job = check, getattr(value, name), f"{where}.{name}"
+                    readings = match_all([job], [known[owner]])
+                    known[owner] = readings[0] if len(readings) == 1 else known[owner]
+            finally:
+                outer.fleeting |= call.fleeting or bool(call.read)
+        if len(present) == len(fields):
+            known[type(value)].require_settled()
+
+
+class _Attributes(dict[str, Any]):
+    """What braces may name in the annotation of an attribute: `self`, or another attribute."""
+
+    def __init__(self, instance: Any) -> None:
+        super().__init__(self=instance)
+
+    def __missing__(self, name: str) -> Any:
+        try:
+            return getattr(self["self"], name)
+        except AttributeError:
+            raise KeyError(name) from None
 
 
 def _carry(source: Bindings, of: Pattern, target: Bindings, to: Pattern, where: str) -> None:

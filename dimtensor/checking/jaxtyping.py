@@ -5,13 +5,15 @@ Only the annotation's attributes are read, so jaxtyping itself is never imported
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
+from dimtensor.checking.call import CALL
 from dimtensor.checking.checks import Check
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes import algebra
-from dimtensor.shapes.axis_strings import Axis
+from dimtensor.shapes.axis_strings import Axis, Formula
 from dimtensor.shapes.binding import Bindings, align
 from dimtensor.shapes.rules.basics import is_one
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
@@ -29,8 +31,10 @@ class JaxtypingCheck(Check):
 
     def __init__(self, hint: Any) -> None:
         self.accepts = object if hint.array_type is Any else hint.array_type
-        self.any_shape = hint.dtype[hint.array_type, "..."]
-        self.axes = [_Axis(text) for text in hint.dim_str.split()]
+        # `dtypes` is narrower than `dtype` in `Shaped[Float[Tensor, "d"], "b"]`.
+        any_shape = hint.dtype[hint.array_type, "..."]
+        self.any_shape = type(hint)(hint.__name__, (any_shape,), {"dtypes": hint.dtypes})
+        self.words = hint.dim_str.split()
 
     def key(self, value: Any, /) -> object:
         if isinstance(value, Tensor):
@@ -41,10 +45,12 @@ class JaxtypingCheck(Check):
         if reason := self.any_shape.__instancecheck_str__(value):
             raise KindError(f"{where}: {reason}")
         dims = value.dims if isinstance(value, Tensor) else tuple(map(DynDim, value.shape))
-        pattern = [axis.dim for axis in self.axes]
+        call = CALL.get()
+        axes = [_axis(call.fill(word) if "{" in word else word, call.leaf) for word in self.words]
+        pattern = [axis.dim for axis in axes]
         align(pattern, len(dims), where)
         extra, place = len(dims) - len(pattern), 0
-        for at, axis in enumerate(self.axes):
+        for at, axis in enumerate(axes):
             if isinstance(axis.dim, Run):
                 if axis.stretches:
                     _stretch_run(axis.dim, dims[at : at + extra + 1], bindings, where)
@@ -52,8 +58,12 @@ class JaxtypingCheck(Check):
                 place = extra
             elif axis.stretches and is_one(dims[at + place]):
                 pattern[at] = UNKNOWN
+            elif axis.formula:
+                bindings.match_formula(
+                    axis.formula, dims[at + place], f"axis {at + place} of {where}"
+                )
         bindings.match_shape(pattern, dims, where)
-        for axis in self.axes:
+        for axis in axes:
             if isinstance(axis.dim, Run):
                 _compare_runs(axis.dim, bindings)
         return [bindings]
@@ -84,10 +94,22 @@ def _compare_runs(run: Run, bindings: Bindings) -> None:
 class _Axis(Axis):
     """A word of a dim string, with the dim or the run that it binds."""
 
-    def __init__(self, word: str) -> None:
+    def __init__(self, word: str, leaf: str) -> None:
         super().__init__(word)
+        if self.per_leaf and not leaf:
+            raise TypeError(f'the axis {word!r} needs a PyTree with a structure, PyTree[..., "T"]')
+        if self.per_leaf:
+            self.text, self.anonymous = f"{self.text} of {leaf}", False
         self.dim: Any
         if self.variadic:
             self.dim = Run() if self.anonymous else Run(name=self.text, key=self.text)
         else:
-            self.dim = self.extent(lambda name: algebra.symbol(name, name))
+            self.dim = _named(self.text) if self.per_leaf else self.extent(_named)
+        self.formula = Formula(self.text) if self.dim is UNKNOWN and not self.anonymous else None
+
+
+_axis = functools.lru_cache(maxsize=4096)(_Axis)
+
+
+def _named(name: str) -> algebra.Poly:
+    return algebra.symbol(name, name)

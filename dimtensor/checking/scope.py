@@ -23,6 +23,11 @@ _LIKELY = {
     if name in vars(module)
 }
 _TYPING_MODULES = ("typing", "typing_extensions")
+# The text of an annotation that has a shape: ours, or jaxtyping's on any array.
+_SHAPED = re.compile(
+    r"(Tensor|\bSize)(\[|, *['\"])"
+    r"|\b(B?Float|U?Int|Integer|Complex|Bool|Shaped|Num|Real|Inexact)\d*\[[\w.]+, *\\?['\"]"
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,7 @@ class Scope:
                     raise
                 missing[error.name] = _LIKELY.get(error.name) or _placeholder(error.name)
             except (TypeError, AttributeError, SyntaxError) as error:
-                if not re.search(r"(Tensor|\bSize)(\[|, *[\'\"])", str(annotation)):
+                if not _SHAPED.search(str(annotation)):
                     return Any  # it is valid only to a type checker, and no shape is lost
                 if unknown := [name for name in missing if name not in _LIKELY]:
                     reason = f"{annotation!r} uses {unknown[-1]}, which is not defined at run time"

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, same_name
-from dimtensor.shapes.algebra import Poly, as_atom, substitute, symbols
+from dimtensor.shapes.algebra import Poly, as_atom, at_least, substitute, symbols
+from dimtensor.shapes.axis_strings import Formula
 from dimtensor.shapes.spec import Run, show, show_shape
-from dimtensor.shapes.terms import ONE, Monomial, Symbol
+from dimtensor.shapes.terms import ONE, Monomial, Symbol, is_whole
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 Pattern = Sequence[Any]
@@ -45,16 +47,19 @@ class Bindings:
     known yet is kept until they are, so the order of the matches does not matter.
     """
 
-    __slots__ = ("pending", "runs", "sizes")
+    __slots__ = ("formulas", "pending", "runs", "sizes", "structures")
 
     def __init__(self) -> None:
         self.sizes: dict[Symbol, tuple[Dim, str]] = {}
         self.runs: dict[object, tuple[tuple[Dim, ...], str]] = {}
         self.pending: list[tuple[Poly, Dim, str]] = []
+        self.formulas: list[tuple[Formula, Dim, str]] = []
+        self.structures: dict[str, tuple[object, str]] = {}  # how named PyTrees are nested
 
     def copy(self) -> Bindings:
         other = Bindings()
         other.sizes, other.runs, other.pending = {**self.sizes}, {**self.runs}, [*self.pending]
+        other.formulas, other.structures = [*self.formulas], {**self.structures}
         return other
 
     def match_shape(self, pattern: Pattern, dims: Sequence[Any], owner: str = "") -> None:
@@ -109,6 +114,18 @@ class Bindings:
             raise ShapeError(f"{where} is {dim.label()}, not {wanted}")
         self._settle()
 
+    def match_formula(self, wanted: Formula, dim: Dim, where: str) -> None:
+        """Match one size, as soon as the names in `wanted` are known."""
+        self.formulas.append((wanted, dim, where))
+        self._settle()
+
+    def require_settled(self) -> None:
+        """Refuse a formula that could not be checked."""
+        for formula, _, where in self.formulas:
+            name = next(name for name in formula.names if Symbol(name, name) not in self.sizes)
+            hint = f"for an argument's value, write {{{name}}}"
+            raise TypeError(f"{where} is {formula.text}, but no axis is named {name}; {hint}")
+
     def _bind(self, variable: Symbol, dim: Dim, where: str) -> None:
         if (name := name_of(variable)) is not None:
             if dim.name and not same_name(type(dim), name):
@@ -137,7 +154,21 @@ class Bindings:
             if len(self.sizes) == known and len(self.pending) > 1:
                 self._eliminate()
             if len(self.sizes) == known:
-                return
+                break
+        if self.formulas:
+            self.formulas = [formula for formula in self.formulas if not self._compute(*formula)]
+
+    def _compute(self, wanted: Formula, dim: Dim, where: str) -> bool:
+        """Whether `wanted == dim` could be checked."""
+        try:
+            known = {name: self.sizes[Symbol(name, name)][0] for name in wanted.names}
+        except KeyError:
+            return False
+        if (value := wanted.value(known)) != dim:
+            given = " and ".join(f"{name} is {size}" for name, size in known.items())
+            mismatch = f"{where} is {dim.label()}, which is not {wanted.text}"
+            raise ShapeError(f"{mismatch}{f' where {given}' * bool(given)}, that is {value}")
+        return True
 
     def _solve(self, wanted: Poly, dim: Dim, where: str) -> bool:
         """Whether `wanted == dim` has nothing more to tell."""
@@ -174,6 +205,9 @@ class Bindings:
         varying = [monomial for monomial in row if monomial]
         if row and not varying:
             raise ShapeError(mismatch)
+        if varying and _has_no_solution(row):
+            names = sorted({s.name for s in symbols(Poly(row))})
+            raise ShapeError(f"{mismatch} for any {' and '.join(names)}")
         if len(varying) != 1 or len(varying[0]) > 1:
             return False
         ((variable, power),) = varying[0]
@@ -192,6 +226,14 @@ def _row(wanted: Poly, size: int) -> _Row:
     row = dict(wanted.terms)
     _subtract(row, {ONE: Fraction(1)}, Fraction(int(size)))
     return row
+
+
+def _has_no_solution(row: _Row) -> bool:
+    """Whether an equation is too small or out of step, as `A + B + 5 == 3` and `2*A*B == 7` are."""
+    constant = row.get(ONE, Fraction(0))
+    if constant > 0 and at_least(Poly({m: c for m, c in row.items() if m}), 0):
+        return True
+    return is_whole(row) and constant % math.gcd(*(int(c) for m, c in row.items() if m)) != 0
 
 
 def _subtract(row: _Row, other: _Row, times: Fraction) -> None:
