@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from dimtensor.checking.call import Call, calling, number
 from dimtensor.checking.checks import Check, Job, Unchecked, match_all
-from dimtensor.checking.hints import compile_hint, self_check
+from dimtensor.checking.hints import compile_hint, has_fields, self_check
 from dimtensor.checking.instances import RECORD, record_of
 from dimtensor.checking.scope import Scope
 from dimtensor.checking.streams import watched
@@ -74,8 +74,11 @@ class Contract:
         single = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self.streams = {name: item for name in single if (item := self.checks[name].drawn)}
         self.idle = all(isinstance(c, Unchecked) for c in (*self.checks.values(), self.result))
+        self.finishes = False  # whether it is an `__init__` that sets attributes with shapes
         if owner is not None:
             self.checks[parameters[0].name] = self_check(owner)
+            self.finishes = self.constructs and has_fields(owner)
+            self.idle &= not self.finishes
             if self.signature.return_annotation in (Self, "Self"):
                 self.result, self.idle = self_check(owner), False
 
@@ -134,6 +137,8 @@ class Contract:
 
     def leave(self, passed: Passed, result: Any, args: Args, kwargs: Kwargs) -> Any:
         """Check the result, and return it. An iterator's items are checked as they come."""
+        if self.finishes and type(args[0]) is self.owner:  # a subclass has yet to finish
+            check_fields(args[0])
         read = self.read_after
         try:
             key = self.result.key(result)
@@ -240,7 +245,7 @@ def check_fields(instance: Any) -> None:
     """Check that the annotated attributes of an instance agree."""
     cls = type(instance)
     with calling({}):
-        _match(cls.__name__, [(self_check(cls), instance, "self")], [Bindings()], [])
+        _match(cls.__name__, [(self_check(cls, new=True), instance, "self")], [Bindings()], [])
 
 
 def _match(

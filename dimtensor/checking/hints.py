@@ -145,9 +145,14 @@ def _compile_class(cls: Any, args: tuple[Any, ...], instances: int) -> Check:
     return Unchecked((cls, numbers.Number) if cls in (int, float, complex) else cls)
 
 
-def self_check(owner: type) -> Check:
+def self_check(owner: type, *, new: bool = False) -> Check:
     """The check that ties the TypeVars in a method of `owner` to those of the instance."""
-    return InstanceCheck(owner, own_arguments(owner), _fields_at(1))
+    return InstanceCheck(owner, own_arguments(owner), _fields_at(1), new=new)
+
+
+def has_fields(cls: type) -> bool:
+    """Whether a class declares an attribute with a shape."""
+    return bool(_fields_at(1)(cls))
 
 
 @functools.cache

@@ -68,11 +68,19 @@ class InstanceCheck(Check):
     """`Config[D, H]`, or the `self` of a generic class.
 
     An instance's dims are those that its checked `__init__` recorded, or else those of its
-    annotated attributes, and they are carried through the arguments of its base classes.
+    annotated attributes, and they are carried through the arguments of its base classes. For one that
+    is `new`, the two must agree; later an attribute may grow, as a cache does.
     """
 
-    def __init__(self, cls: type, args: tuple[Any, ...], fields: Callable[[type], Fields]) -> None:
-        self.accepts, self.patterns, self.fields = cls, patterns(cls, args), fields
+    def __init__(
+        self,
+        cls: type,
+        args: tuple[Any, ...],
+        fields: Callable[[type], Fields],
+        *,
+        new: bool = False,
+    ) -> None:
+        self.accepts, self.patterns, self.fields, self.new = cls, patterns(cls, args), fields, new
 
     def key(self, value: Any, /) -> object:
         state = getattr(value, "__dict__", {})
@@ -98,7 +106,7 @@ class InstanceCheck(Check):
             for owner, place, dims, _ in record:
                 if owner in known:
                     known[owner].match_sizes(_own_patterns(owner)[place], dims, where)
-        else:
+        if self.new or not record:
             self._read_fields(value, known, where)
         links = [
             (known[base], own, known[cls], given)

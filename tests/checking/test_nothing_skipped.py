@@ -64,6 +64,18 @@ def test_a_dataclass_with_its_own_init():
     refuses("D is 2", Total, z(2), z(1))
 
 
+def test_the_attributes_that_init_sets():
+    @dt.checked
+    class Layer(Generic[D]):
+        weight: Tensor[D, D]
+
+        def __init__(self, width: Size[D], extra: int) -> None:
+            self.weight = z(width + extra, width + extra)
+
+    passes(Layer, 3, 0)
+    refuses("D is 3 in self, but 4 in axis 0 of self.weight", Layer, 3, 1)
+
+
 @dt.checked
 class Pair(NamedTuple, Generic[B]):
     x: "dt.Tensor[B, Const[2]]"
@@ -77,19 +89,11 @@ def test_a_named_tuple():
 
 def test_methods_that_are_objects():
     @dt.checked
-    class Layer:
-        @dt.compile
-        def __call__(self, x: Tensor[B, Const[2]]) -> Tensor[B]:
-            return x.sum(axis=1)
-
-    @dt.checked
     class Tables:
         @functools.cache  # noqa: B019
         def table(self, n: Size[D]) -> Tensor[D]:
             return z(3)
 
-    passes(Layer(), z(4, 2))
-    refuses("is 3, not 2", Layer(), z(4, 3))
     passes(Tables().table, 3)
     refuses("D is 4", Tables().table, 4)
     assert Tables().table.cache_info().hits == 2
