@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, SupportsIndex, TypeVar
 
 from typing_extensions import TypeAliasType, runtime_checkable
 
@@ -26,6 +26,13 @@ __all__ = [
 
 class ShapeError(ValueError):
     """Shapes that do not fit. The message names the op, the shapes and the axes at fault."""
+
+    # Adds the path of the running layer, once `nn` is in use.
+    _placed: ClassVar[Callable[[str], str]] = str
+
+    def __init__(self, *args: object) -> None:
+        message = args[0] if len(args) == 1 else None
+        super().__init__(*([ShapeError._placed(message)] if isinstance(message, str) else args))
 
 
 class ShapeIndexError(ShapeError, IndexError):
