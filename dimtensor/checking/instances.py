@@ -68,8 +68,8 @@ class InstanceCheck(Check):
     """`Config[D, H]`, or the `self` of a generic class.
 
     An instance's dims are those that its checked `__init__` recorded, or else those of its
-    annotated attributes, and they are carried through the arguments of its base classes. For one that
-    is `new`, the two must agree; later an attribute may grow, as a cache does.
+    annotated attributes, and they are carried through the arguments of its base classes. For one
+    that is `new`, the two must agree; later an attribute may grow, as a cache does.
     """
 
     def __init__(
