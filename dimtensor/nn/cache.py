@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor.core.devices import one_namespace
+from dimtensor.core.interrupts import Uninterrupted
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
@@ -60,6 +61,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         self._held: tuple[Tensor, ...] | None = ()  # keys and values; None if only the room has all
         self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
         self._last_fit = _NO_FIT  # decoding repeats it
+        self._source: tuple[Any, Any] = None, None  # a decoder's memory, and a copy of its values
 
     @property
     def length(self) -> int:
@@ -99,6 +101,20 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
     def transaction(*caches: KVCache | None) -> AbstractContextManager[None]:
         """If the block raises, put the caches back as they were."""
         return _Transaction(caches)
+
+    def _unseen(self, memory: Tensor) -> Tensor:
+        """What of `memory` `[B, S, D]` is yet to be appended. What another one left is dropped."""
+        (source, values), length = self._source, self._length
+        # Under a tape it must be the same tensor, and another library may have no values yet.
+        readable = ACTIVE.get() is None and isinstance(memory, Tensor) and memory._spec.xp is NUMPY
+        same = source is memory
+        if readable and values is not None:
+            same = np.array_equal(values[:, :length], memory._data[:, :length])
+        if source is not None and not same:
+            self.truncate()
+        if not same or length < memory.shape[1]:
+            self._source = memory, memory._data.copy() if readable else None
+        return memory[:, self._length :]
 
     def _tensors(self) -> tuple[Tensor, ...]:
         """The keys and the values that are held, or nothing if there has been no append."""
@@ -178,14 +194,15 @@ class _Transaction:
         self._before = []
         for cache in self._caches:
             if isinstance(cache, KVCache):
-                state = cache._length, cache._held, cache._room, cache._last_fit
+                state = cache._length, cache._held, cache._room, cache._last_fit, cache._source
                 self._before.append((cache, state))
             elif cache is not None:
                 raise TypeError("a layer's cache is one KVCache")
 
     def __exit__(self, raised: object, *_: object) -> None:
         if raised:
-            for cache, state in self._before:
-                cache._length, cache._held, cache._room, cache._last_fit = state
-                cache._tensors()
-                cache._room = ()  # tensors that were handed out may read the rest of it
+            with Uninterrupted():  # by a second Ctrl-C
+                for cache, state in self._before:
+                    cache._length, cache._held, cache._room, cache._last_fit, cache._source = state
+                    cache._tensors()
+                    cache._room = ()  # tensors that were handed out may read the rest of it

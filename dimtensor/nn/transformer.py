@@ -152,13 +152,13 @@ class TransformerDecoderLayer(_Layer[D, H, F]):
         memory_key_mask: BoolTensor[B, S] | None = None,
         causal: bool = False,
     ) -> Tensor[B, T, D]:
-        """`memory_cache` keeps the keys and values of `memory`, which is then projected once."""
+        """`memory_cache` keeps the keys and values of `memory`, until it is given another."""
 
         def attend(y: Tensor[B, T, D]) -> Tensor[B, T, D]:
             return self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal, cache=cache)
 
         def recall(y: Tensor[B, T, D]) -> Tensor[B, T, D]:
-            unseen = memory if memory_cache is None else memory[:, memory_cache.length :]
+            unseen = memory if memory_cache is None else memory_cache._unseen(memory)
             return self.multihead_attn(
                 y, unseen, mask=memory_mask, key_mask=memory_key_mask, cache=memory_cache
             )

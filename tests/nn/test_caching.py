@@ -118,6 +118,26 @@ def test_cached_decoding_is_the_uncached():
         decoder(x, memory, caches=[nn.KVCache()] * 2)
 
 
+@pytest.mark.parametrize("change", ["another", "refilled", "shorter", "longer", "other batch"])
+def test_a_memory_cache_follows_its_memory(change):
+    layer, cache = nn.TransformerDecoderLayer(8, 2, 8).eval(), nn.KVCache()
+    memory = noise(2, 5, 8)
+    layer(noise(2, 1, 8), memory, memory_cache=cache)
+    if change == "refilled":
+        memory[1, 3] = 2.0
+    memory = {
+        "another": noise(2, 5, 8),
+        "shorter": memory[:, :3],
+        "longer": dt.concat([memory, noise(2, 2, 8)], axis=1),
+        "other batch": noise(3, 5, 8),
+    }.get(change, memory)
+    x = noise(memory.shape[0], 1, 8)
+    np.testing.assert_allclose(layer(x, memory, memory_cache=cache), layer(x, memory), atol=1e-5)
+    expected = layer(x, memory)
+    layer.multihead_attn.in_proj_weight[8:] = 0  # which shows if the memory is projected again
+    np.testing.assert_allclose(layer(x, memory, memory_cache=cache), expected, atol=1e-5)
+
+
 def test_a_failed_call_leaves_every_cache_as_it_was():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 4), 2)
     x, caches = noise(2, 3, 4), [nn.KVCache(), nn.KVCache()]
