@@ -65,6 +65,7 @@ def test_a_long_product_is_cut_into_pieces(monkeypatch, shapes, dtype):
         sizes.append(matmul(a, b).size)
         return matmul(a, b, **out)
 
+    monkeypatch.setattr(blas, "SMALL", 0)
     monkeypatch.setattr(blas, "PIECE_PRODUCTS", 1)
     monkeypatch.setattr(blas, "_NARROWEST_PIECE", 4)
     monkeypatch.setattr(np, "matmul", spy)

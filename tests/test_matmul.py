@@ -125,3 +125,17 @@ def test_gemm_with_beta_0_ignores_the_values_of_z_but_not_its_shape():
     assert dt.gemm(a, b, dt.full((2, 2), dt.nan), beta=0).tolist() == [[3, 3], [3, 3]]
     with pytest.raises(dt.ShapeError, match="gemm"):
         dt.gemm(a, b, dt.ones((2, 5)), beta=0)
+
+
+def test_long_products_with_a_vector_keep_their_digits():
+    m = 2 + np.random.default_rng(0).standard_normal((500_000, 3), np.float32) / 1000
+    expected, v, m = m.sum(0, np.float64), dt.ones(len(m)), dt.asarray(m)
+    for found in (v @ m, m.T @ v, (v @ m[None])[0], dt.vecdot(m, v[:, None], axis=0)):
+        np.testing.assert_allclose(found, expected.astype(np.float32), rtol=5e-5, strict=True)
+    assert (v @ m[:, 0]).item() == pytest.approx(expected[0], rel=5e-5)
+
+
+def test_vecdot_of_bfloat16():
+    x = dt.ones((2, 1000), dtype=pytest.importorskip("ml_dtypes").bfloat16)
+    assert dt.vecdot(x, x).dtype == x.dtype
+    assert dt.vecdot(x, x).tolist() == [1000, 1000]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ PIECE_PRODUCTS = 1 << 34
 _BLAS_TYPES = "fdFD"
 _ON_ONE_THREAD = {"f": 1 << 18, "d": 1 << 18, "F": 1 << 15, "D": 1 << 15}  # products, in OpenBLAS
 _INTEGER_COST = 64  # NumPy's own loop is so much slower than BLAS
+_CHAIN = 1 << 13  # how many float32 products BLAS may add one after another
+_DOT_CHAINS = 32  # a dot product keeps about so many totals
 _NARROWEST_PIECE = 256  # of rows or columns; BLAS is slow on fewer
 
 _threaded_dot = uses_blas(np.ndarray.dot)
@@ -49,9 +52,10 @@ def product(xp: Namespace | object, a: Array, b: Array) -> Array:
 
 def _gemm(a: Array, b: Array, dtype: np.dtype) -> Array:
     if a.ndim == 1:
-        if b.ndim == 1:
+        if b.ndim == 1 and len(a) <= _CHAIN * _DOT_CHAINS:
             return _threaded_dot(a, b).astype(dtype)
-        return _gemm(a[None], b, dtype)[..., 0, :]
+        rows = _gemm(a[None], b, dtype)
+        return rows[..., 0, :] if b.ndim > 1 else rows[0]
     if b.ndim == 1:
         return _gemm(a, b[:, None], dtype)[..., 0]
     if a.ndim == b.ndim == 2:
@@ -72,9 +76,18 @@ def _gemm(a: Array, b: Array, dtype: np.dtype) -> Array:
     return np.broadcast_to(result, shape).copy()
 
 
-@uses_blas
 def _matmul(a: Array, b: Array, cost: int = 1) -> Array:
-    """`np.matmul` of matrices or batches of them, in pieces if it would take long."""
+    """`np.matmul` of matrices or batches of them."""
+    if a.size <= SMALL >= b.size and a.size * b.shape[-1] <= _ON_ONE_THREAD["D"]:
+        return np.matmul(a, b)
+    return _large_matmul(a, b, cost)
+
+
+@uses_blas
+def _large_matmul(a: Array, b: Array, cost: int) -> Array:
+    """The product, in pieces if it would take long."""
+    if a.shape[-1] > 4 * _CHAIN and 1 in (a.shape[-2], b.shape[-1]) and a.dtype.char in "fF":
+        return _by_vector(a, b)
     if a.size * b.size * cost <= PIECE_PRODUCTS:
         return np.matmul(a, b)
     most = PIECE_PRODUCTS * kernels.get_num_threads() // cost
@@ -87,6 +100,15 @@ def _matmul(a: Array, b: Array, cost: int = 1) -> Array:
     out = np.empty(shape, np.result_type(a, b))
     _fill(out, *(np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)), most)
     return out
+
+
+def _by_vector(a: Array, b: Array) -> Array:
+    """A long product with one row or column, in blocks: BLAS's running totals would lose digits."""
+    step = _CHAIN * (_DOT_CHAINS if a.shape[-2] == b.shape[-1] else 1)
+    total: Any = np.float64(0)
+    for start in range(0, a.shape[-1], step):
+        total = total + np.matmul(a[..., start : start + step], b[..., start : start + step, :])
+    return total.astype(a.dtype)
 
 
 def _fill(out: Array, a: Array, b: Array, most: int) -> None:

@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor._forks import uses_blas
+from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.matmul.blas import product
 from dimtensor.shapes.rules import matmul as rules
+from dimtensor.shapes.spec import Kind
 
 __all__ = ["dot", "inner", "kron", "outer", "tensordot", "vecdot"]
 
@@ -72,13 +73,13 @@ def outer(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 
 @op(rules.vecdot, grad=Grad.DERIVED)
-@uses_blas
 def vecdot(xp: Namespace, x1: Operand, x2: Operand, /, *, axis: int = -1) -> AnyTensor:
     """The dot product along one axis, with `x1` conjugated. The other axes broadcast."""
     a, b = (xp.moveaxis(x, axis, -1) for x in promote(xp, x1, x2))
-    if xp.isdtype(a.dtype, "complex floating"):
+    if kind_of(a.dtype) is Kind.COMPLEX:
         a = xp.conj(a)
-    return xp.matmul(a[..., None, :], b[..., None])[..., 0, 0]
+    result: AnyTensor = product(xp, a[..., None, :], b[..., None])[..., 0, 0]
+    return result
 
 
 @op(rules.kron, grad=Grad.DERIVED)
