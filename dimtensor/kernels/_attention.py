@@ -1,7 +1,12 @@
 """Attention, in memory linear in the number of keys."""
 
+from typing import TypeAlias
+
 from dimtensor.kernels._memory import FLOAT32, Array, allocator, empty
 from dimtensor.kernels._runtime import runtime
+
+Dropout: TypeAlias = tuple[Array, Array, float]
+"""Random int32 for the queries `[*B, H, Q]` and the keys `[K]`, and the probability."""
 
 
 def attention(
@@ -14,6 +19,7 @@ def attention(
     bias: Array | None = None,
     causal: bool = False,
     scale: float | None = None,
+    dropout: Dropout | None = None,
 ) -> Array | None:
     """`softmax(q @ k.mT * scale + bias) @ v`, as `[*B, H, Q, Dv]`.
 
@@ -28,7 +34,7 @@ def attention(
     if native is None or q.dtype != FLOAT32 or not q.ndim == v.ndim >= 3:
         return None
     out = _empty_heads((*q.shape[:-1], v.shape[-1]))
-    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale)
+    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, dropout)
     return out if native.attention(out, *problem) else None
 
 
@@ -66,6 +72,7 @@ def attention_backward(
     bias: Array | None = None,
     causal: bool = False,
     scale: float | None = None,
+    dropout: Dropout | None = None,
 ) -> tuple[Array, ...] | None:
     """The gradients of `attention` with respect to q, k and v, given that of its result.
 
@@ -75,7 +82,7 @@ def attention_backward(
     if native is None or q.dtype != FLOAT32 or not q.ndim == k.ndim == v.ndim >= 3:
         return None
     results = _empty_heads(q.shape), _empty_heads(k.shape), _empty_heads(v.shape)
-    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale)
+    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, dropout)
     return results if native.attention_backward(*results, grad, *problem) else None
 
 
@@ -93,6 +100,7 @@ def _problem(
     bias: Array | None,
     causal: bool,
     scale: float | None,
+    dropout: Dropout | None,
 ) -> tuple[object, ...]:
     """The arguments of csrc/kernels/attention_problem.h."""
     if mask is not None and mask.ndim == 2:
@@ -101,4 +109,4 @@ def _problem(
         bias = bias[(None,) * (q.ndim - 2)]
     if scale is None:
         scale = (q.shape[-1] or 1) ** -0.5
-    return q, k, v, mask, key_mask, bias, bool(causal), scale
+    return q, k, v, mask, key_mask, bias, bool(causal), scale, *(dropout or (None, None, 0.0))

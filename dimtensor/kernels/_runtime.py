@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import operator
 import os
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -33,6 +34,9 @@ class Runtime:
             self.why_off = f"the C extension does not load: {error}"
         else:
             self.available = self.extension.instruction_sets()
+            listen = self.extension.set_main_thread  # its kernels hear Ctrl-C
+            listen(threading.main_thread().ident)
+            os.register_at_fork(after_in_child=lambda: listen(threading.get_ident()))
             if not self.available:
                 self.why_off = "this CPU has none of AVX2, AVX-512 and NEON"
         self._choose(forced or next(iter(self.available), PORTABLE))

@@ -1,9 +1,8 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, with or without dropout, in memory linear in the length."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,90 +12,110 @@ from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.promotion import promote_to_float
-from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor, tensor
+from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.matmul.blas import product
-from dimtensor.matmul.weights import shifted_exp
+from dimtensor.matmul.scores import Scores, by_group, dropout_factors, grouped
 from dimtensor.shapes.rules import matmul as rules
 
 __all__ = ["attention"]
 
-BLOCK_SCORES = 1 << 22
-"""The portable path takes the queries in blocks of about this many scores, to bound its memory."""
+Dropout = tuple[Array, Array, float]
+"""The seeds of the queries and of the keys, and the probability."""
 
 
-@dataclass
-class Scores:
-    """The scores `[*B, H, Q, K]` of queries against keys, computed a block of queries at a time."""
-
-    xp: Any
-    q: Array
-    k: Array
-    mask: Array | None
-    key_mask: Array | None
-    bias: Array | None
-    causal: bool
-    scale: float | None
-
-    @property
-    def factor(self) -> float:
-        return 1 / math.sqrt(max(self.q.shape[-1], 1)) if self.scale is None else float(self.scale)
-
-    def block(self, start: int, stop: int, keys: int) -> Array:
-        """Queries `start:stop` against the first `keys` keys; -inf where they do not attend."""
-        xp, q = self.xp, self.q[..., start:stop, :]
-
-        def part(x: Array) -> Array:
-            return (x if x.shape[-2] == 1 else x[..., start:stop, :])[..., :keys]
-
-        scores = _by_group(xp, q * self.factor, xp.matrix_transpose(self.k[..., :keys, :]))
-        allowed = [] if self.mask is None else [part(self.mask)]
-        if self.bias is not None:
-            scores = scores + xp.astype(part(self.bias), scores.dtype)
-            allowed.append(part(self.bias) != -math.inf)
-        if self.key_mask is not None:
-            allowed.append(self.key_mask[..., None, None, :keys])
-        ahead = self.k.shape[-2] - self.q.shape[-2]
-        if self.causal and start + ahead < keys - 1:
-            last = xp.arange(start + ahead, stop + ahead, device=q.device)
-            allowed.append(last[:, None] >= xp.arange(keys, device=q.device))
-        for mask in allowed:
-            scores = xp.where(mask, scores, -math.inf)
-        return scores
-
-    def weights(self, scores: Array) -> Array:
-        """The softmax of each row, or zeros for a row with nothing to attend to."""
-        if not scores.shape[-1]:
-            return scores
-        weights, _ = shifted_exp(self.xp, scores, -1)
-        total = self.xp.sum(weights, axis=-1, keepdims=True)
-        return weights / self.xp.where(total == 0, 1, total)
+def _widened(xp: Any, *operands: Array) -> tuple[list[Array], Any]:
+    """The operands in one dtype of 32 bits or more, as 16-bit scores overflow; and their own."""
+    floats = promote_to_float(xp, *operands)
+    dtype = xp.result_type(*floats)
+    return [xp.astype(x, xp.result_type(dtype, xp.float32), copy=False) for x in floats], dtype
 
 
-def _grouped(xp: Any, x: Array, groups: int) -> Array:
-    """`[*B, H, Q, N]` as `[*B, G, H/G * Q, N]`: the heads that share keys become more queries."""
-    *batch, heads, queries, width = x.shape
-    return xp.reshape(x, (*batch, groups, heads // groups * queries, width))
-
-
-def _by_group(xp: Any, x: Array, shared: Array) -> Array:
-    """`[*B, H, Q, N] @ [*B, G, N, M]`, without repeating `shared` for each head of a group."""
-    result = product(xp, _grouped(xp, x, shared.shape[-3]), shared)
-    return xp.reshape(result, (*x.shape[:-1], shared.shape[-1]))
+def _factors(scores: Scores, dropout: Dropout, start: int, stop: int, keys: int) -> Array:
+    query_seeds, key_seeds, p = dropout
+    seeds = query_seeds[..., start:stop], key_seeds[:keys]
+    return dropout_factors(scores.xp, *seeds, p, scores.q.dtype)
 
 
 def _average(xp: Any, scores: Array, weights: Array, v: Array) -> Array:
     """`weights @ v`, where a NaN or an inf in `v` reaches only the queries that attend to it."""
-    result = _by_group(xp, weights, v)
+    result = by_group(xp, weights, v)
     if xp is np and np.isfinite(result).all():
         return result
     finite = xp.isfinite(v)
     attended, broken = (xp.astype(x, v.dtype) for x in (scores != -math.inf, ~finite))
-    reached = _by_group(xp, attended, broken) > 0
-    return xp.where(reached, result, _by_group(xp, weights, xp.where(finite, v, 0)))
+    reached = by_group(xp, attended, broken) > 0
+    return xp.where(reached, result, by_group(xp, weights, xp.where(finite, v, 0)))
+
+
+def _attend(xp: Any, q: Array, k: Array, v: Array, dropout: Dropout | None, *options: Any) -> Any:
+    (q, k, v), dtype = _widened(xp, q, k, v)
+    scores, blocks = Scores(xp, q, k, *options), []
+    with np.errstate(invalid="ignore"):
+        for start, stop, seen in scores.spans():
+            block = scores.block(start, stop, seen)
+            weights = scores.weights(block)
+            if dropout:
+                weights = weights * _factors(scores, dropout, start, stop, seen)
+            blocks.append(_average(xp, block, weights, v[..., :seen, :]))
+    return xp.astype(_joined(xp, blocks), dtype, copy=False)
+
+
+def _joined(xp: Any, blocks: list[Array]) -> Array:
+    return blocks[0] if len(blocks) == 1 else xp.concat(blocks, axis=-2)
+
+
+def _padded(xp: Any, x: Array, axis: int, length: int) -> Array:
+    """`x`, with zeros for the keys that its block skipped."""
+    shape = list(x.shape)
+    shape[axis] = length - shape[axis]
+    if not shape[axis]:
+        return x
+    return xp.concat([x, xp.zeros(tuple(shape), dtype=x.dtype)], axis=axis)
+
+
+def _summed_to(xp: Any, d_scores: Array, bias: Array) -> Array:
+    """A block's share of the gradient of the bias, which may have been stretched."""
+    sizes = (1,) * (d_scores.ndim - bias.ndim) + bias.shape
+    axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+    return _padded(xp, xp.sum(d_scores, axis=axes, keepdims=True), -1, sizes[-1])
+
+
+def _portable_gradients(
+    scores: Scores, g: Array, out: Array, v: Array, dropout: Dropout | None, of_bias: bool
+) -> list[Array]:
+    xp, q, groups, length = scores.xp, scores.q, v.shape[-3], v.shape[-2]
+
+    def add_to_keys(total: Array, weights: Array, rows: Array) -> Array:
+        share = product(
+            xp, xp.matrix_transpose(grouped(xp, weights, groups)), grouped(xp, rows, groups)
+        )
+        share = _padded(xp, share, -2, length)
+        return share if total is None else total + share
+
+    # What is masked out may hold anything, and must not reach a gradient through a weight of zero.
+    k, v = (xp.where(xp.isfinite(x), x, 0) for x in (scores.k, v))
+    expected = xp.sum(g * out, axis=-1, keepdims=True)
+    d_q: list[Array] = []
+    d_bias: list[Array] = []
+    d_k = d_v = None
+    # Each block adds to all the keys, which fewer queries than their width would not pay for.
+    for start, stop, seen in scores.spans(fewest=q.shape[-1]):
+        rows = ..., slice(start, stop), slice(None)
+        kept = weights = scores.weights(scores.block(start, stop, seen))
+        if dropout:
+            kept = weights * _factors(scores, dropout, start, stop, seen)
+        d_kept = by_group(xp, g[rows], xp.matrix_transpose(v[..., :seen, :]))
+        d_scores = kept * d_kept - weights * expected[rows]
+        d_q.append(by_group(xp, d_scores, k[..., :seen, :]) * scores.factor)
+        d_k = add_to_keys(d_k, d_scores, q[rows] * scores.factor)
+        d_v = add_to_keys(d_v, kept, g[rows])
+        if of_bias and (bias := scores.bias) is not None:
+            share = _summed_to(xp, d_scores, bias)
+            d_bias.append(d_bias.pop() + share if d_bias and bias.shape[-2] == 1 else share)
+    return [_joined(xp, d_q), d_k, d_v, _joined(xp, d_bias) if d_bias else None]
 
 
 def _gradients(
-    xp: Any,
     g: Any,
     out: Any,
     q: Any,
@@ -108,22 +127,22 @@ def _gradients(
     causal: bool,
     scale: float | None,
     wanted: tuple[bool, ...],
+    query_seeds: Any = None,
+    key_seeds: Any = None,
+    p: float = 0.0,
 ) -> tuple[Any, ...]:
-    if g._spec.xp is np and not wanted[-1]:  # the kernel has no gradient for the bias
-        masks = {"mask": unwrap(mask), "key_mask": unwrap(key_mask), "bias": unwrap(bias)}
-        arrays = map(unwrap, (g, q, k, v))
-        if found := kernels.attention_backward(*arrays, **masks, causal=causal, scale=scale):
-            return (*map(tensor, found), None)
-    scores = Scores(xp, q, k, mask, key_mask, bias, causal, scale)
-    weights = scores.weights(scores.block(0, q.shape[-2], k.shape[-2]))
-    # What is masked out may hold anything, and must not reach a gradient through a weight of zero.
-    k, v = (xp.where(xp.isfinite(x), x, 0) for x in (k, v))
-    d_scores = weights * (_by_group(xp, g, v.mT) - (g * out).sum(axis=-1, keepdims=True))
-    groups = k.shape[-3]
-    d_q = _by_group(xp, d_scores, k) * scores.factor
-    d_k = _grouped(xp, d_scores, groups).mT @ _grouped(xp, q, groups) * scores.factor
-    d_v = _grouped(xp, weights, groups).mT @ _grouped(xp, g, groups)
-    return d_q, d_k, d_v, d_scores
+    xp = g._spec.xp
+    g, out, q, k, v = map(unwrap, (g, out, q, k, v))
+    masks = {"mask": unwrap(mask), "key_mask": unwrap(key_mask), "bias": unwrap(bias)}
+    options = {**masks, "causal": causal, "scale": scale}
+    dropout = None if query_seeds is None else (unwrap(query_seeds), unwrap(key_seeds), p)
+    natively = xp is np and not wanted[-1]  # the kernel has no gradient for the bias
+    if natively and (found := kernels.attention_backward(g, q, k, v, dropout=dropout, **options)):
+        return (*map(tensor, found), None)
+    (g, out, q, k, v), _ = _widened(xp, g, out, q, k, v)
+    with np.errstate(invalid="ignore"):
+        arrays = _portable_gradients(Scores(xp, q, k, **options), g, out, v, dropout, wanted[-1])
+    return tuple(None if x is None else tensor(x) for x in arrays)
 
 
 @op(rules.attention, grad={("q", "k", "v", "bias"): _gradients}, native=kernels.attention)
@@ -158,20 +177,41 @@ def attention(
         causal: Attend to no later key. The last query lines up with the last key.
         scale: `1 / sqrt(Dh)` by default.
     """
-    operands = promote_to_float(xp, q, k, v)
-    dtype = xp.result_type(*operands)
-    wide = xp.result_type(dtype, xp.float32)  # 16-bit scores overflow
-    queries, keys, values = (xp.astype(x, wide, copy=False) for x in operands)
-    scores = Scores(xp, queries, keys, mask, key_mask, bias, causal, scale)
-    count, length = queries.shape[-2], keys.shape[-2]
-    step = max(BLOCK_SCORES // max(math.prod(queries.shape[:-2]) * length, 1), 1)
-    step = min(step, 128) if causal else step  # each block skips the keys that lie ahead of it
-    blocks = []
-    with np.errstate(invalid="ignore"):
-        for start in range(0, max(count, 1), step):
-            stop = min(start + step, count)
-            seen = max(stop + length - count, 0) if causal else length
-            block = scores.block(start, stop, seen)
-            blocks.append(_average(xp, block, scores.weights(block), values[..., :seen, :]))
-    result = blocks[0] if len(blocks) == 1 else xp.concat(blocks, axis=-2)
-    return xp.astype(result, dtype, copy=False)
+    result: AnyTensor = _attend(xp, q, k, v, None, mask, key_mask, bias, causal, scale)
+    return result
+
+
+def _natively_dropped(
+    q: Array, k: Array, v: Array, query_seeds: Array, key_seeds: Array, p: float, **options: Any
+) -> Array | None:
+    return kernels.attention(q, k, v, dropout=(query_seeds, key_seeds, p), **options)
+
+
+@op(
+    rules.attention,
+    grad={("q", "k", "v", "bias"): _gradients},
+    native=_natively_dropped,
+)
+def dropped_attention(
+    xp: Namespace,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    query_seeds: IntTensor,
+    key_seeds: IntTensor,
+    p: float,
+    *,
+    mask: BoolTensor | None = None,
+    key_mask: BoolTensor | None = None,
+    bias: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+) -> AnyTensor:
+    """`attention`, with dropout of probability `p` on its weights.
+
+    The seeds are random int32, `[*B, H, Q]` and `[K]`. They decide which weights are dropped, so
+    the op itself draws nothing, and its gradient needs no mask to be kept.
+    """
+    dropout = query_seeds, key_seeds, p
+    result: AnyTensor = _attend(xp, q, k, v, dropout, mask, key_mask, bias, causal, scale)
+    return result

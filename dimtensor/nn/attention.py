@@ -9,15 +9,15 @@ from typing_extensions import TypeAliasType, TypeVar
 import dimtensor as dt
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
+from dimtensor.matmul.attention import dropped_attention
 from dimtensor.nn import checks, initial
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
-from dimtensor.nn.dropping import dropout, probability
+from dimtensor.nn.dropping import probability, seeds
 from dimtensor.nn.module import Module
 from dimtensor.nn.positions import RotaryEmbedding
 from dimtensor.nn.self_attention import attend
 from dimtensor.nn.state import parameter
-from dimtensor.ops.attention_weights import attention_weights
 from dimtensor.ops.heads import merge_heads, split_heads
 from dimtensor.ops.linear import linear
 
@@ -43,8 +43,9 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
     """Attention with `H` heads over a width `D`, whose head size is `Div[D, H]`.
 
     With `num_kv_heads`, groups of query heads share `G` heads of keys and values. `kdim` and `vdim`
-    are the widths of what cross-attention reads. `rotary` turns the queries and keys. The weights
-    are PyTorch's: `in_proj_weight` stacks the rows for queries, keys and values, unless the widths
+    are the widths of what cross-attention reads. As `value` defaults to `key`, `vdim` defaults to
+    `kdim`, where PyTorch's is `embed_dim`. `rotary` turns the queries and keys. The weights are
+    PyTorch's: `in_proj_weight` stacks the rows for queries, keys and values, unless the widths
     differ, when there are `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
 
     >>> dt.nn.MultiheadAttention(16, 4)(dt.zeros((Batch(2), Seq(5), 16)), causal=True).dims
@@ -137,7 +138,6 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         checks.expect(self, query, batch=None, length=None, width=self.embed_dim)
         if self.rotary is None and positions is not None:
             raise TypeError("MultiheadAttention: positions are for a layer made with rotary=")
-        dropping = self.dropout and self.training
         with KVCache.transaction(cache):
             at = (cache.length if cache else 0) if positions is None else positions
             if alone and self.in_proj_weight is not None:
@@ -152,11 +152,11 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
                 q, k = self.rotary(q, at), self.rotary(k, at)
             if cache is not None:
                 k, v = cache.append(k, v)
-            if dropping:
-                weights = attention_weights(
-                    q, k, mask=mask, key_mask=key_mask, bias=bias, causal=causal
+            if self.training and (p := probability(self.dropout)):
+                bits = seeds(q.dims[:3], q.device), seeds(k.dims[2:3], k.device)
+                y = dropped_attention(
+                    q, k, v, *bits, float(p), mask=mask, key_mask=key_mask, bias=bias, causal=causal
                 )
-                y = dropout(weights, self.dropout) @ dt.repeat(v, self.group_size, axis=1)
             else:
                 y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
             return self.out_proj(merge_heads(y))

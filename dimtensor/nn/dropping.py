@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 import dimtensor as dt
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
@@ -23,13 +23,23 @@ def probability(p: float) -> float:
     return p
 
 
+def seeds(dims: tuple[Any, ...], device: str) -> IntTensor:
+    """32 random bits for each element, from which attention's dropout is hashed."""
+    return dt.random.integers(-(2**31), 2**31, dims, dt.int32, device=device)
+
+
 def _dropped(x: Tensor[*Dims], p: float, together: int = 0) -> Tensor[*Dims]:
     """`x` after dropout, where the last `together` axes are kept or dropped as a whole."""
     if not isinstance(x, Tensor) or isinstance(x, IntTensor | BoolTensor):
         raise TypeError("dropout: expected a tensor of floats; convert it with asarray or astype")
     units = (*x.dims[: x.ndim - together], *[1] * together)
-    kept: Tensor = (dt.random.uniform(0.0, 1.0, units, device=x.device) >= p).astype(x.dtype)
-    return x * (kept * (1 / (1 - p) if p < 1 else 0.0))
+    kept = dt.random.uniform(0.0, 1.0, units, device=x.device) >= p
+    narrow = x.dtype.itemsize < 4  # 16 bits would round the scale, and so shift every mean
+    factors: Tensor = kept.astype(dt.float32 if narrow else x.dtype) * (
+        1 / (1 - p) if p < 1 else 0.0
+    )
+    dropped: Tensor[*Dims] = x * factors
+    return dropped.astype(x.dtype) if narrow else dropped
 
 
 def dropout(x: Tensor[*Dims], /, p: float = 0.5, training: bool = True) -> Tensor[*Dims]:

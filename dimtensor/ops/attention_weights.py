@@ -1,4 +1,4 @@
-"""The weights of attention, which the fused op never holds but dropout has to reach."""
+"""The weights of attention, which the fused op never holds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
-from dimtensor.matmul.attention import Scores
+from dimtensor.matmul.scores import Scores
 from dimtensor.ops.fused import narrowed, widened
 from dimtensor.shapes.rules import layers as rules
 

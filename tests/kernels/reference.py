@@ -38,7 +38,7 @@ def linear(x, weight, bias=None, activation=None, residual=None):
     return y + (0 if residual is None else residual)
 
 
-def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None):
+def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None, factors=1):
     q, k, v, bias = wide(q, k, v, bias)
     k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
@@ -53,7 +53,7 @@ def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=
     if bias is not None:
         shown &= bias != -np.inf
         scores = scores + bias
-    weights = softmax(np.where(shown, scores, -np.inf))
+    weights = softmax(np.where(shown, scores, -np.inf)) * factors
     if np.isfinite(v).all():
         return np.where(shown, weights, 0) @ v
     return np.where(shown[..., None], weights[..., None] * v[..., None, :, :], 0).sum(-2)

@@ -21,6 +21,7 @@ HIDING = {
     "mask": ones(3, 6, 5, 11, dtype=bool),
     "key_mask": ones(3, 11, dtype=bool),
     "bias": ones(3, 6, 5, 11),
+    "dropout": (ones(3, 6, 5, dtype=np.int32), ones(11, dtype=np.int32), 0.5),
 }
 IMAGES, FILTERS, RESPONSES = ones(2, 6, 5, 7), ones(4, 3, 3, 2), ones(2, 4, 5, 5)
 SLIDES = [(1, 1, 1), (1, 0, 2)]
@@ -131,7 +132,7 @@ def test_no_shape_or_code_leads_outside_an_array(call):
 
 def test_another_dtype_is_declined(call):
     function, args = call
-    others = np.float64, np.int32, np.int8, ">f4", "datetime64[s]", object
+    others = np.float64, np.int16, np.int8, ">f4", "datetime64[s]", object
     for bad in spoiled(args, np.ndarray, lambda x: [np.zeros(x.shape, t) for t in others]):
         assert function(*bad) is False
 

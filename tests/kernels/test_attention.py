@@ -29,6 +29,13 @@ def test_random_problems(rng):
         check(q, k, v, **options)
 
 
+@pytest.mark.parametrize("queries", [1, 20])
+def test_many_values_with_an_offset(rng, queries):
+    k, v = np.zeros((1, 300_000, 2), "f"), 1000 + rng.standard_normal((1, 300_000, 2), "f")
+    out = kernels.attention(np.zeros((1, queries, 2), "f"), k, v)
+    assert_close(out[0, -1], v[0].mean(0, "d"), rtol=2e-5)
+
+
 @pytest.mark.parametrize("empty", ["batch", "heads", "queries", "keys", "depth", "value_depth"])
 @pytest.mark.parametrize("queries", [1, 9])
 def test_empty_axis(rng, empty, queries):

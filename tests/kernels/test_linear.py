@@ -145,3 +145,9 @@ def test_packed_matrix_refuses_misuse(rng):
         copy.deepcopy(packed)
     for dtype in np.float64, np.int8, ">f4":
         assert kernels.pack(np.ones((2, 2), dtype)) is None
+
+
+def test_a_long_product_with_an_offset(rng):
+    x = 1000 + rng.standard_normal((300_000, 5), np.float32)
+    sums = kernels.matmul(np.ones((7, 300_000), np.float32), x)
+    assert_close(sums[0], x.sum(0, np.float64), rtol=2e-5)

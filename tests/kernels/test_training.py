@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dimtensor import kernels
+from dimtensor.matmul.scores import dropout_factors
 from tests.kernels import reference
 from tests.kernels.arrays import (
     SPECIAL,
@@ -92,6 +93,20 @@ def test_attention_backward(rng):
         grad = normal(rng, *q.shape[:-1], v.shape[-1])
         gradients = kernels.attention_backward(grad, q, k, v, **options)
         check_gradients(rng, partial(reference.attention, **options), (q, k, v), grad, gradients)
+
+
+def test_attention_with_dropout(rng):
+    lengths = [(1, 300), (3, 0), (67, 400), (130, 130), (100, 5)]
+    for queries, keys in lengths + [sizes(rng, 2) for _ in range(15)]:
+        q, k, v, options = random_problem(rng, queries, keys)
+        seeds = [rng.integers(-(2**31), 2**31, n, np.int32) for n in (q.shape[:-1], keys)]
+        dropout = *(rearranged(rng, x) for x in seeds), float(rng.choice([0, 0.1, 0.5, 0.5, 1]))
+        factors = dropout_factors(np, *dropout, np.float64)
+        forward = partial(reference.attention, factors=factors, **options)
+        assert_close(kernels.attention(q, k, v, dropout=dropout, **options), forward(q, k, v), 2e-5)
+        grad = normal(rng, *q.shape[:-1], v.shape[-1])
+        gradients = kernels.attention_backward(grad, q, k, v, dropout=dropout, **options)
+        check_gradients(rng, forward, (q, k, v), grad, gradients)
 
 
 @pytest.mark.parametrize("where", range(4))

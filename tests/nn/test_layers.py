@@ -168,6 +168,12 @@ def test_dropout_is_seeded_scaled_and_off_in_eval():
     assert layer.eval()(x) is x
 
 
+def test_dropout_of_16_bits_rounds_once():
+    x = dt.arange(1, 200).astype(dt.float16)
+    y, expected = np.asarray(nn.dropout(x, 0.1)), (np.arange(1, 200) / 0.9).astype(np.float16)
+    np.testing.assert_array_equal(y[y != 0], expected[y != 0], strict=True)
+
+
 def test_dropout2d_drops_whole_channels():
     dt.random.seed(0)
     assert set(np.asarray(nn.Dropout2d()(dt.ones((4, 8, 2, 2))).sum(axis=(2, 3))).flat) == {0, 8}

@@ -9,7 +9,7 @@ const char NO_MEMORY[] = "out of memory";
 
 isize item_size(DType dtype) {
     static const isize sizes[] = {
-        [FLOAT32] = 4, [INT64] = 8, [BOOL] = 1, [UINT8] = 1, [UINT16] = 2,
+        [FLOAT32] = 4, [INT32] = 4, [INT64] = 8, [BOOL] = 1, [UINT8] = 1, [UINT16] = 2,
     };
     return sizes[dtype];
 }

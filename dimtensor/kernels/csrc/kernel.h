@@ -13,7 +13,7 @@ typedef ptrdiff_t isize;
 
 enum { MAX_RANK = 8, MAX_PARAMS = 16, CACHE_LINE = 64 };
 
-typedef enum { FLOAT32, INT64, BOOL, UINT8, UINT16 } DType;
+typedef enum { FLOAT32, INT32, INT64, BOOL, UINT8, UINT16 } DType;
 
 typedef enum {
     STRIDED, /* any strides */
@@ -53,6 +53,7 @@ typedef struct {
     DType dtype;
     Layout layout; /* an input that lacks it is copied; an output that lacks it is declined */
     bool optional;
+    bool lasting; /* an output that outlives a failed call, so that the call is never interrupted */
 } Param;
 
 #define PARAM(Args, field, ...) {.name = #field, .offset = offsetof(Args, field), __VA_ARGS__}
@@ -62,6 +63,8 @@ typedef struct {
 #define OUT(Args, field, type, order) ARRAY(Args, field, WRITE, type, order, false)
 #define MAYBE_IN(Args, field, type, order) ARRAY(Args, field, READ, type, order, true)
 #define MAYBE_OUT(Args, field, type, order) ARRAY(Args, field, WRITE, type, order, true)
+#define UPDATED(Args, field, type, order) \
+    PARAM(Args, field, .role = WRITE, .dtype = type, .layout = order, .lasting = true)
 #define INT(Args, field) PARAM(Args, field, .role = INTEGER)
 #define NUMBER(Args, field) PARAM(Args, field, .role = REAL)
 

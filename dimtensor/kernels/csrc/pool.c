@@ -18,6 +18,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "interrupts.h"
 #include "lookahead.h"
 #include "sharing.h"
 
@@ -25,6 +26,7 @@ enum {
     SPIN_NANOSECONDS = 300000, /* spans the Python between two kernels; then a worker sleeps */
     SPINS_PER_YIELD = 256,
     CYCLES_PER_THREAD = 4000, /* less work than this is done before another core hears of it */
+    LONG_JOB_CYCLES = 30000000, /* a shorter job never looks at the clock */
     KEPT_SCRATCH_BYTES = 4 << 20,
     ISOLATED = 128, /* an alignment that keeps two variables out of one pair of cache lines */
 };
@@ -50,6 +52,7 @@ static struct {
         _Alignas(ISOLATED) Task *task;
         const void *args;
         size_t scratch_bytes;
+        Watch *watch;
         int threads;
     } job;
     Run runs[MAX_THREADS];
@@ -106,10 +109,12 @@ int64_t pool_nanoseconds(void) {
 }
 
 static void claim_tasks(int thread, void *scratch) {
+    const bool watched = pool.job.watch;
     for (int i = 0; i < pool.job.threads; i++) {
         Run *run = &pool.runs[(thread + i) % pool.job.threads];
         isize index;
-        while ((index = atomic_fetch_add_explicit(&run->next, 1, memory_order_relaxed)) < run->end)
+        while (!(watched && interrupted()) &&
+               (index = atomic_fetch_add_explicit(&run->next, 1, memory_order_relaxed)) < run->end)
             pool.job.task(pool.job.args, index, scratch);
     }
 }
@@ -151,7 +156,8 @@ static void invite(Worker *worker) {
 static void dismiss(Worker *worker) {
     if (!change_state(worker, INVITED, IDLE))
         for (unsigned spins = 1; atomic_load(&worker->state) != IDLE; spins++)
-            relax(spins);
+            if (relax(spins))
+                interrupted(); /* the worker's task may be long, and only the caller listens */
 }
 
 static void *work(void *self) {
@@ -162,6 +168,7 @@ static void *work(void *self) {
             sleep_until_signalled(worker);
         } else if (change_state(worker, INVITED, WORKING)) {
             sharing_read_probe();
+            follow_watch(pool.job.watch);
             void *scratch = take_scratch(pool.job.scratch_bytes);
             if (scratch) /* or else the others take its tasks */
                 claim_tasks((int)(worker - pool.workers), scratch);
@@ -201,9 +208,26 @@ static void share_job(isize count, int threads, void *scratch) {
         dismiss(&pool.workers[i]);
 }
 
+/* Sets the caller's scratch memory aside, as the listener may run other kernels in mid-task. */
+static void *begin_watching(Watch *watch) {
+    void *block = pthread_getspecific(scratch_key);
+    pthread_setspecific(scratch_key, NULL);
+    follow_watch(watch);
+    return block;
+}
+
+static Status end_watching(Watch *watch, void *block) {
+    follow_watch(NULL);
+    drop_scratch();
+    pthread_setspecific(scratch_key, block);
+    return atomic_load(&watch->verdict);
+}
+
 Status pool_run(Task *task, const void *args, isize count, double cycles, size_t scratch_bytes) {
     void *scratch = take_scratch(scratch_bytes);
     REQUIRE(scratch, NO_MEMORY);
+    Watch room, *watch = cycles > LONG_JOB_CYCLES ? start_watch(&room) : NULL;
+    void *block = watch ? begin_watching(watch) : NULL;
     int threads = (int)min(pool_threads(), count);
     if (cycles < (double)threads * CYCLES_PER_THREAD)
         threads = (int)(cycles / CYCLES_PER_THREAD);
@@ -211,19 +235,22 @@ Status pool_run(Task *task, const void *args, isize count, double cycles, size_t
         pool.job.task = task;
         pool.job.args = args;
         pool.job.scratch_bytes = scratch_bytes;
+        pool.job.watch = watch;
         share_job(count, threads, scratch);
         atomic_store(&pool.owned, false);
     } else {
-        for (isize index = 0; index < count; index++)
+        for (isize index = 0; index < count && !(watch && interrupted()); index++)
             task(args, index, scratch);
     }
+    Status status = watch ? end_watching(watch, block) : DONE;
     return_scratch(scratch_bytes);
-    return DONE;
+    return status;
 }
 
 /* A forked child has none of the workers, and none of the thread that may have owned the pool. */
 static void forget_workers(void) {
-    pool.started = 0;
+    for (; pool.started > 0; pool.started--)
+        atomic_store(&pool.workers[pool.started].state, IDLE);
     atomic_store(&pool.owned, false);
 }
 

@@ -11,7 +11,8 @@ typedef void Task(const void *args, isize index, void *scratch);
 
 /* Runs `task` for every index below `count`, and returns when all have finished. A thread tends to
  * get consecutive indices, so a task may prefetch for the next. `cycles` is a rough cost of the
- * whole job, which decides how many threads are worth their while. */
+ * whole job, which decides how many threads are worth their while. A long job may be interrupted:
+ * its status then says so, and its results hold anything. */
 Status pool_run(Task *task, const void *args, isize count, double cycles, size_t scratch_bytes);
 
 bool pool_init(void);

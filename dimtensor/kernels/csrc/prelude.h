@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "interrupts.h"
 #include "kernel.h"
 #include "lookahead.h"
 #include "pool.h"

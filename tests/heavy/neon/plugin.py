@@ -17,7 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from dimtensor.kernels._runtime import runtime
 
-DTYPES = [np.dtype(name) for name in ("float32", "int64", "bool", "uint8", "uint16")]
+DTYPES = [np.dtype(name) for name in ("float32", "int32", "int64", "bool", "uint8", "uint16")]
 
 
 def pytest_addoption(parser):

@@ -40,9 +40,9 @@ static Status adamw(void *args) {
 }
 
 KERNEL(adamw, AdamwArgs,
-       OUT(AdamwArgs, param, FLOAT32, DENSE),
-       OUT(AdamwArgs, mean, FLOAT32, DENSE),
-       OUT(AdamwArgs, square, FLOAT32, DENSE),
+       UPDATED(AdamwArgs, param, FLOAT32, DENSE),
+       UPDATED(AdamwArgs, mean, FLOAT32, DENSE),
+       UPDATED(AdamwArgs, square, FLOAT32, DENSE),
        IN(AdamwArgs, grad, FLOAT32, DENSE),
        INT(AdamwArgs, step),
        NUMBER(AdamwArgs, lr),

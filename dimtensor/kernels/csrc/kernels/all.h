@@ -19,6 +19,7 @@
 #include "gather.h"
 #include "lookup.h"
 #include "attention_problem.h"
+#include "attention_dropout.h"
 #include "attention_row.h"
 #include "attention_tile.h"
 #include "attention.h"

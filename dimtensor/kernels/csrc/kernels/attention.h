@@ -31,11 +31,13 @@ static void attend_block(const Head *h, isize first_query, isize queries, float 
 
     EACH_SPAN(span, h, KEY_BLOCK, first_query, queries) {
         score_span(h, scores, q, span);
-        for (isize i = span.lane; i < queries; i += LANES)
+        for (isize i = span.lane; i < queries; i += LANES) {
             scale_column(sums + i, p->value_depth,
                          absorb_scores(&running[i / LANES], scores + i, span.keys));
+            drop_column(h, scores + i, span.first_key, span.keys, first_query + i);
+        }
         multiply_panel(sums + span.lane, transposed(matrix_from(h->v, span.first_key, 0)),
-                       scores + span.lane, p->value_depth, span.keys, span.queries, true,
+                       scores + span.lane, p->value_depth, span.keys, span.queries, ADD,
                        NO_PREFETCH);
     }
     for (isize i = 0; i < queries; i += LANES)

@@ -7,6 +7,8 @@
  *     dP = v @ grad.T                             dk  += dS @ q
  *     dS = P * (dP - sum(P * dP)) * scale         dq.T = k.T @ dS
  *
+ * Dropout multiplies dP by its factors before that, and P for dv alone.
+ *
  * A weight of 0 does not stop a hidden NaN, so the kernel declines if a gradient has one. */
 
 enum { BACKWARD_KEY_BLOCK = 2 * KEY_BLOCK };
@@ -68,7 +70,7 @@ static void add_to_keys(const Head *h, float *sums, const float *tile, Matrix ro
         isize cols = min(PANEL, width - col);
         fill_panel(block, matrix_from(rows, span.first_query, col), span.queries, cols);
         multiply_panel(sums + span.first_key * PANEL, panel_matrix(tile), block, span.keys,
-                       span.queries, cols, true, NO_PREFETCH);
+                       span.queries, cols, CONTINUE, NO_PREFETCH);
     }
 }
 
@@ -83,19 +85,21 @@ static void backward_block(const Head *h, const Panels *s, Matrix grad, isize fi
         isize at = span.first_key * PANEL;
         score_span(h, s->weights + at, s->q, span);
         multiply_panel(s->ds + at + span.lane, matrix_from(h->v, span.first_key, 0),
-                       s->grad + span.lane, span.keys, p->value_depth, span.queries, false,
+                       s->grad + span.lane, span.keys, p->value_depth, span.queries, SET,
                        NO_PREFETCH);
     }
     for (isize i = 0; i < queries; i += LANES) {
         isize at = h->first_key * PANEL + i, keys = stair_end(h, first, queries, i) - h->first_key;
+        drop_column(h, s->ds + at, h->first_key, keys, first + i);
         softmax_gradient(s->weights + at, s->ds + at, keys, (float)p->scale);
+        drop_column(h, s->weights + at, h->first_key, keys, first + i);
     }
     EACH_SPAN(span, h, BACKWARD_KEY_BLOCK, first, queries) {
         isize at = span.first_key * PANEL + span.lane;
         add_to_keys(h, s->dv, s->weights + at, grad, p->value_depth, span, s->block);
         add_to_keys(h, s->dk, s->ds + at, h->q, p->depth, span, s->block);
         multiply_panel(s->dq + span.lane, transposed(matrix_from(h->k, span.first_key, 0)),
-                       s->ds + at, p->depth, span.keys, span.queries, true, NO_PREFETCH);
+                       s->ds + at, p->depth, span.keys, span.queries, CONTINUE, NO_PREFETCH);
     }
 }
 
@@ -119,6 +123,8 @@ static void attention_backward_task(const void *args, isize index, void *scratch
         Matrix grad = head_matrix(p, &a->grad, batch, head);
         Matrix dq = head_matrix(p, &a->dq, batch, head);
         for (isize first = 0; first < p->queries; first += PANEL) {
+            if (interrupted())
+                return;
             isize queries = min(PANEL, p->queries - first);
             backward_block(&h, &s, grad, first, queries);
             store_transposed((float *)row_at(dq, first), dq.row_stride, s.dq, p->depth, queries);

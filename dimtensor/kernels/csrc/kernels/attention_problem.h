@@ -2,15 +2,18 @@
  *
  *     q [*B, H, Q, D]    k [*B, G, K, D]    v [*B, G, K, Dv]    result [*B, H, Q, Dv]
  *     mask and bias [*B, H, Q, K]    key_mask [*B, K]
+ *     query_seeds [*B, H, Q] and key_seeds [K], for attention_dropout.h; or absent
  *
  * Query head h uses key head h / (H / G). Axes of size 1 in the masks and the bias stretch. A key
  * is hidden from a query by a false mask, by a bias of -inf, or by `causal`, under which query i
  * sees keys up to i + K - Q. */
 
 typedef struct {
-    Array q, k, v, mask, key_mask, bias;
+    Array q, k, v, mask, key_mask, bias, query_seeds, key_seeds;
     int64_t causal;
-    double scale;
+    double scale, dropout;
+    int32_t lowest_kept; /* of the hashes */
+    float kept_scale;
     int batch_rank;
     isize batches, heads, groups, queries, keys, depth, value_depth;
 } Problem;
@@ -19,7 +22,19 @@ typedef struct {
     IN(Args, p.q, FLOAT32, VECTORS), IN(Args, p.k, FLOAT32, VECTORS),                          \
     IN(Args, p.v, FLOAT32, VECTORS), MAYBE_IN(Args, p.mask, BOOL, STRIDED),                    \
     MAYBE_IN(Args, p.key_mask, BOOL, STRIDED), MAYBE_IN(Args, p.bias, FLOAT32, STRIDED),       \
-    INT(Args, p.causal), NUMBER(Args, p.scale)
+    INT(Args, p.causal), NUMBER(Args, p.scale), MAYBE_IN(Args, p.query_seeds, INT32, DENSE),   \
+    MAYBE_IN(Args, p.key_seeds, INT32, DENSE), NUMBER(Args, p.dropout)
+
+static Status check_dropout(Problem *p) {
+    const Array *seeds = &p->query_seeds;
+    REQUIRE(seeds->rank == p->q.rank - 1 && same_axes(seeds, &p->q, seeds->rank) &&
+                p->key_seeds.data && absent_or_vector(&p->key_seeds, p->keys),
+            "there must be a seed for each query and each key");
+    REQUIRE(p->dropout >= 0 && p->dropout <= 1, "dropout must be from 0 to 1");
+    p->lowest_kept = (int32_t)min((isize)(p->dropout * 0x1p32) + INT32_MIN, INT32_MAX);
+    p->kept_scale = p->dropout < 1 ? (float)(1 / (1 - p->dropout)) : 0.0f;
+    return DONE;
+}
 
 /* Checks the shapes of the inputs and of `result`, and fills in the sizes. */
 static Status check_problem(Problem *p, const Array *result) {
@@ -48,7 +63,7 @@ static Status check_problem(Problem *p, const Array *result) {
     p->batches = 1;
     for (int axis = 0; axis < b; axis++)
         p->batches *= shape[axis];
-    return DONE;
+    return p->query_seeds.data ? check_dropout(p) : DONE;
 }
 
 INLINE double problem_cycles(const Problem *p) {
@@ -73,6 +88,7 @@ typedef struct {
     const Problem *p;
     Matrix q, k, v, bias;
     const uint8_t *mask, *key_mask;
+    const uint32_t *query_seeds, *key_seeds;
     isize mask_query_stride, mask_key_stride, key_mask_stride;
     isize first_key, end_key; /* key_mask hides every key outside these, so padding costs nothing */
 } Head;
@@ -96,6 +112,10 @@ static Head head_of(const Problem *p, isize batch, isize head) {
     if (p->key_mask.data) {
         h.key_mask = (uint8_t *)p->key_mask.data + offset_of(&p->key_mask, p->q.shape, b, batch);
         h.key_mask_stride = p->key_mask.strides[b];
+    }
+    if (p->query_seeds.data) {
+        h.query_seeds = (uint32_t *)p->query_seeds.data + (batch * p->heads + head) * p->queries;
+        h.key_seeds = p->key_seeds.data;
     }
     while (h.end_key > 0 && !key_is_shown(&h, h.end_key - 1))
         h.end_key--;

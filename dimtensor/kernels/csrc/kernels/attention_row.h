@@ -45,14 +45,14 @@ INLINE void add_values(float *out, float shrink, const KeyList *list, Matrix v, 
                        isize n) {
     vec sums[VALUE_VECTORS];
     UNROLL for (int j = 0; j < vectors; j++)
-        sums[j] = v_load_n(out + j * LANES, n) * shrink;
+        sums[j] = v_zero();
     for (isize i = 0; i < list->count; i++) {
         const float *value = row_at(v, list->keys[i]);
         UNROLL for (int j = 0; j < vectors; j++)
             sums[j] = v_fma(v_set(list->scores[i]), v_load_n(value + j * LANES, n), sums[j]);
     }
     UNROLL for (int j = 0; j < vectors; j++)
-        v_store_n(out + j * LANES, n, sums[j]);
+        v_store_n(out + j * LANES, n, v_fma(v_load_n(out + j * LANES, n), v_set(shrink), sums[j]));
 }
 
 static void attend_row(const Head *h, isize query, float *out) {
@@ -67,6 +67,7 @@ static void attend_row(const Head *h, isize query, float *out) {
         float shrink = v_exp_negative(v_set(peak - higher))[0];
         total = total * shrink + sum_exp(list.scores, list.scores, list.count, higher);
         peak = higher;
+        drop_listed(h, list.scores, list.keys, list.count, query);
         isize i = 0;
         for (; i + VALUE_VECTORS * LANES <= width; i += VALUE_VECTORS * LANES)
             add_values(out + i, shrink, &list, matrix_from(h->v, 0, i), VALUE_VECTORS, LANES);

@@ -56,7 +56,7 @@ static void hide_scores(const Head *h, float *scores, Span span) {
 /* Fills a tile of `scores`, from `q`, the panel of scaled queries. */
 static void score_span(const Head *h, float *scores, const float *q, Span span) {
     multiply_panel(scores + span.lane, matrix_from(h->k, span.first_key, 0), q + span.lane,
-                   span.keys, h->p->depth, span.queries, false, NO_PREFETCH);
+                   span.keys, h->p->depth, span.queries, SET, NO_PREFETCH);
     hide_scores(h, scores + span.lane, span);
 }
 

@@ -22,7 +22,7 @@ static void convolution_task(const void *args, isize index, void *scratch) {
         for (isize i = 0; i < slab.groups; i++)
             multiply_panel(sums + (slab.group + i) * c->outputs * PANEL, weights_of(c, slab, i),
                            unfolded + i * slab.depth * PANEL, c->outputs, slab.depth, places.cols,
-                           true, NO_PREFETCH);
+                           ADD, NO_PREFETCH);
     }
     move_responses(sums, c, &places, 0, outputs, FROM_PANEL);
 }

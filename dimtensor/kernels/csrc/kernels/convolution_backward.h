@@ -43,14 +43,14 @@ static void images_task(const void *args, isize index, void *scratch) {
                slab.groups * slab.channels * c->images.shape[2] * c->images.cols * sizeof(float));
     /* Columns past the last place are multiplied too, and must not be slow subnormals. */
     memset(responses, 0, slab.groups * c->outputs * PANEL * sizeof(float));
-    for (isize first = stretch.first; first < stretch.end; first += PANEL) {
+    for (isize first = stretch.first; first < stretch.end && !interrupted(); first += PANEL) {
         Places places;
         find_places(&places, c, first, stretch.end);
         load_responses(responses, c, &places, slab);
         for (isize i = 0; i < slab.groups; i++)
             multiply_panel(unfolded + i * slab.depth * PANEL, transposed(weights_of(c, slab, i)),
                            responses + i * c->outputs * PANEL, slab.depth, c->outputs, places.cols,
-                           false, NO_PREFETCH);
+                           SET, NO_PREFETCH);
         move_images(unfolded, c, &places, slab, ADD_FROM_PANEL);
     }
 }
@@ -73,7 +73,7 @@ static void add_products(float *sums, const float *unfolded, const float *respon
     if (outputs > FEW_OUTPUTS) {
         _Alignas(CACHE_LINE) float upright[PANEL * PANEL];
         fill_panel(upright, transposed(panel_matrix(responses)), cols, outputs);
-        multiply_panel(sums, panel_matrix(unfolded), upright, depth, cols, outputs, true,
+        multiply_panel(sums, panel_matrix(unfolded), upright, depth, cols, outputs, ADD,
                        NO_PREFETCH);
         return;
     }
@@ -100,7 +100,7 @@ static void weight_task(const void *args, isize index, void *scratch) {
     float *unfolded = scratch, *sums = unfolded + unfolded_floats(c);
     float *responses = sums + sums_floats(c);
     memset(sums, 0, sums_floats(c) * sizeof(float));
-    for (isize first = stretch.first; first < stretch.end; first += PANEL) {
+    for (isize first = stretch.first; first < stretch.end && !interrupted(); first += PANEL) {
         Places places;
         find_places(&places, c, first, stretch.end);
         unfold(unfolded, c, &places, slab);

@@ -81,7 +81,7 @@ static void multiply_block(const Gemm *g, Block block, float *sums, const float 
             prefetch_block(&g->residual, tile);
         }
         multiply_panel(tile_sums, matrix_from(x, tile.row, 0), weights, tile.rows, depth, tile.cols,
-                       k > 0, next);
+                       k ? ADD : SET, next);
         if (last)
             finish_block(g, tile, tile_sums);
     }

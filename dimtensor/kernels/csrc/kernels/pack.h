@@ -105,7 +105,7 @@ static Status pack(void *args) {
 }
 
 KERNEL(pack, PackArgs,
-       OUT(PackArgs, packed, UINT8, DENSE),
+       UPDATED(PackArgs, packed, UINT8, DENSE),
        MAYBE_IN(PackArgs, wide, FLOAT32, STRIDED),
        MAYBE_IN(PackArgs, narrow, UINT16, STRIDED),
        INT(PackArgs, format),

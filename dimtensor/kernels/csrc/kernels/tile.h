@@ -29,12 +29,19 @@ typedef struct {
 
 #define NO_PREFETCH ((Prefetch){0, 0})
 
+/* What becomes of C. */
+typedef enum {
+    SET,      /* it is the product */
+    ADD,      /* the product is added to it, which keeps the digits of a sum of many products */
+    CONTINUE, /* each step of depth is added to it, which is quicker when there are few */
+} Update;
+
 typedef struct {
     Matrix a;
     const float *b;
     float *c;
     isize depth;
-    bool accumulate;
+    Update update;
     uintptr_t ahead; /* each step of depth prefetches `ahead_step` bytes from here on */
     isize ahead_step;
 } Tile;
@@ -44,7 +51,7 @@ INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors, c
     vec c[TILE_ROWS][PANEL_VECTORS];
     UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int j = 0; j < vectors; j++)
-            c[i][j] = tile->accumulate ? v_load(tile->c + i * PANEL + j * LANES) : v_zero();
+            c[i][j] = tile->update == CONTINUE ? v_load(tile->c + i * PANEL + j * LANES) : v_zero();
 
     const Matrix a = tile->a;
     const float *b = tile->b, *end = b + tile->depth * PANEL;
@@ -63,6 +70,11 @@ INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors, c
     }
 
     float *out = tile->c;
+    if (tile->update == ADD) {
+        UNROLL for (int i = 0; i < rows; i++)
+            UNROLL for (int j = 0; j < vectors; j++)
+                c[i][j] += v_load(out + i * PANEL + j * LANES);
+    }
     UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int j = 0; j < vectors; j++)
             v_store(out + i * PANEL + j * LANES, c[i][j]);
@@ -99,13 +111,13 @@ INLINE TileFunction *const *choose_tiles(isize cols, isize ahead_step) {
 
 /* c (+)= a @ b, for any number of rows. */
 static void multiply_panel(float *c, Matrix a, const float *b, isize rows, isize depth, isize cols,
-                           bool accumulate, Prefetch next) {
+                           Update update, Prefetch next) {
     if (rows == 0)
         return;
     isize tiles = ceil_div(rows, TILE_ROWS);
     isize step = next.bytes ? ceil_div(next.bytes, tiles * depth) : 0;
     TileFunction *const *functions = choose_tiles(cols, step);
-    Tile tile = {a, b, c, depth, accumulate, next.start, step};
+    Tile tile = {a, b, c, depth, update, next.start, step};
     /* Tiles differ in height by at most 1, as a very short one cannot keep the FMA units busy. */
     isize shortest = rows / tiles, taller = rows % tiles;
     for (isize i = 0, row = 0; i < tiles; i++) {

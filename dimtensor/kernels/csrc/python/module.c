@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../interrupts.h"
 #include "../kernel.h"
 #include "../pool.h"
 #include "../sharing.h"
@@ -14,6 +15,15 @@
 #endif
 
 static const char RAISED[] = "a Python exception is set";
+
+static unsigned long main_thread; /* the only one in which Python runs signal handlers */
+
+static Status run_signal_handlers(void) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    Status status = PyErr_CheckSignals() < 0 ? RAISED : DONE;
+    PyGILState_Release(state);
+    return status;
+}
 
 /* One call's arguments, and what must be held until the kernel has finished. */
 typedef struct {
@@ -25,7 +35,7 @@ typedef struct {
 
 static bool has_dtype(const Py_buffer *view, DType dtype) {
     static const char *const codes[] = {
-        [FLOAT32] = "f", [INT64] = "lq", [BOOL] = "?", [UINT8] = "B", [UINT16] = "H",
+        [FLOAT32] = "f", [INT32] = "i", [INT64] = "lq", [BOOL] = "?", [UINT8] = "B", [UINT16] = "H",
     };
     const char *format = view->format ? view->format : "B";
     if (*format == '=' || *format == '<' || *format == '@')
@@ -73,8 +83,9 @@ static Status bind(Call *call, const Param *param, PyObject *object) {
 static PyObject *call_kernel(PyObject *capsule, PyObject *const *objects, Py_ssize_t count) {
     const Kernel *kernel = PyCapsule_GetPointer(capsule, NULL);
     int expected = 0;
-    while (kernel->params[expected].name)
-        expected++;
+    bool lasting = false;
+    for (; kernel->params[expected].name; expected++)
+        lasting |= kernel->params[expected].lasting;
     if (count != expected)
         return PyErr_Format(PyExc_TypeError, "%s takes %d arguments", kernel->name, expected);
 
@@ -84,9 +95,13 @@ static PyObject *call_kernel(PyObject *capsule, PyObject *const *objects, Py_ssi
     for (int i = 0; i < expected && status == DONE; i++)
         status = bind(&call, &kernel->params[i], objects[i]);
     if (status == DONE) {
+        bool listens = !lasting && (unsigned long)pthread_self() == main_thread;
+        listen_with(listens ? run_signal_handlers : NULL);
         PyThreadState *thread = PyEval_SaveThread();
         status = kernel->run(&call.args);
         PyEval_RestoreThread(thread);
+        if (status == DECLINED && PyErr_Occurred()) /* it was interrupted as well */
+            status = RAISED;
     }
     for (int i = 0; i < call.held; i++) {
         free(call.copies[i]);
@@ -154,6 +169,10 @@ static PyObject *set_threads(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_NewRef(Py_None); /* Py_RETURN_NONE of later headers is wrong on Python 3.11 */
 }
 
+static PyObject *set_main_thread(PyObject *Py_UNUSED(module), PyObject *args) {
+    return PyArg_ParseTuple(args, "k", &main_thread) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *force_reclaim(PyObject *Py_UNUSED(module), PyObject *always) {
     sharing_force(always == Py_True);
     return Py_NewRef(Py_None);
@@ -163,6 +182,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     static PyMethodDef methods[] = {
         {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
         {"set_threads", set_threads, METH_VARARGS, NULL},
+        {"set_main_thread", set_main_thread, METH_VARARGS, NULL},
         {"force_reclaim", force_reclaim, METH_O, NULL},
         {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
         {0},
