@@ -20,10 +20,46 @@ def test_a_file_from_a_spreadsheet_is_read(tmp_path):
     assert (type(found), found.tolist()) == (dt.IntTensor, [[1, 3], [2, 4]])
 
 
-def test_a_whole_number_that_float32_changes_is_reported():
-    with pytest.warns(RuntimeWarning, match="cannot hold 1700000001; pass dtype=dt.float64"):
-        dt.loadtxt(["1700000001 0.1"])
-    assert dt.loadtxt(["1700000001"], dt.float64).item() == 1_700_000_001
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["1700000001"],
+        ["1700000000.5", "1700000031.25"],
+        ["2460000.501", "2460000.734", "2460000.612"],  # days
+        ["0", "86399.001", "86399.002"],
+        ["37.7749295", "37.7749301", "37.7749288"],
+        ["1e-60", "0.5"],
+        ["1e60", "nan"],
+    ],
+)
+def test_numbers_that_float32_would_spoil_are_float64(column):
+    expected = np.array(column, np.float64)
+    for found in (
+        dt.loadtxt([f"0.1 {field}" for field in column], ndmin=2, unpack=True)[1],
+        dt.loadtxt([" ".join(column)], ndmin=1),
+    ):
+        np.testing.assert_array_equal(np.asarray(found), expected, strict=True)
+
+
+def test_ordinary_numbers_are_float32():
+    table = np.random.default_rng(0).normal(20, 5, (20_000, 2))
+    lines = [f"{a!r} {b:.3f} 6.02e23 {i} nan" for i, (a, b) in enumerate(table.tolist())]
+    assert dt.loadtxt(lines).dtype == dt.float32
+    assert dt.loadtxt(["1700000001"], dt.float32).dtype == dt.float32
+
+
+def test_integers_past_float64_come_back_whole(tmp_path):
+    stamps = [[1_700_000_000_123_456_789, 1], [1_700_000_000_123_456_790, -2]]
+    dt.savetxt(path := tmp_path / "stamps.txt", dt.asarray(stamps), header="ns, count")
+    for source in (path, iter(path.read_text().splitlines())):
+        assert dt.loadtxt(source).tolist() == stamps
+
+
+def test_beside_fractions_they_are_rounded_only_if_they_stay_distinct():
+    found = dt.loadtxt(["1700000000123456789 0.5", "1700000031123456789 1"])
+    assert found.tolist() == [[1700000000123456789.0, 0.5], [1700000031123456789.0, 1]]
+    with pytest.raises(ValueError, match=r"tells 1700000000123456789 from .*790; .*usecols"):
+        dt.loadtxt(["1700000000123456789 0.5", "1700000000123456790 1"])
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path):

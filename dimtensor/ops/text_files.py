@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import reprlib
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -16,14 +15,15 @@ import numpy as np
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.files import replacing
 from dimtensor.core.masks import unmasked
+from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.ops.data import asarray
 from dimtensor.ops.files import File
+from dimtensor.ops.text_numbers import exactly, may_be_rounded, narrowed
 
 __all__ = ["loadtxt", "savetxt"]
 
-_EXACT_IN_FLOAT32 = 2**24
-_EXACT_IN_FLOAT64 = 2**53
+_ALL_DIGITS = "%.18e"
 _SPREADSHEET_ERROR = re.compile(r"\s*(#(?:N/A|NAME\?|(?:DIV/0|NULL|NUM|REF|SPILL|VALUE)!))")
 
 
@@ -45,38 +45,50 @@ def loadtxt(
 ) -> AnyTensor:
     """The table of numbers in a text file, or in its lines. The options are NumPy's.
 
-    Its dims are Dyn. Without `dtype` it is float32, with a warning if that changes a whole number,
-    as it does a timestamp. A row that begins with a spreadsheet's error, such as `#N/A`, is
-    refused, where NumPy would drop it as a comment.
+    Its dims are Dyn. Without `dtype` it is float32, or wider for numbers that need it, as
+    timestamps do. A row that begins with a spreadsheet's error, such as `#N/A`, is refused, where
+    NumPy would drop it as a comment.
 
     >>> dt.loadtxt(["x,y", "1,2", "3,4"], delimiter=",", skiprows=1).tolist()
     [[1.0, 2.0], [3.0, 4.0]]
     """
+    options: dict[str, Any] = {
+        "comments": comments,
+        "delimiter": delimiter,
+        "converters": converters,
+        "skiprows": skiprows,
+        "usecols": usecols,
+        "ndmin": ndmin,
+        "encoding": encoding,
+        "max_rows": max_rows,
+        "quotechar": quotechar,
+    }
+    if dtype is not None:
+        data = _read(fname, dtype, options)
+    else:
+        on_disk = isinstance(fname, str | os.PathLike) and Path(fname).is_file()
+        kept: list[Any] | None = None if on_disk else []  # a stream cannot be read twice
+        data = _read(fname, np.float64, options, kept)
+        if may_be_rounded(data):
+            data = exactly(data, _read(fname if kept is None else kept, object, options))
+        data = narrowed(data)
+    return asarray(data.T if unpack else data)
+
+
+def _read(fname: Any, dtype: Any, options: dict[str, Any], kept: list[Any] | None = None) -> Array:
+    """NumPy's reading, with errors that name the line. The lines are added to `kept`."""
     read: Any = np.loadtxt
-    with _opened(fname, encoding) as source:
-        lines = _Lines(source, skiprows, comments)
+    with _opened(fname, options["encoding"]) as source:
+        lines = _Lines(source, options["skiprows"], options["comments"], kept)
         try:
-            data = read(
-                lines,
-                np.float64 if dtype is None else dtype,
-                comments=comments,
-                delimiter=delimiter,
-                converters=converters,
-                skiprows=skiprows,
-                usecols=usecols,
-                unpack=unpack,
-                ndmin=ndmin,
-                encoding=encoding,
-                max_rows=max_rows,
-                quotechar=quotechar,
-            )
+            return read(lines, dtype, **options)
         except UnicodeDecodeError as error:
-            raise ValueError(f"loadtxt: the text is not {encoding}; pass encoding=") from error
+            message = f"loadtxt: the text is not {options['encoding']}; pass encoding="
+            raise ValueError(message) from error
         except ValueError as error:
             if not lines.number:
                 raise
-            raise ValueError(f"loadtxt: {lines.explain(error, delimiter)}") from error
-    return asarray(_narrowed(data) if dtype is None else data)
+            raise ValueError(f"loadtxt: {lines.explain(error, options['delimiter'])}") from error
 
 
 def _opened(fname: Any, encoding: str | None) -> AbstractContextManager[Iterable[str | bytes]]:
@@ -90,9 +102,13 @@ class _Lines:
     """Hands NumPy a file's lines, and remembers the last, as NumPy's errors count only rows."""
 
     def __init__(
-        self, source: Iterable[str | bytes], skipped: int, comments: str | Sequence[str] | None
+        self,
+        source: Iterable[str | bytes],
+        skipped: int,
+        comments: str | Sequence[str] | None,
+        kept: list[Any] | None,
     ) -> None:
-        self.source, self.skipped = source, skipped
+        self.source, self.skipped, self.kept = source, skipped, kept
         self.hides_errors = "#" in (comments or ())
         self.number, self.text = 0, ""
 
@@ -102,6 +118,8 @@ class _Lines:
             found = self.hides_errors and "#" in self.text and _SPREADSHEET_ERROR.match(self.text)
             if found and self.number > self.skipped:
                 raise ValueError(f"{found[1]} is a spreadsheet's error, and no number")
+            if self.kept is not None:
+                self.kept.append(line)
             yield line
 
     def explain(self, error: ValueError, delimiter: str | None) -> str:
@@ -120,19 +138,11 @@ class _Lines:
         return f"{message}; skiprows=, usecols= or converters= can get past it"
 
 
-def _narrowed(data: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    large = data[(np.abs(data) > _EXACT_IN_FLOAT32) & (np.abs(data) < _EXACT_IN_FLOAT64)]
-    if (changed := large[(large % 1 == 0) & (large.astype(np.float32) != large)]).size:
-        message = f"loadtxt: float32 cannot hold {changed[0]:.0f}; pass dtype=dt.float64"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
-    return data.astype(np.float32)
-
-
 def savetxt(
     fname: File | IO[str],
     x: Data,
     /,
-    fmt: str | Sequence[str] = "%.18e",
+    fmt: str | Sequence[str] = _ALL_DIGITS,
     delimiter: str = " ",
     *,
     newline: str = "\n",
@@ -146,6 +156,8 @@ def savetxt(
     A file that is there already is replaced only once the new one is complete.
     """
     data = np.asarray(x.detach() if isinstance(x, Tensor) else unmasked(x))
+    if data.dtype.kind in "iu" and fmt == _ALL_DIGITS and may_be_rounded(data.astype(np.float64)):
+        fmt = "%d"  # the default would round them to float64 first
     options = fmt, delimiter, newline, header, footer, comments, encoding
     if not isinstance(fname, str | os.PathLike):
         np.savetxt(fname, data, *options)

@@ -1,0 +1,81 @@
+"""The dtype of a table that was read from text: float32, unless its numbers need more.
+
+Nearly every decimal is rounded by float32, and in any large table a few are bound to round alike.
+Neither is a reason to widen it, as layers take float32.
+"""
+
+from __future__ import annotations
+
+from decimal import Decimal
+
+import numpy as np
+
+from dimtensor.core.namespace import Array
+
+_WHOLE_IN_FLOAT32 = 2.0**24
+_WHOLE_IN_FLOAT64 = 2.0**53
+_LARGEST_COUNT = 2.0**64  # a number beyond it is a quantity, such as 6.02e23, and no time or id
+_SPAN_SHARE = 1e-4  # of a column's span, which rounding may move a number by
+
+
+def _counts_past(data: Array, least: float) -> Array:
+    sizes = np.abs(data)
+    return (sizes >= least) & (sizes <= _LARGEST_COUNT)
+
+
+def may_be_rounded(data: Array) -> bool:
+    """Whether a float64 table has numbers so large that it may have lost their last digits."""
+    return bool(_counts_past(data, _WHOLE_IN_FLOAT64).any())
+
+
+def exactly(data: Array, fields: Array) -> Array:
+    """A float64 table, or its integers if it rounded them. `fields` are the texts of its cells."""
+    large = _counts_past(data, _WHOLE_IN_FLOAT64)
+    written = [_number(field) for field in fields[large]]
+    if written == data[large].tolist():
+        return data
+    if np.all(np.isfinite(data)) and np.all(data % 1 == 0):
+        whole = [int(_number(field)) for field in fields.flat]
+        for dtype in (np.int64, np.uint64):
+            if np.iinfo(dtype).min <= min(whole) and max(whole) <= np.iinfo(dtype).max:
+                return np.array(whole, dtype).reshape(data.shape)
+    first: dict[float, Decimal] = {}
+    for rounded, number in zip(data[large].tolist(), written, strict=True):
+        if first.setdefault(rounded, number) != number:
+            raise ValueError(
+                f"loadtxt: no float tells {first[rounded]} from {number}; read their column "
+                "alone, with usecols=, or pass dtype=dt.float64 to round them"
+            )
+    return data
+
+
+def _number(field: object) -> Decimal:
+    """A cell's text, or what a converter made of it."""
+    return Decimal(str(field) if isinstance(field, str | int | np.integer) else float(field))  # type: ignore[arg-type]
+
+
+def narrowed(data: Array) -> Array:
+    """A float64 table as float32, if that keeps what its numbers say. Else the table itself."""
+    if data.dtype != np.float64:
+        return data
+    with np.errstate(all="ignore"):
+        narrow = data.astype(np.float32)
+        changed = (narrow != data) & np.isfinite(data)
+        if not changed.any():
+            return narrow
+        out_of_range = np.isinf(narrow) | (narrow == 0)
+        if (changed & (out_of_range | _counts_past(data, _WHOLE_IN_FLOAT32))).any():
+            return data
+        shape = (-1, 1) if data.ndim < 2 or len(data) == 1 else data.shape
+        return data if _blurs_a_column(data.reshape(shape), narrow.reshape(shape)) else narrow
+
+
+def _blurs_a_column(table: Array, narrow: Array) -> bool:
+    """Whether a column lies far from 0 for its span, or has steps that float32 cannot take."""
+    span = np.fmax.reduce(table) - np.fmin.reduce(table)
+    if ((span > 0) & (np.fmax.reduce(np.abs(table - narrow)) > _SPAN_SHARE * span)).any():
+        return True
+    later, earlier = table[1:], table[:-1]
+    merged = ((narrow[1:] == narrow[:-1]) & (later != earlier)).sum(axis=0)
+    ordered = ~(later < earlier).any(axis=0) | ~(later > earlier).any(axis=0)
+    return bool((merged > np.where(ordered, 0, 1)).any())  # in no order, one pair may be chance
