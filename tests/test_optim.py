@@ -1,9 +1,12 @@
 """Optimizers, schedules and batches. tests/heavy compares their arithmetic with PyTorch's."""
 
 import functools
+import itertools
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -56,6 +59,91 @@ def test_resuming_is_exact(make):
     resumed.load_state_dict(state)
     descend(resumed, 3)
     assert (b.tolist(), resumed.steps, resumed.lr) == (a.tolist(), 6, unbroken.lr)
+
+
+HALVES = [dt.float16, ml_dtypes.bfloat16]
+
+
+def push(optimizer, steps):
+    """Along a gradient that is the same in every dtype."""
+    for _ in range(steps):
+        optimizer.step(gradients(lambda: sum(p.sum() for p in optimizer.parameters)))
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("make", OPTIMIZERS)
+def test_updates_too_small_for_16_bits_add_up(make, half):
+    starts = [dt.asarray([[1.0, -3.0]]), dt.asarray(2.0)]
+    narrow, wide = ([nn.parameter(x.astype(d)) for x in starts] for d in (half, dt.float32))
+    push(make(narrow, lr=1e-4), 200)
+    push(make(wide, lr=1e-4), 200)
+    for start, found, expected in zip(starts, narrow, wide, strict=True):
+        assert found.tolist() == expected.astype(half).tolist() != start.tolist()
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_a_write_between_steps_holds(half):
+    w = nn.parameter(dt.ones(2, half))
+    optimizer = optim.SGD([w], lr=2**-13)
+    push(optimizer, 1)
+    w[0] = 0
+    push(optimizer, 31)
+    assert w.tolist() == [-31 * 2**-13, 1 - 32 * 2**-13]
+
+
+@pytest.mark.parametrize("half", HALVES)
+@pytest.mark.parametrize("make", OPTIMIZERS)
+def test_resuming_in_16_bits_is_exact(make, half, tmp_path):
+    def build():
+        model = nn.Linear(8, 8).astype(half)
+        return model, make(model.parameters(), lr=1e-4)
+
+    (a, unbroken), (b, resumed) = build(), build()
+    descend(unbroken, 5)
+    descend(resumed, 1)
+    nn.save(a, tmp_path / "run", optimizer=unbroken)
+    nn.load(b, tmp_path / "run", optimizer=resumed)
+    descend(unbroken, 5)
+    descend(resumed, 5)
+    first, second = (
+        {key: x.tolist() for key, x in (model.state_dict() | optimizer.state_dict()).items()}
+        for model, optimizer in ((a, unbroken), (b, resumed))
+    )
+    assert first == second
+
+    wide = nn.Linear(8, 8)
+    nn.load(wide, tmp_path / "run", optimizer=(widened := make(wide.parameters())))
+    descend(widened, 1)
+    assert (widened.steps, "0.master" in widened.state_dict()) == (6, False)
+
+
+def test_a_state_with_no_kind_and_no_float32_copies_opens(tmp_path):
+    w = nn.parameter(dt.ones(2, ml_dtypes.bfloat16))
+    optimizer = optim.AdamW([w], lr=2**-10, weight_decay=0)
+    push(optimizer, 1)
+    state = optimizer.state_dict()
+    del state["kind.AdamW"], state["0.master"]
+    nn.save({"w": w}, tmp_path / "run", optimizer=SimpleNamespace(state_dict=lambda: state))
+    nn.load({"w": w}, tmp_path / "run", optimizer=optimizer)
+    push(optimizer, 1)
+    assert optimizer.steps == 2
+    assert optimizer.state_dict()["0.master"].tolist() == pytest.approx([1 - 2**-10] * 2)
+
+
+@pytest.mark.parametrize(
+    ("saver", "loader"),
+    list(itertools.permutations([optim.SGD, optim.RMSprop, optim.Adam, optim.AdamW], 2)),
+)
+def test_the_state_of_another_kind_is_refused(saver, loader, tmp_path):
+    w = parameter(1)
+    descend(saved := saver([w]), 1)
+    nn.save({"w": w}, tmp_path / "run", optimizer=saved)
+    optimizer = loader([w])
+    with pytest.raises(ValueError, match=f"the state is that of {saver.__name__};"):
+        optimizer.load_state_dict(saved.state_dict())
+    with pytest.raises(nn.CheckpointError, match=rf"kind\.{saver.__name__}\b"):
+        nn.load({"w": w}, tmp_path / "run", optimizer=optimizer)
+    assert optimizer.steps == 0
 
 
 def test_state_that_does_not_fit_changes_nothing():

@@ -13,6 +13,7 @@ import numpy as np
 
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.core.access import before_write
+from dimtensor.core.interrupts import Uninterrupted
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
@@ -83,15 +84,16 @@ class Optimizer(abc.ABC):
                 "was it made for another model, or before the layers were replaced?",
                 stacklevel=2,
             )
-        for index, parameter, group in self._members():
-            if _frozen(parameter) or parameter not in grads:
-                continue
-            moments = {name: self._moment(index, name) for name in self._moment_names(group)}
-            with self._updating(index) as weights:
-                gradient = parameter._spec.xp.asarray(grads[parameter]._data, weights.dtype)
-                self._counts[index] += 1
-                self._update(weights, gradient, moments, self._counts[index], group)
-        self.steps += 1
+        with Uninterrupted():
+            for index, parameter, group in self._members():
+                if _frozen(parameter) or parameter not in grads:
+                    continue
+                moments = {name: self._moment(index, name) for name in self._moment_names(group)}
+                with self._updating(index) as weights:
+                    gradient = parameter._spec.xp.asarray(grads[parameter]._data, weights.dtype)
+                    self._counts[index] += 1
+                    self._update(weights, gradient, moments, self._counts[index], group)
+            self.steps += 1
 
     @abc.abstractmethod
     def _moment_names(self, group: Group) -> list[str]:
@@ -187,17 +189,18 @@ class Optimizer(abc.ABC):
         ]
         for settings in groups:
             self._check(settings)
-        for index, _, group in self._members():
-            self._counts[index] = int(given[f"{index}.step"])
-            for name in (*self._moment_names(group), _MASTER):
-                if (key := f"{index}.{name}") in own:
-                    own[key][...] = given[key]
-                else:
-                    self._moments.pop((index, name), None)
-        for group, settings in zip(self.param_groups, groups, strict=True):
-            group.update(settings)
-        self.steps, self._lr = int(given["steps"]), float(given["lr"])
-        self._ratios = given["lr_ratios"].tolist()
+        with Uninterrupted():
+            for index, _, group in self._members():
+                self._counts[index] = int(given[f"{index}.step"])
+                for name in (*self._moment_names(group), _MASTER):
+                    if (key := f"{index}.{name}") in own:
+                        own[key][...] = given[key]
+                    else:
+                        self._moments.pop((index, name), None)
+            for group, settings in zip(self.param_groups, groups, strict=True):
+                group.update(settings)
+            self.steps, self._lr = int(given["steps"]), float(given["lr"])
+            self._ratios = given["lr_ratios"].tolist()
 
     def _state(self, held: Container[int], masters: Container[int]) -> dict[str, Array]:
         """The state, with the moments and the master copies of the parameters at these places."""
