@@ -12,6 +12,7 @@ from dimtensor.core.access import before_export, before_write
 from dimtensor.core.arguments import describe
 from dimtensor.core.masks import unmasked
 from dimtensor.core.op import Args, Kwargs, op_of
+from dimtensor.core.sharing import lent
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import Dim, ShapeError
 from dimtensor.shapes.rules.broadcasting import broadcast_operands
@@ -108,7 +109,7 @@ def _exported(value: Any, how: str | None) -> Any:
     if isinstance(value, Tensor):
         if how:
             before_export(value, how)
-        return value._data.view() if value._spec.xp is np else _read_only(value, how)
+        return lent(value._data) if value._spec.xp is np else _read_only(value, how)
     if isinstance(value, dict):
         return {name: _exported(item, how) for name, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | range):

@@ -14,6 +14,7 @@ from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.masks import unmasked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, op, op_of
+from dimtensor.core.sharing import borrowed
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import creation as rules
@@ -43,6 +44,11 @@ def _with_tensors(obj: Any) -> Any:
     return obj if (data := adopted(obj)) is obj else tensor(data)
 
 
+def _over(data: Array) -> AnyTensor:
+    """A tensor of converted data. If that is a view, its giver can still write to it."""
+    return tensor(data if getattr(data, "base", None) is None else borrowed(data))
+
+
 def _reads_any_data(general: F) -> F:
     """Convert data that holds no tensor at once: it has no dims to check and nothing to record.
 
@@ -54,7 +60,7 @@ def _reads_any_data(general: F) -> F:
     @functools.wraps(general)
     def entry(obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         if type(obj) is np.ndarray and ACTIVE.get() is None and "device" not in kwargs:
-            return tensor(body(np, obj, *args, **kwargs))
+            return _over(body(np, obj, *args, **kwargs))
         leaves = list(_arrays_in(obj))
         if any(adopted(leaf) is not leaf for leaf in leaves):
             return general(_with_tensors(obj), *args, **kwargs)
@@ -67,9 +73,8 @@ def _reads_any_data(general: F) -> F:
             unmasked(leaf)
         if ACTIVE.get() is None:
             device = kwargs.get("device")
-            return tensor(
-                body(np if device is None else namespace_on(device), obj, *args, **kwargs)
-            )
+            return _over(body(np if device is None else namespace_on(device), obj, *args, **kwargs))
+        borrowed(obj)
         readable = all(isinstance(leaf, np.ndarray | np.generic | str) for leaf in leaves)
         return general(obj if readable else np.asarray(obj), *args, **kwargs)
 
@@ -169,4 +174,4 @@ def from_dlpack(x: object, /, *, device: Any = None, copy: bool | None = None) -
     """
     if device is not None and namespace_on(device) is not np:
         return asarray(x if adopted(x) is not x else from_dlpack(x), device=device, copy=copy)
-    return tensor(np.from_dlpack(unmasked(x), device=device, copy=copy))
+    return tensor(borrowed(np.from_dlpack(unmasked(x), device=device, copy=copy)))
