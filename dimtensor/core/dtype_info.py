@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import sys
 from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
 
 from dimtensor.core.arguments import unwrap
-from dimtensor.core.dtypes import DType, DTypeLike
+from dimtensor.core.dtypes import DType, DTypeLike, is_dtype
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import Scalar, Tensor
@@ -54,7 +55,8 @@ def finfo(type: DTypeLike | Tensor, /) -> FloatInfo:
 
 @functools.cache
 def _float_info(dtype: DType) -> FloatInfo:
-    info = np.finfo(dtype)
+    # bfloat16 comes from ml_dtypes, and NumPy knows nothing of it.
+    info = (sys.modules["ml_dtypes"] if dtype.name == "bfloat16" else np).finfo(dtype)
     names = [name for name in FloatInfo.__annotations__ if name != "dtype"]
     return FloatInfo(info.dtype, *(np.asarray(getattr(info, name)).item() for name in names))
 
@@ -70,7 +72,15 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | tuple[DTypeLike, ...]) -> bool:
     >>> dt.isdtype(dt.uint8, ("bool", "integral"))
     True
     """
-    return np.isdtype(np.dtype(dtype), cast(Any, kind))
+    found = np.dtype(dtype)
+    return any(_is_of(found, one) for one in (kind if isinstance(kind, tuple) else (kind,)))
+
+
+def _is_of(dtype: DType, kind: Any) -> bool:
+    if isinstance(kind, str):
+        known = np.dtype(np.float32) if dtype.name == "bfloat16" else dtype
+        return np.isdtype(known, cast(Any, kind))
+    return bool(dtype == kind) if is_dtype(kind) else np.isdtype(dtype, kind)
 
 
 def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:

@@ -14,6 +14,7 @@ from dimtensor.nn import checks, initial
 from dimtensor.nn.initial import per_feature
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import buffer
+from dimtensor.ops.accumulation import is_half
 from dimtensor.ops.normalization import batch_norm, layer_norm
 from dimtensor.ops.rectifiers import prelu
 
@@ -68,18 +69,24 @@ class _BatchNorm(Module, Generic[C]):
                 f"{type(self).__name__}: {x.shape}: the statistics of a batch need more than one "
                 "value for each channel; use a larger batch, or call eval()"
             )
-        mean, var = x.mean(axis=axes), x.var(axis=axes)
-        y = batch_norm(x, mean, var, self.weight, self.bias, eps=self.eps)
+        wide = x.astype(dt.float32) if is_half(x) else x  # 16 bits would round the statistics
+        # Far from 0 a mean is rounded by much of the spread, so the true one is taken of the rest.
+        origin = wide.detach().mean(axis=axes, keepdims=True)
+        rest = wide - origin
+        mean, length = rest.mean(axis=axes), dt.linalg.vector_norm(rest, axis=axes)
+        var = dt.clip(dt.square(length) / count - dt.square(mean), 0.0, None)
+        y = batch_norm(rest, mean, var, self.weight, self.bias, eps=self.eps)
         if self.track_running_stats:
-            self._track(mean.detach(), var.detach() * (count / (count - 1)))
-        return y
+            centre = origin.reshape(mean.dims) + mean.detach()
+            self._track(centre, var.detach() * (count / (count - 1)))
+        return y if wide is x else y.astype(x.dtype)
 
     def _track(self, mean: Tensor[C], var: Tensor[C]) -> None:
         self.num_batches_tracked += 1
         count = self.num_batches_tracked
         share = 1 / count.astype(mean.dtype) if self.momentum is None else self.momentum
-        self.running_mean[...] = (1 - share) * self.running_mean + share * mean
-        self.running_var[...] = (1 - share) * self.running_var + share * var
+        for running, new in ((self.running_mean, mean), (self.running_var, var)):
+            running[...] = running + share * (new - running)
 
 
 class BatchNorm1d(_BatchNorm[C]):

@@ -55,18 +55,44 @@ __all__ = [
 ]
 
 
+_FLOATS = (float, np.floating)
 _SMALL = 512  # elements, below which NumPy's call is the quicker
 _LARGE = 1 << 15  # elements, from which a sum is worth several threads
 
 
 def _on_floats(ufunc: np.ufunc) -> Callable[..., np.ufunc | None]:
-    """For operands that NumPy promotes as dimtensor does: floats of one dtype, and numbers."""
+    """For operands that NumPy promotes as dimtensor does: floats of one dtype, and numbers.
+
+    So do integers of one dtype, where no number is among them and the result is whole.
+    """
 
     def direct(*operands: Any) -> np.ufunc | None:
-        dtypes: set[Any] = {getattr(x, "dtype", None) for x in operands} - {None}
-        return ufunc if len(dtypes) == 1 and dtypes.pop().char in "fd" else None
+        found: list[Any] = [getattr(x, "dtype", None) for x in operands]
+        dtypes = set(found) - {None}
+        whole = ufunc in (np.add, np.subtract) and all(dtype is not None for dtype in found)
+        return ufunc if len(dtypes) == 1 and dtypes.pop().char in "fd" + "ilq" * whole else None
 
     return direct
+
+
+def _offset(xp: Namespace, function: Any, x1: Any, x2: Any) -> AnyTensor:
+    """An op whose result may be far smaller than its operands, as a timestamp less its start is.
+
+    So where integers meet floats, it is the result that is rounded, and not the integers.
+    """
+    dtype = None if type(x2) is int else _float_beside(x1, x2) or _float_beside(x2, x1)
+    if dtype is None:
+        return function(*promote(xp, x1, x2))  # type: ignore[no-any-return]
+    return function(x1, x2, dtype=np.float64).astype(dtype)  # type: ignore[no-any-return]
+
+
+def _float_beside(whole: Any, other: Any) -> Any:
+    """The result's dtype, if an ndarray of integers meets floats of fewer than 64 bits."""
+    if type(whole) is not np.ndarray or whole.dtype.kind not in "iu":
+        return None
+    if type(other) is np.ndarray:
+        return other.dtype.type if other.dtype.char in "eEf" else None
+    return np.float32 if isinstance(other, _FLOATS) else None
 
 
 def _add_on_the_pool(a: Any, b: Any) -> Any:
@@ -97,7 +123,7 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     >>> dt.add(dt.zeros((Batch(2), 1)), dt.zeros(3)).dims
     (Batch(2), Const(3))
     """
-    return xp.add(*promote(xp, x1, x2))
+    return _offset(xp, xp.add, x1, x2)
 
 
 @with_ufunc_methods
@@ -109,7 +135,7 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 )
 def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 - x2`."""
-    return xp.subtract(*promote(xp, x1, x2))
+    return _offset(xp, xp.subtract, x1, x2)
 
 
 def _has_mask(a: Any, b: Any) -> bool:
@@ -159,7 +185,7 @@ def floor_divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 )
 def remainder(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 % x2`, which has the sign of `x2`."""
-    return xp.remainder(*promote(xp, x1, x2))
+    return _offset(xp, xp.remainder, x1, x2)
 
 
 @op(
@@ -168,9 +194,9 @@ def remainder(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 )
 def fmod(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The remainder that has the sign of `x1`, as in C."""
-    a, b = promote(xp, x1, x2)
     if xp is NUMPY:
-        return xp.fmod(a, b)
+        return _offset(xp, xp.fmod, x1, x2)
+    a, b = promote(xp, x1, x2)
     magnitude = xp.remainder(builtins.abs(a), builtins.abs(b))
     return xp.where(xp.asarray(a < 0), -magnitude, magnitude)
 

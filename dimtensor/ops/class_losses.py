@@ -15,6 +15,7 @@ from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import ShapeIndexError
+from dimtensor.ops.accumulation import total
 from dimtensor.ops.losses import Reduction, cast_to, reduced, weighted
 from dimtensor.shapes.rules import losses as rules
 
@@ -67,8 +68,8 @@ class _Targets:
         """The gradient of each row's loss, given that of the reduced one."""
         xp, g = self.xp, cast_to(self.xp, g, self.dtype)
         if reduction == "mean":
-            total = xp.sum(self.weight)
-            g = g / xp.where(total == 0, 1.0, total)
+            count = xp.sum(self.weight)
+            g = g / xp.where(count == 0, 1.0, count)
         return xp.where(self.kept, g, 0.0)
 
     def scatter(self, values: Array) -> Array:
@@ -116,7 +117,7 @@ def _log_softmax(xp: Namespace, logits: Array) -> Array:
         shifted = logits - peak
     if xp is not NUMPY or xp.any(peak == math.inf):
         shifted = xp.where(logits == math.inf, 0.0, shifted)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=-1, keepdims=True))
+    return shifted - xp.log(total(xp, xp.exp(shifted), -1, True))
 
 
 def _row_losses(rows: _Targets, logits: Array, smoothing: float) -> Array:
@@ -129,7 +130,7 @@ def _row_losses(rows: _Targets, logits: Array, smoothing: float) -> Array:
     losses = weighted(xp, rows.weight * (1 - smoothing), rows.pick(surprise))
     if smoothing:
         surprise = surprise if weight is None else weighted(xp, weight, surprise)
-        losses = losses + xp.sum(surprise * (smoothing / rows.classes), axis=-1)
+        losses = losses + total(xp, surprise * (smoothing / rows.classes), -1)
     return losses
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
@@ -36,6 +37,7 @@ class _Convolution:
         self.groups = int(groups)
         self.taps = math.prod(weight_shape[2:])
 
+    @uses_blas
     def responses(self, xp: Namespace, images: Array, weight: Array, bias: Array = None) -> Array:
         outputs, places = self.weight_shape[0], self.window.places
         shape = (images.shape[0], outputs, *places)
@@ -49,6 +51,7 @@ class _Convolution:
             pieces.append(_swap_leading(xp, xp.reshape(product, shape)))
         return _with_bias(xp, xp.concat(pieces, axis=0), bias)
 
+    @uses_blas
     def images(self, xp: Namespace, responses: Array, weight: Array) -> Array:
         """The adjoint of `responses` in its images."""
         channels = self.groups * self.weight_shape[1]
@@ -63,6 +66,7 @@ class _Convolution:
             pieces.append(_swap_leading(xp, self.window.scatter(xp, xp.unstack(unfolded, axis=1))))
         return xp.concat(pieces, axis=0)
 
+    @uses_blas
     def weight(self, xp: Namespace, responses: Array, images: Array) -> Array:
         """The adjoint of `responses` in its weight."""
         found = self._native(xp, kernels.convolution_weight, self.weight_shape, responses, images)

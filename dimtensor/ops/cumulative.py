@@ -9,6 +9,8 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
+from dimtensor.ops.accumulation import accumulated
+from dimtensor.ops.fused import widened
 from dimtensor.ops.indexing import along
 from dimtensor.shapes.rules import reduction as rules
 
@@ -29,7 +31,7 @@ def _sum_gradient(xp: Any, g: Any, axis: int | None, include_initial: bool) -> A
 
 def _product_gradient(xp: Any, g: Any, x: Any, axis: int | None, include_initial: bool) -> Any:
     """Up to the first zero an element can be divided out; past it no element matters."""
-    axis = axis or 0
+    axis, x = axis or 0, widened(xp, x)
     g = _along(g, axis, slice(int(include_initial), None))
     zeros = xp.cumulative_sum(x == 0, axis=axis)
     first = (x == 0) & (zeros == 1)
@@ -49,7 +51,7 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> AnyTensor:
     """The running sum along `axis`, beginning with 0 if `include_initial`."""
-    return xp.cumulative_sum(x, axis=axis, dtype=dtype, include_initial=include_initial)
+    return accumulated(xp, xp.cumulative_sum, x, axis, dtype, include_initial=include_initial)
 
 
 @op(rules.cumulative, grad={"x": _product_gradient})
@@ -63,7 +65,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> AnyTensor:
     """The running product along `axis`, beginning with 1 if `include_initial`."""
-    return xp.cumulative_prod(x, axis=axis, dtype=dtype, include_initial=include_initial)
+    return accumulated(xp, xp.cumulative_prod, x, axis, dtype, include_initial=include_initial)
 
 
 @op(rules.flat_cumulative, grad=Grad.DERIVED)
@@ -75,7 +77,8 @@ def cumsum(
     >>> dt.cumsum(dt.asarray([[1, 2], [3, 4]])).tolist()
     [1, 3, 6, 10]
     """
-    return xp.cumulative_sum(xp.reshape(x, (-1,)) if axis is None else x, axis=axis, dtype=dtype)
+    line = xp.reshape(x, (-1,)) if axis is None else x
+    return accumulated(xp, xp.cumulative_sum, line, axis, dtype)
 
 
 @op(rules.flat_cumulative, grad=Grad.DERIVED)
@@ -83,7 +86,8 @@ def cumprod(
     xp: Namespace, x: Data, /, axis: int | None = None, *, dtype: DTypeLike | None = None
 ) -> AnyTensor:
     """The running product along `axis`, or over the flattened elements."""
-    return xp.cumulative_prod(xp.reshape(x, (-1,)) if axis is None else x, axis=axis, dtype=dtype)
+    line = xp.reshape(x, (-1,)) if axis is None else x
+    return accumulated(xp, xp.cumulative_prod, line, axis, dtype)
 
 
 @op(rules.diff, grad=Grad.DERIVED)

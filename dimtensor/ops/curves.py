@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dimtensor.core.dtypes import DTypeLike
+from dimtensor._forks import uses_blas
+from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
+from dimtensor.ops.accumulation import summable, total
 from dimtensor.ops.creation import or_float32
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.statistics import float_dtype
 from dimtensor.shapes.rules import curves as rules
+from dimtensor.shapes.spec import Kind
 
 __all__ = [
     "blackman",
@@ -53,7 +56,7 @@ def _slope(xp: Namespace, f: Array, spacing: Any, axis: int) -> Array:
 
 def _exact(xp: Namespace, x: Array) -> Array:
     """Integers as float64, in which the difference of two large ones survives."""
-    return xp.astype(x, xp.float64) if xp.isdtype(x.dtype, ("bool", "integral")) else x
+    return xp.astype(x, xp.float64) if kind_of(x.dtype) < Kind.FLOAT else x
 
 
 @op(rules.gradient, grad=Grad.DERIVED)
@@ -85,9 +88,11 @@ def trapezoid(
     >>> dt.trapezoid(dt.asarray([0, 2, 2]), dx=0.5).item()
     1.5
     """
-    line: Array = xp.moveaxis(as_float(xp, y), axis, -1)
+    samples = as_float(xp, y)
+    line: Array = xp.moveaxis(summable(xp, samples), axis, -1)
     widths = xp.asarray(dx, dtype=line.dtype) if x is None else _gaps(xp, x, line)
-    return xp.sum((line[..., 1:] + line[..., :-1]) * (widths / 2), axis=-1)
+    area = total(xp, (line[..., 1:] + line[..., :-1]) * (widths / 2), -1)
+    return xp.astype(xp.asarray(area), samples.dtype, copy=False)
 
 
 @op(rules.unwrap, grad={"p": lambda g: g})
@@ -138,6 +143,7 @@ def polyval(xp: Namespace, p: Operand, x: Operand, /) -> AnyTensor:
 
 
 @op(rules.polyfit, grad=Grad.DERIVED)
+@uses_blas
 def polyfit(xp: Namespace, x: Data, y: Data, /, deg: Count) -> AnyTensor:
     """The `deg + 1` coefficients, highest power first, that fit `y` `[N]` at `x` `[N]` best.
 

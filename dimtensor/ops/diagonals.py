@@ -9,6 +9,7 @@ import numpy as np
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
+from dimtensor.ops.accumulation import total
 from dimtensor.ops.indexing import setitem
 from dimtensor.shapes.rules import diagonals as rules
 from dimtensor.shapes.rules.editing import of_rank
@@ -57,7 +58,7 @@ def trace(
     xp: Namespace, x: Data, /, offset: Count = 0, axis1: int = 0, axis2: int = 1
 ) -> AnyTensor:
     """The sum of a diagonal of two axes: `[N, N]` gives a scalar."""
-    return xp.sum(diagonal_of(xp, x, offset, axis1, axis2), axis=-1)
+    return total(xp, diagonal_of(xp, x, offset, axis1, axis2), -1)
 
 
 @op(rules.diag, grad=Grad.DERIVED)

@@ -8,14 +8,17 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.matmul.blas import product
+from dimtensor.ops.accumulation import total
 from dimtensor.ops.diagonals import diagonal_of
 from dimtensor.shapes.rules import einsum as rules
 from dimtensor.shapes.rules.einsum import Labels
+from dimtensor.shapes.spec import Kind
 
 __all__ = ["einsum"]
 
@@ -99,7 +102,8 @@ def _alone(i: int, terms: list[Labels], shape: tuple[int, ...], needed: set[str]
         x = arrays[i] if arrays[i].ndim == len(shape) else xp.reshape(arrays[i], shape)
         for axes in diagonals:
             x = diagonal_of(xp, x, 0, *axes)
-        arrays[i] = xp.sum(x, axis=summed, dtype=x.dtype) if summed else x
+        whole = kind_of(x.dtype) < Kind.FLOAT  # which `sum` would widen
+        arrays[i] = total(xp, x, summed, dtype=x.dtype if whole else None) if summed else x
 
     return step
 

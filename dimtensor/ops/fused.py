@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
@@ -36,7 +38,7 @@ def along_channels(xp: Namespace, values: Array, x: Array) -> Array:
 
 def sum_per_channel(g: Tensor) -> Tensor:
     """The gradient of what was broadcast by `along_channels`."""
-    return g.sum(axis=(0, *range(2, g.ndim)))
+    return g.sum(axis=(0, *range(2, g.ndim)), dtype=np.float32 if g.itemsize == 2 else None)
 
 
 def on_arrays(function: Callable[..., Array], *args: Any) -> Tensor:

@@ -11,7 +11,8 @@ from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Axes, Data, IntTensor
-from dimtensor.ops.statistics import float_dtype, widened
+from dimtensor.ops.accumulation import sum_of_squares, summable, total
+from dimtensor.ops.statistics import float_dtype
 from dimtensor.shapes.rules.basics import floating, promoted
 from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind
@@ -29,24 +30,29 @@ def _filled(xp: Namespace, x: Array, value: float) -> Array:
     return xp.where(xp.isnan(x), value, x)
 
 
-def _mean(xp: Namespace, x: Array, axis: Axes, keepdims: bool, ddof: float = 0) -> AnyTensor:
-    known = x == x
-    count = xp.astype(xp.asarray(xp.count_nonzero(known, axis=axis, keepdims=keepdims)), x.dtype)
-    total = xp.sum(_filled(xp, x, 0), axis=axis, keepdims=keepdims)
+def _per_known(xp: Namespace, sums: Array, known: Array, axis: Axes, ddof: float = 0) -> AnyTensor:
+    """Sums over `axis`, divided by the count of their `known` terms less `ddof`."""
+    count = xp.reshape(xp.asarray(xp.count_nonzero(known, axis=axis)), sums.shape)
+    count = xp.astype(count, sums.dtype)
     with np.errstate(invalid="ignore"):
-        return total / xp.where(xp.real(count) > ddof, count - ddof, math.nan)
+        return xp.divide(sums, xp.where(xp.real(count) > ddof, count - ddof, math.nan))
+
+
+def _mean(xp: Namespace, x: Array, axis: Axes, keepdims: bool) -> AnyTensor:
+    return _per_known(xp, total(xp, _filled(xp, x, 0), axis, keepdims), x == x, axis)
 
 
 def _variance(xp: Namespace, x: Array, axis: Axes, keepdims: bool, ddof: float) -> AnyTensor:
-    x = widened(xp, x)
-    if xp is NUMPY and np.all(np.count_nonzero(x == x, axis=axis) > ddof):  # else NumPy warns
-        return xp.nanvar(x, axis=axis, ddof=ddof, keepdims=keepdims)
-    squares = xp.abs(_filled(xp, x, 0) - _mean(xp, x, axis, True)) ** 2
-    return _mean(xp, xp.where(xp.isnan(x), math.nan, squares), axis, keepdims, ddof)
+    x = summable(xp, x)
+    known, deviations = x == x, _filled(xp, x, 0)
+    for _ in range(2):  # the second pass takes out the rounding of the first mean
+        mean = _per_known(xp, total(xp, deviations, axis, True), known, axis)
+        deviations = (deviations - mean) * known
+    return _per_known(xp, sum_of_squares(xp, deviations, axis, keepdims), known, axis, ddof)
 
 
 def _narrowed(xp: Namespace, result: Array, x: Array) -> AnyTensor:
-    """A result that was found from `widened(x)`, in the floats of `x` again."""
+    """A result that was found from `summable(x)`, in the floats of `x` again."""
     dtype = result.dtype if kind_of(x.dtype) is Kind.COMPLEX else float_dtype(xp, x)
     return xp.astype(xp.asarray(result), dtype, copy=False)
 
@@ -63,7 +69,7 @@ def _extreme(xp: Namespace, name: str, x: Array, filler: float, **options: Any) 
 @op(reduction(counted), grad=Grad.DERIVED)
 def nansum(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`sum` of the elements that are not NaN."""
-    return xp.sum(_filled(xp, x, 0), axis=axis, keepdims=keepdims)
+    return total(xp, _filled(xp, x, 0), axis, keepdims)
 
 
 @op(reduction(floating), grad=Grad.DERIVED)
@@ -73,7 +79,7 @@ def nanmean(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = Fa
     >>> dt.nanmean(dt.asarray([1.0, dt.nan, 2.0])).item()
     1.5
     """
-    return _narrowed(xp, _mean(xp, widened(xp, x), axis, keepdims), x)
+    return _narrowed(xp, _mean(xp, summable(xp, x), axis, keepdims), x)
 
 
 @op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)

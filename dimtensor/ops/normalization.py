@@ -10,6 +10,7 @@ from dimtensor import kernels
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.accumulation import DOT, sum_of_squares, total
 from dimtensor.ops.fused import along_channels, gradient_kernel, narrowed, sum_per_channel, widened
 from dimtensor.shapes.rules import layers as rules
 
@@ -17,7 +18,7 @@ __all__ = ["batch_norm", "layer_norm", "rms_norm"]
 
 
 def _mean(xp: Any, x: Array) -> Array:
-    return xp.sum(x, axis=-1, keepdims=True) / max(x.shape[-1], 1)
+    return total(xp, x, -1, True) / max(x.shape[-1], 1)
 
 
 def _standardized(xp: Any, x: Array, eps: float, *, center: bool) -> tuple[Array, Array]:
@@ -25,8 +26,9 @@ def _standardized(xp: Any, x: Array, eps: float, *, center: bool) -> tuple[Array
     x = widened(xp, x)
     if center:
         x = x - _mean(xp, x)
-    squares = xp.vecdot(x, x)[..., None] / max(x.shape[-1], 1)
-    factor = 1 / xp.sqrt(squares + float(eps))
+    length = x.shape[-1]
+    squares = xp.vecdot(x, x)[..., None] if length <= DOT else sum_of_squares(xp, x, -1, True)
+    factor = 1 / xp.sqrt(squares / max(length, 1) + float(eps))
     return x * factor, factor
 
 
@@ -47,6 +49,7 @@ def _gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float, *, center: bool
     if found := gradient_kernel(kernel, g, x, weight, float(eps)):
         return found
     unit, factor = _standardized(xp, x, eps, center=center)
+    g = widened(xp, g)
     scaled = g if weight is None else g * weight
     along = unit * _mean(xp, scaled * unit)
     return (scaled - along - _mean(xp, scaled) if center else scaled - along) * factor, g * unit, g
@@ -120,16 +123,16 @@ def _channel_factor(xp: Any, var: Array, weight: Array, eps: float) -> Array:
 def _batch_norm_gradients(
     xp: Any, g: Any, x: Any, mean: Any, var: Any, weight: Any, eps: float
 ) -> Any:
-    factor, total = _channel_factor(xp, var, weight, eps), sum_per_channel(g)
+    factor, summed = _channel_factor(xp, var, weight, eps), sum_per_channel(g)
     moment = sum_per_channel(g * (x - along_channels(xp, mean, x)))
     spread = widened(xp, var) + eps
     d_var = -0.5 * moment * factor / spread
     return (
         g * along_channels(xp, factor, x),
-        -total * factor,
+        -summed * factor,
         d_var,
         moment / xp.sqrt(spread),
-        total,
+        summed,
     )
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.accumulation import added, mean_of
 from dimtensor.ops.fused import narrowed, on_arrays, widened
 from dimtensor.ops.windows import Pair, Window, each_axis
 from dimtensor.shapes.rules import windows as rules
@@ -39,6 +39,7 @@ def _kept(xp: Namespace, x: Array, mask: Array) -> Array:
 
 def _to_maxima(xp: Namespace, g: Array, x: Array, out: Array, window: Window) -> Array:
     """As in PyTorch, the first of equal maxima takes a window's whole gradient."""
+    g = widened(xp, g)
 
     def shares() -> Iterator[Array]:
         undecided = xp.ones_like(out, dtype=xp.bool)
@@ -101,18 +102,19 @@ def _counts(xp: Namespace, like: Array, window: Window, count_include_pad: bool)
     if count_include_pad:
         return len(window.taps)
     ones = xp.ones([size for size, _ in window.borders], dtype=like.dtype, device=like.device)
-    return functools.reduce(operator.add, window.gather(xp, ones))
+    return added(window.gather(xp, ones))
 
 
 def _mean(
     xp: Namespace, x: Array, count_include_pad: bool, kernel: Any, stride: Any, padding: Any
 ) -> AnyTensor:
     window = Window(x.shape[2:], kernel, stride, padding, 1)
-    total = functools.reduce(operator.add, window.gather(xp, widened(xp, x)))
+    total = added(window.gather(xp, widened(xp, x)))
     return narrowed(xp, total / _counts(xp, total, window, count_include_pad), x)
 
 
 def _shared_out(xp: Namespace, g: Array, window: Window, count_include_pad: bool) -> Array:
+    g = widened(xp, g)
     return window.scatter(xp, [g / _counts(xp, g, window, count_include_pad)] * len(window.taps))
 
 
@@ -182,7 +184,7 @@ def adaptive_avg_pool2d(xp: Namespace, x: Tensor, /, output_size: Pair) -> AnyTe
     >>> dt.nn.adaptive_avg_pool2d(dt.zeros((Batch(2), 3, 9, 7)), 1).dims
     (Batch(2), Const(3), Const(1), Const(1))
     """
-    return _adaptive(xp, x, output_size, lambda part, axis: xp.mean(part, axis=axis, keepdims=True))
+    return _adaptive(xp, x, output_size, lambda part, axis: mean_of(xp, part, axis, True))
 
 
 @op(rules.adaptive_pooling, grad=Grad.DERIVED)

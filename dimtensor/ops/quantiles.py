@@ -12,7 +12,7 @@ from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand
-from dimtensor.ops.reduction import reduced_count
+from dimtensor.ops.accumulation import is_half, reduced_count
 from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import axis_indices
 
@@ -51,6 +51,9 @@ def _quantile(
     x, fractions = as_float(xp, x), np.asarray(q, dtype=np.float64)
     if not np.all((fractions >= 0) & (fractions <= 1)):
         raise ValueError("quantiles lie from 0 to 1, and percentiles from 0 to 100")
+    if is_half(x):  # which would round the position among the sorted elements too
+        wide = _quantile(xp, xp.astype(x, xp.float32), q, axis, keepdims, method, skip_nan)
+        return xp.astype(wide, x.dtype)
     # NumPy selects, where the way below sorts; but along an axis it leaves out NaN line by line.
     if xp is NUMPY and (not skip_nan or (axis is None and np.any(x == x))):
         select = np.nanquantile if skip_nan else np.quantile

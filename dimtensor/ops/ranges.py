@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
-from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
 from dimtensor.shapes.rules import creation as rules
+from dimtensor.shapes.spec import Kind
 
 __all__ = ["arange", "geomspace", "linspace", "logspace"]
 
@@ -19,7 +20,7 @@ Number = float | Tensor
 def _default_dtype(xp: Namespace, *values: Any) -> Any:
     """The dtype that holds these numbers or arrays, where a Python float is float32."""
     floats = [v.dtype for v in values if hasattr(v, "dtype") and not isinstance(v, float)]
-    floats = [d for d in floats if xp.isdtype(d, ("real floating", "complex floating"))]
+    floats = [d for d in floats if kind_of(d) >= Kind.FLOAT]
     if any(isinstance(value, complex) for value in values):
         return xp.result_type(xp.complex64, *floats)
     if floats or any(isinstance(value, float) for value in values):
@@ -93,7 +94,7 @@ def linspace(
     """
     points = _spaced(xp, start, stop, num, endpoint, device)
     floats = _default_dtype(xp, start, stop, 0.0)
-    if dtype is not None and xp.isdtype(xp.result_type(dtype), "integral"):
+    if dtype is not None and kind_of(dtype) is Kind.INT:
         points = xp.floor(points)
     result = xp.astype(points, floats if dtype is None else dtype, copy=False)
     if not retstep:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.namespace import Namespace
+from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Axes, BoolTensor, Data, IntTensor
+from dimtensor.ops.accumulation import accumulated, total
+from dimtensor.ops.fused import widened
 from dimtensor.shapes.rules.basics import axis_indices, promoted
 from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind
@@ -37,21 +38,16 @@ def with_axes(reduced: Any, shape: tuple[int, ...], axis: Axes) -> Any:
     return reduced.reshape(tuple(1 if i in axes else size for i, size in enumerate(shape)))
 
 
-def reduced_count(shape: tuple[int, ...], axis: Axes) -> int:
-    """How many elements a reduction combines into each one."""
-    return math.prod(shape[i] for i in axis_indices(axis, len(shape)))
-
-
-def _extreme_gradient(g: Any, out: Any, x: Any, axis: Axes) -> Any:
+def _extreme_gradient(xp: Any, g: Any, out: Any, x: Any, axis: Axes) -> Any:
     """Elements that tie share the gradient."""
     chosen = (x == with_axes(out, x.shape, axis)) | (x != x)
-    return with_axes(g, x.shape, axis) / chosen.sum(axis=axis, keepdims=True) * chosen
+    return widened(xp, with_axes(g, x.shape, axis)) / chosen.sum(axis=axis, keepdims=True) * chosen
 
 
 def _product_gradient(xp: Any, g: Any, x: Any, axis: Axes) -> Any:
     """The product of the other elements, found without dividing by a zero."""
     zero = x == 0
-    nonzero = xp.where(zero, 1, x)
+    nonzero = xp.where(zero, 1, widened(xp, x))
     others = nonzero.prod(axis=axis, keepdims=True) / nonzero
     other_zeros = zero.sum(axis=axis, keepdims=True) - zero
     return with_axes(g, x.shape, axis) * xp.where(other_zeros == 0, others, 0)
@@ -75,7 +71,7 @@ def sum(
     >>> dt.sum(dt.ones((Batch(2), 3)), axis=-1, keepdims=True).dims
     (Batch(2), Const(1))
     """
-    return xp.sum(x, axis=axis, dtype=dtype, keepdims=keepdims)
+    return total(xp, x, axis, keepdims, dtype)
 
 
 @op(reduction(counted), grad={"x": _product_gradient})
@@ -89,7 +85,8 @@ def prod(
     keepdims: bool = False,
 ) -> AnyTensor:
     """The product."""
-    return xp.prod(x, axis=axis, dtype=dtype, keepdims=keepdims)
+    function = np.multiply.reduce if xp is NUMPY else xp.prod
+    return accumulated(xp, function, x, axis, dtype, keepdims=keepdims)
 
 
 @op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})

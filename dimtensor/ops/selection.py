@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
+from dimtensor.core.dtype_info import finfo
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
@@ -172,11 +173,11 @@ def nan_to_num(
     [0.0, 9.0]
     """
     a = as_array(xp, x)
-    if xp is NUMPY:
+    if xp is NUMPY and a.dtype.kind != "V":  # NumPy would leave bfloat16 as it is
         return xp.nan_to_num(a, nan=nan, posinf=posinf, neginf=neginf)
     if kind_of(a.dtype) < Kind.FLOAT:
         return xp.asarray(a, copy=True)
-    largest = float(xp.finfo(a.dtype).max)
+    largest = finfo(a.dtype).max
     finite = xp.where(a == math.inf, largest if posinf is None else posinf, a)
     finite = xp.where(a == -math.inf, -largest if neginf is None else neginf, finite)
     return xp.where(xp.isnan(a), nan, finite)

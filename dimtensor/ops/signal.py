@@ -7,18 +7,22 @@ from typing import Any, Literal
 
 import numpy as np
 
+from dimtensor._forks import uses_blas
+from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.ops.accumulation import added, is_half
 from dimtensor.shapes.rules import searching as rules
+from dimtensor.shapes.spec import Kind
 
 __all__ = ["convolve", "correlate", "interp"]
 
 
 def _wide(xp: Namespace, x: Any) -> Array:
     """`x` in double precision, which holds Python's floats and large ints as they were given."""
-    is_complex = hasattr(x, "dtype") and xp.isdtype(x.dtype, "complex floating")
+    is_complex = hasattr(x, "dtype") and kind_of(x.dtype) is Kind.COMPLEX
     return xp.asarray(x, dtype=xp.complex128 if is_complex else xp.float64)
 
 
@@ -57,6 +61,7 @@ def interp(
 
 
 @op(rules.convolve, grad=Grad.DERIVED)
+@uses_blas
 def convolve(
     xp: Namespace,
     a: Operand | Sequence[complex],
@@ -73,6 +78,9 @@ def convolve(
     [3, 5]
     """
     short, long = sorted(promote(xp, v, a), key=lambda x: x.shape[0])
+    if is_half(long) and is_half(short):
+        wide = (xp.astype(x, xp.float32) for x in (long, short))
+        return xp.astype(op_of(convolve).body(xp, *wide, mode), long.dtype)
     if isinstance(long, np.ndarray):
         return xp.convolve(long, short, mode)
     n, m = long.shape[0], short.shape[0]
@@ -81,7 +89,7 @@ def convolve(
     margin = xp.zeros(m - 1, dtype=long.dtype)
     padded = xp.concat([margin, long, margin])[first:]
     terms = (padded[i : i + length] * short[m - 1 - i] for i in range(m))
-    return xp.asarray(sum(terms))
+    return xp.asarray(added(terms))
 
 
 @op(rules.convolve, grad=Grad.DERIVED)
@@ -98,7 +106,7 @@ def correlate(
     [2, 3]
     """
     signal, pattern = promote(xp, a, v)
-    if xp.isdtype(pattern.dtype, "complex floating"):
+    if kind_of(pattern.dtype) is Kind.COMPLEX:
         pattern = xp.conj(pattern)
     convolved = op_of(convolve).body
     if signal.shape[0] >= pattern.shape[0]:

@@ -13,6 +13,8 @@ from dimtensor.core.op import op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data
 from dimtensor.matmul.weights import shifted_exp
+from dimtensor.ops.accumulation import total
+from dimtensor.ops.fused import widened
 from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import floating
@@ -30,11 +32,16 @@ def _native_softmax(x: Array, axis: Axes = -1) -> Array | None:
     return kernels.softmax(x) if axis in (-1, x.ndim - 1) else None
 
 
-@op(
-    rules.normalized,
-    grad={"x": lambda g, out, axis: out * (g - (g * out).sum(axis=axis, keepdims=True))},
-    native=_native_softmax,
-)
+def _softmax_gradient(xp: Any, g: Any, out: Any, axis: Axes) -> Any:
+    g = widened(xp, g)
+    return out * (g - (g * out).sum(axis=axis, keepdims=True))
+
+
+def _log_softmax_gradient(xp: Any, g: Any, out: Any, axis: Axes) -> Any:
+    return g - xp.exp(widened(xp, out)) * widened(xp, g).sum(axis=axis, keepdims=True)
+
+
+@op(rules.normalized, grad={"x": _softmax_gradient}, native=_native_softmax)
 def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`exp(x) / sum(exp(x))` along `axis`. A row that is all -inf gives NaN.
 
@@ -44,21 +51,18 @@ def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     wide, dtype = _widened(xp, x)
     with np.errstate(invalid="ignore", over="ignore"):
         weights, _ = shifted_exp(xp, wide, axis)
-        total = xp.sum(weights, axis=axis, keepdims=True)
-        weights /= xp.where(total == math.inf, math.nan, total)
+        sums = total(xp, weights, axis, True)
+        weights /= xp.where(sums == math.inf, math.nan, sums)
     return xp.astype(weights, dtype, copy=False)
 
 
-@op(
-    rules.normalized,
-    grad={"x": lambda xp, g, out, axis: g - xp.exp(out) * g.sum(axis=axis, keepdims=True)},
-)
+@op(rules.normalized, grad={"x": _log_softmax_gradient})
 def log_softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`x - logsumexp(x)` along `axis`."""
     wide, dtype = _widened(xp, x)
     with np.errstate(all="ignore"):
         weights, shift = shifted_exp(xp, wide, axis)
-        result = (wide - shift) - xp.log(xp.sum(weights, axis=axis, keepdims=True))
+        result = (wide - shift) - xp.log(total(xp, weights, axis, True))
     return xp.astype(result, dtype, copy=False)
 
 
@@ -71,5 +75,5 @@ def logsumexp(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = 
     wide, dtype = _widened(xp, x)
     with np.errstate(all="ignore"):
         weights, shift = shifted_exp(xp, wide, axis)
-        total = xp.log(xp.sum(weights, axis=axis, keepdims=keepdims))
-    return xp.astype(total + xp.reshape(shift, total.shape), dtype, copy=False)
+        logs = xp.log(total(xp, weights, axis, keepdims))
+    return xp.astype(logs + xp.reshape(shift, logs.shape), dtype, copy=False)

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dimtensor.core.dtype_info import finfo
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
@@ -145,7 +146,7 @@ def sinc(xp: Namespace, x: Operand, /) -> AnyTensor:
     a = as_float(xp, x)
     if xp is NUMPY and a.ndim:  # makes two arrays, where the way below makes six
         angles = a * math.pi
-        angles[angles == 0] = np.finfo(a.dtype).eps
+        angles[angles == 0] = finfo(a.dtype).eps
         sines: AnyTensor = np.sin(angles)
         sines /= angles
         return sines

@@ -6,6 +6,7 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.accumulation import norm_of
 from dimtensor.ops.fused import narrowed, widened
 from dimtensor.shapes.rules import reduction as rules
 
@@ -23,5 +24,5 @@ def normalize(xp: Namespace, x: Tensor, /, *, axis: int = -1, eps: float = 1e-12
     """
     x = as_float(xp, x)
     wide = widened(xp, x)
-    norm = xp.linalg.vector_norm(wide, axis=axis, keepdims=True)
+    norm = norm_of(xp, wide, axis, True)
     return narrowed(xp, wide / xp.clip(norm, float(eps), None), x)

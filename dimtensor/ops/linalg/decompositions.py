@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, cast
 
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
@@ -62,6 +63,7 @@ def _cholesky_gradient(xp: Any, g: Tensor, out: Tensor, upper: bool) -> Any:
 
 
 @op(rules.same_square, grad={"x": _cholesky_gradient})
+@uses_blas
 def cholesky(xp: Namespace, x: Data, /, *, upper: bool = False) -> AnyTensor:
     """The lower triangular `L` for which `L @ L.mT` is the positive definite `x`, `[*B, N, N]`.
 
@@ -77,6 +79,7 @@ def _eigh_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 
 @op(rules.eigh, grad={"x": _eigh_gradient})
+@uses_blas
 def eigh(xp: Namespace, x: Data, /) -> EigResult:
     """The eigenvalues `[*B, N]`, ascending, and eigenvectors (columns) of a Hermitian matrix.
 
@@ -94,6 +97,7 @@ def _eigvalsh_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
 
 
 @op(rules.eigvalsh, grad={"x": _eigvalsh_gradient})
+@uses_blas
 def eigvalsh(xp: Namespace, x: Data, /) -> AnyTensor:
     """The eigenvalues that `eigh` gives."""
     return xp.linalg.eigvalsh(as_float(xp, x))
@@ -105,12 +109,14 @@ def _as_complex(xp: Namespace, x: Array) -> AnyTensor:
 
 
 @op(rules.eig, grad=Grad.MISSING)
+@uses_blas
 def eig(xp: Namespace, x: Data, /) -> EigResult:
     """The eigenvalues `[*B, N]` and eigenvectors (columns) of any square matrix, always complex."""
     return EigResult(*(_as_complex(xp, part) for part in xp.linalg.eig(as_float(xp, x))))
 
 
 @op(rules.eigvals, grad=Grad.MISSING)
+@uses_blas
 def eigvals(xp: Namespace, x: Data, /) -> AnyTensor:
     """The eigenvalues that `eig` gives."""
     return _as_complex(xp, xp.linalg.eigvals(as_float(xp, x)))
@@ -130,6 +136,7 @@ def _qr_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 
 @op(rules.qr, grad={"x": _qr_gradient})
+@uses_blas
 def qr(xp: Namespace, x: Data, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """`x` `[*B, M, N]` as an orthonormal `Q` `[*B, M, K]` times a triangular `R` `[*B, K, N]`.
 
@@ -160,6 +167,7 @@ def _svd_gradient(xp: Any, g: Any, out: Any, x: Tensor, compute_uv: bool) -> Any
 
 
 @op(rules.svd, grad={"x": _svd_gradient})
+@uses_blas
 def svd(
     xp: Namespace, x: Data, /, full_matrices: bool = True, *, compute_uv: bool = True
 ) -> SVDResult:
@@ -182,6 +190,7 @@ def _svdvals_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
 
 
 @op(rules.svdvals, grad={"x": _svdvals_gradient})
+@uses_blas
 def svdvals(xp: Namespace, x: Data, /) -> AnyTensor:
     """The singular values `[*B, K]`, descending."""
     return xp.linalg.svdvals(as_float(xp, x))

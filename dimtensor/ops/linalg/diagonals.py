@@ -6,6 +6,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
+from dimtensor.ops.accumulation import total
 from dimtensor.ops.diagonals import diagonal_of
 from dimtensor.shapes.rules import linalg as rules
 
@@ -21,4 +22,4 @@ def trace(
     xp: Namespace, x: Tensor, /, *, offset: Count = 0, dtype: DTypeLike | None = None
 ) -> AnyTensor:
     """The sum of a diagonal of each matrix: `[*B, M, N]` to `[*B]`."""
-    return xp.sum(diagonal_of(xp, x, offset, -2, -1), axis=-1, dtype=dtype)
+    return total(xp, diagonal_of(xp, x, offset, -2, -1), -1, dtype=dtype)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
+from dimtensor.ops.accumulation import norm_of, total
+from dimtensor.ops.fused import widened
 from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import linalg as rules
 
@@ -18,15 +21,16 @@ MatrixOrder = float | Literal["fro", "nuc"]
 def _vector_norm_gradient(xp: Any, g: Tensor, out: Tensor, x: Tensor, axis: Any, ord: float) -> Any:
     if ord == 0:
         return None
-    g, out = with_axes(g, x.shape, axis), with_axes(out, x.shape, axis)
+    g, out = widened(xp, with_axes(g, x.shape, axis)), with_axes(out, x.shape, axis)
     if math.isinf(ord):
         extreme = xp.abs(x) == out
         return g * xp.sign(x) * extreme / xp.sum(extreme, axis=axis, keepdims=True)
     if ord == 1:
         return g * xp.sign(x)
-    ratio = x / xp.where(out == 0, 1, out)
+    divisor = xp.where(out == 0, 1, out)
     if ord == 2:
-        return g * ratio
+        return g / divisor * x
+    ratio = widened(xp, x) / divisor
     flat = (ratio == 0) | (out == 0)
     return xp.where(flat, 0, g * xp.sign(x) * xp.where(flat, 1, xp.abs(ratio)) ** (ord - 1))
 
@@ -43,7 +47,7 @@ def vector_norm(
     >>> dt.linalg.vector_norm(dt.asarray([[3.0, 4.0]]), axis=-1).tolist()
     [5.0]
     """
-    return xp.linalg.vector_norm(as_float(xp, x), axis=axis, keepdims=keepdims, ord=ord)
+    return norm_of(xp, as_float(xp, x), axis, keepdims, ord)
 
 
 @op(rules.matrix_norm, grad=Grad.DERIVED)
@@ -60,18 +64,19 @@ def matrix_norm(
     return xp.reshape(result, (*result.shape, 1, 1)) if keepdims else result
 
 
+@uses_blas
 def _matrix_norm(xp: Namespace, x: Array, ord: MatrixOrder) -> AnyTensor:
     if ord == "fro":
-        return xp.linalg.vector_norm(x, axis=(-2, -1))
+        return norm_of(xp, x, (-2, -1))
     if ord == "nuc":
         return xp.sum(xp.linalg.svdvals(x), axis=-1)
     if ord in (2, -2):
         candidates = xp.linalg.svdvals(x)
     elif ord in (1, -1, math.inf, -math.inf):
-        candidates = xp.sum(xp.abs(x), axis=-2 if ord in (1, -1) else -1)
+        candidates = total(xp, xp.abs(x), -2 if ord in (1, -1) else -1)
     else:
         raise ValueError(f'a matrix norm\'s ord is "fro", "nuc", ±1, ±2 or ±inf, not {ord!r}')
-    return xp.linalg.vector_norm(candidates, axis=-1, ord=math.copysign(math.inf, float(ord)))
+    return norm_of(xp, candidates, -1, ord=math.copysign(math.inf, float(ord)))
 
 
 @op(rules.norm, grad=Grad.DERIVED)
@@ -92,16 +97,17 @@ def norm(
     Tensor([3., 3.], dims=(Batch=2,), dtype=float32)
     """
     a = as_float(xp, x)
-    if xp is NUMPY:
-        return xp.linalg.norm(a, ord, axis, keepdims)
     axes = tuple(range(a.ndim)) if axis is None else (axis,) if isinstance(axis, int) else axis
     if ord is None or len(axes) == 1:
-        return xp.linalg.vector_norm(a, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
+        if isinstance(ord, str):
+            raise ValueError(f"norm: ord={ord!r} is for matrices, and this is a vector's norm")
+        return norm_of(xp, a, axis, keepdims, 2 if ord is None else ord)
     result = _matrix_norm(xp, xp.moveaxis(a, axes, (-2, -1)), ord)
     return xp.expand_dims(result, axis=axes) if keepdims else result
 
 
 @op(rules.cond, grad=Grad.DERIVED)
+@uses_blas
 def cond(xp: Namespace, x: Data, /, p: MatrixOrder | None = None) -> AnyTensor:
     """The condition number in the matrix norm `p`, by default 2: `[*B, M, N]` to `[*B]`."""
     a = as_float(xp, x)

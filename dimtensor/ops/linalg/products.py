@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote
@@ -29,6 +30,7 @@ def cross(xp: Namespace, x1: Data, x2: Data, /, *, axis: int = -1) -> AnyTensor:
 
 
 @op(rules.matrix_power, grad=Grad.DERIVED)
+@uses_blas
 def matrix_power(xp: Namespace, x: Data, n: int, /) -> AnyTensor:
     """`x @ x @ ...`, `n` times, for `x` `[*B, N, N]`. A negative `n` inverts `x` first."""
     x = xp.asarray(x)

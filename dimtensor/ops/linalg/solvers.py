@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Data, IntTensor, Tensor
+from dimtensor.ops.accumulation import sum_of_squares
 from dimtensor.shapes.rules import linalg as rules
 
 
@@ -31,6 +33,7 @@ def _solve_gradients(xp: Any, g: Tensor, out: Tensor, x1: Any, x2: Any) -> tuple
 
 
 @op(rules.solve, grad={("x1", "x2"): _solve_gradients})
+@uses_blas
 def solve(xp: Namespace, x1: Data, x2: Data, /) -> AnyTensor:
     """The `y` for which `x1 @ y` is `x2`. `x1` is `[*B, N, N]`, and `x2` is `[N]` or `[*B, N, K]`.
 
@@ -41,6 +44,7 @@ def solve(xp: Namespace, x1: Data, x2: Data, /) -> AnyTensor:
 
 
 @op(rules.same_square, grad={"x": lambda g, out: -out.mT @ g @ out.mT})
+@uses_blas
 def inv(xp: Namespace, x: Data, /) -> AnyTensor:
     """The inverse of `[*B, N, N]`. A singular matrix raises `LinAlgError`."""
     return xp.linalg.inv(as_float(xp, x))
@@ -55,12 +59,14 @@ def _det_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
 
 
 @op(rules.det, grad={"x": _det_gradient})
+@uses_blas
 def det(xp: Namespace, x: Data, /) -> AnyTensor:
     """The determinant: `[*B, N, N]` to `[*B]`."""
     return xp.linalg.det(as_float(xp, x))
 
 
 @op(rules.slogdet, grad={"x": lambda xp, g, x: g[1][..., None, None] * xp.linalg.inv(x).mT})
+@uses_blas
 def slogdet(xp: Namespace, x: Data, /) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude, each `[*B]`."""
     return SlogdetResult(*xp.linalg.slogdet(as_float(xp, x)))
@@ -81,6 +87,7 @@ def _through_pseudoinverse(g: Tensor, x: Tensor, inverse: Tensor) -> Tensor:
     rules.pinv,
     grad={"x": lambda g, out, x: _through_pseudoinverse(g, x, out), "rtol": lambda: None},
 )
+@uses_blas
 def pinv(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> AnyTensor:
     """The pseudoinverse: `[*B, M, N]` to `[*B, N, M]`.
 
@@ -90,6 +97,7 @@ def pinv(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> An
 
 
 @op(rules.matrix_rank, grad=Grad.ZERO)
+@uses_blas
 def matrix_rank(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> IntTensor:
     """How many singular values are above `rtol` times the largest: `[*B, M, N]` to `[*B]`."""
     x = xp.asarray(x)
@@ -121,6 +129,7 @@ def _lstsq_gradients(
 
 
 @op(rules.lstsq, grad={("a", "b"): _lstsq_gradients})
+@uses_blas
 def lstsq(xp: Namespace, a: Data, b: Data, /, rcond: float | None = None) -> LstsqResult:
     """The least-squares solution of `a @ y = b`, for `a` `[M, N]` and `b` `[M]` or `[M, K]`.
 
@@ -139,6 +148,6 @@ def lstsq(xp: Namespace, a: Data, b: Data, /, rcond: float | None = None) -> Lst
         return LstsqResult(solution, residuals, xp.astype(xp.asarray(rank), xp.int64), values)
     rtol = _cutoff(xp, left, rcond)
     solution, rank = xp.linalg.pinv(left, rtol=rtol) @ right, xp.linalg.matrix_rank(left, rtol=rtol)
-    residuals = xp.reshape(xp.sum(xp.abs(right - left @ solution) ** 2, axis=0), (-1,))
+    residuals = xp.reshape(sum_of_squares(xp, right - left @ solution, 0, False), (-1,))
     kept = left.shape[0] > left.shape[1] == int(rank)
     return LstsqResult(solution, residuals[: None if kept else 0], rank, xp.linalg.svdvals(left))

@@ -4,9 +4,10 @@
  *     dweight = the sum over rows of grad * y           dbias = the sum over rows of grad
  *
  * Each chunk of rows adds up its own `partials`, [chunks][2][D]. The chunks depend on the shape
- * alone and are added in order, so the result does not depend on the threads. */
+ * alone and are added in order, so the result does not depend on the threads. A chunk's rows
+ * are limited, and the chunks are added in groups, as a long float32 sum loses digits. */
 
-enum { MAX_CHUNKS = 64, MIN_CHUNK_ROWS = 32 };
+enum { GROUP_CHUNKS = 64, MIN_CHUNK_ROWS = 32, MAX_CHUNK_ROWS = 512 };
 
 typedef struct {
     Array dx, dweight, dbias, grad, x, weight;
@@ -54,8 +55,12 @@ static void norm_backward_chunk(const void *args, isize chunk) {
 static void add_partials(float *out, const float *partials, isize chunks, isize length) {
     EACH_VECTOR(i, n, length, {
         vec sum = v_zero();
-        for (isize chunk = 0; chunk < chunks; chunk++)
-            sum += v_load_n(partials + chunk * 2 * length + i, n);
+        for (isize first = 0; first < chunks; first += GROUP_CHUNKS) {
+            vec group = v_zero();
+            for (isize chunk = first; chunk < min(first + GROUP_CHUNKS, chunks); chunk++)
+                group += v_load_n(partials + chunk * 2 * length + i, n);
+            sum += group;
+        }
         v_store_n(out + i, n, sum);
     });
 }
@@ -70,7 +75,7 @@ static Status norm_backward(void *args) {
             "weight, dweight and dbias must be as long as the last axis of x");
     if (length == 0)
         return DONE;
-    a->chunk_rows = max(MIN_CHUNK_ROWS, ceil_div(a->x.rows, MAX_CHUNKS));
+    a->chunk_rows = min(max(MIN_CHUNK_ROWS, ceil_div(a->x.rows, GROUP_CHUNKS)), MAX_CHUNK_ROWS);
     isize chunks = ceil_div(a->x.rows, a->chunk_rows);
     a->partials = malloc((size_t)max(chunks, 1) * 2 * (size_t)length * sizeof(float));
     REQUIRE(a->partials, NO_MEMORY);
