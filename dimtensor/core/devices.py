@@ -26,6 +26,11 @@ def _library(name: str) -> Any:
     return importlib.import_module(f"dimtensor.core.libraries.{name}").LIBRARY
 
 
+def is_supported(cls: type) -> bool:
+    """Whether a class comes from one of the `LIBRARIES`."""
+    return _library_behind(cls) is not None
+
+
 @functools.lru_cache(maxsize=256)
 def _library_behind(cls: type) -> Any:
     """The library that a class comes from, or None. So nothing is imported that is not in use."""
@@ -98,7 +103,7 @@ def copied(data: Array) -> Array:
 def checked(xp: Any, x: Array, check: Callable[[Any, Array], None]) -> Array:
     """`x`, for a body to go on with, once `check(xp, part)` has not raised on any part of it.
 
-    A lazy array is checked when it is computed, and one that JAX traces is not checked.
+    An array that is lazy, or that JAX traces, is checked when it is computed.
     """
     if type(x) is Foreign:
         return x.xp.checked(x, check)
