@@ -10,6 +10,9 @@ import numpy as np
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array, Namespace
 
+LONG_SUM = 2048
+"""So many float32 values, added in a row, still give five right digits."""
+
 
 def sum_at(xp: Namespace, positions: Array, values: Array, size: int) -> Array:
     """A vector `[size]` whose item `i` is the sum of the `values` whose position is `i`.
@@ -35,6 +38,29 @@ def scatter_add(
     xp: Namespace, shape: tuple[int, ...], key: tuple[Any, ...], values: Array
 ) -> Array:
     """Zeros of `shape`, with `values` added at `key`."""
+    dtype = _adding_dtype(values.dtype, [entry for entry in key if _may_repeat(entry)])
+    if dtype == values.dtype:
+        return _sums(xp, shape, key, values)
+    return xp.astype(_sums(xp, shape, key, xp.astype(values, dtype)), values.dtype)
+
+
+def _adding_dtype(dtype: Any, indices: list[Any]) -> Any:
+    """Values are added one by one, so a long sum needs more digits than its result has."""
+    if not indices or dtype.kind not in "fV" or dtype.itemsize > 4:  # V is bfloat16's kind
+        return dtype
+    shape = np.broadcast_shapes(*map(np.shape, indices))
+    long = math.prod(shape) > LONG_SUM and all(_repeats_often(x, shape) for x in indices)
+    return np.dtype(np.float64 if long else np.float32)
+
+
+def _repeats_often(index: Any, shape: tuple[int, ...]) -> bool:
+    if type(index) is Foreign:
+        return True  # counting would have to wait for the values
+    flat = np.asarray(index, np.intp).ravel()
+    return bool(np.bincount(flat - flat.min()).max() * (math.prod(shape) // flat.size) > LONG_SUM)
+
+
+def _sums(xp: Namespace, shape: tuple[int, ...], key: tuple[Any, ...], values: Array) -> Array:
     size = math.prod(shape)
     if type(values) is Foreign and (found := values.xp.scatter_add(shape, key, values)) is not None:
         return found
@@ -56,8 +82,8 @@ def scatter_add(
 
 
 def _may_repeat(entry: Any) -> bool:
-    is_array = isinstance(entry, np.ndarray | list | tuple | range)
-    return is_array and np.asarray(entry).dtype != bool
+    array = np.asarray(entry) if isinstance(entry, list | tuple | range) else entry
+    return isinstance(array, np.ndarray | Foreign) and array.dtype != bool
 
 
 def _is_whole_axis(entry: Any) -> bool:

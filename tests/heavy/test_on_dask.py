@@ -1,5 +1,7 @@
 """Dask's arrays inside tensors, in this process. test_cluster.py has worker processes."""
 
+import functools
+
 import dask
 import dask.array as da
 import numpy as np
@@ -10,6 +12,7 @@ from dimtensor import nn
 from tests.libraries import table
 from tests.libraries.behaviour import *  # noqa: F403
 from tests.libraries.behaviour import Batch, assert_close, values
+from tests.libraries.hazards import *  # noqa: F403
 from tests.libraries.table import nothing_computed
 
 
@@ -72,3 +75,80 @@ def test_map_chunks_refuses_before_any_work(device):
                 dt.map_chunks(*arguments)
     with pytest.raises(dt.ShapeError, match="a chunk of 2 gave"):
         np.asarray(dt.map_chunks(lambda x: x @ x.T, x))
+
+
+GLOBAL_LAYER = nn.Linear(3, 2)
+
+
+def with_global_layer(x):
+    return GLOBAL_LAYER(x)
+
+
+class Pipeline:
+    def __init__(self, layer):
+        self.layers = {"only": layer}
+
+    def predict(self, x):
+        return self.layers["only"](x)
+
+
+def test_map_chunks_keeps_what_it_was_called_with(device):
+    layer, data, scale, shift = GLOBAL_LAYER, values(4, 3), 1.0, np.zeros(2, np.float32)
+    x, expected = table.placed(data, device), layer(dt.asarray(data))
+    results = [
+        dt.map_chunks(layer, x),
+        dt.map_chunks(with_global_layer, x),
+        dt.map_chunks(lambda x: with_global_layer(x) * scale + shift, x),
+        dt.map_chunks(lambda x, layers=(layer,): layers[0](x), x),
+        dt.map_chunks(Pipeline(layer).predict, x),
+        dt.map_chunks(functools.partial(nn.linear, weight=layer.weight, bias=layer.bias), x),
+        dt.map_chunks(nn.linear, x, layer.weight, layer.bias),
+        dt.map_chunks(dt.compile(layer), x),
+    ]
+    layer.weight[...] += 1
+    scale, shift[:], x[0] = 2.0, 5.0, 7.0
+    for result in results:
+        assert_close(result, expected, device)
+
+
+def test_map_chunks_refuses_a_change_to_what_it_could_not_copy(device):
+    class Holder:
+        weight = dt.ones(3)
+
+    lazy = dt.map_chunks(lambda x: x * Holder.weight, dt.ones((2, 3), device=device))
+    assert_close(lazy, np.ones((2, 3)), device)
+    Holder.weight[0] = 2.0
+    with pytest.raises(RuntimeError, match="written to after the call"):
+        np.asarray(lazy)
+
+
+@pytest.mark.parametrize("chunks", [((2, 0, 1), (0, 4)), ((0, 0, 3), (1, 3, 0))])
+def test_empty_chunks(device, chunks):
+    data = values(3, 4)
+    x = dt.asarray(da.from_array(data, chunks=chunks))
+    for function in (
+        lambda x: dt.cumulative_sum(x, axis=0),
+        lambda x: dt.cumulative_prod(x[:, ::3], axis=1),
+        lambda x: dt.softmax(x, axis=-1),
+        lambda x: x.reshape(2, 6).argmax(axis=1),
+        lambda x: x - x[:1],
+        lambda x: x @ x.T,
+        lambda x: dt.cumulative_sum(dt.concat([x[:0], x, x[3:]]), axis=0),
+        lambda x: x[:0].sum(axis=0),
+    ):
+        assert_close(function(x), function(dt.asarray(data)), device)
+    assert_close(dt.map_chunks(dt.exp, x), np.exp(data), device)
+
+
+def test_what_is_computed_is_a_copy(device):
+    x = dt.ones(3, device=device)
+    for y in (x, dt.asarray([1.0] * 3, device=device), dt.asarray(x.unwrap().persist())[:]):
+        np.asarray(y)[0] = np.from_dlpack(y)[1] = 5
+        assert y.tolist() == [1, 1, 1]
+    with pytest.raises(BufferError, match="copy is False"):
+        np.from_dlpack(x, copy=False)
+
+
+def test_a_mask_is_not_dropped():
+    with pytest.raises(ValueError, match=r"dask\.array\.ma\.filled"):
+        dt.asarray(da.ma.masked_less(da.arange(3.0), 1))

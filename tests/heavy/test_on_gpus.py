@@ -1,15 +1,24 @@
-"""The tests of the other libraries, on each GPU that there is. Without one, they skip."""
+"""The tests of the other libraries, on each GPU that there is. Without one, they skip.
+
+Each library has its default settings.
+"""
 
 import importlib.util
 
 import jax
+import ml_dtypes
+import numpy as np
 import pytest
 import torch
 
-from tests.heavy.test_on_torch import test_gpt2_gives_the_same_greedy_tokens  # noqa: F401
-from tests.libraries import table
+import dimtensor as dt
+from dimtensor.models import GPT2, Llama
+from tests.libraries import gradients, table
 from tests.libraries.behaviour import *  # noqa: F403
+from tests.libraries.behaviour import assert_close, values
+from tests.libraries.hazards import *  # noqa: F403
 from tests.libraries.training import *  # noqa: F403
+from tests.models import tiny
 
 PRESENT = {
     "torch:cuda": torch.cuda.is_available(),
@@ -19,15 +28,55 @@ PRESENT = {
 }
 
 
-@pytest.fixture(params=PRESENT)
+@pytest.fixture(params=[name for name, present in PRESENT.items() if present])
 def device(request):
-    if not PRESENT[request.param]:
-        pytest.skip(f"no GPU for {request.param}")
-    with jax.default_matmul_precision("highest"):
-        yield request.param
+    return request.param
 
 
-def test_the_table_of_ops(device):
-    """A GPU lacks some kernels, as for products of integers, but gives no wrong result."""
-    outcomes = [table.outcome(row, device) for row in table.ROWS]
-    assert outcomes.count("no") < len(outcomes) // 10
+@pytest.mark.parametrize("row", table.ROWS, ids=table.name_of)
+def test_the_table_of_ops(row, device):
+    assert table.outcome(row, device) == "yes"
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("row", gradients.ROWS, ids=table.name_of)
+def test_gradients_are_those_on_numpy(row, device):
+    if dt.zeros((), dt.float64, device=device).dtype != dt.float64:
+        pytest.skip("it has no float64")
+    gradients.test_gradients_are_those_on_numpy(row, device)
+
+
+@pytest.mark.parametrize("cls", [GPT2, Llama])
+def test_generate_gives_the_same_greedy_tokens(device, cls, tmp_path):
+    model = cls.from_pretrained(tiny.write(tmp_path, cls.__name__.lower()))
+    prompts = [[5, 36, 0, 11], [1, 2]]
+    expected = model.generate(prompts, max_new_tokens=4)
+    assert model.to_device(device).generate(prompts, max_new_tokens=4) == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("queries", [1, 77, 333])
+def test_attention_at_sizes_that_reach_the_fused_kernels(device, dtype, queries):
+    arrays = [
+        values(2, 6, queries, 64),
+        values(2, 2, 333, 64, seed=1),
+        values(2, 2, 333, 64, seed=2),
+    ]
+    keep, bias = values(2, 333) > 0, values(6, queries, 333).astype(dtype)
+    keep[1, :300] = False
+
+    def attend(device, wide, **options):
+        q, k, v = (dt.asarray(x.astype(dtype).astype(wide), device=device) for x in arrays)
+        masks = {name: dt.asarray(x, device=device) for name, x in options.items()}
+        return dt.attention(q, k, v, causal=True, **masks).astype(dt.float32)
+
+    for options in ({}, {"key_mask": keep}, {"bias": bias}, {"mask": keep[0, :queries, None]}):
+        found, expected = attend(device, dtype, **options), attend("cpu", np.float32, **options)
+        assert_close(found, expected, device, 1e-5 if dtype is np.float32 else 3e-2)
+
+
+def test_data_passes_between_the_libraries(device):
+    x = dt.asarray(values(3, 4), device=device).T
+    for other in filter(PRESENT.get, PRESENT):
+        assert_close(x.to_device(other), values(3, 4).T, other)
+    np.testing.assert_array_equal(torch.from_dlpack(x.copy()).cpu(), values(3, 4).T)

@@ -11,6 +11,7 @@ from dimtensor.models import Llama
 from tests.libraries import table
 from tests.libraries.behaviour import *  # noqa: F403
 from tests.libraries.behaviour import assert_close, values
+from tests.libraries.hazards import *  # noqa: F403
 from tests.models import tiny
 
 jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of these tests' time
@@ -71,3 +72,22 @@ def test_a_write_leaves_the_jax_array_as_it_was():
     assert (raw.tolist(), x.tolist(), dt.from_dlpack(x).tolist()) == ([0, 0], [1, 0], [1, 0])
     assert dt.ones(2, device=raw.device).device == x.device == "jax:cpu:0"
     assert x.to_device("torch").to_device("dask").to_device("jax").tolist() == [1, 0]
+
+
+def test_floats_are_rounded_but_never_merged_or_made_infinite(device):
+    assert dt.asarray(np.array([0.1, -1e30, np.inf]), device=device).dtype == dt.float32
+    for data in ([1e300], [1.7e9, 1.7e9 + 1.5]):
+        with pytest.raises(OverflowError, match=r"holds float64 as float32.*jax_enable_x64"):
+            dt.asarray(np.array(data), device=device)
+
+
+def test_values_are_checked_under_jit_and_vmap():
+    table = jnp.arange(3.0)
+    pick = jax.jit(jax.vmap(lambda ids: dt.asarray(table)[dt.asarray(ids)].unwrap()))
+    assert pick(jnp.asarray([[2], [-3]])).tolist() == [[2], [0]]
+    with pytest.raises(Exception, match="index 3 is out of range"):
+        pick(jnp.asarray([[2], [3]])).tolist()
+    slope = jax.jit(jax.grad(lambda raw: dt.linalg.inv(dt.asarray(raw)).sum().unwrap()))
+    assert slope(jnp.asarray([[2.0]])).tolist() == [[-0.25]]
+    with pytest.raises(Exception, match="Singular matrix"):
+        slope(jnp.zeros((1, 1))).tolist()

@@ -8,10 +8,11 @@ import torch
 import dimtensor as dt
 from dimtensor import nn
 from dimtensor.models import GPT2
-from tests.finite_differences import float_outputs
 from tests.libraries import table
 from tests.libraries.behaviour import *  # noqa: F403
-from tests.libraries.behaviour import assert_close, values
+from tests.libraries.behaviour import values
+from tests.libraries.gradients import test_gradients_are_those_on_numpy  # noqa: F401
+from tests.libraries.hazards import *  # noqa: F403
 from tests.libraries.training import *  # noqa: F403
 
 
@@ -23,43 +24,6 @@ def device():
 @pytest.mark.parametrize("row", table.ROWS, ids=table.name_of)
 def test_the_table_of_ops(row, device):
     table.check_row(row, device)
-
-
-def gradients(row, call, device):
-    inputs = []
-
-    def place(array):
-        x = dt.asarray(array, device=device)
-        inputs.extend([x] * (array.dtype == np.float64))
-        return x
-
-    tensors, rng = call.map(place), np.random.default_rng(0)
-    with dt.Tape() as tape:
-        tape.watch(loss := dt.zeros((), dt.float64, device=device), *inputs)
-        for y in float_outputs(tensors(row.function)) if inputs else ():
-            if y.dtype.kind == "f":  # squared, as the signs of singular vectors are arbitrary
-                loss = loss + (y * y * dt.asarray(rng.random(y.shape), device=device)).sum()
-    found = tape.gradients(loss)
-    return [found[x] for x in inputs]
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(
-    "row",
-    [row for row in table.ROWS if hasattr(row.function, "op") and not row.function.op.writes],
-    ids=table.name_of,
-)
-def test_gradients_are_those_on_numpy(row, device):
-    for call in row.calls(4, smooth=True):
-        try:
-            expected = gradients(row, call, "cpu")
-        except RuntimeError as refusal:  # as for complex values
-            with pytest.raises(RuntimeError) as caught:
-                gradients(row, call, device)
-            assert str(caught.value) == str(refusal)
-            continue
-        for found, wanted in zip(gradients(row, call, device), expected, strict=True):
-            assert_close(found, wanted, device, 1e-6)
 
 
 def test_gpt2_gives_the_same_greedy_tokens(device):
@@ -132,3 +96,11 @@ def test_errors_name_the_op_and_the_library():
         dt.linalg.inv(x)
     with pytest.raises(NotImplementedError, match="quantize: PyTorch cannot do this"):
         nn.quantize(nn.Linear(2, 2).to_device("torch"))
+
+
+def test_dlpack_with_the_options_of_pytorch_2_5(monkeypatch):
+    own = torch.Tensor.__dlpack__
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", lambda x, stream=None: own(x, stream=stream))
+    x = dt.arange(3.0, device="torch")
+    for consumer in (np, dt, torch):
+        assert consumer.from_dlpack(x).tolist() == [0, 1, 2]

@@ -8,6 +8,7 @@ import pytest
 import dimtensor as dt
 from tests.libraries import table
 from tests.libraries.behaviour import *  # noqa: F403
+from tests.libraries.hazards import *  # noqa: F403
 from tests.libraries.training import *  # noqa: F403
 
 

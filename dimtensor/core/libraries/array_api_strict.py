@@ -61,5 +61,8 @@ class Strict(Functions):
     def download(self, raw: Array) -> np.ndarray[Any, Any]:
         return np.from_dlpack(raw.to_device(_DEFAULT))
 
+    def in_host_memory(self, raw: Array) -> bool:
+        return bool(self.place == _DEFAULT)
+
 
 LIBRARY = Strict

@@ -40,9 +40,9 @@ class Foreign:
     __array_ufunc__ = None  # so that a NumPy operand on the left defers to this one
 
     def __init__(self, raw: Array, xp: Any) -> None:
-        self.raw = raw
         self.xp = xp
         self.shape: tuple[int, ...] = xp.shape_of(raw)
+        self.raw = xp.accepted(raw)
         self.dtype: np.dtype[Any] = xp.dtype_of(raw)
         self.writes = 0
 
@@ -107,6 +107,8 @@ class Foreign:
     # The values, which are brought to this process's memory.
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False and not self.xp.in_host_memory(self.raw):
+            raise ValueError(f'an ndarray of data on "{self.device}" is a copy, but copy is False')
         return np.asarray(self.xp.download(self.raw), dtype=dtype, copy=copy)
 
     def item(self) -> Any:
@@ -134,10 +136,12 @@ class Foreign:
         return str(np.asarray(self) if self.xp.has_values(self.raw) else self.raw)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.xp.exportable(self.raw).__dlpack__(**options)
+        # An older library knows fewer options, and its TypeError has the consumer ask without them.
+        given = {name: value for name, value in options.items() if value is not None}
+        return self.xp.exported(self.raw, given)
 
     def __dlpack_device__(self) -> Any:
-        return self.xp.exportable(self.raw).__dlpack_device__()
+        return self.xp.dlpack_device(self.raw)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.raw,)

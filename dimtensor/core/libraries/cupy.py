@@ -12,7 +12,7 @@ from dimtensor.core.libraries.functions import Functions
 from dimtensor.core.libraries.library import imported
 from dimtensor.core.namespace import Array
 
-cupy = imported("cupy", "cupy")
+cupy, cupyx = imported("cupy", "cupy"), imported("cupyx", "cupy")
 
 _WRITES: Counter[int] = Counter()  # by the address of the allocation, which its views share
 
@@ -41,7 +41,8 @@ class CuPy(Functions):
         return {}
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        with cupy.cuda.Device(self.place):
+        # Unless it is asked to raise, CuPy gives NaN or any number for a singular matrix.
+        with cupy.cuda.Device(self.place), cupyx.errstate(linalg="raise"):
             return super().call(name, *args, **kwargs)
 
     def elementwise(self, name: str, *operands: Any) -> Array:
@@ -66,6 +67,14 @@ class CuPy(Functions):
         _WRITES[raw.data.mem.ptr] += 1
         with cupy.cuda.Device(self.place):
             return super().assigned(raw, key, value)
+
+    def put(self, raw: Array, positions: Array, values: Array, kept: Array) -> Array:
+        _WRITES[raw.data.mem.ptr] += 1
+        with cupy.cuda.Device(self.place):
+            if kept is not None:
+                positions, values = positions[kept], values[kept]
+            raw.put(positions, values.copy())  # which may be a view of `raw`
+        return raw
 
 
 LIBRARY = CuPy

@@ -122,6 +122,16 @@ def _vecdot(a: Array, b: Array) -> Array:
     return (a.conj() * b).sum(axis=-1)
 
 
+def _sums_at(wanted: Array, positions: Array, values: Array) -> Array:
+    """One chunk's share of the sums at a run of positions."""
+    sums, inside = (
+        np.zeros(len(wanted), values.dtype),
+        (positions >= wanted[0]) & (positions <= wanted[-1]),
+    )
+    np.add.at(sums, positions[inside] - wanted[0], values[inside])
+    return sums[None]
+
+
 def _unknown_size(*_: Any) -> Array:
     raise NotImplementedError("the size of the result depends on values that are not yet computed")
 
@@ -160,6 +170,16 @@ class Dask(Functions):
     def placed(self) -> dict[str, Any]:
         return {}
 
+    def accepted(self, raw: Array) -> Array:
+        """Without empty chunks, on which scans, reshapes and broadcasting go wrong."""
+        if isinstance(raw._meta, np.ma.MaskedArray):
+            raise ValueError("a tensor has no mask; fill it first: dask.array.ma.filled(x, np.nan)")
+        for axis, sizes in enumerate(raw.chunks):
+            if len(sizes) > 1 and 0 in sizes:
+                filled = [i for i, size in enumerate(sizes) if size] or [0]
+                raw = raw.blocks[(*[slice(None)] * axis, filled)]
+        return raw
+
     def shape_of(self, raw: Array) -> tuple[int, ...]:
         if any(map(math.isnan, raw.shape)):
             fix = "call compute_chunk_sizes() on it first"
@@ -174,8 +194,13 @@ class Dask(Functions):
             raise NotImplementedError("it needs values that are not yet computed")
         return np.asarray(raw.compute())
 
-    def exportable(self, raw: Array) -> Array:
-        return self.download(raw)
+    def exported(self, raw: Array, options: dict[str, Any]) -> Any:
+        if options.get("copy") is False:
+            raise BufferError("a Dask array is exported as a computed copy, but copy is False")
+        return super().exported(self.download(raw), options)
+
+    def dlpack_device(self, raw: Array) -> Any:
+        return np.empty(0).__dlpack_device__()
 
     def scalar(self, value: np.generic) -> Array:
         return value
@@ -190,6 +215,12 @@ class Dask(Functions):
         if value.shape == raw.shape:
             return value.rechunk(raw.chunks)
         return super().assigned(raw.copy(), key, value)  # others may hold the array as it was
+
+    def summed_at(self, size: int, positions: Array, values: Array) -> Array:
+        wanted, meta = da.arange(size), np.empty((0, 0), values.dtype)
+        arguments = (wanted, "j", positions, "i", values, "i")
+        parts = da.blockwise(_sums_at, "ij", *arguments, adjust_chunks={"i": 1}, meta=meta)
+        return parts.sum(axis=0, dtype=values.dtype)
 
     def function(self, name: str) -> Callable[..., Any]:
         if name.startswith("fft."):

@@ -58,6 +58,7 @@ class _Selection:
         self.shape: list[int] = []
         self.picks: list[Any] = []
         self.own: list[int] = []  # which of the axes the array has itself
+        self.may_repeat = False
         entries = _entries(xp, key)
         advanced = any(type(entry) is Foreign for entry in entries)
         used = sum(e.ndim if _is_mask(e) else e is not None and e is not ... for e in entries)
@@ -102,6 +103,7 @@ class _Selection:
                 check(np, np.asarray(entry))
             else:
                 entry = self.xp.checked(entry, check)
+                self.may_repeat |= entry.size > 1
             picks = [entry % max(shape[axis], 1)]
         for pick in picks:
             self.shape.append(shape[len(self.own)])
@@ -119,8 +121,30 @@ class _Selection:
 
         return tuple(map(entry, self.own))
 
+    def merged(self) -> Array:
+        """The index arrays as one, into their axes taken together."""
+        self._check_count(math.prod(self.shape[axis] for axis in self.arrays))
+        (_, total), *others = self.arrays.items()
+        for axis, array in others:
+            total = total * self.shape[axis] + array
+        return total
+
+    def _check_count(self, count: int) -> None:
+        if count > np.iinfo(dtype := self.xp.stored(np.int64)).max:
+            raise NotImplementedError(f"its {dtype} cannot number {count} positions")
+
+    def last_mentions(self) -> Array:
+        """For each element of the result, in order, whether no later one has its position."""
+        xp, index = self.xp, self.xp.reshape(self.merged(), -1)
+        order = xp.argsort(index)
+        last = xp.take(order, xp.searchsorted(xp.take(index, order), index, side="right") - 1)
+        shape = (*self.joint, *[1] * (len(self.spans) - self.place))
+        mask = xp.reshape(last == xp.arange(index.size), shape)
+        return xp.reshape(xp.broadcast_to(mask, self.result), -1)
+
     def positions(self) -> Array:
         """The flat position in the array of each element of the result, in the result's order."""
+        self._check_count(math.prod(self.shape))
         xp, rank = self.xp, len(self.result)
         strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         total = sum(array * strides[axis] for axis, array in self.arrays.items())
@@ -149,8 +173,7 @@ def getitem(xp: Any, x: Foreign, key: Any) -> Array:
     whole = [n if i in axes else len(chosen.picks[i]) for i, n in enumerate(chosen.shape)]
     part = xp.moveaxis(xp.reshape(part, whole), axes, range(chosen.place, chosen.place + len(axes)))
     part = xp.reshape(part, (*sizes[: chosen.place], -1, *sizes[chosen.place :]))
-    index = functools.reduce(lambda total, a: total * whole[a] + chosen.arrays[a], axes, 0)
-    return xp.take(part, index, axis=chosen.place)
+    return xp.take(part, chosen.merged(), axis=chosen.place)
 
 
 def _fitted(xp: Any, value: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
@@ -161,21 +184,22 @@ def _fitted(xp: Any, value: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
     return xp.broadcast_to(value, shape)
 
 
-def _written(xp: Any, x: Foreign, chosen: _Selection, value: Any, *, add: bool) -> Array:
+def _written(xp: Any, x: Foreign, chosen: _Selection, value: Any) -> Array:
+    value = xp.asarray(value, x.dtype)
+    contested = chosen.may_repeat and value.size > 1  # threads would race for a repeated position
     value = _fitted(xp, value, x.dtype, chosen.result)
     if not value.size:
         return x
     if not chosen.arrays:
-        kept = [chosen.picks[a] for a in chosen.own if type(chosen.picks[a]) is range]
-        value = xp.reshape(value, list(map(len, kept)))
-        if backwards := [axis for axis, span in enumerate(kept) if span.step < 0]:
+        spans = [chosen.picks[a] for a in chosen.own if type(chosen.picks[a]) is range]
+        value = xp.reshape(value, list(map(len, spans)))
+        if backwards := [axis for axis, span in enumerate(spans) if span.step < 0]:
             value = xp.flip(value, backwards)  # PyTorch and Dask cannot write backwards
         return xp.lift(xp.assigned(x.raw, chosen.basic_key(ascending=True), value.raw))
     positions, values = chosen.positions(), xp.reshape(value, -1)
-    if (found := xp.put(x.raw, positions.raw, values.raw, add=add)) is not None:
+    kept = chosen.last_mentions().raw if contested else None
+    if (found := xp.put(x.raw, positions.raw, values.raw, kept)) is not None:
         return xp.lift(found)
-    if add:
-        return None
     # Each element looks for the last value that is meant for it.
     order, wanted = xp.argsort(positions), xp.arange(x.size)
     last = xp.take(order, xp.searchsorted(xp.take(positions, order), wanted, side="right") - 1)
@@ -189,10 +213,14 @@ def setitem(xp: Any, x: Foreign, key: Any, value: Any) -> Array:
         # No size depends on the data, so this stays lazy, and can be traced.
         mask = xp.reshape(key, (*key.shape, *[1] * (x.ndim - key.ndim)))
         key, value = ..., xp.where(mask, xp.asarray(value, x.dtype), x)
-    return _written(xp, x, _Selection(xp, "assign", x.shape, key), value, add=False)
+    return _written(xp, x, _Selection(xp, "assign", x.shape, key), value)
 
 
 def scatter_add(xp: Any, shape: tuple[int, ...], key: Any, values: Array) -> Array | None:
     """Zeros of `shape`, with `values` added at `key`. None if the library has no call for it."""
     chosen = _Selection(xp, "index", tuple(shape), key)
-    return _written(xp, xp.zeros(shape, values.dtype), chosen, values, add=True)
+    if not (chosen.may_repeat and values.size):
+        return _written(xp, xp.zeros(shape, values.dtype), chosen, values)
+    values = xp.reshape(_fitted(xp, values, values.dtype, chosen.result), -1)
+    sums = xp.summed_at(math.prod(shape), chosen.positions().raw, values.raw)
+    return None if sums is None else xp.reshape(xp.lift(sums), shape)

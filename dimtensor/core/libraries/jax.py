@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ import numpy as np
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.libraries.attention import fused_attention
 from dimtensor.core.libraries.functions import Functions
-from dimtensor.core.libraries.library import imported
+from dimtensor.core.libraries.library import Check, imported
 from dimtensor.core.namespace import Array
 
 jax = imported("jax", "jax")
@@ -55,9 +56,28 @@ def _is_traced(raw: Array) -> bool:
     return isinstance(raw, jax.core.Tracer)
 
 
+def _passes(check: Check, rank: int, values: Array) -> Array:
+    """True for each array of a batch that `jax.vmap` may have made, unless `check` raises."""
+    check(np, np.asarray(values))
+    return np.ones(values.shape[: values.ndim - rank], bool)
+
+
+def _refuse(error: type[Exception], reason: str, _: object, failed: Array) -> None:
+    if failed.any():
+        raise error(reason)
+
+
+_FAILURES = {  # in NumPy's words
+    "linalg.cholesky": "Matrix is not positive definite",
+    "linalg.inv": "Singular matrix",
+    "linalg.solve": "Singular matrix",
+}
+
+
 class Jax(Functions):
     name = "jax"
     title = "JAX"
+    widening = 'call jax.config.update("jax_enable_x64", True), or '
     module = jnp
     fused: ClassVar[Mapping[str, Callable[..., Any]]] = {
         "attention": fused_attention,
@@ -108,6 +128,9 @@ class Jax(Functions):
     def upload(self, data: np.ndarray[Any, Any]) -> Array:
         return jax.device_put(data, **self.placed())
 
+    def in_host_memory(self, raw: Array) -> bool:
+        return bool(self.place.platform == "cpu")  # and read-only
+
     def transfer(self, x: Foreign) -> Array:
         return jax.device_put(x.raw, self.place) if isinstance(x.xp, Jax) else super().transfer(x)
 
@@ -117,17 +140,72 @@ class Jax(Functions):
     def has_values(self, raw: Array) -> bool:
         return not _is_traced(raw)
 
-    def checked(self, x: Foreign, check: Any) -> Array:
+    def checked(self, x: Foreign, check: Check) -> Array:
         if not _is_traced(x.raw):  # in NumPy, as even a constant's `min` is traced inside `jit`
             check(np, np.asarray(x))
-        return x
+            return x
+        # The result depends on the callback's answer, so that XLA cannot drop or put off the call.
+        passed = jax.pure_callback(
+            functools.partial(_passes, check, x.ndim),
+            jax.ShapeDtypeStruct((), bool),
+            jax.lax.stop_gradient(x.raw),
+            vmap_method="expand_dims",
+        )
+        return self.lift(jnp.where(passed, x.raw, jnp.zeros_like(x.raw)))
+
+    def accumulated(self, x: Any, dtype: Any, function: Callable[..., Array]) -> Array:
+        """NumPy counts in 64 bits. A count in floats tells whether 32 have wrapped around."""
+        x, result = self.asarray(x), super().accumulated(x, dtype, function)
+        if dtype is not None or x.dtype.kind not in "iu" or result.dtype.itemsize == 8:
+            return result
+        wrapped = abs(function(x.astype(np.float32)) - result.astype(np.float32)) > 2.0**31
+        reason = f"the total is too large for JAX's {result.dtype}; {self.widening}use floats"
+        return self.unless(wrapped, OverflowError, reason, result)
+
+    def reduced(self, name: str, x: Any, axis: Any, keepdims: Any, **options: Any) -> Array:
+        x, result = self.asarray(x), super().reduced(name, x, axis, keepdims, **options)
+        if name in ("max", "min") and x.dtype.kind in "fV":  # XLA may pass over a NaN in a long row
+            spoilt = self.any(self.isnan(x), axis, keepdims)
+            return self.where(spoilt, result.dtype.type(math.nan), result)
+        return result
+
+    def unless(self, failed: Foreign, error: type[Exception], reason: str, result: Array) -> Array:
+        """`result`, or an error if any of `failed` is true."""
+        failed = self.checked(self.any(failed), functools.partial(_refuse, error, reason))
+        return (
+            self.where(failed, result.dtype.type(0), result) if _is_traced(failed.raw) else result
+        )
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        result = super().call(name, *args, **kwargs)
+        if name not in _FAILURES:
+            return result
+        # JAX answers with NaN or infinity where NumPy raises.
+        failed = ~self.all(self.isfinite(result), (-2, -1))
+        for x in args:
+            failed = failed & self.all(self.isfinite(x), (-2, -1))
+        return self.unless(failed, np.linalg.LinAlgError, _FAILURES[name], result)
+
+    def run(self, name: str, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if self.place.platform == "cpu" or jax.config.jax_default_matmul_precision is not None:
+            return super().run(name, body, args, kwargs)
+        # Left to itself, an accelerator multiplies float32 with about three digits.
+        with jax.default_matmul_precision("highest"):
+            return super().run(name, body, args, kwargs)
 
     def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
         return raw.at[key].set(value)
 
-    def put(self, raw: Array, positions: Array, values: Array, *, add: bool) -> Array:
-        places = raw.reshape(-1).at[positions]
-        return (places.add(values) if add else places.set(values)).reshape(raw.shape)
+    def put(self, raw: Array, positions: Array, values: Array, kept: Array) -> Array:
+        positions = positions if kept is None else jnp.where(kept, positions, raw.size)
+        return raw.reshape(-1).at[positions].set(values, mode="drop").reshape(raw.shape)
+
+    def summed_at(self, size: int, positions: Array, values: Array) -> Array:
+        """Long sums are spread over several rows, as there may be no float64 to hold them."""
+        rows = min(max(values.size // size, 1), math.isqrt(values.size))
+        sums = jnp.zeros((rows, size), values.dtype, **self.placed())
+        row = jnp.arange(values.size, **self.placed()) // -(-values.size // rows)
+        return sums.at[row, positions].add(values).sum(axis=0, dtype=values.dtype)
 
     def function(self, name: str) -> Callable[..., Any]:
         found = super().function(name)

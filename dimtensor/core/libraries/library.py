@@ -26,6 +26,17 @@ def imported(name: str, extra: str) -> Any:
         raise ModuleNotFoundError(f"{error}; {fix}", name=error.name) from None
 
 
+def _survives(data: np.ndarray[Any, Any], narrowed: np.ndarray[Any, Any]) -> bool:
+    """Floats may be rounded, but not to infinity, nor so that whole units merge, as times do."""
+    if data.dtype.kind in "iu":
+        return np.array_equal(narrowed, data)
+    large = np.isfinite(data) & (abs(data) > 2 ** (np.finfo(narrowed.dtype).nmant + 1))
+    before, after = data[large], narrowed[large]
+    return (
+        bool(np.isfinite(after).all()) and np.unique(after).size == np.unique(before.round()).size
+    )
+
+
 class Library:
     """The hooks, with what a library that follows the standard needs.
 
@@ -35,6 +46,8 @@ class Library:
     name: ClassVar[str]
     title: ClassVar[str]
     module: ClassVar[Any]  # its Array API namespace
+
+    widening: ClassVar[str] = ""  # how to get the dtypes that `stored` narrows, for messages
 
     fused: ClassVar[Mapping[str, Callable[..., Any]]] = {}
     """Bodies to try before the portable ones, by the op's name. Each may return None."""
@@ -81,6 +94,10 @@ class Library:
 
     # Arrays and dtypes.
 
+    def accepted(self, raw: Array) -> Array:
+        """`raw` in a form that all of the library's functions get right."""
+        return raw
+
     def shape_of(self, raw: Array) -> tuple[int, ...]:
         return tuple(raw.shape)
 
@@ -103,13 +120,20 @@ class Library:
     def download(self, raw: Array) -> np.ndarray[Any, Any]:
         return np.asarray(raw)
 
+    def in_host_memory(self, raw: Array) -> bool:
+        """Whether `download` gives the array's own memory, and not a copy."""
+        return False
+
     def transfer(self, x: Foreign) -> Array:
         """A copy here of an array on another device."""
         return self.from_host(np.asarray(x))
 
-    def exportable(self, raw: Array) -> Array:
-        """What speaks DLPack for `raw`."""
-        return raw
+    def exported(self, raw: Array, options: dict[str, Any]) -> Any:
+        """The DLPack capsule."""
+        return raw.__dlpack__(**options)
+
+    def dlpack_device(self, raw: Array) -> Any:
+        return raw.__dlpack_device__()
 
     def scalar(self, value: Any) -> Array:
         """A NumPy scalar, as an operand of an elementwise function."""
@@ -138,17 +162,29 @@ class Library:
         raw[key] = value
         return raw
 
-    def put(self, raw: Array, positions: Array, values: Array, *, add: bool) -> Array | None:
-        """`raw` with `values` set or added at flat `positions`. None if there is no such call."""
+    def put(self, raw: Array, positions: Array, values: Array, kept: Array) -> Array | None:
+        """`raw` with `values` set at flat `positions`. None if there is no such call.
+
+        Positions may repeat, but not among those that the mask `kept` picks, which alone are set.
+        It is None where all may be, in any order.
+        """
+        return None
+
+    def summed_at(self, size: int, positions: Array, values: Array) -> Array | None:
+        """A vector of the sums of the `values` at each position. None if there is no such call."""
         return None
 
     # Calls.
 
     def from_host(self, data: np.ndarray[Any, Any]) -> Array:
         dtype = self.stored(data.dtype.newbyteorder("=") if not data.dtype.isnative else data.dtype)
-        own = np.array(data, dtype, order="C")
-        if dtype.kind in "iu" and dtype != data.dtype and not np.array_equal(own, data):
-            raise OverflowError(f"{self.label} holds {data.dtype} as {dtype}, too narrow for these")
+        with np.errstate(over="ignore"):
+            own = np.array(data, dtype, order="C")
+        if dtype.itemsize < data.dtype.itemsize and not _survives(data, own):
+            raise OverflowError(
+                f"{self.label} holds {data.dtype} as {dtype}, too narrow for these values; "
+                f"{self.widening}subtract an offset first, or accept the loss with astype"
+            )
         return self.upload(own)
 
     def lower(self, value: Any) -> Any:

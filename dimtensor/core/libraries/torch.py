@@ -146,8 +146,13 @@ class Torch(Functions):
             return x.raw.to(self.place, self.lower(x.dtype))
         return super().transfer(x)
 
-    def exportable(self, raw: Array) -> Array:
-        return raw.detach().resolve_conj().resolve_neg()
+    def in_host_memory(self, raw: Array) -> bool:
+        return bool(raw.is_cpu and not raw.is_conj() and not raw.is_neg())
+
+    def exported(self, raw: Array, options: dict[str, Any]) -> Any:
+        if options.get("copy") is False and (raw.is_conj() or raw.is_neg()):
+            raise BufferError("a conjugated view is exported as a copy, but copy is False")
+        return super().exported(raw.detach().resolve_conj().resolve_neg(), options)
 
     def has_values(self, raw: Array) -> bool:
         return not raw.is_meta
@@ -160,16 +165,24 @@ class Torch(Functions):
         return raw[key].flip(axes) if axes else raw[key]
 
     def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
-        if any(size > 1 and not step for size, step in zip(raw.shape, raw.stride(), strict=True)):
-            raise ValueError("the tensor is read-only, as a broadcast one is; copy it first")
         raw[key] = self._apart(value, raw)
         return raw
 
-    def put(self, raw: Array, positions: Array, values: Array, *, add: bool) -> Array:
-        return raw.put_(positions, self._apart(values, raw), accumulate=add)
+    def put(self, raw: Array, positions: Array, values: Array, kept: Array) -> Array:
+        if kept is not None and not raw.is_meta:
+            positions, values = positions[kept], values[kept]
+        return raw.put_(positions, self._apart(values, raw))
+
+    def summed_at(self, size: int, positions: Array, values: Array) -> Array:
+        """By the call that adds in a fixed order on this device, so that runs are repeatable."""
+        if values.is_cpu:
+            return values.new_zeros(size).index_add_(0, positions, values)
+        return values.new_zeros(size).index_put_((positions,), values, accumulate=True)
 
     def _apart(self, value: Array, target: Array) -> Array:
         """`value`, in memory that writing to `target` leaves alone."""
+        if any(n > 1 and not step for n, step in zip(target.shape, target.stride(), strict=True)):
+            raise ValueError("the tensor is read-only, as a broadcast one is; copy it first")
         shared = value.untyped_storage().data_ptr() == target.untyped_storage().data_ptr()
         return value.clone() if shared else value
 
