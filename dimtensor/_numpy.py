@@ -30,6 +30,8 @@ _SAME_MEANING = frozenset(
 
 _SYNONYMS = {"amax": "max", "amin": "min"}
 
+_ROUNDING = (np.add, np.subtract, np.multiply, np.divide, np.logaddexp, np.logaddexp2, np.hypot)
+
 _READ_NO_VALUES = (np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj)
 
 
@@ -75,7 +77,7 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Args, kwargs: Kwargs) -> A
         if isinstance(written, Tensor):
             before_write(written)
     how = f"np.{ufunc.__name__}"
-    result = getattr(ufunc, method)(*_exported(inputs, how), **_exported(kwargs, how))
+    result = _run(ufunc, method, _exported(inputs, how), _exported(kwargs, how))
     if method == "at":
         return None
     results = result if isinstance(result, tuple) else (result,)
@@ -84,6 +86,15 @@ def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Args, kwargs: Kwargs) -> A
         for data, out in zip(results, outs or [None] * len(results), strict=True)
     )
     return wrapped if isinstance(result, tuple) else wrapped[0]
+
+
+def _run(ufunc: np.ufunc, method: str, inputs: Args, kwargs: Kwargs) -> Any:
+    """NumPy's result, but that a chain of floats is combined in float64 and rounded once."""
+    function, dtype = getattr(ufunc, method), getattr(inputs[0], "dtype", np.dtype(bool))
+    chained = method in ("reduce", "accumulate", "reduceat") and ufunc in _ROUNDING
+    if chained and dtype.char in "eEf" and kwargs.get("dtype") is None and "out" not in kwargs:
+        return function(*inputs, **kwargs | {"dtype": np.float64}).astype(dtype)
+    return function(*inputs, **kwargs)
 
 
 def _broadcast(name: str, operands: Args) -> tuple[int, ...]:

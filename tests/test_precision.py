@@ -66,6 +66,15 @@ def test_a_long_product(dtype):
     assert error(dt.cumprod(x, axis=0), x.astype(np.float64).cumprod(axis=0)) < 1
 
 
+@each_dtype
+def test_the_methods_of_a_ufunc(dtype):
+    x = data(dtype, 0) * 2**-7
+    for method in ("reduce", "accumulate"):
+        found = getattr(dt.add, method)(dt.asarray(x))
+        assert found.dtype == dtype
+        assert error(found, getattr(np.add, method)(x.astype(np.float64))) < 1
+
+
 ROWS = 100_001
 IDS = dt.zeros(ROWS, dtype=dt.int64)
 WEIGHTS = {

@@ -1,5 +1,8 @@
 """Every layer against PyTorch's: the same state, values, gradients and initial spread."""
 
+import inspect
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -68,6 +71,7 @@ CASES = [
     case("AdaptiveMaxPool2d", IMAGES, (4, 5)),
     case("Upsample", IMAGES, scale_factor=2),
     case("Upsample", IMAGES, (7, 20)),
+    case("Upsample", (1, 2, 14, 26), (46, 22)),  # some points lie on the edge of two pixels
     case("Upsample", IMAGES, None, (2, 3), "bilinear"),
     case("Upsample", IMAGES, (7, 20), None, "bilinear", True),
 ]
@@ -124,11 +128,31 @@ def test_layer(name, shape, args, kwargs, dtype, tolerance):
 
 
 @pytest.mark.parametrize(
-    "args", [("MaxPool2d", 3, 2, 1), ("AdaptiveMaxPool2d", 4), ("ReLU",), ("LeakyReLU",)]
+    "args",
+    [("MaxPool2d", 3, 2, 1), ("AdaptiveMaxPool2d", 4), ("ReLU",), ("LeakyReLU",), ("Hardswish",)],
 )
 def test_ties_and_kinks_send_the_gradient_where_pytorch_does(args):
     ours, theirs = (getattr(library, args[0])(*args[1:]) for library in (nn, torch.nn))
-    compare(ours, theirs, [RNG.integers(-1, 2, IMAGES).astype("f8")])
+    compare(ours, theirs, [RNG.integers(-1, 2, IMAGES) * 3.0])
+
+
+def test_nearest_resizing_picks_the_pixels_that_pytorch_does():
+    for size, count in itertools.product(range(1, 60), range(1, 100)):
+        x = np.arange(size, dtype="f4").reshape(1, 1, 1, size)
+        expected = torch.nn.functional.interpolate(torch.tensor(x), (1, count))
+        assert nn.interpolate(dt.asarray(x), (1, count)).tolist() == expected.tolist()
+
+
+def test_defaults_are_pytorchs_but_for_those_that_the_manual_lists():
+    differing = set()
+    for ours, theirs in [(nn, torch.nn), (nn, torch.nn.functional), (dt.optim, torch.optim)]:
+        for name in set(ours.__all__) & set(dir(theirs)):
+            if inspect.isbuiltin(twin := getattr(theirs, name)) or not callable(twin):
+                continue
+            mine, other = (inspect.signature(f).parameters for f in (getattr(ours, name), twin))
+            differing |= {k for k in mine.keys() & other if mine[k].default != other[k].default}
+    spelt_otherwise = {"activation", "align_corners"}  # "relu" for the function, False for None
+    assert differing - spelt_otherwise == {"batch_first", "dim"}
 
 
 @pytest.mark.parametrize("padding_idx", [None, 2, -1])
