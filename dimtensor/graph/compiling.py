@@ -17,11 +17,15 @@ from dimtensor.core.op import ACTIVE, Args, Kwargs
 from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
-from dimtensor.graph.captured import Captured
 from dimtensor.graph.hollow import TraceError
 from dimtensor.graph.inference import Inference
+from dimtensor.graph.ir import Graph, Text
+from dimtensor.graph.proof.captured import Captured, Guards
+from dimtensor.graph.proof.known import Unprovable
+from dimtensor.graph.proof.memory import check_sharing
 from dimtensor.graph.replay import Replay
 from dimtensor.graph.rewrites import rewrite
+from dimtensor.graph.rewrites.cleanup import is_pure, replace_updates
 from dimtensor.graph.trace import Trace
 from dimtensor.graph.tracing import Tracer, is_input
 from dimtensor.graph.trees import leaves, nesting
@@ -35,6 +39,12 @@ MAX_TRACES = 32
 MAX_GRAPHS = 32
 """A compiled function keeps this many traces, and each trace the graphs of this many sizes."""
 
+MAX_UNUSED = 4
+"""So many traces that went stale before a second call show a setting that changes in each."""
+
+MAX_PAUSE = 255
+"""After a trace that was of no use, calls go untraced: twice as many each time, up to this."""
+
 
 @dataclass(eq=False)
 class _Entry:
@@ -42,30 +52,29 @@ class _Entry:
 
     signature: object
     trace: Trace
-    state: Captured
-    tensors: list[tuple[Tensor, Any, bool]]  # each captured tensor, its layout, and if tracked
+    guards: Guards
+    tracked: list[tuple[Tensor, bool]]  # each captured tensor, and whether the tape tracks it
+    handles: bool  # whether the function may catch an error that an op raises
     replays: dict[object, Replay | None] = field(default_factory=dict)
+    reused: bool = False
 
-    def replay(self, inputs: list[Any]) -> Replay | None:
-        if not self.state.unchanged():
-            return None
-        recording = RECORDER.get() is not None
-        for x, layout, tracked in self.tensors:
-            same = x._spec is layout or _same(x._spec, layout)
-            if not same or (recording and is_tracked(x)) != tracked:
-                return None
+    def holds(self) -> bool:
+        tape = RECORDER.get()
+        return self.guards.hold() and (
+            tape is None or all(tape.tracks(x) == tracked for x, tracked in self.tracked)
+        )
+
+    def replay(self, inputs: list[Any], check: Callable[[Graph], None] | None = None) -> Any:
         sizes = tuple([x._spec if isinstance(x, Tensor) else (type(x), x) for x in inputs])
         if sizes in self.replays:
             return self.replays[sizes]
         graph = self.trace.specialized(inputs)
+        if graph is not None and check is not None:
+            check(graph)
         if len(self.replays) >= MAX_GRAPHS:
             self.replays.clear()
         replay = self.replays[sizes] = None if graph is None else Replay(rewrite(graph))
         return replay
-
-
-def _same(a: Any, b: Any) -> bool:
-    return bool(a.dtype == b.dtype and a.xp is b.xp and repr(a.dims) == repr(b.dims))
 
 
 class Compiled(Generic[F]):
@@ -74,15 +83,34 @@ class Compiled(Generic[F]):
     def __init__(self, function: F) -> None:
         if not callable(function):
             raise TypeError(f"compile: expected a function or a module, got {function!r}")
+        functools.update_wrapper(self, function, updated=())
         self.__wrapped__: F = function
         self._entries: deque[_Entry] = deque(maxlen=MAX_TRACES)
-        functools.update_wrapper(self, function, updated=())
+        self._pause = 0  # the length of the next one
+        self._paused = 0  # how many calls are still to go untraced
 
-    def _call(self, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__
         if isinstance(ACTIVE.get(), Tracer | Inference):
-            return self.__wrapped__(*args, **kwargs)
-        replay, inputs = self._prepared(args, kwargs)
-        return replay([x for x in inputs if isinstance(x, Tensor)])
+            return function(*args, **kwargs)
+        given = leaves((args, kwargs))
+        inputs = [item for item in given if is_input(item)]
+        signature = _signature(args, kwargs, given)
+        found = self._found(signature, inputs)
+        if found is None and self._paused:
+            self._paused -= 1
+            return function(*args, **kwargs)
+        if found is None and (found := self._attempt(signature, inputs, args, kwargs)) is None:
+            result = function(*args, **kwargs)
+            self._set_back()
+            return result
+        entry, replay = found
+        try:
+            return replay([x for x in inputs if isinstance(x, Tensor)])
+        except Exception:
+            if not entry.handles:
+                raise
+        return function(*args, **kwargs)  # the replay has left no mark
 
     if TYPE_CHECKING:  # the function's own type, so that one that is generic in its dims stays so
 
@@ -92,30 +120,72 @@ class Compiled(Generic[F]):
     else:
         __call__ = _call
 
-    def graph(self, *args: Any, **kwargs: Any) -> str:
-        """The ops that a call with these arguments runs, with their shapes, one to a line."""
-        return self._prepared(args, kwargs)[0].graph.listing()
+    def graph(self, /, *args: Any, **kwargs: Any) -> str:
+        """The ops that a call with these arguments replays, with their shapes, one to a line.
 
-    def _prepared(self, args: Args, kwargs: Kwargs) -> tuple[Replay, list[Any]]:
+        If it would run as written instead, this says why.
+        """
         given = leaves((args, kwargs))
         inputs = [item for item in given if is_input(item)]
         signature = _signature(args, kwargs, given)
-        for entry in tuple(self._entries):
-            if entry.signature == signature and (replay := entry.replay(inputs)):
-                return replay, inputs
-        classes = leaves(nesting((args, kwargs)))
-        state = Captured(self.__wrapped__, *given, *classes)
-        tracer = Tracer(state)
         try:
+            found = self._found(signature, inputs) or self._traced(signature, inputs, args, kwargs)
+        except Unprovable as reason:
+            return Text(f"not compiled: the function {reason}")
+        return found[1].graph.listing()
+
+    def _found(self, signature: object, inputs: list[Any]) -> tuple[_Entry, Replay] | None:
+        for entry in tuple(self._entries):
+            if entry.signature == signature and entry.holds() and (replay := entry.replay(inputs)):
+                entry.reused = True
+                return entry, replay
+        return None
+
+    def _attempt(
+        self, signature: object, inputs: list[Any], args: Args, kwargs: Kwargs
+    ) -> tuple[_Entry, Replay] | None:
+        """A new trace; or None, with nothing changed, if the function is to run as written."""
+        try:
+            return self._traced(signature, inputs, args, kwargs)
+        except TraceError:
+            if not self._pause:  # a function that has run as written is not refused later
+                raise
+        except (Unprovable, Exception):  # it raises its own errors, after its own side effects
+            pass
+        return None
+
+    def _traced(
+        self, signature: object, inputs: list[Any], args: Args, kwargs: Kwargs
+    ) -> tuple[_Entry, Replay]:
+        state = Captured()
+        tracer = Tracer(state)
+        others = [item for item in leaves((args, kwargs)) if not is_input(item)]
+        try:
+            state.reach(self.__wrapped__, *others, *leaves(nesting((args, kwargs))))
             trace = tracer.run(self.__wrapped__, args, kwargs)
-        finally:
-            state.settle()
-        tensors = [(x, x._spec, tracked) for x, tracked in tracer.asked.values()]
-        entry = _Entry(signature, trace, state, tensors)
-        if (replay := entry.replay(inputs)) is None:
-            raise TraceError("compile: the function's state changed while it was being traced")
+        except BaseException:
+            state.restore_arrays()
+            raise
+        tracked, handles = list(tracer.asked.values()), tracer.watcher.handles
+        entry = _Entry(signature, trace, state.guards, tracked, handles)
+
+        def check(graph: Graph) -> None:
+            check_sharing(graph, state)
+            if handles:
+                replace_updates(graph)
+                if not all(map(is_pure, graph.nodes)):
+                    raise Unprovable("may catch an error after a write in place or a random draw")
+
+        if (replay := entry.replay(inputs, check)) is None:
+            raise Unprovable("takes another path each time")
+        stale = [x for x in self._entries if x.signature == signature and not x.reused]
+        if len(stale) >= MAX_UNUSED and not any(x.guards.hold() for x in stale):
+            self._set_back()
         self._entries.appendleft(entry)
-        return replay, inputs
+        return entry, replay
+
+    def _set_back(self) -> None:
+        self._paused, self._pause = self._pause, min(2 * self._pause + 1, MAX_PAUSE)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -174,7 +244,8 @@ def _signature(args: Args, kwargs: Kwargs, given: list[Any]) -> object:
             raise TraceError("compile: an argument is an ndarray; convert it with dt.asarray")
         if isinstance(item, Dim) and not item.is_const:
             return type(item)
-        if isinstance(item, int | float | complex | str | np.generic | np.dtype):
+        plain = isinstance(item, Dim) or not hasattr(item, "__dict__")
+        if plain and isinstance(item, int | float | complex | str | np.generic | np.dtype):
             return type(item), repr(item)  # 1, 1.0 and True differ, as do 0.0 and -0.0
         return id(item), item  # kept alive, so that its id stays its own
 
@@ -195,7 +266,8 @@ def compile(function: G, /) -> Compiled[G]:
     return t0
 
     Values, dims, errors and gradients are those of the function, up to rounding. A new size of a
-    Dyn or named dim needs no new trace. Python side effects, such as printing, happen only while
-    tracing. Code that needs a tensor's values, as `if x.sum() > 0` does, raises `TraceError`.
+    Dyn or named dim needs no new trace. A function that has side effects, or reads what cannot be
+    checked for a change, such as the clock, runs as written; `graph` then says why. Code that
+    needs a tensor's values, as `if x.sum() > 0` does, raises `TraceError`.
     """
     return Compiled(function)

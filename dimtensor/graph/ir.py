@@ -120,8 +120,8 @@ class Graph:
         return Counter(values_in([[node.arguments for node in self.nodes], self.result]))
 
     def listing(self) -> str:
-        """The nodes, with the shape of each result. It shows without quotes at a prompt."""
-        return _Text("\n".join(self._lines()))
+        """The nodes, with the shape of each result."""
+        return Text("\n".join(self._lines()))
 
     def _lines(self) -> Iterator[str]:
         used = self.uses()
@@ -136,7 +136,7 @@ class Graph:
             return f"{names[value]}: {value.dtype}{show_shape(value.spec.dims)}"
 
         def written(tree: Any) -> str:
-            return repr(mapped(tree, lambda item: _Text(_written(item, names))))
+            return repr(mapped(tree, lambda item: Text(_written(item, names))))
 
         yield from (f"{declared(value)} = input" for value in groups["x"])
         for value in groups["c"]:
@@ -149,7 +149,9 @@ class Graph:
         yield f"return {written(self.result)}"
 
 
-class _Text(str):
+class Text(str):
+    """Shows without quotes at a prompt."""
+
     __repr__ = str.__str__
 
 

@@ -17,7 +17,6 @@ from dimtensor.core.access import RECORDER
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
-from dimtensor.graph.captured import LONG
 from dimtensor.graph.hollow import Outline, hollow, outlines
 from dimtensor.graph.inference import infer_shape
 from dimtensor.graph.ir import Graph, Node, Value, as_hollow, is_custom
@@ -127,7 +126,7 @@ def _is_sized_by_constants(op: Op, args: Args, kwargs: Kwargs) -> bool:
     """Whether a run on zeros would tell sizes that the rule leaves open, as for a NumPy mask."""
     others = leaves((args[1:], kwargs))
     arrays = [x for x in others if isinstance(x, np.ndarray)]
-    if any(map(_is_tensor, others)) or any(x.size > LONG for x in arrays):  # it may change unseen
+    if any(map(_is_tensor, others)):
         return False
     if op.name in ("tril_indices", "triu_indices"):
         return not any(map(_is_tensor, args))

@@ -14,8 +14,10 @@ from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op
 from dimtensor.core.scalars import gives_scalars, is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
-from dimtensor.graph.captured import Captured
 from dimtensor.graph.hollow import Hollow, TraceError, hollow
+from dimtensor.graph.proof.captured import Captured
+from dimtensor.graph.proof.known import Unprovable
+from dimtensor.graph.proof.watching import Watcher
 from dimtensor.graph.sizes import StandIn
 from dimtensor.graph.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
 from dimtensor.graph.trees import leaves, mapped, nesting
@@ -119,7 +121,9 @@ class Tracer:
 
     def __init__(self, state: Captured) -> None:
         self.trace = Trace()
+        self.watcher = Watcher(state)
         self._state = state
+        self._arrays: dict[int, tuple[Any, bytes]] = {}  # each that an op got, as it was then
         self.open = True
         self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
         self._tape = RECORDER.get()
@@ -144,16 +148,17 @@ class Tracer:
         containers, given = nesting((args, kwargs)), leaves((args, kwargs))
         handler, recorder = ACTIVE.set(self), RECORDER.set(self)
         try:
-            result = function(*args, **kwargs)
+            result = self.watcher.run(function, args, kwargs)
         finally:
             ACTIVE.reset(handler)
             RECORDER.reset(recorder)
         kept = all(map(operator.is_, given, leaves((args, kwargs))))
         if not kept or nesting((args, kwargs)) != containers:
-            raise TraceError(
-                "compile: the function changes a list, dict or dataclass that it is given, which a "
-                "replay would not repeat; return the new value"
-            )
+            raise Unprovable("changes a list, dict or dataclass that it is given")
+        for array, _ in self._arrays.values():
+            self._note(array)
+        if not self._state.guards.hold():
+            raise Unprovable("changes an object that it reads")
         self.trace.result = self.slots(result)
         self.open = False
         for item in leaves(self.trace.result):
@@ -167,6 +172,13 @@ class Tracer:
         return self.trace
 
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
+        outer, self.watcher.in_op = self.watcher.in_op, True
+        try:
+            return self._record(op, args, kwargs)
+        finally:
+            self.watcher.in_op = outer
+
+    def _record(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         given = leaves((args, kwargs))
         sizes = [size for x in given for size in (x.shape if isinstance(x, Hollow) else [x])]
         for size in sizes:
@@ -180,11 +192,9 @@ class Tracer:
                 if type(size) is TracedNumber:
                     size.plain()
             raise
-        if any(map(self._is_new_stream, given)):
-            raise TraceError(
-                "compile: the function makes a random generator, which a replay would not start "
-                "anew; make it outside the function"
-            )
+        for item in given:
+            if type(item) is np.ndarray:
+                self._note(item)
         if op.name == "asarray" and self._is_new_array(args[0]):
             kwargs = kwargs | {"copy": True}  # each call has its own, to write to or to return
         call = Call(op, self.slots(args), self.slots(kwargs), [])
@@ -204,8 +214,11 @@ class Tracer:
 
         return args[0] if op.writes else mapped(specs, result)
 
-    def _is_new_stream(self, value: Any) -> bool:
-        return isinstance(value, np.random.Generator) and not self._state.reaches(value)
+    def _note(self, array: Any) -> None:
+        """An op reads its ndarray only in the replay, when the function has done with it."""
+        now = array.tobytes()
+        if self._arrays.setdefault(id(array), (array, now))[1] != now:
+            raise Unprovable("changes an ndarray that it has given to an op")
 
     def _is_new_array(self, value: Any) -> bool:
         return isinstance(value, np.ndarray) and not self._state.shares_memory_with(value)
@@ -239,6 +252,8 @@ class Tracer:
             if tracer is not self:
                 raise TraceError("compile: the function uses a spec, or a tensor of another trace")
             return slot
+        if isinstance(item, Tensor) and not self._state.has(item):
+            raise Unprovable("gets a tensor from elsewhere than an op")
         return item
 
     def _tensor(self, spec: Any, slot: Slot, *, fixed: bool = False) -> Hollow:

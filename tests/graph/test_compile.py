@@ -18,8 +18,9 @@ class Seq(dt.Dim): ...
 
 
 def counted(function):
-    calls = []
-    return dt.compile(lambda *args: calls.append(1) or function(*args)), calls
+    """The compiled function, and its traces."""
+    compiled = dt.compile(function)
+    return compiled, compiled._entries
 
 
 def numbers(*dims):
@@ -196,7 +197,7 @@ def test_what_cannot_be_traced_is_refused(function, message):
         dt.compile(function)(numbers(3))
 
 
-def test_storing_a_tensor_is_refused_and_undone():
+def test_a_module_that_stores_a_tensor():
     class Summing(nn.Module):
         def __init__(self):
             self.total = dt.ones(3)
@@ -206,9 +207,9 @@ def test_storing_a_tensor_is_refused_and_undone():
             return self.total
 
     module = Summing()
-    with pytest.raises(dt.TraceError, match="stores a tensor"):
-        dt.compile(module)(numbers(3))
-    assert module.total.tolist() == [1, 1, 1]
+    compiled = dt.compile(module)
+    assert [compiled(numbers(3))[2].item() for _ in range(3)] == [3, 5, 7]
+    assert module.total.tolist() == [1, 4, 7]
 
 
 def test_the_caches_are_bounded():

@@ -5,7 +5,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor.graph.ir import Node, Value
-from dimtensor.graph.rewrites.cleanup import _is_fresh
+from dimtensor.graph.rewrites.cleanup import is_fresh
 from dimtensor.graph.rewrites.engine import is_elementwise
 from dimtensor.graph.trees import leaves
 from dimtensor.shapes.algebra import substitute, symbols
@@ -73,7 +73,7 @@ def test_rewrites_class_each_op_rightly(row):
         results = leaves(call.tensors()(row.function))
         node = Node(op.function, {}, [Value(x._spec) for x in results], op)
         arrays = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, np.ndarray)]
-        if _is_fresh(node):
+        if is_fresh(node):
             assert not any(np.shares_memory(np.asarray(y), x) for y in results for x in arrays)
         if is_elementwise(node) and arrays:
             assert results[0].shape == np.broadcast_shapes(*(x.shape for x in arrays))
@@ -93,6 +93,7 @@ def test_a_compiled_op_gives_the_same_or_is_refused_for_its_sizes(row):
             specs = leaves(dt.infer_shape(row.function, *call.args, **call.kwargs))
             assert any(repr(dim) == "Dyn" for spec in specs for dim in spec.dims)
             continue
+        assert compiled._entries, call(compiled.graph)
         for a, b in zip(found, wanted, strict=True):
             assert (type(a), a.dtype, repr(a.dims)) == (type(b), b.dtype, repr(b.dims))
             if not row.name.startswith("empty"):

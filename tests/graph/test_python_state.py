@@ -3,7 +3,6 @@
 import copy
 import functools
 import pickle
-import random
 import types
 from dataclasses import dataclass
 
@@ -15,7 +14,6 @@ from dimtensor import nn
 from tests.graph.test_compile import Batch, assert_same, counted, numbers
 
 MASK = np.array([True, False, True])
-STORED = None
 
 
 @pytest.mark.parametrize(
@@ -63,21 +61,6 @@ def test_an_array_that_the_function_makes_is_new_in_each_call():
     assert shared.tolist() == [2, 2]
 
 
-def test_a_setting_beside_a_counter_is_still_watched():
-    state = types.SimpleNamespace(calls=0, scale=2)
-
-    @dt.compile
-    def function(x):
-        state.calls += 1
-        return x * state.scale
-
-    for shape in (1, 2, 1, 2):
-        function(dt.ones(shape))
-    assert state.calls == 2
-    state.scale = 3
-    assert function(dt.ones(1)).item() == 3
-
-
 def test_a_modules_setting_that_only_a_helper_reads():
     settings = types.ModuleType("settings")
     settings.first, settings.second = 1, 2
@@ -94,36 +77,22 @@ def test_a_memo_keeps_no_traced_tensor():
     assert ramp(3).tolist() == [0, 1, 2]
 
 
-def stores_a_global(x):
-    global STORED
-    STORED = x + 1
-    return x
+WEIGHT = dt.ones(())
 
 
-def refused():
-    weight, rng, batches, queue = dt.ones(()), np.random.default_rng(), iter([1, 2]), [dt.ones(3)]
-    return [
-        (lambda x: x * float(weight), "values .* are needed"),
-        (lambda x: x * weight.item(), "values .* are needed"),
-        (lambda x: x if weight else -x, "values .* are needed"),
-        (lambda x: x * np.asarray(weight).sum(), "values .* are needed"),
-        (lambda x: x * np.random.rand(), "draws from"),
-        (lambda x: x * rng.random(), "draws from"),
-        (lambda x: x * random.random(), "draws from"),
-        (lambda x: dt.random.seed(0), "seed before"),
-        (lambda x: dt.random.default_rng(0).normal(x), "makes a random generator"),
-        (lambda x: x * next(batches), "iterator"),
-        (lambda x: x + queue.pop(), "removes one"),
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x * float(WEIGHT), "values .* are needed"),
+        (lambda x: x * WEIGHT.item(), "values .* are needed"),
+        (lambda x: x if WEIGHT else -x, "values .* are needed"),
+        (lambda x: x * np.asarray(WEIGHT).sum(), "values .* are needed"),
         (lambda x: dt.Tape().__enter__(), "inside the tape"),
-        (stores_a_global, "stores a tensor"),
-    ]
-
-
-@pytest.mark.parametrize(("function", "message"), refused())
-def test_what_a_replay_would_not_repeat_is_refused(function, message):
+    ],
+)
+def test_values_and_tapes_are_refused(function, message):
     with pytest.raises(dt.TraceError, match=message):
         dt.compile(function)(numbers(3))
-    assert STORED is None
 
 
 @dataclass
@@ -140,17 +109,15 @@ def test_dataclasses_go_in_and_out():
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize(
-    ("function", "given"),
-    [
-        (lambda x, log: log.append(x), []),
-        (lambda x, state: state.update(h=state["h"] + x), {"h": dt.ones(3)}),
-        (lambda x, pair: setattr(pair, "left", x), Pair(dt.ones(3), dt.ones(3))),
-    ],
-)
-def test_changing_an_argument_is_refused(function, given):
-    with pytest.raises(dt.TraceError, match="that it is given"):
-        dt.compile(function)(numbers(3), given)
+def test_a_change_to_an_argument_reaches_the_caller():
+    log, state, pair, x = [], {"h": dt.ones(3)}, Pair(dt.ones(3), dt.ones(3)), numbers(3)
+    append = dt.compile(lambda x, log: log.append(x))
+    update = dt.compile(lambda x, state: state.update(h=state["h"] + x))
+    assign = dt.compile(lambda x, pair: setattr(pair, "left", pair.left + x))
+    for _ in range(3):
+        append(x, log), update(x, state), assign(x, pair)
+    assert [item is x for item in log] == [True] * 3
+    assert state["h"].tolist() == pair.left.tolist() == [1, 4, 7]
 
 
 def test_a_custom_op_keeps_its_gradient():

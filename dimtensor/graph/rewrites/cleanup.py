@@ -24,7 +24,7 @@ def is_pure(node: Node) -> bool:
     return node.module.startswith(_PURE_PACKAGES) and not node.writes
 
 
-def _is_fresh(node: Node) -> bool:
+def is_fresh(node: Node) -> bool:
     """Whether a node's result is sure to be no view of an operand."""
     family = node.module.rpartition(".")[2]
     made = node.name in ("concat", "copy", "mean", *FILLS)
@@ -56,7 +56,7 @@ def escaping(graph: Graph) -> set[Value]:
     """The values whose memory the caller may get."""
     found = set(values_in(graph.result))
     for node in reversed(graph.nodes):
-        if found.intersection(node.results) and not _is_fresh(node):
+        if found.intersection(node.results) and not is_fresh(node):
             found.update(node.operands())
     return found
 
@@ -106,7 +106,7 @@ def replace_updates(graph: Graph) -> None:
                 arguments = pure.op.bind((x, other), {})
                 node = graph.nodes[place] = Node(pure, arguments, [result], pure.op, relabel=True)
                 latest[written] = result  # type: ignore[index]
-        if _is_fresh(node):
+        if is_fresh(node):
             private.update(node.results)
         elif not node.writes:
             private.difference_update(node.operands())

@@ -1,0 +1,139 @@
+"""Chooses the calls to follow while a function is traced, as a debugger would see them."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from dimtensor.core.access import TraceError
+from dimtensor.core.op import Args, Kwargs
+from dimtensor.graph.proof import known
+from dimtensor.graph.proof.captured import Captured
+from dimtensor.graph.proof.frames import Follower, listing_of
+from dimtensor.graph.proof.known import Unprovable
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+
+_CLOSED = re.compile(r"dimtensor\.(checking|core\.op$|dims|graph(?!\.compiling)|shapes)")
+"""Modules that read nothing of a user's but their arguments' shapes."""
+
+_OUTWARD = re.compile(
+    r"dimtensor\.(.*(files|checkpoint|hub|pretrained|stored)|core\.config|kernels|optim|testing|"
+    r"random\._streams)"
+)
+"""Modules that deal with files, or with the state of the process."""
+
+
+class Watcher:
+    """Runs a function, and raises `Unprovable` before it does what a replay would not."""
+
+    def __init__(self, state: Captured) -> None:
+        self.state = state
+        self.in_op = False  # whether the tracer is at work
+        self.handles = False  # whether code with an `except` has run
+        self._refused = False
+        self._given_up: Unprovable | None = None
+        self._followed: set[FrameType] = set()
+
+    def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+        earlier, event = sys.gettrace(), self._call
+        sys._getframe().f_trace_opcodes = True  # or Python 3.12 reports none for any frame
+        sys.settrace(event)
+        try:
+            result = _call(self, function, args, kwargs)
+            undisturbed = sys.gettrace() is event
+        finally:
+            sys.settrace(earlier)
+            self._followed.clear()
+        if self._given_up or not undisturbed:
+            raise self._given_up or Unprovable("could not be followed")
+        if self._refused:
+            raise Unprovable("catches a TraceError")
+        return result
+
+    def _give_up(self, reason: BaseException, frame: FrameType | None) -> Unprovable:
+        """The error to raise, with the last place in the user's code."""
+        while frame and (_is_ours(frame) or known.is_library(frame.f_globals.get("__name__"))):
+            frame = None if frame.f_code is _call.__code__ else frame.f_back
+        where = f" ({frame.f_code.co_filename}:{frame.f_lineno})" if frame else ""
+        what = reason if isinstance(reason, Unprovable) else f"could not be followed: {reason!r}"
+        self._given_up = Unprovable(f"{what}{where}")
+        return self._given_up
+
+    def _call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if self.in_op and not self.state.has_code(frame.f_code):
+            return None
+        try:
+            follower = self._follower(frame)
+        except (Unprovable, Exception) as reason:
+            raise self._give_up(reason, frame) from None
+        return follower and self._follow(frame, follower)
+
+    def _follower(self, frame: FrameType) -> Follower | None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        direct = frame.f_back in self._followed
+        if _is_ours(frame):
+            if direct and code.co_name in ("__repr__", "__str__") and "Hollow" in code.co_qualname:
+                raise Unprovable("turns a tensor into text")
+            if direct and _OUTWARD.match(module):
+                raise Unprovable(f"calls {code.co_qualname}")
+            if code is not _call.__code__ and (_CLOSED.match(module) or code.co_name == "<module>"):
+                return None
+            layer = module.startswith(("dimtensor.nn.", "dimtensor.models.", "dimtensor.graph."))
+            return Follower(frame, self.state, trusted=True) if direct or layer else None
+        library = known.is_library(module)
+        if not self.state.has_code(code):
+            if not library and self._is_called_by_the_function(frame):
+                raise Unprovable(f"runs {code.co_qualname} by way of code that cannot be followed")
+            return None
+        if library and not direct:
+            return None
+        listing = listing_of(code)
+        if listing.intercepts:  # it would run code that nothing watches, were the trace given up
+            raise Unprovable(f"has with, finally or a bare except in {code.co_qualname}")
+        self.handles |= listing.handles
+        self.state.enter(code)
+        return Follower(frame, self.state, trusted=False)
+
+    def _is_called_by_the_function(self, frame: FrameType) -> bool:
+        """Not so for what dimtensor calls or imports, or for the handler of a signal."""
+        while (caller := frame.f_back) is not None and not _is_ours(caller):
+            if caller in self._followed:
+                return not any(value is caller for value in frame.f_locals.values())
+            if caller.f_code.co_name == "<module>":
+                break
+            frame = caller
+        return False
+
+    def _follow(self, frame: FrameType, follower: Follower) -> Any:
+        def event(frame: FrameType, kind: str, argument: Any) -> Any:
+            try:
+                if kind == "opcode":
+                    follower.step(frame)
+                elif kind == "exception":
+                    self._refused |= issubclass(argument[0], TraceError)
+                    follower.unwind()
+                elif kind == "return":
+                    self._followed.discard(frame)
+                    follower.leave()
+            except (Unprovable, Exception) as reason:
+                raise self._give_up(reason, frame) from None
+            return event
+
+        self._followed.add(frame)
+        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = event, False, True
+        return event
+
+
+def _call(watcher: Watcher, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+    if not watcher._followed:  # as at a debugger's prompt
+        raise Unprovable("could not be followed")
+    return function(*args, **kwargs)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
