@@ -15,6 +15,7 @@ from dimtensor.dims import Dim, DynDim, ShapeError
 from dimtensor.graph.hollow import Hollow, Outline, TraceError, hollow, outlines
 from dimtensor.graph.symbolic import BRANCHES, Branches, depends_on_data, extent_of, fresh, shown
 from dimtensor.graph.trees import leaves, mapped
+from dimtensor.graph.undoing import undone
 from dimtensor.shapes.algebra import substitute, symbol, symbols
 from dimtensor.shapes.rules.basics import as_size
 from dimtensor.shapes.spec import KindError
@@ -138,7 +139,8 @@ class Inference:
     def _run_once(self, function: Callable[..., R], branches: Branches) -> R:
         handler, asked = ACTIVE.set(self), BRANCHES.set(branches)
         try:
-            return function(*self.args, **self.kwargs)
+            with undone(function, self.args, self.kwargs):
+                return function(*self.args, **self.kwargs)
         finally:
             ACTIVE.reset(handler)
             BRANCHES.reset(asked)

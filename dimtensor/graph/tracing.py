@@ -128,6 +128,7 @@ class Tracer:
         self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
         self._tape = RECORDER.get()
         self._tracked: set[Slot] = set()
+        self._spread = False  # whether a tracked value was written, which any view may now hold
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Trace:
         made: dict[int, Any] = {}
@@ -200,6 +201,7 @@ class Tracer:
         call = Call(op, self.slots(args), self.slots(kwargs), [])
         self.trace.steps.append(call)
         tracked = self.tracks((args, kwargs)) and op.grad is not Grad.ZERO
+        self._spread |= op.writes and self.tracks((args, kwargs))
 
         def result(spec: Any) -> Hollow:
             call.results.append(slot := Slot())
@@ -229,7 +231,7 @@ class Tracer:
 
     def _tracks(self, x: Tensor) -> bool:
         if isinstance(x, Hollow):
-            return self._slot(x) in self._tracked
+            return self._slot(x) in self._tracked or (self._spread and x._spec.kind >= Kind.FLOAT)
         tracked = self._tape is not None and self._tape.tracks(x)
         return self.asked.setdefault(id(x), (x, tracked))[1]
 

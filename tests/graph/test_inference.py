@@ -1,5 +1,6 @@
 """`spec`, `infer_shape` and `nn.summary`."""
 
+import functools
 import math
 import tracemalloc
 
@@ -215,3 +216,37 @@ def test_summary_counts_a_convolution_and_escapes_names_in_html():
     assert table.flops == 2 * (7 * 5 * 3 * 3) * (3 * 2 * 2)
     assert "layers.<b>: Conv2d" in str(table) and "(7, 5, 3, 3)" in str(table)
     assert "layers.&lt;b&gt;" in table._repr_html_()
+
+
+def test_a_model_is_left_as_it_was():
+    ramp = functools.cache(lambda n: dt.arange(n, dtype=dt.float32))
+
+    class Net(nn.Module):
+        def __init__(self):
+            self.mean, self.steps, self.masks, self.seen = nn.buffer(dt.ones(3)), 0, {}, []
+
+        def __call__(self, x):
+            self.mean = self.mean + x
+            self.steps += 1
+            self.seen.append(x)
+            self.last = x
+            return self.mean * self.masks.setdefault(3, dt.ones(3)) + ramp(3)
+
+    net = Net()
+    for look in (dt.infer_shape, nn.summary, lambda net, x: dt.infer_shape(lambda: net(x))):
+        look(net, dt.spec((3,)))
+        assert (net.steps, net.masks, net.seen, hasattr(net, "last")) == (0, {}, [], False)
+    assert net(dt.ones(3)).tolist() == [2, 3, 4]
+
+
+def test_no_tensor_is_lost_and_specs_can_be_collected():
+    layer, cache, state, seen = nn.MultiheadAttention(4, 2), nn.KVCache(), {"h": dt.ones(4)}, []
+    layer(dt.ones((1, 2, 4)), cache=cache)
+
+    def step(x):
+        state["h"] = layer(x, cache=cache)
+        seen.append(x)
+
+    dt.infer_shape(step, dt.spec((1, 1, 4)))
+    assert (cache.length, state["h"].tolist(), len(seen)) == (2, [1] * 4, 1)
+    assert np.isfinite(np.asarray(layer(dt.ones((1, 1, 4)), cache=cache))).all()

@@ -92,11 +92,16 @@ REPLAYED = {
     "hasattr": "f = lambda x: x * hasattr(box, 'j')\ndef change(): box.j = 0",
     "vars": "f = lambda x: x * sum(vars(box).values())",
     "__dict__": "f = lambda x: x * box.__dict__.get('k', 7)",
+    "__dict__ beside a file": """
+        box.file, box.k = io.StringIO(), 1
+        f = lambda x: x * box.__dict__['k'] * ('j' not in box.__dict__)""",
+    "__dict__ as a whole": "def f(x): d = box.__dict__; return x * d.get('k', 7)",
     "attribute of a result": "get = lambda: box\nf = lambda x: x * get().k",
     "attribute of either": "other = Box()\nf = lambda x: x * (box if x.ndim else other).k",
     "comprehension": "boxes = [Box(), box]\nf = lambda x: x * sum([b.k for b in boxes])",
     "generator": "def ks(): yield box.k; yield 1\nf = lambda x: x * sum(k for k in ks())",
-    "key function": "f = lambda x: x * len(min([[0, box], [Box()]], key=lambda b: -b[-1].k * 2 + len(b)))",
+    "key function": """
+        f = lambda x: x * len(min([[0, box], [Box()]], key=lambda b: -b[-1].k * 2 + len(b)))""",
     "match": """
         def f(x):
             match box:
@@ -111,7 +116,8 @@ REPLAYED = {
     "recursion": """
         def g(depth): return (g(depth - 1) if depth else 0) + box.k
         f = nn.Sequential(nn.Sequential(nn.ReLU(), lambda x: x * g(2)), nn.ReLU())""",
-    "a long function": "exec('f = lambda x: x * (' + ''.join(f'{i}.5 * n + ' for i in range(300)) + 'box.k)')",
+    "a long function": """
+        exec('f = lambda x: x * (' + ''.join(f'{i}.5 * n + ' for i in range(300)) + 'box.k)')""",
     "partial": "f = functools.partial(lambda b, x: x * b.k, box)",
     "decorated": "f = dt.checked(lambda x: x * box.k)",
     "custom op": "f = dt.custom_op(x=lambda g: g)(lambda x: x * box.k)",
@@ -151,7 +157,11 @@ REPLAYED = {
         box = A()
         f = lambda x: x * box.k * isinstance(box, A)""",
     "ndarray": "a = np.ones(20_000)\nf = lambda x: x * float(a.mean())\ndef change(): a[7] = 9e4",
-    "local import": "def f(x):\n from math import sqrt\n import numpy.linalg\n return x * sqrt(box.k)",
+    "local import": """
+        def f(x):
+            from math import sqrt
+            import numpy.linalg
+            return x * sqrt(box.k)""",
     "shape of a weight": """
         box.w = dt.ones(2)
         f = lambda x: x * box.w.shape[0]
@@ -198,6 +208,7 @@ AS_WRITTEN = {
     "class counter": "def f(x): type(box).k += 1; return x * box.k",
     "counter in a result": "get = lambda: box\ndef f(x): get().k += 1; return x * box.k",
     "setattr": "def f(x): setattr(box, 'k', box.k + 1); return x * box.k",
+    "counter in __dict__": "box.k = 1\ndef f(x): box.__dict__['k'] += 1; return x * box.k",
     "item counter": "d = {'a': [0]}\ndef f(x): d['a'][0] += 1; return x * d['a'][0]",
     "Counter": "c = collections.Counter()\ndef f(x): c.update('a'); return x * c['a']",
     "ndarray counter": "a = np.zeros(1)\ndef f(x): np.add(a, 1, out=a); return x * a[0]",
@@ -251,13 +262,13 @@ AS_WRITTEN = {
     "C object": "a = array.array('d', [1])\nf = lambda x: x * a[0]\ndef change(): a[0] = 2",
     "large list": "a = [1] * 20_000\nf = lambda x: x * a[5]\ndef change(): a[5] = 2",
     "large ndarray": "a = np.ones(1 << 18)\nf = lambda x: x * a[5]\ndef change(): a[5] = 2",
-    "memo": "get = functools.cache(lambda: Box())\nf = lambda x: x * get().k\ndef change(): get().k = 2",
+    "memo": "get = functools.cache(Box)\nbox = get()\nf = lambda x: x * get().k",
     "attrgetter": "get = operator.attrgetter('k')\nf = lambda x: x * get(box)",
     "getattr passed on": "f = lambda x: x * sum(map(getattr, [box], ['k']))",
     "format": "f = lambda x: x * float('{0.k}'.format(box))",
     "globals": "f = lambda x: x * globals()['box'].k",
     "eval": "f = lambda x: x * eval('box.k')",
-    "a method that NumPy calls": "Box.sum = lambda self, **_: self.k\nf = lambda x: x * np.sum(box)",
+    "called by NumPy": "Box.sum = lambda self, **_: self.k\nf = lambda x: x * np.sum(box)",
     "exact type": "f = lambda x: x * (type(x) is dt.Tensor) * (type(x.shape[0]) is int)",
     "caught TraceError": """
         def f(x):
@@ -414,14 +425,14 @@ def test_a_debugger_gets_its_hook_back():
         sys.settrace(earlier)
 
 
-SIZES = dict(
-    vocab_size=11,
-    hidden_size=8,
-    num_attention_heads=2,
-    num_hidden_layers=2,
-    max_position_embeddings=16,
-    intermediate_size=12,
-)
+SIZES = {
+    "vocab_size": 11,
+    "hidden_size": 8,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 16,
+    "intermediate_size": 12,
+}
 
 
 def test_decoding_with_a_cache():

@@ -27,7 +27,7 @@ from dimtensor.graph.proof.known import Unprovable
 MOST_ITEMS = 2000
 MOST_BYTES = 1 << 20
 MOST_OBJECTS = 100_000
-"""To compare a larger container or ndarray, or more objects, would cost more than a replay saves."""
+"""Guards on a larger container or ndarray, or on more objects, cost more than a replay saves."""
 
 MISSING: Any = object()
 UNKNOWN: Any = object()

@@ -95,6 +95,12 @@ class _Super(NamedTuple):
     base: Any
 
 
+class _Space(NamedTuple):
+    """An object's `__dict__`, which is read as a whole unless it is at once asked for one name."""
+
+    base: Any
+
+
 class Follower:
     """Reports to `state` what each instruction of a frame reads, and stops one that would write.
 
@@ -135,7 +141,8 @@ class Follower:
         while (step := self._instructions.get(offset)) is not until:
             if step is None or step.has_name or step.name.startswith(("CALL", "STORE")):
                 return True
-            self._stack, self._loaded, offset = [], (), step.follower
+            self._drop(len(self._stack))
+            self._loaded, offset = (), step.follower
         return False
 
     # The stack.
@@ -152,7 +159,15 @@ class Follower:
         for item in taken:
             if type(item) is _Reflector and not self._trusted:
                 raise Unprovable(f"passes {item.name} on")
-        return taken
+        return [self._read(x.base, "__dict__") if type(x) is _Space else x for x in taken]
+
+    def _looks_up(self, space: int, key: int) -> bool:
+        """Take the top two operands if they are a `__dict__` and a name, at these places."""
+        pair = self._take(2)
+        if found := type(pair[space]) is _Space and type(pair[key]) is str:
+            self._read(pair[space].base, pair[key])
+        self._stack += [UNKNOWN] if found else pair
+        return found
 
     def _other(self, step: Instruction, frame: FrameType) -> None:
         if step.has_name or step.name in ("LOAD_BUILD_CLASS", "IMPORT_STAR"):
@@ -202,12 +217,16 @@ class Follower:
         self._stack += [value] * (step.effect or 0)
 
     def _attribute(self, step: Instruction, frame: FrameType) -> None:
-        (base,) = self._drop(1)
-        if step.name == "LOAD_SUPER_ATTR":
-            self._drop(2)
-            base = _Super(base)
-        pushed = (step.effect or 0) + (3 if step.name == "LOAD_SUPER_ATTR" else 1)
-        self._stack += [self._read(base, step.argument)] * pushed
+        name, taken = step.argument, 3 if step.name == "LOAD_SUPER_ATTR" else 1
+        if name == "get" and self._stack and type(self._stack[-1]) is _Space:
+            value: Any = _Reflector("__dict__.get", self._pop().base)
+        elif taken == 3:
+            value = self._read(_Super(self._drop(3)[-1]), name)
+        elif (base := self._drop(1)[0]) is not UNKNOWN and name == "__dict__":
+            value = _Space(base)
+        else:
+            value = self._read(base, name)
+        self._stack += [value] * ((step.effect or 0) + taken)
 
     def _read(self, base: Any, name: str) -> Any:
         inherited = type(base) is _Super
@@ -231,7 +250,12 @@ class Follower:
         return value
 
     def _item(self, step: Instruction, frame: FrameType) -> None:
-        self._stack.append(_item_of(*self._drop(1 - (step.effect or 0))))
+        if step.name == "BINARY_SLICE" or not self._looks_up(0, 1):
+            self._stack.append(_item_of(*self._drop(1 - (step.effect or 0))))
+
+    def _contains(self, step: Instruction, frame: FrameType) -> None:
+        if not self._looks_up(1, 0):
+            self._other(step, frame)
 
     def _import(self, step: Instruction, frame: FrameType) -> None:
         level, names = self._drop(2)
@@ -293,6 +317,8 @@ class Follower:
         if "setattr" in how or "delattr" in how:
             self._store(base, name, *rest)
         elif type(name) is str:
+            if name == "__dict__" and how == "__getattribute__" and base is not UNKNOWN:
+                return _Space(base)
             value = self._read(base, name)
             return value if how == "getattr" else UNKNOWN
         elif base is not UNKNOWN:
@@ -369,6 +395,7 @@ _RULES: dict[str, Callable[[Follower, Instruction, FrameType], None]] = {
         Follower._global: "LOAD_GLOBAL",
         Follower._attribute: "LOAD_ATTR LOAD_METHOD LOAD_SUPER_ATTR",
         Follower._item: "BINARY_SUBSCR BINARY_SLICE",
+        Follower._contains: "CONTAINS_OP",
         Follower._import: "IMPORT_NAME",
         Follower._import_from: "IMPORT_FROM",
         Follower._match_class: "MATCH_CLASS",

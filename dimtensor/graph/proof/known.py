@@ -19,7 +19,7 @@ import numpy as np
 
 
 class Unprovable(BaseException):
-    """Ends a trace. It says what the function does, and is no `Exception`, so that none catches it."""
+    """Ends a trace. It says what the function does. As it is no `Exception`, code lets it by."""
 
 
 def _words(text: str) -> frozenset[str]:
@@ -147,7 +147,7 @@ def is_constant(value: Any) -> bool:
 
 
 def only_reads(cls: type, name: str) -> bool:
-    """Whether a method that a class has from C neither changes its object nor looks around in it."""
+    """Whether a method written in C neither changes its object nor looks around in it."""
     if name in REFLECTING or name in ESCAPING or name.startswith("format"):
         return False
     if issubclass(cls, (*CONTAINERS, ContextVar)):

@@ -19,7 +19,16 @@ from dimtensor.ops import activation as activations
 from dimtensor.ops.linear import linear, native_linear
 
 _PRODUCT = re.compile(r"(.*)(\w)(\w),(\1|)(\w\w)->\1\2(\w)")
-_POOLED = ("attention", "fused_linear", "gelu", "layer_norm", "linear", "rms_norm", "softmax")
+_POOLED = (
+    "attention",
+    "dropped_attention",
+    "fused_linear",
+    "gelu",
+    "layer_norm",
+    "linear",
+    "rms_norm",
+    "softmax",
+)
 
 
 def scaled_product(term: Term, builder: Builder) -> tuple[float, Value, Value] | None:
