@@ -39,8 +39,8 @@ MAX_TRACES = 32
 MAX_GRAPHS = 32
 """A compiled function keeps this many traces, and each trace the graphs of this many sizes."""
 
-MAX_UNUSED = 4
-"""So many traces that went stale before a second call show a setting that changes in each."""
+MAX_UNUSED = 8
+"""So many traces in a row that serve one call each show something that changes in every call."""
 
 MAX_PAUSE = 255
 """After a trace that was of no use, calls go untraced: twice as many each time, up to this."""
@@ -178,8 +178,7 @@ class Compiled(Generic[F]):
 
         if (replay := entry.replay(inputs, check)) is None:
             raise Unprovable("takes another path each time")
-        stale = [x for x in self._entries if x.signature == signature and not x.reused]
-        if len(stale) >= MAX_UNUSED and not any(x.guards.hold() for x in stale):
+        if [x.reused for x in tuple(self._entries)[:MAX_UNUSED]] == [False] * MAX_UNUSED:
             self._set_back()
         self._entries.appendleft(entry)
         return entry, replay

@@ -87,7 +87,7 @@ class SymbolicSize(StandIn):
         return Dim
 
     def plain(self) -> float:
-        return math.nan
+        return _some_float()
 
     def _class(self) -> type[Dim] | None:
         atom = as_atom(self.value)
@@ -141,7 +141,7 @@ class SymbolicSize(StandIn):
 
 
 class SymbolicFloat(StandIn):
-    """A float made from sizes, such as a scale. Ops and `math` see NaN."""
+    """A float made from sizes, such as a scale. Ops see NaN."""
 
     __slots__ = ("function", "operands")
     value = math.nan
@@ -153,7 +153,7 @@ class SymbolicFloat(StandIn):
         return float
 
     def plain(self) -> float:
-        return self.value
+        return _some_float()
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
         if function not in _ROUNDING:
@@ -167,12 +167,19 @@ class SymbolicFloat(StandIn):
     def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
         if function in (int, operator.index):
             raise TraceError(_needed(self))
-        return self.value if function is float else _branch(_written(function, operands))
+        return self.plain() if function is float else _branch(_written(function, operands))
 
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return _written(self.function, self.operands)
+
+
+def _some_float() -> float:
+    """What `math` gets for a size. NaN cannot become a size again, and extremes show a branch."""
+    if BRANCHES.get() is None or not _branch("a float that is made from a size is extreme"):
+        return math.nan
+    return 1e12 if _branch("it is large") else 1e-12
 
 
 def _written(function: Callable[..., Any], operands: tuple[Any, ...]) -> str:

@@ -215,9 +215,9 @@ def test_a_module_that_stores_a_tensor():
 def test_the_caches_are_bounded():
     compiled = dt.compile(lambda x, k: x * k)
     for k in range(100):
-        compiled(numbers(Batch(2)), k)
+        compiled.graph(numbers(Batch(2)), k)
     for size in range(100):
-        compiled(numbers(Batch(size)), 0)
+        compiled(numbers(Batch(size)), 99)
     assert len(compiled._entries) == compiling.MAX_TRACES
     assert all(len(entry.replays) <= compiling.MAX_GRAPHS for entry in compiled._entries)
 

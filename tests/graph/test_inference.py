@@ -223,7 +223,7 @@ def test_a_model_is_left_as_it_was():
 
     class Net(nn.Module):
         def __init__(self):
-            self.mean, self.steps, self.masks, self.seen = nn.buffer(dt.ones(3)), 0, {}, []
+            self.mean, self.steps, self.masks, self.seen = dt.ones(3), 0, {}, []
 
         def __call__(self, x):
             self.mean = self.mean + x
@@ -250,3 +250,15 @@ def test_no_tensor_is_lost_and_specs_can_be_collected():
     dt.infer_shape(step, dt.spec((1, 1, 4)))
     assert (cache.length, state["h"].tolist(), len(seen)) == (2, [1] * 4, 1)
     assert np.isfinite(np.asarray(layer(dt.ones((1, 1, 4)), cache=cache))).all()
+
+
+@pytest.mark.parametrize("root", [math.sqrt, np.sqrt, lambda s: math.sqrt(s / 2)])
+def test_a_branch_on_a_float_that_is_made_from_a_size(root):
+    x = dt.spec((Batch, 3))
+    assert dt.infer_shape(lambda x: x if root(x.shape[0]) > 4 else -x, x).shape == (Batch, 3)
+    for function in (
+        lambda x: x[0] if root(x.shape[0]) > 4 else x,
+        lambda x: x[0] if root(x.shape[0]) < 4 else x,
+    ):
+        with pytest.raises(dt.TraceError, match="depends on"):
+            dt.infer_shape(function, x)

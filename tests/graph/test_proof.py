@@ -137,6 +137,14 @@ REPLAYED = {
         d = collections.ChainMap({}, collections.UserDict(k=1))
         f = lambda x: x * d['k']
         def change(): d['k'] = 2""",
+    "unpacked mapping": """
+        d = collections.UserDict()
+        f = lambda x: x * (lambda k=1: k)(**d)
+        def change(): d['k'] = 2""",
+    "a sequence that NumPy reads": """
+        items = collections.UserList([1.0])
+        f = lambda x: x * float(np.sum(items))
+        def change(): items.append(2.0)""",
     "order of a dict": """
         d = collections.OrderedDict(a=1, b=2)
         f = lambda x: x * next(iter(d.values()))
@@ -274,6 +282,11 @@ AS_WRITTEN = {
         def f(x):
             try: return x * x.sum().item()
             except Exception: return x""",
+    "tape": """
+        w = nn.parameter(dt.ones(2))
+        def f(x):
+            with dt.Tape() as tape: loss = (w * w * x).sum()
+            return tape.gradients(loss)[w]""",
     "errstate": """
         def f(x):
             try:
@@ -394,7 +407,7 @@ def test_a_setting_that_changes_in_each_call_is_seldom_traced():
     compiled = dt.compile(lambda x: x * step)
     for step in range(200):
         assert compiled(dt.ones(())).item() == step
-    assert len(compiled._entries) < 16
+    assert len(compiled._entries) < 20
 
 
 def test_each_thread_reads_its_own_setting():

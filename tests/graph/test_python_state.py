@@ -87,10 +87,9 @@ WEIGHT = dt.ones(())
         (lambda x: x * WEIGHT.item(), "values .* are needed"),
         (lambda x: x if WEIGHT else -x, "values .* are needed"),
         (lambda x: x * np.asarray(WEIGHT).sum(), "values .* are needed"),
-        (lambda x: dt.Tape().__enter__(), "inside the tape"),
     ],
 )
-def test_values_and_tapes_are_refused(function, message):
+def test_the_values_of_a_captured_tensor_are_refused(function, message):
     with pytest.raises(dt.TraceError, match=message):
         dt.compile(function)(numbers(3))
 

@@ -251,10 +251,8 @@ class Captured:
         start, self._asked[name] = self._asked.get(name, 0), len(self._owners)
         for owner in self._owners[start:]:
             cls = type(owner)
-            if issubclass(cls, type):
-                self._member(owner, name, True)
-            elif cls is not types.FunctionType or name in vars(owner):
-                self.attribute(owner, name)
+            if cls is not types.FunctionType or name in vars(owner):
+                self.attribute(owner, name, inherited=issubclass(cls, type))
 
     def _member(self, cls: type, name: str, inherited: bool) -> Any:
         found = MISSING
@@ -288,11 +286,13 @@ class Captured:
         if space is None:
             return MISSING
         if name not in space and "__getattr__" in space and type(base) is types.ModuleType:
-            if known.package_of(base.__name__) in ("dimtensor", "numpy"):  # it loads on first use
-                value = getattr(base, name, MISSING) if name in dir(base) else MISSING
-                self.reach(value if watched else None)
-                return value
-            self.reach(space["__getattr__"] if watched else None)
+            if known.package_of(base.__name__) not in ("dimtensor", "numpy"):
+                self.reach(space["__getattr__"] if watched else None)
+            elif name in dir(base):  # it is loaded on first use
+                value = getattr(base, name)
+                if name not in space:
+                    self.reach(value if watched else None)
+                    return value
         if not watched:
             return space.get(name, MISSING)
         self.reach(value := self.entry(space, name))

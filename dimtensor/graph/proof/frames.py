@@ -229,6 +229,7 @@ class Follower:
         self._stack += [value] * ((step.effect or 0) + taken)
 
     def _read(self, base: Any, name: str) -> Any:
+        base = _Super(base.__self__) if type(base) is super else base
         inherited = type(base) is _Super
         base = base.base if inherited else base
         if not self._trusted:

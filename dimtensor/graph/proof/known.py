@@ -85,7 +85,7 @@ _MAKERS: frozenset[Any] = frozenset(
 
 _PURE = {
     "builtins": _words("""
-        abs all any ascii bin callable chr divmod format hash hex id isinstance issubclass iter len
+        abs all any ascii bin callable chr divmod format hash hex isinstance issubclass iter len
         max min next oct ord pow repr round sorted sum
     """),
     "_operator": _words("""

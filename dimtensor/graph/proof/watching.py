@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -23,9 +24,12 @@ _CLOSED = re.compile(r"dimtensor\.(checking|core\.op$|dims|graph(?!\.compiling)|
 
 _OUTWARD = re.compile(
     r"dimtensor\.(.*(files|checkpoint|hub|pretrained|stored)|core\.config|kernels|optim|testing|"
-    r"random\._streams)"
+    r"random\._streams|autograd\.(?!custom))"
 )
-"""Modules that deal with files, or with the state of the process."""
+"""Modules that deal with files, tapes or the state of the process."""
+
+_PURE = ("importlib", "numpy", "re", "typing", "typing_extensions")
+"""Packages whose code is run by what `known` takes to be constant, or by an import that is done."""
 
 
 class Watcher:
@@ -42,6 +46,8 @@ class Watcher:
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         earlier, event = sys.gettrace(), self._call
         sys._getframe().f_trace_opcodes = True  # or Python 3.12 reports none for any frame
+        collects = gc.isenabled()
+        gc.disable()  # a finalizer would pass for the function's code
         sys.settrace(event)
         try:
             result = _call(self, function, args, kwargs)
@@ -49,6 +55,8 @@ class Watcher:
         finally:
             sys.settrace(earlier)
             self._followed.clear()
+            if collects:
+                gc.enable()
         if self._given_up or not undisturbed:
             raise self._given_up or Unprovable("could not be followed")
         if self._refused:
@@ -86,12 +94,13 @@ class Watcher:
             layer = module.startswith(("dimtensor.nn.", "dimtensor.models.", "dimtensor.graph."))
             return Follower(frame, self.state, trusted=True) if direct or layer else None
         library = known.is_library(module)
-        if not self.state.has_code(code):
-            if not library and self._is_called_by_the_function(frame):
-                raise Unprovable(f"runs {code.co_qualname} by way of code that cannot be followed")
+        if self.state.has_code(code):
+            if library and not direct and not self._is_called_by_the_function(frame):
+                return None
+        elif known.package_of(module) in _PURE or not self._is_called_by_the_function(frame) or (library and not direct):
             return None
-        if library and not direct:
-            return None
+        elif not library or code.co_freevars:  # C has looked up a method, as `dict` does `keys`
+            raise Unprovable(f"runs {code.co_qualname} by way of code that cannot be followed")
         listing = listing_of(code)
         if listing.intercepts:  # it would run code that nothing watches, were the trace given up
             raise Unprovable(f"has with, finally or a bare except in {code.co_qualname}")
