@@ -93,20 +93,26 @@ class Watcher:
                 return None
             layer = module.startswith(("dimtensor.nn.", "dimtensor.models.", "dimtensor.graph."))
             return Follower(frame, self.state, trusted=True) if direct or layer else None
-        library = known.is_library(module)
-        if self.state.has_code(code):
-            if library and not direct and not self._is_called_by_the_function(frame):
-                return None
-        elif known.package_of(module) in _PURE or not self._is_called_by_the_function(frame) or (library and not direct):
+        if not self._is_the_functions(frame, module, direct):
             return None
-        elif not library or code.co_freevars:  # C has looked up a method, as `dict` does `keys`
-            raise Unprovable(f"runs {code.co_qualname} by way of code that cannot be followed")
         listing = listing_of(code)
         if listing.intercepts:  # it would run code that nothing watches, were the trace given up
             raise Unprovable(f"has with, finally or a bare except in {code.co_qualname}")
         self.handles |= listing.handles
         self.state.enter(code)
         return Follower(frame, self.state, trusted=False)
+
+    def _is_the_functions(self, frame: FrameType, module: str, direct: bool) -> bool:
+        """Whether code that is not dimtensor's runs on the function's behalf."""
+        code, library = frame.f_code, known.is_library(module)
+        if self.state.has_code(code):
+            return direct or not library or self._is_called_by_the_function(frame)
+        # The function never held it. C may have looked it up, as `dict` does a mapping's `keys`.
+        if known.package_of(module) in _PURE or not self._is_called_by_the_function(frame):
+            return False
+        if not library or (direct and code.co_freevars):
+            raise Unprovable(f"runs {code.co_qualname} by way of code that cannot be followed")
+        return direct
 
     def _is_called_by_the_function(self, frame: FrameType) -> bool:
         """Not so for what dimtensor calls or imports, or for the handler of a signal."""
