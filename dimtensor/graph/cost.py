@@ -43,7 +43,7 @@ def flops(op: Op, arguments: Kwargs, result: Any) -> Extent:
     return count(leaves(result)[0]) if family in _PER_RESULT or (op.writes and op.symbol) else 0
 
 
-def _dims(x: Any) -> tuple[Any, ...]:
+def _dims(x: Any) -> tuple[Extent, ...]:
     if isinstance(x, list | tuple | range):
         return (len(x), *(_dims(x[0]) if x else ()))
     return x._spec.dims if hasattr(x, "_spec") else x.shape if isinstance(x, np.ndarray) else ()

@@ -207,7 +207,7 @@ class Follower:
 
     def _global(self, step: Instruction, frame: FrameType) -> None:
         name, state = step.argument, self._state
-        value = (dict.get if self._trusted else state.entry)(frame.f_globals, name)
+        value: Any = (dict.get if self._trusted else state.entry)(frame.f_globals, name)
         if name not in frame.f_globals:
             value = frame.f_builtins.get(name, UNKNOWN)
         if any(value is function for function in known.REFLECTORS):
@@ -229,9 +229,9 @@ class Follower:
         self._stack += [value] * ((step.effect or 0) + taken)
 
     def _read(self, base: Any, name: str) -> Any:
-        base = _Super(base.__self__) if type(base) is super else base
-        inherited = type(base) is _Super
-        base = base.base if inherited else base
+        inherited = type(base) in (_Super, super)
+        if inherited:
+            base = base.base if type(base) is _Super else base.__self__
         if not self._trusted:
             if name in known.ESCAPING:
                 raise Unprovable(f"uses {name}")
