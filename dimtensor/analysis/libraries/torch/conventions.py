@@ -8,7 +8,7 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Library
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least
-from dimtensor.shapes.rules.basics import axis_index, listed
+from dimtensor.shapes.rules.basics import axis_index, listed, unify_shapes
 from dimtensor.shapes.spec import Kind, Spec, show, show_shape
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Undecided, Unsure
 from dimtensor.shapes.worlds import choose
@@ -132,3 +132,23 @@ def single(x: Spec) -> None:
     """Raise if a tensor is certain not to hold exactly one element."""
     if any(isinstance(dim, int) and dim != 1 for dim in x.dims):
         raise ShapeError("the tensor must have one element; reduce it first, or use tolist()")
+
+
+def functional(names: str) -> str:
+    return within("nn.functional", names)
+
+
+def held(present: Any, *dims: Extent) -> Any:
+    """A layer's tensor that a flag may leave out. A constructor does not try both."""
+    if isinstance(present, Unsure | Spec):
+        return SOMETHING
+    return Spec(dims, Kind.FLOAT) if present else None
+
+
+def has_shape(value: Any, dims: Sequence[Extent], what: str) -> None:
+    """Raise if an optional argument is a tensor of another shape."""
+    if isinstance(value, Spec):
+        try:
+            unify_shapes(value.dims, dims)
+        except ShapeError as error:
+            raise ShapeError(f"{what} must be {show_shape(dims)}: {error}") from None
