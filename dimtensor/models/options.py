@@ -146,6 +146,7 @@ def _checked(name: str, value: Any, vocab_size: int) -> Any:
     if name in ("bad_words_ids", "sequence_bias"):
         for entry in value:
             check_tokens(entry if name == "bad_words_ids" else entry[0], name, vocab_size)
+        return list(value)
     return value
 
 

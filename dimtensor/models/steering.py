@@ -67,7 +67,8 @@ class Steering:
             _force(scores, as_list(options.get("forced_eos_token_id")))
         if options.get("remove_invalid_values"):
             np.nan_to_num(scores, copy=False)
-        if (decay := options.get("exponential_decay_length_penalty")) and new > decay[0]:
+        decay = options.get("exponential_decay_length_penalty")
+        if decay is not None and new > decay[0]:
             _raise_by(scores, self.end_tokens, np.float64(decay[1]), new - decay[0])
         scores[as_list(options.get("suppress_tokens"))] = -math.inf
         if new == bool(forced_first):

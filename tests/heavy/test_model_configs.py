@@ -118,8 +118,8 @@ STEERING = [
     {"encoder_repetition_penalty": 3.0},
     {"no_repeat_ngram_size": 1},
     {"no_repeat_ngram_size": 2, "repetition_penalty": 0.2},
-    {"encoder_no_repeat_ngram_size": 1, "encoder_repetition_penalty": 9.0},
-    {"encoder_no_repeat_ngram_size": 2, "encoder_repetition_penalty": 9.0},
+    {"encoder_no_repeat_ngram_size": 1, "min_new_tokens": NEW},
+    {"encoder_no_repeat_ngram_size": 2, "sequence_bias": [[[30], 9.0]]},
     {"suppress_tokens": [*range(0, 37, 2), 99]},
     {"begin_suppress_tokens": list(range(25))},
     {"begin_suppress_tokens": list(range(25)), "forced_bos_token_id": 4},
@@ -138,7 +138,7 @@ SEARCH = [
     {"num_beams": 3, "length_penalty": 1.5, "early_stopping": "never"},
     {"num_beams": 3, "length_penalty": -0.5, "num_return_sequences": 2},
     {"num_beams": 3, "repetition_penalty": 2.0, "renormalize_logits": True},
-    *({"num_beams": 3} | settings for settings in STEERING),
+    *(settings | {"num_beams": 3} for settings in STEERING),
 ]
 
 
@@ -150,7 +150,7 @@ def test_tokens(tmp_path, settings):
         ends = (i + 1 for i in range(len(prompt), len(row)) if row[i] in ENDS)
         del row[next(ends, len(row)) :]
     assert ours.generate(PROMPTS, max_new_tokens=NEW) == wanted
-    ours.generation_defaults.clear()
+    del ours.generation_defaults[next(iter(settings))]  # which must have had a say
     assert ours.generate(PROMPTS, max_new_tokens=NEW) != wanted
 
 
