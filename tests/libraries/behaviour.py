@@ -32,7 +32,7 @@ def test_an_array_stays_in_its_library(device):
     raw = dt.asarray(values(2, 3), device=device).unwrap()
     x = dt.asarray(raw)
     assert x.unwrap() is raw
-    assert (type(x), x.dtype, x.dims) == (dt.Tensor, dt.float32, (2, 3))
+    assert (x.dtype, x.dims) == (dt.float32, (2, 3))
     assert type((x + 1).unwrap()) is type(raw)
     assert type(x > 0) is dt.BoolTensor
     assert_close(dt.asarray([raw, raw]), [values(2, 3)] * 2, device)

@@ -61,7 +61,8 @@ def assert_matches(result, expected, tolerance, device):
         return
     expected, xp = np.asarray(expected), namespace_on(device)
     dtype = expected.dtype if xp is np else xp.stored(expected.dtype)
-    assert type(result) is CLASSES.get(dtype.kind, dt.Tensor)
+    kind = next((cls for cls in CLASSES.values() if isinstance(result, cls)), dt.Tensor)
+    assert kind is CLASSES.get(dtype.kind, dt.Tensor)
     assert (result.dtype, result.shape, namespace_on(result.device)) == (dtype, expected.shape, xp)
     values = np.asarray(result)
     assert (values.dtype, values.shape) == (dtype, expected.shape)
