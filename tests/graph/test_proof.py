@@ -165,6 +165,7 @@ REPLAYED = {
         box = A()
         f = lambda x: x * box.k * isinstance(box, A)""",
     "ndarray": "a = np.ones(20_000)\nf = lambda x: x * float(a.mean())\ndef change(): a[7] = 9e4",
+    "finfo": "f = lambda x: x * box.k * np.finfo(np.float32).eps",
     "local import": """
         def f(x):
             from math import sqrt
@@ -422,6 +423,29 @@ def test_each_thread_reads_its_own_setting():
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert sorted(results) == [(k, [k] * 3) for k in range(4)]
+
+
+def test_threads_that_run_the_same_code_meanwhile():
+    log, layer = [], nn.Linear(2, 2)
+
+    def function(x):
+        for _ in range(20):
+            x = layer(x)
+        log.append(x.shape)
+
+    def work(compiled):
+        for _ in range(10):
+            compiled(dt.ones(2))
+
+    threads = [threading.Thread(target=work, args=(dt.compile(function),)) for _ in range(3)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    finally:
+        sys.setswitchinterval(interval)
+    assert log == [(2,)] * 30
 
 
 def test_a_debugger_gets_its_hook_back():

@@ -137,7 +137,7 @@ class Follower:
         self._drop(len(self._stack))
 
     def _skipped(self, offset: int, until: Instruction) -> bool:
-        """Whether instructions went unreported, as when another thread runs the same code."""
+        """Whether an instruction that matters went unreported. Some that do not always go so."""
         while (step := self._instructions.get(offset)) is not until:
             if step is None or step.has_name or step.name.startswith(("CALL", "STORE")):
                 return True

@@ -141,6 +141,8 @@ def is_constant(value: Any) -> bool:
         return module in ("math", "cmath") or value.__name__ in _PURE.get(module, ())
     if cls in METHODS:
         return only_reads(value.__objclass__, value.__name__)
+    if value is np.finfo or value is np.iinfo:
+        return True
     if cls is ContextVar:
         return bool(value.name.startswith("dimtensor_"))  # a call's signature has the tape
     return cls.__module__ in ("typing", "typing_extensions") and not issubclass(cls, type)
@@ -181,5 +183,5 @@ def _is_plain(cls: type) -> bool:
 
 def name_of(value: Any) -> str:
     """A function or a class by its name, and anything else by its class."""
-    named = issubclass(type(value), type) or "function" in type(value).__name__
+    named = issubclass(type(value), (type, *METHODS)) or "function" in type(value).__name__
     return str(value.__qualname__) if named else f"a {type(value).__name__}"

@@ -16,6 +16,7 @@ from dimtensor.graph.proof import known
 from dimtensor.graph.proof.captured import Captured
 from dimtensor.graph.proof.frames import Follower, listing_of
 from dimtensor.graph.proof.known import Unprovable
+from dimtensor.graph.proof.stepping import Stepper
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -42,10 +43,10 @@ class Watcher:
         self._refused = False
         self._given_up: Unprovable | None = None
         self._followed: set[FrameType] = set()
+        self._stepper = Stepper()
 
     def run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
         earlier, event = sys.gettrace(), self._call
-        sys._getframe().f_trace_opcodes = True  # or Python 3.12 reports none for any frame
         collects = gc.isenabled()
         gc.disable()  # a finalizer would pass for the function's code
         sys.settrace(event)
@@ -54,6 +55,7 @@ class Watcher:
             undisturbed = sys.gettrace() is event
         finally:
             sys.settrace(earlier)
+            self._stepper.close()
             self._followed.clear()
             if collects:
                 gc.enable()
@@ -73,13 +75,13 @@ class Watcher:
         return self._given_up
 
     def _call(self, frame: FrameType, event: str, argument: Any) -> Any:
-        if self.in_op and not self.state.has_code(frame.f_code):
+        if self._given_up or (self.in_op and not self.state.has_code(frame.f_code)):
             return None
         try:
             follower = self._follower(frame)
+            return follower and self._follow(frame, follower)
         except (Unprovable, Exception) as reason:
             raise self._give_up(reason, frame) from None
-        return follower and self._follow(frame, follower)
 
     def _follower(self, frame: FrameType) -> Follower | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
@@ -126,6 +128,8 @@ class Watcher:
 
     def _follow(self, frame: FrameType, follower: Follower) -> Any:
         def event(frame: FrameType, kind: str, argument: Any) -> Any:
+            if self._given_up:
+                return None
             try:
                 if kind == "opcode":
                     follower.step(frame)
@@ -134,13 +138,15 @@ class Watcher:
                     follower.unwind()
                 elif kind == "return":
                     self._followed.discard(frame)
+                    self._stepper.remove(frame)
                     follower.leave()
             except (Unprovable, Exception) as reason:
                 raise self._give_up(reason, frame) from None
             return event
 
         self._followed.add(frame)
-        frame.f_trace, frame.f_trace_lines, frame.f_trace_opcodes = event, False, True
+        self._stepper.add(frame, event)
+        frame.f_trace_lines = False
         return event
 
 
