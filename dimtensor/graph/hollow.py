@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -124,5 +125,5 @@ def outlines(op: Op, args: Args, kwargs: Kwargs, unknown: Callable[[], Extent]) 
         Outline([unknown() if dim is UNKNOWN else dim for dim in spec.dims], dtype, xp)
         for spec, dtype in zip(flat, dtypes, strict=True)
     ]
-    record = op.body.__globals__.get(str(op.signature.return_annotation))
+    record = inspect.unwrap(op.body).__globals__.get(str(op.signature.return_annotation))
     return getattr(record, "_make", tuple)(found) if several else found[0]
