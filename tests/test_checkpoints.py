@@ -288,9 +288,9 @@ def test_a_load_cannot_slip_under_a_tape():
     model = Net()
     with dt.Tape() as tape:
         loss = model(dt.asarray([1, 2])).sum()
+    expected = tape.gradients(loss, keep=True)
     nn.load(model, arrays(Net()))
-    with pytest.raises(RuntimeError, match="writ"):
-        tape.gradients(loss)
+    assert (tape.gradients(loss) - expected).norm() == 0
 
 
 def test_batches_resume_and_are_left_alone_if_they_differ(path):

@@ -38,8 +38,7 @@ def test_what_it_saved_is_guarded():
     w = parameter(3)
     tape, loss = record(lambda: hypot(w, dt.ones(1)).sum())
     w += 1
-    with pytest.raises(RuntimeError, match=r"hypot: .* written to"):
-        tape.gradients(loss)
+    assert tape.gradients(loss)[w].item() == pytest.approx(3 / 10**0.5)
 
 
 @pytest.mark.parametrize(

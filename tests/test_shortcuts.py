@@ -26,6 +26,10 @@ def normal(*dims, dtype=dt.float32):
     return dt.random.normal(size=dims).astype(dtype)
 
 
+def kind(x):
+    return isinstance(x, dt.IntTensor), isinstance(x, dt.BoolTensor)
+
+
 def outcome(call, *args):
     try:
         result = call(*args)
@@ -33,7 +37,7 @@ def outcome(call, *args):
         return type(error), str(error)
     parts = result if isinstance(result, tuple) else (result,)
     arrays = zip(parts, map(np.asarray, parts), strict=True)
-    return [(type(x), repr(x.dims), x.dtype, a.flags.c_contiguous, a.tobytes()) for x, a in arrays]
+    return [(kind(x), repr(x.dims), x.dtype, a.flags.c_contiguous, a.tobytes()) for x, a in arrays]
 
 
 def assert_repeats(function, *calls):

@@ -2,6 +2,7 @@
 
 import contextvars
 import gc
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import OPEN_TAPES, Grad, op
 from dimtensor.shapes.spec import Spec
 
 
@@ -129,30 +130,14 @@ def test_gradients_add_scale_and_clip():
         total.clip_norm(-1)
 
 
-def test_augmented_assignment_makes_a_new_tensor():
-    w, start = parameter(1, 2), dt.zeros(2)
-    with dt.Tape() as tape:
-        total = start
-        total += w
-        before = total
-        total *= w
-        loss = total.sum()
-    assert (start.tolist(), before.tolist()) == ([0, 0], [1, 2])
-    assert tape.gradients(loss)[w].tolist() == [2, 4]
-
-
-def test_a_tracked_tensor_is_not_written_to_or_exported():
-    w, plain = parameter(1, 2), dt.zeros(2)
+def test_a_tracked_tensor_is_not_exported():
+    w = parameter(1, 2)
     with dt.Tape():
         y = w * 2
-        for target, value in ((y, 0.0), (w, 0.0), (plain, y[0])):
-            with pytest.raises(RuntimeError, match="detach"):
-                target[0] = value
         for export in (np.asarray, np.from_dlpack):
             with pytest.raises(RuntimeError, match="detach"):
                 export(y)
-        plain[0] = y.detach()[1]
-    assert (np.asarray(y).tolist(), plain.tolist()) == ([2, 4], [4, 0])
+    assert np.asarray(y).tolist() == [2, 4]
 
 
 WRITES = {
@@ -168,12 +153,12 @@ WRITES = {
 
 @pytest.mark.parametrize("size", [3, 10_000])
 @pytest.mark.parametrize("how", WRITES)
-def test_a_write_to_a_saved_value_is_an_error(how, size):
+def test_a_write_to_a_saved_value_does_not_reach_the_gradient(how, size):
     w, x = parameter(1), dt.ones(size)
     tape, loss = record(lambda: (w * x).sum())
     WRITES[how](x)
-    with pytest.raises(RuntimeError, match=r"multiply: .* written to"):
-        tape.gradients(loss)
+    assert x[1] > 1
+    assert tape.gradients(loss)[w].tolist() == [size]
 
 
 def test_the_loss_is_not_scaled_in_place_after_the_block():
@@ -187,29 +172,60 @@ def test_the_loss_is_not_scaled_in_place_after_the_block():
         tape.gradients(loss)
 
 
-def test_a_write_is_remembered_through_many_others():
-    w, x, other = parameter(1), dt.ones(10_000), dt.zeros(3000)
-    tape, loss = record(lambda: (w * x).sum())
-    x[1] = 5.0
-    for i in range(len(other)):
-        other[i : i + 1][0] = 1.0
-    with pytest.raises(RuntimeError, match="written to"):
-        tape.gradients(loss)
-
-
-def test_an_optimizer_step_or_a_load_is_a_write(tmp_path):
-    layer = nn.Linear(2, 2)
-    optimizer = dt.optim.SGD(layer.parameters(), lr=0.0)
+def test_a_step_or_a_load_does_not_reach_a_pending_gradient():
+    layer = nn.Linear(1, 1, bias=False)
+    optimizer = dt.optim.SGD(layer.parameters(), lr=1.0)
     grads = gradients(lambda: layer.weight.sum())
-    nn.save(layer, tmp_path / "layer.safetensors")
     for write in (
         lambda: optimizer.step(grads),
-        lambda: nn.load(layer, tmp_path / "layer.safetensors"),
+        lambda: nn.load(layer, {"weight": dt.zeros((1, 1))}),
     ):
-        tape, loss = record(lambda: layer(layer(dt.ones((1, 2)))).sum())
+        layer.weight[...] = 3.0
+        tape, loss = record(lambda: layer(layer(dt.ones((1, 1)))).sum())
         write()
-        with pytest.raises(RuntimeError, match="written to"):
-            tape.gradients(loss)
+        assert tape.gradients(loss)[layer.weight].tolist() == [[6]]
+
+
+def test_a_16_bit_gradient_is_summed_in_float32():
+    w = nn.parameter(dt.ones(1, dtype=dt.float16))
+    grad = gradients(lambda: dt.concat([w] * 3000).sum())[w]
+    assert (grad.dtype, grad.tolist()) == (dt.float16, [3000])
+
+
+def test_the_norm_of_a_long_gradient_does_not_drift():
+    w = dt.zeros(4_000_001)
+    norm = dt.Gradients([(w, w + 0.1)]).norm()
+    assert norm == pytest.approx(0.1 * 4_000_001**0.5, rel=1e-5)
+
+
+@pytest.mark.parametrize("method", ["__enter__", "_close"])
+def test_ctrl_c_at_any_instruction_leaves_no_tape_open(method):
+    def interrupted(after):
+        def trace(frame, event, _):
+            nonlocal after
+            frame.f_trace_opcodes = True
+            if frame.f_code.co_name != method or event not in ("call", "opcode"):
+                return None
+            if (after := after - 1) == -1:
+                raise KeyboardInterrupt
+            return trace
+
+        tape, outer = dt.Tape(), sys.gettrace()
+        sys.settrace(trace)
+        try:
+            with tape:
+                pass
+        except KeyboardInterrupt:
+            return np.asarray(w * 2).tolist() == [2]  # which an open tape would refuse
+        finally:
+            sys.settrace(outer)
+        return False
+
+    w, count = parameter(1), 0
+    while interrupted(count):
+        assert gradients(lambda: w.sum())[w].tolist() == [1]
+        count += 1
+    assert count > 0 and not OPEN_TAPES
 
 
 def test_writes_that_no_gradient_reads_are_allowed():

@@ -11,7 +11,7 @@ import numpy as np
 import dimtensor as dt
 from dimtensor.autograd.placing import dimtensor_beside
 from dimtensor.autograd.recipe import Needs
-from dimtensor.autograd.saved import WRITTEN, Seals, WriteLog
+from dimtensor.autograd.saved import WRITTEN, Seal
 from dimtensor.core.devices import device_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor, tensor
@@ -33,7 +33,7 @@ class Step:
         self.fault = needs.fault  # why no gradient can pass
         self.sources = sources  # of the tracked arguments
         self.saved: dict[str, Any] = {}
-        self.seals = Seals()
+        self.seals: list[Seal] = []
         self.outputs: Sequence[Any] | None = None  # their outlines, if there are several
 
     def inputs(self) -> Iterator[Node]:
@@ -62,23 +62,10 @@ def _nodes_in(sources: Sources) -> Iterator[Node]:
         yield sources
 
 
-def steps_behind(nodes: Sequence[Node]) -> list[Step]:
-    """The steps that these values were computed by."""
-    steps = list(dict.fromkeys(node.step for node in nodes if node.step))
-    seen = set(steps)
-    for step in steps:
-        for node in step.inputs():
-            if node.step and node.step not in seen:
-                seen.add(node.step)
-                steps.append(node.step)
-    return steps
-
-
 class Backward:
     """One backward pass. It must run with no handler active."""
 
-    def __init__(self, writes: WriteLog, *, free: bool) -> None:
-        self._writes = writes
+    def __init__(self, *, free: bool) -> None:
         self._free = free
         self._queue: list[tuple[int, Step]] = []
         self._waiting: dict[Step, list[Node]] = {}
@@ -95,7 +82,9 @@ class Backward:
             if self._free:
                 step.saved.clear()
                 step.seals.clear()
-        return [(x, self._sums[node]) for node in self._watched for x in node.watched]
+        return [
+            (x, _narrowed(self._sums[node], node)) for node in self._watched for x in node.watched
+        ]
 
     def _add(self, node: Node, gradient: Array) -> None:
         if (total := self._sums.get(node)) is None:
@@ -112,11 +101,14 @@ class Backward:
             total += gradient
             self._sums[node] = total
         else:
-            self._sums[node] = dt.add(tensor(total), tensor(gradient))._data
+            first = tensor(total)
+            if first.itemsize == 2:  # a long sum would stall in 16 bits
+                first = first.astype(np.float32)
+            self._sums[node] = dt.add(first, tensor(gradient))._data
             self._owned.add(node)
 
     def _take(self, node: Node) -> Tensor:
-        return tensor(self._sums[node] if node.watched else self._sums.pop(node))
+        return tensor(_narrowed(self._sums[node] if node.watched else self._sums.pop(node), node))
 
     def _gradient_of_result(self, step: Step, xp: Any) -> Any:
         nodes = self._waiting.pop(step)
@@ -130,7 +122,7 @@ class Backward:
 
     def _pull(self, step: Step) -> None:
         """Pass the gradient of a step's result on to its inputs."""
-        if step.fault or (step.seals and self._writes.spoiled(step.seals, step.time)):
+        if step.fault or (step.seals and any(seal.is_broken() for seal in step.seals)):
             raise RuntimeError(f"gradients: {step.name}: {step.fault or WRITTEN}")
         xp = dimtensor_beside(self._waiting[step][0].xp)
         known = {**step.saved, "g": self._gradient_of_result(step, xp), "xp": xp}
@@ -154,6 +146,10 @@ class Backward:
         else:
             for source, item in zip(sources, gradient, strict=True):
                 self._deliver(step, source, item)
+
+
+def _narrowed(total: Array, node: Node) -> Array:
+    return total if total.dtype == node.dtype else total.astype(node.dtype)
 
 
 def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:

@@ -10,7 +10,9 @@ from typing import Any, TypeVar, cast
 from dimtensor.autograd.recipe import CONTEXT, Recipe
 from dimtensor.autograd.recording import Recording
 from dimtensor.core.access import is_traced, is_tracked
-from dimtensor.core.op import ACTIVE, Op
+from dimtensor.core.derived import follow, only_weights
+from dimtensor.core.formulas import mapped
+from dimtensor.core.op import ACTIVE, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor | tuple[Any, ...]])
@@ -51,14 +53,22 @@ def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> C
             if recording and is_traced() and is_tracked(args, kwargs):
                 return recording.dispatch(op, args, kwargs)  # whole, so that it keeps its gradients
             if not isinstance(recording, Recording) or not recording.open:
-                return function(*args, **kwargs)
-            result = function(*_detached(args), **{k: _detached(v) for k, v in kwargs.items()})
+                if is_traced() or not only_weights(args, kwargs):
+                    return function(*args, **kwargs)
+                # Linked as a whole, so that a later tape takes the gradients that it was given.
+                result = function(*mapped(args, _bare), **_each(kwargs, _bare))
+                return follow(op, args, kwargs, mapped(result, _bare))
+
+            def constant(x: Any) -> Any:
+                return recording.detached(_bare(x)) if isinstance(x, Tensor) else x
+
+            result = function(*mapped(args, constant), **_each(kwargs, constant))
             _check_result(name, recording, result)
             arguments = recipe.bind(args, kwargs)
             if tracked := recording.tracked_among(arguments):
-                result = _detached(result)
+                result = mapped(result, _bare)
                 recording.record(recipe, arguments, tracked, result)
-            return result
+            return follow(op, args, kwargs, result) if only_weights(args, kwargs) else result
 
         op.function = call
         return cast(F, call)
@@ -78,9 +88,9 @@ def _check_result(name: str, recording: Recording, result: object) -> None:
         )
 
 
-def _detached(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return tensor(value._data, value.dims)
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_detached(item) for item in value])
-    return value
+def _bare(value: Any) -> Any:
+    return tensor(value._data, value.dims) if isinstance(value, Tensor) else value
+
+
+def _each(kwargs: Kwargs, convert: Callable[[Any], Any]) -> Kwargs:
+    return {name: mapped(value, convert) for name, value in kwargs.items()}

@@ -9,10 +9,13 @@ from typing import Any, TypeVarTuple
 import numpy as np
 
 import dimtensor as dt
+from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 
 _Dims = TypeVarTuple("_Dims")
+
+_BLOCK = 4096
 
 
 class Gradients:
@@ -124,13 +127,22 @@ def _norm_on_device(gradient: Tensor) -> float:
     return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(wide.to_device("cpu"))
 
 
+def _sum_of_squares(flat: Array) -> float:
+    """Blocks are added in double, as one long chain of floats drifts. `dot` would wake BLAS."""
+    if flat.size <= 16 * _BLOCK:
+        return float(np.einsum("i,i", flat, flat))
+    whole = flat.size - flat.size % _BLOCK
+    rows = flat[:whole].reshape(-1, _BLOCK)
+    return float(np.einsum("ij,ij->i", rows, rows).sum(dtype=float)) + _sum_of_squares(flat[whole:])
+
+
 def _norm(gradient: Tensor) -> float:
     if gradient._spec.xp is not np:
         return _norm_on_device(gradient)
-    flat = np.asarray(gradient).reshape(-1)
+    flat = gradient._data.reshape(-1)
     if flat.itemsize < 4:
         flat = flat.astype(np.float32)
-    squares = float(np.einsum("i,i", flat, flat))  # not `dot`, which wakes BLAS's threads
+    squares = _sum_of_squares(flat)
     if 1e-30 < squares < math.inf or not flat.size:
         return math.sqrt(squares)
     # The squares may have left the dtype's range: exploding gradients are what clipping is for.

@@ -1,35 +1,29 @@
-"""The values that a tape keeps for its backward pass, and how it knows that they are unchanged."""
+"""The values that a tape keeps for its backward pass, and how it keeps them unchanged."""
 
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
+from dimtensor.core.derived import base_of
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array
+from dimtensor.core.sharing import is_shared, owner_of
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import Dim
 
-WHOLE = 4096
-"""A saved array of up to so many elements is compared in full with what it was."""
-
-SAMPLES = 61
-"""So many elements of a larger one are compared. A prime, so that they fall in all columns."""
-
 WRITTEN = (
-    "a value that its gradient needs was written to after it was used; take the gradients before "
-    "an optimizer step or a load, and write x = x + y for x += y"
+    "a value that its gradient needs was written to by another library after it was used; take "
+    "the gradients first, or write to a copy"
 )
 
+_SHARED_FROM = 4096  # elements; fewer are copied sooner than compared
 _ARRAYS = (Tensor, np.ndarray)
 _PLAIN = frozenset({bool, float, int, str, type(None)})
-
-Seal = tuple[Array, object]
-"""A saved array, and its fingerprint when it was saved."""
 
 
 class Outline(NamedTuple):
@@ -74,62 +68,75 @@ def without_names(value: Any, convert: Callable[[Any], Any]) -> Any:
     return value
 
 
-class Seals(list[Seal]):
-    """The arrays that one step saved."""
+class Seal(NamedTuple):
+    """A saved tensor of another library, which may write to it without our knowing."""
 
-    __slots__ = ()
+    saved: Tensor
+    data: Array
+    version: tuple[int, int]
 
-    def save(self, value: Tensor | Array) -> Tensor:
-        """Seal an array, and return it as a tensor without names."""
-        data = value._data if isinstance(value, Tensor) else np.asarray(value)
-        if isinstance(data, np.ndarray | Foreign):
-            self.append((data, _fingerprint(data)))
-        return tensor(data)
+    def is_broken(self) -> bool:
+        return self.saved._data is self.data and _version(self.data) != self.version
 
 
-def _fingerprint(data: Array) -> object:
-    if type(data) is Foreign:
-        return data.writes, data.xp.version(data.raw)
-    sample = data if data.size <= WHOLE else data.flat[:: data.size // SAMPLES | 1]
-    fingerprint: bytes = sample.tobytes()
-    return fingerprint
+def _version(data: Array) -> tuple[int, int]:
+    return data.writes, data.xp.version(data.raw)
 
 
-class WriteLog:
-    """The ranges of memory that were written to while a tape held values, and when.
-
-    Addresses see through every kind of view. A saved array is alive from the time of its step, so
-    a later write to its addresses cannot have been meant for another array.
-    """
+class Vault:
+    """The values that one tape saved. Each is copied out just before its memory is written to."""
 
     def __init__(self) -> None:
-        self._times: dict[tuple[int, int], int] = {}
-        self._table: Array = None
+        self._held: dict[int, list[weakref.ref[Tensor]]] = {}  # by the id of the memory's owner
+        self._copies: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
-    def __len__(self) -> int:
-        return len(self._times)
+    def save(self, seals: list[Seal], value: Tensor | Array) -> Tensor:
+        """The value as it is now, as a tensor without names."""
+        if not isinstance(value, Tensor):
+            return tensor(self._copy(np.asarray(value)))
+        data = value._data
+        if type(data) is Foreign:
+            owner = base_of(value)._data
+            seals.append(Seal(saved := tensor(data), data, _version(data)))
+        elif is_shared(owner := data if data.base is None else owner_of(data)):
+            return tensor(self._copy(data))
+        else:
+            saved = tensor(data)
+        self._held.setdefault(id(owner), []).append(weakref.ref(saved))
+        return saved
 
-    def add(self, data: Array, time: int) -> None:
-        if isinstance(data, np.ndarray) and data.size:
-            self._times[byte_bounds(data)] = time
-            self._table = None
+    def _copy(self, data: Array) -> Array:
+        """A copy of memory that may change unseen. Uses of the same values share one."""
+        if data.size < _SHARED_FROM:
+            return data.copy()
+        known = self._copies.get(id(data))
+        if known is None or known.dtype != data.dtype or not np.array_equal(known, data):
+            known = self._copies[id(data)] = _copy_of(data)
+        return known
 
-    def spoiled(self, seals: Seals, since: int) -> bool:
-        """Whether any of these arrays was written to after the time when they were sealed."""
-        for data, fingerprint in seals:  # for writes that were not logged, as through an ndarray
-            if _fingerprint(data) != fingerprint:
-                return True
-        return bool(self._times) and self.logged([data for data, _ in seals], since)
+    def protect(self, x: Tensor) -> None:
+        """Give storage of its own to each saved value that a write to `x` would change."""
+        if not self._held:
+            return
+        data = x._data
+        foreign = type(data) is Foreign
+        key, copies, apart = id(base_of(x)._data if foreign else owner_of(data)), {}, []
+        for reference in self._held.pop(key, ()):
+            if (saved := reference()) is None or foreign != (type(old := saved._data) is Foreign):
+                continue
+            if not foreign and not np.may_share_memory(old, data):
+                apart.append(reference)
+                continue
+            if id(old) not in copies:
+                copies[id(old)] = old, old.copy() if foreign else _copy_of(old)
+            saved._data = copies[id(old)][1]
+        if apart:
+            self._held.setdefault(key, []).extend(apart)
 
-    def logged(self, arrays: list[Array], since: int) -> bool:
-        """Whether the log has a write to any of these arrays after a time."""
-        if not self._times:
-            return False
-        if (table := self._table) is None:
-            rows = [(*bounds, time) for bounds, time in self._times.copy().items()]
-            table = self._table = np.array(rows, np.uint64).T
-        starts, ends, times = table
-        spans = (byte_bounds(data) for data in arrays if type(data) is not Foreign and data.size)
-        return any(
-            ((times > since) & (starts < end) & (ends > start)).any() for start, end in spans
-        )
+
+def _copy_of(data: Array) -> Array:
+    """A copy that takes no more memory than the original, if that is broadcast."""
+    if 0 not in data.strides or not data.size:
+        return data.copy("K")
+    once = data[tuple(slice(None) if stride else slice(1) for stride in data.strides)]
+    return np.broadcast_to(once.copy("K"), data.shape)

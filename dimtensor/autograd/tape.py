@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Self
+import contextvars
+import functools
+import weakref
+from typing import TYPE_CHECKING, Any, Self
 
 import dimtensor as dt
 from dimtensor.autograd.backward import Backward, Node, unshared
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.recording import Recording
 from dimtensor.core.access import RECORDER, TraceError
+from dimtensor.core.namespace import Array
 from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.spec import Kind, show_shape
+
+
+class _SureExit:
+    """An `__exit__` that closes the tape even if Ctrl-C strikes in it, or in `__enter__`.
+
+    A `with` statement holds the bound method for exactly as long as it runs, so its end is seen.
+    """
+
+    def __get__(self, tape: Tape | None, owner: Any = None) -> Any:
+        if tape is None:
+            return Tape._close
+        bound = functools.partial(Tape._close, tape)
+        if not tape._entered:
+            close = weakref.WeakMethod(tape._close)
+            tape._guard = weakref.ref(bound, lambda _: (method := close()) and method())
+        return bound
 
 
 class Tape:
@@ -33,7 +51,8 @@ class Tape:
     def __init__(self) -> None:
         self._recording: Recording | None = Recording()
         self._entered = False
-        self._exits = ExitStack()
+        self._opened: Recording | None = None  # until the block has been left
+        self._guard: object = None
 
     def __enter__(self) -> Self:
         if self._entered:
@@ -46,17 +65,30 @@ class Tape:
                 "Tape: cannot record inside infer_shape or a compiled function; compile the model "
                 "or the loss, and call that inside the tape"
             )
-        self._entered = True
-        self._exits.enter_context(recorded_by(self._recording))
-        if self._recording is not None:
-            OPEN_TAPES.add(self._recording)
-            self._exits.callback(OPEN_TAPES.discard, self._recording)
+        self._entered, self._opened = True, self._recording
+        if (recording := self._opened) is not None:
+            OPEN_TAPES.add(recording)
+            ACTIVE.set(recording)
+            RECORDER.set(recording)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._recording is not None:
-            self._recording.open = False
-        self._exits.close()
+    def _close(self, *_: object) -> None:
+        """Leave the block. It may be cut short at any point, and called again."""
+        if (recording := self._opened) is not None:
+            recording.open = False
+            OPEN_TAPES.discard(recording)
+            if ACTIVE.get() is recording:
+                ACTIVE.set(None)
+            if RECORDER.get() is recording:
+                RECORDER.set(None)
+        self._opened = self._guard = None
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *_: object) -> None: ...
+
+    else:
+        __exit__ = _SureExit()
 
     def watch(self, *inputs: Tensor) -> None:
         """Ask for the gradients of these tensors too, through their uses from now on."""
@@ -84,12 +116,11 @@ class Tape:
                 "gradients: there are no gradients of gradients; call it after the `with` block"
             )
         node = _node_of_loss(recording, loss)
-        watched = recording.watched()
+        watched = recording.watched
         if not keep:
             recording.release()
             self._recording = None
-        with recorded_by(None):
-            found = Backward(recording.writes, free=not keep).run(node, dt.ones_like(loss))
+        found = contextvars.copy_context().run(_backward, node, loss, not keep)
         arrays = unshared([gradient for _, gradient in found])
         pairs = [(x, tensor(data, x.dims)) for (x, _), data in zip(found, arrays, strict=True)]
         return Gradients(pairs, watched=watched)
@@ -107,7 +138,7 @@ def _node_of_loss(recording: Recording, loss: Tensor) -> Node:
             "gradients: the loss was not recorded by this tape; compute it inside the `with` "
             "block, from trainable parameters or watched tensors"
         )
-    if node.step and recording.writes.logged([loss._data], node.step.time):
+    if recording.was_overwritten(loss, node):
         raise RuntimeError(
             "gradients: the loss was written to after it was recorded; scale it, and add to it, "
             "inside the `with` block"
@@ -115,12 +146,8 @@ def _node_of_loss(recording: Recording, loss: Tensor) -> Node:
     return node
 
 
-@contextmanager
-def recorded_by(recording: Recording | None) -> Iterator[None]:
-    """Hand the ops of a block to a recording, or to none."""
-    handler, recorder = ACTIVE.set(recording), RECORDER.set(recording)
-    try:
-        yield
-    finally:
-        ACTIVE.reset(handler)
-        RECORDER.reset(recorder)
+def _backward(node: Node, loss: Tensor, free: bool) -> list[tuple[Tensor, Array]]:
+    """Run this in a context of its own, which it leaves with no handler."""
+    ACTIVE.set(None)
+    RECORDER.set(None)
+    return Backward(free=free).run(node, dt.ones_like(loss))

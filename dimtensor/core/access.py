@@ -6,8 +6,9 @@ import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
+import numpy as np
+
 if TYPE_CHECKING:
-    from dimtensor.core.namespace import Array
     from dimtensor.core.tensor import Tensor
 
 
@@ -24,7 +25,9 @@ class Recorder(Protocol):
 class Observer(Protocol):
     """Holds values that it expects to stay as they are."""
 
-    def note_write(self, data: Array, /) -> None: ...
+    def note_write(self, x: Tensor, /) -> None: ...
+
+    def note_export(self, x: Tensor, /) -> None: ...
 
 
 RECORDER: ContextVar[Recorder | None] = ContextVar("dimtensor_recorder", default=None)
@@ -53,12 +56,17 @@ def before_read(how: str) -> None:
         )
 
 
-def before_write(x: Tensor) -> None:
-    """Call this before changing `x`'s data. Ops that declare `writes` do so by themselves."""
+def before_write(x: Tensor, *, passed_on: bool = False) -> None:
+    """Call this before changing `x`'s data. Ops that declare `writes` do so by themselves.
+
+    A view on another library parts from its base, unless the write will be `passed_on` to that.
+    """
     if OBSERVERS:
         for reference in tuple(OBSERVERS):
             if (observer := reference()) is not None:
-                observer.note_write(x._data)
+                observer.note_write(x)
+    if x._is_weight or x._spec.xp is not np:
+        x._count_write(passed_on=passed_on)
 
 
 def before_export(x: Tensor, how: str = "np.asarray") -> None:
@@ -69,3 +77,9 @@ def before_export(x: Tensor, how: str = "np.asarray") -> None:
             f"{how}: a tape tracks this tensor, and cannot follow it into another library; "
             "use dimtensor's ops, or x.detach() if no gradient is to flow through it"
         )
+    if OBSERVERS:
+        for reference in tuple(OBSERVERS):
+            if (observer := reference()) is not None:
+                observer.note_export(x)
+    if x._is_weight:
+        x._count_export()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -12,17 +13,20 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
-from dimtensor.core.access import before_write
+from dimtensor.core.access import RECORDER, before_write
 from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
+from dimtensor.core.callers import with_layer_path
 from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.scalars import gives_scalars
 from dimtensor.core.shortcuts import Shortcuts, repeat, shortcuts_of
 from dimtensor.core.tensor import CLASSES, from_list
+from dimtensor.core.views import link_views, pass_on, way_to_base
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import Undecided
+from dimtensor.shapes.worlds import warnings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -57,7 +61,21 @@ class OpenTape(Protocol):
 
 
 OPEN_TAPES: set[OpenTape] = set()
-"""Those of all threads. Each is told of the ops that run outside it, whose gradient it lacks."""
+"""Those of all threads. Each is told of the ops that run outside it, whose gradient it lacks.
+
+A module that is being built listens here too, for what its constructor computes from weights.
+"""
+
+_BY_NAME: dict[tuple[str, str, str], Op] = {}  # for pickle
+
+
+def _placed(message: str) -> str:
+    """`infer_shape` names the layer by itself, and mypy runs none."""
+    inferring = ACTIVE.get() is not None and RECORDER.get() is None
+    return message if inferring else with_layer_path(message)
+
+
+ShapeError._placed = _placed
 
 
 @dataclass(eq=False, slots=True)
@@ -87,11 +105,24 @@ class Op:
     function: Callable[..., Any] = field(init=False)  # the public function, which dispatches it
     shortcuts: Shortcuts = field(init=False)
     takes_lists: list[int] = field(init=False)  # the positions of its `Data` parameters
+    is_smooth: bool = field(init=False)  # whether its result varies smoothly with some input
+    pure: Callable[..., Any] | None = field(init=False, default=None)  # `+`, if this is `+=`
 
     def __post_init__(self) -> None:
         parameters = enumerate(self.signature.parameters.values())
         self.takes_lists = [i for i, parameter in parameters if parameter.annotation == "Data"]
+        self.is_smooth = self.grad is not Grad.ZERO
         self.shortcuts = shortcuts_of(self)
+        _BY_NAME[self._full_name()] = self
+
+    def _full_name(self) -> tuple[str, str, str]:
+        return self.body.__module__, getattr(self.body, "__qualname__", ""), self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _op_named, self._full_name()
+
+    def __deepcopy__(self, _: object) -> Op:
+        return self
 
     def with_tensors(self, args: Args) -> Args:
         """The arguments, with `asarray` applied to a list that is given for a `Data` parameter."""
@@ -115,7 +146,10 @@ class Op:
         try:
             return self.rule(**described)
         except (ShapeError, KindError) as reason:
-            raise type(reason)(f"{self.subject(described)}: {reason}") from reason
+            message = f"{self.subject(described)}: {reason}"
+            error = type(reason)(_placed(message) if isinstance(reason, KindError) else message)
+            # Only the plugin reads the cause. A user would see it as a second traceback.
+            raise error from None if warnings() is None else reason
 
     def subject(self, described: Kwargs) -> str:
         """How a message begins: `matmul: (2, 3) @ (4, 5)`."""
@@ -160,16 +194,33 @@ class Op:
 
     def carry_out(self, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
         if self.writes:
-            before_write(args[0])
+            return self._write(plan, args, kwargs)
         result = self.packed(*args, **kwargs) if self.packed and plan.xp is np else None
         if result is None:
             arrays = [*map(unwrap, args)]
             named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
             if plan.xp is not np:
-                result = plan.xp.run(self.name, self.body, arrays, named)
-            elif not self.native or (result := self.native(*arrays, **named)) is None:
+                data = plan.xp.run(self.name, self.body, arrays, named)
+                link_views(self, args, kwargs, result := self.wrap(data, plan.outputs, plan))
+                return result
+            if not self.native or (result := self.native(*arrays, **named)) is None:
                 result = self.body(np, *arrays, **named)
-        return args[0] if self.writes else self.wrap(result, plan.outputs, plan)
+        return self.wrap(result, plan.outputs, plan)
+
+    def _write(self, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
+        # Read first: an operand that follows the target would else pass for being up to date.
+        arrays = [*map(unwrap, args)]
+        named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
+        if plan.xp is np:
+            before_write(args[0])
+            if not self.native or self.native(*arrays, **named) is None:
+                self.body(np, *arrays, **named)
+        else:
+            way, raw = way_to_base(args[0]), arrays[0].raw
+            before_write(args[0], passed_on=True)
+            plan.xp.run(self.name, self.body, arrays, named)
+            pass_on(arrays[0], way, in_place=arrays[0].raw is raw)
+        return args[0]
 
     def wrap(self, result: Any, spec: Any, plan: Plan) -> Any:
         """The body's result, as tensors with the dims that the rule gave."""
@@ -198,6 +249,11 @@ class Op:
             found = f"its rule gave {show_shape(spec.dims)}, its data has {data.shape}"
             raise ShapeError(f"{self.name}: {found}")
         return layout_of(data, dims)
+
+
+def _op_named(module: str, qualified: str, name: str) -> Op:
+    importlib.import_module(module)
+    return _BY_NAME[module, qualified, name]
 
 
 def specs_in(value: Any) -> Iterator[Spec]:

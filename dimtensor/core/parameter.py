@@ -8,7 +8,6 @@ view, a DLPack capsule, a memoryview and a tape's saved value all hold a referen
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from typing import Any
@@ -16,7 +15,9 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor._forks import held_over_forks
 from dimtensor.core.access import RECORDER
+from dimtensor.core.derived import Weight
 from dimtensor.core.devices import copied
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.namespace import Array
@@ -30,14 +31,10 @@ PATIENCE = 8
 """Packing pays for itself in about so many products. A matrix that was unpacked sooner, this many
 times running, is from then on packed only after so many products with no read between them."""
 
-_LOCK = threading.RLock()  # held while any storage changes its form
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-    )
+_LOCK = held_over_forks(threading.RLock())  # held while any storage changes its form
 
 
-class Parameter(Tensor):
+class Parameter(Weight):
     """A float tensor that owns its storage. A tape tracks it while it is `trainable`."""
 
     __slots__ = (
@@ -51,6 +48,7 @@ class Parameter(Tensor):
         "trainable",
     )
 
+    _is_parameter = True
     _plain: Array | None
     _packed: tuple[PackedMatrix, bool] | None  # and whether it is the transpose that was packed
     _settled: Any  # its packed operands, for C to take once `_uses` need not count on

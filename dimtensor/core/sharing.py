@@ -38,7 +38,7 @@ def borrowed(data: Array) -> Array:
 
 def lent(data: Array) -> Array:
     """A view to hand out. The memory counts as shared until it and its own views are gone."""
-    key, loan = id(owner_of(data)), data.view(_Loan).view(_Loan)
+    key, loan = id(data if data.base is None else owner_of(data)), data.view(_Loan).view(_Loan)
     known = _LOANS.get(key)
     if (earlier := known and known()) is None:
         _LOANS[key] = weakref.ref(loan, functools.partial(_LOANS.pop, key))

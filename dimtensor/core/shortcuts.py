@@ -14,6 +14,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.arguments import cache_key, unwrap
+from dimtensor.core.derived import Weight, follow, only_weights
 from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.tensor import Tensor, with_layout
 from dimtensor.shapes.spec import Spec
@@ -47,8 +48,10 @@ class Shortcuts(NamedTuple):
     learn: Callable[[object, Args, Kwargs], Any]  # computes a call whose key is new
     compute: Callable[[Args, Kwargs], Any]
     mend: Callable[[Any, Args, Kwargs], Any]  # wraps data that is not like the step's outputs
+    follow: Callable[[Args, Kwargs, Any], Any]  # is given the result of a call on weights alone
     by_type: bool  # whether to key on an int's type alone: no operator's rule reads its value
     tensor: type = Tensor
+    weight: type = Weight
     cache_key: Callable[[Any], object] = cache_key
     unwrap: Callable[[Any], Any] = unwrap
 
@@ -69,7 +72,9 @@ def shortcuts_of(op: Op) -> Shortcuts:
         plan = op.plan(args, kwargs)
         return op.wrap(data, plan.outputs, plan)
 
-    return Shortcuts(steps, learn, op.compute, mend, op.symbol is not None)
+    return Shortcuts(
+        steps, learn, op.compute, mend, functools.partial(follow, op), op.symbol is not None
+    )
 
 
 def _outputs(result: Any, spec: Any) -> Any:
@@ -117,13 +122,18 @@ def _stand_in(place: int | str, value: Any, by_type: tuple[type, ...]) -> Any:
     return kernels.StandIn(place) if type(value) in by_type else value
 
 
+def _whole_way(shortcuts: Shortcuts, args: Args, kwargs: Kwargs) -> Any:
+    result = shortcuts.compute(args, kwargs)
+    return shortcuts.follow(args, kwargs, result) if only_weights(args, kwargs) else result
+
+
 def _in_python(shortcuts: Shortcuts, args: Args, kwargs: Kwargs, /) -> Any:
     """`repeat` without the extension. Only operators, whose work may be tiny, take their steps."""
     if not (shortcuts.by_type and len(args) == 2 and not kwargs):
-        return shortcuts.compute(args, kwargs)
+        return _whole_way(shortcuts, args, kwargs)
     a, b = args
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
-        return shortcuts.compute(args, kwargs)
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)) or (a._is_weight and b._is_weight):
+        return _whole_way(shortcuts, args, kwargs)
     if (step := shortcuts.steps.get(key := (a._spec, b._spec))) is None:
         return shortcuts.learn(key, args, kwargs)
     data = step.native(a._data, b._data) if step.native else None

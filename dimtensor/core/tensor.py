@@ -26,6 +26,7 @@ from dimtensor.core.namespace import Array
 from dimtensor.core.operators import TensorOperators
 from dimtensor.core.printing import show_tensor
 from dimtensor.core.scalars import is_scalar
+from dimtensor.core.sharing import lent
 from dimtensor.dims import Dim, ShapeError
 from dimtensor.shapes.spec import show_shape
 
@@ -43,6 +44,15 @@ Data: TypeAlias = "Tensor | np.ndarray[Any, Any] | Sequence[Any] | Scalar"
 """An op's parameter that is a tensor, or a list that `op` turns into one first."""
 
 
+class Version:
+    """How often a tensor has been written to, and handed to code that might write to it."""
+
+    __slots__ = ("exports", "writes")
+
+    def __init__(self) -> None:
+        self.writes = self.exports = 0
+
+
 class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
     """An array whose type carries its dims: `Tensor[Batch, Const[768]]`.
 
@@ -50,12 +60,16 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
     and their kin.
     """
 
-    __slots__ = ("__weakref__", "_data", "_scalar", "_spec")
+    __slots__ = ("__weakref__", "_data", "_origin", "_scalar", "_spec")
 
     _data: Array
     _spec: Layout
     _scalar: bool  # set only on a tensor with no axes; see `scalars.py`
+    _origin: Version  # set only on a tensor that another follows, or that follows one
     _settled: Any = None  # only a parameter has packed operands
+    _is_weight = _is_parameter = False  # see `derived.py`
+    _plain: Array  # the slots `_data` and `_spec` themselves, where a subclass has properties
+    _layout: Layout
 
     def __init__(self, *_: Any, **__: Any) -> None:
         raise TypeError("make a tensor with dimtensor.asarray, zeros, ones or their kin")
@@ -123,6 +137,14 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
     @property
     def imag(self) -> AnyTensor:
         return ops.imag(self)
+
+    def _count_write(self, *, passed_on: bool) -> None:
+        if (version := getattr(self, "_origin", None)) is not None:
+            version.writes += 1
+
+    def _count_export(self) -> None:
+        if (version := getattr(self, "_origin", None)) is not None:
+            version.exports += 1
 
     # A tensor as a container.
 
@@ -207,12 +229,13 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
         """The array that holds the data, in its own library. It is not copied."""
         before_export(self, "unwrap")
         data = self._data
-        return data.raw if type(data) is Foreign else data.view()
+        return data.raw if type(data) is Foreign else lent(data)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         before_export(self)
         # A view, so that setting the shape of what is returned leaves this tensor's alone.
-        return np.asarray(np.asarray(self._data).view(), dtype=dtype, copy=copy)
+        data = np.asarray(self._data, copy=False if copy is False else None)
+        return np.asarray(lent(data), dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return ops.apply_ufunc(ufunc, method, inputs, kwargs)
@@ -235,7 +258,8 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
         copy: bool | None = None,
     ) -> Any:
         before_export(self, "DLPack")
-        return self._data.__dlpack__(
+        data = self._data
+        return (data if type(data) is Foreign else lent(data)).__dlpack__(
             stream=stream, max_version=max_version, dl_device=dl_device, copy=copy
         )
 
@@ -252,11 +276,15 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
         if type(self) in CLASSES:  # a parameter's copy is a parameter of its own, and loses nothing
             before_export(self, "pickle or deepcopy")
         state: Any = object.__getstate__(self)
-        return {**(state[0] or {}), **state[1], "_spec": self.dims}
+        slots = {name: value for name, value in state[1].items() if name != "_origin"}
+        return {**(state[0] or {}), **slots, "_spec": self.dims}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, layout_of(state["_data"], value) if name == "_spec" else value)
+
+
+Tensor._plain, Tensor._layout = vars(Tensor)["_data"], vars(Tensor)["_spec"]
 
 
 class IntTensor(Tensor[*_Dims]):

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 import textwrap
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from dimtensor.core.access import is_tracked
+from dimtensor.core.derived import Derived, weights_behind
 from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.graph.compiling import Compiled, uncompiled
+from dimtensor.nn.holding import captured_by, constructing, is_detached, note_assigned, note_found
 from dimtensor.nn.state import Buffer, adopt, buffer
 from dimtensor.shapes.spec import Kind, show, show_shape
 
@@ -37,6 +41,12 @@ class Module:
     training: bool = True
     """Whether dropout drops, and batch norm uses the statistics of the batch."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("__init__", "__post_init__"):
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, constructing(method))
+
     def named_parameters(self, *, trainable: bool | None = None) -> list[tuple[str, Tensor]]:
         """The `parameters` with their names. A tied one has its first name."""
         return [
@@ -54,7 +64,7 @@ class Module:
 
         A tied one is listed under its first name, or with `tied=True` under each of its names.
         """
-        found = [(name, x) for name, x in _walk(self) if isinstance(x, Tensor)]
+        found = _with_sources([(name, x) for name, x in _walk(self) if isinstance(x, Tensor)])
         if len(dict(found)) < len(found):
             [(name, _)] = Counter(name for name, _ in found).most_common(1)
             raise ValueError(f"{type(self).__name__}: two tensors are named {name}; rename a key")
@@ -87,7 +97,7 @@ class Module:
         return self._set_trainable(True)
 
     def _set_trainable(self, trainable: bool) -> Self:
-        for _, x in _walk(self):
+        for _, x in _with_sources(list(_walk(self))):
             if isinstance(x, Parameter):
                 x.trainable = trainable
         return self
@@ -143,6 +153,7 @@ class Module:
                             "flows: assign value.detach()"
                         )
                     value = buffer(value)
+            note_assigned(value)
             super().__setattr__(name, value)
 
 
@@ -156,15 +167,31 @@ def _items(holder: object) -> Iterator[tuple[object, Any]]:
 
 
 def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
-    """Every module, parameter and buffer, under every name. A link back upwards is not followed."""
+    """Every module and weight, under every name. A link back upwards is not followed."""
+    if isinstance(value, FunctionType | functools.partial):
+        yield from ((f"{name}.{key}", x) for key, x in captured_by(value))
     while isinstance(value, Compiled | functools.partial):
         value = value.__wrapped__ if isinstance(value, Compiled) else value.func
-    if isinstance(value, Module | Parameter | Buffer):
+    if isinstance(value, Module | Parameter | Buffer | Derived):
         yield name, value
     above = (*above, id(value))
     for key, item in _items(value):
         if not isinstance(item, int | float | str) and id(item) not in above:
             yield from _walk(item, f"{name}.{key}" if name else str(key), above)
+
+
+def _with_sources(found: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """In place of each derived tensor, those of its weights that nothing else would save."""
+    kept = [(name, x) for name, x in found if not isinstance(x, Derived)]
+    known = {id(x) for _, x in kept}
+    for name, x in found:
+        if isinstance(x, Derived):
+            note_found(x)
+            for index, weight in enumerate(() if is_detached(x) else weights_behind(x)):
+                if id(weight) not in known:
+                    known.add(id(weight))
+                    kept.append((f"{name}.source{index or ''}", weight))
+    return kept
 
 
 def _first_names(found: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -183,7 +210,7 @@ def _show(holder: object, above: tuple[int, ...]) -> str:
             continue
         if isinstance(item, Parameter | Buffer):
             settings.append(f"{key}: {show_shape(item.dims)}")
-        elif any(_walk(item, above=above)):
+        elif any(not isinstance(x, Derived) for _, x in _walk(item, above=above)):
             layers.append((key, _show(uncompiled(item), above)))
         elif callable(item) and hasattr(item, "__name__"):
             layers.append((key, item.__name__))

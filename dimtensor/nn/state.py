@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from dimtensor.core.access import before_write
+from dimtensor.core.derived import Weight
 from dimtensor.core.devices import copied
 from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import Array
@@ -20,7 +21,7 @@ T = TypeVar("T", bound=Tensor)
 UNINITIALIZED = ContextVar("dimtensor_uninitialized", default=False)
 
 
-class Buffer(Tensor):
+class Buffer(Weight):
     """A tensor that a module saves but does not train."""
 
     __slots__ = ()
@@ -54,9 +55,13 @@ def parameter(value: T, /) -> T:
 def buffer(value: T, /) -> T:
     """A copy of a tensor that, as an attribute of a module, is saved but not trained."""
     kind = _tensor(value, "buffer")._spec.kind
-    made: Any = object.__new__({Kind.INT: IntBuffer, Kind.BOOL: BoolBuffer}.get(kind, Buffer))
+    made: Any = object.__new__(buffer_class(kind))
     made._data, made._spec = copied(value._data), value._spec
     return cast(T, made)
+
+
+def buffer_class(kind: Kind) -> type[Buffer]:
+    return {Kind.INT: IntBuffer, Kind.BOOL: BoolBuffer}.get(kind, Buffer)
 
 
 def _tensor(value: object, who: str) -> Tensor:

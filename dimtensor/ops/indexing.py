@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, cast
 import numpy as np
 
 from dimtensor.core.access import before_write
+from dimtensor.core.derived import follow
 from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.layout import Cache, Layout, layout_of
@@ -61,6 +62,7 @@ _UNNAMED = frozenset({int, type(None), ConstDim, DynDim, np.int64})
 def _quick_on_basic_keys(general: F) -> F:
     """Run the rule once for each form of key. NumPy finds the sizes and checks the bounds."""
     latest: Cache[object, Layout] = Cache()
+    this = op_of(general)
 
     def by_rule(x: Any, key: Any) -> Any:
         result = general(x, key)
@@ -92,7 +94,7 @@ def _quick_on_basic_keys(general: F) -> F:
             layout = latest[case] = layout_of(data, dims)
         wrapped._data = data
         wrapped._spec = layout
-        return wrapped
+        return follow(this, (x, key), {}, wrapped) if x._is_weight else wrapped
 
     return cast(F, entry)
 
@@ -140,7 +142,9 @@ def _through_a_view(general: F) -> F:
     def entry(x: Any, key: Any, value: Any, /) -> Any:
         is_tensor = isinstance(value, Tensor)
         plain = is_tensor or type(value) in (int, float, bool)
-        if not plain or ACTIVE.get() is not None or x._spec.xp is not np or _form(key) is None:
+        if not plain or OPEN_TAPES or ACTIVE.get() is not None:
+            return general(x, key, value)
+        if x._spec.xp is not np or _form(key) is None:
             return general(x, key, value)
         entries = key if type(key) is tuple else (key,)
         try:
@@ -149,8 +153,9 @@ def _through_a_view(general: F) -> F:
             return general(x, key, value)  # raises, under its own name
         case = (view._spec, value._spec if is_tensor else None)
         if case in fitting:
+            target, source = view._data, value._data if is_tensor else value
             before_write(view)
-            body(np, view._data, ..., value._data if is_tensor else value)
+            body(np, target, ..., source)
         else:
             general(x, key, value)
             fitting.keep(case, True)

@@ -7,7 +7,6 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from dimtensor.core.access import is_tracked
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Grad, op, op_of
 from dimtensor.core.promotion import promote
@@ -45,7 +44,7 @@ class InPlace(Protocol):
 def _in_place(pure: Callable[..., Any]) -> InPlace:
     """The op that writes the result of `pure` into its first operand.
 
-    On a scalar, or with an operand that a tape tracks, it makes a new tensor instead.
+    On a scalar it makes a new tensor instead.
     """
     plain = op_of(pure)
     parameters = list(plain.signature.parameters)[:2]
@@ -66,15 +65,16 @@ def _in_place(pure: Callable[..., Any]) -> InPlace:
 
     symbol = f"{plain.symbol}="
     function = op(rule, grad=Grad.MISSING, symbol=symbol, name=plain.name, writes=True)(write)
+    op_of(function).pure = pure
 
     def apply(x: Any, other: Any, /) -> Any:
-        if not (is_scalar(x) or is_tracked(x, other)):
+        if not is_scalar(x):
             return function(x, other)
         op_of(function).plan((x, other), {})  # what could not be written is refused here too
         result = pure(x, other)
         if result.dtype != x.dtype:
             result = result.astype(x.dtype)
-        result._scalar = is_scalar(x)
+        result._scalar = True
         return result
 
     return apply

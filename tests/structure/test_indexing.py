@@ -152,14 +152,13 @@ def test_a_broadcast_view_is_read_only():
         dt.broadcast_to(dt.zeros(3), (2, 3))[0] = 1
 
 
-def test_a_write_after_the_tape_has_closed_is_noticed():
+def test_a_write_after_the_tape_has_closed_does_not_reach_the_gradient():
     x, weights = dt.ones(3), dt.ones((2, 3))
     with dt.Tape() as tape:
         tape.watch(x)
         loss = (x * weights).sum()
     weights[1, 2] = 5
-    with pytest.raises(RuntimeError, match="written to"):
-        tape.gradients(loss)
+    assert tape.gradients(loss)[x].tolist() == [2, 2, 2]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 #include "repeat.h"
 
 /* The fields of `Shortcuts`, `Step` and `Output` in core/shortcuts.py. */
-enum { STEPS, LEARN, COMPUTE, MEND, BY_TYPE, TENSOR, CACHE_KEY, UNWRAP, SHORTCUTS_FIELDS };
+enum { STEPS, LEARN, COMPUTE, MEND, FOLLOW, BY_TYPE, TENSOR, WEIGHT, CACHE_KEY, UNWRAP, OP_FIELDS };
 enum { LAUNCH, PACKED, NATIVE, BODY, OUTPUTS, STEP_FIELDS };
 enum { CLASS, LAYOUT, DTYPE, SHAPE, SCALAR, OUTPUT_FIELDS };
 /* Those of `Launch` in kernels/_launch.py, and of a source that is no constant. */
@@ -11,6 +11,7 @@ enum { KERNEL, ALLOCATE, SOURCES, LAUNCH_FIELDS };
 enum { PLACE, ATTRIBUTE, SOURCE_FIELDS };
 
 enum { MAX_ITEMS = 64 }; /* a call with more holds data, and is not worth a key */
+enum { MAX_DEPTH = 64 }; /* lists that nest deeper are no array */
 
 static PyObject *data_name, *spec_name, *scalar_name, *dtype_name, *shape_name, *no_arguments;
 
@@ -261,11 +262,36 @@ static PyObject *take_step(PyObject *const *op, PyObject *fields, PyObject *args
     return result;
 }
 
+/* Adds the weights in an argument to `count`. False at the first tensor that is no weight. */
+static bool count_weights(PyObject *const *op, PyObject *value, int depth, Py_ssize_t *count) {
+    if (is_tensor(op, value))
+        return PyObject_TypeCheck(value, (PyTypeObject *)op[WEIGHT]) && ++*count;
+    bool is_tuple = PyTuple_CheckExact(value), ok = true;
+    if (!is_tuple && !PyList_CheckExact(value))
+        return true;
+    if (depth == MAX_DEPTH)
+        return false;
+    for (Py_ssize_t i = 0, length = Py_SIZE(value); ok && i < length; i++) {
+        PyObject *item = is_tuple ? PyTuple_GetItem(value, i) : PyList_GetItem(value, i);
+        ok = count_weights(op, item, depth + 1, count);
+    }
+    return ok;
+}
+
+/* `only_weights` of core/derived.py. */
+static bool only_weights(PyObject *const *op, PyObject *args, PyObject *kwargs) {
+    Py_ssize_t count = 0, position = 0;
+    bool ok = count_weights(op, args, 0, &count);
+    for (PyObject *name, *value; ok && PyDict_Next(kwargs, &position, &name, &value);)
+        ok = count_weights(op, value, 0, &count);
+    return ok && count;
+}
+
 PyObject *repeat(PyObject *Py_UNUSED(module), PyObject *const *objects, Py_ssize_t count) {
-    PyObject *op[SHORTCUTS_FIELDS];
+    PyObject *op[OP_FIELDS];
     if (count != 3 || !PyTuple_Check(objects[1]) || !PyDict_Check(objects[2]) ||
-        !unpack(objects[0], op, SHORTCUTS_FIELDS) || !PyDict_Check(op[STEPS]) ||
-        !PyType_Check(op[TENSOR]))
+        !unpack(objects[0], op, OP_FIELDS) || !PyDict_Check(op[STEPS]) ||
+        !PyType_Check(op[TENSOR]) || !PyType_Check(op[WEIGHT]))
         return PyErr_Format(PyExc_TypeError, "repeat takes shortcuts, a tuple and a dict");
     PyObject *args = objects[1], *kwargs = objects[2], *result = NULL;
     PyObject *key = key_of(op, args, kwargs);
@@ -281,5 +307,10 @@ PyObject *repeat(PyObject *Py_UNUSED(module), PyObject *const *objects, Py_ssize
                               : PyObject_CallFunctionObjArgs(op[LEARN], key, args, kwargs, NULL);
     Py_XDECREF(step);
     Py_XDECREF(key);
+    if (result && only_weights(op, args, kwargs)) {
+        PyObject *linked = PyObject_CallFunctionObjArgs(op[FOLLOW], args, kwargs, result, NULL);
+        Py_DECREF(result);
+        return linked;
+    }
     return result;
 }
