@@ -166,7 +166,7 @@ class Compiled(Generic[F]):
         except BaseException:
             state.restore_arrays()
             raise
-        tracked, handles = list(tracer.asked.values()), tracer.watcher.handles
+        tracked, handles = list(tracer.asked.values()), tracer.handles
         entry = _Entry(signature, trace, state.guards, tracked, handles)
 
         def check(graph: Graph) -> None:

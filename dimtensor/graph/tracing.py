@@ -125,6 +125,7 @@ class Tracer:
         self._state = state
         self._arrays: dict[int, tuple[Any, bytes]] = {}  # each that an op got, as it was then
         self.open = True
+        self.handles = False  # whether the function may catch an error that an op raises
         self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
         self._tape = RECORDER.get()
         self._tracked: set[Slot] = set()
@@ -173,6 +174,7 @@ class Tracer:
         return self.trace
 
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
+        self.handles |= bool(self.watcher.handlers)
         outer, self.watcher.in_op = self.watcher.in_op, True
         try:
             return self._record(op, args, kwargs)

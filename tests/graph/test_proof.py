@@ -120,6 +120,8 @@ REPLAYED = {
         exec('f = lambda x: x * (' + ''.join(f'{i}.5 * n + ' for i in range(300)) + 'box.k)')""",
     "partial": "f = functools.partial(lambda b, x: x * b.k, box)",
     "decorated": "f = dt.checked(lambda x: x * box.k)",
+    "in the guise of an op": """
+        f = dt.custom_op(x=lambda g: g)(functools.wraps(dt.exp)(lambda x: x * box.k))""",
     "custom op": "f = dt.custom_op(x=lambda g: g)(lambda x: x * box.k)",
     "compiled inside": "g = dt.compile(lambda x: x * box.k)\nf = lambda x: g(x) + 1",
     "weak reference": "r = weakref.ref(box)\nf = lambda x: x * r().k",
@@ -131,7 +133,7 @@ REPLAYED = {
         def change(): v.set(2)""",
     "environment": """
         os.environ.pop('DIMTENSOR_TEST_K', None)
-        f = lambda x: x * float(os.getenv('DIMTENSOR_TEST_K', '1'))
+        f = lambda x: x * float(os.getenv('DIMTENSOR_TEST_K', '1')) + nn.dropout(x, 1.0)
         def change(): os.environ['DIMTENSOR_TEST_K'] = '2'""",
     "ChainMap": """
         d = collections.ChainMap({}, collections.UserDict(k=1))

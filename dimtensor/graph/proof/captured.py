@@ -133,10 +133,9 @@ class Captured:
         return ()
 
     def _function(self, function: Any) -> Iterable[Any]:
-        package = known.package_of(function.__globals__.get("__name__"))
-        if package == "numpy":
+        if known.package_of(function.__globals__.get("__name__")) == "numpy":
             raise Unprovable(f"uses {function.__qualname__}")
-        if package == "dimtensor":
+        if known.is_ours(function.__code__):
             return (vars(function).get("__wrapped__"),)
         self._codes[id(function.__code__)] = function.__code__
         self._functions.setdefault(id(function.__code__), []).append(function)
@@ -322,9 +321,7 @@ def _is_inert(value: Any) -> bool:
     if known.is_constant(value) or issubclass(cls, Dim):
         return True
     if cls is types.FunctionType:
-        return known.package_of(value.__globals__.get("__name__")) == "dimtensor" and (
-            "op" in vars(value) or "__wrapped__" not in vars(value)
-        )
+        return known.is_ours(value.__code__) and "__wrapped__" not in vars(value)
     if issubclass(cls, type):
         return known.is_machinery(value) or issubclass(value, Dim)
     return known.is_machinery(cls) and not issubclass(cls, Tensor)

@@ -6,6 +6,7 @@ import collections
 import functools
 import itertools
 import operator
+import os
 import re
 import sys
 import threading
@@ -25,6 +26,8 @@ class Unprovable(BaseException):
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 CONTAINERS = (dict, list, set, collections.deque, types.MappingProxyType)
 
@@ -122,6 +125,10 @@ def package_of(module: object) -> str:
 def is_library(module: object) -> bool:
     """Whether a module is Python's or NumPy's, whose classes are taken to stay as they are."""
     return package_of(module) in sys.stdlib_module_names or package_of(module) == "numpy"
+
+
+def is_ours(code: types.CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
 
 
 def is_machinery(cls: type) -> bool:

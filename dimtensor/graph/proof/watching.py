@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import re
 import sys
 from collections.abc import Callable
@@ -15,10 +14,8 @@ from dimtensor.core.op import Args, Kwargs
 from dimtensor.graph.proof import known
 from dimtensor.graph.proof.captured import Captured
 from dimtensor.graph.proof.frames import Follower, listing_of
-from dimtensor.graph.proof.known import Unprovable
+from dimtensor.graph.proof.known import Unprovable, is_ours
 from dimtensor.graph.proof.stepping import Stepper
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 _CLOSED = re.compile(r"dimtensor\.(checking|core\.op$|dims|graph(?!\.compiling)|shapes)")
 """Modules that read nothing of a user's but their arguments' shapes."""
@@ -28,6 +25,9 @@ _OUTWARD = re.compile(
     r"random\._streams|autograd\.(?!custom))"
 )
 """Modules that deal with files, tapes or the state of the process."""
+
+_LAYERS = ("dimtensor.autograd.custom", "dimtensor.graph.", "dimtensor.models.", "dimtensor.nn.")
+"""Modules that read users' settings and call their functions."""
 
 _PURE = ("importlib", "numpy", "re", "typing", "typing_extensions")
 """Packages whose code is run by what `known` takes to be constant, or by an import that is done."""
@@ -39,7 +39,7 @@ class Watcher:
     def __init__(self, state: Captured) -> None:
         self.state = state
         self.in_op = False  # whether the tracer is at work
-        self.handles = False  # whether code with an `except` has run
+        self.handlers: set[FrameType] = set()  # the running calls that have an `except`
         self._refused = False
         self._given_up: Unprovable | None = None
         self._followed: set[FrameType] = set()
@@ -67,7 +67,9 @@ class Watcher:
 
     def _give_up(self, reason: BaseException, frame: FrameType | None) -> Unprovable:
         """The error to raise, with the last place in the user's code."""
-        while frame and (_is_ours(frame) or known.is_library(frame.f_globals.get("__name__"))):
+        while frame and (
+            is_ours(frame.f_code) or known.is_library(frame.f_globals.get("__name__"))
+        ):
             frame = None if frame.f_code is _call.__code__ else frame.f_back
         where = f" ({frame.f_code.co_filename}:{frame.f_lineno})" if frame else ""
         what = reason if isinstance(reason, Unprovable) else f"could not be followed: {reason!r}"
@@ -86,21 +88,22 @@ class Watcher:
     def _follower(self, frame: FrameType) -> Follower | None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         direct = frame.f_back in self._followed
-        if _is_ours(frame):
+        if is_ours(frame.f_code):
             if direct and code.co_name in ("__repr__", "__str__") and "Hollow" in code.co_qualname:
                 raise Unprovable("turns a tensor into text")
             if direct and _OUTWARD.match(module):
                 raise Unprovable(f"calls {code.co_qualname}")
             if code is not _call.__code__ and (_CLOSED.match(module) or code.co_name == "<module>"):
                 return None
-            layer = module.startswith(("dimtensor.nn.", "dimtensor.models.", "dimtensor.graph."))
+            layer = module.startswith(_LAYERS)
             return Follower(frame, self.state, trusted=True) if direct or layer else None
         if not self._is_the_functions(frame, module, direct):
             return None
         listing = listing_of(code)
         if listing.intercepts:  # it would run code that nothing watches, were the trace given up
             raise Unprovable(f"has with, finally or a bare except in {code.co_qualname}")
-        self.handles |= listing.handles
+        if listing.handles:
+            self.handlers.add(frame)
         self.state.enter(code)
         return Follower(frame, self.state, trusted=False)
 
@@ -117,12 +120,16 @@ class Watcher:
         return direct
 
     def _is_called_by_the_function(self, frame: FrameType) -> bool:
-        """Not so for what dimtensor calls or imports, or for the handler of a signal."""
-        while (caller := frame.f_back) is not None and not _is_ours(caller):
+        """Not so for the libraries that dimtensor calls, an import, or the handler of a signal."""
+        asked = frame
+        while (caller := frame.f_back) is not None and caller.f_code.co_name != "<module>":
+            if is_ours(caller.f_code):
+                layer = str(caller.f_globals.get("__name__")).startswith(_LAYERS)
+                users = not known.is_library(asked.f_globals.get("__name__"))
+                if not (layer and users and frame is asked and caller in self._followed):
+                    break
             if caller in self._followed:
                 return not any(value is caller for value in frame.f_locals.values())
-            if caller.f_code.co_name == "<module>":
-                break
             frame = caller
         return False
 
@@ -138,6 +145,7 @@ class Watcher:
                     follower.unwind()
                 elif kind == "return":
                     self._followed.discard(frame)
+                    self.handlers.discard(frame)
                     self._stepper.remove(frame)
                     follower.leave()
             except (Unprovable, Exception) as reason:
@@ -154,7 +162,3 @@ def _call(watcher: Watcher, function: Callable[..., Any], args: Args, kwargs: Kw
     if not watcher._followed:  # as at a debugger's prompt
         raise Unprovable("could not be followed")
     return function(*args, **kwargs)
-
-
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE)
