@@ -10,6 +10,7 @@ import numpy as np
 
 from dimtensor.core.access import before_export, before_write
 from dimtensor.core.arguments import describe
+from dimtensor.core.deferring import is_overridden
 from dimtensor.core.masks import unmasked
 from dimtensor.core.op import Args, Kwargs, op_of
 from dimtensor.core.sharing import lent
@@ -60,6 +61,8 @@ def apply_function(function: Callable[..., Any], args: Args, kwargs: Kwargs) -> 
 
 def apply_ufunc(ufunc: np.ufunc, method: str, inputs: Args, kwargs: Kwargs) -> Any:
     """Run a ufunc as the op of the same name. One that has no op is still checked."""
+    if is_overridden(*inputs, *kwargs.get("out", ()), kwargs.get("where")):
+        return NotImplemented  # so that NumPy asks that operand
     called = method == "__call__"
     if called and not kwargs and (ours := _op_for(ufunc)):
         return ours(*inputs)

@@ -84,6 +84,7 @@ WEIGHTS = {
     "layer_norm's bias": ((3,), lambda x, w: nn.layer_norm(x, None, w)),
     "rms_norm's weight": ((3,), nn.rms_norm),
     "embedding": ((2, 3), lambda x, w: nn.embedding(IDS, w)),
+    "index": ((2, 3), lambda x, w: w[IDS]),
     "conv1d": ((3, 3, 1), lambda x, w: nn.conv1d(x.T[None], w)[0].T),
     "prelu": ((3,), lambda x, w: nn.prelu(-x, w)),
     "tile": ((1, 3), lambda x, w: dt.tile(w, (ROWS, 1))),

@@ -35,7 +35,7 @@ _BLOCK = 32
 _SMALL = 4096  # elements, up to which float64 costs less than cutting blocks
 _COMPUTE_IN_NUMPY = ("dask", "array_api_strict")
 _DOUBLE = {"f": np.float64, "F": np.complex128}  # by the dtype's character
-_add = np.add.reduce
+_add: Any = np.add.reduce
 
 
 def reduced_count(shape: tuple[int, ...], axis: Axes) -> int:

@@ -16,7 +16,6 @@ from dimtensor.core.op import op
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
 from dimtensor.dims import ShapeIndexError
-from dimtensor.ops.accumulation import added
 from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
 from dimtensor.ops.indexing import unindex
 from dimtensor.shapes.rules import layers as rules
@@ -25,8 +24,6 @@ __all__ = ["embedding", "linear"]
 
 _FLOAT32 = np.dtype(np.float32)
 _OPTIONAL = (Tensor, type(None))
-_LONG = 1 << 14  # rows, past which one product's running totals would lose digits
-_BLOCK = 1 << 12
 
 
 def _matrix(x: Tensor) -> Tensor:
@@ -76,12 +73,8 @@ def _input_gradient(g: Tensor, weight: Tensor) -> Any:
     return linear(g, weight.T)
 
 
-def _weight_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
-    g, rows = _matrix(g), _matrix(x)
-    if len(rows) > _LONG and g._spec.xp is np:
-        blocks = (slice(start, start + _BLOCK) for start in range(0, len(rows), _BLOCK))
-        return added(_weight_gradient(xp, widened(xp, g[block]), rows[block]) for block in blocks)
-    columns = g.T
+def _weight_gradient(g: Tensor, x: Tensor) -> Any:
+    columns, rows = _matrix(g).T, _matrix(x)
     found = gradient_kernel(kernels.matmul, columns, rows)  # BLAS's threads would fight the pool's
     return columns @ rows if found is None else found
 

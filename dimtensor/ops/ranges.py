@@ -94,7 +94,7 @@ def linspace(
     """
     points = _spaced(xp, start, stop, num, endpoint, device)
     floats = _default_dtype(xp, start, stop, 0.0)
-    if dtype is not None and kind_of(dtype) is Kind.INT:
+    if dtype is not None and kind_of(xp.result_type(dtype)) is Kind.INT:
         points = xp.floor(points)
     result = xp.astype(points, floats if dtype is None else dtype, copy=False)
     if not retstep:

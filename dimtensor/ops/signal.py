@@ -54,7 +54,9 @@ def interp(
     lower, upper = xp.clip(after - 1, 0, last), xp.clip(after, 0, last)
     start, width = xp.take(knots, lower), xp.take(knots, upper) - xp.take(knots, lower)
     share = (xp.clip(flat, knots[0], knots[-1]) - start) / xp.where(width == 0, 1.0, width)
-    line = xp.take(heights, lower) * (1 - share) + xp.take(heights, upper) * share
+    low, high = xp.take(heights, lower), xp.take(heights, upper)
+    high = xp.where((share == 0) & ~xp.isfinite(high), 0.0, high)  # a point keeps its own value
+    line = low * (1 - share) + high * share
     for outside, value in ((flat < knots[0], left), (flat > knots[-1], right)):
         line = line if value is None else xp.where(outside, value, line)
     return xp.astype(xp.reshape(line, at.shape), dtype)
@@ -86,9 +88,9 @@ def convolve(
     n, m = long.shape[0], short.shape[0]
     spans = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}
     first, length = spans[mode]
-    margin = xp.zeros(m - 1, dtype=long.dtype)
-    padded = xp.concat([margin, long, margin])[first:]
-    terms = (padded[i : i + length] * short[m - 1 - i] for i in range(m))
+    zeros = xp.zeros(m - 1, dtype=long.dtype)  # pads the products, as 0 * inf would be NaN
+    shifted = (xp.concat([zeros[:i], long * short[i], zeros[i:]]) for i in range(m))
+    terms = (products[first : first + length] for products in shifted)
     return xp.asarray(added(terms))
 
 
