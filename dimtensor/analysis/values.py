@@ -1,8 +1,8 @@
 """The values that the interpreter computes with.
 
-Python's own stand for themselves: None, bools, ints, floats, strs, tuples and slices. An int that is
-not known is a `Poly` or `UNKNOWN`, a float `SOME_FLOAT`, a dtype a `Kind`. Among the items of a tuple
-or a list, a `Run` stands for the sizes of any number of axes, and a `Many` for any other stretch.
+Python's own stand for themselves: None, bools, ints, floats, strs, tuples and slices. An int that
+is not known is a `Poly` or `UNKNOWN`, a float `SOME_FLOAT`, a dtype a `Kind`. Among the items of a
+tuple or a list, a `Run` stands for the sizes of any number of axes, and a `Many` for other items.
 """
 
 from __future__ import annotations
@@ -39,11 +39,12 @@ class Pass:
 
     __slots__ = ("depth", "over")
 
-    def __init__(self, depth: int) -> None:
-        self.depth, self.over = depth, False
+    def __init__(self, depth: int, over: bool = False) -> None:
+        self.depth, self.over = depth, over
 
 
 OUTSIDE = Pass(0)
+PAST = Pass(0, over=True)
 
 
 class Unknown:
@@ -150,35 +151,32 @@ class Cell:
         self.slots: dict[Any, Value] = {} if slots is None else slots
 
 
-class List(Cell):
-    """A list, a set or an iterator. Its one slot is a tuple of items, or a `Choice` of those."""
+class Container(Cell):
+    """Its one slot is a tuple of items, or a `Choice` of those."""
 
-    __slots__ = ("declared", "reads")
+    __slots__ = ("declared", "last_read")
 
     def __init__(self, items: Value = ()) -> None:
         super().__init__({ITEMS: items})
-        self.reads = 0
+        self.last_read = 0
         self.declared: Any = None
 
     @property
     def items(self) -> Value:
-        self.reads += 1
+        self.last_read = next(CLOCK)
         return self.slots[ITEMS]
 
 
-class Dict(Cell):
-    """Its one slot is a tuple of (key, value), or a `Choice` of those. A `Many` among them is a
-    stretch of pairs whose keys are not known."""
+class List(Container):
+    """A list, a set or an iterator."""
 
-    __slots__ = ("declared",)
+    __slots__ = ()
 
-    def __init__(self, pairs: Value = ()) -> None:
-        super().__init__({ITEMS: pairs})
-        self.declared: Any = None
 
-    @property
-    def items(self) -> Value:
-        return self.slots[ITEMS]
+class Dict(Container):
+    """Its items are pairs of a key and a value."""
+
+    __slots__ = ()
 
 
 ITEMS = "<items>"

@@ -142,7 +142,7 @@ def _moves_data(source: Sequence[Extent], target: Sequence[Extent]) -> bool:
         # A quotient on one side only, as the D/H of split heads, may be any part of its neighbours.
         if dim is UNKNOWN or is_whole(terms_of(dim)):
             return dim
-        return symbol(show(dim), dim) if dim in old and dim in new else UNKNOWN
+        return symbol(show(dim), dim) if old.count(dim) == new.count(dim) else UNKNOWN
 
     a, b = list(map(whole, old)), list(map(whole, new))
     return _crosses(a, b) or _crosses(a[::-1], b[::-1]) or _overtakes(a, b) or _overtakes(b, a)

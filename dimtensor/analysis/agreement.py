@@ -1,0 +1,127 @@
+"""What it means when code needs two different sizes to be equal: a bug, or news about them.
+
+It is a bug if they cannot be equal, if the defaults of the settings make them differ, or if it would
+make two sizes equal that the code sets apart: two names in a signature, two axes of a shape that is
+unpacked or written out, or the two sides of a layer. Otherwise the sizes are equal from then on.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from dimtensor.analysis.facts import Facts
+from dimtensor.analysis.origins import Standing, origin_of
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
+from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+MAX_PAIRS = 64
+"""The most pairs that one symbol is set apart in."""
+
+
+def set_apart(sizes: Iterable[Any]) -> None:
+    """Note that the code treats these sizes as different ones."""
+    distinct = dict.fromkeys(size for size in sizes if isinstance(size, int | Poly) and size != 1)
+    for a, b in itertools.combinations(distinct, 2):
+        if not (_is_product_beside(a, b) or _is_product_beside(b, a)):
+            for part in symbols(a) | symbols(b):
+                pairs = origin_of(part).apart
+                if len(pairs) < MAX_PAIRS and (a, b) not in pairs:
+                    pairs.append((a, b))
+
+
+def _is_product_beside(product: Extent, other: Extent) -> bool:
+    """Whether these are like `heads * head_dim` and `hidden`, which many configs keep equal."""
+    parts, others = symbols(product), symbols(other)
+    settings = all(origin_of(part).standing <= Standing.SETTING for part in parts | others)
+    is_axis = any(origin_of(part).is_axis for part in others)
+    return settings and len(parts) > 1 and not others & parts and not is_axis
+
+
+def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> set[Symbol] | None:
+    """Let two sizes be equal, or return None if that is a bug.
+
+    The result holds the symbols to overlook, where no equation could be recorded. With `stretches`,
+    a size of 1 would do too.
+    """
+    a, b = facts.resolve(a), facts.resolve(b)
+    if equal(a, b) is not False:
+        return set()
+    involved = symbols(a) | symbols(b)
+    if tested := {part for part in involved if facts.was_tested(part)}:
+        return tested
+    if choices := [part for part in involved if origin_of(part).choice]:
+        return _reconcile_choice(facts, max(choices, key=_age), a, b, stretches)
+    defaults = facts.by_default(a), facts.by_default(b)
+    if None not in defaults and defaults[0] != defaults[1]:
+        return involved if stretches and 1 in defaults and involved else None
+    trusted = None not in defaults and bool(involved)
+    solutions = [
+        row for row in facts.solutions(a, b) if origin_of(row[0]).standing < Standing.RIGID
+    ]
+    solved = [(part, value) for part, value in solutions if value not in (None, UNKNOWN)]
+    if not trusted and any(_collapses(facts, part, value) for part, value in solved[:1]):
+        return None
+    lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE]
+    if stretches and may_be_one:
+        return {max(may_be_one, key=_age)}
+    for part, value in solved:
+        if value is not None and (trusted or _is_plausible(part, value, part in lone)):
+            facts.bind(part, value)
+            return set()
+    unsolved = {part for part, value in solutions if value is UNKNOWN}
+    return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
+
+
+def _age(part: Symbol) -> int:
+    return origin_of(part).serial
+
+
+def _reconcile_choice(
+    facts: Facts, part: Symbol, a: Extent, b: Extent, stretches: bool
+) -> set[Symbol] | None:
+    """A size that is one of two is at fault only if both are."""
+    choice = origin_of(part).choice
+    assert choice is not None
+    for side in (choice.test, choice.test.negated):
+        mark = facts.mark()
+        facts.assume(side)
+        fits = stretches and 1 in (facts.resolve(a), facts.resolve(b))
+        fits = fits or reconcile(facts, a, b, stretches) is not None
+        facts.undo(mark)
+        if fits:
+            return {part}
+    return None
+
+
+def _collapses(facts: Facts, part: Symbol, value: Any) -> bool:
+    """Whether giving a symbol this value makes two sizes equal that are set apart."""
+    for pair in origin_of(part).apart:
+        a, b = map(facts.resolve, pair)
+        if equal(a, b) is False:
+            try:
+                if equal(substitute(a, {part: value}), substitute(b, {part: value})):
+                    return True
+            except ValueError:
+                continue
+    return False
+
+
+def _is_apart(facts: Facts, a: Extent, b: Extent) -> bool:
+    pairs = (pair for part in symbols(a) | symbols(b) for pair in origin_of(part).apart)
+    return any({*map(facts.resolve, pair)} == {a, b} for pair in pairs)
+
+
+def _is_plausible(part: Symbol, value: Extent, is_direct: bool) -> bool:
+    """Code is not written for a name or a setting that has to be 0 or 1, unless it says so."""
+    origin = origin_of(part)
+    if origin.standing is Standing.FREE:
+        return not at_least(0 if origin.is_axis else -1, value)
+    if at_least(0, value):
+        return is_direct and value == 0
+    if value == 1:
+        return is_direct
+    firm = [origin_of(other).standing >= Standing.NAMED for other in symbols(value)]
+    return origin.standing is Standing.SETTING or is_direct or not any(firm)

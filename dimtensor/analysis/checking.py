@@ -1,0 +1,201 @@
+"""Checks each function and class by itself, on any arguments that its signature allows."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from dimtensor.analysis import classes, definitions, functions, hints, objects, signatures
+from dimtensor.analysis.agreement import set_apart
+from dimtensor.analysis.display import ANNOTATED
+from dimtensor.analysis.given import Maker
+from dimtensor.analysis.machine import Machine, TooLong
+from dimtensor.analysis.origins import Standing, origin_of
+from dimtensor.analysis.paths import Dead
+from dimtensor.analysis.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
+from dimtensor.analysis.values import (
+    MISSING,
+    Call,
+    Class,
+    Dict,
+    Function,
+    Instance,
+    Invalid,
+    Many,
+    Module,
+    Scope,
+    Unknown,
+    Value,
+)
+from dimtensor.shapes.algebra import Symbol, as_atom
+
+STRICT = False
+"""Whether a fault in the analysis is raised, and not reported."""
+
+
+def check_script(m: Machine, module: Module) -> None:
+    """Run the top level of a module."""
+    assert module.source is not None
+    m.script = scope = Scope(module, None, None)
+    with m.inside(scope), contextlib.suppress(Dead, functions.Return):
+        for statement in module.source.tree.body:
+            with _guarded(m, statement):
+                m.execute([statement], scope)
+
+
+def check_definition(m: Machine, node: Any, scope: Scope) -> None:
+    """Check a function, or a class with its methods. The state is left as it was."""
+    mark = m.mark()
+    with m.inside(scope), _guarded(m, node):
+        if isinstance(node, ast.ClassDef):
+            _check_class(m, definitions.class_of(m, node, scope))
+        else:
+            check_function(m, definitions.function_of(m, node, scope), MISSING)
+    m.undo(mark)
+
+
+def check_nested(m: Machine, node: Any, scope: Scope) -> None:
+    """Check what a function defines. It runs later, when only what is set once is still known."""
+    assert scope.function is not None
+    body = getattr(scope.function.node, "body", [])
+    counts = Counter(name for statement in statements(body) for name in bound_names(statement))
+    counts.update(arg.arg for arg in ast.walk(scope.function.node.args) if isinstance(arg, ast.arg))
+    later = Scope(scope.module, scope, scope.function)
+    for name, count in counts.items():
+        if count > 1 or name not in scope.slots:
+            later.slots[name] = m.unknown(f"{name} may change before {node.name} runs")
+    steps = m.steps
+    check_definition(m, node, later)
+    m.steps = steps
+
+
+@contextlib.contextmanager
+def _guarded(m: Machine, node: ast.stmt) -> Iterator[None]:
+    """Report what stops the check of one function or statement, and go on with the next."""
+    m.steps, m.statement, state = 0, node, (len(m.open), m.now, m.muted)
+    try:
+        yield
+    except (Dead, functions.Return):
+        raise
+    except (TooLong, RecursionError):
+        what = "this is too long or too deeply nested to check in full"
+        problem = (
+            "limit",
+            f"{what}; shapes from here to the end of the block are unknown",
+            "warning",
+        )
+    except Exception as error:
+        if STRICT:
+            raise
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{last.filename.rpartition('dimtensor')[2].lstrip('/')}:{last.lineno}"
+        text = f"dimtensor failed here, by a fault of its own: {error!r} at {where}"
+        problem = ("internal", text, "error")
+    else:
+        return
+    del m.open[state[0] :]
+    m.now, m.muted = state[1:]
+    m.report(m.statement, *problem)  # type: ignore[arg-type]
+    if m.faults:
+        m.faults[-1].forks.clear()
+    if m.frame.scope is m.script:
+        for name in (name for statement in statements([node]) for name in bound_names(statement)):
+            m.set(m.frame.scope, name, m.unknown("its statement was not checked"))
+
+
+def _check_class(m: Machine, cls: Class) -> None:
+    instance = Instance(cls, m.now)
+    instance.given, instance.name = True, "self"
+    instance.lazy["<built>"] = True
+    maker = Maker(m, {}, True)
+    own = [
+        maker.dims((variable.dim,), "", Standing.RIGID, is_axis=False)
+        for variable in cls.parameters
+    ]
+    instance.arguments[cls] = {
+        variable: dims if variable.is_variadic else dims[0]
+        for variable, dims in zip(cls.parameters, own, strict=True)
+    }
+    scope = classes.body_scope(cls)
+    methods = [definitions.function_of(m, node, scope) for node in classes.methods(cls)]
+    methods = [
+        method
+        for method in methods
+        if not is_stub(method.node) or method.node.returns or method.node.args.args[1:]
+    ]  # type: ignore[arg-type, union-attr]
+    made = len(m.made)
+    builders = [method for method in methods if method.name in ("__init__", "__post_init__")]
+    builders = [
+        one for one in builders if not any(is_named(d, "overload") for d in one.node.decorator_list)
+    ]  # type: ignore[union-attr]
+    if methods and not any(method.name == "__init__" for method in builders):
+        with _guarded(m, cls.node), m.quietly():  # type: ignore[arg-type]
+            _inherit(m, instance)
+    for builder in builders:
+        with _guarded(m, builder.node):  # type: ignore[arg-type]
+            objects.loosen(check_function(m, builder, instance), instance)
+    for one in (instance, *m.made[made:]):
+        m.set(one, "<changed>", True)
+    for method in methods:
+        if method not in builders:
+            mark = m.mark()
+            with _guarded(m, method.node):  # type: ignore[arg-type]
+                receiver = {"static": MISSING, "class": Unknown("it may be a subclass")}
+                check_function(m, method, receiver.get(method.binding, instance))
+            m.undo(mark)
+    for node in statements(cls.node.body if cls.node else ()):
+        if isinstance(node, ast.ClassDef):
+            check_definition(m, node, scope)
+
+
+def _inherit(m: Machine, instance: Instance) -> None:
+    """Run the constructor of a base class on any arguments."""
+    owner = next((b for b in instance.cls.order if "__init__" in b.members or b.record), None)
+    if owner is not None and not owner.record:
+        with contextlib.suppress(Invalid, Dead):
+            objects.initialize(m, instance, Call(instance.cls.node, (), more=True))  # type: ignore[arg-type]
+
+
+def check_function(m: Machine, function: Function, receiver: Value) -> hints.Solution:
+    """Check a function's body. The result is what its type variables stood for."""
+    node = function.node
+    assert isinstance(node, FUNCTIONS)
+    scope = Scope(function.scope.module, function.scope, function)
+    scope.types = functions.known_variables(
+        m, function, receiver if type(receiver) is Instance else None
+    )
+    with m.inside(scope) as frame:
+        signature = signatures.read(m, function)
+        maker = Maker(m, scope.types, True)
+        for place, parameter in enumerate(signature.named):
+            if (
+                place == 0
+                and receiver is not MISSING
+                and signature.positional
+                and not parameter.hint.has_shapes
+            ):
+                scope.slots[parameter.name] = receiver
+            else:
+                default = parameter.default_value(m)
+                scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
+        if signature.star:
+            rest = hints.TupleHint((Many(signature.star.hint),))
+            scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
+        if signature.stars:
+            unknown = Unknown(f"it came through **{signature.stars.name}")
+            scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
+        set_apart(size for size in scope.types.values() if _is_a_name(size))
+        for variable in hints.free_variables(signature.result):
+            maker.dims((variable.dim,), "", Standing.RIGID)
+        scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
+        if not is_stub(node):
+            functions.run(m, frame, node)
+    return scope.types
+
+
+def _is_a_name(size: Any) -> bool:
+    return isinstance(part := as_atom(size), Symbol) and origin_of(part).standing is Standing.NAMED

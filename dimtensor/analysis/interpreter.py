@@ -1,0 +1,109 @@
+"""The interpreter: it sends each node, and each call, to the part that knows it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from typing import Any
+
+from dimtensor.analysis import assignments, checking, definitions, functions, objects, unknowns
+from dimtensor.analysis.expressions import EVALUATORS
+from dimtensor.analysis.hints import ClassHint, Signed
+from dimtensor.analysis.joins import has_failed
+from dimtensor.analysis.libraries import externals
+from dimtensor.analysis.machine import MAX_STEPS, Machine, TooLong
+from dimtensor.analysis.statements import EXECUTORS
+from dimtensor.analysis.syntax import text_of
+from dimtensor.analysis.values import (
+    Call,
+    Choice,
+    Class,
+    External,
+    Function,
+    Instance,
+    Invalid,
+    Native,
+    Node,
+    Partial,
+    Scope,
+    Unknown,
+    Value,
+)
+
+_READERS = ("builtins.", "logging.", "warnings.", "json.", "os.", "numpy.", "torch.", "pprint.")
+"""Libraries whose functions leave the lists and dicts that they are given as they are."""
+
+
+class Interpreter(Machine):
+    def evaluate(self, node: Any, scope: Scope) -> Value:
+        self.steps += 1
+        evaluator = EVALUATORS.get(type(node))
+        try:
+            return evaluator(self, node, scope) if evaluator else self.unknown("it is not followed")
+        except Invalid:
+            return self.unknown(f"{text_of(node)} would raise, or is not followed")
+
+    def execute(self, body: Sequence[Any], scope: Scope) -> None:
+        for statement in body:
+            if self.steps > 10 * MAX_STEPS:
+                raise TooLong
+            if executor := EXECUTORS.get(type(statement).__name__):
+                if not self.in_callee:
+                    self.statement = statement
+                executor(self, statement, scope)
+
+    def assign(self, target: Any, value: Value, scope: Scope) -> None:
+        assignments.assign(self, target, value, scope)
+
+    def attribute(self, value: Value, name: str, node: Node) -> Value:
+        if type(value) is Choice:
+            return self.each(value, lambda one: objects.attribute(self, one, name, node))
+        return objects.attribute(self, value, name, node)
+
+    def define(self, node: Any, scope: Scope) -> Value:
+        return definitions.define(self, node, scope)
+
+    def external(self, name: str) -> Value:
+        return externals.value_of(name, self)
+
+    def check_nested(self, node: Any, scope: Scope) -> None:
+        checking.check_nested(self, node, scope)
+
+    def call(self, callee: Value, call: Call) -> Value:
+        cls = type(callee)
+        if cls is Partial:
+            kwargs = callee.kwargs | call.kwargs if callee.kwargs else call.kwargs
+            return self.call(
+                callee.function, Call(call.node, (*callee.args, *call.args), kwargs, call.more)
+            )
+        if cls is Native:
+            return callee.apply(self, call)
+        if cls is Function:
+            return functions.call_function(self, callee, call)
+        if cls is Instance:
+            return self.call(self.attribute(callee, "__call__", call.node), call)
+        if cls is Class or cls is ClassHint:
+            return objects.construct(self, callee, call)
+        if cls is Choice:
+            return self.each(callee, lambda one: self.call(one, call))
+        if cls is Signed:
+            return functions.call_signed(self, callee, call)
+        if callee is None:
+            raise Invalid
+        return self._call_unknown(callee, call)
+
+    def _call_unknown(self, callee: Value, call: Call) -> Value:
+        if has_failed(callee):
+            return callee
+        name = text_of(call.node.func) if isinstance(call.node, ast.Call) else "a function"
+        if type(callee) is External:
+            package = callee.name.lstrip(".").partition(".")[0]
+            reason = f"{callee.name} has no rule"
+            if package not in externals.TABLES:
+                reason = f"{name} comes from {package}, which has no rules"
+        else:
+            reason = callee.reason if type(callee) is Unknown else f"{name} is not known"
+        if not (type(callee) is External and callee.name.startswith(_READERS)):
+            for value in (*call.args, *call.kwargs.values()):
+                unknowns.escape(self, value, reason)
+        return self.unknown(reason)

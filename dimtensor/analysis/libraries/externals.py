@@ -1,0 +1,65 @@
+"""The value of a dotted name in a library whose source is not followed."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+
+from dimtensor.analysis import tensors
+from dimtensor.analysis.hints import TensorHint
+from dimtensor.analysis.libraries import layers, python
+from dimtensor.analysis.libraries.natives import NATIVES
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.values import Class, External, Native, Value
+from dimtensor.shapes.spec import Kind
+
+__all__ = ["TABLES", "python", "value_of"]
+
+TABLES = ("dimtensor", "einops", "numpy", "torch")
+
+_SYNONYMS = (
+    (re.compile(r"^typing_extensions\."), "typing."),
+    (re.compile(r"^torch\.nn\.(modules\.(\w+\.)?|parameter\.)(?=[A-Z])"), "torch.nn."),
+    (re.compile(r"^numpy\.typing\.NDArray$"), "numpy.ndarray"),
+    (re.compile(r"^torch\.functional\.F\."), "torch.nn.functional."),
+)
+
+
+def value_of(name: str, m: Machine) -> Value:
+    if not name.startswith("dimtensor."):
+        return _value_of(name)
+    ours = importlib.import_module("dimtensor.analysis.libraries.dimtensor")
+    if name not in m.loader.ours:
+        m.loader.ours[name] = NATIVES[name] if name in NATIVES else ours.value_of(name, m)
+    return m.loader.ours[name]
+
+
+@functools.lru_cache(maxsize=10_000)
+def _value_of(name: str) -> Value:
+    for pattern, other in _SYNONYMS:
+        if pattern.match(name):
+            return _value_of(pattern.sub(other, name))
+    package, _, rest = name.partition(".")
+    if name in NATIVES or package not in TABLES:
+        return NATIVES.get(name, External(name))
+    library = tensors.library_named(package)
+    if rest in library.tensor_types:
+        return _tensor_class(package, rest)
+    if entry := library.functions.get(rest):
+        return tensors.function_of(library, entry)
+    if kit := library.kits.get(rest):
+        return layers.class_of(library, rest, kit)
+    return library.constants.get(rest, External(name))
+
+
+@functools.cache
+def _tensor_class(package: str, name: str) -> Class:
+    library = tensors.library_named(package)
+    cls = Class(f"{package}.{name}")
+    # Annotations such as FloatTensor and LongTensor are used loosely, so no kind is read off them.
+    cls.cache[TensorHint] = TensorHint(None, Kind.ANY, package)
+    entry = library.functions.get(name)
+    make = tensors.function_of(library, entry) if entry else External(cls.name)
+    cls.members["__new__"] = Native(name, lambda m, call: m.call(make, call.rest()))
+    return cls

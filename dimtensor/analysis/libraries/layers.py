@@ -1,0 +1,228 @@
+"""Layers: `nn.Module` and its containers, and the classes that are made from a table's kits."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from dimtensor.analysis import loops, sequences
+from dimtensor.analysis.agreement import set_apart
+from dimtensor.analysis.applying import apply
+from dimtensor.analysis.joins import has_failed
+from dimtensor.analysis.libraries.natives import native, native_class
+from dimtensor.analysis.libraries.python.containers import CONTENT, wrapper
+from dimtensor.analysis.libraries.python.reflection import set_attribute
+from dimtensor.analysis.libraries.table import Entry, Kit, Library
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.operands import parameters_of
+from dimtensor.analysis.values import (
+    Array,
+    Call,
+    Class,
+    Dict,
+    Instance,
+    Invalid,
+    List,
+    Many,
+    Native,
+    Record,
+    Scope,
+    Test,
+    Unknown,
+    Value,
+    is_stretch,
+    leaves,
+)
+from dimtensor.shapes.spec import Kind, Run
+
+TORCH_MODULE = native_class("torch.nn.Module")
+OUR_MODULE = native_class("dimtensor.nn.Module")
+
+
+@native("torch.nn.Module", "__init__ zero_grad load_state_dict")
+@native("dimtensor.nn.Module", "__init__")
+def _nothing(m: Machine, call: Call) -> None:
+    return None
+
+
+@native(
+    "torch.nn.Module", "to cpu cuda float double half bfloat16 type train eval apply requires_grad_"
+)
+@native("dimtensor.nn.Module", "train eval freeze unfreeze astype to_device")
+def _itself(m: Machine, call: Call) -> Value:
+    return call.get(0)
+
+
+@native("torch.nn.Module", "__call__")
+def _forward(m: Machine, call: Call) -> Value:
+    return m.call(m.attribute(call.get(0), "forward", call.node), call.rest())
+
+
+native("torch.nn.Module", "register_buffer register_parameter register_module add_module")(
+    set_attribute
+)
+
+for _name in ("ModuleList", "ParameterList"):
+    wrapper(f"torch.nn.{_name}", List, TORCH_MODULE)
+for _name in ("ModuleDict", "ParameterDict"):
+    wrapper(f"torch.nn.{_name}", Dict, TORCH_MODULE)
+wrapper("torch.nn.Sequential", List, TORCH_MODULE)
+_SEQUENTIAL = wrapper("dimtensor.nn.Sequential", List, OUR_MODULE)
+native_class("dimtensor.nn.Residual", _SEQUENTIAL)
+
+
+@native("torch.nn.Sequential", "__init__")
+def _chain(m: Machine, call: Call) -> None:
+    chain, links = call.get(0), call.args[1:]
+    if len(links) == 1 and type(named := m.narrow(links[0])) is Dict:
+        pairs = sequences.flattened(m, named.items)
+        links = sequences.column(pairs, 1)
+        for pair in pairs:
+            if type(pair) is not Many and type(pair[0]) is str:
+                m.set(chain, pair[0], pair[1])
+    m.set(chain, CONTENT, List(links))
+
+
+@native("dimtensor.nn.Sequential", "__init__")
+def _checked_chain(m: Machine, call: Call) -> Value:
+    """Links that do not fit each other are an error whatever the input."""
+    _chain(m, call)
+    m.set(call.args[0], "layers", call.args[1:])
+    mark = m.mark()
+    anything = Array((m.run(),), Kind.ANY, "dimtensor", untyped=True)
+    result = _run_chain(m, call.passing(call.args[0], anything))
+    m.undo(mark)
+    return result if has_failed(result) else None
+
+
+@native("torch.nn.Sequential", "add_module")
+def _add_link(m: Machine, call: Call) -> None:
+    set_attribute(m, call)
+    if (links := call.get(0).slots.get(CONTENT)) is not None:
+        sequences.update(m, links, lambda items: (*items, call.get(2)))
+
+
+@native("torch.nn.Sequential", "forward")
+@native("dimtensor.nn.Sequential", "__call__")
+def _run_chain(m: Machine, call: Call) -> Value:
+    chain, cell = call.get(0), Scope(m.frame.scope.module, None, None)
+    if type(chain) is not Instance or CONTENT not in chain.slots:
+        return m.unknown("the layers of the Sequential are not known")
+    cell.slots["x"] = call.get(1, "input")
+
+    def link(numbered: Value) -> None:
+        place, layer = numbered
+        known = len(m.faults)
+        try:
+            m.set(cell, "x", m.call(layer, call.passing(cell.slots["x"])))
+        except Invalid:
+            m.set(cell, "x", m.unknown("a link of the Sequential is not followed"))
+        for fault in m.faults[known:]:
+            name = f"link {place}" if type(place) is int else "a link"
+            fault.what = replace(fault.what, message=f"{name} of Sequential: {fault.what.message}")
+
+    def run(links: Value) -> Value:
+        loops.over(m, m.call(m.external("builtins.enumerate"), call.passing(links)).items, link)
+        return cell.slots["x"]
+
+    return m.each(chain.slots[CONTENT], lambda links: m.each(links.items, run))
+
+
+@native("dimtensor.nn.Residual", "__call__")
+def _residual(m: Machine, call: Call) -> Value:
+    x, y = call.get(1), _run_chain(m, call)
+    stacked = m.call(m.external("dimtensor.stack"), call.passing((x, y)))
+    return stacked if has_failed(stacked) else x
+
+
+_NOTHING = object()
+
+
+@functools.cache
+def class_of(library: Library, name: str, kit: Kit) -> Class:
+    """The class that a kit describes."""
+    cls = Class(f"{library.name}.{name}", bases=(TORCH_MODULE,) * kit.is_module)
+
+    @functools.wraps(kit.init.rule)
+    def attributes(*args: Any, **kwargs: Any) -> Any:
+        found = kit.init.rule(*args, **kwargs) or {}
+        return _record(tuple(found))(*(_NOTHING if v is None else v for v in found.values()))
+
+    cls.members["__init__"] = Native(
+        kit.name, functools.partial(_construct, library, Entry(kit.name, attributes))
+    )
+    for method, entry in kit.methods.items():
+        cls.members[method] = Native(entry.name, functools.partial(_use, library, entry))
+    return cls
+
+
+@functools.cache
+def _record(names: tuple[str, ...]) -> Any:
+    return collections.namedtuple("Attributes", names)  # type: ignore[misc]
+
+
+@functools.cache
+def _signature(entry: Entry) -> inspect.Signature:
+    return inspect.signature(entry.rule)
+
+
+def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
+    instance, call = call.get(0), call.rest()
+    known = [arg for arg in call.args if not is_stretch(arg)]
+    try:
+        bound = _signature(entry).bind(*known, **call.kwargs)
+    except TypeError:
+        return None
+    if len(known) < len(call.args):
+        return None
+    if call.more and not all(
+        _is_plain(parameter) or name in bound.arguments
+        for name, parameter in bound.signature.parameters.items()
+    ):
+        for name, parameter in bound.signature.parameters.items():
+            if name not in bound.arguments and not _is_plain(parameter):
+                bound.arguments[name] = m.unknown(f"the {name} of {entry.name} may come through **")
+    if any(type(leaf) in (Test, Unknown) for leaf in leaves(bound.arguments.get("bias"))):
+        bound.arguments["bias"] = True  # no shape depends on whether there is one
+    given = Call(call.node, bound.args, bound.kwargs)
+    bound.apply_defaults()
+    for name, value in bound.arguments.items():
+        if not name.startswith("_"):
+            m.set(instance, name, value)
+
+    def keep(found: Value) -> Value:
+        if type(found) is Record:
+            for name, value in zip(found.names, found, strict=True):
+                m.set(instance, name, None if value is _NOTHING else value)
+                if name == "weight" and type(value) is Array and Run not in map(type, value.dims):
+                    set_apart(value.dims[:2])
+        return found if has_failed(found) else None
+
+    try:
+        return m.each(apply(library, entry, m, given), keep)
+    except Invalid:
+        return None
+
+
+def _is_plain(parameter: inspect.Parameter) -> bool:
+    """Whether no shape depends on a parameter of a layer."""
+    return parameter.name.startswith("_") or parameter.name in (
+        "device",
+        "dtype",
+        "bias",
+        "eps",
+        "inplace",
+    )
+
+
+def _use(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
+    instance = call.get(0)
+    held = {
+        name: m.attribute(instance, name, call.node)
+        for name in parameters_of(entry.rule).from_object
+        if name not in call.kwargs
+    }
+    return apply(library, entry, m, Call(call.node, call.args[1:], held | call.kwargs, call.more))

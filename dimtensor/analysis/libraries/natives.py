@@ -1,0 +1,31 @@
+"""The table of functions and classes that work on the interpreter's own values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.values import Call, Class, Native, Value
+
+Apply = Callable[[Machine, Call], Value]
+
+NATIVES: dict[str, Value] = {}
+"""By full name: `builtins.len`, `builtins.list.append`, `torch.nn.Module`."""
+
+
+def native(module: str, names: str) -> Callable[[Apply], Apply]:
+    """Enter a function under each of some names in a module, or as methods of a native class."""
+
+    def enter(apply: Apply) -> Apply:
+        for name in names.split():
+            NATIVES[f"{module}.{name}"] = function = Native(f"{module}.{name}", apply)
+            if type(owner := NATIVES.get(module)) is Class:
+                owner.members[name] = function
+        return apply
+
+    return enter
+
+
+def native_class(name: str, *bases: Class) -> Class:
+    cls = NATIVES[name] = Class(name, bases=bases)
+    return cls

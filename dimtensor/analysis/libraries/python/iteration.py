@@ -1,0 +1,187 @@
+"""`len`, `range`, `zip` and their kin. An iterator is a list of what it would give."""
+
+from __future__ import annotations
+
+import itertools
+
+from dimtensor.analysis import loops, sequences, unknowns
+from dimtensor.analysis.joins import join_all
+from dimtensor.analysis.libraries.natives import native
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.operands import as_extent
+from dimtensor.analysis.values import (
+    Array,
+    Call,
+    Dict,
+    Instance,
+    Invalid,
+    List,
+    Many,
+    Range,
+    Unknown,
+    Value,
+    is_stretch,
+)
+from dimtensor.shapes.spec import Run
+from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+
+def _items(m: Machine, call: Call, place: int = 0) -> tuple[Value, ...]:
+    return sequences.items_of(m, call.get(place, default=()), call.node)
+
+
+@native("builtins", "len")
+def length(m: Machine, call: Call) -> Value:
+    def one(value: Value) -> Value:
+        value = unknowns.settled(m, value)
+        if type(value) is Array:
+            if not (dims := m.resolve_all(value.dims)):
+                return m.report(call.node, "shape", "len: a tensor with no axes has no length")
+            return sequences.pick(m, dims, 0)
+        if type(value) is Unknown:
+            tensor = value.derived.get(Array)
+            dims = m.resolve_all(tensor.dims) if tensor else ()
+            return sequences.pick(m, dims, 0) if dims else sequences.size_of(m, value)
+        if type(value) is Instance and "<tuple>" not in value.slots:
+            found = m.call(m.attribute(value, "__len__", call.node), call.passing())
+            return UNKNOWN if type(found) is Unknown else found
+        if type(value) in (List, Dict):
+            return m.each(value.items, one)
+        if value is None:
+            raise Invalid
+        return sequences.length(m, sequences.items_of(m, value, call.node))
+
+    return m.each(call.get(0), one)
+
+
+@native("builtins", "range")
+def _range(m: Machine, call: Call) -> Value:
+    if not 0 < len(call.args) < 4 or any(map(is_stretch, call.args)):
+        return Range(UNKNOWN, UNKNOWN, UNKNOWN)
+    sizes = [as_extent(m, value) for value in call.args]
+    bounds: list[Extent] = [UNKNOWN if size is None else size for size in sizes]
+    return Range(*([0, *bounds, 1] if len(bounds) == 1 else [*bounds, 1][:3]))
+
+
+@native("builtins", "slice")
+def _slice(m: Machine, call: Call) -> Value:
+    if not 0 < len(call.args) < 4 or any(map(is_stretch, call.args)):
+        raise Invalid
+    return slice(*call.args)
+
+
+@native("builtins", "tuple")
+@native("torch", "Size")
+def _tuple(m: Machine, call: Call) -> Value:
+    def one(value: Value) -> Value:
+        is_list = type(value) is List
+        return m.each(value.items, one) if is_list else sequences.items_of(m, value, call.node)
+
+    return m.each(call.get(0, default=()), one)
+
+
+def listed(m: Machine, call: Call) -> Value:
+    return List(_tuple(m, call))
+
+
+@native("builtins", "iter")
+@native("tqdm", "tqdm")
+@native("tqdm.auto", "tqdm")
+def _iter(m: Machine, call: Call) -> Value:
+    """What is left of an iterator is not kept track of, so its items are not told apart."""
+    items = _items(m, call)
+    is_iter = getattr(getattr(call.node, "func", None), "id", "") == "iter"
+    return List((Many(join_all(m, items)),) if is_iter and items else items)
+
+
+@native("builtins", "next")
+def _next(m: Machine, call: Call) -> Value:
+    if type(source := m.narrow(call.get(0))) is Instance:
+        return m.call(m.attribute(source, "__next__", call.node), call.passing())
+    return sequences.any_item(m, [*_items(m, call), *call.args[1:2]])
+
+
+@native("builtins", "reversed")
+def _reversed(m: Machine, call: Call) -> Value:
+    return List(sequences.sliced(m, _items(m, call), slice(None, None, -1)))
+
+
+@native("builtins", "sorted")
+def _sorted(m: Machine, call: Call) -> Value:
+    items = _items(m, call)
+    if not call.kwargs and all(type(item) is int for item in items):
+        return List(tuple(sorted(items)))
+    return List((Many(join_all(m, items), sequences.length(m, items)),) if items else ())
+
+
+@native("builtins", "enumerate")
+def _enumerate(m: Machine, call: Call) -> Value:
+    pairs, place = [], as_extent(m, call.get(1, "start", 0))
+    for item in _items(m, call):
+        if is_stretch(item):
+            like = UNKNOWN if type(item) is Run else item.item
+            pairs.append(Many((UNKNOWN, like), sequences.length(m, [item])))
+        else:
+            pairs.append((UNKNOWN if place is None else place, item))
+        place = None if place is None or is_stretch(item) else place + 1
+    return List(tuple(pairs))
+
+
+def zipped(m: Machine, columns: list[tuple[Value, ...]]) -> tuple[Value, ...]:
+    rows = []
+    for row in zip(*columns, strict=False):
+        if any(map(is_stretch, row)):
+            rests = [column[len(rows) :] for column in columns]
+            counts = [sequences.length(m, rest) for rest in rests]
+            count = counts[0] if counts.count(counts[0]) == len(counts) else UNKNOWN
+            return (*rows, Many(tuple(join_all(m, rest) for rest in rests), count))
+        rows.append(row)
+    return tuple(rows)
+
+
+@native("builtins", "zip")
+def _zip(m: Machine, call: Call) -> Value:
+    if any(map(is_stretch, call.args)):
+        return m.unknown("it is a zip of any number of things")
+    return List(zipped(m, [_items(m, call, place) for place in range(len(call.args))]))
+
+
+@native("itertools", "pairwise")
+def _pairwise(m: Machine, call: Call) -> Value:
+    items = _items(m, call)
+    return List(
+        zipped(m, [sequences.sliced(m, items, slice(*ends)) for ends in ((0, -1), (1, None))])
+    )
+
+
+@native("builtins", "map")
+def _map(m: Machine, call: Call) -> Value:
+    result, function = List(), call.get(0)
+
+    def add(row: Value) -> None:
+        item = m.call(function, call.passing(*row))
+        sequences.update(m, result, lambda items: (*items, item))
+
+    loops.over(m, _zip(m, call.rest()).items if not any(map(is_stretch, call.args)) else (), add)
+    return (
+        result if not any(map(is_stretch, call.args)) else m.unknown("it maps any number of things")
+    )
+
+
+@native("builtins", "filter")
+def _filter(m: Machine, call: Call) -> Value:
+    return List((Many(join_all(m, _items(m, call, 1))),))
+
+
+@native("itertools", "chain")
+def _chain(m: Machine, call: Call) -> Value:
+    if any(map(is_stretch, call.args)):
+        return m.unknown("it chains any number of things")
+    parts = (_items(m, call, place) for place in range(len(call.args)))
+    return List(sequences.bounded(m, [*itertools.chain(*parts)]))
+
+
+@native("itertools", "repeat")
+def _repeat(m: Machine, call: Call) -> Value:
+    count = as_extent(m, call.get(1, "times", None))
+    return List((Many(call.get(0), UNKNOWN if count is None else count),))

@@ -1,0 +1,258 @@
+"""`isinstance`, `getattr`, `super` and copying."""
+
+from __future__ import annotations
+
+from dimtensor.analysis import classes, conditions, objects, unknowns
+from dimtensor.analysis.hints import ClassHint, Plain, TensorHint, UnionHint
+from dimtensor.analysis.libraries.natives import NATIVES, native
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.values import (
+    MISSING,
+    Array,
+    Call,
+    Cell,
+    Choice,
+    Class,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Invalid,
+    List,
+    Many,
+    Native,
+    Partial,
+    Quotient,
+    Scope,
+    Super,
+    Test,
+    Unknown,
+    Value,
+)
+from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import SOME_FLOAT, Symbolic
+
+NATIVES["builtins.Ellipsis"] = ...
+NATIVES["typing.TYPE_CHECKING"] = False
+
+_SEQUENCE = {"Sequence", "Iterable", "Collection", "Sized"}
+_NUMBER = {"Number", "Real", "Complex"}
+_TYPES = {
+    "tuple",
+    "list",
+    "dict",
+    "str",
+    "int",
+    "float",
+    "bool",
+    "slice",
+    "Mapping",
+    "Integral",
+    "Size",
+}
+_TYPES |= _SEQUENCE | _NUMBER | {"Tuple", "List", "Dict", "None"}
+
+
+def _types_of(value: Value) -> set[str] | None:
+    """The built-in types that a value is an instance of, or None if that is not known."""
+    if value is None:
+        return {"None"}
+    if isinstance(value, bool | Test):
+        return {"bool", "int", "Integral", *_NUMBER}
+    if type(value) is int or isinstance(value, Symbolic):
+        return {"int", "Integral", *_NUMBER}
+    if type(value) in (float, Quotient) or value is SOME_FLOAT:
+        return {"float", *_NUMBER}
+    if isinstance(value, tuple):
+        return {"tuple", "Tuple", *_SEQUENCE}
+    if type(value) in (str, List):
+        return {"str", *_SEQUENCE} if type(value) is str else {"list", "List", *_SEQUENCE}
+    if type(value) is Dict:
+        return {"dict", "Dict", "Mapping", "Iterable", "Collection", "Sized"}
+    if type(value) is Array and value.library:
+        return {"Iterable", "Sized", "Collection"}
+    return {"slice"} if type(value) is slice else None
+
+
+def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
+    if isinstance(cls, tuple | UnionHint):
+        options = cls.options if isinstance(cls, UnionHint) else cls
+        return m.any_of([is_instance(m, value, option) for option in options])
+    value = unknowns.settled(m, value)
+    cls = cls.cls if isinstance(cls, ClassHint) else cls
+    tensor = (
+        cls
+        if isinstance(cls, TensorHint)
+        else cls.cache.get(TensorHint)
+        if type(cls) is Class
+        else None
+    )
+    name = cls.name.rpartition(".")[2] if isinstance(cls, Native | External | Class | Plain) else ""
+    is_builtin = name in _TYPES and not (type(cls) is Class and cls.node)
+    if type(value) is Unknown:
+        default = unknowns.default_of(value)
+        by_default = None if default is MISSING else is_instance(m, default, cls)
+        is_key = isinstance(cls, Native | External | Class | Plain)
+        if not is_key:
+            return m.test(vague=True)
+        return unknowns.as_test(
+            value, ("is a", cls), by_default if type(by_default) is bool else None
+        )
+    if type(value) is Instance:
+        if cls in value.cls.order:
+            return True
+        is_open = value.cls.is_open or value.given or "<tuple>" in value.slots
+        is_plain = type(cls) is Class or name in ("int", "float", "str", "tuple", "bool", "None")
+        return ((is_open and tensor is None) or not is_plain) and m.test(vague=True)
+    own = _types_of(value)
+    if own is None:
+        return m.test(vague=True)
+    if tensor is not None:
+        if type(value) is not Array or value.library != tensor.library:
+            return False
+        is_exact = (
+            tensor.dims is None and tensor.kind is Kind.ANY and name in ("Tensor", "ndarray", "")
+        )
+        return (is_exact and (value.library != "numpy" or bool(value.dims))) or m.test(vague=True)
+    if (name == "Size" and isinstance(value, tuple)) or (
+        type(value) is Array and not value.dims and value.library == "numpy"
+    ):
+        return m.test(vague=True)
+    if is_builtin:
+        return name in own
+    return type(cls) is not Class and m.test(vague=True)
+
+
+@native("builtins", "isinstance")
+def _isinstance(m: Machine, call: Call) -> Value:
+    return conditions.for_each(
+        m, call.get(0), lambda value: is_instance(m, value, m.narrow(call.get(1)))
+    )
+
+
+@native("torch", "is_tensor")
+def _is_tensor(m: Machine, call: Call) -> Value:
+    return _isinstance(m, call.passing(call.get(0), m.external("torch.Tensor")))
+
+
+@native("builtins", "callable")
+def _callable(m: Machine, call: Call) -> Value:
+    def ask(value: Value) -> bool | Test:
+        if type(value) is Unknown:
+            return unknowns.as_test(value, "callable")
+        is_function = isinstance(value, Function | Native | Partial | Class)
+        return is_function or (_types_of(value) is None and m.test(vague=True))
+
+    return conditions.for_each(m, call.get(0), ask)
+
+
+def _has(m: Machine, value: Value, name: Value) -> bool | Test:
+    if type(name) is not str:
+        return m.test(vague=True)
+    if type(value) is Unknown:
+        return unknowns.as_test(value, ("has attribute", name))
+    if type(value) is Instance:
+        if classes.find(m, value.cls, name)[0] is not MISSING:
+            return True
+        if (value, name) not in m.interned:
+            m.interned[value, name] = m.test(vague=not value.given or name in value.slots)
+        test: Test = m.interned[value, name]
+        is_set = name in value.slots and not value.given
+        return is_set or test
+    return (type(value) is Array and name == "shape") or (value is not None and m.test(vague=True))
+
+
+@native("builtins", "hasattr")
+def _hasattr(m: Machine, call: Call) -> Value:
+    return conditions.for_each(m, call.get(0), lambda value: _has(m, value, call.get(1)))
+
+
+@native("builtins", "getattr")
+def _getattr(m: Machine, call: Call) -> Value:
+    name = m.narrow(call.get(1))
+    if type(name) is not str:
+        return m.unknown("the name of the attribute is not known")
+
+    def one(value: Value) -> Value:
+        has = len(call.args) < 3 or _has(m, value, name)
+        return m.branch(has, lambda: m.attribute(value, name, call.node), lambda: call.get(2))
+
+    return m.each(call.get(0), one)
+
+
+@native("builtins", "setattr")
+def set_attribute(m: Machine, call: Call) -> None:
+    def one(target: Value) -> None:
+        if type(name := m.narrow(call.get(1))) is str:
+            objects.set_attribute(
+                m, target, name, call.get(2, "tensor", None), call.node, m.frame.scope
+            )
+        elif type(target) is Instance:
+            for key, value in list(target.slots.items()):
+                if type(key) is str and value is None:
+                    m.set(target, key, m.unknown("setattr may change it"))
+
+    m.each(call.get(0), one)
+
+
+@native("builtins", "super")
+def _super(m: Machine, call: Call) -> Value:
+    if len(call.args) == 2 and type(call.args[0]) is Class:
+        return Super(call.args[0], m.narrow(call.args[1]))
+    scope: Scope | None = m.frame.scope
+    while scope is not None and not (scope.function and scope.function.owner):
+        scope = scope.outer
+    if scope is None or not scope.function or not scope.function.owner or call.args:
+        raise Invalid
+    arguments = scope.function.node.args
+    first = next(iter([*arguments.posonlyargs, *arguments.args]), None)
+    return Super(scope.function.owner, scope.slots.get(first and first.arg))
+
+
+@native("builtins", "type")
+def _type(m: Machine, call: Call) -> Value:
+    is_known = len(call.args) == 1 and type(call.args[0]) is Instance and not call.args[0].given
+    return call.args[0].cls if is_known else m.unknown("it is a type")
+
+
+def _copied(m: Machine, value: Value, seen: dict[Cell, Cell], depth: int) -> Value:
+    if isinstance(value, tuple) and type(value) is tuple and depth:
+        return tuple(_copied(m, item, seen, depth) for item in value)
+    if type(value) is Many:
+        return Many(_copied(m, value.item, seen, depth), value.count)
+    if type(value) is Choice:
+        yes, no = (_copied(m, side, seen, depth) for side in (value.yes, value.no))
+        return Choice(value.test, yes, no, value.within)
+    if not depth or type(value) not in (List, Dict, Instance):
+        return value
+    if value not in seen:
+        twin = seen[value] = (
+            Instance(value.cls, value.made_in) if type(value) is Instance else type(value)()
+        )
+        if type(value) is Instance:
+            if value.pending:
+                return value
+            twin.given, twin.name, twin.lazy = value.given, value.name, value.lazy
+            twin.arguments = value.arguments
+        twin.slots = {key: _copied(m, item, seen, depth - 1) for key, item in value.slots.items()}
+    return seen[value]
+
+
+@native("copy", "copy")
+def _copy(m: Machine, call: Call) -> Value:
+    return _copied(m, call.get(0), {}, 1)
+
+
+@native("copy", "deepcopy")
+def _deepcopy(m: Machine, call: Call) -> Value:
+    return _copied(m, call.get(0), {}, 8)
+
+
+@native("dataclasses", "replace")
+def _replace(m: Machine, call: Call) -> Value:
+    return objects.replaced(m, call)
+
+
+@native("dataclasses", "field")
+def _field(m: Machine, call: Call) -> Value:
+    return call.kwargs.get("default", Unknown("it is made by a default_factory"))

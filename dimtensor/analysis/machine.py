@@ -1,0 +1,182 @@
+"""What every part of the interpreter shares: the calls under way, and what has been found.
+
+The parts call each other in a circle, as expressions hold calls and functions hold expressions. The
+abstract methods here are that circle, and `interpreter.py` closes it.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dimtensor.analysis.findings import Severity
+from dimtensor.analysis.joins import FAILED
+from dimtensor.analysis.loader import Loader
+from dimtensor.analysis.paths import Fault, Outcome, Paths
+from dimtensor.analysis.store import Mark
+from dimtensor.analysis.values import (
+    Array,
+    Call,
+    Function,
+    Instance,
+    List,
+    Module,
+    Node,
+    Scope,
+    Unknown,
+    Value,
+)
+
+MAX_CALL_DEPTH = 12
+MAX_STEPS = 30_000
+"""The expressions that are evaluated for one function before its calls are no longer followed."""
+
+
+class TooLong(Exception):
+    """One function has taken ten times `MAX_STEPS`, and the rest of it is given up."""
+
+
+@dataclass(eq=False)
+class Exits:
+    """The paths that have left a function or a loop early."""
+
+    mark: Mark
+    depth: int
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Frame:
+    """A call under way, or the top level of a module."""
+
+    scope: Scope
+    call: Node | None
+    returns: Exits
+    loops: list[tuple[Exits, Exits]] = field(default_factory=list)
+    """For each open loop, its `break`s and its `continue`s."""
+    yields: List | None = None
+    result: Any = None
+    """The annotation that what it returns is checked against."""
+
+
+@dataclass(frozen=True)
+class Site:
+    module: Module
+    node: Node
+    function: Function | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is wrong, and the calls that lead there from the function that is checked."""
+
+    sites: tuple[Site, ...]
+    code: str
+    message: str
+    severity: Severity
+
+
+class Machine(Paths, abc.ABC):
+    def __init__(self, loader: Loader, tests: dict[Hashable, Any] | None = None) -> None:
+        super().__init__(tests)
+        self.loader = loader
+        self.frames: list[Frame] = []
+        self.base = 0
+        """The index of the frame that is checked. Those above it are calls that it makes."""
+        self.shown: list[Any] = []
+        self.steps = 0
+        self.muted = 0
+        self.script: Scope | None = None
+        """The variables of the module whose top level is being run."""
+        self.made: list[Instance] = []
+        self.statement: Any = None
+        """The statement that is being checked."""
+
+    @abc.abstractmethod
+    def evaluate(self, node: Any, scope: Scope) -> Value: ...
+
+    @abc.abstractmethod
+    def execute(self, body: Sequence[Any], scope: Scope) -> None: ...
+
+    @abc.abstractmethod
+    def assign(self, target: Any, value: Value, scope: Scope) -> None: ...
+
+    @abc.abstractmethod
+    def call(self, callee: Value, call: Call) -> Value: ...
+
+    @abc.abstractmethod
+    def attribute(self, value: Value, name: str, node: Node) -> Value: ...
+
+    @abc.abstractmethod
+    def define(self, node: Any, scope: Scope) -> Value:
+        """The value of a `def` or a `class`, decorated."""
+
+    @abc.abstractmethod
+    def external(self, name: str) -> Value:
+        """The value of a dotted name in Python's library, or in one that has a table."""
+
+    @abc.abstractmethod
+    def check_nested(self, node: Any, scope: Scope) -> None:
+        """Check a function or a class that the checked function defines."""
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def is_checking(self) -> bool:
+        """Whether the code that runs is that of the function that is checked."""
+        return not (self.in_callee or self.muted)
+
+    def unknown(self, reason: str) -> Unknown:
+        return Unknown(reason, made_in=self.now)
+
+    def report(self, node: Node, code: str, message: str, severity: Severity = "error") -> Unknown:
+        """Note a fault on this path. The result stands for what could not be computed."""
+        if not self.muted:
+            frames = self.frames[self.base :]
+            nodes = [frame.call or node for frame in frames[1:]] + [node]
+            sites = tuple(
+                Site(frame.scope.module, at, frame.scope.function)
+                for frame, at in zip(frames, nodes, strict=True)
+            )
+            self.faults.append(Fault(self.forks(), Problem(sites, code, message, severity)))
+        return self.unknown(FAILED)
+
+    def note_unknown(self, node: Node, result: Array) -> None:
+        """Note where checking stops: at a result that is the first to have an unknown size."""
+        if self.is_checking:
+            self.report(node, "shape-dyn", f"the result's shape is not known: {result.reason}")
+
+    @contextlib.contextmanager
+    def quietly(self, quiet: bool = True) -> Iterator[None]:
+        self.muted += quiet
+        try:
+            yield
+        finally:
+            self.muted -= quiet
+
+    @contextlib.contextmanager
+    def inside(self, scope: Scope, call: Node | None = None) -> Iterator[Frame]:
+        """Run code in a new frame: a call from `call`, or else one that is checked by itself."""
+        base, in_callee = self.base, self.in_callee
+        self.frames.append(Frame(scope, call, Exits(self.mark(), len(self.open))))
+        self.in_callee = call is not None
+        if call is None:
+            self.base = len(self.frames) - 1
+        try:
+            yield self.frame
+        finally:
+            self.frames.pop()
+            self.base, self.in_callee = base, in_callee
+
+    @contextlib.contextmanager
+    def apart(self, scope: Scope) -> Iterator[Machine]:
+        """Another interpreter, for what is worked out once and holds on every path."""
+        other = type(self)(self.loader, self.interned)
+        other.muted = 1
+        with other.inside(scope):
+            yield other

@@ -1,0 +1,224 @@
+"""Names and imports. A global is worked out from its one statement, when it is first read."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.paths import Dead
+from dimtensor.analysis.syntax import bound_names, is_named
+from dimtensor.analysis.values import (
+    ITEMS,
+    MISSING,
+    Cell,
+    Dict,
+    External,
+    Instance,
+    List,
+    Many,
+    Module,
+    Partial,
+    Scope,
+    Unknown,
+    Value,
+    leaves,
+)
+
+MAX_STARS = 40
+"""The most modules that one name is looked for in, through `import *`."""
+
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_CHANGES = (
+    r"(\[.*\]\s*[-+|]?=[^=]|\.(append|extend|insert|update|setdefault|pop|add|clear|remove)\()"
+)
+
+
+@dataclass
+class Index:
+    """The statements at the top level of a module that bind each name."""
+
+    bindings: dict[str, list[ast.stmt]] = field(default_factory=dict)
+    stars: list[ast.ImportFrom] = field(default_factory=list)
+    rebound: set[str] = field(default_factory=set)
+    """Names in `global` statements."""
+
+
+def index_of(module: Module) -> Index:
+    if Index not in module.cache:
+        index = module.cache[Index] = Index()
+        if module.source is not None:
+            for statement in top_level(module.source.tree.body):
+                for name in bound_names(statement):
+                    index.bindings.setdefault(name, []).append(statement)
+            index.stars = index.bindings.pop("*", [])  # type: ignore[assignment]
+            for names in re.findall(r"^\s+global +([\w, ]+)", module.source.text, re.MULTILINE):
+                index.rebound.update(re.findall(r"\w+", names))
+    found: Index = module.cache[Index]
+    return found
+
+
+def top_level(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """Each statement that is in no function or class, less what only run time sees."""
+    for statement in body:
+        if isinstance(statement, ast.If) and is_named(statement.test, "TYPE_CHECKING"):
+            yield from top_level(statement.body)
+        elif isinstance(statement, _DEFINITIONS):
+            yield statement
+        else:
+            yield statement
+            cases = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+            for part in ("body", "orelse", "finalbody"):
+                yield from top_level(getattr(statement, part, ()))
+            for case in cases:
+                yield from top_level(case.body)
+
+
+def scope_of(module: Module) -> Scope:
+    """The scope of a module's functions. It has no slots, as `lookup` goes on to the globals."""
+    if Scope not in module.cache:
+        module.cache[Scope] = Scope(module, None, None)
+    found: Scope = module.cache[Scope]
+    return found
+
+
+def lookup(m: Machine, name: str, scope: Scope) -> Value:
+    inner: Scope | None = scope
+    while inner is not None:
+        if (value := inner.slots.get(name, MISSING)) is not MISSING:
+            return value
+        inner = inner.outer
+    script, module = m.script, scope.module
+    if script is not None and script.module is module and name in script.slots:
+        return script.slots[name]
+    if (value := global_value(m, module, name)) is not MISSING:
+        return value
+    if hasattr(builtins, name) and not name.startswith("__"):
+        return m.external(f"builtins.{name}")
+    return m.unknown(f"{name} is not defined where the analysis can see")
+
+
+def member(m: Machine, module: Module, name: str) -> Value:
+    """An attribute of a module: one of its globals, or a submodule."""
+    value = global_value(m, module, name, stars=False)
+    if value is MISSING or value is _PENDING:
+        value = m.loader.inside(module, module.folders, name) or global_value(m, module, name)
+    return m.unknown(f"{module.name} has no {name} in its source") if value is MISSING else value
+
+
+_PENDING = Unknown("its definition refers to itself")
+
+
+def global_value(m: Machine, module: Module, name: str, stars: bool = True) -> Value:
+    if (value := module.values.get(name, MISSING)) is not MISSING:
+        return value
+    index = index_of(module)
+    if name not in index.bindings:
+        return _from_stars(m, module, name, set()) if stars and index.stars else MISSING
+    module.values[name] = _PENDING
+    try:
+        with m.apart(scope_of(module)) as other:
+            value = _work_out(other, module, name, index)
+    except Dead:
+        value = Unknown(f"the definition of {name} raises")
+    finally:
+        del module.values[name]
+    module.values[name] = aged(value)
+    return value
+
+
+def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
+    statements = index.bindings[name]
+    statement = statements[-1]
+    if imports := [s for s in statements if isinstance(s, _IMPORTS)]:
+        statement = imports[0]  # the others are for when it fails
+    elif isinstance(statement, _DEFINITIONS) and len(statements) > 1:
+        *earlier, _ = statements
+        if not all(_is_overload(other) for other in earlier):
+            return Unknown(f"{name} has several definitions")
+    elif len(statements) > 1 or name in index.rebound:
+        return Unknown(f"the global {name} is assigned more than once")
+    if isinstance(statement, _DEFINITIONS):
+        return m.define(statement, scope_of(module))
+    if isinstance(statement, _IMPORTS):
+        return dict(imported(m, statement, module, only=name)).get(name, _PENDING)
+    if hasattr(statement, "body") or isinstance(statement, ast.Match):
+        return Unknown(f"the global {name} is bound by a loop or a block")
+    scope = Scope(module, None, None)
+    m.execute([statement], scope)
+    value = scope.slots.get(name, _PENDING)
+    if type(value) in (List, Dict) and module.source is not None:
+        if not value.slots[ITEMS] or re.search(rf"\b{name}{_CHANGES}", module.source.text):
+            return Unknown(f"the global {name} is filled as the program runs")
+    if value is None or (type(value) is Instance and _is_written_to(module, name)):
+        return Unknown(f"the global {name} is set as the program runs")
+    return value
+
+
+def _is_written_to(module: Module, name: str) -> bool:
+    text = module.source.text if module.source else ""
+    return re.search(rf"\b{name}(\.\w+)+\s*[-+*]?=[^=]", text) is not None
+
+
+def _is_overload(statement: ast.stmt) -> bool:
+    return any(is_named(d, "overload") for d in getattr(statement, "decorator_list", ()))
+
+
+def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Value:
+    if ("no star", name) in module.cache:
+        return MISSING
+    for statement in reversed(index_of(module).stars):
+        if len(seen) > MAX_STARS:
+            break
+        other = m.loader.imported(module, statement.module or "", statement.level)
+        if isinstance(other, External):
+            value = m.external(f"{other.name}.{name}")
+            if not isinstance(value, External | Unknown) and not hasattr(builtins, name):
+                return value
+        elif other not in seen:
+            seen.add(other)
+            value = global_value(m, other, name, stars=False)
+            if value is not MISSING or (value := _from_stars(m, other, name, seen)) is not MISSING:
+                return value
+    module.cache["no star", name] = True
+    return MISSING
+
+
+def imported(
+    m: Machine, statement: ast.Import | ast.ImportFrom, module: Module, only: str = ""
+) -> Iterator[tuple[str, Value]]:
+    """The names that an import statement binds, and their values."""
+    for alias in statement.names:
+        name = alias.asname or alias.name.partition(".")[0]
+        if name == "*" or only not in ("", name):
+            continue
+        if isinstance(statement, ast.Import):
+            yield name, m.loader.imported(module, alias.name if alias.asname else name)
+            continue
+        source = m.loader.imported(module, statement.module or "", statement.level)
+        if isinstance(source, External):
+            yield name, m.external(f"{source.name}.{alias.name}")
+        else:
+            yield name, member(m, source, alias.name)
+
+
+def aged(value: Value, born: int = -1) -> Value:
+    """Make what a value holds count as older than any open branch, so that writes are undone."""
+    pending: list[Any] = [value]
+    while pending:
+        for item in leaves(pending.pop()):
+            if isinstance(item, Cell) and item.born > born:
+                item.born = born
+                pending += item.slots.values()
+            elif isinstance(item, tuple):
+                pending += item
+            elif type(item) is Many:
+                pending.append(item.item)
+            elif type(item) is Partial:
+                pending += item.args
+    return value

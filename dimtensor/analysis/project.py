@@ -1,0 +1,155 @@
+"""The way in: checks files, and shares what it has read between them."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from dimtensor.analysis import checking, modules
+from dimtensor.analysis.display import Seen
+from dimtensor.analysis.findings import Finding, Report, Shown
+from dimtensor.analysis.interpreter import Interpreter
+from dimtensor.analysis.loader import Loader
+from dimtensor.analysis.machine import Problem, Site
+from dimtensor.analysis.sources import Source
+from dimtensor.analysis.syntax import FUNCTIONS
+from dimtensor.analysis.values import Module
+
+RECURSION_LIMIT = 3000
+
+
+def installed_paths() -> list[str]:
+    """Where this Python finds installed packages."""
+    standard = sysconfig.get_path("stdlib")
+    return [p for p in sys.path if p and ("-packages" in p or not p.startswith(standard))]
+
+
+class Project:
+    """Source files that may import each other. Each is read once, so after an edit make another.
+
+    Args:
+        paths: Where absolute imports are looked for, after the importing file's own root.
+        unsaved: The content to use in place of some files', by absolute path.
+    """
+
+    def __init__(
+        self, paths: Sequence[str] = (), unsaved: Mapping[str, bytes] | None = None
+    ) -> None:
+        self._loader = Loader([os.path.abspath(path) for path in paths], unsaved or {})
+        self._results: dict[ast.AST, tuple[list[Problem], list[Seen]]] = {}
+
+    def source(self, path: str | os.PathLike[str]) -> Source | None:
+        """A file's text and tree, if it has been parsed."""
+        return self._loader.load(os.path.abspath(path)).source
+
+    def check(self, path: str | os.PathLike[str]) -> Report:
+        """All that the analysis finds in one file."""
+        module = self._loader.load(os.path.abspath(path))
+        if (source := module.source) is None:
+            return Report([self._loader.failures[module.path].finding], read={module.path: None})
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+        try:
+            results = [self._check(module, node) for node in _units(source)]
+            problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
+        finally:
+            sys.setrecursionlimit(limit)
+        findings = {
+            (f.span.cell, f.span.line, f.span.column, f.code): f
+            for f in map(_finding, reversed(problems))
+        }
+        shapes = _shapes(source, (one for _, seen in results for one in seen))
+        ordered = sorted([*source.broken, *findings.values()], key=lambda finding: finding.span)
+        return Report(ordered, shapes, _dependencies(module))
+
+    def _check(self, module: Module, node: Any) -> tuple[list[Problem], list[Seen]]:
+        """Check the top level of a module, or one of its functions or classes."""
+        if node not in self._results:
+            m = Interpreter(self._loader)
+            if isinstance(node, ast.Module):
+                checking.check_script(m, module)
+            else:
+                checking.check_definition(m, node, modules.scope_of(module))
+            self._results[node] = [f.what for f in m.faults if f.is_certain()], m.shown
+        return self._results[node]
+
+    def _is_repeated(self, problem: Problem) -> bool:
+        """Whether a fault in a callee is there whoever calls it, and so is reported there."""
+        return any(
+            other.sites[-1].node is problem.sites[-1].node and other.sites[0].node is site.node
+            for site in problem.sites[1:]
+            for other in self._problems_around(site)
+        )
+
+    def _problems_around(self, site: Site) -> list[Problem]:
+        source, line = site.module.source, site.node.lineno
+        units = (
+            [*_units(source)][1:]
+            if source and not site.module.name.startswith("dimtensor.")
+            else []
+        )
+        around = [node for node in units if node.lineno <= line <= node.end_lineno]
+        return self._check(site.module, around[0])[0] if around else []
+
+
+def _units(source: Source) -> Iterator[Any]:
+    yield source.tree
+    for statement in modules.top_level(source.tree.body):
+        if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
+            yield statement
+
+
+def _finding(problem: Problem) -> Finding:
+    first, last = problem.sites[0], problem.sites[-1]
+    assert first.module.source is not None
+    message = problem.message
+    if last is not first and last.module.source is not None:
+        span = last.module.source.span(last.node)
+        place = f"cell {span.cell}, line {span.line}" if span.cell else f"line {span.line}"
+        if last.module is not first.module:
+            place = f"{os.path.basename(last.module.path)}:{span.line}"
+        function = last.function
+        name = function and ".".join(
+            filter(None, (function.owner and function.owner.name, function.name))
+        )
+        message = f"in {name} ({place}): {message}"
+    return Finding(first.module.source.span(first.node), problem.code, message, problem.severity)
+
+
+def _shapes(source: Source, seen: Iterable[Seen]) -> list[Shown]:
+    """One line for each statement, from all the paths that ran it."""
+    by_statement: dict[ast.stmt, list[Seen]] = {}
+    for one in seen:
+        by_statement.setdefault(one.node, []).append(one)
+    shapes = []
+    for node, paths in by_statement.items():
+        texts = dict.fromkeys(text for one in paths for text in one.texts)
+        reason = next((one.reason for one in paths if one.reason), "")
+        is_tensor = any(one.is_tensor for one in paths)
+        shapes.append(
+            Shown(
+                source.span(node),
+                " | ".join(texts),
+                not reason,
+                is_tensor,
+                reason,
+                paths[0].annotated,
+            )
+        )
+    return sorted(shapes, key=lambda shown: shown.span)
+
+
+def _dependencies(module: Module) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+    pending, seen = [module], {module}
+    while pending:
+        one = pending.pop()
+        found |= dict.fromkeys(one.misses - found.keys())
+        found[one.path] = one.source.digest if one.source else None
+        pending += one.uses - seen
+        seen |= one.uses
+    return found
