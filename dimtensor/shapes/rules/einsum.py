@@ -28,42 +28,51 @@ def pattern_text(pattern: Any) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def labelled(subscripts: str, ranks: tuple[int, ...]) -> tuple[tuple[Labels, ...], Labels]:
+def labelled(
+    subscripts: str, ranks: tuple[int, ...], in_words: bool = False
+) -> tuple[tuple[Labels, ...], Labels]:
     """A label for each axis of each operand, and of the result.
 
     The axes that `...` stands for are labelled from the last, as they broadcast: "...[-1]".
+    `in_words` is einops' form, in which spaces part the labels and the output may leave out `...`.
     """
-    left, arrow, right = "".join(subscripts.split()).partition("->")
-    terms = left.split(",")
-    for term in (*terms, right):
-        if not _TERM.fullmatch(term):
-            raise ShapeError(f"{term!r} must be made of letters, one an axis, and at most one ...")
+    left, arrow, right = (subscripts if in_words else "".join(subscripts.split())).partition("->")
+    *terms, output = [_written(term, in_words) for term in (*left.split(","), right)]
     if len(terms) != len(ranks):
         raise ShapeError(f"{len(terms)} operands are named, but {len(ranks)} given")
-    inputs = tuple(map(_operand_labels, terms, ranks))
+    inputs = tuple(map(_operand_labels, left.split(","), terms, ranks))
     extra = max(sum(label[0] == "." for label in labels) for labels in inputs)
-    letters = [letter for letter in left if letter.isalpha()]
+    named = [label for term in terms for label in term if label != "..."]
     if not arrow:
-        right = "..." + "".join(sorted(c for c in letters if letters.count(c) == 1))
-    if extra and "..." not in right:
+        output = ["...", *sorted(label for label in named if named.count(label) == 1)]
+    if extra and "..." not in output and not in_words:
         raise ShapeError("the axes that ... stands for must be in the output too")
-    for letter in right.replace(".", ""):
-        if letter not in letters or right.count(letter) > 1:
-            fault = "is in no input" if letter not in letters else "is given twice"
-            raise ShapeError(f"the output's label {letter!r} {fault}")
-    return inputs, _spelled_out(right, extra)
+    for label in output:
+        if label != "..." and (label not in named or output.count(label) > 1):
+            fault = "is in no input" if label not in named else "is given twice"
+            raise ShapeError(f"the output's label {label!r} {fault}")
+    return inputs, _spelled_out(output, extra)
 
 
-def _operand_labels(term: str, rank: int) -> Labels:
-    extra = rank - len(term.replace(".", ""))
+def _written(term: str, in_words: bool) -> list[str]:
+    """The labels of a term as it has them, with `...` as one."""
+    if in_words:
+        return re.findall(r"\.\.\.|\w+", term)
+    if not _TERM.fullmatch(term):
+        raise ShapeError(f"{term!r} must be made of letters, one an axis, and at most one ...")
+    return re.findall(r"\.\.\.|\w", term)
+
+
+def _operand_labels(text: str, term: list[str], rank: int) -> Labels:
+    extra = rank - len(term) + term.count("...")
     if extra < 0 or (extra and "..." not in term):
-        raise ShapeError(f"{term!r} names {rank - extra} axes, but its operand has {rank}")
+        raise ShapeError(f"{text.strip()!r} names {rank - extra} axes, but its operand has {rank}")
     return _spelled_out(term, extra)
 
 
-def _spelled_out(term: str, extra: int) -> Labels:
-    before, dots, after = term.partition("...")
-    return (*before, *(f"...[{axis}]" for axis in range(-extra, 0) if dots), *after)
+def _spelled_out(term: list[str], extra: int) -> Labels:
+    dots = [f"...[{axis}]" for axis in range(-extra, 0)]
+    return tuple(part for label in term for part in (dots if label == "..." else [label]))
 
 
 def label_dims(inputs: Sequence[Labels], shapes: Sequence[Sequence[Extent]]) -> dict[str, Extent]:
@@ -83,10 +92,10 @@ def _what(label: str) -> str:
     return f"the dims of {label!r}"
 
 
-def einsum(subscripts: Any, operands: Any, **_: Any) -> Spec:
+def einsum(subscripts: Any, operands: Any, in_words: bool = False, **_: Any) -> Spec:
     text, specs = pattern_text(subscripts), [operand(value) for value in operands]
     try:
-        inputs, output = labelled(text, tuple(spec.rank for spec in specs))
+        inputs, output = labelled(text, tuple(spec.rank for spec in specs), in_words)
         dims = label_dims(inputs, [spec.dims for spec in specs])
     except ShapeError as error:
         raise ShapeError(f"in {text!r}, {error}") from None
