@@ -238,3 +238,20 @@ def test_a_chain_of_arithmetic_takes_one_buffer_and_spares_what_others_see():
 
     assert [part[0].item() for part in dt.compile(viewed)(x)] == [2, 10, 7]
     assert (x == 1).all()
+
+
+def test_a_write_under_a_tape_reaches_a_custom_op_through_a_view():
+    steep = dt.custom_op(x=lambda g: 7 * g)(lambda x: x * 1)
+    weight = nn.parameter(dt.ones(3))
+
+    def function(x):
+        y = x * 1
+        row = y[0]
+        y += weight
+        return steep(row).sum()
+
+    compiled = dt.compile(function)
+    with dt.Tape() as tape:
+        loss = compiled(numbers(2, 3))
+    assert len(compiled._entries) == 1
+    assert (loss.item(), tape.gradients(loss)[weight].tolist()) == (6, [7, 7, 7])

@@ -511,3 +511,24 @@ def test_the_bundled_layers_and_models_are_replayed(make, shape, training):
         assert "return" in compiled.graph(x)
         model(x)
     assert len(compiled._entries) == 1
+
+
+def test_a_stored_view_of_a_weight_is_replayed_and_follows_it():
+    class Tied(nn.Module):
+        def __init__(self):
+            self.weight = nn.parameter(dt.ones((2, 3)))
+            self.head = self.weight.T
+
+        def __call__(self, x):
+            return x @ self.head * self.head.shape[1]
+
+    model, x = Tied(), dt.ones(3)
+    compiled = dt.compile(model)
+    for value in (1.0, 2.0):
+        nn.load(model, {"weight": dt.full((2, 3), value)})
+        assert compiled(x).tolist() == [6 * value] * 2
+        with dt.Tape() as tape:
+            loss = compiled(x).sum()
+            assert "return" in compiled.graph(x)
+        assert tape.gradients(loss)[model.weight].tolist() == [[2] * 3] * 2
+    assert len(compiled._entries) == 2
