@@ -1,5 +1,6 @@
 """A write in place does on a tape what it does outside one, and passes gradients on."""
 
+import array
 import copy
 from concurrent.futures import ThreadPoolExecutor
 
@@ -112,6 +113,10 @@ def _own(buffer):
 SHARED = {
     "asarray": lambda buffer: (dt.asarray(buffer), buffer),
     "a slice": lambda buffer: (dt.asarray(buffer)[None][0], buffer),
+    "held by a view": lambda buffer: (dt.asarray(buffer), buffer[:]),
+    "twice": lambda buffer: (dt.asarray(buffer), np.asarray(dt.asarray(buffer))),
+    "by a view op": lambda buffer: (dt.reshape(buffer, -1), buffer),
+    "by a view op again": lambda buffer: (dt.reshape(buffer, -1), buffer),
     "dlpack": lambda buffer: (dt.from_dlpack(buffer), buffer),
     "a buffer": lambda buffer: (dt.asarray(memoryview(buffer)), buffer),
     "an operand": lambda buffer: (buffer, buffer),
@@ -121,11 +126,12 @@ SHARED = {
 
 
 @pytest.mark.parametrize("how", SHARED)
-def test_an_ndarray_may_be_refilled_while_a_tape_holds_it(how):
-    x, buffer = SHARED[how](np.zeros(10_000, np.float32))
+@pytest.mark.parametrize("size", [5000, 20_000])
+def test_an_ndarray_may_be_refilled_while_a_tape_holds_it(how, size):
+    x, buffer = SHARED[how](np.zeros(size, np.float32))
     if not buffer.flags.writeable:
         pytest.skip("this NumPy imports DLPack as read-only")
-    w, loss = nn.parameter(dt.ones(10_000)), 0
+    w, loss = nn.parameter(dt.ones(size)), 0
     with dt.Tape() as tape:
         for place in (7, 7, 4321):
             buffer[:] = 0
@@ -136,9 +142,20 @@ def test_an_ndarray_may_be_refilled_while_a_tape_holds_it(how):
     assert (gradient[7], gradient[4321], gradient.sum()) == (2, 1, 3)
 
 
-def test_a_weight_that_was_exported_once_is_not_copied_for_good():
-    w = nn.parameter(dt.ones(3))
+def test_a_buffer_that_is_wrapped_inside_the_block_may_be_refilled():
+    w, buffer = nn.parameter(dt.ones(1)), array.array("f", [2.0])
+    with dt.Tape() as tape:
+        loss = (w * dt.asarray(buffer)).sum()
+    buffer[0] = 9.0
+    assert tape.gradients(loss)[w].tolist() == [2]
+
+
+def test_memory_that_no_ndarray_holds_any_longer_is_not_copied():
+    w, x = nn.parameter(dt.ones(20_000)), dt.asarray(np.ones(20_000, np.float32))
     np.asarray(w)
     with dt.Tape() as tape:
-        loss = (w * w).sum()
-    assert tape._recording.node_of(loss).step.sources["x"].step.saved["x1"]._data is w._data
+        tape.watch(x)
+        y = w * x[:]
+    saved = tape._recording.node_of(y).step.saved
+    assert np.shares_memory(saved["x1"]._data, w._data)
+    assert np.shares_memory(saved["x2"]._data, x._data)

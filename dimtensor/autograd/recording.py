@@ -142,7 +142,7 @@ class Recording:
             return Node(x, Step(formula.op.name, next(self._clock), _OUTDATED, {}))
         again = self._here(formula.evaluate, lambda leaf: leaf, {})
         entry = self._entries.get(id(again))
-        return None if entry is None else entry.note  # type: ignore[no-any-return]
+        return None if entry is None else entry.note
 
     def _here(self, function: Callable[..., Tensor], *args: Any) -> Tensor:
         """Call a function with this as the handler, whichever is active."""
@@ -333,10 +333,7 @@ class Recording:
         node = self.node_of(value)
         op.run(args, kwargs)
         for key, entry in self._entries.copy().items():
-            other = entry()
-            while other is not None and other is not x and (view := view_of(other)):
-                other = view.base if view.op.is_smooth and is_true_view(other) else None
-            if other is x:  # it is recorded anew when it is next used
+            if _is_part_of(entry(), x):  # it is recorded anew when it is next used
                 self._entries.pop(key, None)
         if node:
             self._tie(x, node)
@@ -354,6 +351,12 @@ class Recording:
         """Whether `x` was written to after its node was made, and not under this tape."""
         time = self._unrecorded.get(id(_owner(x)), 0)
         return node.step is not None and time > node.step.time
+
+
+def _is_part_of(x: Any, whole: Tensor) -> bool:
+    while x is not whole and (view := view_of(x)) and view.op.is_smooth and is_true_view(x):
+        x = view.base
+    return x is whole
 
 
 def _owner(x: Tensor) -> object:

@@ -98,10 +98,10 @@ class Vault:
         if type(data) is Foreign:
             owner = base_of(value)._data
             seals.append(Seal(saved := tensor(data), data, _version(data)))
-        elif is_shared(owner := data if data.base is None else owner_of(data)):
+        elif is_shared(data):
             return tensor(self._copy(data))
         else:
-            saved = tensor(data)
+            owner, saved = data if data.base is None else owner_of(data), tensor(data)
         self._held.setdefault(id(owner), []).append(weakref.ref(saved))
         return saved
 

@@ -71,9 +71,11 @@ class View(Version):
         origin = version_of(base)
         self.seen: int | None = origin.writes
         self.depth = 1
-        self.value = origin if type(origin) is Value else None  # the one whose memory this is
+        self.value = origin if type(origin) is Value else None  # the one that this is a view of
         if type(origin) is View:
             self.depth, self.value = origin.depth + 1, origin.value
+        if not op.is_smooth:
+            self.value = None  # what is detached is a constant on purpose
 
     def of(self, base: Any) -> Formula:
         """The same view of another tensor, or of a formula."""
@@ -118,7 +120,7 @@ class Derived(Weight):
         origin: Any = self._origin
         if type(origin) is View:
             value, base = origin.value, origin.base
-            if value is None and origin.depth == 1 and origin.seen == base._origin.writes:
+            if origin.seen == base._origin.writes and not isinstance(base, Derived):
                 return self._plain
         elif (value := origin).mode is _KEEPS:
             return self._plain
@@ -157,7 +159,7 @@ class Derived(Weight):
             now = sum([x._origin.writes + x._origin.exports for x in formula.roots])
             if origin.seen == now:
                 return
-            if any(x._spec.xp is np and is_shared(owner_of(x._data)) for x in formula.roots):
+            if any(x._spec.xp is np and is_shared(x._data) for x in formula.roots):
                 now = None  # an ndarray may change it at any time
         else:
             return
@@ -183,6 +185,11 @@ class Derived(Weight):
             origin.base._count_write(passed_on=passed_on)
             if passed_on or self._layout.xp is np:
                 return
+        elif type(origin) is Value and origin.mode is Mode.FOLLOWS:
+            raise RuntimeError(
+                "cannot write to a tensor that a module computes from its parameters; write to "
+                "those, or hold it as nn.parameter(x) or nn.buffer(x)"
+            )
         self._forget()  # it is no longer what its origin says
         self._origin.writes += 1
 
@@ -261,29 +268,30 @@ def base_of(x: Tensor) -> Tensor:
 
 
 def value_of(x: Tensor) -> Value | None:
-    """The formula's result that `x` is, or is a view of."""
-    x = base_of(x)
-    return x._origin if isinstance(x, Derived) and type(x._origin) is Value else None
+    """The formula's result that `x` is, or is a view of, unless it is detached from that."""
+    if not isinstance(x, Derived):
+        return None
+    return x._origin if isinstance(x._origin, Value) else x._origin.value
 
 
 def weights_behind(x: Tensor) -> tuple[Tensor, ...]:
     """The parameters and buffers that `x` changes with."""
-    if value := value_of(x):
+    if value := value_of(base := base_of(x)):
         return value.formula.roots if value.mode is Mode.FOLLOWS else ()
-    return (base,) if (base := base_of(x))._is_weight else ()
+    return (base,) if base._is_weight else ()
 
 
-def is_true_view(x: Derived) -> bool:
+def is_true_view(x: Tensor) -> bool:
     """Whether NumPy would have made a view, which for a reshape depends on the strides.
 
     Other libraries cannot tell, and it takes an array of the full size, so it is asked late.
     """
-    if x._origin.op.name == "index" or base_of(x)._is_weight:  # type: ignore[union-attr]
+    if (view := view_of(x)) is None or view.op.name == "index" or base_of(x)._is_weight:
         return True
     views = []
     while view := view_of(x):
         views.append(view)
-        x = view.base  # type: ignore[assignment]
+        x = view.base
     data = np.empty(x.shape, x.dtype)  # its pages are touched only by a copy
     for view in reversed(views):
         base, data = data, view.of_array(data)

@@ -20,6 +20,7 @@ from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.scalars import gives_scalars
+from dimtensor.core.sharing import note_views
 from dimtensor.core.shortcuts import Shortcuts, repeat, shortcuts_of
 from dimtensor.core.tensor import CLASSES, from_list
 from dimtensor.core.views import link_views, pass_on, way_to_base
@@ -119,7 +120,9 @@ class Op:
         return self.body.__module__, getattr(self.body, "__qualname__", ""), self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _op_named, self._full_name()
+        if _BY_NAME[name := self._full_name()] is not self:
+            raise TypeError(f"cannot pickle the op {self.name}, as another has its name")
+        return _op_named, name
 
     def __deepcopy__(self, _: object) -> Op:
         return self
@@ -205,6 +208,9 @@ class Op:
                 return result
             if not self.native or (result := self.native(*arrays, **named)) is None:
                 result = self.body(np, *arrays, **named)
+            for given in args:
+                if isinstance(given, np.ndarray):
+                    note_views(given, result)
         return self.wrap(result, plan.outputs, plan)
 
     def _write(self, plan: Plan, args: Args, kwargs: Kwargs) -> Any:

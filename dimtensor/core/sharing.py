@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import mmap
+import sys
 import weakref
 from typing import Any
 
@@ -10,12 +12,22 @@ import numpy as np
 
 from dimtensor.core.namespace import Array
 
-_BORROWED: dict[int, weakref.ref[Any]] = {}  # each owner, by its id
+_COSTLY = 1 << 16  # bytes; to copy fewer is cheaper than to find out whether that is needed
+
+
+class _Borrowed(weakref.ref[Any]):
+    """An owner that came from outside, and the loans through which we hold it."""
+
+    __slots__ = ("ours",)
+    ours: dict[int, weakref.ref[Any]]
+
+
+_BORROWED: dict[int, _Borrowed] = {}  # by the id of the owner
 _LOANS: dict[int, weakref.ref[Any]] = {}  # by the id of the owner, while any array of it is out
 
 
 class _Loan(np.ndarray[Any, Any]):
-    """The base of all that is lent of one owner. NumPy points no view past two of these."""
+    """What all views of one view hold it by. NumPy points no view past two of these."""
 
 
 def owner_of(data: Array) -> Array:
@@ -30,10 +42,26 @@ def owner_of(data: Array) -> Array:
 
 
 def borrowed(data: Array) -> Array:
-    """`data`, noted as memory that its giver may go on writing to."""
-    if isinstance(data, np.ndarray) and (key := id(owner := owner_of(data))) not in _BORROWED:
-        _BORROWED[key] = weakref.ref(owner, functools.partial(_BORROWED.pop, key))
-    return data
+    """A new view of an outside array, noted as memory that its giver may go on writing to."""
+    if not isinstance(data, np.ndarray):
+        return data
+    key = id(owner := owner_of(data))
+    if (entry := _BORROWED.get(key)) is None:
+        entry = _BORROWED[key] = _Borrowed(owner, functools.partial(_BORROWED.pop, key))
+        entry.ours = {}
+    if data.nbytes < _COSTLY or data.base is not owner:
+        return data
+    # All our views now hold the owner through one reference, so any other is the giver's.
+    loan = data.view(_Loan).view(_Loan)
+    entry.ours[id(loan)] = weakref.ref(loan, functools.partial(entry.ours.pop, id(loan)))
+    return loan.view(np.ndarray)
+
+
+def note_views(given: Array, result: Any) -> None:
+    """Note an op's ndarray argument as borrowed, if a result is a view of it."""
+    for data in result if isinstance(result, tuple | list) else (result,):
+        if isinstance(data, np.ndarray) and owner_of(data) is owner_of(given):
+            borrowed(given)
 
 
 def lent(data: Array) -> Array:
@@ -47,12 +75,19 @@ def lent(data: Array) -> Array:
     return loan.view(np.ndarray)
 
 
-def is_shared(owner: Array) -> bool:
-    """Whether an ndarray that we do not hold may write to this owner's memory."""
-    key = id(owner)
-    return key in _LOANS or (key in _BORROWED and not _is_constant(owner))
+def is_shared(data: Array) -> bool:
+    """Whether an ndarray that we do not hold may write to this memory."""
+    key = id(data if data.base is None else owner_of(data))
+    if key in _LOANS or (entry := _BORROWED.get(key)) is None:
+        return key in _LOANS
+    if owner_of(data).flags.owndata:
+        return _references(data) - _UNHELD != len(entry.ours) - 1
+    owner = owner_of(data)
+    return bool(owner.flags.writeable or not isinstance(owner.base, bytes | mmap.mmap))
 
 
-def _is_constant(owner: Array) -> bool:
-    """Whether it is over `bytes` or a file that is mapped for reading."""
-    return not (owner.flags.writeable or owner.flags.owndata)
+def _references(data: Array) -> int:
+    return sys.getrefcount(owner_of(data))
+
+
+_UNHELD = _references(np.empty(1)[...])  # with one view. It varies with Python's version

@@ -65,6 +65,9 @@ def shortcuts_of(op: Op) -> Shortcuts:
         plan = op.plan(args, kwargs)
         result = op.carry_out(plan, args, kwargs)
         outputs = _outputs(result, plan.outputs) if plan.xp is np and not op.writes else None
+        viewed = args if type(result) is tuple else args[:1]
+        if not op.symbol and any(isinstance(x, np.ndarray) for x in viewed):
+            outputs = None  # the result may be a view of the ndarray, which must be noted
         steps.keep(key, outputs and _step(op, args, kwargs, outputs))
         return result
 

@@ -13,18 +13,20 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from dimtensor.core.access import RECORDER
 from dimtensor.core.callers import running_layers
 from dimtensor.core.derived import (
     Derived,
     Mode,
+    Weight,
     base_of,
     link_value,
     results_in,
     value_of,
     view_of,
+    weights_behind,
 )
 from dimtensor.core.devices import copied
 from dimtensor.core.formulas import tensors_in
@@ -56,7 +58,7 @@ class _Construction:
         self.made.update({id(x): x for x in tensors_in([*_outputs(result)])})
 
     def _is_from_parameter(self, x: Tensor) -> bool:
-        return id(x) in self.made or isinstance(base_of(x), Parameter) or bool(value_of(x))
+        return id(x) in self.made or isinstance(base_of(x), Parameter | Derived)
 
     def _without_formula(self, x: Any) -> tuple[Any, bool]:
         if not isinstance(x, Tensor):
@@ -70,7 +72,11 @@ class _Construction:
 
     def finish(self) -> None:
         """Settle what is still alive, and so was stored."""
-        for x in list(self.made.values()):
+        made = list(self.made.values())
+        detached = [x for x in made if not value_of(x) and isinstance(base_of(x), Derived)]
+        for x in detached:
+            cast(Derived, x)._forget()
+        for x in made:
             if type(x) in CLASSES:
                 x.__class__ = buffer_class(x._spec.kind)
             elif value := value_of(x):
@@ -114,7 +120,7 @@ def note_assigned(attribute: object) -> None:
         items = attribute.values() if isinstance(attribute, dict) else attribute
         found = [x for x in items if isinstance(x, Derived)]
     elif isinstance(attribute, FunctionType | functools.partial):
-        found = [x for _, x in captured_by(attribute)]
+        found = [x for _, x in captured_by(attribute) if isinstance(x, Derived)]
     else:
         found = [attribute]
     for x in found:
@@ -134,8 +140,8 @@ def note_found(x: Derived) -> None:
         value.mode = Mode.REFUSES
 
 
-def captured_by(function: FunctionType | functools.partial[Any]) -> Iterator[tuple[str, Derived]]:
-    """The derived tensors in a function's closure and defaults, or among a partial's arguments."""
+def captured_by(function: FunctionType | functools.partial[Any]) -> Iterator[tuple[str, Weight]]:
+    """The weights in a function's closure and defaults, or among a partial's arguments."""
     held: dict[Any, Any]
     if isinstance(function, functools.partial):
         held = {**dict(enumerate(function.args)), **function.keywords}
@@ -146,13 +152,14 @@ def captured_by(function: FunctionType | functools.partial[Any]) -> Iterator[tup
         ):
             with contextlib.suppress(ValueError):  # the variable has no value yet
                 held[name] = cell.cell_contents
-    return ((str(name), x) for name, x in held.items() if isinstance(x, Derived))
+    return ((str(name), x) for name, x in held.items() if isinstance(x, Weight))
 
 
-def is_detached(x: Tensor) -> bool:
-    """Whether `x` is a view that only reads its base, which it is then for another to save."""
-    while view := view_of(x):
-        if view.op.name == "detach":
-            return value_of(x) is None
-        x = view.base
-    return False
+def weights_to_save(x: Tensor) -> tuple[Tensor, ...]:
+    """The weights that `x` changes with. None if it is detached, and so only reads another's."""
+    base = x
+    while view := view_of(base):
+        if not view.op.is_smooth:
+            return ()
+        base = view.base
+    return weights_behind(x)

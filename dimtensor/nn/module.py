@@ -9,18 +9,24 @@ import textwrap
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from dimtensor.core.access import is_tracked
-from dimtensor.core.derived import Derived, weights_behind
+from dimtensor.core.derived import Derived
 from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.graph.compiling import Compiled, uncompiled
-from dimtensor.nn.holding import captured_by, constructing, is_detached, note_assigned, note_found
+from dimtensor.nn.holding import (
+    captured_by,
+    constructing,
+    note_assigned,
+    note_found,
+    weights_to_save,
+)
 from dimtensor.nn.state import Buffer, adopt, buffer
 from dimtensor.shapes.spec import Kind, show, show_shape
 
@@ -64,7 +70,7 @@ class Module:
 
         A tied one is listed under its first name, or with `tied=True` under each of its names.
         """
-        found = _with_sources([(name, x) for name, x in _walk(self) if isinstance(x, Tensor)])
+        found = _state(self)
         if len(dict(found)) < len(found):
             [(name, _)] = Counter(name for name, _ in found).most_common(1)
             raise ValueError(f"{type(self).__name__}: two tensors are named {name}; rename a key")
@@ -97,7 +103,7 @@ class Module:
         return self._set_trainable(True)
 
     def _set_trainable(self, trainable: bool) -> Self:
-        for _, x in _with_sources(list(_walk(self))):
+        for _, x in _state(self):
             if isinstance(x, Parameter):
                 x.trainable = trainable
         return self
@@ -157,6 +163,12 @@ class Module:
             super().__setattr__(name, value)
 
 
+class _Captured(NamedTuple):
+    """A weight that a function holds. The module most likely has a better name for it."""
+
+    weight: Tensor
+
+
 def _items(holder: object) -> Iterator[tuple[object, Any]]:
     if isinstance(holder, Module):
         yield from holder._members().items()
@@ -169,7 +181,7 @@ def _items(holder: object) -> Iterator[tuple[object, Any]]:
 def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Every module and weight, under every name. A link back upwards is not followed."""
     if isinstance(value, FunctionType | functools.partial):
-        yield from ((f"{name}.{key}", x) for key, x in captured_by(value))
+        yield from ((f"{name}.{key}", _Captured(x)) for key, x in captured_by(value))
     while isinstance(value, Compiled | functools.partial):
         value = value.__wrapped__ if isinstance(value, Compiled) else value.func
     if isinstance(value, Module | Parameter | Buffer | Derived):
@@ -180,18 +192,21 @@ def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterato
             yield from _walk(item, f"{name}.{key}" if name else str(key), above)
 
 
-def _with_sources(found: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
-    """In place of each derived tensor, those of its weights that nothing else would save."""
-    kept = [(name, x) for name, x in found if not isinstance(x, Derived)]
-    known = {id(x) for _, x in kept}
-    for name, x in found:
+def _state(module: Module) -> list[tuple[str, Tensor]]:
+    """The parameters and buffers under every name; then those that are only reached indirectly."""
+    found = list(_walk(module))
+    state: list[tuple[str, Tensor]] = [x for x in found if isinstance(x[1], Parameter | Buffer)]
+    known = {id(x) for _, x in state}
+    for name, item in found:
+        x = item.weight if isinstance(item, _Captured) else item
         if isinstance(x, Derived):
             note_found(x)
-            for index, weight in enumerate(() if is_detached(x) else weights_behind(x)):
-                if id(weight) not in known:
-                    known.add(id(weight))
-                    kept.append((f"{name}.source{index or ''}", weight))
-    return kept
+            named = [(f"{name}.source{i or ''}", w) for i, w in enumerate(weights_to_save(x))]
+        else:
+            named = [] if x is item else [(name, x)]
+        state += [(key, weight) for key, weight in named if id(weight) not in known]
+        known.update(id(weight) for _, weight in named)
+    return state
 
 
 def _first_names(found: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
@@ -210,7 +225,7 @@ def _show(holder: object, above: tuple[int, ...]) -> str:
             continue
         if isinstance(item, Parameter | Buffer):
             settings.append(f"{key}: {show_shape(item.dims)}")
-        elif any(not isinstance(x, Derived) for _, x in _walk(item, above=above)):
+        elif any(not isinstance(x, Derived | _Captured) for _, x in _walk(item, above=above)):
             layers.append((key, _show(uncompiled(item), above)))
         elif callable(item) and hasattr(item, "__name__"):
             layers.append((key, item.__name__))

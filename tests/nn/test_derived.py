@@ -148,6 +148,32 @@ def test_nothing_drops_out_of_a_checkpoint(tmp_path):
     assert other().tolist() == model().tolist()
 
 
+def test_what_is_detached_stays_as_it_was():
+    class Model(nn.Module):
+        def __init__(self):
+            self.w = nn.parameter(dt.ones(1))
+            self.twice = self.w * 2
+            self.start = self.twice.detach()[:]
+
+        def __call__(self):
+            return self.start + self.later
+
+    model = Model()
+    model.later = (model.w * 3).detach()
+    model.w += 1
+    assert (model().tolist(), model.twice.tolist()) == ([5], [4])
+    assert list(model.state_dict()) == ["w", "start"]
+    with pytest.raises(RuntimeError, match=r"nn\.buffer"):
+        nn.init.zeros_(model.twice)
+
+
+def test_a_parameter_that_only_a_function_holds_is_state():
+    w, layer = nn.parameter(dt.ones((2, 2))), nn.Linear(2, 2, bias=False)
+    tied = layer.weight
+    net = nn.Sequential(lambda x: x @ tied, layer, functools.partial(nn.linear, weight=w))
+    assert list(net.state_dict(tied=True)) == ["1.weight", "2.weight"]
+
+
 def test_a_constructor_computes_with_values_as_any_code_does():
     class Scaled(nn.Module):
         def __init__(self):
