@@ -4,6 +4,7 @@ import ast
 import copy
 import json
 import os
+import signal
 import subprocess
 import sys
 import warnings
@@ -13,6 +14,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
+from dimtensor.core.interrupts import Uninterrupted
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 
@@ -91,6 +93,16 @@ def test_a_copied_stream_goes_on_alike():
     assert copy.deepcopy(rng).random(3).tolist() == rng.random(3).tolist()
 
 
+def test_a_child_hears_ctrl_c_that_its_parent_holds_back():
+    def hears():
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return True
+
+    with Uninterrupted():
+        assert from_child(hears)
+
+
 BESIDE_A_THREAD = """
 import os, signal, threading, time
 import dimtensor as dt
@@ -129,8 +141,9 @@ assert not failed
         ("rng = dt.random.default_rng(0)", "rng.normal(size=200_000)"),
         ("x = dt.ones((300, 300))", "assert (x @ x)[0, 0] == 300"),
         ("x = dt.ones((512, 8))", "assert (x @ x.T)[0, 0] == 8"),
+        ("x = dt.eye(200) + 1", "dt.linalg.solve(x, x)"),
     ],
-    ids=["first import", "draws", "own stream", "product", "thin product"],
+    ids=["first import", "draws", "own stream", "product", "thin product", "solve"],
 )
 def test_a_fork_beside_a_busy_thread(setup, work):
     script = BESIDE_A_THREAD.format(setup=setup, work=work)

@@ -1,6 +1,8 @@
 """Ctrl-C is heard soon, and never between the parts of one change."""
 
+import itertools
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -72,3 +74,35 @@ def test_a_long_product_is_cut_into_pieces(monkeypatch, shapes, dtype):
     result = dt.asarray(a) @ dt.asarray(b)
     np.testing.assert_array_equal(result, expected, strict=True)
     assert max(sizes) < 64
+
+
+@pytest.mark.parametrize("optimizer", [dt.optim.AdamW, dt.optim.RMSprop])
+def test_ctrl_c_at_any_line_of_a_step_leaves_it_whole_or_not_begun(optimizer):
+    def state_after(stop_at):
+        dt.random.seed(0)
+        model, lines = dt.nn.Linear(2, 2), itertools.count()
+        stepper = optimizer(model.parameters())
+        with dt.Tape() as tape:
+            loss = model(dt.ones(2)).sum()
+        grads = tape.gradients(loss)
+
+        def trace(frame, event, _):
+            if event == "line" and "optim" in frame.f_code.co_filename and next(lines) == stop_at:
+                signal.raise_signal(signal.SIGINT)
+            return trace
+
+        earlier, stopped = sys.gettrace(), False
+        sys.settrace(trace)
+        try:
+            stepper.step(grads)
+        except KeyboardInterrupt:
+            stopped = True
+        finally:
+            sys.settrace(earlier)
+        state = [*model.state_dict().values(), *stepper.state_dict().values()]
+        return stopped, str([x.tolist() for x in state])
+
+    outcomes = [state_after(0)]
+    while outcomes[-1][0]:
+        outcomes.append(state_after(len(outcomes)))
+    assert len({state for _, state in outcomes}) == 2

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import signal
 import threading
 from collections.abc import Callable
@@ -27,7 +28,7 @@ class Uninterrupted:
     def __enter__(self) -> None:
         self._handlers: dict[int, Callable[..., object]] = {}
         self._arrived: dict[int, object] = {}
-        self._open = True
+        self._open_in: int | None = os.getpid()  # a child that another thread forks never ends it
         if threading.current_thread() is not threading.main_thread():  # no other runs handlers
             return
         try:
@@ -40,13 +41,13 @@ class Uninterrupted:
             raise
 
     def _note(self, number: int, frame: object) -> None:
-        if self._open:
+        if self._open_in == os.getpid():
             self._arrived[number] = frame
         else:  # it came as the handlers were put back, or another one cut that short
             self._handlers[number](number, frame)
 
     def __exit__(self, *_: object) -> None:
-        self._open = False
+        self._open_in = None
         for number, handler in self._handlers.items():
             _plain.signal(number, handler)
         if self._arrived:

@@ -102,10 +102,11 @@ def _portable_gradients(
     for start, stop, seen in scores.spans(fewest=q.shape[-1]):
         rows = ..., slice(start, stop), slice(None)
         kept = weights = scores.weights(scores.block(start, stop, seen))
+        d_weights = by_group(xp, g[rows], xp.matrix_transpose(v[..., :seen, :]))
         if dropout:
-            kept = weights * _factors(scores, dropout, start, stop, seen)
-        d_kept = by_group(xp, g[rows], xp.matrix_transpose(v[..., :seen, :]))
-        d_scores = kept * d_kept - weights * expected[rows]
+            factors = _factors(scores, dropout, start, stop, seen)
+            kept, d_weights = weights * factors, d_weights * factors
+        d_scores = weights * (d_weights - expected[rows])
         d_q.append(by_group(xp, d_scores, k[..., :seen, :]) * scores.factor)
         d_k = add_to_keys(d_k, d_scores, q[rows] * scores.factor)
         d_v = add_to_keys(d_v, kept, g[rows])

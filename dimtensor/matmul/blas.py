@@ -98,7 +98,8 @@ def _large_matmul(a: Array, b: Array, cost: int) -> Array:
     if math.prod(shape) * a.shape[-1] <= most:
         return np.matmul(a, b)
     out = np.empty(shape, np.result_type(a, b))
-    _fill(out, *(np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b)), most)
+    a, b = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, b))
+    _fill(out, a, b, most)
     return out
 
 
