@@ -90,3 +90,7 @@ def test_gradients_at_degenerate_input(function, at, expected):
 def test_vectors_that_only_complete_a_basis_have_no_gradient():
     with pytest.raises(RuntimeError, match="svd: the vectors that complete the basis"):
         gradient(lambda x: linalg.svd(x).U, [[1], [2]])
+
+
+def test_a_compiled_decomposition_keeps_the_names_of_its_parts():
+    assert dt.compile(lambda x: dt.linalg.svd(x).S)(2 * dt.eye(2)).tolist() == [2, 2]
