@@ -138,3 +138,68 @@ def test_a_broadcast_tensor_takes_no_racing_write(device):
             assert "read-only" in str(refusal)
         else:
             np.testing.assert_array_equal(x, new)
+
+
+FLOATS = np.array([0, -0.0, 0.1, 1, -1, 2.5, -3, 90, 1e10, -1e30, np.inf, -np.inf, np.nan], "f4")
+INTS = np.array([0, 1, -1, 2, 7, -7, 31, 32, 40, 2**24 + 1, 2**31 - 1, 1 - 2**31], np.int32)
+UFUNCS = {
+    ufunc: name
+    for name in dt.__all__
+    if isinstance(ufunc := getattr(np, name, None), np.ufunc) and ufunc.signature is None
+}
+
+
+@pytest.mark.parametrize("grid", [FLOATS, INTS], ids=["floats", "ints"])
+@pytest.mark.parametrize("name", UFUNCS.values())
+def test_extreme_values_elementwise(device, name, grid):
+    operands = [grid] if getattr(np, name).nin == 1 else np.meshgrid(grid, grid)
+    if grid is INTS and name.startswith("pow"):
+        operands = np.meshgrid(grid, np.arange(41, dtype=np.int32))
+    with np.errstate(all="ignore"):
+        try:
+            expected = getattr(dt, name)(*map(dt.asarray, operands))
+            found = getattr(dt, name)(*(dt.asarray(x, device=device) for x in operands))
+        except (TypeError, NotImplementedError):
+            pytest.skip("not for this dtype, or not on this library")
+        for ours, theirs in zip(
+            *(x if type(x) is tuple else [x] for x in (found, expected)), strict=True
+        ):
+            tolerance = 1e-5 if theirs.dtype.kind == "f" else 0
+            wrong = ~np.isclose(
+                np.asarray(ours), np.asarray(theirs), tolerance, 1e-30, equal_nan=True
+            )
+            assert not wrong.any(), [
+                np.asarray(x)[wrong][:8].tolist() for x in (*operands, ours, theirs)
+            ]
+
+
+def test_copy_false_shares_memory_or_raises(device):
+    x = dt.zeros(3, device=device)
+    for share in (
+        np.asarray,
+        np.from_dlpack,
+        lambda x, copy: dt.asarray(x, device="cpu", copy=copy),
+    ):
+        x[0] = 0.0
+        try:
+            share(x, copy=False)[0] = 5.0
+        except (ValueError, BufferError, RuntimeError):  # NumPy's last for a GPU's memory
+            continue
+        assert x[0].item() == 5
+
+
+def test_an_infinity_spreads_no_further_than_in_numpy(device):
+    line, taps = np.array([1, 2, np.inf, 4, 5], "f4"), np.array([np.inf, 1], "f4")
+    at, points = np.array([-1, 1, 1.5, 2, 3, 9], "f4"), np.arange(5, dtype="f4")
+    calls = [("convolve", line, taps), ("correlate", line, taps), ("interp", at, points, line)]
+    for name, *arrays in calls[:2] if device == "dask" else calls:
+        with np.errstate(invalid="ignore"):
+            found = getattr(dt, name)(*(placed(x, device) for x in arrays))
+            assert_close(found, getattr(np, name)(*arrays), device)
+
+
+def test_a_write_through_a_reversed_slice(device):
+    x = dt.zeros((2, 3), device=device)
+    x[::-1][0] = 1.0
+    x[0, ::-2] += 2.0
+    assert x.tolist() == [[2, 0, 2], [1, 1, 1]]

@@ -9,12 +9,19 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.libraries.functions import Functions
-from dimtensor.core.libraries.library import imported
+from dimtensor.core.libraries.library import imported, refuse_broadcast
 from dimtensor.core.namespace import Array
 
 cupy, cupyx = imported("cupy", "cupy"), imported("cupyx", "cupy")
 
 _WRITES: Counter[int] = Counter()  # by the address of the allocation, which its views share
+
+
+def _for_writing(value: Array, target: Array) -> Array:
+    """`value`, in memory that the write to `target`, which is counted here, leaves alone."""
+    refuse_broadcast(target.shape, target.strides)
+    _WRITES[target.data.mem.ptr] += 1
+    return value.copy() if cupy.may_share_memory(value, target) else value
 
 
 class CuPy(Functions):
@@ -64,16 +71,14 @@ class CuPy(Functions):
         return _WRITES[raw.data.mem.ptr]
 
     def assigned(self, raw: Array, key: tuple[Any, ...], value: Array) -> Array:
-        _WRITES[raw.data.mem.ptr] += 1
         with cupy.cuda.Device(self.place):
-            return super().assigned(raw, key, value)
+            return super().assigned(raw, key, _for_writing(value, raw))
 
     def put(self, raw: Array, positions: Array, values: Array, kept: Array) -> Array:
-        _WRITES[raw.data.mem.ptr] += 1
         with cupy.cuda.Device(self.place):
             if kept is not None:
                 positions, values = positions[kept], values[kept]
-            raw.put(positions, values.copy())  # which may be a view of `raw`
+            raw.put(positions, _for_writing(values, raw))
         return raw
 
 

@@ -26,6 +26,12 @@ def imported(name: str, extra: str) -> Any:
         raise ModuleNotFoundError(f"{error}; {fix}", name=error.name) from None
 
 
+def refuse_broadcast(shape: tuple[int, ...], strides: tuple[int, ...]) -> None:
+    """Call this before a write, on a library that has no read-only arrays."""
+    if any(size > 1 and not step for size, step in zip(shape, strides, strict=True)):
+        raise ValueError("the tensor is read-only, as a broadcast one is; copy it first")
+
+
 def _survives(data: np.ndarray[Any, Any], narrowed: np.ndarray[Any, Any]) -> bool:
     """Floats may be rounded, but not to infinity, nor so that whole units merge, as times do."""
     if data.dtype.kind in "iu":

@@ -11,7 +11,7 @@ import numpy as np
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.libraries.attention import fused_attention
 from dimtensor.core.libraries.functions import Functions
-from dimtensor.core.libraries.library import imported
+from dimtensor.core.libraries.library import imported, refuse_broadcast
 from dimtensor.core.namespace import Array
 
 torch = imported("torch", "torch")
@@ -142,8 +142,8 @@ class Torch(Functions):
         return data
 
     def transfer(self, x: Foreign) -> Array:
-        if isinstance(x.xp, Torch):
-            return x.raw.to(self.place, self.lower(x.dtype))
+        if isinstance(x.xp, Torch) and self.stored(x.dtype) == x.dtype:
+            return x.raw.to(self.place)
         return super().transfer(x)
 
     def in_host_memory(self, raw: Array) -> bool:
@@ -181,8 +181,7 @@ class Torch(Functions):
 
     def _apart(self, value: Array, target: Array) -> Array:
         """`value`, in memory that writing to `target` leaves alone."""
-        if any(n > 1 and not step for n, step in zip(target.shape, target.stride(), strict=True)):
-            raise ValueError("the tensor is read-only, as a broadcast one is; copy it first")
+        refuse_broadcast(target.shape, target.stride())
         shared = value.untyped_storage().data_ptr() == target.untyped_storage().data_ptr()
         return value.clone() if shared else value
 
