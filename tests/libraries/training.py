@@ -53,11 +53,10 @@ def test_a_gradient_returns_across_a_move(device):
     assert_close(tape.gradients(loss)[x], 2 * values(3), "cpu")
 
 
-def test_a_write_to_a_saved_value_is_noticed(device):
+def test_a_write_to_a_saved_value_does_not_reach_the_gradient(device):
     w, x = nn.parameter(dt.ones(3, device=device)), dt.asarray(values(3), device=device)
     with dt.Tape() as tape:
         loss = (w * x).sum()
     np.testing.assert_array_equal(tape.gradients(loss, keep=True)[w], values(3))
     x[0] = 5.0
-    with pytest.raises(RuntimeError, match="written to"):
-        tape.gradients(loss)
+    np.testing.assert_array_equal(tape.gradients(loss)[w], values(3))
