@@ -36,9 +36,7 @@ def outcome(function, *operands):
 
 
 @pytest.mark.parametrize(
-    "other",
-    [OptsOut(), Outranks(), Overrides(), np.ones(2).view(WithUnits)],
-    ids=lambda x: type(x).__name__,
+    "other", [OptsOut(), Outranks(), Overrides()], ids=lambda x: type(x).__name__
 )
 @pytest.mark.parametrize("function", BINARY, ids=lambda function: function.__name__)
 def test_an_operator_defers(function, other):
@@ -68,6 +66,10 @@ def test_an_augmented_operator_never_falls_back_to_the_plain_one(function, other
 )
 def test_a_ufunc_defers(call):
     assert call(dt.ones(2), Overrides()) == call(np.ones(2), Overrides())
+
+
+def test_an_ndarrays_subclass_keeps_its_say():
+    assert dt.ones(2) * np.ones(2).view(WithUnits) == np.ones(2) * Overrides()
 
 
 def test_numpys_own_operands_do_not_take_over():

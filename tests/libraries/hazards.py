@@ -30,6 +30,12 @@ def test_a_repeated_index_keeps_its_last_value(device, key):
     np.testing.assert_array_equal(x, data)
 
 
+def test_a_few_repeated_indices_into_a_long_axis(device):
+    x = dt.zeros(1000, device=device)
+    x[[-1, 5, 999, 5]] = [1.0, 2.0, 3.0, 4.0]
+    assert (x[5].item(), x[-1].item(), x.sum().item()) == (4, 3, 7)
+
+
 def test_a_write_may_read_what_it_replaces(device):
     data = values(300, 300)
     x, order = placed(data, device), np.random.default_rng(0).permutation(300)

@@ -148,6 +148,11 @@ class Functions(Arithmetic):
         found = self.call("searchsorted", line, self.reshape(values, -1), side=side)
         return self.reshape(self.asarray(found, np.int64), values.shape)
 
+    def last_equal(self, index: Array, bound: int) -> Array:
+        """For each item of a vector of ints from 0 up to `bound`, where it occurs last."""
+        order = self.argsort(index)
+        return self.take(order, self.searchsorted(self.take(index, order), index, "right") - 1)
+
     def isin(self, x1: Any, x2: Any, invert: bool = False) -> Array:
         values, members = map(self.numeric, self.alike(x1, x2))
         if not (values.size and members.size):

@@ -136,8 +136,7 @@ class _Selection:
     def last_mentions(self) -> Array:
         """For each element of the result, in order, whether no later one has its position."""
         xp, index = self.xp, self.xp.reshape(self.merged(), -1)
-        order = xp.argsort(index)
-        last = xp.take(order, xp.searchsorted(xp.take(index, order), index, side="right") - 1)
+        last = xp.last_equal(index, math.prod(self.shape[axis] for axis in self.arrays))
         shape = (*self.joint, *[1] * (len(self.spans) - self.place))
         mask = xp.reshape(last == xp.arange(index.size), shape)
         return xp.reshape(xp.broadcast_to(mask, self.result), -1)

@@ -173,6 +173,12 @@ class Torch(Functions):
             positions, values = positions[kept], values[kept]
         return raw.put_(positions, self._apart(values, raw))
 
+    def last_equal(self, index: Array, bound: int) -> Array:
+        if bound > 16 * index.size:  # a table of all values would cost more than a sort
+            return super().last_equal(index, bound)
+        places, table = self.arange(index.size).raw, index.raw.new_zeros(bound)
+        return self.lift(table.scatter_reduce_(0, index.raw, places, "amax")[index.raw])
+
     def summed_at(self, size: int, positions: Array, values: Array) -> Array:
         """By the call that adds in a fixed order on this device, so that runs are repeatable."""
         if values.is_cpu:
