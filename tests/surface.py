@@ -83,6 +83,8 @@ def _members(path, cls):
     for base in reversed([b for b in cls.__mro__ if _is_ours(b) and b not in common]):
         members |= dict.fromkeys(_attributes(base)) | dict(vars(base))
     for name, value in sorted(members.items()):
+        if _is_ours(type(value)) and hasattr(value, "__get__"):
+            value = getattr(cls, name)  # a method with a descriptor of our own
         if _is_public(name, value):
             has_signature = inspect.isfunction(getattr(value, "__func__", value))
             is_special = name.endswith("__") and name not in ("__init__", "__call__")

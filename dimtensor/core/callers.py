@@ -25,7 +25,10 @@ def with_layer_path(message: str) -> str:
     if not layers:
         return message
     root = layers[0]
-    paths = {id(layer): path for path, layer in root.named_modules()}
+    try:
+        paths = {id(layer): path for path, layer in root.named_modules()}
+    except AttributeError:  # it is only half built
+        return message
     path = next(paths[id(layer)] for layer in reversed(layers) if id(layer) in paths)
     place = f" (in {type(root).__name__}{'.' * bool(path)}{path})"
     return message.replace(place, "") + place  # a message may quote another

@@ -91,11 +91,11 @@ class View(Version):
 class Value(Version):
     """The result of a formula, in memory of its own."""
 
-    __slots__ = ("formula", "mode", "seen")
+    __slots__ = ("formula", "mode", "read_only", "seen")
 
     def __init__(self, formula: Formula) -> None:
         self.writes = self.exports = 0
-        self.formula, self.mode = formula, _KEEPS
+        self.formula, self.mode, self.read_only = formula, _KEEPS, False
         self.seen: int | None = sum([version_of(x).writes for x in formula.roots])
 
     def outdated(self) -> bool:
@@ -185,7 +185,7 @@ class Derived(Weight):
             origin.base._count_write(passed_on=passed_on)
             if passed_on or self._layout.xp is np:
                 return
-        elif type(origin) is Value and origin.mode is Mode.FOLLOWS:
+        elif type(origin) is Value and origin.read_only:
             raise RuntimeError(
                 "cannot write to a tensor that a module computes from its parameters; write to "
                 "those, or hold it as nn.parameter(x) or nn.buffer(x)"
@@ -207,7 +207,7 @@ class Derived(Weight):
             call = origin.op, origin.args, origin.kwargs, origin.index
             return _view_again, (origin.base, *call, self.dims)
         if type(origin) is Value and origin.mode is not Mode.KEEPS:
-            return _value_again, (state, origin.formula, origin.mode, origin.outdated())
+            return _value_again, (state, origin, origin.outdated())
         before_export(self, "pickle or deepcopy")
         return bare, (state,)
 
@@ -238,10 +238,10 @@ def _view_again(
     return link(x, origin)
 
 
-def _value_again(x: Tensor, formula: Formula, mode: Mode, outdated: bool) -> Tensor:
-    origin = Value(formula)
-    origin.mode = mode
-    if outdated or mode is Mode.FOLLOWS:
+def _value_again(x: Tensor, old: Value, outdated: bool) -> Tensor:
+    origin = Value(old.formula)  # the copied weights count their writes afresh
+    origin.mode, origin.read_only = old.mode, old.read_only
+    if outdated or old.mode is Mode.FOLLOWS:
         origin.seen = None
     return link(x, origin)
 

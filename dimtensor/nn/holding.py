@@ -81,6 +81,7 @@ class _Construction:
                 x.__class__ = buffer_class(x._spec.kind)
             elif value := value_of(x):
                 value.start_following()
+                value.read_only = True  # a write would cut it off from what is trained and saved
 
 
 def _outputs(result: Any) -> Any:

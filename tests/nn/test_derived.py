@@ -123,6 +123,14 @@ def test_an_assignment_from_outside_and_a_dataclass():
     ]
 
 
+def test_a_state_that_starts_from_a_parameter_may_be_written_to():
+    cell = nn.Bias1d(2, 1.0)
+    cell.state = dt.tile(cell.bias, (1, 1))
+    cell.state += 1
+    cell.bias += 5
+    assert cell.state.tolist() == [[2, 2]]
+
+
 def test_nothing_drops_out_of_a_checkpoint(tmp_path):
     class Model(nn.Module):
         def __init__(self):
