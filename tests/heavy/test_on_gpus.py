@@ -62,7 +62,7 @@ def test_attention_at_sizes_that_reach_the_fused_kernels(device, dtype, queries)
         values(2, 2, 333, 64, seed=1),
         values(2, 2, 333, 64, seed=2),
     ]
-    keep, bias = values(2, 333) > 0, values(6, queries, 333).astype(dtype)
+    keep, bias = values(2, 333) > 0, values(2, 6, queries, 333).astype(dtype)
     keep[1, :300] = False
 
     def attend(device, wide, **options):
@@ -70,7 +70,7 @@ def test_attention_at_sizes_that_reach_the_fused_kernels(device, dtype, queries)
         masks = {name: dt.asarray(x, device=device) for name, x in options.items()}
         return dt.attention(q, k, v, causal=True, **masks).astype(dt.float32)
 
-    for options in ({}, {"key_mask": keep}, {"bias": bias}, {"mask": keep[0, :queries, None]}):
+    for options in ({}, {"key_mask": keep}, {"bias": bias}, {"mask": bias[0, 0] > 0}):
         found, expected = attend(device, dtype, **options), attend("cpu", np.float32, **options)
         assert_close(found, expected, device, 1e-5 if dtype is np.float32 else 3e-2)
 

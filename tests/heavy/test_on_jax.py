@@ -91,3 +91,9 @@ def test_values_are_checked_under_jit_and_vmap():
     assert slope(jnp.asarray([[2.0]])).tolist() == [[-0.25]]
     with pytest.raises(Exception, match="Singular matrix"):
         slope(jnp.zeros((1, 1))).tolist()
+
+
+def test_attention_in_float16(device):
+    x = dt.asarray(values(1, 2, 3, 8))
+    half = x.astype(dt.float16).to_device(device)
+    assert_close(dt.attention(half, half, half), dt.attention(x, x, x), device, 1e-2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,17 @@ def _for_writing(value: Array, target: Array) -> Array:
     refuse_broadcast(target.shape, target.strides)
     _WRITES[target.data.mem.ptr] += 1
     return value.copy() if cupy.may_share_memory(value, target) else value
+
+
+def _divided(name: str, a: Array, b: Array) -> Array:
+    """CuPy's `//` and `%` floor a rounded quotient, so that `1 // 0.1` is 10. `fmod` is exact."""
+    if a.dtype.kind != "f":
+        return getattr(cupy, name)(a, b)
+    rest = cupy.fmod(a, b)
+    below = (rest != 0) & ((rest < 0) != (b < 0))
+    if name == "remainder":
+        return cupy.copysign(cupy.where(below, rest + b, rest), b)
+    return cupy.where(b == 0, a / b, cupy.rint((a - rest) / b) - below)
 
 
 class CuPy(Functions):
@@ -46,6 +58,11 @@ class CuPy(Functions):
 
     def placed(self) -> dict[str, Any]:
         return {}
+
+    def function(self, name: str) -> Callable[..., Any]:
+        if name in ("floor_divide", "remainder"):
+            return functools.partial(_divided, name)
+        return super().function(name)
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         # Unless it is asked to raise, CuPy gives NaN or any number for a singular matrix.

@@ -214,8 +214,9 @@ class Jax(Functions):
         return found
 
     def can_attend(self, q: Foreign, v: Foreign) -> bool:
-        """The kernel has one head size, and takes its softmax in float32."""
-        return q.shape[-1] == v.shape[-1] and q.dtype != np.float64
+        """The kernel has one head size, a softmax in float32, and no float16 on a CPU."""
+        lacking = ("float64", "float16") if self.place.platform == "cpu" else ("float64",)
+        return q.shape[-1] == v.shape[-1] and q.dtype.name not in lacking
 
     def attend(self, *args: Any) -> Array:
         return _attended(*args)
