@@ -11,12 +11,13 @@ from dimtensor.analysis.libraries.torch.conventions import (
     like,
     ranked,
     torch,
+    unless_empty,
 )
 from dimtensor.analysis.libraries.torch.dense import Attributes
 from dimtensor.analysis.libraries.torch.elementwise import fits
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import exact_div
-from dimtensor.shapes.rules.basics import as_size, need_rank, unify, unify_shapes
+from dimtensor.shapes.rules.basics import need_rank, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.spec import Kind, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent
@@ -34,6 +35,7 @@ def scaled_dot_product_attention(
     scale: Any = None,
     enable_gqa: Any = False,
 ) -> Spec:
+    unless_empty(query, key, value)
     grouped = flag(enable_gqa)
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         need_rank(tensor, 2 + grouped, f"the {name}")
@@ -118,7 +120,7 @@ def _head_size(width: Extent, heads: Extent) -> Extent:
 def multihead_layer(
     embed_dim: Extent,
     num_heads: Extent,
-    dropout: Any = SOMETHING,
+    dropout: Any = 0.0,
     bias: Any = True,
     add_bias_kv: Any = False,
     add_zero_attn: Any = False,
@@ -180,7 +182,7 @@ def transformer_layer(
     nhead: Extent,
     dim_feedforward: Any = None,
     dropout: Any = None,
-    activation: Any = SOMETHING,
+    activation: Any = "relu",
     layer_norm_eps: Any = None,
     batch_first: Any = False,
     *_: Any,
@@ -223,8 +225,3 @@ def transformer(
     **_: Any,
 ) -> None:
     return None
-
-
-@torch.function("nn.Transformer.generate_square_subsequent_mask")
-def causal_mask(sz: Extent, device: Any = None, dtype: Any = None) -> Spec:
-    return Spec([as_size(sz)] * 2, Kind.FLOAT)

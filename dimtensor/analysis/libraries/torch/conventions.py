@@ -27,7 +27,6 @@ torch = Library(
         "ByteTensor",
         "BoolTensor",
         "nn.Parameter",
-        "nn.parameter.Parameter",
     ),
     wording={
         "keepdims=True": "keepdim=True",
@@ -123,9 +122,10 @@ def no_more(count: Extent, limit: Extent, what: str) -> None:
         raise ShapeError(f"{what} is {show(count)}, but can be at most {show(limit)}")
 
 
-def not_empty(dims: Sequence[Extent]) -> None:
-    if 0 in dims:
-        raise ShapeError(f"{show_shape(dims)} has no elements")
+def unless_empty(*tensors: Spec) -> None:
+    """End a rule for empty operands, where PyTorch returns early with a shape of its own."""
+    if any(0 in tensor.dims for tensor in tensors):
+        raise Undecided
 
 
 def single(x: Spec) -> None:

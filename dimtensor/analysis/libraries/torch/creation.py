@@ -14,10 +14,11 @@ from dimtensor.analysis.libraries.torch.conventions import (
     whole_number,
 )
 from dimtensor.analysis.libraries.torch.elementwise import together
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.rules import creation
 from dimtensor.shapes.rules.basics import as_shape, as_size, dtype_kind, floating
 from dimtensor.shapes.spec import Kind, Spec
-from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Extent, Symbolic, Undecided
+from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Extent, Undecided
 
 
 def _made(size: Any, dtype: Any, default: Kind) -> Spec:
@@ -60,9 +61,14 @@ def zeros_like(input: Spec, *_: Any, dtype: Any = None, **__: Any) -> Spec:
     return like(input, dtype_kind(dtype, input.kind))
 
 
-@torch.function("tensor as_tensor asarray from_numpy scalar_tensor")
+@torch.function("tensor as_tensor asarray from_numpy")
 def tensor(data: Spec, dtype: Any = None, *_: Any, **__: Any) -> Spec:
     return like(data, dtype_kind(dtype, data.kind))
+
+
+@torch.function("scalar_tensor")
+def scalar_tensor(s: Any, *, dtype: Any = None, **_: Any) -> Spec:
+    return _made((), dtype, Kind.FLOAT)
 
 
 @torch.method("new_tensor")
@@ -105,9 +111,11 @@ def new(input: Spec, *args: Any, device: Any = None) -> Spec:
 
 
 @torch.function("arange")
-def arange(start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **_: Any) -> Spec:
+def arange(
+    start: Extent = 0, end: Extent | None = None, step: Any = 1, *, dtype: Any = None, **_: Any
+) -> Spec:
     bounds = [0, start, step] if end is None else [start, end, step]
-    kind = max(Kind.INT if isinstance(b, Symbolic) else _kind_of(b) for b in bounds)
+    kind = max(Kind.INT if isinstance(b, Poly) else _kind_of(b) for b in bounds)
     whole = all(isinstance(bound, Extent) for bound in bounds)
     dims = creation.arange(bounds[0], bounds[1], step, None).dims if whole else [UNKNOWN]
     return Spec(dims, dtype_kind(dtype, max(kind, Kind.INT)))

@@ -54,9 +54,13 @@ def linear_layer(
     return {"weight": weight, "bias": held(bias, out_features)}
 
 
-@torch.layer("nn.LazyLinear", _linear)
-def lazy_linear_layer(out_features: Extent, bias: Any = True, **_: Any) -> Attributes:
-    return linear_layer(UNKNOWN, out_features, bias)
+def _lazy_linear(input: Spec, *, out_features: Extent) -> Spec:
+    return linear(input, Spec([out_features, UNKNOWN], Kind.FLOAT))
+
+
+@torch.layer("nn.LazyLinear", _lazy_linear)
+def lazy_linear_layer(out_features: Extent, *_: Any, **__: Any) -> None:
+    return None
 
 
 def _bilinear(input1: Spec, input2: Spec, *, weight: Spec) -> Spec:
@@ -88,6 +92,14 @@ def embedding_layer(
     num_embeddings: Extent, embedding_dim: Extent, *_: Any, **__: Any
 ) -> Attributes:
     return {"weight": held(True, num_embeddings, embedding_dim)}
+
+
+def _embedding_bag(input: Spec, offsets: Any = None, *_: Any, weight: Spec, **__: Any) -> Spec:
+    bags = ranked(input, 1, 2)[0] if input.rank != 1 else UNKNOWN
+    return embedding(Spec([bags], Kind.INT), weight)
+
+
+torch.layer("nn.EmbeddingBag", _embedding_bag)(embedding_layer)
 
 
 @torch.function(functional("one_hot"))
@@ -209,7 +221,7 @@ def _cosine_similarity(x1: Spec, x2: Spec, *, dim: Any) -> Spec:
 
 
 @torch.layer("nn.CosineSimilarity", _cosine_similarity)
-def cosine_similarity_layer(dim: Any = 1, eps: Any = None) -> None:
+def cosine_similarity_layer(dim: Any = 1, eps: Any = 1e-8) -> None:
     return None
 
 

@@ -33,6 +33,7 @@ def _distribution(names: str, event_rank: int = 0) -> Callable[[Init], Init]:
         return Spec(mode.dims[: mode.rank - event_rank], Kind.FLOAT)
 
     def log_prob(value: Spec, *, mode: Spec) -> Spec:
+        need_rank(value, event_rank, "the value")
         return entropy(mode=_real(value, mode))
 
     modules = {name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower() for name in names.split()}
@@ -115,7 +116,6 @@ def multivariate_normal(
     need_rank(given[0], 2, "the matrix")
     *batch, rows, columns = given[0].dims
     size = unify(rows, columns, "the matrix must be square, but its last two dims")
-    broadcast(loc.dims[-1:], [size])
     batch = broadcast(loc.dims[:-1], batch)
     matrix = Spec([*batch, size, size], Kind.FLOAT)
     matrices = dict.fromkeys(("covariance_matrix", "precision_matrix", "scale_tril"), matrix)

@@ -63,12 +63,19 @@ _REAL = """sin cos tan asin acos atan arcsin arccos arctan sinh cosh tanh asinh 
     erfinv lgamma digamma sinc i0 deg2rad rad2deg"""
 _SPECIAL = """erf erfc erfcx erfinv expit logit exp2 expm1 log1p gammaln digamma psi entr i0 i0e i1
     i1e ndtr ndtri log_ndtr sinc"""
-_enter_unary(promoted, f"{_SAME} positive {in_place(f'{_SAME} {_REAL} abs')}", "neg pos invert")
+_enter_unary(promoted, f"{_SAME} positive", "neg pos invert")
 _enter_unary(floating, f"{_REAL} {within('special', _SPECIAL)}")
 _enter_unary(real_part, "abs absolute", "abs")
-_enter_unary(lambda kind: max(kind, Kind.INT), "square square_")
+_enter_unary(lambda kind: max(kind, Kind.INT), "square")
 _enter_unary(lambda _: Kind.FLOAT, "angle")
 _enter_unary(boolean, "isnan isinf isfinite isposinf isneginf isreal signbit logical_not")
+
+
+@torch.function("relu_ sigmoid_ tanh_ exp_ log_ sqrt_ abs_ neg_ nan_to_num_")
+@torch.method(in_place(f"{_SAME} {_REAL} abs square logical_not"))
+def unary_update(input: Spec, *_: Any, **__: Any) -> Spec:
+    return like(input)
+
 
 _ARITHMETIC = """add sub subtract mul multiply floor_divide remainder fmod gcd lcm bitwise_and
     bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift nextafter heaviside"""
@@ -168,7 +175,7 @@ def lerp_(input: Spec, end: Spec, weight: Spec) -> Spec:
 
 
 @torch.function("addcmul addcdiv", method=True)
-def addcmul(input: Spec, tensor1: Spec, tensor2: Spec, *, value: Any = 1) -> Spec:
+def addcmul(input: Spec, tensor1: Spec, tensor2: Spec, **_: Any) -> Spec:
     return together(promoted, input, tensor1, tensor2)
 
 

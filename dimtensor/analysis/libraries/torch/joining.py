@@ -134,7 +134,8 @@ def split(tensor: Spec, split_size_or_sections: Sizes, dim: Any = 0) -> Parts:
     )
 
 
-@torch.method("split split_with_sizes")
+@torch.function("split_with_sizes", method=True)
+@torch.method("split")
 def split_method(input: Spec, split_size: Sizes, dim: Any = 0) -> Parts:
     return split(input, split_size, dim)
 

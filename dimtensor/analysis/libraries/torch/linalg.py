@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from dimtensor.analysis.libraries.torch.conventions import flag, like, ranked, torch, within
+from dimtensor.analysis.libraries.torch.conventions import (
+    flag,
+    like,
+    ranked,
+    torch,
+    unless_empty,
+    within,
+)
 from dimtensor.analysis.libraries.torch.reductions import reduced
+from dimtensor.analysis.libraries.torch.views import matrix_transpose
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import linalg
 from dimtensor.shapes.rules.basics import listed, need_rank, unify
@@ -32,6 +40,12 @@ class SVD(NamedTuple):
     Vh: Spec
 
 
+class OldSVD(NamedTuple):
+    U: Spec
+    S: Spec
+    V: Spec
+
+
 class LogDeterminant(NamedTuple):
     sign: Spec
     logabsdet: Spec
@@ -49,7 +63,7 @@ class LeastSquares(NamedTuple):
     singular_values: Any
 
 
-@torch.function("inverse cholesky cholesky_inverse matrix_exp matrix_power", method=True)
+@torch.function("inverse cholesky_inverse matrix_exp matrix_power", method=True)
 @torch.function(within("linalg", "inv cholesky matrix_exp matrix_power"))
 def same_square(input: Spec, *_: Any, **__: Any) -> Spec:
     return like(linalg.same_square(input), input.kind)
@@ -124,6 +138,12 @@ def svd(A: Spec, full_matrices: Any = True, *, driver: Any = None) -> SVD:
     return SVD(*parts)
 
 
+@torch.function("svd", method=True)
+def old_svd(input: Spec, some: Any = True) -> OldSVD:
+    u, s, vh = svd(input, not flag(some))
+    return OldSVD(u, s, matrix_transpose(vh))
+
+
 @torch.function("linalg.svdvals")
 def svdvals(A: Spec, *, driver: Any = None) -> Spec:
     return linalg.svdvals(A)
@@ -169,6 +189,7 @@ def cholesky_solve(input: Spec, input2: Spec, upper: Any = False) -> Spec:
 def lstsq(input: Spec, b: Spec, rcond: Any = None, *, driver: Any = None) -> LeastSquares:
     need_rank(input, 2, "a matrix")
     need_rank(b, 1, "the right-hand side")
+    unless_empty(input)
     vectors = b.rank < input.rank
     if b.rank != input.rank - vectors:
         raise Undecided

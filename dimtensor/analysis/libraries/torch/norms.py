@@ -50,7 +50,7 @@ def _layer_norm(input: Spec, *, normalized_shape: Shape) -> Spec:
 @torch.layer("nn.LayerNorm nn.RMSNorm", _layer_norm)
 def layer_norm_layer(
     normalized_shape: Sizes,
-    eps: Any = SOMETHING,
+    eps: Any = 1e-5,
     elementwise_affine: Any = True,
     bias: Any = True,
     **_: Any,
@@ -102,8 +102,8 @@ def _enter_batch_norm(name: str, *ranks: int) -> None:
     @torch.layer(name, forward)
     def layer(
         num_features: Extent,
-        eps: Any = SOMETHING,
-        momentum: Any = SOMETHING,
+        eps: Any = 1e-5,
+        momentum: Any = 0.1,
         affine: Any = True,
         track_running_stats: Any = True,
         *_: Any,
@@ -120,8 +120,8 @@ def _enter_instance_norm(count: int) -> None:
     @torch.layer(f"nn.InstanceNorm{count}d", forward)
     def layer(
         num_features: Extent,
-        eps: Any = SOMETHING,
-        momentum: Any = SOMETHING,
+        eps: Any = 1e-5,
+        momentum: Any = 0.1,
         affine: Any = False,
         track_running_stats: Any = False,
         **_: Any,
@@ -159,7 +159,7 @@ def _group_norm(input: Spec, *, num_groups: Extent, weight: Any) -> Spec:
 
 @torch.layer("nn.GroupNorm", _group_norm)
 def group_norm_layer(
-    num_groups: Extent, num_channels: Extent, eps: Any = SOMETHING, affine: Any = True, **_: Any
+    num_groups: Extent, num_channels: Extent, eps: Any = 1e-5, affine: Any = True, **_: Any
 ) -> Attributes:
     per_group(num_channels, num_groups)
     return {"weight": held(affine, num_channels)}

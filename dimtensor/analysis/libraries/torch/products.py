@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Specs
-from dimtensor.analysis.libraries.torch.conventions import like, position, ranked, torch
+from dimtensor.analysis.libraries.torch.conventions import (
+    like,
+    position,
+    ranked,
+    torch,
+    unless_empty,
+)
 from dimtensor.analysis.libraries.torch.elementwise import fits, together
 from dimtensor.analysis.libraries.torch.reductions import reduced
 from dimtensor.dims import ShapeError
@@ -79,6 +85,7 @@ def addmm(input: Spec, mat1: Spec, mat2: Spec, **_: Any) -> Spec:
 
 @torch.function("addmv", method=True)
 def addmv(input: Spec, mat: Spec, vec: Spec, **_: Any) -> Spec:
+    unless_empty(mat)
     return _added(input, mv(mat, vec))
 
 
@@ -134,6 +141,7 @@ def multi_dot(tensors: Specs) -> Spec:
 
 @torch.function("linalg.vecdot")
 def vecdot(x: Spec, y: Spec, *, dim: Any = -1) -> Spec:
+    dim = -1 if x.rank == y.rank == 1 else dim
     return reduced(together(promoted, x, y), dim, False, promoted(x.kind, y.kind))
 
 

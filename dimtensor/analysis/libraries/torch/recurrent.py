@@ -10,7 +10,7 @@ from dimtensor.analysis.libraries.torch.conventions import flag, has_shape, rank
 from dimtensor.analysis.libraries.torch.dense import Attributes
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import Kind, Spec
-from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent
+from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 
 def _state(given: Any, dims: Sequence[Extent], name: str = "the hidden state") -> Spec:
@@ -53,7 +53,7 @@ def lstm(
     num_layers: Extent = 1,
     bias: Any = True,
     batch_first: Any = False,
-    dropout: Any = SOMETHING,
+    dropout: Any = 0.0,
     bidirectional: Any = False,
     proj_size: Extent = 0,
     **_: Any,
@@ -68,7 +68,7 @@ def gru(
     num_layers: Extent = 1,
     bias: Any = True,
     batch_first: Any = False,
-    dropout: Any = SOMETHING,
+    dropout: Any = 0.0,
     bidirectional: Any = False,
     **_: Any,
 ) -> Attributes:
@@ -83,7 +83,7 @@ def rnn(
     nonlinearity: Any = "tanh",
     bias: Any = True,
     batch_first: Any = False,
-    dropout: Any = SOMETHING,
+    dropout: Any = 0.0,
     bidirectional: Any = False,
     **_: Any,
 ) -> Attributes:

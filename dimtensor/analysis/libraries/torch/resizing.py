@@ -12,6 +12,7 @@ from dimtensor.analysis.libraries.torch.conventions import (
     has_shape,
     ranked,
     torch,
+    unless_empty,
     whole_number,
     within,
 )
@@ -45,7 +46,7 @@ def _enter_padding(count: int, ways: str, mode: str) -> None:
         return pad(input, padding, mode)
 
     @torch.layer(" ".join(f"nn.{way}Pad{count}d" for way in ways.split()), forward)
-    def layer(padding: Sizes, value: Any = SOMETHING) -> Attributes:
+    def layer(padding: Sizes, value: Any = 0.0) -> Attributes:
         return {"padding": (padding,) * 2 * count if isinstance(padding, Extent) else padding}
 
 
@@ -112,6 +113,7 @@ def upsample_layer(
 @torch.function(f"pixel_shuffle {functional('pixel_shuffle')}")
 def pixel_shuffle(input: Spec, upscale_factor: Extent) -> Spec:
     need_rank(input, 3)
+    unless_empty(input)
     *batch, channels, height, width = input.dims
     channels = per_group(channels, upscale_factor * upscale_factor)
     return Spec([*batch, channels, height * upscale_factor, width * upscale_factor], input.kind)
@@ -120,6 +122,7 @@ def pixel_shuffle(input: Spec, upscale_factor: Extent) -> Spec:
 @torch.function(f"pixel_unshuffle {functional('pixel_unshuffle')}")
 def pixel_unshuffle(input: Spec, downscale_factor: Extent) -> Spec:
     need_rank(input, 3)
+    unless_empty(input)
     sizes = [exact_div(size, downscale_factor) for size in input.dims[-2:]]
     channels = input.dims[-3] * downscale_factor * downscale_factor
     return Spec([*input.dims[:-3], channels, *sizes], input.kind)

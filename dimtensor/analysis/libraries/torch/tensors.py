@@ -4,29 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor.analysis.libraries.torch.conventions import like, position, single, torch, within
+from dimtensor.analysis.libraries.torch.conventions import like, single, torch, within
 from dimtensor.shapes.rules.basics import need_rank, product
 from dimtensor.shapes.rules.elementwise import real_part
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Undecided
 
 
-@torch.method("size")
-def size(input: Spec, dim: Any = None) -> Extent | tuple[Extent, ...]:
-    if dim is None:
-        return input.dims
-    need_rank(input, 1)
-    return input.dims[position(dim, input.rank)]
-
-
 @torch.method("stride")
 def stride(input: Spec, dim: Any = None) -> Extent | tuple[Extent, ...]:
-    return size(Spec([UNKNOWN] * input.rank, input.kind), dim)
-
-
-@torch.method("dim ndimension")
-def rank(input: Spec) -> int:
-    return input.rank
+    return (UNKNOWN,) * input.rank if dim is None else UNKNOWN
 
 
 @torch.function("numel", method=True)
@@ -54,8 +41,7 @@ def tolist(input: Spec) -> Any:
 
 
 @torch.function("clone detach detach_ conj conj_physical resolve_conj resolve_neg", method=True)
-@torch.function(within("nn", "Parameter parameter.Parameter Buffer parameter.Buffer"))
-@torch.function("autograd.Variable")
+@torch.function("nn.Parameter nn.Buffer autograd.Variable")
 @torch.method("contiguous cpu cuda xpu pin_memory share_memory_ requires_grad_ to_dense coalesce")
 @torch.method("zero_ fill_ fill_diagonal_ normal_ uniform_ random_ bernoulli_ exponential_")
 @torch.method("geometric_ cauchy_ log_normal_")

@@ -153,6 +153,8 @@ def expand(input: Spec, *sizes: Shape, size: Shape | None = None) -> Spec:
     for axis in range(-input.rank, 0):
         if asked[axis] == -1:
             asked[axis] = input.dims[axis]
+    if -1 in asked and not input.rank:
+        raise Undecided  # PyTorch does not check a scalar's sizes
     return resizing.broadcast_to(input, asked)
 
 

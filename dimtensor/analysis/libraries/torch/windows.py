@@ -12,8 +12,10 @@ from dimtensor.analysis.libraries.torch.conventions import (
     has_shape,
     held,
     like,
+    no_more,
     ranked,
     torch,
+    unless_empty,
     whole_number,
 )
 from dimtensor.analysis.libraries.torch.dense import Attributes
@@ -92,6 +94,7 @@ def _enter_convolution(count: int) -> None:
         dilation: Sizes = 1,
         groups: Extent = 1,
     ) -> Spec:
+        unless_empty(weight)
         batch, channels, sizes = image(input, count)
         outputs, inputs, *kernel = ranked(weight, count + 2, what="the weight")
         _same_channels(input, channels, inputs * groups)
@@ -142,6 +145,7 @@ def _enter_transposed_convolution(count: int) -> None:
         groups: Extent = 1,
         dilation: Sizes = 1,
     ) -> Spec:
+        unless_empty(weight)
         batch, channels, sizes = image(input, count)
         inputs, outputs, *kernel = ranked(weight, count + 2, what="the weight")
         _same_channels(input, channels, inputs)
@@ -206,6 +210,8 @@ def _enter_pools(count: int) -> None:
     ) -> Spec | tuple[Spec, Spec]:
         batch, channels, sizes = image(input, count)
         stride = kernel_size if stride in (None, (), []) else stride
+        for span, _, pad in _windows(count, kernel_size, stride, padding, dilation):
+            no_more(2 * pad, span, "twice the padding")
         places = _places(sizes, kernel_size, stride, padding, dilation, ceil=flag(ceil_mode))
         return _with_indices(Spec([*batch, channels, *places], input.kind), return_indices)
 
@@ -268,8 +274,8 @@ def _enter_adaptive_pools(count: int) -> None:
         asked = output_size if isinstance(output_size, tuple | list) else [output_size] * count
         if len(asked) != count:
             raise ShapeError(f"output_size must be one size, or {count} of them, not {len(asked)}")
-        if count == 2 and all(size == 1 or isinstance(size, Symbolic) for size in asked):
-            need_rank(input, 2)
+        if count > 1 and all(size == 1 or isinstance(size, Symbolic) for size in asked):
+            need_rank(input, count)
         else:
             image(input, count)
         pairs = zip(input.dims[-count:], asked, strict=True)
