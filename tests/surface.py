@@ -1,6 +1,8 @@
-"""Lists the public surface. `python -m tests.surface` records it in surface.txt."""
+"""Lists the names that the user docs show. `python -m tests.surface` records it in surface.txt."""
 
 import ast
+import dataclasses
+import functools
 import importlib
 import inspect
 import re
@@ -13,7 +15,8 @@ import dimtensor
 RECORD = Path(__file__).with_name("surface.txt")
 SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
 PACKAGE = str(Path(dimtensor.__file__).parent)
-PLUMBING = {"__getstate__", "__post_init__", "__repr__", "__setattr__", "__setstate__", "__str__"}
+MANUAL = Path(__file__).parents[1] / "docs"
+PLUMBING = re.compile(r"__(getstate|post_init|reduce|repr|setattr|setstate|str)__")
 
 
 def _default(value):
@@ -71,9 +74,21 @@ def _is_public(name, value):
     """Of the special methods, those that we wrote: what Python generates varies by version."""
     if not name.startswith("_") or name in ("__init__", "__call__"):
         return inspect.getmodule(value) is not typing
-    if name in PLUMBING or not name.endswith("__") or not inspect.isfunction(value):
+    if PLUMBING.match(name) or not name.endswith("__") or not inspect.isfunction(value):
         return False
     return inspect.getfile(inspect.unwrap(value)).startswith(PACKAGE)
+
+
+@functools.cache
+def _attributes_in_the_manual():
+    pages = [page for page in MANUAL.glob("*.md") if page.name != "architecture.md"]
+    return {n for page in pages for n in re.findall(r"\w\.(\w+)", page.read_text(encoding="utf-8"))}
+
+
+def _is_shown(path, cls, name):
+    """Outside the top namespace, the reference leaves out what repeats the constructor."""
+    repeats = path.count(".") > 1 and name in inspect.signature(cls.__init__).parameters
+    return not repeats or dataclasses.is_dataclass(cls) or name in _attributes_in_the_manual()
 
 
 def _members(path, cls):
@@ -85,7 +100,7 @@ def _members(path, cls):
     for name, value in sorted(members.items()):
         if _is_ours(type(value)) and hasattr(value, "__get__"):
             value = getattr(cls, name)  # a method with a descriptor of our own
-        if _is_public(name, value):
+        if _is_public(name, value) and _is_shown(path, cls, name):
             has_signature = inspect.isfunction(getattr(value, "__func__", value))
             is_special = name.endswith("__") and name not in ("__init__", "__call__")
             shown = _signature(getattr(cls, name)) if has_signature and not is_special else ""

@@ -1,4 +1,4 @@
-"""The public surface is the recorded one. A program written against a release keeps working."""
+"""The names that the user docs show are the recorded ones, as programs rely on them."""
 
 import pytest
 
@@ -9,8 +9,9 @@ from tests.surface import RECORD, surface
 def test_nothing_public_is_gone_changed_or_added_unnoticed():
     recorded, found = set(RECORD.read_text().splitlines()), set(surface())
     gone, new = ("\n".join(sorted(lines)) for lines in (recorded - found, found - recorded))
-    assert not gone, f"a change must keep every old call working, and these were public:\n{gone}"
-    assert not new, f"if these are meant to be public, run python -m tests.surface:\n{new}"
+    record = "then run python -m tests.surface"
+    assert not gone, f"if a program breaks, give its upgrade step in CHANGELOG.md; {record}\n{gone}"
+    assert not new, f"make private what users do not need; {record}\n{new}"
 
 
 @pytest.mark.parametrize("module", [dt, dt.fft, dt.linalg, dt.random, dt.testing])

@@ -132,9 +132,9 @@ def reference(package, prefix):
 
 
 def listing(path):
-    """A source file as a page."""
-    language = path.rpartition(".")[2]
-    return f"# {path}\n\n````{language}\n{(ROOT / path).read_text(encoding='utf-8')}````\n"
+    """A file from outside docs/ as a page."""
+    language, text = path.rpartition(".")[2], (ROOT / path).read_text(encoding="utf-8")
+    return text if language == "md" else f"# {path}\n\n````{language}\n{text}````\n"
 
 
 def on_files(files, config):
