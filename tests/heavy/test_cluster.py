@@ -102,3 +102,17 @@ def test_a_product_larger_than_the_workers_memory(client, kill):
     with dask.config.set(scheduler="synchronous"):
         expected = [block.compute() @ np.asarray(directions) for block in x.unwrap().blocks]
     np.testing.assert_allclose(found, np.concatenate(expected), atol=1e-3)
+
+
+HEAD = nn.Linear(4, 2)
+
+
+def with_head(x):
+    return HEAD(x)
+
+
+def test_workers_get_the_weights_that_a_function_names_as_they_were(client):
+    x = dt.random.normal(size=(6, 4))
+    expected, lazy = HEAD(x), dt.map_chunks(with_head, x.to_device("dask"))
+    HEAD.weight[...] = 0.0
+    np.testing.assert_allclose(lazy, expected, atol=1e-5)

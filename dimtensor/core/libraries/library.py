@@ -222,13 +222,19 @@ class Library:
         named = {key: self.lower(value) for key, value in kwargs.items()}
         return self.lift(self.function(name)(*map(self.lower, args), **named))
 
+    def cannot(self, error: RuntimeError) -> bool:
+        """Whether an error says that the library lacks a function or a kernel."""
+        return isinstance(error, NotImplementedError)
+
     def run(self, name: str, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """The result of an op on its unwrapped arguments."""
         fused = self.fused.get(name) if body.__module__.startswith("dimtensor.") else None
         try:
             result = fused(self, body, *args, **kwargs) if fused else None
             return body(self, *args, **kwargs) if result is None else result
-        except NotImplementedError as reason:
+        except RuntimeError as reason:
+            if not self.cannot(reason):
+                raise
             raise NotImplementedError(
                 f"{name}: {self.title} cannot do this: {reason}; "
                 'x.to_device("cpu") moves a tensor to NumPy, which can'

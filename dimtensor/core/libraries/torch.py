@@ -58,6 +58,13 @@ def _searchsorted(line: Array, values: Array, side: str) -> Array:
     return torch.where(values.isnan(), after_numbers, found.minimum(numbers))
 
 
+def _product(function: Callable[..., Array], a: Array, b: Array) -> Array:
+    """CUDA has no kernel for integers."""
+    if a.is_cuda and not (a.is_floating_point() or a.is_complex()):
+        return function(a.cpu(), b.cpu()).to(a.device)
+    return function(a, b)
+
+
 def _kernel(function: Callable[..., Array]) -> Callable[..., Array | None]:
     """An op's fused body, for arguments whose arrays are floats of one dtype, and not empty."""
 
@@ -152,6 +159,8 @@ class Torch(Functions):
     def exported(self, raw: Array, options: dict[str, Any]) -> Any:
         if options.get("copy") is False and (raw.is_conj() or raw.is_neg()):
             raise BufferError("a conjugated view is exported as a copy, but copy is False")
+        if raw.is_cpu and raw.dtype != torch.bfloat16:  # NumPy knows options that 2.5 does not
+            return super().exported(self.download(raw), options)
         return super().exported(raw.detach().resolve_conj().resolve_neg(), options)
 
     def has_values(self, raw: Array) -> bool:
@@ -192,7 +201,11 @@ class Torch(Functions):
         return value.clone() if shared else value
 
     def function(self, name: str) -> Callable[..., Any]:
-        return _FUNCTIONS.get(name) or super().function(name)
+        found = _FUNCTIONS.get(name) or super().function(name)
+        return functools.partial(_product, found) if name in ("matmul", "vecdot") else found
+
+    def cannot(self, error: RuntimeError) -> bool:
+        return super().cannot(error) or " not implemented for '" in str(error)  # as in 2.5
 
     def run(self, name: str, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         try:
