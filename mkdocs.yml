@@ -54,6 +54,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - Shapes:
+      - The command: command.md
       - Dims: dims.md
       - The mypy plugin: plugin.md
       - Checking at run time: checking.md

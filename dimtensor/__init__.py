@@ -6,6 +6,14 @@
 (Batch(2), Const(5))
 """
 
+import sys as _sys
+
+# `python -m dimtensor` puts the current folder first on the path. It holds the code to check, whose
+# own typing.py or numpy.py must not run, so it goes before anything is imported.
+if _sys.argv[:1] == ["-m"] and not _sys.flags.safe_path:  # noqa: SIM102
+    if _sys.orig_argv[-len(_sys.argv)] in ("dimtensor", "-mdimtensor"):
+        del _sys.path[0]
+
 import importlib as _importlib
 import typing as _typing
 

@@ -1,9 +1,7 @@
-"""mypy catches a shape bug, the mended layer runs, and GPT-2 writes some text."""
+"""`dimtensor check` finds a bug in PyTorch code, the mended layer runs, and GPT-2 writes text."""
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -22,6 +20,7 @@ D = TypeVar("D")
 H = TypeVar("H")
 
 ROOT = Path(__file__).resolve().parent.parent
+PYTORCH_FILE = "examples/plain_pytorch.py"
 MODEL = "distilbert/distilgpt2"
 PROMPT = "The best way to find a bug is"
 
@@ -49,30 +48,17 @@ class Seq(Dim): ...
 
 
 def catch_the_bug() -> None:
-    """Type-check a copy of the layer above that forgets to move the heads back."""
-    print("1. This attention layer forgets a swapaxes. NumPy would run it and scramble the heads.")
-    print("   mypy says:\n", flush=True)
-    source = Path(__file__).read_text(encoding="utf-8").partition("class Batch")[0]
-    with tempfile.TemporaryDirectory() as folder:
-        bug = source.replace("y.swapaxes(1, 2).reshape", "y.reshape")
-        Path(folder, "attention.py").write_text(bug, encoding="utf-8")
-        settings = [f"--config-file={ROOT}/pyproject.toml", f"--cache-dir={ROOT}/.mypy_cache/demo"]
-        mypy = subprocess.run(
-            [sys.executable, "-m", "mypy", *settings, "--follow-imports=silent", "--pretty", "."],
-            cwd=folder,
-            env={**os.environ, "MYPYPATH": str(ROOT)},
-            capture_output=True,
-            text=True,
-        )
-    print(mypy.stdout + mypy.stderr)
-    if "[shape" not in mypy.stdout:
-        sys.exit("mypy did not report the planted bug.")
+    print("1. This PyTorch layer forgets a transpose. It would run, and scramble the heads.")
+    print(f"\n$ dimtensor check {PYTORCH_FILE}", flush=True)
+    check = subprocess.run([sys.executable, "-m", "dimtensor", "check", PYTORCH_FILE], cwd=ROOT)
+    if check.returncode != 1:
+        sys.exit("The planted bug was not reported.")
 
 
 def run_the_mended_layer() -> None:
     x = dt.random.normal(size=(Batch(2), Seq(16), 768))
     y = SelfAttention(768, 12)(x)
-    print("2. With y.swapaxes(1, 2) before the reshape, the layer runs:")
+    print("\n2. The mended layer, written in dimtensor, runs with its dims named:")
     print(f"   {x.dims} -> {y.dims}\n")
 
 
