@@ -1,8 +1,12 @@
-"""Runs dimtensor beside its peers: `python -m benchmarks [PART ...]`."""
+"""Runs dimtensor beside its peers: `python -m benchmarks [PART ...]`.
+
+`python -m benchmarks analysis` measures `dimtensor check`, and has options of its own.
+"""
 
 import argparse
 import importlib
 import os
+import sys
 from pathlib import Path
 
 import dimtensor as dt
@@ -22,6 +26,9 @@ PARTS = (
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["analysis"]:
+        importlib.import_module("benchmarks.analysis.__main__").main(sys.argv[2:])
+        return
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of: {', '.join(PARTS)}")
     parser.add_argument("--threads", type=int, default=dt.get_num_threads())

@@ -1,0 +1,1 @@
+"""What `dimtensor check` finds in published code, and what it costs."""
