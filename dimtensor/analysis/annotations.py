@@ -186,7 +186,7 @@ def _with_dims(
         return TensorHint(dims, hint.kind, hint.library, untyped=False)
     if isinstance(hint, ClassHint) and not hint.arguments:
         return ClassHint(hint.cls, tuple(items))
-    return hints.replaced(hint, paired(parameters or hints.free_variables(hint), items))
+    return hints.replaced(hint, paired(parameters or hint.variables, items))
 
 
 def paired(parameters: tuple[Variable, ...], items: Any) -> dict[Variable, Hint]:

@@ -120,6 +120,8 @@ class _Application:
             reader, exact = self.read(may_split, guess=guesses[-1])
             if any(value.reason == FAILED for value in reader.unknowns + reader.arrays):
                 return m.unknown(FAILED)
+            if reader.refusal:
+                return m.report(self.call.node, "shape", reader.refusal)
             loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
             verdict = _verdict(self.entry, arguments := _with_sizes(exact, loose))
             if self._learn_ranks(reader, verdict):

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dimtensor.analysis import classes, definitions, functions, hints, objects, signatures
+from dimtensor.analysis import classes, definitions, functions, hints, objects, signatures, solving
 from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.display import ANNOTATED
 from dimtensor.analysis.given import Maker
@@ -171,17 +171,17 @@ def check_function(m: Machine, function: Function, receiver: Value) -> hints.Sol
     with m.inside(scope) as frame:
         signature = signatures.read(m, function)
         maker = Maker(m, scope.types, True)
-        for place, parameter in enumerate(signature.named):
-            if (
-                place == 0
-                and receiver is not MISSING
-                and signature.positional
-                and not parameter.hint.has_shapes
-            ):
-                scope.slots[parameter.name] = receiver
-            else:
-                default = parameter.default_value(m)
-                scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
+        named = signature.named
+        if (
+            receiver is not MISSING
+            and signature.positional
+            and not isinstance(named[0].hint, hints.TensorHint)
+        ):
+            scope.slots[named[0].name], named = receiver, named[1:]
+        # Those that may be None come last, so that it shows which dims only they have.
+        for parameter in sorted(named, key=lambda one: isinstance(one.hint, hints.UnionHint)):
+            default = parameter.default_value(m)
+            scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
         if signature.star:
             rest = hints.TupleHint((Many(signature.star.hint),))
             scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
@@ -189,12 +189,33 @@ def check_function(m: Machine, function: Function, receiver: Value) -> hints.Sol
             unknown = Unknown(f"it came through **{signature.stars.name}")
             scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
         set_apart(size for size in scope.types.values() if _is_a_name(size))
-        for variable in hints.free_variables(signature.result):
+        for variable in signature.result.variables:
             maker.dims((variable.dim,), "", Standing.RIGID)
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
+        if type(receiver) is Instance and receiver.cls.has_dims and signature.result.has_shapes:
+            _check_override(m, function, scope, signature)
         if not is_stub(node):
             functions.run(m, frame, node)
     return scope.types
+
+
+def _check_override(
+    m: Machine, method: Function, scope: Scope, signature: signatures.Signature
+) -> None:
+    """A method's result must be what the method that it overrides declares."""
+    assert method.owner is not None
+    base = classes.find(m, method.owner, method.name, after=method.owner)[0]
+    if type(base) is Function and signatures.signature_of(m, base).result.has_shapes:
+        mark, args = (
+            m.mark(),
+            [scope.slots[p.name] for p in signature.named[: signature.positional]],
+        )
+        with contextlib.suppress(Invalid):
+            with m.quietly():
+                promised = m.call(base, Call(method.node, tuple(args)))
+            name = f"the result of {base.owner and base.owner.name}.{method.name}"
+            solving.check(m, method.node, signature.result, promised, name, scope.types)
+        m.undo(mark)
 
 
 def _is_a_name(size: Any) -> bool:

@@ -28,9 +28,9 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
     for expression in node.bases:
         base = m.evaluate(expression, outer)
         if isinstance(base, Hint):
-            mentioned += hints.free_variables(base)
+            mentioned += base.variables
         if isinstance(base, TupleHint):  # Generic[...]
-            parameters = parameters or hints.free_variables(base)
+            parameters = parameters or base.variables
         elif isinstance(base, ClassHint):
             bases.append(base.cls)
             cls.base_arguments[base.cls] = base.arguments
@@ -43,6 +43,10 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
             cls.is_open |= name not in _HARMLESS
     cls.bases, cls.order = tuple(bases), (cls, *_linearized(bases))
     cls.parameters = parameters or tuple(dict.fromkeys(mentioned))
+    source = scope.module.source
+    cls.has_dims = any(base.has_dims for base in bases) or bool(
+        source and "dimtensor" in source.text
+    )
     cls.is_open |= any(base.is_open for base in bases)
     if any(is_named(d, "dataclass", "define", "frozen", "attrs") for d in node.decorator_list):
         cls.record = "dataclass"

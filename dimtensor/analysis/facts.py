@@ -24,6 +24,7 @@ from dimtensor.shapes.algebra import (
     Symbol,
     as_atom,
     assume_exact,
+    atoms,
     solve_for,
     substitute,
     symbols,
@@ -102,6 +103,8 @@ class Facts(Store):
             heir = as_atom(value)
             if isinstance(heir, Symbol) and self.default_of(heir) is None:
                 self.set(self.known, ("default", heir), default)
+        if origin.choice is not None:
+            self._note_tested(origin.choice.yes, origin.choice.no)
         if origin.rank_of and isinstance(value, int) and 0 <= value <= MAX_RANK:
             self.learn_rank(origin.rank_of, value)
 
@@ -289,6 +292,8 @@ class Facts(Store):
             else:  # one of several holds, so sizes that any of them compares may be equal
                 for pair in _equations(test):
                     self._note_tested(*pair)
+        for variable in test.frees:
+            self.set(self.known, ("tested", variable), True)
         if test.equal:
             self._equate(*test.equal)
         elif isinstance(size := self.resolve(test.at_least), Poly):
@@ -301,11 +306,15 @@ class Facts(Store):
         a, b = self.resolve(a), self.resolve(b)
         if isinstance(as_atom(a), Floor) or isinstance(as_atom(b), Floor):
             a, b = assume_exact(a), assume_exact(b)
+        product = a if b == 1 else b if a == 1 else 0
+        if isinstance(product, Poly) and len(product.terms) == 1 and _is_plain(product):
+            if all(isinstance(atom, Symbol) for atom in atoms(product)):
+                for part in symbols(product):
+                    self.bind(part, 1)
+                return
         for variable, value in self.solutions(a, b):
             if value is not None and value is not UNKNOWN:
                 self.bind(variable, value)
-                if (choice := origin_of(variable).choice) is not None:
-                    self._note_tested(choice.yes, choice.no)
                 return
         self._note_tested(a, b)
 

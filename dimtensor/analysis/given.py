@@ -32,6 +32,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.origins import NAMELESS_RUN, Origin, Standing, new_run, new_size
 from dimtensor.analysis.unknowns import DEFAULT, as_test
 from dimtensor.analysis.values import (
+    ITEMS,
     MISSING,
     PAST,
     Array,
@@ -49,6 +50,7 @@ from dimtensor.analysis.values import (
     Value,
 )
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
 
@@ -70,7 +72,6 @@ class Maker:
     """Whether it makes one value, and not what many items have in common."""
 
     def value(self, hint: Hint, name: str = "", default: Value = MISSING) -> Value:
-        m = self.m
         if hint is ANY and type(default) in _BY_DEFAULT:
             hint = _BY_DEFAULT[type(default)] if default is True or default >= 0 else ANY
         if default is None and not _allows_none(hint) and hint is not ANY:
@@ -101,8 +102,12 @@ class Maker:
                 return self._instance(hint, name)
             case CallableHint() if hint.has_shapes:
                 return Signed(hint, self.solution)
-            case Variable() if hint in self.solution and not self.is_input:
-                return self.solution[hint]
+            case Variable() if (hints.VALUE, hint) in self.solution:
+                return self.solution[hints.VALUE, hint]
+            case ItemsHint() if isinstance(hint.item, Plain | ItemsHint):
+                numbers = self._unknown(name, default)  # so that `widths[0]` is one size
+                numbers.derived[ITEMS] = (self._item(Many(hint.item), name),)
+                return numbers
         return self._unknown(name, default)
 
     def _unknown(self, name: str, default: Value = MISSING) -> Value:
@@ -150,12 +155,15 @@ class Maker:
             if type(unknown) is Unknown and len(options) == len(hint.options):
                 unknown.derived[NONE] = False
             return unknown
+        earlier = set(self.solution)
         values = [self.value(option, name) for option in options]
         value = values.pop()
         for other in reversed(values):
             value = Choice(self._test(vague=True), other, value)
         if len(options) < len(hint.options):
             is_none = self._test(vague=False)
+            own = (size for key, size in self.solution.items() if key not in earlier)
+            is_none.frees = frozenset(part for size in own for part in symbols(size))
             if default is not MISSING:
                 set_default(is_none, default is None)
             value = Choice(is_none, None, value, frozenset(f.test for f in self.m.forks()))
@@ -219,7 +227,7 @@ class Maker:
                 if hint.arguments and (default := default_of(self.m, parameter, own)) is not None:
                     own[parameter] = default
             elif isinstance(argument, TensorHint | ClassHint):
-                own[parameter] = self.value(argument, name)
+                own[hints.VALUE, parameter] = self.value(argument, name)
             else:
                 dims = self.dims(hints.as_dims(argument), name, Standing.RIGID, is_axis=False)
                 own[parameter] = dims if parameter.is_variadic else dims[0]

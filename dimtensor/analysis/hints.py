@@ -14,6 +14,7 @@ from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, 
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
+VALUE = "value"
 AXIS = "axis"
 """The key of a symbol that is a name in a jaxtyping string."""
 
@@ -23,10 +24,18 @@ class Hint:
 
     @functools.cached_property
     def has_shapes(self) -> bool:
-        return any(
-            part.dims is not None if isinstance(part, TensorHint) else isinstance(part, SizeHint | DimHint)
-            for part in walk(self)
-        )  # fmt: skip
+        return any(part.is_shaped for part in walk(self))
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether it tells of shapes itself, and not through a hint inside it."""
+        return isinstance(self, SizeHint | DimHint)
+
+    @functools.cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        """Its type variables, in the order in which they first stand."""
+        found = (part.key for dim in dims_in(self) for part in variables_in(dim))
+        return tuple(dict.fromkeys(key for key in found if isinstance(key, Variable)))
 
 
 ANY = Hint()
@@ -74,6 +83,10 @@ class TensorHint(Hint):
     lax: frozenset[int] = frozenset()
     """The places of the dims that may also be 1."""
 
+    @property
+    def is_shaped(self) -> bool:
+        return self.dims is not None
+
 
 @dataclass(eq=False)
 class SizeHint(Hint):
@@ -117,6 +130,10 @@ class ClassHint(Hint):
     cls: Class
     arguments: tuple[Hint, ...] = ()
 
+    @property
+    def is_shaped(self) -> bool:
+        return bool(self.arguments) and self.cls.has_dims
+
 
 @dataclass(eq=False)
 class CallableHint(Hint):
@@ -143,7 +160,8 @@ class Signed:
 NONE, INT, BOOL, SELF = Plain("None"), Plain("int"), Plain("bool"), Plain("Self")
 
 Solution: TypeAlias = dict[Hashable, Any]
-"""By `key_of`: a size for each variable, dims for each run, and a value for other variables."""
+"""By `key_of`: a size for each variable and dims for each run. A variable that is no dim has its
+value under `(VALUE, variable)`."""
 
 
 def key_of(item: Any) -> Hashable:
@@ -159,6 +177,8 @@ def is_variable(item: Symbol | Run) -> bool:
 
 
 def variables_in(dim: Any) -> list[Any]:
+    if isinstance(dim, tuple):
+        return [part for one in dim for part in variables_in(one)]
     parts = [dim] if type(dim) is Run else sorted(symbols(dim), key=lambda part: part.name)
     return [part for part in parts if is_variable(part)]
 
@@ -183,12 +203,6 @@ def dims_in(hint: Hint) -> Iterator[Any]:
             yield from part.dims or ()
         elif isinstance(part, SizeHint | Variable):
             yield part.dim
-
-
-def free_variables(hint: Any) -> tuple[Variable, ...]:
-    """The type variables of a hint, in the order in which they first stand."""
-    found = (part.key for dim in dims_in(hint) for part in variables_in(dim))
-    return tuple(dict.fromkeys(key for key in found if isinstance(key, Variable)))
 
 
 def as_dims(hint: Hint) -> tuple[Any, ...]:

@@ -6,7 +6,14 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor.analysis import assignments, checking, definitions, functions, objects, unknowns
+from dimtensor.analysis import (
+    assignments,
+    calls,
+    checking,
+    definitions,
+    objects,
+    unknowns,
+)
 from dimtensor.analysis.expressions import EVALUATORS
 from dimtensor.analysis.hints import ClassHint, Signed
 from dimtensor.analysis.joins import has_failed
@@ -79,7 +86,7 @@ class Interpreter(Machine):
         if cls is Native:
             return callee.apply(self, call)
         if cls is Function:
-            return functions.call_function(self, callee, call)
+            return calls.call_function(self, callee, call)
         if cls is Instance:
             return self.call(self.attribute(callee, "__call__", call.node), call)
         if cls is Class or cls is ClassHint:
@@ -87,7 +94,7 @@ class Interpreter(Machine):
         if cls is Choice:
             return self.each(callee, lambda one: self.call(one, call))
         if cls is Signed:
-            return functions.call_signed(self, callee, call)
+            return calls.call_signed(self, callee, call)
         if callee is None:
             raise Invalid
         return self._call_unknown(callee, call)

@@ -143,6 +143,10 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
             return Unknown(f"{name} has several definitions")
     elif len(statements) > 1 or name in index.rebound:
         return Unknown(f"the global {name} is assigned more than once")
+    if module.name.startswith("dimtensor.") and any(
+        is_named(d, "op") for d in getattr(statement, "decorator_list", ())
+    ):
+        return m.external(f"{module.name}.{name}")
     if isinstance(statement, _DEFINITIONS):
         return m.define(statement, scope_of(module))
     if isinstance(statement, _IMPORTS):

@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from dimtensor.analysis import classes, functions, modules, solving, tensors, unknowns
+from dimtensor.analysis import calls, classes, functions, modules, solving, tensors, unknowns
 from dimtensor.analysis.applying import rebind
+from dimtensor.analysis.display import shape_text
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.hints import ANY, ClassHint, Solution
 from dimtensor.analysis.joins import has_failed, join, renew
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.origins import Standing, origin_of
 from dimtensor.analysis.paths import Dead
-from dimtensor.analysis.signatures import Parameter, Signature, bind, signature_of
+from dimtensor.analysis.signatures import Parameter, Signature, bind
 from dimtensor.analysis.solving import Solver
 from dimtensor.analysis.syntax import is_named
 from dimtensor.analysis.values import (
@@ -39,7 +40,7 @@ from dimtensor.analysis.values import (
     Value,
     leaves,
 )
-from dimtensor.shapes.algebra import Poly, symbols
+from dimtensor.shapes.algebra import Poly, equal, symbols
 
 _SETTINGS = (int, bool, float, str, type(None), tuple)
 
@@ -105,8 +106,8 @@ def _fill_record(m: Machine, instance: Instance, cls: Class, call: Call) -> Valu
     bound, unsure = bind(m, signature, Call(call.node, call.args, own, call.more))
 
     def work(solver: Solver) -> Value:
-        functions.fit_arguments(solver, signature, bound, unsure)
-        functions.keep_arguments(solver, instance, cls)
+        calls.fit_arguments(solver, signature, bound, unsure)
+        calls.keep_arguments(solver, instance, cls, signature)
         return None
 
     if signature.has_shapes and has_failed(
@@ -219,7 +220,9 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
         return _current(m, instance, name, value)
     if name == "__class__":
         return instance.cls
-    member, owner = classes.find(m, instance.cls, name)
+    if name == "_replace" and instance.cls.record == "tuple":
+        return Partial(m.external("dataclasses.replace"), (instance,))
+    member, _ = classes.find(m, instance.cls, name)
     if isinstance(member, Function | Native):
         return _bound(m, member, instance, node)
     if name not in instance.lazy:
@@ -281,11 +284,9 @@ def build(m: Machine, instance: Instance) -> None:
     def later() -> None:
         with m.apart(init.scope) as other:
             other.now = instance.made_in
-            signature = signature_of(m, init)
             call = Call(init.node, (instance,), {}, more=True)
-            bound, unsure = bind(m, signature, call)
             known = functions.known_variables(m, init, instance)
-            functions.follow(other, init, call, bound, unsure, known)
+            functions.follow(other, init, call, known)
             for made in (instance, *other.made):
                 made.slots["<changed>"] = True
             loosen(known, instance)
@@ -330,6 +331,7 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
 def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
     """What a tensor keeps of its shape through the methods that replace it."""
     if ("steady", name) not in instance.lazy:
+        instance.lazy["first", name] = first  # type: ignore[index]
         value = instance.lazy["steady", name] = first  # type: ignore[index]
         for _ in range(2):
             for writer in classes.changeable(instance.cls)[name]:
@@ -348,9 +350,8 @@ def _after(m: Machine, instance: Instance, writer: str, name: str, value: Value)
         other.set(instance, ("set", name), True)
         call = Call(method.node, (instance,), {}, more=True)
         try:
-            bound, unsure = bind(m, signature_of(m, method), call)
             known = functions.known_variables(m, method, instance)
-            functions.follow(other, method, call, bound, unsure, known)
+            functions.follow(other, method, call, known)
         except (Dead, Invalid):
             other.set(instance, name, Unknown(f"self.{name} is set by {writer}"))
         result = instance.slots.get(name, MISSING)
@@ -372,6 +373,8 @@ def set_attribute(
         if annotation and annotation[0].has_shapes and not (value is None or _is_post_init(scope)):
             known = scope.types | solving.arguments_of(m, target, annotation[1])
             value = solving.check(m, node, annotation[0], value, f"self.{name}", known)
+        elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
+            value = _keeping_dims(m, target, name, value, node, scope)
         m.set(target, name, value)
         if "<changed>" in target.slots:
             m.set(target, ("set", name), True)
@@ -382,6 +385,36 @@ def set_attribute(
         target.derived["part", name] = Unknown(target.reason, made_in=m.now)
         if name == "shape":
             target.derived.pop(Array, None)
+
+
+def _keeping_dims(
+    m: Machine, target: Instance, name: str, new: Array, node: Node, scope: Scope
+) -> Value:
+    """A dimtensor attribute keeps the constructor's dims, but for those that a method grows."""
+    first = target.lazy.get(("first", name), target.slots.get(name))  # type: ignore[call-overload]
+    if (
+        type(first) is not Array
+        or not first.library == new.library == "dimtensor"
+        or not scope.function
+    ):
+        return new
+    old, dims = m.resolve_all(first.dims), m.resolve_all(new.dims)
+    is_rigid = all(
+        origin_of(s).standing is Standing.RIGID for d in (*old, *dims) for s in symbols(d)
+    )
+    reads = (n for n in ast.walk(scope.function.node) if isinstance(n, ast.Attribute))
+    is_grown = any(read.attr == name and isinstance(read.ctx, ast.Load) for read in reads)
+    if not is_rigid or first.run or new.run:
+        return new
+    pairs = zip(old, dims, strict=False)
+    if is_grown:
+        if len(old) != len(dims) or all(symbols(a) <= symbols(b) for a, b in pairs):
+            return new
+    elif len(old) == len(dims) and all(equal(a, b) is not False for a, b in pairs):
+        return new
+    shapes = f"{shape_text(m, old)}, got {shape_text(m, dims)}"
+    advice = "if it is meant to change, annotate it with Dyn"
+    return m.report(node, "shape", f"expected self.{name} to stay {shapes}; {advice}")
 
 
 def _is_post_init(scope: Scope) -> bool:

@@ -14,10 +14,12 @@ from dimtensor.analysis.hints import TensorHint
 from dimtensor.analysis.joins import join_all
 from dimtensor.analysis.origins import NAMELESS_RUN, Origin, Standing, new_run, origin_of
 from dimtensor.analysis.values import (
+    ITEMS,
     PAST,
     Array,
     Call,
     Choice,
+    Class,
     External,
     Invalid,
     List,
@@ -151,6 +153,7 @@ class Reader:
         self.copies = 0
         """If not 0, how many items a stretch of tensors has."""
         self.trusts_held = True
+        self.refusal = ""
 
     def arguments(self, parameters: Parameters, call: Call) -> tuple[list[Any], dict[str, Any]]:
         given = spelled_out(self.facts, call.args)
@@ -200,6 +203,8 @@ class Reader:
         if type(value) is List:
             value = self._one(value.items)
             return (Many(value),) if type(value) is Unknown else spelled_out(self.facts, value)
+        if type(value) is Unknown:
+            return value.derived.get(ITEMS)
         if type(value) is Range:
             start, stop, step = map(self.facts.resolve, (value.start, value.stop, value.step))
             if {type(start), type(stop), type(step)} == {int} and step:
@@ -250,10 +255,10 @@ class Reader:
 
     def operand(self, value: Value) -> Any:
         """As `plain`, but what is not known is a tensor."""
-        if type(value := self._one(value)) is Unknown and not unknowns.is_size(value):
-            return self.spec(unknowns.as_tensor(self.facts, value))
-        if (items := self._sequence(value)) is not None:
+        if (items := self._sequence(value := self._one(value))) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.operand))
+        if type(value) is Unknown and not unknowns.is_size(value):
+            return self.spec(unknowns.as_tensor(self.facts, value))
         return self.plain(value)
 
     def tensor(self, value: Value) -> Any:
@@ -364,7 +369,13 @@ class Reader:
         if cls is Unknown:
             self.unknowns.append(value)
             return as_extent(self.facts, value) if unknowns.is_size(value) else SOMETHING
-        if cls is TensorHint:
+        if (
+            type(value := value.cache.get(TensorHint, value) if cls is Class else value)
+            is TensorHint
+        ):
+            if value.variables:
+                advice = "in generic code, pass the sizes: x.realize((n, d))"
+                self.refusal = f"{value.variables[0]} is a type variable, which has no value at run time; {advice}"
             return Pattern([Run()] if value.dims is None else value.dims, value.kind)
         if cls in (Native, External):
             return _BUILTIN_KINDS.get(value.name.removeprefix("builtins."), SOMETHING)

@@ -226,8 +226,7 @@ class Paths(Facts):
             ]
             if cell is self.known:
                 agreed = all(same(value, rows[0][1]) for _, value in rows)
-                is_lenient = type(key) is tuple and key[0] == "tested"
-                merged[place] = True if is_lenient else rows[0][1] if agreed else before
+                merged[place] = rows[0][1] if agreed else before
             elif cell is not ignored:
                 merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
         value = combined([(index, outcome.value) for index, outcome in enumerate(outcomes)])

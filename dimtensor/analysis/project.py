@@ -104,7 +104,8 @@ def _units(source: Source) -> Iterator[Any]:
 
 
 def _finding(problem: Problem) -> Finding:
-    first, last = problem.sites[0], problem.sites[-1]
+    first = problem.sites[0]
+    last = [site for site in problem.sites if not site.module.name.startswith("dimtensor.")][-1]
     assert first.module.source is not None
     message = problem.message
     if last is not first and last.module.source is not None:

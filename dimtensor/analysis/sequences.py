@@ -97,6 +97,8 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
             if type(iterator) is not Instance:
                 return items_of(m, iterator, node)
             return (Many(m.call(m.attribute(iterator, "__next__", node), Call(node, ()))),)
+    if cls is Unknown and ITEMS in value.derived:
+        return value.derived[ITEMS]  # type: ignore[no-any-return]
     reason = value.reason if cls is Unknown else "it is an item of something that is not followed"
     count = size_of(m, value) if cls is Unknown else UNKNOWN
     return (Many(Unknown(reason), count),)
@@ -104,6 +106,8 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
 
 def size_of(facts: Facts, value: Unknown) -> Extent:
     """The length of an unknown value."""
+    if ITEMS in value.derived:
+        return length(facts, value.derived[ITEMS])
     if "len" not in value.derived:
         part = Unknown(value.reason, value.name and f"len({value.name})", value.made_in)
         value.derived["len"] = unknowns.as_size(part)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dimtensor.analysis import annotations, hints, unknowns
+from dimtensor.analysis import annotations, classes, hints, unknowns
 from dimtensor.analysis.agreement import reconcile
 from dimtensor.analysis.display import provenance, shape_text
 from dimtensor.analysis.given import Maker, default_of
@@ -30,12 +30,15 @@ from dimtensor.analysis.joins import has_failed
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.operands import Undivided, as_extent, spelled_out
 from dimtensor.analysis.origins import Standing, is_nameless, origin_of
+from dimtensor.analysis.signatures import signature_of
+from dimtensor.analysis.syntax import is_stub
 from dimtensor.analysis.values import (
     Array,
     Call,
     Choice,
     Class,
     Dict,
+    Function,
     Instance,
     List,
     Many,
@@ -132,14 +135,14 @@ class Solver:
         self.later.append(lambda: self._blank(hint))
 
     def _blank(self, hint: Hint) -> None:
-        for variable in hints.free_variables(hint):
+        for variable in hint.variables:
             self.sources.setdefault(variable, "")
 
     def _fit(self, hint: Hint, value: Value, name: str) -> None:
         m = self.m
         value = unknowns.settled(m, m.narrow(value))
         if isinstance(hint, Variable):
-            self.solution.setdefault(hint, value)
+            self.solution.setdefault((hints.VALUE, hint), value)
         elif isinstance(hint, Literally) and type(value) is int and value not in hint.values:
             raise _Unlike("")
         elif not hint.has_shapes or has_failed(value):
@@ -237,7 +240,8 @@ class Solver:
 
     def _fit_instance(self, hint: ClassHint, instance: Instance, name: str) -> None:
         if hint.cls not in instance.cls.order:
-            raise _Unlike("")
+            self._fit(_as_callable(self.m, hint), instance, name)
+            return
         own = arguments_of(self.m, instance, hint.cls)
         for parameter, argument in annotations.paired(hint.cls.parameters, hint.arguments).items():
             found = own.get(parameter)
@@ -406,19 +410,19 @@ class Solver:
         parts = hints.variables_in(wanted)
         return [p for p in parts if not isinstance(self.solution.get(key_of(p)), int | Symbolic)]
 
-    def finish(self, left_out: Sequence[tuple[Hint, str]] = ()) -> None:
-        """Solve what is left. A variable that only arguments in `left_out` have takes its default."""
+    def finish(self, left_out: Sequence[tuple[Variable, str]] = ()) -> None:
+        """Solve what is left. The variables of arguments that are `left_out` take their defaults."""
         self._settle()
         while self.later:
             self.later.pop(0)()
             self._settle()
-        for hint, name in left_out:
-            for variable in hints.free_variables(hint):
-                if variable not in self.solution and self.sources.get(variable) is None:
-                    if (size := default_of(self.m, variable, self.solution)) is not None:
-                        self.solution[variable] = size
-                        self.sources[variable] = f"the default of {name}"
-        self._settle()
+        for variable, name in left_out:
+            is_given = variable in self.sources and variable not in self.solution
+            if not is_given and (size := default_of(self.m, variable, self.solution)) is not None:
+                source, found = self.sources.get(variable, ""), self.solution.get(variable, size)
+                self.solution[variable], self.sources[variable] = size, f"the default of {name}"
+                self._match(variable.dim, found, _Subject(source, (size,), (found,), is_size=True))
+                self._settle()
 
     def check_result(self, hint: Hint, where: str = "the result") -> None:
         """Raise if the solved sizes break a `Div` in a hint, or make a dim negative."""
@@ -433,6 +437,17 @@ class Solver:
                     raise Misfit(
                         f"an argument is too small: {where} would have {show(dim)} = {size}"
                     )
+
+
+def _as_callable(m: Machine, hint: ClassHint) -> Hint:
+    """What a protocol with `__call__` asks for."""
+    method = classes.find(m, hint.cls, "__call__")[0]
+    if type(method) is not Function or not is_stub(method.node):  # type: ignore[arg-type]
+        raise _Unlike("")
+    signature = signature_of(m, method)
+    own = CallableHint(tuple(p.hint for p in signature.named[1:]), signature.result)
+    wanted: Hint = hints.replaced(own, annotations.paired(hint.cls.parameters, hint.arguments))
+    return wanted
 
 
 def _only_rounds(m: Machine, a: Any, b: Any) -> bool:

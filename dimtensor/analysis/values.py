@@ -106,7 +106,7 @@ class Many:
 class Test:
     """A bool that is not known. Tests of the same thing are the same object."""
 
-    __slots__ = ("at_least", "default", "equal", "made_in", "negated", "parts", "vague")
+    __slots__ = ("at_least", "default", "equal", "frees", "made_in", "negated", "parts", "vague")
 
     def __init__(self, made_in: Pass = OUTSIDE, opposite: Test | None = None) -> None:
         self.made_in = made_in
@@ -115,6 +115,8 @@ class Test:
         self.equal: tuple[Extent, Extent] | None = None
         self.at_least: Extent | None = None
         """A size that is 0 or more, exactly if this holds."""
+        self.frees: frozenset[Any] = frozenset()
+        """Symbols that may be any size if this holds, as the argument that has them is None."""
         self.default: bool | None = None
         """What it is when every setting has its default."""
         self.vague = False
@@ -252,6 +254,8 @@ class Class:
     """"dataclass" or "tuple", if its constructor is made from its fields."""
     parameters: tuple[Any, ...] = ()
     """Its type variables."""
+    has_dims: bool = False
+    """Whether those may be dims, as it is written for dimtensor."""
     base_arguments: dict[Class, tuple[Any, ...]] = field(default_factory=dict)
     cache: dict[Hashable, Any] = field(default_factory=dict)
 

@@ -32,8 +32,15 @@ _SHAPES = ("shape", "target", "reps")
 
 def _entry(name: str, function: Callable[..., Any]) -> Entry:
     """An op, or a method that forwards to one, with the annotations that the table reads."""
-    rule = as_rule(function)
-    signature = inspect.signature(function)
+    rule, signature = as_rule(function), inspect.signature(function)
+    named = inspect.unwrap(function).__globals__.get(
+        str(signature.return_annotation).partition("[")[0]
+    )
+    if hasattr(named, "_fields"):
+        rule = functools.partial(
+            lambda plain, *args, **kwargs: named._make(plain(*args, **kwargs)), rule
+        )
+        vars(rule)["__annotations__"] = {}
     parameters = [p.replace(annotation=_reading(p)) for p in signature.parameters.values()]
     vars(rule)["__signature__"] = signature.replace(parameters=parameters)
     if signature.return_annotation in ("AnyTensor", "T"):
@@ -99,7 +106,7 @@ def value_of(name: str, m: Machine) -> Value:
         ):
             return NATIVES[public]
     found = _real(name)
-    if hasattr(found, "op"):
+    if inspect.isfunction(found) and hasattr(found, "op"):
         return _op(last, found)
     if dtypes.is_dtype(found):
         return dtypes.kind_of(found)
@@ -111,7 +118,8 @@ def value_of(name: str, m: Machine) -> Value:
         else ""
     )
     own = getattr(found, "__name__", last) if home else last
-    source = sys.modules.get(home or module_name)
+    is_object = type(found).__module__.startswith("dimtensor.") and module_name == "dimtensor"
+    source = sys.modules.get(home or (type(found).__module__ if is_object else module_name))
     if (
         found is _ABSENT
         or inspect.ismodule(found)
