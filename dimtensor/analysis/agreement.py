@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from dimtensor.analysis.facts import Facts
-from dimtensor.analysis.origins import Standing, origin_of
+from dimtensor.analysis.origins import Standing, is_nameless, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
@@ -20,15 +20,28 @@ MAX_PAIRS = 64
 """The most pairs that one symbol is set apart in."""
 
 
-def set_apart(sizes: Iterable[Any]) -> None:
+def set_apart(sizes: Iterable[Any], but_akin: bool = False) -> None:
     """Note that the code treats these sizes as different ones."""
-    distinct = dict.fromkeys(size for size in sizes if isinstance(size, int | Poly) and size != 1)
+    distinct = dict.fromkeys(
+        s for s in sizes if not is_nameless(s) and isinstance(s, int | Poly) and s != 1
+    )
     for a, b in itertools.combinations(distinct, 2):
-        if not (_is_product_beside(a, b) or _is_product_beside(b, a)):
+        if not (
+            _is_product_beside(a, b) or _is_product_beside(b, a) or (but_akin and are_akin(a, b))
+        ):
             for part in symbols(a) | symbols(b):
                 pairs = origin_of(part).apart
                 if len(pairs) < MAX_PAIRS and (a, b) not in pairs:
                     pairs.append((a, b))
+
+
+def are_akin(a: Extent, b: Extent) -> bool:
+    """Whether two names say that they are much the same size, as `pos` and `kv_pos` do."""
+    parts = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    if [origin_of(part).standing for part in parts] != [Standing.NAMED] * 2:
+        return False
+    first, second = (set(part.name.lower().split("_")) for part in parts)
+    return first <= second or second <= first
 
 
 def _is_product_beside(product: Extent, other: Extent) -> bool:

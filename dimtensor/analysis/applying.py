@@ -25,27 +25,43 @@ from dimtensor.analysis.operands import (
 )
 from dimtensor.analysis.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.values import (
+    MISSING,
     POSITIONS,
     Array,
     Call,
+    Dict,
     Instance,
     Invalid,
+    List,
     Many,
     Record,
     Unknown,
     Value,
 )
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import Negated, Poly, Symbol, at_fault, substitute, symbol, symbols
-from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show_shape
+from dimtensor.shapes.algebra import (
+    Negated,
+    Poly,
+    Symbol,
+    as_atom,
+    at_fault,
+    substitute,
+    symbol,
+    symbols,
+)
+from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show, show_shape
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
-from dimtensor.shapes.worlds import Verdict, explore
+from dimtensor.shapes.worlds import RUN_LENGTHS, Verdict, explore
 
 MAX_SPLITS = 4
 """How many choices among its arguments one call is made separately for."""
 MAX_RETRIES = 8
+MAX_RUNS = 3
+"""The most operands of unknown rank that a rule is run for."""
 MAX_REMEMBERED = 50_000
 
+_FEW_RANKS = (1, 0, 7)
+_RANKS_OF_SEVERAL = (1, 2, 0, 3, 4, 5)
 _RANGES = frozenset({"arange", "linspace"})
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "floordiv": "//"}
 _SIGNS |= {"mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
@@ -64,15 +80,30 @@ def _verdict(entry: Entry, arguments: Arguments) -> Verdict:
     args, kwargs = arguments
     key = (entry.rule, frozen(args), *kwargs, frozen([*kwargs.values()]))
     if (verdict := _verdicts.get(key)) is None:
-        runs = [part for part in parts(arguments) if type(part) is Run]
         try:
-            verdict = Verdict() if len(set(runs)) > 2 else explore(entry.rule, args, kwargs)
+            verdict = _explore(entry.rule, arguments)
         except (TypeError, AttributeError):  # a call that does not fit the parameters
             verdict = Verdict()
         if len(_verdicts) >= MAX_REMEMBERED:
             _verdicts.clear()
         _verdicts[key] = verdict
     return verdict
+
+
+def _explore(rule: Callable[..., Any], arguments: Arguments) -> Verdict:
+    """Most rules treat all ranks alike, which a few cases are enough to show."""
+    runs = len({part for part in parts(arguments) if type(part) is Run})
+    if runs > MAX_RUNS:
+        return Verdict()
+    verdict = explore(rule, *arguments, _FEW_RANKS if runs else RUN_LENGTHS)
+    specs = list(specs_in(verdict.result))
+    if not runs or (specs and not verdict.failures and not any(UNKNOWN in s.dims for s in specs)):
+        return verdict
+    return (
+        explore(rule, *arguments, RUN_LENGTHS if runs == 1 else _RANKS_OF_SEVERAL)
+        if runs < 3
+        else Verdict()
+    )
 
 
 def _with_sizes(arguments: Any, sizes: dict[Symbol, Any]) -> Any:
@@ -124,10 +155,12 @@ class _Application:
                 return m.report(self.call.node, "shape", reader.refusal)
             loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
             verdict = _verdict(self.entry, arguments := _with_sizes(exact, loose))
-            if self._learn_ranks(reader, verdict):
+            if not verdict.fails:
+                if more := self._doubted(verdict) - overlooked:
+                    overlooked |= more
+                elif not self._learn_ranks(reader, verdict):
+                    break
                 continue
-            if not verdict.failures:
-                break
             if all(isinstance(failure, KindError) for failure in verdict.failures):
                 if self.library.name != "dimtensor":
                     raise Invalid
@@ -139,12 +172,13 @@ class _Application:
                 a, b = _with_sizes(pair[:2], firm)
                 if (more := reconcile(m, a, b, pair[2])) is not None:
                     overlooked |= more
+                    self._note_looseness(a, b)
                     continue
                 return self._fail(verdict, arguments, provenance(a, b))
             blank = _verdict(
                 self.entry, _with_sizes(exact, dict.fromkeys(_symbols_in(exact), UNKNOWN))
             )
-            if blank.failures:
+            if blank.fails:
                 return self._fail(verdict if blank.error else blank, arguments, "")
             verdict = blank
             break
@@ -155,6 +189,16 @@ class _Application:
         firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
         result = self._counted(reader, verdict.result) or verdict.result
         return self._conclude(reader, _with_sizes(result, firm))
+
+    def _doubted(self, verdict: Verdict) -> set[Symbol]:
+        """The sizes over which some cases fail, though those sizes may well be equal."""
+        found: set[Symbol] = set()
+        for a, b, stretches in dict.fromkeys(filter(None, map(at_fault, verdict.failures))):
+            mark = self.m.mark()
+            if reconcile(self.m, a, b, stretches) is not None:
+                found |= {part for part in _symbols_in((a, b)) if not part.loose}
+            self.m.undo(mark)
+        return found
 
     def _learn_ranks(self, reader: Reader, verdict: Verdict) -> bool:
         """Where the call works at one rank only, that is the rank."""
@@ -183,6 +227,17 @@ class _Application:
 
     # Findings.
 
+    def _note_looseness(self, a: Any, b: Any) -> None:
+        """Warn of a name in an annotation that an op has just needed to be a number."""
+        for name, number in ((a, b), (b, a)):
+            is_name = (
+                isinstance(part := as_atom(name), Symbol)
+                and origin_of(part).standing is Standing.NAMED
+            )
+            if is_name and isinstance(number, int) and self.m.is_checking and not self.m.open:
+                text = f"this works only if {show(name)} is {number}, which the annotation does not say"
+                self.m.report(self.call.node, "shape-annotation", text, "warning")
+
     def _fail(self, verdict: Verdict, arguments: Arguments, origins: str) -> Value:
         if verdict.error is None:  # it fails at the ranks that were tried, each for another reason
             return self.m.unknown(f"the rank of an operand of {self.entry.name} is not known")
@@ -203,6 +258,10 @@ class _Application:
             shapes = shapes[::-1] if form == "r" else shapes
             name = {"getitem": "indexing", "setitem": "assignment"}.get(name, name)
         subject = (f" {sign} " if sign else ", ").join(shapes)
+        if reason.startswith("reshaping to"):
+            return (
+                f"{name}: {subject} {_translator(self.library)(reason.removeprefix('reshaping '))}"
+            )
         return ": ".join(filter(None, (name, subject, _translator(self.library)(reason))))
 
     def _warn(self, verdict: Verdict, reader: Reader, arguments: Arguments) -> None:
@@ -276,6 +335,7 @@ class _Application:
         model = Array((), Kind.ANY, owner, reason or f"a size from {self.entry.name} is not known")
         model.untyped = self.library.name != "dimtensor" or any(a.untyped for a in reader.arrays)
         model.untyped |= bool(reader.unknowns)
+        model.untyped &= "div" not in self.entry.name or "floor" in self.entry.name
         model.held = any(array.held and array.spelled for array in reader.arrays)
         if self.entry.name in _RANGES:
             model.source = POSITIONS
@@ -288,6 +348,8 @@ class _Application:
         value = self._value(result, model, reader.guess, True)
         if type(value) is Array and not blamed and any(map(is_nameless, value.dims)):
             m.note_unknown(self.call.node, value)
+        if type(value) is Array and self.library.name == "dimtensor" and len(reader.arrays) == 1:
+            _note_splits(m, m.resolve_all(reader.arrays[0].dims), value.dims)
         if self.entry.effect is Effect.RESHAPES:
             rebind(m, self.call.args[0], value)
         return value
@@ -302,19 +364,37 @@ class _Application:
             array.source = model.source if result.spelled or model.source is POSITIONS else None
             return with_symbols(self.m, array) if is_one else array
         if type(result) is Run:
-            return result if result.name else Many(self._value(result.item, model, guess, False))
+            return (
+                result
+                if result.name
+                else Many(self._value(result.item, model, guess, False), result.count)
+            )
         if isinstance(result, tuple | list):
             items = tuple(self._value(item, model, guess, is_one) for item in result)
             if names := getattr(result, "_fields", ()):
                 items = Record(items)
                 items.names = names
-            return items
+            return List(items) if type(result) is list else items
+        if type(result) is dict:
+            return Dict(tuple((k, self._value(v, model, guess, is_one)) for k, v in result.items()))
         if type(result) is Object:
             return Instance(self.m.external(f"{self.library.name}.{result.kit}"), self.m.now)
         if result is None or result is SOMETHING:
             return self.m.unknown(model.reason)
         is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
         return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
+
+
+def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
+    """Remember into which parts an axis was split, until those are put in another order."""
+    if len(new) == len(old) + 1 and Run not in map(type, (*old, *new)):
+        axis = next((i for i, dim in enumerate(old) if dim != new[i]), None)
+        if axis is not None and old[axis + 1 :] == new[axis + 2 :] and isinstance(old[axis], Poly):
+            m.set(m.known, ("split", old[axis]), new[axis : axis + 2])
+    elif len(new) == len(old) and new != old:
+        for key in [key for key in m.known.slots if type(key) is tuple and key[0] == "split"]:
+            if all(part in old and part in new for part in m.known.slots[key]):
+                m.set(m.known, key, MISSING)
 
 
 def rebind(m: Machine, old: Value, new: Value) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis import annotations, classes, hints, solving
+from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.functions import follow, forget, is_ours, known_variables, receiver_of
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.hints import ANY, ClassHint, Hint, Signed, Solution, TensorHint
@@ -18,6 +19,7 @@ from dimtensor.analysis.values import (
     MISSING,
     Array,
     Call,
+    Choice,
     Class,
     Function,
     Instance,
@@ -62,10 +64,29 @@ def call_function(
         fit_arguments(solver, signature, bound, unsure)
         if is_trusted or signature.result.has_shapes:
             solver.check_result(signature.result)
+            if (
+                not is_ours(function)
+                and any(map(_is_constant, solver.solution.values()))
+                and receiver is None
+            ):
+                _try_body(m, function, call, solver.solution)
             return _trust(m, function, signature, bound, solver.solution, receiver)
         return follow(m, function, call, solver.solution)
 
     return solving.solve(m, call.node, title_of(function), work, known)
+
+
+def _is_constant(size: Any) -> bool:
+    return type(size) is int and size > 1
+
+
+def _try_body(m: Machine, function: Function, call: Call, solution: Solution) -> None:
+    """What the body does with constant sizes can fail where it does not with symbols."""
+    mark, known = m.mark(), len(m.faults)
+    if not any(fault.what.sites[-1].node is call.node for fault in m.faults):
+        follow(m, function, call, solution)
+    m.undo(mark)
+    m.faults[known:] = [fault for fault in m.faults[known:] if fault.what.code == "shape"]
 
 
 def fit_arguments(
@@ -111,6 +132,9 @@ def keep_arguments(
     solver.finish([(v, v.name) for v in cls.parameters if v not in solution])
     sizes = {v: solution[v] for v in cls.parameters if v in solution}
     instance.arguments[cls] = {v: size for v, size in sizes.items() if not hints.variables_in(size)}
+    if (weight := classes.declared(m, cls, "weight")) and isinstance(weight[0], TensorHint):
+        sides = hints.filled(weight[0].dims or (), solving.arguments_of(m, instance, weight[1]))
+        set_apart(size for size in sides[:2] if not hints.variables_in(size))
     if any(type(m.resolve(size)) is int for size in sizes.values()):
         for parameter in signature.named:
             solver.check_result(parameter.hint, parameter.name)
@@ -223,6 +247,8 @@ def _may_be(hint: Hint, value: Any) -> bool:
         return value in hint.values
     if type(value) is str:
         return not hint.has_shapes
+    if hint is hints.NONE:
+        return value is None or type(value) in (Unknown, Choice)
     is_other = value is None or isinstance(value, tuple | List | int)
     return not (isinstance(hint, TensorHint) and is_other)
 

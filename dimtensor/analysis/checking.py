@@ -9,16 +9,26 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from dimtensor.analysis import classes, definitions, functions, hints, objects, signatures, solving
+from dimtensor.analysis import (
+    classes,
+    definitions,
+    functions,
+    hints,
+    objects,
+    signatures,
+    solving,
+    unknowns,
+)
 from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.display import ANNOTATED
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.machine import Machine, TooLong
 from dimtensor.analysis.origins import Standing, origin_of
-from dimtensor.analysis.paths import Dead
+from dimtensor.analysis.paths import Dead, Fault
 from dimtensor.analysis.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
 from dimtensor.analysis.values import (
     MISSING,
+    Array,
     Call,
     Class,
     Dict,
@@ -30,8 +40,14 @@ from dimtensor.analysis.values import (
     Scope,
     Unknown,
     Value,
+    leaves,
 )
 from dimtensor.shapes.algebra import Symbol, as_atom
+from dimtensor.shapes.spec import Run
+
+RANKS = (3, 4, 2, 5, 1, 6, 0)
+"""Those that an input without an annotation is tried at, the likeliest first."""
+_INPUTS, _RESULT = "<inputs>", "<result>"
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
@@ -54,7 +70,7 @@ def check_definition(m: Machine, node: Any, scope: Scope) -> None:
         if isinstance(node, ast.ClassDef):
             _check_class(m, definitions.class_of(m, node, scope))
         else:
-            check_function(m, definitions.function_of(m, node, scope), MISSING)
+            check_at_each_rank(m, definitions.function_of(m, node, scope), MISSING)
     m.undo(mark)
 
 
@@ -145,7 +161,7 @@ def _check_class(m: Machine, cls: Class) -> None:
             mark = m.mark()
             with _guarded(m, method.node):  # type: ignore[arg-type]
                 receiver = {"static": MISSING, "class": Unknown("it may be a subclass")}
-                check_function(m, method, receiver.get(method.binding, instance))
+                check_at_each_rank(m, method, receiver.get(method.binding, instance))
             m.undo(mark)
     for node in statements(cls.node.body if cls.node else ()):
         if isinstance(node, ast.ClassDef):
@@ -160,8 +176,51 @@ def _inherit(m: Machine, instance: Instance) -> None:
             objects.initialize(m, instance, Call(instance.cls.node, (), more=True))  # type: ignore[arg-type]
 
 
-def check_function(m: Machine, function: Function, receiver: Value) -> hints.Solution:
-    """Check a function's body. The result is what its type variables stood for."""
+def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
+    """Check a function. If the rank of its input is not known, a fault at every rank is a fault."""
+    mark, known = m.mark(), len(m.faults)
+    run = _first_input(m, function, check_function(m, function, receiver).get(_INPUTS, ()))
+    is_open = run is not None and Run in map(type, m.resolve_all([run]))
+    m.undo(mark)
+    if not is_open or any(map(_is_error, m.faults[known:])):
+        return
+    known, shown = len(m.faults), len(m.shown)
+    worst: list[tuple[tuple[int, ...], list[Fault]]] = []
+    for rank in RANKS:
+        m.steps = 0
+        ends = check_function(m, function, receiver, rank).get(_RESULT) is not MISSING
+        faults = [fault for fault in m.faults[known:] if _is_error(fault)]
+        del m.faults[known:], m.shown[shown:]
+        m.undo(mark)
+        if faults:  # the rank that gets furthest is the one that was meant
+            worst.append(((faults[0].what.step, -len(worst)), faults))
+        elif ends:
+            return
+    if worst:
+        m.faults += max(worst, key=lambda one: one[0])[1]
+
+
+def _is_error(fault: Fault) -> bool:
+    return bool(
+        fault.what.severity == "error" and fault.what.code != "shape-dyn" and fault.is_certain()
+    )
+
+
+def _first_input(m: Machine, function: Function, values: tuple[Value, ...]) -> Run | None:
+    """The axes of a layer's input, or of the first argument that is annotated as a tensor."""
+    for value in values[:1] if function.name in ("forward", "__call__") else ():
+        if type(value) is Unknown:
+            return unknowns.as_tensor(m, value).run
+    arrays = [leaf for value in values for leaf in leaves(value) if type(leaf) is Array]
+    is_bare = arrays and arrays[0].library != "numpy" and len(arrays[0].dims) == 1
+    run = arrays[0].run if is_bare else None
+    return run if run and origin_of(run).standing is Standing.FREE else None
+
+
+def check_function(
+    m: Machine, function: Function, receiver: Value, rank: int | None = None
+) -> hints.Solution:
+    """Check a function's body. The result holds what its type variables stood for."""
     node = function.node
     assert isinstance(node, FUNCTIONS)
     scope = Scope(function.scope.module, function.scope, function)
@@ -188,15 +247,17 @@ def check_function(m: Machine, function: Function, receiver: Value) -> hints.Sol
         if signature.stars:
             unknown = Unknown(f"it came through **{signature.stars.name}")
             scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
-        set_apart(size for size in scope.types.values() if _is_a_name(size))
+        set_apart(filter(_is_a_name, scope.types.values()), but_akin=True)
         for variable in signature.result.variables:
             maker.dims((variable.dim,), "", Standing.RIGID)
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
         if type(receiver) is Instance and receiver.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
-        if not is_stub(node):
-            functions.run(m, frame, node)
-    return scope.types
+        inputs = tuple(scope.slots[parameter.name] for parameter in named)
+        if rank is not None and (run := _first_input(m, function, inputs)):
+            m.learn_rank(run, rank)
+        result = None if is_stub(node) else functions.run(m, frame, node)
+    return scope.types | {_INPUTS: inputs, _RESULT: result}
 
 
 def _check_override(

@@ -35,6 +35,8 @@ from dimtensor.shapes.terms import is_whole
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_RANK = 32
+MAX_PARTS = 16
+"""A test that is made of more is one by itself."""
 
 
 class Facts(Store):
@@ -253,7 +255,11 @@ class Facts(Store):
             return next(iter(parts), True)
         if (key := frozenset(parts)) not in self.interned:
             both = self.interned[key] = Test(_deepest([part.made_in for part in parts]))
-            both.parts = tuple(parts)
+            both.size = both.negated.size = sum(part.size for part in parts)
+            if both.size <= MAX_PARTS:
+                both.parts = tuple(parts)
+            else:
+                both.size = both.negated.size = 1
             both.vague = both.negated.vague = any(part.vague for part in parts)
             defaults = {part.default for part in parts}
             if False in defaults or None not in defaults:

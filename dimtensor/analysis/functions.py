@@ -15,6 +15,7 @@ from dimtensor.analysis.syntax import FUNCTIONS, is_generator, is_stub
 from dimtensor.analysis.values import (
     CLOCK,
     MISSING,
+    Array,
     Call,
     Function,
     Instance,
@@ -22,7 +23,13 @@ from dimtensor.analysis.values import (
     Scope,
     Unknown,
     Value,
+    is_stretch,
+    leaves,
 )
+
+FAR_STEPS, FEW_STEPS = 1500, 100
+MAX_NEAR_LINES, MAX_FAR_LINES = 60, 25
+"""The longest function that is followed without a tensor: in the same module, and in another."""
 
 
 class Return(Exception):
@@ -74,7 +81,8 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     signature, node = signature_of(m, function), function.node
     bound, unsure = bind(m, signature, call)
     receiver = receiver_of(function, call)
-    if reason := _why_not(m, function, receiver):
+    budget = _budget(m, function, bound)
+    if reason := _why_not(m, function, receiver, budget):
         forget(m, function, bound, receiver)
         if receiver is not None and function.name in classes.CONSTRUCTORS:
             receiver.given = True
@@ -94,8 +102,12 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
             parameter.hint, TensorHint
         ):
             unknowns.as_tensor(m, value, parameter.hint.library)
-    with m.inside(scope, call.node) as frame:
-        result = run(m, frame, node)
+    limit, m.limit = m.limit, MAX_STEPS if budget == MAX_STEPS else min(m.limit, m.steps + budget)
+    try:
+        with m.inside(scope, call.node) as frame:
+            result = run(m, frame, node)
+    finally:
+        m.limit = limit
     if result is MISSING:
         result = m.unknown(f"{function.name} raises")
     if (
@@ -107,7 +119,38 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     return result
 
 
-def _why_not(m: Machine, function: Function, receiver: Instance | None) -> str:
+def _has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
+    """Whether a call has an argument of which some axis is known."""
+    values = (unknowns.settled(m, leaf) for value in bound.values() for leaf in leaves(value))
+    items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
+    dims = (dim for item in items if type(item) is Array for dim in m.resolve_all(item.dims))
+    return not all(map(is_stretch, dims))
+
+
+def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
+    """The steps that a call is worth. Most of what gets no tensor is bookkeeping."""
+    receiver = next(iter(bound.values()), None)
+    is_near = function.scope.module is m.frames[m.base].scope.module
+    if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
+        if (
+            is_near
+            or function.name == "forward"
+            or (function.name == "__init__" and receiver.name != "self")
+        ):
+            return MAX_STEPS
+    if _has_tensors(m, bound):
+        return MAX_STEPS if is_near else FAR_STEPS
+    body = getattr(function.node, "body", None)
+    lines = body[-1].end_lineno - body[len(body) > 1].lineno if isinstance(body, list) else 0
+    if (
+        lines > (MAX_NEAR_LINES if is_near else MAX_FAR_LINES)
+        and function.name not in classes.CONSTRUCTORS
+    ):
+        return 0
+    return FAR_STEPS if is_near else FEW_STEPS
+
+
+def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: int) -> str:
     node = function.node
     if isinstance(node, FUNCTIONS):
         is_method = function.owner is not None and function.name not in classes.CONSTRUCTORS
@@ -126,7 +169,9 @@ def _why_not(m: Machine, function: Function, receiver: Instance | None) -> str:
         > 1
     ):
         return f"{function.name} is recursive"
-    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > MAX_STEPS:
+    if not budget:
+        return f"{function.name} is long, and gets no tensor of known shape"
+    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > m.limit:
         return f"{function.name} is past the bound on calls that are followed"
     return ""
 

@@ -36,6 +36,7 @@ from dimtensor.analysis.values import (
     Unknown,
     Value,
 )
+from dimtensor.shapes.spec import Kind
 
 _READERS = ("builtins.", "logging.", "warnings.", "json.", "os.", "numpy.", "torch.", "pprint.")
 """Libraries whose functions leave the lists and dicts that they are given as they are."""
@@ -95,6 +96,10 @@ class Interpreter(Machine):
             return self.each(callee, lambda one: self.call(one, call))
         if cls is Signed:
             return calls.call_signed(self, callee, call)
+        if cls is Kind:  # a NumPy scalar type
+            return self.call(
+                self.external("numpy.asarray"), call.passing(call.get(0, default=0), dtype=callee)
+            )
         if callee is None:
             raise Invalid
         return self._call_unknown(callee, call)

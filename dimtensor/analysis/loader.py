@@ -36,7 +36,7 @@ class Loader:
         self.failures: dict[str, Unreadable] = {}
         self.ours: dict[str, Any] = {}
         """The value of each name in dimtensor that has been read."""
-        self._found: dict[tuple[tuple[str, ...], str], Module | None] = {}
+        self._found: dict[tuple[tuple[str, ...], str], tuple[Module | None, list[str]]] = {}
         self._roots: dict[str, tuple[str, ...]] = {}
 
     def load(self, path: str) -> Module:
@@ -70,20 +70,21 @@ class Loader:
     def inside(self, importer: Module, folders: tuple[str, ...], name: str) -> Module | None:
         """The module or package of this name in the first of some folders that has one."""
         if (folders, name) not in self._found:
-            self._found[folders, name] = self._find(folders, name)
-        if (found := self._found[folders, name]) is not None:
+            tried: list[str] = []
+            self._found[folders, name] = self._find(folders, name, tried), tried
+        found, absent = self._found[folders, name]
+        importer.misses.update(absent)
+        if found is not None:
             importer.uses.add(found)
-        elif folders:
-            importer.misses.add(os.path.join(folders[0], name, "__init__.py"))
-            importer.misses.add(os.path.join(folders[0], f"{name}.py"))
         return found
 
-    def _find(self, folders: tuple[str, ...], name: str) -> Module | None:
+    def _find(self, folders: tuple[str, ...], name: str, absent: list[str]) -> Module | None:
         stems = [os.path.join(folder, name) for folder in folders]
         for stem in stems:
             for path in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
                 if path in self.unsaved or os.path.isfile(path):
                     return self.load(path)
+                absent.append(path)
         portions = tuple(filter(os.path.isdir, stems))
         return (
             Module(name, os.path.join(portions[0], "__init__.py"), None, portions)
@@ -99,4 +100,5 @@ class Loader:
             while (root / "__init__.py").is_file() and root != root.parent:
                 root = root.parent
             self._roots[folder] = tuple(dict.fromkeys([str(root), *self.paths]))
+        importer.misses.add(os.path.join(self._roots[folder][0], "__init__.py"))
         return self._roots[folder]

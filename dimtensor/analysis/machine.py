@@ -77,6 +77,7 @@ class Problem:
     code: str
     message: str
     severity: Severity
+    step: int
 
 
 class Machine(Paths, abc.ABC):
@@ -88,6 +89,8 @@ class Machine(Paths, abc.ABC):
         """The index of the frame that is checked. Those above it are calls that it makes."""
         self.shown: list[Any] = []
         self.steps = 0
+        self.limit = MAX_STEPS
+        """The step after which calls are not followed, until the current one returns."""
         self.muted = 0
         self.script: Scope | None = None
         """The variables of the module whose top level is being run."""
@@ -143,7 +146,9 @@ class Machine(Paths, abc.ABC):
                 Site(frame.scope.module, at, frame.scope.function)
                 for frame, at in zip(frames, nodes, strict=True)
             )
-            self.faults.append(Fault(self.forks(), Problem(sites, code, message, severity)))
+            self.faults.append(
+                Fault(self.forks(), Problem(sites, code, message, severity, self.steps))
+            )
         return self.unknown(FAILED)
 
     def note_unknown(self, node: Node, result: Array) -> None:

@@ -414,7 +414,8 @@ def _keeping_dims(
         return new
     shapes = f"{shape_text(m, old)}, got {shape_text(m, dims)}"
     advice = "if it is meant to change, annotate it with Dyn"
-    return m.report(node, "shape", f"expected self.{name} to stay {shapes}; {advice}")
+    m.report(node, "shape", f"expected self.{name} to stay {shapes}; {advice}")
+    return target.slots[name] if is_grown else new
 
 
 def _is_post_init(scope: Scope) -> bool:

@@ -232,7 +232,7 @@ class Reader:
 
     def _anonymous(self, item: Value) -> Value:
         """Each item of a stretch of unknown values is another one."""
-        if type(item := self._one(item)) is Unknown:
+        if type(item := self._one(item)) is Unknown and ITEMS not in item.derived:
             return Unknown(item.reason, made_in=PAST)
         return item
 
@@ -306,6 +306,8 @@ class Reader:
             self.unknowns += [v for v in leaves(value) if type(v) is Unknown]
             return size
         value = self._one(value)
+        if type(value) is Array and value.dims and not value.run and self.library == "dimtensor":
+            return self.spec(value)
         return UNKNOWN if type(value) is Array else self.plain(value)
 
     def shape(self, value: Value) -> Any:
@@ -350,7 +352,7 @@ class Reader:
         value = self.facts.narrow(value)
         if type(value) is Choice and Poly in map(type, options := [*leaves(value)]):
             if all(isinstance(leaf, int | Symbolic) for leaf in options):
-                value = as_extent(self.facts, value) or value
+                value = value if (size := as_extent(self.facts, value)) is None else size
         cls = type(value := self._one(value))
         if cls is Array:
             return self.spec(value)
@@ -366,6 +368,8 @@ class Reader:
             return slice(*map(self._bound, (value.start, value.stop, value.step)))
         if (items := self._sequence(value)) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.plain))
+        if cls is Unknown and value.name.endswith("device"):
+            return "device"  # and so no dtype
         if cls is Unknown:
             self.unknowns.append(value)
             return as_extent(self.facts, value) if unknowns.is_size(value) else SOMETHING
@@ -418,7 +422,9 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
         return {name: mapped(item, change) for name, item in value.items()}
     if type(value) is slice:
         return slice(*mapped((value.start, value.stop, value.step), change))
-    return Run(mapped(value.item, change)) if type(value) is Run else value
+    if type(value) is Run:
+        return Run(mapped(value.item, change), count=mapped(value.count, change))
+    return value
 
 
 def parts(value: Any) -> Iterator[Any]:

@@ -20,10 +20,12 @@ from dimtensor.analysis.values import (
     Call,
     Choice,
     Dict,
+    External,
     Instance,
     Invalid,
     List,
     Many,
+    Native,
     Node,
     Quotient,
     Scope,
@@ -83,7 +85,12 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
     if not arrays:
         return None
     if left is None or right is None:
-        raise Invalid
+        is_elementwise = name in ("eq", "ne") and arrays[0].library == "numpy"
+        if not is_elementwise:
+            if name not in ("eq", "ne"):
+                raise Invalid
+            return name == "ne"
+        left, right = arrays[0], 0
     if any(not array.library for array in arrays) or Instance in (type(left), type(right)):
         return m.unknown(
             next((a.reason for a in arrays if not a.library), "") or "an operand is no tensor"
@@ -127,7 +134,11 @@ def _binary(m: Machine, name: str, a: Value, b: Value, node: Node, scope: Scope)
         return exact
     if all(_is_int(v) or type(v) in (float, Quotient) or v is SOME_FLOAT for v in (a, b)):
         return SOME_FLOAT
-    return SOME_COMPLEX if SOME_COMPLEX in (a, b) else m.unknown("it is not computed from shapes")
+    return (
+        SOME_COMPLEX
+        if a is SOME_COMPLEX or b is SOME_COMPLEX
+        else m.unknown("it is not computed from shapes")
+    )
 
 
 def _numbers(name: str, a: Any, b: Any) -> Value:
@@ -279,7 +290,7 @@ def in_place(m: Machine, name: str, target: Value, value: Value, node: Node, sco
 
 def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node) -> Value:
     options = [unknowns.settled(m, leaf) for side in (left, right) for leaf in leaves(side)]
-    if type(op) in NAMES and Array in map(type, options) and not (left is None or right is None):
+    if type(op) in NAMES and Array in map(type, options):
 
         def one(a: Value, b: Value) -> Value:
             result = on_tensors(m, NAMES[type(op)], a, b, node)
@@ -316,6 +327,8 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
         if "<tuple>" in base.slots:
             return _from_items(m, sequences.items_of(m, base, node), index)
         return m.call(m.attribute(base, "__getitem__", node), Call(node, (index,)))
+    if cls is External and type(brackets := m.external(f"{base.name}.__getitem__")) is Native:
+        return m.call(brackets, Call(node, (index,)))
     if annotations.is_type(base):
         return annotations.subscript(m, base, index, node, scope)
     if cls is Unknown:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import gc
 import os
 import sys
 import sysconfig
@@ -51,15 +53,11 @@ class Project:
         module = self._loader.load(os.path.abspath(path))
         if (source := module.source) is None:
             return Report([self._loader.failures[module.path].finding], read={module.path: None})
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
-        try:
+        with _room():
             results = [self._check(module, node) for node in _units(source)]
             problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
-        finally:
-            sys.setrecursionlimit(limit)
         findings = {
-            (f.span.cell, f.span.line, f.span.column, f.code): f
+            (f.span.cell, f.span.line, f.code, f.message.partition(": ")[0]): f
             for f in map(_finding, reversed(problems))
         }
         shapes = _shapes(source, (one for _, seen in results for one in seen))
@@ -94,6 +92,19 @@ class Project:
         )
         around = [node for node in units if node.lineno <= line <= node.end_lineno]
         return self._check(site.module, around[0])[0] if around else []
+
+
+@contextlib.contextmanager
+def _room() -> Iterator[None]:
+    """A deep stack, and few collections: syntax trees are many objects, and no garbage."""
+    limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+    sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        gc.set_threshold(*thresholds)
 
 
 def _units(source: Source) -> Iterator[Any]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from dimtensor.analysis import annotations, classes, hints, unknowns
-from dimtensor.analysis.agreement import reconcile
+from dimtensor.analysis.agreement import are_akin, reconcile
 from dimtensor.analysis.display import provenance, shape_text
+from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.given import Maker, default_of
 from dimtensor.analysis.hints import (
     NONE,
@@ -51,6 +52,7 @@ from dimtensor.analysis.values import (
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import Poly, at_least, fulfils, solve_for, symbol, symbols
 from dimtensor.shapes.spec import Kind, Run, show, show_shape
+from dimtensor.shapes.terms import show_operand
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 MAX_SPLITS = 4
@@ -59,6 +61,7 @@ MAX_SPLITS = 4
 class Misfit(Exception):
     def __init__(self, message: str, code: str = "shape") -> None:
         self.message, self.code = message, code
+        self.severity: Severity = "warning" if code == "shape-annotation" else "error"
 
 
 class _Unlike(Misfit):
@@ -89,7 +92,9 @@ def solve(
             m.undo(mark)
             return m.split(undivided.choice, lambda: attempt(depth + 1))
         except Misfit as misfit:
-            return m.report(node, misfit.code, f"{title}: " * bool(title) + misfit.message)
+            return m.report(
+                node, misfit.code, f"{title}: " * bool(title) + misfit.message, misfit.severity
+            )
 
     return attempt(0)
 
@@ -122,6 +127,8 @@ class Solver:
         self.owner = ""
         """Where those that were known from the start came from."""
         self.pending: list[tuple[Poly, Any, _Subject]] = []
+        self.orders: dict[Any, tuple[Any, ...]] = {}
+        """The axes that were merged into each size, where it was first met."""
         self.later: list[Callable[[], None]] = []
 
     def fit(self, hint: Hint, value: Value, name: str) -> None:
@@ -363,9 +370,16 @@ class Solver:
         m = self.m
         a, b = m.resolve(a), m.resolve(b)
         if fulfils(b, a) is not False:
-            ours, theirs = getattr(a, "factors", ()), getattr(b, "factors", ())
+            theirs = getattr(b, "factors", ())
+            ours = (
+                getattr(a, "factors", ())
+                or self.orders.get(a)
+                or m.known.slots.get(("split", a), ())
+            )
+            self.orders.setdefault(a, theirs)
             if ours != theirs and sorted(map(show, ours)) == sorted(map(show, theirs)):
-                orders = f"{show(a)} and {show(b)}; swap the axes of one before merging them"
+                orders = " and ".join("*".join(map(show_operand, one)) for one in (ours, theirs))
+                orders += "; swap the axes of one before merging them"
                 self._refuse(
                     subject, f"the dims were merged in different orders, {orders}", "shape-order"
                 )
@@ -375,7 +389,9 @@ class Solver:
         reason = f"the dims differ, {show(a)} and {show(b)}"
         if name and source:
             reason = f"{name} is {show(a)} in {source}, but {show(b)} in {subject.name}"
-        self._refuse(subject, reason + provenance(a, b))
+        self._refuse(
+            subject, reason + provenance(a, b), "shape-annotation" if are_akin(a, b) else "shape"
+        )
 
     def _refuse(self, subject: _Subject, reason: str, code: str = "shape") -> None:
         try:
@@ -477,6 +493,9 @@ def arguments_of(m: Machine, instance: Instance, cls: Class) -> Solution:
     """What the type variables of one of an object's classes stand for."""
     if cls not in instance.arguments:
         found: Solution = {}
+        for base, own in instance.arguments.items():  # solved by the constructor of a base
+            listed = annotations.paired(base.parameters, cls.base_arguments.get(base, ()))
+            found |= {v: own[p] for p, v in listed.items() if isinstance(v, Variable) and p in own}
         for heir in instance.cls.order:
             if listed := heir.base_arguments.get(cls):
                 known = arguments_of(m, instance, heir)
@@ -488,5 +507,7 @@ def arguments_of(m: Machine, instance: Instance, cls: Class) -> Solution:
                     if not any(map(hints.variables_in, dims)) and UNKNOWN not in dims:
                         found[parameter] = dims if parameter.is_variadic else dims[0]
                 break
+        if not found:  # the constructor may not have solved them yet
+            return found
         instance.arguments[cls] = found
     return instance.arguments[cls]

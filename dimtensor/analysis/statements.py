@@ -25,6 +25,7 @@ from dimtensor.analysis.assignments import assign, delete, set_name
 from dimtensor.analysis.display import record
 from dimtensor.analysis.expressions import test_of
 from dimtensor.analysis.facts import set_default
+from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.paths import Dead
@@ -150,7 +151,8 @@ def _raise(m: Machine, node: ast.Raise, scope: Scope) -> None:
 def _assert(m: Machine, node: ast.Assert, scope: Scope) -> None:
     holds = test_of(m, node.test, scope)
     if holds is False and _ABOUT_SHAPES.search(text := ast.unparse(node.test)):
-        m.report(node, "shape", f"this assertion never holds: {text}")
+        severity: Severity = "warning" if scope is m.script else "error"
+        m.report(node, "shape", f"this assertion never holds: {text}", severity)
     else:
         m.branch(holds, _nothing, _end)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import re
+from dataclasses import replace
 
 from dimtensor.analysis import sequences, unknowns
 from dimtensor.analysis.applying import apply
@@ -130,6 +131,10 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
         return m.unknown("") if array.untyped and array.kind is Kind.ANY else array.kind
     if not array.library:
         return MISSING
+    if name == "device":
+        return Unknown("it is a device", name)
+    if name == "numpy" and array.library == "torch":
+        return Native(name, lambda m, call: replace(array, library="numpy"))
     library = library_named(array.library)
     if name == "item" and array.library == "dimtensor":
         return Partial(m.external("dimtensor.Tensor.item"), (array,))

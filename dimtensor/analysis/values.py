@@ -106,12 +106,24 @@ class Many:
 class Test:
     """A bool that is not known. Tests of the same thing are the same object."""
 
-    __slots__ = ("at_least", "default", "equal", "frees", "made_in", "negated", "parts", "vague")
+    __slots__ = (
+        "at_least",
+        "default",
+        "equal",
+        "frees",
+        "made_in",
+        "negated",
+        "parts",
+        "size",
+        "vague",
+    )
 
     def __init__(self, made_in: Pass = OUTSIDE, opposite: Test | None = None) -> None:
         self.made_in = made_in
         self.parts: tuple[Test, ...] = ()
         """Tests that all hold, exactly if this one does."""
+        self.size = 1
+        """How many simple tests it is made of."""
         self.equal: tuple[Extent, Extent] | None = None
         self.at_least: Extent | None = None
         """A size that is 0 or more, exactly if this holds."""

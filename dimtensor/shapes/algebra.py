@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from fractions import Fraction
 
 from dimtensor.dims import ConstDim, ShapeError
 from dimtensor.shapes.terms import (
@@ -38,6 +37,8 @@ MAX_DEGREE = 16
 MAX_NESTING = 8
 MAX_COEFFICIENT = 2**63
 
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
+
 
 class Poly(Symbolic):
     """A dim that depends on symbols. `==` compares normal forms; `dim_eq` is more lenient.
@@ -46,17 +47,29 @@ class Poly(Symbolic):
     It is no part of the value.
     """
 
-    __slots__ = ("_hash", "_symbols", "factors", "nesting", "terms")
+    __slots__ = ("_hash", "atom", "factors", "is_loose", "nesting", "symbols", "terms")
 
     def __init__(self, terms: Terms, factors: tuple[Extent, ...] = ()) -> None:
         self.terms = terms
         self.factors = factors
-        self.nesting: int = 1 + max(_nesting(atom) for m in terms for atom, _ in m)
+        self.atom = only_atom(terms)
+        self.nesting = 1
+        found: set[Symbol] = set()
+        for monomial in terms:
+            for atom, _ in monomial:
+                if type(atom) is Symbol:
+                    found.add(atom)
+                    continue
+                for part in _parts(atom):
+                    if isinstance(part, Poly):
+                        found |= part.symbols
+                        self.nesting = max(self.nesting, part.nesting + 1)
+        self.symbols: frozenset[Symbol] = frozenset(found)
+        self.is_loose: bool = any(part.loose for part in found)
         self._hash = hash(frozenset(terms))
-        self._symbols: frozenset[Symbol] | None = None
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Poly) and self.terms == other.terms
+        return self is other or (isinstance(other, Poly) and self.terms == other.terms)
 
     def __hash__(self) -> int:
         return self._hash
@@ -78,7 +91,7 @@ class Poly(Symbolic):
         return other if other is UNKNOWN else from_terms(add(self.terms, terms_of(other)))
 
     def __sub__(self, other: Extent, /) -> Extent:
-        return self + other * -1
+        return other if other is UNKNOWN else from_terms(subtract(self.terms, terms_of(other)))
 
     def __rsub__(self, other: Extent, /) -> Extent:
         return self * -1 + other
@@ -148,10 +161,11 @@ def terms_of(dim: Extent) -> Terms:
 
 def from_terms(terms: Terms) -> Extent:
     """The dim with these terms. A constant that is not whole comes from a broken exact division."""
-    if any(max(abs(c.numerator), c.denominator) > MAX_COEFFICIENT for c in terms.values()):
-        return UNKNOWN
+    for c in terms.values():
+        if abs(c.numerator) > MAX_COEFFICIENT or c.denominator > MAX_COEFFICIENT:
+            return UNKNOWN
     if not any(terms):
-        value = terms.get(ONE, Fraction(0))
+        value = terms.get(ONE, 0)
         if value.denominator != 1:
             raise ShapeError(f"{value.numerator} is not divisible by {value.denominator}")
         return ConstDim(value.numerator)
@@ -201,7 +215,7 @@ def _floor_atom(top: Terms, bottom: Terms) -> Extent:
     a, b = from_terms(top), from_terms(bottom)
     if a is UNKNOWN or b is UNKNOWN or (isinstance(a, int) and isinstance(b, int)):
         return floor_div(a, b)
-    offset = top.get(ONE, Fraction(0))
+    offset = top.get(ONE, 0)
     inner = as_atom(a - offset.numerator) if offset.denominator == 1 else None
     if isinstance(inner, Floor) and at_least(b, 0):
         # (n // d + c) // b is (n + c * d) // (d * b), unless b is negative.
@@ -212,7 +226,7 @@ def _floor_atom(top: Terms, bottom: Terms) -> Extent:
 
 def as_atom(dim: Extent) -> Atom | None:
     """The atom, if the dim is nothing else."""
-    return only_atom(dim.terms) if isinstance(dim, Poly) else None
+    return dim.atom if isinstance(dim, Poly) else None
 
 
 def atoms(dim: Extent) -> Iterator[Atom]:
@@ -226,21 +240,19 @@ def atoms(dim: Extent) -> Iterator[Atom]:
 
 def symbols(dim: Extent) -> frozenset[Symbol]:
     """The symbols that a dim depends on."""
-    if not isinstance(dim, Poly):
-        return frozenset()
-    if dim._symbols is None:
-        dim._symbols = frozenset(atom for atom in atoms(dim) if isinstance(atom, Symbol))
-    return dim._symbols
+    return dim.symbols if isinstance(dim, Poly) else _NO_SYMBOLS
 
 
 def _is_loose(dim: Extent) -> bool:
-    return any(part.loose for part in symbols(dim))
+    return isinstance(dim, Poly) and dim.is_loose
 
 
 def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     """Replace symbols, all at once. An exact division that this breaks raises `ShapeError`."""
     if isinstance(atom := as_atom(dim), Symbol):
         return values.get(atom, dim)
+    if symbols(dim).isdisjoint(values) and not getattr(dim, "factors", ()):
+        return dim
     result = rebuild(dim, values, lambda a, b: _or_unknown(floor_div(a, b)))
     if isinstance(dim, Poly) and dim.factors:
         return merged(result, [substitute(factor, values) for factor in dim.factors])
@@ -306,7 +318,7 @@ def rebuild(
         if not bottom:
             return UNKNOWN
         if len(dim.terms) == 1 and not any(top) and not any(bottom):
-            numerator, denominator = (terms.get(ONE, Fraction(0)) for terms in (top, bottom))
+            numerator, denominator = (terms.get(ONE, 0) for terms in (top, bottom))
             if numerator.denominator == denominator.denominator == 1:  # keeps the error's numbers
                 return exact_div(ConstDim(numerator.numerator), denominator.numerator)
         total = add(total, ratio(top, bottom))
@@ -332,7 +344,7 @@ def _assume_aligned(dim: Extent, shift: int) -> Extent:
     def divide(a: Extent, b: Extent) -> Terms | None:
         if b == 0:
             return None
-        offset = terms_of(a).get(ONE, Fraction(0))
+        offset = terms_of(a).get(ONE, 0)
         # Only these two offsets leave the same carry whatever the divisor is.
         carry = int(offset) if offset in (0, -1) else floor_div(math.floor(offset), b)
         multiple = {m: c for m, c in terms_of(a).items() if m}
@@ -355,7 +367,7 @@ def equal(a: Extent, b: Extent) -> bool | None:
         return None
     if a == b:
         return True
-    if (_is_loose(a) or _is_loose(b)) and _is_loose(a - b):
+    if (_is_loose(a) or _is_loose(b)) and (not symbols(a) & symbols(b) or _is_loose(a - b)):
         return None
     if not _floors(a) and not _floors(b):
         return False
@@ -377,7 +389,8 @@ def fulfils(found: Extent, declared: Extent) -> bool | None:
 
 
 def _floors(dim: Extent) -> set[Floor]:
-    return {atom for atom in atoms(dim) if isinstance(atom, Floor)}
+    is_flat = not isinstance(dim, Poly) or dim.nesting == 1
+    return set() if is_flat else {atom for atom in atoms(dim) if isinstance(atom, Floor)}
 
 
 def _alike(a: Extent, b: Extent) -> bool:
@@ -411,7 +424,3 @@ def _parts(atom: Atom) -> tuple[Extent, ...]:
     if isinstance(atom, Floor):
         return atom.numerator, atom.denominator
     return (Poly(dict(atom.terms)),) if isinstance(atom, Sum) else ()
-
-
-def _nesting(atom: Atom) -> int:
-    return max((part.nesting for part in _parts(atom) if isinstance(part, Poly)), default=0)

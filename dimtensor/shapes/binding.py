@@ -223,7 +223,7 @@ class Bindings:
 
 
 def _row(wanted: Poly, size: int) -> _Row:
-    row = dict(wanted.terms)
+    row = {monomial: Fraction(c) for monomial, c in wanted.terms.items()}
     _subtract(row, {ONE: Fraction(1)}, Fraction(int(size)))
     return row
 

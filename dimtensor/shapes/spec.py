@@ -46,6 +46,8 @@ class Run:
     key: Hashable = None
     loose: bool = False
     """Whether its axes may be of any sizes, and it may well be empty."""
+    count: Extent = UNKNOWN
+    """How many items there are, where a rule returns it and knows."""
 
     def label(self) -> str:
         return f"*{self.name}" if self.name not in (None, "...") else "..."

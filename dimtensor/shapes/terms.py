@@ -14,7 +14,7 @@ from dimtensor.shapes.unknown import Extent
 MAX_TERMS = 32
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Symbol:
     """A TypeVar or a named dim. `key` tells apart symbols that share a name.
 
@@ -24,6 +24,9 @@ class Symbol:
     name: str
     key: Hashable = None
     loose: bool = False
+
+    def __hash__(self) -> int:
+        return hash(self.name if self.key is None else self.key)
 
 
 @dataclass(frozen=True)
@@ -38,27 +41,34 @@ class Floor:
 class Sum:
     """A sum of several terms that stands as a divisor, and so has a negative power."""
 
-    terms: frozenset[tuple[Monomial, Fraction]]
+    terms: frozenset[tuple[Monomial, Coefficient]]
 
 
 Atom = Symbol | Floor | Sum
 Monomial = frozenset[tuple[Atom, int]]
-Terms = Mapping[Monomial, Fraction]
+Coefficient = int | Fraction
+"""Mostly an int, as those are many times quicker."""
+Terms = Mapping[Monomial, Coefficient]
 
 ONE: Monomial = frozenset()
 
 
-def constant(value: int | Fraction) -> Terms:
-    return {ONE: Fraction(value)} if value else {}
+def constant(value: Coefficient) -> Terms:
+    return {ONE: value} if value else {}
 
 
 def single(atom: Atom, power: int = 1) -> Terms:
-    return {frozenset({(atom, power)}): Fraction(1)}
+    return {frozenset({(atom, power)}): 1}
 
 
 def only_atom(terms: Terms) -> Atom | None:
     """The atom, if the terms are nothing else."""
-    return next((atom for atom, _ in next(iter(terms), ONE) if terms == single(atom)), None)
+    if len(terms) == 1:
+        ((monomial, coefficient),) = terms.items()
+        if len(monomial) == 1 == coefficient:
+            ((atom, power),) = monomial
+            return atom if power == 1 else None
+    return None
 
 
 def _power(atom: Atom, power: int) -> Terms:
@@ -79,13 +89,15 @@ def add(a: Terms, b: Terms) -> Terms:
 
 
 def multiply(a: Terms, b: Terms) -> Terms:
-    total: dict[Monomial, Fraction] = {}
+    total: dict[Monomial, Coefficient] = {}
     for m, c in a.items():
         for n, d in b.items():
-            powers = dict(m)
-            for atom, power in n:
-                powers[atom] = powers.get(atom, 0) + power
-            monomial = frozenset(item for item in powers.items() if item[1])
+            monomial = m or n
+            if m and n:
+                powers = dict(m)
+                for atom, power in n:
+                    powers[atom] = powers.get(atom, 0) + power
+                monomial = frozenset(item for item in powers.items() if item[1])
             total[monomial] = total.get(monomial, 0) + c * d
     return _cancel_sums({m: c for m, c in total.items() if c})
 
@@ -98,7 +110,7 @@ def ratio(top: Terms, bottom: Terms) -> Terms:
     """`top / bottom` as terms, which need not be whole."""
     if len(bottom) == 1:
         ((monomial, coefficient),) = bottom.items()
-        inverse: Terms = {ONE: 1 / coefficient}
+        inverse: Terms = {ONE: coefficient if abs(coefficient) == 1 else 1 / Fraction(coefficient)}
         for atom, power in monomial:
             inverse = multiply(inverse, _power(atom, -power))
         return multiply(top, inverse)
@@ -137,7 +149,7 @@ def _cancel_sums(terms: Terms) -> Terms:
     return terms
 
 
-def ordered_terms(terms: Terms) -> list[tuple[Fraction, list[tuple[Atom, int]]]]:
+def ordered_terms(terms: Terms) -> list[tuple[Coefficient, list[tuple[Atom, int]]]]:
     """The terms in their one canonical order: positive ones first, the constant last."""
     listed = [(c, sorted(m, key=lambda item: _atom_order(item[0]))) for m, c in terms.items()]
     return sorted(

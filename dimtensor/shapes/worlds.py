@@ -8,6 +8,7 @@ what fails in all of them is an error.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -41,7 +42,9 @@ class Verdict:
     error: str | None = None
     warnings: dict[str, str] = field(default_factory=dict)
     failures: tuple[Exception, ...] = ()
-    """With an error, what the rule raised in each case."""
+    """What the rule raised, in each case in which it did."""
+    fails: bool = False
+    """Whether it did so in every case that was tried."""
     ranks: dict[Run, int] = field(default_factory=dict)
     """Each named run that passes at one length only, and that length."""
 
@@ -49,6 +52,7 @@ class Verdict:
 @dataclass
 class _World:
     script: list[int]
+    lengths: Sequence[int]
     choices: list[tuple[int, int]] = field(default_factory=list)  # (option taken, options)
     runs: dict[Hashable, tuple[Run, list[Extent]]] = field(default_factory=dict)
     open_ended: bool = False
@@ -83,11 +87,16 @@ def warn(code: str, message: str) -> None:
         noted.setdefault(code, message)
 
 
-def explore(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Verdict:
+def explore(
+    rule: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    lengths: Sequence[int] = RUN_LENGTHS,
+) -> Verdict:
     """Apply `rule` to arguments that may hold `Run`s, `OneOf`s and unknown values."""
     worlds: list[_World] = []
     try:
-        for world in _visit(rule, args, kwargs):
+        for world in _visit(rule, args, kwargs, lengths):
             worlds.append(world)
             if len(worlds) > MAX_WORLDS:
                 results = [w.result for w in worlds if w.error is None]
@@ -95,16 +104,16 @@ def explore(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
     except Undecided:
         return Verdict()
     passed = [world for world in worlds if world.error is None]
+    failures = tuple(world.error for world in worlds if world.error)
     # Code that is generic in *Bs and works only when Bs is empty does not work.
     telling = [w for w in passed if all(dims or run.loose for run, dims in w.runs.values())]
     if not telling:
         failed = [world for world in worlds if world.error is not None]
         reasons = {str(world.error.__cause__ or world.error) for world in failed if world.error}
         # Where a rank is unknown, an error that varies with it may go away at a rank not tried.
-        failures = tuple(world.error for world in failed if world.error)
         if len(reasons) > 1 and any(world.open_ended for world in failed):
-            return Verdict(failures=failures)
-        return Verdict(error=str(failed[0].error), failures=failures)
+            return Verdict(failures=failures, fails=True)
+        return Verdict(error=str(failed[0].error), failures=failures, fails=True)
     shared = {
         code: message
         for code, message in telling[0].warnings.items()
@@ -114,19 +123,19 @@ def explore(rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any
     ranks = {
         run: len(dims)
         for key, (run, dims) in passed[0].runs.items()
-        if len(dims) < RUN_LENGTHS[-3]
+        if len(dims) + 1 in lengths[:-2]
         and all(key in w.runs and len(w.runs[key][1]) == len(dims) for w in passed)
     }
-    return Verdict(result, warnings=shared, ranks=ranks)
+    return Verdict(result, warnings=shared, failures=failures, ranks=ranks)
 
 
 def _visit(
-    rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], lengths: Sequence[int]
 ) -> Iterator[_World]:
     """Run the rule in every world, depth first."""
     script: list[int] = []
     while True:
-        world = _World(script)
+        world = _World(script, lengths)
         token = _WORLD.set(world)
         try:
             named = {name: _settle(value, world) for name, value in kwargs.items()}
@@ -145,6 +154,8 @@ def _visit(
 
 def _settle(value: Any, world: _World) -> Any:
     """The value that `value` has in this world."""
+    if isinstance(value, int | Symbolic):
+        return value
     if isinstance(value, OneOf):
         return _settle(choose(value.options), world)
     if isinstance(value, Spec) and not isinstance(value, Pattern):
@@ -164,16 +175,21 @@ def _unroll(run: Run, world: _World, in_list: bool) -> list[Any]:
     if run.name is None:
         world.open_ended |= not isinstance(run.item, Spec)
         # An empty list has no kind of its own to tell, so a list is taken to hold something.
-        lengths = [n for n in RUN_LENGTHS if n or not in_list]
+        lengths = [n for n in world.lengths if n or not in_list]
         count = choose(TENSOR_COUNTS if isinstance(run.item, Spec) else lengths)
         return [_settle(run.item, world)] * count
     key = (run.name, run.key)
     if key not in world.runs:
-        count = choose(RUN_LENGTHS)
-        names = [run.label()] if count == 1 else [f"{run.name}[{i}]" for i in range(count)]
-        world.runs[key] = run, [symbol(name, key, run.loose) for name in names]
+        world.runs[key] = run, _axes(run.name, run.key, run.loose, choose(world.lengths))
         world.open_ended |= run.loose
     return world.runs[key][1]
+
+
+@functools.lru_cache(maxsize=1024)
+def _axes(name: str, key: Hashable, loose: bool, count: int) -> list[Extent]:
+    """A symbol for each axis of a run."""
+    names = [Run(name=name).label()] if count == 1 else [f"{name}[{i}]" for i in range(count)]
+    return [symbol(own, (name, key), loose) for own in names]
 
 
 def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> Any:
@@ -183,17 +199,20 @@ def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> A
         kind = first.kind if all(spec.kind is first.kind for spec in results) else Kind.ANY
         return Spec(join_dims(results), kind, spelled=all(spec.spelled for spec in results))
     if all(isinstance(result, Run) for result in results):
-        return Run(_join([run.item for run in results], join_dims))
+        count = first.count if all(run.count == first.count for run in results) else UNKNOWN
+        return Run(_join([run.item for run in results], join_dims), count=count)
     if all(isinstance(r, int | Symbolic) and not isinstance(r, bool | Kind) for r in results):
         dims = join_dims([Spec([size], Kind.INT) for size in results])
         return dims[0] if len(dims) == 1 and not isinstance(dims[0], Run) else UNKNOWN
+    if all(isinstance(result, dict) and result.keys() == first.keys() for result in results):
+        return {name: _join([result[name] for result in results], join_dims) for name in first}
     if not all(isinstance(result, tuple | list) for result in results):
         return first if all(result is first for result in results) else None
     if all(len(result) == len(first) for result in results):
         columns = [_join(list(column), join_dims) for column in zip(*results, strict=True)]
-        return first._make(columns) if hasattr(first, "_make") else tuple(columns)
+        return first._make(columns) if hasattr(first, "_make") else type(first)(columns)
     items = [item.item if isinstance(item, Run) else item for result in results for item in result]
-    return (Run(_join(items, lambda specs: [Run()])),)
+    return (list if type(first) is list else tuple)([Run(_join(items, lambda specs: [Run()]))])
 
 
 def _join_dims(specs: list[Spec], worlds: list[_World]) -> list[Any]:

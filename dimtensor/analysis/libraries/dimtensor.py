@@ -18,6 +18,7 @@ from dimtensor.analysis.libraries.table import Entry, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.values import Call, Class, External, Module, Native, Value
 from dimtensor.core import dtypes, tensor
+from dimtensor.core.forwarding import ops
 from dimtensor.graph.static import as_rule
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
@@ -69,6 +70,7 @@ for _name, _member in inspect.getmembers(tensor.Tensor):
             LIBRARY.methods[_name] = _entry(_name, _member)
 
 LIBRARY.attribute("size")(lambda x: functools.reduce(lambda a, b: a * b, x.dims, 1))
+LIBRARY.methods["squeeze"] = _entry("squeeze", lambda self, axis=None: ops.squeeze(self, axis))
 LIBRARY.method("to_device")(lambda x, *_, **_more: x)
 
 for _name, _kind in (("Tensor", Kind.ANY), ("IntTensor", Kind.INT), ("BoolTensor", Kind.BOOL)):

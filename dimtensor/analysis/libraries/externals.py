@@ -47,7 +47,7 @@ def _value_of(name: str) -> Value:
     if rest in library.tensor_types:
         return _tensor_class(package, rest)
     if entry := library.functions.get(rest):
-        return tensors.function_of(library, entry)
+        return Native(name, tensors.function_of(library, entry).apply)
     if kit := library.kits.get(rest):
         return layers.class_of(library, rest, kit)
     return library.constants.get(rest, External(name))

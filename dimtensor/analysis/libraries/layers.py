@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import inspect
 from dataclasses import replace
@@ -28,7 +27,6 @@ from dimtensor.analysis.values import (
     List,
     Many,
     Native,
-    Record,
     Scope,
     Test,
     Unknown,
@@ -138,6 +136,33 @@ def _residual(m: Machine, call: Call) -> Value:
     return stacked if has_failed(stacked) else x
 
 
+for _name in ("Identity", "TransformerEncoder", "TransformerDecoder"):
+    native_class(f"torch.nn.{_name}", TORCH_MODULE)
+
+
+@native("torch.nn.Identity", "forward")
+def _identity(m: Machine, call: Call) -> Value:
+    return call.get(1, "input")
+
+
+@native("torch.nn.TransformerEncoder", "__init__")
+@native("torch.nn.TransformerDecoder", "__init__")
+def _stack(m: Machine, call: Call) -> None:
+    name = "encoder_layer" if "encoder_layer" in call.kwargs else "decoder_layer"
+    m.set(call.get(0), "<layer>", call.get(1, name))
+
+
+@native("torch.nn.TransformerEncoder", "forward")
+@native("torch.nn.TransformerDecoder", "forward")
+def _run_stack(m: Machine, call: Call) -> Value:
+    """The layers are copies of one, which keeps its input's shape."""
+    named = {"src_mask" if name == "mask" else name: v for name, v in call.kwargs.items()}
+    layer = m.attribute(call.get(0), "<layer>", call.node)
+    return m.call(layer, Call(call.node, call.args[1:], named, call.more))
+
+
+_WITHOUT_EFFECT = ("device", "dtype", "bias", "eps", "inplace")
+"""The parameters of layers that no shape depends on."""
 _NOTHING = object()
 
 
@@ -149,7 +174,7 @@ def class_of(library: Library, name: str, kit: Kit) -> Class:
     @functools.wraps(kit.init.rule)
     def attributes(*args: Any, **kwargs: Any) -> Any:
         found = kit.init.rule(*args, **kwargs) or {}
-        return _record(tuple(found))(*(_NOTHING if v is None else v for v in found.values()))
+        return {name: _NOTHING if value is None else value for name, value in found.items()}
 
     cls.members["__init__"] = Native(
         kit.name, functools.partial(_construct, library, Entry(kit.name, attributes))
@@ -157,11 +182,6 @@ def class_of(library: Library, name: str, kit: Kit) -> Class:
     for method, entry in kit.methods.items():
         cls.members[method] = Native(entry.name, functools.partial(_use, library, entry))
     return cls
-
-
-@functools.cache
-def _record(names: tuple[str, ...]) -> Any:
-    return collections.namedtuple("Attributes", names)  # type: ignore[misc]
 
 
 @functools.cache
@@ -178,13 +198,9 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
         return None
     if len(known) < len(call.args):
         return None
-    if call.more and not all(
-        _is_plain(parameter) or name in bound.arguments
-        for name, parameter in bound.signature.parameters.items()
-    ):
-        for name, parameter in bound.signature.parameters.items():
-            if name not in bound.arguments and not _is_plain(parameter):
-                bound.arguments[name] = m.unknown(f"the {name} of {entry.name} may come through **")
+    for name in bound.signature.parameters.keys() - bound.arguments.keys() if call.more else ():
+        if not name.startswith("_") and name not in _WITHOUT_EFFECT:
+            bound.arguments[name] = m.unknown(f"the {name} of {entry.name} may come through **")
     if any(type(leaf) in (Test, Unknown) for leaf in leaves(bound.arguments.get("bias"))):
         bound.arguments["bias"] = True  # no shape depends on whether there is one
     given = Call(call.node, bound.args, bound.kwargs)
@@ -194,8 +210,8 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
             m.set(instance, name, value)
 
     def keep(found: Value) -> Value:
-        if type(found) is Record:
-            for name, value in zip(found.names, found, strict=True):
+        if type(found) is Dict:
+            for name, value in found.items:
                 m.set(instance, name, None if value is _NOTHING else value)
                 if name == "weight" and type(value) is Array and Run not in map(type, value.dims):
                     set_apart(value.dims[:2])
@@ -205,17 +221,6 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
         return m.each(apply(library, entry, m, given), keep)
     except Invalid:
         return None
-
-
-def _is_plain(parameter: inspect.Parameter) -> bool:
-    """Whether no shape depends on a parameter of a layer."""
-    return parameter.name.startswith("_") or parameter.name in (
-        "device",
-        "dtype",
-        "bias",
-        "eps",
-        "inplace",
-    )
 
 
 def _use(library: Library, entry: Entry, m: Machine, call: Call) -> Value:

@@ -12,6 +12,7 @@ once for each case where less is known. A parameter's annotation says how its ar
 | Annotation | The entry gets | For a value that is not known |
 |---|---|---|
 | `Spec` | a tensor, a number or nested lists, as a `Spec` | a tensor of any shape |
+| `Operand` | anything, as the last row has it | a tensor of any shape |
 | `Specs` | a sequence of those; a tensor gives its items | any number of those |
 | `Extent` | one size | its symbol |
 | `Shape` | a tuple of sizes, from one or a sequence; `*size: Shape` takes both | any sizes |
@@ -23,7 +24,7 @@ once for each case where less is known. A parameter's annotation says how its ar
 None always stays None, so `Spec | None` reads as `Spec`. What a `*_` or `**_` takes is not read.
 
 An entry returns a `Spec`, a size, `SOME_FLOAT`, `SOMETHING`, None, an `Object`, or a tuple, a
-NamedTuple or a list of those, in which `Run(item)` stands for any number of items. It raises
+NamedTuple, a list or a dict of those, in which `Run(item)` stands for any number of items. It raises
 `ShapeError` only for what the library itself refuses, and `Undecided` where it cannot tell.
 A call that does not fit its parameters, and a `KindError`, give an unknown result and no error.
 """
@@ -46,6 +47,7 @@ F = TypeVar("F", bound=Rule)
 Specs: TypeAlias = list[Spec]
 Shape: TypeAlias = tuple[Extent, ...]
 Sizes: TypeAlias = Any
+Operand: TypeAlias = Any
 
 
 def may_be_one(dim: Extent) -> bool:

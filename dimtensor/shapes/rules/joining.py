@@ -119,7 +119,7 @@ def column_stack(arrays: Any) -> Spec:
 
 def _repeated(part: Spec, count: Extent) -> Parts:
     listable = isinstance(count, int) and count <= MAX_LISTED
-    return (part,) * int(count) if listable else (Run(part),)
+    return (part,) * int(count) if listable else (Run(part, count=count),)
 
 
 def unstack(x: Spec, axis: Any) -> Parts:

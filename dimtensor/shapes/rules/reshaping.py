@@ -76,6 +76,7 @@ def _count(total: Extent) -> str:
 def _inherit(source: Sequence[Extent], target: list[Extent], asked: list[Any]) -> list[Extent]:
     """Carry over to each new axis what is certain of the old axes that it is made of."""
     result = list(target)
+    source = [part for dim in source for part in factors_of(dim)]
     for old, new in _groups(source, target):
         parts = [source[axis] for axis in old]
         wide = [axis for axis in new if target[axis] != 1]

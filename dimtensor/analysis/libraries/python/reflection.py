@@ -6,6 +6,7 @@ from dimtensor.analysis import classes, conditions, objects, unknowns
 from dimtensor.analysis.hints import ClassHint, Plain, TensorHint, UnionHint
 from dimtensor.analysis.libraries.natives import NATIVES, native
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.syntax import is_named
 from dimtensor.analysis.values import (
     MISSING,
     Array,
@@ -256,3 +257,9 @@ def _replace(m: Machine, call: Call) -> Value:
 @native("dataclasses", "field")
 def _field(m: Machine, call: Call) -> Value:
     return call.kwargs.get("default", Unknown("it is made by a default_factory"))
+
+
+@native("numpy", "shape ndim")
+def _measure(m: Machine, call: Call) -> Value:
+    array = m.call(m.external("numpy.asarray"), call)
+    return m.attribute(array, "ndim" if is_named(call.node, "ndim") else "shape", call.node)
