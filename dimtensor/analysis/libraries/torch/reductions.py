@@ -35,6 +35,8 @@ class Extremes(NamedTuple):
 
 def reduced(input: Spec, dim: Any, keepdim: Any, kind: Kind, *, picks: bool = False) -> Spec:
     """`input` without the axes in `dim`. None, or no axes, stands for all of them."""
+    if dim is SOMETHING and keepdim is True:
+        return Spec([UNKNOWN] * input.rank, kind, spelled=True)
     axes = None if dim is None else positions(dim, input.rank)
     rule = reduction.reduction(lambda _: kind, picks=picks)
     return rule(input, axes if axes and input.rank else None, flag(keepdim))

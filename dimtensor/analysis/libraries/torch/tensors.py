@@ -106,3 +106,13 @@ def type_(input: Spec, dtype: Any = None, *_: Any, **__: Any) -> Spec:
     if dtype is None:
         raise Undecided  # the name of the type
     return like(input, dtype if isinstance(dtype, Kind) else Kind.ANY)
+
+
+@torch.kit("finfo", {})
+def float_limits(type: Any = None) -> dict[str, Any]:
+    return dict.fromkeys(("min", "max", "eps", "tiny", "smallest_normal", "resolution"), SOME_FLOAT)
+
+
+@torch.kit("iinfo", {})
+def int_limits(type: Any) -> dict[str, Any]:
+    return {"min": UNKNOWN, "max": UNKNOWN}
