@@ -145,10 +145,10 @@ def held(present: Any, *dims: Extent) -> Any:
     return Spec(dims, Kind.FLOAT) if present else None
 
 
-def has_shape(value: Any, dims: Sequence[Extent], what: str) -> None:
+def has_shape(value: Any, dims: Sequence[Extent], what: str, hint: str = "") -> None:
     """Raise if an optional argument is a tensor of another shape."""
     if isinstance(value, Spec):
         try:
-            unify_shapes(value.dims, dims)
+            unify_shapes(value.dims, dims, hint)
         except ShapeError as error:
             raise ShapeError(f"{what} must be {show_shape(dims)}: {error}") from None

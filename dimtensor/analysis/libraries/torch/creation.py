@@ -76,15 +76,13 @@ def new_tensor(input: Spec, data: Spec, dtype: Any = None, **_: Any) -> Spec:
     return like(data, dtype_kind(dtype, input.kind))
 
 
-def _legacy(args: tuple[Any, ...], kind: Kind) -> Spec:
+def _legacy(data: Any, sizes: tuple[Extent, ...], kind: Kind) -> Spec:
     """`Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data. A tuple may be a `Size`, or data."""
-    if all(isinstance(arg, Extent) for arg in args):
-        return _made(args or (0,), None, kind)
-    if len(args) > 1:
-        return _made(args, None, kind)
-    if isinstance(args[0], Spec):
-        return like(args[0], Kind.ANY)
-    dims, data = [], args[0]
+    if sizes or isinstance(data, Extent):
+        return _made((data, *sizes), None, kind)
+    if isinstance(data, Spec):
+        return like(data, Kind.ANY)
+    dims = []
     while isinstance(data, list):
         dims.append(len(data))
         data = data[0] if data else 0
@@ -95,8 +93,8 @@ def _legacy(args: tuple[Any, ...], kind: Kind) -> Spec:
 
 def _enter_legacy(names: str, kind: Kind) -> None:
     @torch.function(names)
-    def construct(*args: Any, device: Any = None) -> Spec:
-        return _legacy(args, kind)
+    def construct(data: Any = 0, *sizes: Extent, device: Any = None) -> Spec:
+        return _legacy(data, sizes, kind)
 
 
 _enter_legacy("Tensor FloatTensor DoubleTensor HalfTensor BFloat16Tensor", Kind.FLOAT)
@@ -106,8 +104,8 @@ _enter_legacy("BoolTensor", Kind.BOOL)
 
 
 @torch.method("new")
-def new(input: Spec, *args: Any, device: Any = None) -> Spec:
-    return _legacy(args, input.kind)
+def new(input: Spec, data: Any = 0, *sizes: Extent, device: Any = None) -> Spec:
+    return _legacy(data, sizes, input.kind)
 
 
 @torch.function("arange")

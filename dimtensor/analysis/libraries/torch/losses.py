@@ -37,7 +37,8 @@ def _stretched(input: Spec, target: Spec) -> Sequence[Extent]:
 
 
 def _alike(input: Spec, target: Spec) -> Sequence[Extent]:
-    return unify_shapes(input.dims, target.dims, "the target must have the input's shape")
+    has_shape(target, input.dims, "the target")
+    return unify_shapes(input.dims, target.dims)
 
 
 def _of_indices(input: Spec, target: Spec) -> Sequence[Extent]:
@@ -47,10 +48,11 @@ def _of_indices(input: Spec, target: Spec) -> Sequence[Extent]:
         has_shape(target, [1], "the target")
         return ()
     wanted = (*input.dims[:1], *input.dims[2:]) if input.rank > 1 else ()
-    hint = f"the target must be {show_shape(wanted)}, one class index for each row"
+    hint = "it holds one class index for each row"
     if input.rank > 2 and input.dims[:-1] == target.dims:
         hint = "the classes go on axis 1: flatten both, or pass input.movedim(-1, 1)"
-    return unify_shapes(wanted, target.dims, hint)
+    has_shape(target, wanted, "the target", hint)
+    return unify_shapes(wanted, target.dims)
 
 
 def _of_classes(input: Spec, target: Spec) -> Sequence[Extent]:

@@ -14,7 +14,7 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 
 def _state(given: Any, dims: Sequence[Extent], name: str = "the hidden state") -> Spec:
-    has_shape(given, dims, name)
+    has_shape(given, dims, name, "its batch is second, even with batch_first" * (len(dims) > 2))
     return Spec(dims, Kind.FLOAT)
 
 
@@ -35,7 +35,6 @@ def _recurrent(
     proj_size: Extent,
     mode: Any,
 ) -> tuple[Spec, Any]:
-    """The state has its batch second, whatever `batch_first` says."""
     batch, _ = sequence(input, input_size, flag(batch_first), "the input")
     directions = 1 + flag(bidirectional)
     width = (proj_size or hidden_size) if isinstance(proj_size, int) else UNKNOWN
