@@ -12,6 +12,7 @@ from dimtensor.analysis.libraries.torch import (  # noqa: F401
     linalg,
     losses,
     norms,
+    pools,
     products,
     recurrent,
     reductions,

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from dimtensor.analysis.libraries.table import Shape
+from dimtensor.analysis.libraries.table import Rule, Shape
 from dimtensor.analysis.libraries.torch.conventions import like, torch
 from dimtensor.analysis.libraries.torch.dense import Attributes
 from dimtensor.analysis.libraries.torch.elementwise import together
@@ -38,7 +38,7 @@ def _distribution(names: str, event_rank: int = 0) -> Callable[[Init], Init]:
 
     modules = {name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower() for name in names.split()}
     paths = [f"distributions.{name} distributions.{at}.{name}" for name, at in modules.items()]
-    methods = {"sample rsample": sample, "entropy": entropy, "log_prob": log_prob}
+    methods: dict[str, Rule] = {"sample rsample": sample, "entropy": entropy, "log_prob": log_prob}
     return torch.kit(" ".join(paths), methods)
 
 

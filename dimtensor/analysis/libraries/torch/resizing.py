@@ -23,7 +23,7 @@ from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import exact_div
 from dimtensor.shapes.rules.basics import as_shape, as_size, need_rank, unify
 from dimtensor.shapes.spec import Kind, Spec
-from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
+from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
 
 
 @torch.function(functional("pad"))
@@ -88,7 +88,7 @@ def interpolate(
     batch, channels, *sizes = ranked(input, *ranks)
     if size is not None:
         # A size that is not known may be None, and leave the factor to decide.
-        given = size if scale_factor is None or scale_factor is SOMETHING else UNKNOWN
+        given = UNKNOWN if isinstance(scale_factor, int | float | tuple) else size
         sizes = list(map(whole_number, _for_each(given, len(sizes), "size")))
     else:
         sizes = list(map(_scaled, sizes, _for_each(scale_factor, len(sizes), "scale_factor")))
