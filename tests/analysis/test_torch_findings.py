@@ -33,7 +33,7 @@ def analysed(expression):
         ("nn.Linear(s, 4)(x)", "shape", "features go last"),
         ("F.cross_entropy(x, ids)", "shape", "the classes go on axis 1"),
         ("F.binary_cross_entropy(column, y)", "shape", "the target must be (b, 1)"),
-        ("nn.GRU(d, 8, batch_first=True)(x, torch.zeros(b, 2, 8))", "shape", "batch is second"),
+        ("nn.GRU(d, 8, batch_first=True)(x, torch.zeros(1, s, 8))", "shape", "batch is second"),
         ("nn.MultiheadAttention(d, 2)(x, x, x, ids > 0)", "shape", "batch_first=False"),
         ("x.view(s, b, d)", "shape-reshape", ".transpose(0, 1)"),
         ("F.mse_loss(column, y)", "shape-broadcast", "to (b, b)"),

@@ -8,7 +8,6 @@ from dimtensor.analysis.libraries.torch.conventions import (
     flag,
     functional,
     has_shape,
-    like,
     ranked,
     torch,
     unless_empty,
@@ -190,20 +189,6 @@ def transformer_layer(
 ) -> Attributes:
     _head_size(d_model, nhead)
     return {"dropout": SOMETHING, "activation": SOMETHING}
-
-
-def _encoders(src: Spec, *_: Any, **__: Any) -> Spec:
-    return like(src, Kind.FLOAT)
-
-
-def _decoders(tgt: Spec, *_: Any, **__: Any) -> Spec:
-    return like(tgt, Kind.FLOAT)
-
-
-@torch.layer("nn.TransformerEncoder", _encoders)
-@torch.layer("nn.TransformerDecoder", _decoders)
-def stack_layer(*_: Any, **__: Any) -> None:
-    return None
 
 
 def _transformer(

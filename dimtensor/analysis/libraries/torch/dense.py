@@ -186,15 +186,6 @@ def glu_layer(dim: Any = -1) -> None:
     return None
 
 
-def _identity(input: Any) -> Any:
-    return input
-
-
-@torch.layer("nn.Identity", _identity)
-def identity_layer(*_: Any, **__: Any) -> None:
-    return None
-
-
 def _flatten(input: Spec, *, start_dim: Any, end_dim: Any) -> Spec:
     return views.flatten(input, start_dim, end_dim)
 
