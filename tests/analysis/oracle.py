@@ -354,7 +354,8 @@ def compare(subject, rows, draws=6, seed=0):
                 if not isinstance(real := _run(subject, namespace, case, {}), Exception):
                     break
             modes = [Mode.NUMBERS]
-            if not isinstance(real, Exception):
+            # A size that is not known is taken not to be 0.
+            if not isinstance(real, Exception) and (0, True) not in case.settings.values():
                 modes.append(rng.choice([Mode.NAMES, Mode.NAMES, Mode.BATCH, Mode.BARE]))
             trials += [(row, case, real, m, _source(subject, case, m, rng)) for m in modes]
     results = _analysed(subject, [trial[-1] for trial in trials], outcome.entries)

@@ -5,20 +5,19 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
-from dimtensor.analysis.libraries.table import Library, Specs
+from dimtensor.analysis.libraries.table import Library, Operand, Specs
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import einsum as subscripts
-from dimtensor.shapes.rules.basics import as_size, floating, listed, product, promoted, unify
+from dimtensor.shapes.rules.basics import as_size, listed, product, promoted, tensor_spec, unify
 from dimtensor.shapes.rules.einsum import pattern_text
+from dimtensor.shapes.rules.joining import stack
 from dimtensor.shapes.rules.rearranging import Verb, composed, items_of, names_in, solved
 from dimtensor.shapes.rules.reshaping import reshape
 from dimtensor.shapes.rules.resizing import merge
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
-
-Operand: TypeAlias = Any
 
 einops = Library(
     "einops",
@@ -26,8 +25,11 @@ einops = Library(
 )
 
 
-def transformed(tensor: Spec, pattern: Any, sizes: Mapping[str, Any], verb: Verb) -> Spec:
-    """The shape that a pattern makes of a tensor."""
+def transformed(tensor: Any, pattern: Any, sizes: Mapping[str, Any], verb: Verb) -> Spec:
+    """The shape that a pattern makes of a tensor, or of a list of them, which is stacked."""
+    tensor = (
+        stack(tensor, 0) if isinstance(tensor, list | tuple) and tensor else tensor_spec(tensor)
+    )
     if any(isinstance(size, int) and size < 0 for size in sizes.values()):
         raise Undecided  # einops hands it on, and PyTorch gives -1 a meaning
     given = {name: as_size(size) for name, size in sizes.items()}
@@ -36,26 +38,26 @@ def transformed(tensor: Spec, pattern: Any, sizes: Mapping[str, Any], verb: Verb
 
 
 @einops.function("rearrange einops.rearrange")
-def rearrange(tensor: Spec, pattern: Any, **axes_lengths: Extent) -> Spec:
+def rearrange(tensor: Operand, pattern: Any, **axes_lengths: Extent) -> Spec:
     return transformed(tensor, pattern, axes_lengths, "rearrange")
 
 
 @einops.function("repeat einops.repeat")
-def repeat(tensor: Spec, pattern: Any, **axes_lengths: Extent) -> Spec:
+def repeat(tensor: Operand, pattern: Any, **axes_lengths: Extent) -> Spec:
     return transformed(tensor, pattern, axes_lengths, "repeat")
 
 
 @einops.function("reduce einops.reduce")
-def reduce(tensor: Spec, pattern: Any, reduction: Any, **axes_lengths: Extent) -> Spec:
+def reduce(tensor: Operand, pattern: Any, reduction: Any, **axes_lengths: Extent) -> Spec:
     name = reduction if isinstance(reduction, str) else ""
     if name in ("rearrange", "repeat"):
         return (rearrange if name == "rearrange" else repeat)(tensor, pattern, **axes_lengths)
-    kind = Kind.ANY
-    if name in ("min", "max", "mean") or (name in ("sum", "prod") and tensor.kind > Kind.BOOL):
-        kind = floating(tensor.kind) if name == "mean" else tensor.kind
-    elif name in ("any", "all") and tensor.kind is Kind.BOOL:
-        kind = Kind.BOOL
-    return Spec(transformed(tensor, pattern, axes_lengths, "reduce").dims, kind, spelled=True)
+    result = transformed(tensor, pattern, axes_lengths, "reduce")
+    # Whether booleans become counts, or numbers booleans, depends on there being axes to reduce.
+    keeps = ("any", "all") if result.kind is Kind.BOOL else ("sum", "prod", "mean")
+    return Spec(
+        result.dims, result.kind if name in ("min", "max", *keeps) else Kind.ANY, spelled=True
+    )
 
 
 @einops.function("einsum einops.einsum")

@@ -55,9 +55,7 @@ def _mix(input: Spec, *, pattern: Any, axis_names: Any, lengths: Sizes) -> Spec:
     left, _, right = pattern_text(pattern).partition("->")
     sizes, old, new = _sizes(axis_names, lengths), items_of(left), names_in(items_of(right))
     staying = " ".join(name for name in names_in(old) if name in new)
-    # A size is checked where an axis is split. Elsewhere einsum lets a 1 stretch to the weight's.
-    ones = [names for (names, _), dim in zip(old, input.dims, strict=False) if dim == 1]
-    if ones or (1 in input.dims and "..." in left) or 1 in sizes.values():
+    if 1 in input.dims or 1 in sizes.values():  # between the input and the weight, a 1 stretches
         raise Undecided
     given = {name: size for name, size in sizes.items() if name in names_in(old)}
     kept = transformed(input, f"{left}-> {staying}", given, "reduce")

@@ -8,15 +8,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from dimtensor.analysis.libraries.table import Library
 from dimtensor.shapes.rules.basics import axis_index, unify_shapes
 from dimtensor.shapes.spec import Kind, Spec, operand, show_shape
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Undecided, Unsure
 from dimtensor.shapes.worlds import choose
-
-Operand: TypeAlias = Any
 
 numpy = Library(
     "numpy",
@@ -93,6 +91,13 @@ def integer(value: Any) -> Any:
 def position(axis: Any, rank: int) -> int:
     """An argument that can only be one axis, as an index."""
     return axis_index(integer(axis), rank)
+
+
+def axis_of(axis: Any, x: Spec) -> int:
+    """An axis of `x`, where None would have meant that it is flattened."""
+    if axis is SOMETHING:
+        raise Undecided
+    return position(axis, x.rank)
 
 
 def length(items: Sequence[Any]) -> Extent:

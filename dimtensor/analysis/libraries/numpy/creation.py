@@ -35,6 +35,17 @@ def dtype_(dtype: Any, align: Any = False, copy: Any = False) -> Any:
     return SOMETHING if kind is Kind.ANY else kind
 
 
+@numpy.kit("finfo", {})
+def finfo(dtype: Any) -> dict[str, Any]:
+    names = "eps epsneg max min resolution tiny smallest_normal smallest_subnormal"
+    return dict.fromkeys(names.split(), Spec((), Kind.FLOAT))
+
+
+@numpy.kit("iinfo", {})
+def iinfo(int_type: Any) -> dict[str, Extent]:
+    return dict.fromkeys(("min", "max", "bits"), UNKNOWN)
+
+
 @numpy.function("asarray asanyarray asarray_chkfinite require")
 def asarray(a: Spec, dtype: Any = None, *_: Any, **__: Any) -> Spec:
     kind = kind_of(dtype, a.kind)
@@ -92,16 +103,6 @@ def item(x: Spec, *args: Any) -> Any:
 @numpy.function("size")
 def size(a: Spec, axis: Any = None) -> Extent:
     return product(a.dims) if axis is None else a.dims[position(axis, a.rank)]
-
-
-@numpy.function("ndim")
-def ndim(a: Spec) -> int:
-    return a.rank
-
-
-@numpy.function("shape")
-def shape_(a: Spec) -> tuple[Extent, ...]:
-    return a.dims
 
 
 @numpy.attribute("itemsize nbytes")

@@ -10,7 +10,7 @@ from dimtensor.analysis.libraries.numpy.reductions import reduced
 from dimtensor.analysis.libraries.table import Shape, Specs
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import broadcasting
-from dimtensor.shapes.rules.basics import floating, need_rank, promoted
+from dimtensor.shapes.rules.basics import floating, need_rank, product, promoted
 from dimtensor.shapes.rules.elementwise import boolean, numeric, real_part
 from dimtensor.shapes.rules.joining import with_dim
 from dimtensor.shapes.rules.searching import nonzero
@@ -248,6 +248,11 @@ def select(condlist: Specs, choicelist: Specs, default: Spec | None = None) -> S
     return like(together(promoted, *condlist, *choices), promoted(*(x.kind for x in choices)))
 
 
+@numpy.function("piecewise")
+def piecewise(x: Spec, *_: Any, **__: Any) -> Spec:
+    return like(x)
+
+
 @numpy.function("copyto")
 def copyto(dst: Spec, src: Spec, casting: Any = None, where: Spec | None = None) -> None:
     fits(Spec(src.dims[max(src.rank - dst.rank, 0) :], src.kind), dst, "the source")
@@ -257,3 +262,9 @@ def copyto(dst: Spec, src: Spec, casting: Any = None, where: Spec | None = None)
 @numpy.function("broadcast_shapes")
 def broadcast_shapes(first: Shape, second: Shape = (), third: Shape = ()) -> tuple[Extent, ...]:
     return tuple(broadcasting.broadcast(first, second, third))
+
+
+@numpy.kit("broadcast", {})
+def broadcast(*args: Spec) -> dict[str, Any]:
+    dims = tuple(broadcasting.broadcast(*(x.dims for x in args)))
+    return {"shape": dims, "size": product(dims), "ndim": len(dims)}

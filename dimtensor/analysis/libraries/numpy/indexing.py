@@ -6,12 +6,12 @@ from typing import Any
 
 from dimtensor.analysis.libraries.numpy.conventions import (
     arraylike,
+    axis_of,
     element,
     integer,
     into,
     like,
     numpy,
-    position,
     vector,
 )
 from dimtensor.analysis.libraries.table import Shape, Specs
@@ -45,7 +45,7 @@ def _entry(entry: Any) -> Any:
         spec = arraylike(entry)
         entry = like(spec, Kind.INT) if 0 in spec.dims else spec
     if isinstance(entry, Spec) and entry.kind is Kind.ANY:
-        return like(entry, choose((Kind.INT, Kind.BOOL)))
+        return choose((like(entry, Kind.INT), Spec([UNKNOWN] * entry.rank, Kind.BOOL)))
     return entry
 
 
@@ -55,7 +55,15 @@ def _picked(x: Spec, key: Any) -> Spec:
         raise Undecided
     if not x.rank and x.kind is Kind.ANY:  # it may be a string or a record
         raise Undecided
-    return indexing.getitem(x, tuple(map(_entry, entries)))
+    parts = tuple(map(_entry, entries))
+    picked = indexing.getitem(x, parts)
+    if any(type(entry) is list for entry in entries) and 0 not in picked.dims:
+        # The shared rule checks the bounds of a list, though it does not measure it.
+        pairs = zip(entries, parts, strict=True)
+        indexing.getitem(
+            x, tuple(e if type(e) is list and p.kind is Kind.INT else p for e, p in pairs)
+        )
+    return picked
 
 
 @numpy.method("__getitem__")
@@ -97,7 +105,7 @@ def put_along_axis(arr: Spec, indices: Spec, values: Spec, axis: Any) -> None:
 def compress(condition: Any, a: Spec, axis: Any = None) -> Spec:
     if axis is None or not a.rank:
         return vector(a.kind)
-    return with_dim(a, position(axis, a.rank), UNKNOWN)
+    return with_dim(a, axis_of(axis, a), UNKNOWN)
 
 
 @numpy.method("compress")
@@ -121,13 +129,6 @@ def delete(arr: Spec, obj: Any, axis: Any = None) -> Spec:
         indexing.check_bounds(obj, dim, axis)
         return with_dim(line, axis, dim - 1)
     return with_dim(line, axis, UNKNOWN)
-
-
-def axis_of(axis: Any, x: Spec) -> int:
-    """An axis of `x`, where None would have meant that it is flattened."""
-    if axis is SOMETHING:
-        raise Undecided
-    return position(axis, x.rank)
 
 
 @numpy.function("insert")

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.analysis.libraries.numpy.conventions import (
-    Operand,
     arraylike,
     integer,
     into,
@@ -14,7 +13,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     like,
     numpy,
 )
-from dimtensor.analysis.libraries.table import Specs
+from dimtensor.analysis.libraries.table import Operand, Specs
 from dimtensor.shapes.rules import grids, joining
 from dimtensor.shapes.rules.basics import need_rank
 from dimtensor.shapes.spec import Kind, Spec

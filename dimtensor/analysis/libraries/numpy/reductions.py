@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.analysis.libraries.numpy.conventions import (
-    Operand,
     arraylike,
     flag,
     integer,
@@ -16,7 +15,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     numpy,
     position,
 )
-from dimtensor.analysis.libraries.table import may_be_one
+from dimtensor.analysis.libraries.table import Operand, may_be_one
 from dimtensor.shapes.rules import curves, reduction
 from dimtensor.shapes.rules.basics import axis_indices, floating, product, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
@@ -25,7 +24,7 @@ from dimtensor.shapes.rules.joining import with_dim
 from dimtensor.shapes.rules.reduction import counted
 from dimtensor.shapes.rules.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
-from dimtensor.shapes.unknown import Extent, Symbolic, Undecided
+from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
 from dimtensor.shapes.worlds import choose
 
 KindRule = Callable[[Kind], Kind]
@@ -222,6 +221,11 @@ def cov(m: Spec, y: Spec | None = None, rowvar: Any = True, *_: Any, **__: Any) 
 @numpy.function("polyfit")
 def polyfit(x: Spec, y: Spec, deg: Extent, rcond: Any = None, *, w: Any = None) -> Spec:
     return curves.polyfit(x, y, deg)
+
+
+@numpy.function("roots")
+def roots(p: Any) -> Spec:
+    return Spec([UNKNOWN], Kind.ANY)
 
 
 @numpy.function("polyval")

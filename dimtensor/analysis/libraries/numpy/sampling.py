@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.analysis.libraries.numpy.conventions import (
-    Operand,
     flag,
     integer,
     kind_of,
@@ -17,7 +16,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     vector,
     within,
 )
-from dimtensor.analysis.libraries.table import Object, Rule, Shape
+from dimtensor.analysis.libraries.table import Object, Operand, Rule, Shape
 from dimtensor.shapes.rules import sampling
 from dimtensor.shapes.rules.basics import as_shape
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor.analysis.libraries.numpy.conventions import integer, like, numpy, position
-from dimtensor.analysis.libraries.numpy.indexing import axis_of
+from dimtensor.analysis.libraries.numpy.conventions import axis_of, integer, like, numpy, position
 from dimtensor.analysis.libraries.table import Effect, Shape, may_be_one
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least
