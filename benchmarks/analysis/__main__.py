@@ -34,19 +34,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("--again", action="store_true", help="only the mutants that were last missed")
     add("--match", default="", metavar="REGEX", help="only the mutants whose listing has this")
     add("--patience", type=float, default=0, metavar="SECONDS", help="then a mutant is a miss")
+    add("--every", type=int, default=1, metavar="N", help="only every Nth mutant, for an estimate")
     add("--seed", type=int, default=0, help="chooses the edits and the inputs")
     add("--rerun", action="store_true", help="run the mutants, though their verdicts are kept")
     add("--jobs", type=int, default=2, help="processes, for reports and cost")
     given = parser.parse_intermixed_args(arguments)
     if given.part in PARTS[:2] and (unknown := set(given.subjects) - set(RUNNABLE)):
         parser.error(f"{min(unknown)} cannot be run; choose from {', '.join(RUNNABLE)}")
-    if given.jobs < 1:
-        parser.error("--jobs must be at least 1")
+    if min(given.jobs, given.every) < 1:
+        parser.error("--jobs and --every must be at least 1")
 
     corpus.install()
     runnable, readable = given.subjects or RUNNABLE, given.subjects or READABLE
     if given.part in (None, *PARTS[:2]):
         ran = verdicts.load(runnable, given.seed, given.rerun)
+        for one in ran.values():
+            one.mutants = one.mutants[:: given.every]
     for part in [given.part] if given.part else PARTS:
         print(f"\n== {part} (load average {os.getloadavg()[0]:.1f})", flush=True)
         match part:

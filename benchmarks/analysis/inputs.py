@@ -33,6 +33,8 @@ class Recipe:
 
     modules: str = ""
     """A pattern for the modules to run. The default is all that have shape annotations."""
+    unbuilt: tuple[str, ...] = ()
+    """Classes that are slow to build, and that take no arguments drawn this way."""
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The axes and int parameters that have to agree with a config, or with each other."""
     arguments: Mapping[str, Callable[[Draw], Any]] = field(default_factory=dict)
@@ -111,6 +113,8 @@ class Draw:
         self.tensors: list[Any] = []
         self.optional = self.random.choice((0.0, 0.3, 0.7, 1.0))
         """How likely a parameter with a default is to be given."""
+        self.option = self.random.choice((0, 0, 1, 2))
+        """Which member of a union is taken, as parameters often have to agree in that."""
         torch.default_generator.manual_seed(seed)
         np.random.seed(seed)
         random.seed(seed)
@@ -163,17 +167,18 @@ class Draw:
                 continue
             hint, default = declared.get(name), parameter.default
             makers = [f for key, f in self.recipe.arguments.items() if re.fullmatch(key, name)]
-            if default in (None, EMPTY) or type(default) is not bool:
-                if default is None and self.random.random() >= self.optional:
-                    continue
-                if makers:
-                    arguments[name] = makers[0](self)
-                elif name in self.recipe.sizes and not has_shape(hint):
-                    arguments[name] = self.sizes[name]
-                elif default is EMPTY or (default is None and has_shape(hint)):
-                    arguments[name] = self.value(hint, name)
-            elif self.random.random() < self.optional / 3:
-                arguments[name] = not default
+            if type(default) is bool:
+                arguments[name] = default != (self.random.random() < self.optional / 3)
+            elif default is None and self.random.random() >= self.optional:
+                continue
+            elif name == "dim" and type(default) is int and default < 3:
+                continue  # an axis, and not a size
+            elif makers:
+                arguments[name] = makers[0](self)
+            elif name in self.recipe.sizes and not has_shape(hint):
+                arguments[name] = self.sizes[name]
+            elif default is EMPTY or (default is None and has_shape(hint)):
+                arguments[name] = self.value(hint, name)
         return arguments
 
     def value(self, hint: Any, name: str) -> Any:
@@ -184,7 +189,7 @@ class Draw:
             options = [p for p in parts if has_shape(p)] or [
                 p for p in parts if p is not type(None)
             ]
-            return self.value(self.random.choice(options), name)
+            return self.value(options[self.option % len(options)], name)
         if origin is typing.Literal:
             return self.random.choice(parts)
         if origin is tuple and ... not in parts:

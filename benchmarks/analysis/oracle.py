@@ -150,7 +150,7 @@ def _package(name: str, seed: int) -> tuple[list[Target], list[Target]]:
     annotated = [t for t in found if any(map(inputs.has_shape, inputs.hints(t.function).values()))]
     annotated = [target for target in annotated if target.node.name != "__init__"]
     builders = {t.owner: t for t in found if t.node.name == "__init__"}
-    for target in annotated:
+    for target in (target for target in annotated if target.owner not in recipe.unbuilt):
         owner = target.function.__globals__.get(target.owner)
         family = [cls.__name__ for cls in getattr(owner, "__mro__", ())]
         watched = [target, *(builders[one] for one in family if one in builders)]

@@ -85,11 +85,19 @@ def transformer_lens() -> Recipe:
         return lens.HookedTransformerConfig(**common | d.random.choice(variants))
 
     def cache(d: Draw) -> Any:
+        d.batch = (3, 7)
         return lens.HookedTransformer(config(d)).run_with_cache(torch.randint(19, (3, 7)))[1]
 
     def factored(d: Draw) -> Any:
         left, right = d.shape("... ldim mdim"), d.shape("... mdim rdim")
         return lens.FactoredMatrix(torch.rand(left), torch.rand(right))
+
+    def attention(d: Draw) -> Any:
+        cfg = config(d)
+        cfg.use_split_qkv_input = d.option % 2 == 1
+        if cfg.n_key_value_heads:
+            return lens.components.GroupedQueryAttention(cfg)
+        return lens.components.Attention(cfg)
 
     def past(d: Draw) -> Any:
         return lens.HookedTransformerKeyValueCacheEntry.init_cache_entry(config(d), "cpu", 3)
@@ -97,9 +105,10 @@ def transformer_lens() -> Recipe:
     sizes = {"batch": 3, "head_index": 10, "kv_head_index": 5, "length": 13, **fixed}
     sizes |= dict.fromkeys(("pos", "query_pos", "key_pos", "kv_pos", "offset_pos", "new_tokens"), 7)
     return Recipe(
-        sizes=sizes | {"layer": 1, "block_index": 0},
+        sizes=sizes | {"layer": 1, "block_index": 0, "past_kv_pos_offset": 0},
         arguments={"cfg": config, "tokenizer": lambda _: None},
         instances={
+            "AbstractAttention": attention,
             "ActivationCache": cache,
             "FactoredMatrix": factored,
             "HookedTransformerKeyValueCacheEntry": past,
@@ -194,7 +203,7 @@ def linear_operator() -> Recipe:
 def alphafold3_pytorch() -> Recipe:
     model = importlib.import_module("alphafold3_pytorch.alphafold3")
     names = {
-        2: "b ba heads h",
+        2: "b ba",
         3: "window_size atoms_per_window attn_window_size w",
         5: "n",
         7: "m",
@@ -208,20 +217,29 @@ def alphafold3_pytorch() -> Recipe:
         37: "dpr dim_pairwise_rel_pos_feats",
         41: "dt dim_template_feats",
         43: "dim_token",
-        47: "dim_head dim_hidden",
-        53: "dm dim_msa",
+        47: "dim_head dim_hidden dim_fourier",
+        53: "dim_msa",
+        59: "dm dim_msa_input",
+        61: "heads h",
     }
     sizes = {name: size for size, words in names.items() for name in words.split()}
     return Recipe(
         modules=r"alphafold3_pytorch\.(alphafold3|attention|utils\.model_utils)",
-        sizes=sizes | {"b": 2, "heads": 59, "h": 59},
+        unbuilt=("Alphafold3", "ElucidatedAtomDiffusion"),
+        sizes=sizes,
         arguments={
             r"\w*depth": lambda _: 1,
             r"\w*lens": lambda _: torch.tensor([[1, 2, 1, 2, 1]] * 2),
             "num_sample_steps": lambda _: 2,
             "atompair_dist_bins": lambda _: [0.5, 1.0, 2.0],
-            "dim": lambda d: d.random.choice((11, 13, 13, 17, 1, -1)),
+            "dim": lambda d: d.random.choice((11, 13)),
             "fn": lambda d: model.Transition(dim=d.random.choice((11, 13))),
+        },
+        instances={
+            "AttentionPairBias": lambda d: d.build(model.AttentionPairBias, dim=13, dim_head=47),
+            "SingleConditioning": lambda d: d.build(model.SingleConditioning, dim_single=13 + 31),
+            "DiffusionModule": lambda d: d.build(model.DiffusionModule, dim_single=13 + 31),
+            "MSAModule": lambda d: d.build(model.MSAModule, dim_additional_msa_feats=0),
         },
     )
 
