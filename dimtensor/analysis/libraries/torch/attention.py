@@ -64,6 +64,7 @@ def _attended(
     query: Spec, key: Spec, masks: tuple[Any, Any], heads: Extent, batch_first: bool
 ) -> list[Extent]:
     """The batch and the two lengths, checked against the padding mask and the attention mask."""
+    unless_empty(query, key)
     batch, queries = sequence(query, UNKNOWN, batch_first, "the query")
     others, keys = sequence(key, UNKNOWN, batch_first, "the key")
     order = f"with batch_first={batch_first}, the batch is axis {int(not batch_first)}"

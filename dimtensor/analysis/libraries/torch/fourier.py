@@ -28,8 +28,8 @@ def _enter_transforms(names: str, length: fourier.Length) -> None:
     @torch.function(suffixed("n"))
     def over_axes(input: Spec, s: Shape | None = None, dim: Any = None, norm: Any = None) -> Spec:
         unless_empty(input)
-        if not input.rank and dim is None:
-            raise Undecided
+        if (not input.rank and dim is None) or dim in ((), []):
+            raise Undecided  # there is nothing to transform
         need_rank(input, 1)
         axes = None if dim is None else positions(dim, input.rank)
         return fourier.over_axes(length)(like(input, Kind.ANY), s, axes)

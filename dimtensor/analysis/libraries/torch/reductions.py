@@ -186,7 +186,12 @@ def cumsum(input: Spec, dim: Any = None, *, dtype: Any = None, axis: Any = None)
     return along(input, _either(dim, axis), dtype_kind(dtype, reduction.counted(input.kind)))
 
 
-@torch.function("sort cummax cummin", method=True)
+@torch.function("cummax cummin", method=True)
+def cummax(input: Spec, dim: Any) -> Picked:
+    return _picked(like(input) if 0 in input.dims else along(input, dim))
+
+
+@torch.function("sort", method=True)
 def sort(input: Spec, dim: Any = -1, descending: Any = False, *, stable: Any = False) -> Picked:
     return _picked(along(input, dim))
 
