@@ -218,7 +218,13 @@ def _axis_string(
     for word in values[1].split():
         axis = Axis(word)
         if fault := _fault_in(word, axis):
-            m.report(node, "shape-annotation", f"in {values[1]!r}, {fault}")
+            is_group = "(" in word and ")" not in word  # as einops writes it; jaxtyping lets it be
+            m.report(
+                node,
+                "shape-annotation",
+                f"in {values[1]!r}, {fault}",
+                "warning" if is_group else "error",
+            )
             return TensorHint(None, kind, library)
         if axis.stretches:
             lax.add(len(dims))
@@ -233,7 +239,8 @@ def _axis_string(
     untyped = kind is Kind.ANY
     if library == "dimtensor" and kind is Kind.FLOAT:
         kind = Kind.ANY  # as a plain Tensor, which is the type of floats
-    return TensorHint((*dims, *nested), kind, library, untyped, frozenset(lax))
+    is_object = isinstance(inner, ClassHint)
+    return TensorHint((*dims, *nested), kind, library, untyped, frozenset(lax), is_object)
 
 
 def _fault_in(word: str, axis: Axis) -> str:

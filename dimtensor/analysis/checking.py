@@ -84,15 +84,16 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
     for name, count in counts.items():
         if count > 1 or name not in scope.slots:
             later.slots[name] = m.unknown(f"{name} may change before {node.name} runs")
-    steps = m.steps
+    spent = m.steps, m.budget, m.limit
     check_definition(m, node, later)
-    m.steps = steps
+    m.steps, m.budget, m.limit = spent
 
 
 @contextlib.contextmanager
 def _guarded(m: Machine, node: ast.stmt) -> Iterator[None]:
     """Report what stops the check of one function or statement, and go on with the next."""
-    m.steps, m.statement, state = 0, node, (len(m.open), m.now, m.muted)
+    m.begin(node)
+    state = len(m.open), m.now, m.muted
     try:
         yield
     except (Dead, functions.Return):

@@ -7,13 +7,22 @@ from typing import Any
 
 from dimtensor.analysis import annotations, classes
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.signatures import signature_of
 from dimtensor.analysis.syntax import FUNCTIONS, is_named, statements
 from dimtensor.analysis.values import Call, Class, Function, Invalid, Scope, Unknown, Value, leaves
 
 _BINDINGS = {"staticmethod": "static", "classmethod": "class"}
 _BINDINGS |= dict.fromkeys(("property", "cached_property", "lazy_property"), "property")
-_RESHAPERS = ("vmap", "pmap", "vectorize", "contextmanager", "fixture", "setter")
+_RESHAPERS = (
+    "vmap",
+    "pmap",
+    "vectorize",
+    "contextmanager",
+    "fixture",
+    "setter",
+    "grad",
+    "singledispatch",
+    "command",
+)
 
 
 def define(m: Machine, node: Any, scope: Scope) -> Value:
@@ -28,10 +37,9 @@ def define(m: Machine, node: Any, scope: Scope) -> Value:
                     value = m.call(m.evaluate(decorator, scope), Call(decorator, (value,)))
             except Invalid:
                 value = m.unknown(f"the decorator of {function.name} is not followed")
-    if Unknown in map(type, leaves(value)):
+    if Unknown in map(type, leaves(value)):  # a decorator that is not followed keeps the shapes
         is_reshaped = any(is_named(decorator, *_RESHAPERS) for decorator in node.decorator_list)
-        if signature_of(m, function).has_shapes and not is_reshaped:
-            return function
+        return m.unknown(f"a decorator changes {function.name}") if is_reshaped else function
     for leaf in leaves(value):
         if type(leaf) is Function and leaf is not function and leaf.scope.function is not None:
             leaf.binding = function.binding

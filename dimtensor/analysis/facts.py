@@ -215,6 +215,13 @@ class Facts(Store):
         test.vague = test.negated.vague = vague
         return test
 
+    def usually(self) -> Test:
+        """A test that holds for most programs, so that a fault counts only where it does."""
+        test = self.test()
+        set_default(test, True)
+        test.negated.vague = True
+        return test
+
     def equals(self, a: Extent, b: Extent) -> bool | Test:
         a, b = self.resolve(a), self.resolve(b)
         difference = a - b

@@ -102,7 +102,7 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
             parameter.hint, TensorHint
         ):
             unknowns.as_tensor(m, value, parameter.hint.library)
-    limit, m.limit = m.limit, MAX_STEPS if budget == MAX_STEPS else min(m.limit, m.steps + budget)
+    limit, m.limit = m.limit, m.budget if budget == MAX_STEPS else min(m.limit, m.steps + budget)
     try:
         with m.inside(scope, call.node) as frame:
             result = run(m, frame, node)

@@ -175,7 +175,8 @@ class Maker:
     def _tensor(self, hint: TensorHint, name: str) -> Array:
         reason = self.reason or f"{name} has no shape in its annotation"
         standing = Standing.RIGID if hint.library == "dimtensor" else Standing.NAMED
-        dims = self.dims(hint.dims, name, standing, hint.lax) if hint.dims is not None else (Run(),)
+        lax = frozenset(range(len(hint.dims or ()))) if hint.is_object else hint.lax
+        dims = self.dims(hint.dims, name, standing, lax) if hint.dims is not None else (Run(),)
         if self.is_input and self.is_one:
             own = Origin(Standing.FREE, name, self.m.now)
             dims = tuple(new_run(NAMELESS_RUN, own) if _is_blank(d) else d for d in dims)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from dimtensor.analysis.machine import MAX_STEPS, Machine, TooLong
 from dimtensor.analysis.statements import EXECUTORS
 from dimtensor.analysis.syntax import text_of
 from dimtensor.analysis.values import (
+    Array,
     Call,
     Choice,
     Class,
@@ -35,11 +37,17 @@ from dimtensor.analysis.values import (
     Scope,
     Unknown,
     Value,
+    leaves,
 )
 from dimtensor.shapes.spec import Kind
 
 _READERS = ("builtins.", "logging.", "warnings.", "json.", "os.", "numpy.", "torch.", "pprint.")
 """Libraries whose functions leave the lists and dicts that they are given as they are."""
+
+
+_KEEPS_SHAPE = re.compile(
+    r"(^|_)(act|activation|nonlinearity|dropout|drop_path)(_fn|_function)?\d?$"
+)
 
 
 class Interpreter(Machine):
@@ -53,7 +61,7 @@ class Interpreter(Machine):
 
     def execute(self, body: Sequence[Any], scope: Scope) -> None:
         for statement in body:
-            if self.steps > 10 * MAX_STEPS:
+            if self.steps > self.budget + MAX_STEPS:
                 raise TooLong
             if executor := EXECUTORS.get(type(statement).__name__):
                 if not self.in_callee:
@@ -118,4 +126,20 @@ class Interpreter(Machine):
         if not (type(callee) is External and callee.name.startswith(_READERS)):
             for value in (*call.args, *call.kwargs.values()):
                 unknowns.escape(self, value, reason)
-        return self.unknown(reason)
+        usual = _usual_result(call) if type(callee) is Unknown else None
+        return (
+            self.unknown(reason)
+            if usual is None
+            else Choice(self.usually(), usual, self.unknown(reason))
+        )
+
+
+def _usual_result(call: Call) -> Value:
+    """What an activation that is chosen by name gives, or a look-up with a function as default."""
+    name = getattr(
+        function := getattr(call.node, "func", None), "attr", getattr(function, "id", "")
+    )
+    if name == "get" and len(call.args) == 2 and type(call.args[1]) is Function:
+        return call.args[1]
+    is_tensor = len(call.args) == 1 and Array in map(type, leaves(call.args[0]))
+    return call.args[0] if is_tensor and not call.kwargs and _KEEPS_SHAPE.search(name) else None

@@ -11,7 +11,7 @@ from typing import Any
 
 from dimtensor.analysis import sequences
 from dimtensor.analysis.joins import as_items, join, join_all, renew
-from dimtensor.analysis.machine import MAX_STEPS, Exits, Machine
+from dimtensor.analysis.machine import Exits, Machine
 from dimtensor.analysis.paths import Dead
 from dimtensor.analysis.store import Place
 from dimtensor.analysis.values import CLOCK, ITEMS, MISSING, Many, Pass, Unknown, Value
@@ -33,7 +33,7 @@ def over(
 ) -> None:
     """Run `body` on each item, and then `otherwise` unless it broke off."""
     limit = MAX_UNROLLED_NUMBERS if all(type(item) is int for item in items) else MAX_UNROLLED
-    if len(items) > (limit if m.steps < MAX_STEPS // 2 else 1):
+    if len(items) > (limit if m.steps < m.budget else 1):
         items = [Many(join_all(m, items), sequences.length(m, items))]
     breaks = Exits(m.mark(), len(m.open))
 

@@ -7,6 +7,7 @@ abstract methods here are that circle, and `interpreter.py` closes it.
 from __future__ import annotations
 
 import abc
+import ast
 import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -32,11 +33,13 @@ from dimtensor.analysis.values import (
 
 MAX_CALL_DEPTH = 12
 MAX_STEPS = 30_000
-"""The expressions that are evaluated for one function before its calls are no longer followed."""
+"""The expressions that are evaluated for one function before it is given up, but for its size."""
+FIRST_STEPS, LAYER_STEPS, STEPS_A_LINE = 300, 2500, 30
+"""The steps after which calls are no longer followed: for any function or a layer, and each line."""
 
 
 class TooLong(Exception):
-    """One function has taken ten times `MAX_STEPS`, and the rest of it is given up."""
+    """One function has taken `MAX_STEPS` past its budget, and the rest of it is given up."""
 
 
 @dataclass(eq=False)
@@ -89,7 +92,7 @@ class Machine(Paths, abc.ABC):
         """The index of the frame that is checked. Those above it are calls that it makes."""
         self.shown: list[Any] = []
         self.steps = 0
-        self.limit = MAX_STEPS
+        self.budget = self.limit = LAYER_STEPS
         """The step after which calls are not followed, until the current one returns."""
         self.muted = 0
         self.script: Scope | None = None
@@ -133,6 +136,13 @@ class Machine(Paths, abc.ABC):
     def is_checking(self) -> bool:
         """Whether the code that runs is that of the function that is checked."""
         return not (self.in_callee or self.muted)
+
+    def begin(self, node: ast.stmt) -> None:
+        """Start on a function or a statement, with a budget in step with its size."""
+        is_layer = getattr(node, "name", "") in ("forward", "__call__", "__init__") or self.script
+        lines = (node.end_lineno or 0) - node.lineno
+        self.budget = self.limit = (LAYER_STEPS if is_layer else FIRST_STEPS) + lines * STEPS_A_LINE
+        self.steps, self.statement = 0, node
 
     def unknown(self, reason: str) -> Unknown:
         return Unknown(reason, made_in=self.now)

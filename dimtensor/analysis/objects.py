@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from typing import Any
 
 from dimtensor.analysis import calls, classes, functions, modules, solving, tensors, unknowns
@@ -42,6 +43,7 @@ from dimtensor.analysis.values import (
 )
 from dimtensor.shapes.algebra import Poly, equal, symbols
 
+_RECONFIGURES = re.compile(r"_?(set|reset|resize|prune|tie|init|load)_")
 _SETTINGS = (int, bool, float, str, type(None), tuple)
 
 
@@ -313,6 +315,8 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
     is_placeholder = value is None or (
         isinstance(value, _SETTINGS) and classes.is_set_from_outside(cls, name)
     )
+    if writers and all(map(_RECONFIGURES.match, writers)) and not isinstance(value, _SETTINGS):
+        writers = None  # its sizes are symbols, which stand for those after such a call too
     if not (writers or is_placeholder):
         return value
     annotation = classes.declared(m, cls, name)

@@ -483,7 +483,7 @@ def _is_plainly_not(hint: Hint, value: Value) -> bool:
     if hint.has_shapes or hint is hints.ANY or type(value) is Unknown:
         return False
     if type(value) is Array:
-        return not isinstance(hint, TensorHint | Variable)
+        return not isinstance(hint, TensorHint | Variable | ItemsHint)
     return isinstance(hint, TensorHint) or (
         isinstance(hint, Literally) and value not in hint.values
     )

@@ -24,7 +24,6 @@ from dimtensor.analysis import (
 from dimtensor.analysis.assignments import assign, delete, set_name
 from dimtensor.analysis.display import record
 from dimtensor.analysis.expressions import test_of
-from dimtensor.analysis.facts import set_default
 from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.machine import Machine
@@ -208,13 +207,6 @@ def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
                 set_name(m, name, m.unknown("it is set in a block that may fail"), scope)
 
 
-def _usually(m: Machine) -> Test:
-    test = m.test()
-    set_default(test, True)
-    test.negated.vague = True
-    return test
-
-
 @_executes("Try", "TryStar")
 def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     def succeed() -> None:
@@ -235,7 +227,7 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
         )
 
     is_import = all(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body)
-    m.branch(not node.handlers or is_import or _usually(m), succeed, lambda: handle(0))
+    m.branch(not node.handlers or is_import or m.usually(), succeed, lambda: handle(0))
     m.execute(node.finalbody, scope)
 
 
@@ -259,7 +251,7 @@ def _with(m: Machine, node: ast.With, scope: Scope) -> None:
                 entered = m.unknown("it comes from a with statement")
             assign(m, item.optional_vars, entered, scope)
     run = functools.partial(_attempt, m, node.body, scope, may_fail)
-    m.branch(not may_fail or _usually(m), run, lambda: _forget_names(m, node.body, scope))
+    m.branch(not may_fail or m.usually(), run, lambda: _forget_names(m, node.body, scope))
 
 
 @_executes("Match")

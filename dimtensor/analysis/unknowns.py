@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 
 from dimtensor.analysis.facts import Facts, set_default
@@ -22,6 +23,11 @@ from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
 
 SIZE, FORMULA, DEFAULT = "size", "formula", "default"
+
+_ONE_SIZE = re.compile(
+    r"^(n|d|num)(_|$)|(^|_)(dim|features|channels?|heads|classes|planes|width|len|length)$"
+    r"|^(hidden|embed\w*|vocab|batch|intermediate|head|model)(_size)?$"
+)
 
 
 def part_of(value: Unknown, key: Hashable, suffix: str) -> Unknown:
@@ -50,6 +56,12 @@ def as_size(value: Unknown) -> Extent:
 def is_size(value: Unknown) -> bool:
     """Whether it has been used as an int."""
     return SIZE in value.derived and Array not in value.derived
+
+
+def is_named_as_size(value: Unknown) -> bool:
+    """Whether a setting's name says that it is one size, and so no whole shape."""
+    name = value.name.rpartition(".")[2].lower()
+    return value.is_input and bool(_ONE_SIZE.search(name))
 
 
 def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:
