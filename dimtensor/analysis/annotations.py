@@ -239,8 +239,8 @@ def _axis_string(
     untyped = kind is Kind.ANY
     if library == "dimtensor" and kind is Kind.FLOAT:
         kind = Kind.ANY  # as a plain Tensor, which is the type of floats
-    is_object = isinstance(inner, ClassHint)
-    return TensorHint((*dims, *nested), kind, library, untyped, frozenset(lax), is_object)
+    cls = next((option.cls for option in options if isinstance(option, ClassHint)), None)
+    return TensorHint((*dims, *nested), kind, library, untyped, frozenset(lax), cls)
 
 
 def _fault_in(word: str, axis: Axis) -> str:

@@ -53,7 +53,7 @@ from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show, show_shape
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
 from dimtensor.shapes.worlds import RUN_LENGTHS, Verdict, explore
 
-MAX_SPLITS = 4
+MAX_SPLITS = 3
 """How many choices among its arguments one call is made separately for."""
 MAX_RETRIES = 8
 MAX_RUNS = 3
@@ -133,7 +133,7 @@ class _Application:
 
     def split(self, depth: int) -> Value:
         try:
-            return self.run(depth < MAX_SPLITS)
+            return self.run(depth < (MAX_SPLITS if self.m.steps < self.m.budget else 1))
         except Undivided as undivided:
             return self.m.split(undivided.choice, lambda: self.split(depth + 1))
 
@@ -155,6 +155,7 @@ class _Application:
                 return m.report(self.call.node, "shape", reader.refusal)
             loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
             verdict = _verdict(self.entry, arguments := _with_sizes(exact, loose))
+            m.steps += 4 + verdict.cases
             if not verdict.fails:
                 if more := self._doubted(verdict) - overlooked:
                     overlooked |= more
@@ -342,7 +343,7 @@ class _Application:
         elif len(reader.arrays) == 1:
             (array,) = reader.arrays
             kept = array.spelled or array.source is POSITIONS
-            model.source = array.source if kept else array
+            model.source = array.source if kept and type(array.source) is not Instance else array
         if result is None and self.entry.rule.__annotations__.get("return") == "Spec":
             result = Spec([Run()], Kind.ANY)
         value = self._value(result, model, reader.guess, True)
@@ -356,7 +357,7 @@ class _Application:
 
     def _value(self, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
         if isinstance(result, Spec):
-            dims = tuple(int(dim) if isinstance(dim, int) else dim for dim in result.dims)
+            dims = tuple(map(self.m.simple, result.dims))
             kind = Kind.ANY if result.kind is guess else result.kind
             array = Array(
                 dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held

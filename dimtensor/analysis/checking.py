@@ -22,7 +22,7 @@ from dimtensor.analysis import (
 from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.display import ANNOTATED
 from dimtensor.analysis.given import Maker
-from dimtensor.analysis.machine import Machine, TooLong
+from dimtensor.analysis.machine import FIRST_STEPS, Machine, TooLong
 from dimtensor.analysis.origins import Standing, origin_of
 from dimtensor.analysis.paths import Dead, Fault
 from dimtensor.analysis.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
@@ -188,7 +188,7 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     known, shown = len(m.faults), len(m.shown)
     worst: list[tuple[tuple[int, ...], list[Fault]]] = []
     for rank in RANKS:
-        m.steps = 0
+        m.begin(function.node)  # type: ignore[arg-type]
         ends = check_function(m, function, receiver, rank).get(_RESULT) is not MISSING
         faults = [fault for fault in m.faults[known:] if _is_error(fault)]
         del m.faults[known:], m.shown[shown:]
@@ -242,6 +242,9 @@ def check_function(
         for parameter in sorted(named, key=lambda one: isinstance(one.hint, hints.UnionHint)):
             default = parameter.default_value(m)
             scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
+        if type(receiver) is Instance and named is signature.named and named:
+            if type(shaped := scope.slots[named[0].name]) is Array:
+                shaped.source = receiver
         if signature.star:
             rest = hints.TupleHint((Many(signature.star.hint),))
             scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
@@ -255,8 +258,14 @@ def check_function(
         if type(receiver) is Instance and receiver.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
         inputs = tuple(scope.slots[parameter.name] for parameter in named)
-        if rank is not None and (run := _first_input(m, function, inputs)):
+        if (run := _first_input(m, function, inputs)) and rank is not None:
             m.learn_rank(run, rank)
+            *leading, last = m.resolve_all([run]) or [1]
+            may_be_square = rank > 3 or function.name not in ("forward", "__call__")
+            set_apart([*leading, last] if not may_be_square else leading)
+            set_apart([*leading[:-1], last])
+        elif run and function.name != "__init__":
+            m.limit = m.budget = min(m.budget, FIRST_STEPS + 10 * (node.end_lineno - node.lineno))  # type: ignore[operator]
         result = None if is_stub(node) else functions.run(m, frame, node)
     return scope.types | {_INPUTS: inputs, _RESULT: result}
 

@@ -35,6 +35,7 @@ from dimtensor.shapes.terms import is_whole
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_RANK = 32
+MAX_TERMS, MAX_NESTING = 6, 3
 MAX_PARTS = 16
 """A test that is made of more is one by itself."""
 
@@ -151,6 +152,25 @@ class Facts(Store):
                     origin.rank = new_size("", counted)
                 total = total + origin.rank
         return total
+
+    def simple(self, dim: Any) -> Any:
+        """A size, or a symbol for it if it has grown too intricate to work with."""
+        if not isinstance(dim, Poly):
+            return int(dim) if isinstance(dim, int) else dim
+        is_simple = (
+            max(len(dim.terms), len(dim.symbols)) <= MAX_TERMS and dim.nesting <= MAX_NESTING
+        )
+        is_rigid = all(origin_of(part).standing is Standing.RIGID for part in dim.symbols)
+        return dim if is_simple or is_rigid else self.opaque("size", dim)
+
+    def opaque(self, name: str, *sizes: Extent) -> Extent:
+        """A function of sizes that the algebra has no term for. It is one symbol each time."""
+        if UNKNOWN in sizes:
+            return UNKNOWN
+        if (key := (name, *sizes)) not in self.interned:
+            newest = _deepest([made_in(size) for size in sizes])
+            self.interned[key] = new_size("", Origin(Standing.FREE, made_in=newest))
+        return self.resolve(self.interned[key])  # type: ignore[no-any-return]
 
     def default_of(self, variable: Symbol) -> int | None:
         origin = origin_of(variable)

@@ -175,12 +175,14 @@ class Maker:
     def _tensor(self, hint: TensorHint, name: str) -> Array:
         reason = self.reason or f"{name} has no shape in its annotation"
         standing = Standing.RIGID if hint.library == "dimtensor" else Standing.NAMED
-        lax = frozenset(range(len(hint.dims or ()))) if hint.is_object else hint.lax
+        lax = frozenset(range(len(hint.dims or ()))) if hint.cls else hint.lax
         dims = self.dims(hint.dims, name, standing, lax) if hint.dims is not None else (Run(),)
         if self.is_input and self.is_one:
             own = Origin(Standing.FREE, name, self.m.now)
             dims = tuple(new_run(NAMELESS_RUN, own) if _is_blank(d) else d for d in dims)
         array = Array(dims, hint.kind, hint.library, reason, hint.untyped, held=True)
+        if hint.cls:
+            array.source = self._instance(ClassHint(hint.cls), name)
         return with_symbols(self.m, array) if self.is_one else array
 
     def dims(

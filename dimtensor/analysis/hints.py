@@ -82,8 +82,8 @@ class TensorHint(Hint):
     untyped: bool = True
     lax: frozenset[int] = frozenset()
     """The places of the dims that may also be 1."""
-    is_object: bool = False
-    """Whether it is of a class that has a shape, and may keep some of its axes equal."""
+    cls: Class | None = None
+    """Its class, if that is no tensor but has a shape. It may keep some of its axes equal."""
 
     @property
     def is_shaped(self) -> bool:

@@ -31,7 +31,7 @@ from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Symbolic
 
-MAX_BRANCHES = 6
+MAX_BRANCHES = 5
 """The most values that are kept apart in one variable."""
 MAX_DEPTH = 6
 """How far into tuples, lists and objects two values are compared."""

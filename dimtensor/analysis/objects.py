@@ -162,6 +162,8 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
         return unknowns.part_of(value, name, f".{name}") if found is MISSING else found
     if cls is Array:
         if (found := tensors.attribute(m, value, name, node)) is MISSING:
+            if type(value.source) is Instance:
+                return _of_shaped_object(m, value, name, node)
             return m.unknown(f"{name} of a tensor has no rule" if value.library else value.reason)
     elif cls is Super:
         receiver = value.receiver
@@ -190,6 +192,19 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
     elif cls in (List, Dict):
         unknowns.escape(m, value, f"{name} may change it")
     return m.unknown(f"the attribute {name} is not followed") if found is MISSING else found
+
+
+def _of_shaped_object(m: Machine, array: Array, name: str, node: Node) -> Value:
+    """An attribute of an object whose annotation gives it a shape, which its methods then see."""
+    instance: Any = array.source
+    member = classes.find(m, instance.cls, name)[0]
+    if name == "size" and member is not MISSING:
+        return Partial(tensors.SIZE, (array,))
+    if type(member) is Function and (
+        member.binding == "property" or signature_of(m, member).has_shapes
+    ):
+        return _bound(m, member, array, node)
+    return _of_instance(m, instance, name, node)
 
 
 def _type_name(value: Value) -> str:
@@ -368,6 +383,8 @@ def set_attribute(
 ) -> None:
     """`target.name = value`, where `target` is no choice."""
     target = unknowns.settled(m, target)
+    if type(target) is Array and type(target.source) is Instance:
+        target = target.source
     if type(target) is Instance:
         member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
         if type(member) is Function and member.binding == "property":

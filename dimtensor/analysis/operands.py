@@ -318,7 +318,7 @@ class Reader:
             return None
         if (items := self._sequence(value)) is None:
             if (
-                (type(value) is Unknown and unknowns.is_size(value))
+                (type(value) is Unknown and unknowns.is_one_size(value))
                 or isinstance(value, int | Symbolic)
                 or (type(value) is Array and not value.dims)
             ):
@@ -335,9 +335,7 @@ class Reader:
         if not all(isinstance(leaf, int | Symbolic) for leaf in leaves(value)):
             if (items := self._sequence(value := self._one(value))) is not None:
                 return tuple(self._items(items, self._size_or_none))
-            if type(value) is Unknown and not (
-                unknowns.is_size(value) or unknowns.is_named_as_size(value)
-            ):
+            if type(value) is Unknown and not unknowns.is_one_size(value):
                 self.unknowns.append(value)
                 return UNKNOWN
         return None if value is None else self.size(value)

@@ -10,11 +10,9 @@ from fractions import Fraction
 from typing import Any
 
 from dimtensor.analysis import annotations, conditions, sequences, solving, tensors, unknowns
-from dimtensor.analysis.facts import made_in
 from dimtensor.analysis.joins import has_failed, renew
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.operands import as_extent, spelled_out
-from dimtensor.analysis.origins import Origin, Standing, new_size
 from dimtensor.analysis.values import (
     Array,
     Call,
@@ -91,6 +89,8 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
                 raise Invalid
             return name == "ne"
         left, right = arrays[0], 0
+    if type(left) is Array and type(left.source) is Instance:
+        return tensors.operate(m, f"__{name}__", node, left, right)
     if any(not array.library for array in arrays) or Instance in (type(left), type(right)):
         return m.unknown(
             next((a.reason for a in arrays if not a.library), "") or "an operand is no tensor"
@@ -164,23 +164,12 @@ def _sizes(m: Machine, name: str, a: Any, b: Any) -> Value:
     if name == "pow":
         if type(b) is int and b < 0:
             return SOME_FLOAT
-        return math.prod([a] * b) if type(b) is int and b <= MAX_DEGREE else opaque(m, name, a, b)
+        return math.prod([a] * b) if type(b) is int and b <= MAX_DEGREE else m.opaque(name, a, b)
     if name == "mod" and a - a // b * b == 0:
         return 0
     if name not in ("add", "sub", "mul", "floordiv"):
-        return opaque(m, name, a, b)
-    result = _python(name)(a, b)
-    return int(result) if isinstance(result, int) else result
-
-
-def opaque(m: Machine, name: str, a: Extent, b: Extent) -> Extent:
-    """A size that the algebra has no term for. It is the same symbol each time."""
-    if a is UNKNOWN or b is UNKNOWN:
-        return UNKNOWN
-    if (name, a, b) not in m.interned:
-        newest = max(made_in(a), made_in(b), key=lambda made: made.depth)
-        m.interned[name, a, b] = new_size("", Origin(Standing.FREE, made_in=newest))
-    return m.resolve(m.interned[name, a, b])  # type: ignore[no-any-return]
+        return m.opaque(name, a, b)
+    return m.simple(_python(name)(a, b))
 
 
 def _quotient(m: Machine, name: str, a: Value, b: Value) -> Value:
@@ -204,11 +193,7 @@ def _with_unknown(m: Machine, name: str, a: Value, b: Value) -> Value:
     sides = [side for side in (a, b) if type(side) is Unknown]
     blamed = next(filter(has_failed, sides), sides[0])
     are_ints = name in _ON_SIZES and all(type(v) is Unknown or _is_int(v) for v in (a, b))
-    if (
-        are_ints
-        and all(unknowns.is_size(v) or unknowns.is_named_as_size(v) for v in sides)
-        and not has_failed(blamed)
-    ):
+    if are_ints and all(unknowns.is_one_size(v) for v in sides) and not has_failed(blamed):
         return _sizes(m, name, as_extent(m, _counted(a)), as_extent(m, _counted(b)))
     result = Unknown(blamed.reason, made_in=m.now, is_input=all(side.is_input for side in sides))
     depth = 1 + max(side.derived.get("depth", 0) for side in sides)

@@ -16,6 +16,7 @@ from dimtensor.analysis.values import (
     MISSING,
     Array,
     Call,
+    Instance,
     Invalid,
     Module,
     Native,
@@ -114,7 +115,7 @@ def axis_size(m: Machine, dims: tuple[Value, ...], axis: Value, node: Node) -> V
         return m.report(node, "shape", f"axis {axis} is out of range for {shape_text(m, dims)}")
 
 
-_SIZE = Native("size", _size)
+SIZE = Native("size", _size)
 _RANK = Native("dim", lambda m, call: m.rank(call.get(0).dims))
 
 
@@ -126,7 +127,7 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
         return m.rank(array.dims)
     if array.library in ("torch", "") and name in ("size", "dim", "ndimension"):
         if array.library or name != "size":
-            return Partial(_SIZE if name == "size" else _RANK, (array,))
+            return Partial(SIZE if name == "size" else _RANK, (array,))
     if name == "dtype":
         return m.unknown("") if array.untyped and array.kind is Kind.ANY else array.kind
     if not array.library:
@@ -151,4 +152,6 @@ def operate(m: Machine, name: str, node: Node, array: Array, *others: Value) -> 
         library = library_named(array.library)
         if entry := library.methods.get(name):
             return apply(library, entry, m, Call(node, (array, *others)))
+    if type(array.source) is Instance:
+        return m.call(m.attribute(array, name, node), Call(node, others))
     return m.unknown(array.reason or "it is not a tensor of a library that has rules")

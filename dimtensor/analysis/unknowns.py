@@ -58,10 +58,11 @@ def is_size(value: Unknown) -> bool:
     return SIZE in value.derived and Array not in value.derived
 
 
-def is_named_as_size(value: Unknown) -> bool:
-    """Whether a setting's name says that it is one size, and so no whole shape."""
+def is_one_size(value: Unknown) -> bool:
+    """Whether it has been used as an int, or is a setting whose name says that it is one."""
     name = value.name.rpartition(".")[2].lower()
-    return value.is_input and bool(_ONE_SIZE.search(name))
+    is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
+    return is_size(value) or bool(is_named)
 
 
 def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:

@@ -85,7 +85,8 @@ class Array:
     held: bool = False
     """Whether it has been in a variable since."""
     source: object = None
-    """The same for tensors that differ only by such axes, and `POSITIONS` for a range."""
+    """The same for tensors that differ only by such axes, and `POSITIONS` for a range.
+    For an object of another class that has a shape, its `Instance`."""
 
     @property
     def run(self) -> Run | None:

@@ -7,6 +7,7 @@ is an atom. A polynomial without atoms is a Const, and one past the limits below
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
@@ -97,6 +98,8 @@ class Poly(Symbolic):
         return self * -1 + other
 
     def __mul__(self, other: Extent, /) -> Extent:
+        if isinstance(other, Poly) and len(self.terms) == len(other.terms) == 1:
+            return _product(self, other)
         return other if other is UNKNOWN else from_terms(multiply(self.terms, terms_of(other)))
 
     def __neg__(self) -> Extent:
@@ -120,6 +123,12 @@ class Negated(Poly):
     """
 
     __slots__ = ()
+
+
+@functools.lru_cache(maxsize=4096)
+def _product(a: Poly, b: Poly) -> Extent:
+    """Counting the elements of a shape asks for the same few again and again."""
+    return from_terms(multiply(a.terms, b.terms))
 
 
 def mismatch(message: str, a: Extent, b: Extent) -> ShapeError:
@@ -327,6 +336,9 @@ def rebuild(
 
 def assume_exact(dim: Extent, but: frozenset[Atom] = frozenset()) -> Extent:
     """`dim` with every floor division, save those in `but`, taken to be exact."""
+
+    if not _floors(dim):
+        return Poly(dim.terms) if isinstance(dim, Poly) and dim.factors else dim
 
     def divide(a: Extent, b: Extent) -> Terms | None:
         kept = Floor(a, b) in but or b == 0

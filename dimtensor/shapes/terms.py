@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 from dimtensor.shapes.unknown import Extent
 
 MAX_TERMS = 32
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol:
+class Symbol(NamedTuple):
     """A TypeVar or a named dim. `key` tells apart symbols that share a name.
 
     One that is `loose` may be equal to any size, as `UNKNOWN` may, but keeps its identity.
@@ -24,9 +24,6 @@ class Symbol:
     name: str
     key: Hashable = None
     loose: bool = False
-
-    def __hash__(self) -> int:
-        return hash(self.name if self.key is None else self.key)
 
 
 @dataclass(frozen=True)
@@ -121,15 +118,26 @@ def _long_division(top: Terms, bottom: Terms) -> Terms | None:
     """The quotient by a sum, if nothing remains."""
     atoms = sorted({a for terms in (top, bottom) for m in terms for a, _ in m}, key=_atom_order)
 
+    def powers(monomial: Monomial) -> list[int]:
+        own = dict(monomial)
+        return [own.get(atom, 0) for atom in atoms]
+
+    def least(terms: Terms) -> list[int]:
+        return [min(column) for column in zip(*map(powers, terms), strict=True)]
+
     def leading(terms: Terms) -> Terms:
-        monomial = max(terms, key=lambda m: [dict(m).get(atom, 0) for atom in atoms])
+        monomial = max(terms, key=powers)
         return {monomial: terms[monomial]}
 
+    # In a product the least powers add up, so a quotient has no lower ones than these.
+    lowest = [a - b for a, b in zip(least(top), least(bottom), strict=False)]
     quotient: Terms = {}
     for _ in range(MAX_TERMS):
         if not top:
             return quotient
         step = ratio(leading(top), leading(bottom))
+        if any(power < low for m in step for power, low in zip(powers(m), lowest, strict=True)):
+            return None
         quotient = add(quotient, step)
         top = subtract(top, multiply(step, bottom))
     return None
@@ -142,7 +150,7 @@ def is_whole(terms: Terms) -> bool:
 
 def _cancel_sums(terms: Terms) -> Terms:
     """Cancel a divisor that is a sum, where the terms over it have become a multiple of it."""
-    for divisor in {a for m in terms for a, power in m if isinstance(a, Sum) and power == -1}:
+    for divisor in {a for m in terms for a, power in m if power == -1 and isinstance(a, Sum)}:
         over = {m - {(divisor, -1)}: c for m, c in terms.items() if (divisor, -1) in m}
         if len(over) > 1 and (quotient := _long_division(over, dict(divisor.terms))):
             terms = add({m: c for m, c in terms.items() if (divisor, -1) not in m}, quotient)

@@ -45,6 +45,7 @@ class Verdict:
     """What the rule raised, in each case in which it did."""
     fails: bool = False
     """Whether it did so in every case that was tried."""
+    cases: int = 1
     ranks: dict[Run, int] = field(default_factory=dict)
     """Each named run that passes at one length only, and that length."""
 
@@ -126,7 +127,7 @@ def explore(
         if len(dims) + 1 in lengths[:-2]
         and all(key in w.runs and len(w.runs[key][1]) == len(dims) for w in passed)
     }
-    return Verdict(result, warnings=shared, failures=failures, ranks=ranks)
+    return Verdict(result, warnings=shared, failures=failures, cases=len(worlds), ranks=ranks)
 
 
 def _visit(
@@ -208,7 +209,7 @@ def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> A
         return {name: _join([result[name] for result in results], join_dims) for name in first}
     if not all(isinstance(result, tuple | list) for result in results):
         return first if all(result is first for result in results) else None
-    if all(len(result) == len(first) for result in results):
+    if len({tuple(isinstance(item, Run) for item in result) for result in results}) == 1:
         columns = [_join(list(column), join_dims) for column in zip(*results, strict=True)]
         return first._make(columns) if hasattr(first, "_make") else type(first)(columns)
     items = [item.item if isinstance(item, Run) else item for result in results for item in result]

@@ -119,7 +119,7 @@ def listed(value: Any) -> list[Any]:
 
 def is_one(dim: Extent) -> bool:
     """Whether a dim is certain to stretch: it is 1, and has no name."""
-    return equal(dim, 1) is True and not (isinstance(dim, Dim) and dim.name)
+    return dim == 1 and not (isinstance(dim, Dim) and dim.name)
 
 
 def dtype_kind(dtype: Any, default: Kind) -> Kind:

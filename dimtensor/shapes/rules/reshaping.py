@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -120,10 +122,10 @@ def _groups(source: Sequence[Extent], target: Sequence[Extent]) -> list[tuple[ra
             stop += 1
         return range(start, stop)
 
-    ends = {product(target[:j]): j for j in range(len(target), 0, -1) if target[j - 1] != 1}
+    counts = list(itertools.accumulate(target, operator.mul))
+    ends = {counts[j - 1]: j for j in range(len(target), 0, -1) if target[j - 1] != 1}
     groups, i0, j0 = [], 0, 0
-    for i in range(1, len(source) + 1):
-        count = product(source[:i])
+    for i, count in enumerate(itertools.accumulate(source, operator.mul), start=1):
         if count is UNKNOWN or count == 0:
             break
         if source[i - 1] != 1 and (j := ends.get(count, 0)) > j0:
@@ -134,6 +136,8 @@ def _groups(source: Sequence[Extent], target: Sequence[Extent]) -> list[tuple[ra
 
 def _moves_data(source: Sequence[Extent], target: Sequence[Extent]) -> bool:
     """Whether the reshape is more than a splitting and merging of neighbouring axes."""
+    if any(isinstance(dim, Poly) and dim.is_loose for dim in source):
+        return False
     old = [assume_exact(part) for dim in source for part in factors_of(dim) if part != 1]
     new = [assume_exact(dim) for dim in target if dim != 1]
     if 0 in old or 0 in new:

@@ -164,7 +164,7 @@ def _extreme(is_max: bool, m: Machine, call: Call) -> Value:
             if all(at_least(a, b) if is_max else at_least(b, a) for b in items):
                 if all(type(b) is int or at_least(b, 0) for b in items):
                     return a
-        return functools.reduce(functools.partial(operators.opaque, m, str(is_max)), items)
+        return m.opaque("max" if is_max else "min", *items)
     if all(
         isinstance(item, int | Symbolic) or (type(item) is Unknown and unknowns.is_size(item))
         for item in items
