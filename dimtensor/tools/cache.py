@@ -86,5 +86,5 @@ def _own_version() -> str:
 
 
 def _entry(fields: dict[str, Any]) -> Entry:
-    finding = Finding(**fields["finding"] | {"span": Span(**fields["finding"]["span"])})
-    return Entry(**fields | {"finding": finding})
+    finding = fields.pop("finding")
+    return Entry(Finding(Span(**finding.pop("span")), **finding), **fields)

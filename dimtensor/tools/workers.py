@@ -95,7 +95,8 @@ def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
                 process.start()
                 running[reader] = process, batch
                 writer.close()
-            for reader in multiprocessing.connection.wait(list(running)):
+            ready: list[Any] = multiprocessing.connection.wait(list(running))
+            for reader in ready:
                 process, batch = running[reader]
                 try:
                     outcome = reader.recv()
