@@ -52,9 +52,14 @@ class Summary:
 
     def _coverage(self) -> str:
         known, tensors = self.known_shapes, self.known_shapes + self.unknown_shapes
-        if tensors:
-            text = f"Shapes are known for {known:,} of {counted(tensors, 'tensor')}"
-            text += f" ({100 * known // tensors}%)" if known else ", so next to nothing was checked"
+        text = f"Shapes are known for {known:,} of {counted(tensors, 'tensor')}"
+        findings = self.errors + self.warnings + self.ignored + self.baselined
+        if known:
+            text += f" ({100 * known // tensors}%)"
+        elif findings > self.unchecked_files:  # what follows an error is unknown
+            text = text if tensors else "No assignment or return has a known shape"
+        elif tensors:
+            text += ", so next to nothing was checked"
         else:
             text = "No tensors were found, so no shapes were checked"
         if self.unfollowed_values:

@@ -35,6 +35,8 @@ def test_a_run_that_checked_nothing_says_so(project):
     assert code == 2 and "nothing was checked" in err
     project.write({"a.py": "x = 1\n"})
     assert "no shapes were checked" in project.run("check").out
+    project.write({"a.py": BUG})
+    assert "checked" not in project.run("check").out
 
 
 def test_bad_files_are_reported_and_the_rest_checked(project):
