@@ -75,7 +75,9 @@ def _state(path: str) -> str:
 
 
 def _seal(target: Target, body: bytes) -> bytes:
-    key = ascii((_own_version(), target.path, target.settings.search_paths))
+    # The packages around a file decide which folder its imports are first looked for in.
+    packages = [os.path.isfile(folder / "__init__.py") for folder in Path(target.path).parents]
+    key = ascii((_own_version(), target.path, packages, target.settings.search_paths))
     return digest(key.encode() + body).encode()
 
 

@@ -49,6 +49,23 @@ def test_a_package_without_an_init_is_seen(project):
     assert project.paths() == ["a.py"]
 
 
+def test_a_folder_that_stops_being_a_package_is_seen(project):
+    project.write({"sub/a.py": USER, "sub/helper.py": helper(3), "sub/__init__.py": ""})
+    assert project.paths() == []
+    os.remove("sub/__init__.py")
+    assert project.paths() == ["sub/a.py"]
+
+
+def test_a_module_that_is_installed_or_shadowed_is_seen(project):
+    site = ".venv/lib/python3.13/site-packages"
+    project.write({"a.py": USER, f"{site}/other.py": ""})
+    assert project.paths() == []
+    project.write({f"{site}/helper.py": helper(3)})
+    assert project.paths() == ["a.py"]
+    project.write({"helper.py": helper(4)})
+    assert project.paths() == []
+
+
 def test_settings_and_our_own_version_count(project, monkeypatch, checked):
     project.write({"a.py": USER, "libs/helper.py": helper(3)})
     assert project.paths("a.py") == []
