@@ -92,8 +92,9 @@ def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
                 batch = waiting.popleft()
                 reader, writer = context.Pipe(duplex=False)
                 process = context.Process(target=_work, args=(batch, reader, writer), daemon=True)
-                process.start()
-                running[reader] = process, batch
+                with _ctrl_c_put_off():
+                    process.start()
+                    running[reader] = process, batch
                 writer.close()
             ready: list[Any] = multiprocessing.connection.wait(list(running))
             for reader in ready:
@@ -115,6 +116,19 @@ def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
         for process, _ in running.values():
             process.kill()
             process.join()
+
+
+@contextlib.contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """Python drops a `KeyboardInterrupt` that is raised in one of the hooks around a fork."""
+    pressed: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
 
 
 def _work(batch: Batch, reader: Connection, writer: Connection) -> None:

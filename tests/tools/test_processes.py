@@ -18,6 +18,7 @@ import os, signal, sys, time
 from dimtensor.analysis.project import Project
 from dimtensor.tools import command, workers
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 check = Project.check
 def patched(self, path):
     if path.endswith("b.py"):
@@ -85,12 +86,19 @@ def test_a_worker_that_dies_is_reported_and_the_rest_checked(project):
 def test_ctrl_c_ends_all_without_a_traceback(project):
     project.write({"a.py": PADDING, "b.py": CLEAN})
     script = WITH_PATCH.format("print(os.getpid(), flush=True); time.sleep(100)")
-    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler){script}"
     process = project.start("-c", script, start_new_session=True)
     worker = int(process.stdout.readline())
     os.killpg(process.pid, signal.SIGINT)
     assert finish(process) == (130, "", "")
     assert not os.path.exists(f"/proc/{worker}")
+
+
+@needs_fork
+def test_ctrl_c_during_a_fork_is_not_lost(project):
+    project.write({"a.py": PADDING, "b.py": CLEAN})
+    hook = "os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGINT))"
+    script = WITH_PATCH.format("pass").replace("sys.exit", f"{hook}\nsys.exit")
+    assert finish(project.start("-c", script)) == (130, "", "")
 
 
 def test_a_closed_pipe_gives_no_traceback(project):
