@@ -8,7 +8,7 @@ from dimtensor.analysis import classes, hints, solving, unknowns
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.hints import Solution, TensorHint
 from dimtensor.analysis.joins import has_failed
-from dimtensor.analysis.machine import MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
+from dimtensor.analysis.machine import LAYER_STEPS, MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
 from dimtensor.analysis.paths import Dead
 from dimtensor.analysis.signatures import bind, signature_of
 from dimtensor.analysis.syntax import FUNCTIONS, is_generator, is_stub
@@ -132,11 +132,9 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     receiver = next(iter(bound.values()), None)
     is_near = function.scope.module is m.frames[m.base].scope.module
     if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
-        if (
-            is_near
-            or function.name == "forward"
-            or (function.name == "__init__" and receiver.name != "self")
-        ):
+        if function.name == "__init__":  # code that builds a model goes on to use it
+            m.budget = max(m.budget, LAYER_STEPS)
+        if is_near or function.name == "forward":
             return MAX_STEPS
     if _has_tensors(m, bound):
         return MAX_STEPS if is_near else FAR_STEPS
@@ -171,7 +169,9 @@ def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: 
         return f"{function.name} is recursive"
     if not budget:
         return f"{function.name} is long, and gets no tensor of known shape"
-    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > m.limit:
+    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > (
+        m.budget if budget == MAX_STEPS else m.limit
+    ):
         return f"{function.name} is past the bound on calls that are followed"
     return ""
 

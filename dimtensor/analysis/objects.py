@@ -15,7 +15,7 @@ from dimtensor.analysis.joins import has_failed, join, renew
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.origins import Standing, origin_of
 from dimtensor.analysis.paths import Dead
-from dimtensor.analysis.signatures import Parameter, Signature, bind
+from dimtensor.analysis.signatures import Parameter, Signature, bind, signature_of
 from dimtensor.analysis.solving import Solver
 from dimtensor.analysis.syntax import is_named
 from dimtensor.analysis.values import (
