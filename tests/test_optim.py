@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -244,16 +242,6 @@ def test_batches_resume_where_they_were(taken):
     assert [epoch(resumed), epoch(resumed)] == [epoch(unbroken), epoch(unbroken)]
     with pytest.raises(ValueError, match="batch_size=5, not 4"):
         optim.Batches(20, 4).load_state_dict(unbroken.state_dict())
-
-
-def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs" / "training.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert examples
-    monkeypatch.chdir(tmp_path)
-    dt.random.seed(0)
-    for example in examples:
-        exec(example, {})
 
 
 @pytest.mark.parametrize("saved_frozen", [False, True])

@@ -13,9 +13,11 @@ from dimtensor.autograd.placing import dimtensor_beside
 from dimtensor.autograd.recipe import Needs
 from dimtensor.autograd.saved import WRITTEN, Seal
 from dimtensor.core.devices import device_of
+from dimtensor.core.formulas import tensors_in
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.spec import Kind
 
 Sources = Any
 """Where an argument came from: a `Node`, None if it is not tracked, or a list of those."""
@@ -74,7 +76,7 @@ class Backward:
         self._watched: list[Node] = []
 
     def run(self, loss: Node, seed: Tensor) -> list[tuple[Tensor, Array]]:
-        """Each watched tensor that the loss depends on, with its gradient."""
+        """Each watched tensor that the loss depends on, with its gradient, which may be wider."""
         self._add(loss, seed._data)
         while self._queue:
             _, step = heapq.heappop(self._queue)  # the latest, so all its uses are done
@@ -82,9 +84,7 @@ class Backward:
             if self._free:
                 step.saved.clear()
                 step.seals.clear()
-        return [
-            (x, _narrowed(self._sums[node], node)) for node in self._watched for x in node.watched
-        ]
+        return [(x, self._sums[node]) for node in self._watched for x in node.watched]
 
     def _add(self, node: Node, gradient: Array) -> None:
         if (total := self._sums.get(node)) is None:
@@ -107,14 +107,18 @@ class Backward:
             self._sums[node] = dt.add(first, tensor(gradient))._data
             self._owned.add(node)
 
-    def _take(self, node: Node) -> Tensor:
-        return tensor(_narrowed(self._sums[node] if node.watched else self._sums.pop(node), node))
+    def _take(self, step: Step, node: Node) -> Tensor:
+        """The gradient of a 16-bit value is rounded only where it meets that step's own values."""
+        total = self._sums[node] if node.watched else self._sums.pop(node)
+        if total.dtype != node.dtype and _reads_floats(step):
+            total = total.astype(node.dtype)
+        return tensor(total)
 
     def _gradient_of_result(self, step: Step, xp: Any) -> Any:
         nodes = self._waiting.pop(step)
         if step.outputs is None:
-            return self._take(nodes[0])
-        found = {node.index: self._take(node) for node in nodes}
+            return self._take(step, nodes[0])
+        found = {node.index: self._take(step, node) for node in nodes}
         return tuple(
             found[i] if i in found else xp.zeros(output.shape, dtype=output.dtype)
             for i, output in enumerate(step.outputs)
@@ -148,20 +152,21 @@ class Backward:
                 self._deliver(step, source, item)
 
 
-def _narrowed(total: Array, node: Node) -> Array:
-    return total if total.dtype == node.dtype else total.astype(node.dtype)
+def _reads_floats(step: Step) -> bool:
+    return any(x._spec.kind is Kind.FLOAT for x in tensors_in(tuple(step.saved.values())))
 
 
 def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
-    """A gradient with its input's shape and dtype: broadcasting and promotion are undone."""
+    """A gradient with its input's shape and dtype, or float32 in place of 16 bits."""
     if not isinstance(gradient, Tensor):
         raise TypeError(f"{step.name}: a gradient must be a tensor, got {type(gradient).__name__}")
     if gradient._spec.shape != node.shape:
         gradient = _unbroadcast(step, tensor(gradient._data), node.shape)
     if gradient._spec.xp is not node.xp:  # the step was a move
         gradient = gradient.to_device(device_of(node.xp))
-    if gradient._spec.dtype != node.dtype:
-        gradient = dt.astype(gradient, node.dtype)
+    if gradient._spec.dtype != node.dtype:  # float16 would flush most of a weight's gradient to 0
+        dtype = np.float32 if node.dtype.itemsize == 2 else node.dtype
+        gradient = dt.astype(gradient, dtype, copy=False)
     return gradient._data
 
 

@@ -23,6 +23,9 @@ class Gradients:
 
     Gradients add, and multiply and divide by a number. Each of these, like clipping, gives new
     ones. Iteration, `len` and `in` cover the tensors that the loss depends on.
+
+    The gradient of a 16-bit tensor is rounded only to be looked at: arithmetic, clipping and
+    optimizers use it in float32.
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to `__rmul__`
@@ -33,11 +36,17 @@ class Gradients:
         """Hold `(tensor, gradient)` pairs. The gradient of any other `watched` tensor is zero."""
         self._pairs = {id(x): (x, gradient) for x, gradient in pairs}
         self._watched = {id(x): x for x in watched}
+        self._rounded: dict[int, Tensor] = {}  # as handed out, and so perhaps written to
 
     def __getitem__(self, x: Tensor[*_Dims], /) -> Tensor[*_Dims]:
         """The gradient of `x`. It is zero if the loss does not depend on `x`."""
         if id(x) in self._pairs:
-            return self._pairs[id(x)][1]
+            gradient = self._pairs[id(x)][1]
+            if x.itemsize != 2 or gradient.dtype == x.dtype:
+                return gradient
+            if id(x) not in self._rounded:
+                self._rounded[id(x)] = gradient.astype(x.dtype)
+            return self._rounded[id(x)]
         if id(x) in self._watched or (isinstance(x, Parameter) and x.trainable):
             return dt.zeros_like(x)
         if isinstance(x, Parameter):
@@ -49,7 +58,19 @@ class Gradients:
         old = self[x]
         if not isinstance(gradient, Tensor):
             raise TypeError(f"a gradient must be a tensor, got {type(gradient).__name__}")
-        self._pairs[id(x)] = x, gradient.realize(old.dims).astype(old.dtype, copy=False)
+        dtype = dt.float32 if old.itemsize == 2 else old.dtype
+        self._pairs[id(x)] = x, gradient.realize(old.dims).astype(dtype, copy=False)
+        self._rounded.pop(id(x), None)
+
+    def _unrounded(self, x: Tensor) -> Tensor:
+        """The gradient of `x` in at least 32 bits, with any write to the rounded one."""
+        gradient, shown = self._pairs[id(x)][1], self._rounded.get(id(x))
+        if shown is not None and not dt.array_equal(gradient.astype(shown.dtype), shown):
+            gradient = shown
+        return gradient.astype(dt.float32) if gradient.itemsize == 2 else gradient
+
+    def _unrounded_items(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((x, self._unrounded(x)) for x in self)
 
     def __contains__(self, x: object, /) -> bool:
         return id(x) in self._pairs
@@ -65,13 +86,15 @@ class Gradients:
 
     def items(self) -> Iterator[tuple[Tensor, Tensor]]:
         """Each tensor with its gradient."""
-        return iter(self._pairs.values())
+        return ((x, self[x]) for x in self)
 
     def __add__(self, other: Gradients, /) -> Gradients:
         if not isinstance(other, Gradients):
             return NotImplemented
-        sums = [(x, g + other[x] if x in other else g) for x, g in self.items()]
-        rest = [(x, g) for x, g in other.items() if x not in self]
+        sums = [
+            (x, g + other._unrounded(x) if x in other else g) for x, g in self._unrounded_items()
+        ]
+        rest = [(x, other._unrounded(x)) for x in other if x not in self]
         return Gradients(sums + rest, watched={**self._watched, **other._watched}.values())
 
     def __radd__(self, other: int, /) -> Gradients:
@@ -96,7 +119,7 @@ class Gradients:
     def norm(self) -> float:
         """The Euclidean norm of all the gradients, taken as one vector."""
         with np.errstate(over="ignore"):
-            return math.hypot(*[_norm(g) for _, g in self.items()])
+            return math.hypot(*[_norm(g) for _, g in self._unrounded_items()])
 
     def clip_norm(self, max_norm: float) -> Gradients:
         """These gradients, scaled down if need be so that their `norm` is at most `max_norm`.
@@ -116,15 +139,14 @@ class Gradients:
 
     def _map(self, function: Callable[[Tensor], Any]) -> Gradients:
         return Gradients(
-            [(x, function(g)) for x, g in self.items()], watched=self._watched.values()
+            [(x, function(g)) for x, g in self._unrounded_items()], watched=self._watched.values()
         )
 
 
 def _norm_on_device(gradient: Tensor) -> float:
     """`_norm` on the gradient's own device, from which only the result is fetched."""
-    wide: Any = gradient.astype(dt.result_type(gradient, dt.float32), copy=False)
-    squares = float(dt.sum(wide * wide))
-    return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(wide.to_device("cpu"))
+    squares = float(dt.sum(gradient * gradient))
+    return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(gradient.to_device("cpu"))
 
 
 def _sum_of_squares(flat: Array) -> float:
@@ -140,8 +162,6 @@ def _norm(gradient: Tensor) -> float:
     if gradient._spec.xp is not np:
         return _norm_on_device(gradient)
     flat = gradient._data.reshape(-1)
-    if flat.itemsize < 4:
-        flat = flat.astype(np.float32)
     squares = _sum_of_squares(flat)
     if 1e-30 < squares < math.inf or not flat.size:
         return math.sqrt(squares)

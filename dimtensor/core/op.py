@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
+from dimtensor.core import masters
 from dimtensor.core.access import RECORDER, before_write
 from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
 from dimtensor.core.callers import with_layer_path
@@ -217,16 +218,22 @@ class Op:
         # Read first: an operand that follows the target would else pass for being up to date.
         arrays = [*map(unwrap, args)]
         named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
+        write = masters.writer(args[0], self._write_into) if self.pure else self._write_into
         if plan.xp is np:
             before_write(args[0])
-            if not self.native or self.native(*arrays, **named) is None:
-                self.body(np, *arrays, **named)
+            write(np, arrays, named)
         else:
             way, raw = way_to_base(args[0]), arrays[0].raw
             before_write(args[0], passed_on=True)
-            plan.xp.run(self.name, self.body, arrays, named)
+            write(plan.xp, arrays, named)
             pass_on(arrays[0], way, in_place=arrays[0].raw is raw)
         return args[0]
+
+    def _write_into(self, xp: Any, arrays: list[Any], named: Kwargs) -> None:
+        if xp is not np:
+            xp.run(self.name, self.body, arrays, named)
+        elif not self.native or self.native(*arrays, **named) is None:
+            self.body(np, *arrays, **named)
 
     def wrap(self, result: Any, spec: Any, plan: Plan) -> Any:
         """The body's result, as tensors with the dims that the rule gave."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.narrowing import needs_float64
 from dimtensor.shapes.spec import Kind
 
 _SCALARS = (int, float, complex, np.generic)
@@ -48,7 +49,7 @@ def as_float(xp: Namespace, x: Any) -> Array:
 
 
 def as_array(xp: Namespace, x: Any) -> Array:
-    """An operand as an array. Python's floats become float32."""
+    """An operand as an array. Python's floats become float32, as in `asarray`."""
     if type(x) is np.ndarray:
         return x
     return (
@@ -127,5 +128,7 @@ def _listed_as_array(xp: Namespace, value: Any) -> Any:
     if not isinstance(value, list | tuple | range):
         return value
     array = xp.asarray(value)
+    if array.dtype == xp.float64 and needs_float64(np.asarray(array if xp is np else value)):
+        return array
     narrow = {Kind.FLOAT: xp.float32, Kind.COMPLEX: xp.complex64}.get(kind_of(array.dtype))
     return array if narrow is None else xp.astype(array, narrow)

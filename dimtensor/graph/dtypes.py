@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.narrowing import needs_float64
 from dimtensor.core.op import Kwargs, Op, specs_in
 from dimtensor.dims import ShapeError
-from dimtensor.graph.trees import mapped
+from dimtensor.graph.trees import leaves, mapped
+from dimtensor.ops.ranges import steps_need_float64
 from dimtensor.shapes.spec import Kind, KindError, Spec
 from dimtensor.shapes.unknown import Undecided
 
@@ -31,6 +33,8 @@ _ACCUMULATING = frozenset(
 
 _INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 
+_NUMBERS = frozenset({bool, int, float})
+
 _CONVERTED = frozenset({"bias", "q", "weight"})
 """Parameters that are converted to the dtype of the first argument, where that is another."""
 
@@ -44,6 +48,7 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
         spec
         for position, (name, value) in enumerate(described.items())
         if not position or name not in _CONVERTED or op.name == "embedding"
+        if not _lists_floats(arguments[name])  # a long list has a spec, but no dtype of its own
         for spec in specs_in(value)
     ]
     dtypes: list[Any] = []
@@ -60,8 +65,25 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
             floats = [spec for spec in inputs if spec.kind >= Kind.FLOAT]
             if len({spec.dtype for spec in floats}) > 1:
                 floats = _sources(op, described, floats, index) or floats
-            dtypes.append(_inexact(op, [spec.dtype for spec in floats], output.kind))
+            found = [spec.dtype for spec in floats]
+            if not floats and _numbers_need_float64(op, arguments, output):
+                found = [np.float64]
+            dtypes.append(_inexact(op, found, output.kind))
     return dtypes
+
+
+def _numbers_need_float64(op: Op, arguments: Kwargs, output: Spec) -> bool:
+    """Whether Python's floats, with no float tensor beside them, are too fine for float32."""
+    if op.name in ("arange", "linspace"):
+        return steps_need_float64(**arguments)
+    data = list(filter(_lists_floats, arguments.values()))
+    alone = None if output.dims else next(iter(arguments.values()), None)
+    data += [x for x in (alone, arguments.get("fill_value")) if isinstance(x, float)]
+    return any(needs_float64(np.asarray(x)) for x in data)
+
+
+def _lists_floats(value: Any) -> bool:
+    return type(value) in (list, tuple) and {float} <= set(map(type, leaves(value))) <= _NUMBERS
 
 
 def _inexact(op: Op, sources: list[Any], kind: Kind) -> Any:

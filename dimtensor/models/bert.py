@@ -88,6 +88,7 @@ class Bert(nn.Module, Generic[V, D, H]):
         *,
         dtype: pretrained.Precision = None,
         revision: str | None = None,
+        plain: bool = False,
     ) -> Bert[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`. A checkpoint's pooler and task head are left out."""
-        return pretrained.load(cls, formats.BERT, name_or_folder, dtype, revision)
+        return pretrained.load(cls, formats.BERT, name_or_folder, dtype, revision, plain)

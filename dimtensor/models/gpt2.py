@@ -90,9 +90,11 @@ class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Generic[V, D, H]):
         *,
         dtype: pretrained.Precision = None,
         revision: str | None = None,
+        plain: bool = False,
     ) -> GPT2[Dyn, Dyn, Dyn]:
         """Load a model from the Hugging Face Hub or a folder, in eval mode.
 
         16-bit matrices keep that size and compute in float32; `dtype=dt.float32` widens them.
+        A checkpoint with a PEFT adapter or code of its own is refused; `plain` leaves those out.
         """
-        return pretrained.load(cls, formats.GPT2, name_or_folder, dtype, revision)
+        return pretrained.load(cls, formats.GPT2, name_or_folder, dtype, revision, plain)

@@ -103,6 +103,7 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Generic[V, D, H]):
         *,
         dtype: pretrained.Precision = None,
         revision: str | None = None,
+        plain: bool = False,
     ) -> Llama[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`."""
-        return pretrained.load(cls, formats.LLAMA, name_or_folder, dtype, revision)
+        return pretrained.load(cls, formats.LLAMA, name_or_folder, dtype, revision, plain)

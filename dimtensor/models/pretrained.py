@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias, TypeVar
@@ -46,15 +45,18 @@ def load(
     name_or_folder: str | os.PathLike[str],
     dtype: Precision,
     revision: str | None,
+    plain: bool,
 ) -> M:
     asked = None if dtype is None else _dtype(dtype)
     files = hub.locate(name_or_folder, revision)
     settings = _read_settings(files, form, name_or_folder)
     with _blaming_the_config(name_or_folder):
         weights = _weights_name(settings)
+    if not plain:
+        _refuse_additions(files, settings, weights, name_or_folder)
     # transformers looks for the settings of generation in config.json if they have no file.
-    generation = None if form.model_type == "bert" else _read_generation(files, weights)
-    generation = settings if generation is None else generation
+    path = None if form.model_type == "bert" else _optional(files, _GENERATION, weights)
+    generation = read_json(path) if path else settings
     if (end := generation.get("eos_token_id")) is not None:
         settings = settings | {"eos_token_id": end}
     with _blaming_the_config(name_or_folder):
@@ -107,14 +109,21 @@ def _read_settings(files: Files, form: Format[C], name: object) -> Json:
     if (kind := str(settings.get("model_type") or form.model_type)) != form.model_type:
         fix = f"use {_CLASSES[kind]}" if kind in _CLASSES else "dimtensor.models does not have it"
         raise CheckpointError(f"{name} is a {kind!r} model, not {form.model_type!r}; {fix}")
-    if files.on_disk(_ADAPTER):  # which may have been merged already
-        warnings.warn(f"the PEFT adapter in {name} is not applied; {_MERGE}", stacklevel=4)
-    if any(str(key).startswith("AutoModel") for key in as_list(settings.get("auto_map"))):
-        warnings.warn(
-            f"{name} has code of its own (auto_map), which is not run: it loads as a plain {kind}",
-            stacklevel=4,
-        )
     return settings
+
+
+def _refuse_additions(files: Files, settings: Json, weights: str | None, name: object) -> None:
+    """Without its adapter or its own code, a checkpoint is not the model that its maker meant."""
+    if _optional(files, _ADAPTER, weights):
+        raise CheckpointError(
+            f"{name} has a PEFT adapter, which is not implemented; {_MERGE}, "
+            "or pass plain=True to load the weights without it"
+        )
+    if any(str(key).startswith("AutoModel") for key in as_list(settings.get("auto_map"))):
+        raise CheckpointError(
+            f"{name} has code of its own (auto_map), which is never run; if the model computes "
+            "the same without it, pass plain=True"
+        )
 
 
 def _weights_name(settings: Json) -> str | None:
@@ -129,14 +138,13 @@ def _weights_name(settings: Json) -> str | None:
     return str(name)
 
 
-def _read_generation(files: Files, weights: str | None) -> Json | None:
+def _optional(files: Files, name: str, weights: str | None) -> Path | None:
     try:
-        path = files.file(_GENERATION)
+        return files.file(name)
     except ConnectionError:
         if not any(map(files.on_disk, [weights] if weights else [WEIGHTS, INDEX])):
             raise
         return None  # the model was downloaded without one, and the hub cannot be asked
-    return read_json(path) if path else None
 
 
 def _found(path: Path | None, file: str | None, name: object) -> Path:

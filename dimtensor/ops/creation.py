@@ -1,4 +1,4 @@
-"""Ops that make a tensor from a shape. Floats are float32 unless `dtype` is given."""
+"""Ops that make a tensor from a shape. Without `dtype`, floats are as in `asarray`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Namespace
+from dimtensor.core.narrowing import LARGE
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, ShapeLike
 from dimtensor.ops.data import as_operand
@@ -74,7 +75,9 @@ def full(
     (dtype('int64'), dtype('float32'))
     """
     if dtype is None and not isinstance(fill_value, int):
-        dtype = xp.float32 if isinstance(fill_value, float) else as_operand(xp, fill_value).dtype
+        value = float(fill_value) if isinstance(fill_value, float) else fill_value
+        small = type(value) is float and abs(value) < LARGE
+        dtype = xp.float32 if small else as_operand(xp, value).dtype
     return xp.full(shape, fill_value, dtype=dtype, device=device)
 
 

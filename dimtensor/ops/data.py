@@ -13,6 +13,7 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.masks import unmasked
 from dimtensor.core.namespace import Array, Namespace
+from dimtensor.core.narrowing import needs_float64
 from dimtensor.core.op import ACTIVE, op, op_of
 from dimtensor.core.sharing import borrowed
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
@@ -91,17 +92,25 @@ def _converted(xp: Namespace, obj: Any, dtype: Any, device: Any, copy: bool | No
     if data is obj:
         data = data[...]  # a view, so that setting the array's shape leaves the tensor's alone
     elif dtype is None and data.dtype in (xp.float64, xp.complex128):
-        data = xp.astype(data, _narrowest(xp, obj, data.dtype), copy=False)
+        data = xp.astype(data, _narrowest(xp, obj, data), copy=False)
     if isinstance(data, np.ndarray) and not data.dtype.isnative and copy is not False:
         data = data.astype(data.dtype.newbyteorder("="))
     return data
 
 
-def _narrowest(xp: Namespace, obj: Any, found: Any) -> Any:
+def _narrowest(xp: Namespace, obj: Any, data: Array) -> Any:
     """The dtype of data that NumPy read as 64-bit floats: Python numbers and ints never widen."""
     dtypes = {(x if type(x) is Foreign else np.asarray(x)).dtype for x in _arrays_in(obj)}
-    floats = [dtype for dtype in dtypes if dtype.kind in "fc"] or [xp.float32]
-    return xp.result_type(*floats, *[xp.complex64] * (found == xp.complex128))
+    floats = [dtype for dtype in dtypes if dtype.kind in "fc"]
+    if not floats and data.dtype == xp.float64 and _are_too_fine(obj, data):
+        return xp.float64
+    return xp.result_type(*floats or [xp.float32], *[xp.complex64] * (data.dtype == xp.complex128))
+
+
+def _are_too_fine(obj: Any, data: Array) -> bool:
+    if type(data) is np.ndarray:
+        return needs_float64(data)
+    return not list(_arrays_in(obj)) and needs_float64(np.asarray(obj, np.float64))
 
 
 def as_operand(xp: Namespace, value: Any) -> Array:
@@ -139,7 +148,8 @@ def asarray(
     """A tensor of `obj`: a tensor, an array, a buffer, a number, or nested lists of those.
 
     An array keeps its dtype and shares its memory, unless `copy` is true. One of PyTorch, JAX, CuPy
-    or Dask stays in its library, unless `device` is given. Python floats give float32.
+    or Dask stays in its library, unless `device` is given. Python floats give float32,
+    unless they are large and would lose digits that matter, as timestamps would.
     A tensor keeps its dims; any other data has Dyn ones, which `realize` names.
 
     >>> x = dt.asarray([[1.0, 2.0, 3.0]])

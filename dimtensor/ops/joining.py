@@ -140,10 +140,11 @@ def _cut(x: Array, cuts: Any, axis: int, *, equal: bool = True) -> tuple[AnyTens
 
 
 def _uncut(xp: Any, g: Any, x: Any, indices_or_sections: Any, axis: int) -> Any:
-    if sum(part.shape[axis] for part in g) == x.shape[axis]:
+    shape = x.shape  # read out here, where the tape sees that it need not save `x`
+    if sum(part.shape[axis] for part in g) == shape[axis]:
         return xp.concat(g, axis=axis)
-    parts = zip(g, _slices(x.shape[axis], indices_or_sections), strict=True)  # they overlap
-    return sum(unindex(part, x.shape, along(axis, x.ndim, span)) for part, span in parts)
+    parts = zip(g, _slices(shape[axis], indices_or_sections), strict=True)  # they overlap
+    return sum(unindex(part, shape, along(axis, len(shape), span)) for part, span in parts)
 
 
 def _cut_again(x: Any, indices_or_sections: int, axis: int = 0) -> Any:

@@ -1,4 +1,4 @@
-"""Ops that make a vector of spaced numbers. Python floats give float32."""
+"""Ops that make a vector of spaced numbers. Python floats give float32, as in `asarray`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
+from dimtensor.core.narrowing import LARGE, blurs_steps
 from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
 from dimtensor.shapes.rules import creation as rules
@@ -26,6 +27,18 @@ def _default_dtype(xp: Namespace, *values: Any) -> Any:
     if floats or any(isinstance(value, float) for value in values):
         return xp.result_type(*floats) if floats else xp.float32
     return None
+
+
+def steps_need_float64(
+    start: Any, stop: Any, step: Any = 1, num: Any = None, endpoint: bool = True, **_: Any
+) -> bool:
+    """Whether float32 would spoil an `arange` or a `linspace` of these Python numbers."""
+    if not all(isinstance(n, int | float) for n in (start, 0 if stop is None else stop, step)):
+        return False
+    if (largest := max(abs(start), abs(stop or 0))) < LARGE:
+        return False
+    gap = step if num is None else (stop - start) * _per_step(num, endpoint)
+    return blurs_steps(largest, abs(gap))
 
 
 @op(rules.arange, grad=Grad.ZERO)
@@ -51,6 +64,7 @@ def arange(
         return xp.arange(start, stop, step, dtype=dtype, device=device)
     # Counted in float64: NumPy rounds the step to the dtype first, and the error would add up.
     exact = xp.arange(start, stop, step, dtype=xp.float64, device=device)
+    narrow = xp.float64 if steps_need_float64(start, stop, step) else narrow
     return xp.astype(exact, narrow if dtype is None else dtype, copy=False)
 
 
@@ -93,7 +107,8 @@ def linspace(
     [0.0, 0.5, 1.0]
     """
     points = _spaced(xp, start, stop, num, endpoint, device)
-    floats = _default_dtype(xp, start, stop, 0.0)
+    fine = steps_need_float64(start, stop, num=num, endpoint=endpoint)
+    floats = xp.float64 if fine else _default_dtype(xp, start, stop, 0.0)
     if dtype is not None and kind_of(xp.result_type(dtype)) is Kind.INT:
         points = xp.floor(points)
     result = xp.astype(points, floats if dtype is None else dtype, copy=False)

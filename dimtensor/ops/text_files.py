@@ -16,10 +16,10 @@ from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.files import replacing
 from dimtensor.core.masks import unmasked
 from dimtensor.core.namespace import Array
+from dimtensor.core.narrowing import exactly, may_be_rounded, narrowed
 from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.ops.data import asarray
 from dimtensor.ops.files import File
-from dimtensor.ops.text_numbers import exactly, may_be_rounded, narrowed
 
 __all__ = ["loadtxt", "savetxt"]
 

@@ -14,6 +14,7 @@ import numpy as np
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.core.access import before_write
 from dimtensor.core.interrupts import Uninterrupted
+from dimtensor.core.masters import in_step
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
@@ -90,7 +91,8 @@ class Optimizer(abc.ABC):
                     continue
                 moments = {name: self._moment(index, name) for name in self._moment_names(group)}
                 with self._updating(index) as weights:
-                    gradient = parameter._spec.xp.asarray(grads[parameter]._data, weights.dtype)
+                    found = grads._unrounded(parameter)._data
+                    gradient = parameter._spec.xp.asarray(found, weights.dtype)
                     self._counts[index] += 1
                     self._update(weights, gradient, moments, self._counts[index], group)
             self.steps += 1
@@ -133,7 +135,7 @@ class Optimizer(abc.ABC):
         weights = stored = parameter._data
         xp = parameter._spec.xp
         if narrow := _is_narrow(parameter):
-            weights = _in_step(xp, self._moment(index, _MASTER), stored)
+            weights = in_step(xp, self._moment(index, _MASTER), stored)
             self._moments[index, _MASTER] = weights
         elif xp is not np:  # `-=` would give it new memory, which the parameter's views do not see
             weights = xp.lift(stored.raw)
@@ -285,17 +287,3 @@ def _is_narrow(parameter: Tensor) -> bool:
 def _working_dtype(parameter: Tensor) -> Any:
     """16 bits cannot hold the square of a gradient, or the usual `eps`."""
     return np.dtype(np.float32) if _is_narrow(parameter) else parameter.dtype
-
-
-def _in_step(xp: Any, master: Array, stored: Array) -> Array:
-    """`master`, with the stored value wherever it does not round to that.
-
-    So it starts as the parameter, and follows a load, a clamp or any other write between steps.
-    """
-    rounded = xp.astype(master, stored.dtype)
-    if xp is not np:
-        return xp.where(rounded == stored, master, xp.astype(stored, master.dtype))
-    bits = f"u{stored.itemsize}"  # NumPy compares these many times faster than 16-bit floats
-    if (written := rounded.view(bits) != stored.view(bits)).any():
-        np.copyto(master, stored, where=written)
-    return master

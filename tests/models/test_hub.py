@@ -108,6 +108,13 @@ def test_shards_are_downloaded(hub, mirror):
     assert GPT2.from_pretrained("tests/tiny").config == model.config
 
 
+def test_an_adapter_on_the_hub_is_noticed_before_the_weights_are_fetched(hub):
+    (hub.root / "tiny" / "adapter_config.json").write_text("{}")
+    with pytest.raises(nn.CheckpointError, match="has a PEFT adapter"):
+        GPT2.from_pretrained("tests/tiny")
+    assert "model.safetensors" not in hub.downloads
+
+
 FILES = ("config.json", "generation_config.json", "model.safetensors")
 
 

@@ -229,12 +229,14 @@ def test_a_config_that_was_written_from_its_own_fields(tmp_path, config):
     assert cls.from_pretrained(tmp_path).config == config
 
 
-def test_what_only_other_code_could_apply_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="code of its own") as said:
+def test_what_only_other_code_could_apply_is_refused_unless_left_out(tmp_path):
+    ids = dt.asarray([[1, 2, 3]])
+    expected = load(tmp_path, "llama", auto_map={"AutoTokenizer": "words.Other"})(ids).tolist()
+    with pytest.raises(nn.CheckpointError, match=r"code of its own .* plain=True"):
         load(tmp_path, "llama", auto_map={"AutoModel": "modeling.Other"})
-    assert said[0].filename == __file__
     (tmp_path / "adapter_config.json").write_text("{}")
-    with pytest.warns(UserWarning, match="adapter .* is not applied"):
+    assert Llama.from_pretrained(tmp_path, plain=True)(ids).tolist() == expected
+    with pytest.raises(nn.CheckpointError, match=r"has a PEFT adapter.* plain=True"):
         load(tmp_path, "llama")
     (tmp_path / "config.json").unlink()
     with pytest.raises(nn.CheckpointError, match="is a PEFT adapter"):

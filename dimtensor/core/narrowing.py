@@ -1,4 +1,4 @@
-"""The dtype of a table that was read from text: float32, unless its numbers need more.
+"""The dtype of numbers that come without one, as text or Python floats: float32, if that will do.
 
 Nearly every decimal is rounded by float32, and in any large table a few are bound to round alike.
 Neither is a reason to widen it, as layers take float32.
@@ -15,6 +15,8 @@ from dimtensor.core.namespace import Array
 _WHOLE_IN_FLOAT32 = 2.0**24
 _WHOLE_IN_FLOAT64 = 2.0**53
 _LARGEST_COUNT = 2.0**64  # a number beyond it is a quantity, such as 6.02e23, and no time or id
+LARGE = 1e6  # below it, Python's floats are float32 whatever their differences
+_STEP_SHARE = 2.0**-19  # of a number: float32 rounds it by up to 1/32 of such a step
 _SPAN_SHARE = 1e-4  # of a column's span, which rounding may move a number by
 
 
@@ -63,11 +65,36 @@ def narrowed(data: Array) -> Array:
         changed = (narrow != data) & np.isfinite(data)
         if not changed.any():
             return narrow
-        out_of_range = np.isinf(narrow) | (narrow == 0)
-        if (changed & (out_of_range | _counts_past(data, _WHOLE_IN_FLOAT32))).any():
+        if (changed & (np.isinf(narrow) | (narrow == 0))).any():
+            return data
+        if not all(map(_is_round, data[changed & _counts_past(data, _WHOLE_IN_FLOAT32)])):
             return data
         shape = (-1, 1) if data.ndim < 2 or len(data) == 1 else data.shape
         return data if _blurs_a_column(data.reshape(shape), narrow.reshape(shape)) else narrow
+
+
+def needs_float64(floats: Array) -> bool:
+    """Whether float32 would spoil these Python floats, given as a float64 ndarray.
+
+    Only large ones count. Small ones are often computed, and then differ by noise or vanish.
+    """
+    sizes = np.abs(floats)
+    if np.maximum.reduce(sizes, None, initial=0) < LARGE:
+        return False
+    if not ((sizes >= LARGE) & (sizes < np.inf)).any():
+        return False
+    return narrowed(floats.reshape(-1, floats.shape[-1] if floats.ndim > 1 else 1)).itemsize == 8  # type: ignore[no-any-return]
+
+
+def blurs_steps(largest: float, step: float) -> bool:
+    """Whether float32 would merge large numbers that are a step apart, or space them unevenly."""
+    exact = step % 1 == 0 and largest % 1 == 0 and largest <= _WHOLE_IN_FLOAT32
+    return not exact and 0 < step < largest * _STEP_SHARE
+
+
+def _is_round(number: float) -> bool:
+    """Whether it is a figure such as -1e12, which is no time or id."""
+    return float(f"{number:.3g}") == number
 
 
 def _blurs_a_column(table: Array, narrow: Array) -> bool:
