@@ -213,7 +213,10 @@ def test_each_epoch_is_a_new_order_of_all_examples():
     assert first != second
     assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == list(range(20))
     assert (len(batches), batches.epoch) == (4, 2)
-    assert epoch(optim.Batches(5, 2, shuffle=False)) == [[0, 1], [2, 3]]
+    assert epoch(optim.Batches(5, 2, shuffle=False)) == [[0, 1], [2, 3], [4]]
+    dropping, resumed = (optim.Batches(5, 2, shuffle=False, drop_last=x) for x in (True, None))
+    resumed.load_state_dict(dropping.state_dict())
+    assert epoch(dropping) == epoch(resumed) == [[0, 1], [2, 3]]
 
 
 def test_batches_carry_their_dim():

@@ -133,12 +133,30 @@ def test_batch_norm_far_from_zero(offset):
 def test_batch_norm_tracks_in_16_bits(half):
     x, layer = data(half, 0, 5000), nn.BatchNorm1d(3).astype(half)
     layer(dt.asarray(x))
-    assert error(layer.running_mean, 0.1 * x.astype(np.float64).mean(0)) < 1
+    np.testing.assert_allclose(layer.running_mean, 0.1 * x.astype(np.float64).mean(0), rtol=1e-6)
 
 
-def test_integers_are_not_rounded_before_an_offset_is_taken():
-    stamps = dt.asarray([1_700_000_001, 1_700_000_003])
-    for found in (stamps - 1.7e9, -1.7e9 + stamps, stamps - dt.asarray(1.7e9), stamps % 100.0):
+@pytest.mark.parametrize("dtype", HALVES)
+def test_a_batch_norm_in_16_bits_tracks_what_a_wide_one_does(dtype):
+    narrow, wide = nn.Sequential(nn.BatchNorm1d(2)).astype(dtype), nn.BatchNorm1d(2)
+    x = dt.asarray(np.random.default_rng(0).normal(1001, [1, 500], (64, 2)), dtype=dt.float32)
+    for _ in range(100):
+        narrow(x), wide(x)
+    dt.testing.assert_close(narrow.eval()(x), wide.eval()(x))
+    assert {p.dtype for p in narrow.parameters()} == {np.dtype(dtype)}
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_unwrap_counts_many_turns(dtype):
+    phases = np.arange(20_000) % 6
+    assert error(dt.unwrap(dt.asarray(phases, dtype=dtype)), np.unwrap(phases)) < 4
+
+
+@pytest.mark.parametrize("device", ["cpu", "array_api_strict"])
+def test_integers_are_not_rounded_before_an_offset_is_taken(device):
+    stamps = dt.asarray([1_700_000_001, 1_700_000_003], device=device)
+    start = dt.asarray(1.7e9, device=device)
+    for found in (stamps - 1.7e9, -1.7e9 + stamps, stamps - start, stamps % 100.0):
         assert (found.tolist(), found.dtype) == ([1, 3], dt.float32)
 
 

@@ -33,6 +33,7 @@ class _BatchNorm(Module, Generic[C]):
     running_mean: Tensor[C]
     running_var: Tensor[C]
     num_batches_tracked: IntTensor[()]
+    _statistics = ("running_mean", "running_var")
 
     def __init__(
         self,

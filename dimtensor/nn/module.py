@@ -47,6 +47,8 @@ class Module:
     training: bool = True
     """Whether dropout drops, and batch norm uses the statistics of the batch."""
 
+    _statistics: tuple[str, ...] = ()  # the buffers that 16 bits would spoil
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name in ("__init__", "__post_init__"):
@@ -111,13 +113,18 @@ class Module:
     def astype(self, dtype: DTypeLike, /) -> Self:
         """Convert the float parameters and buffers, in place.
 
-        float16 and bfloat16 halve the memory; the layers still take and give float32.
+        float16 and bfloat16 halve the memory; the layers still take and give float32, and
+        BatchNorm keeps its running statistics in that.
         """
         if kind_of(np.dtype(dtype)) is not Kind.FLOAT:
             raise TypeError(f"astype: a module's weights are real floats, not {np.dtype(dtype)}")
+        statistics = {
+            id(getattr(m, name, None)) for m in self.modules() for name in type(m)._statistics
+        }
         for x in self.state_dict().values():
-            if x._spec.kind is Kind.FLOAT and x.dtype != dtype:
-                adopt(x, x._data.astype(dtype))
+            wanted = np.promote_types(dtype, np.float32) if id(x) in statistics else dtype
+            if x._spec.kind is Kind.FLOAT and x.dtype != wanted:
+                adopt(x, x._data.astype(wanted))
         return self
 
     def to_device(self, device: Any, /) -> Self:

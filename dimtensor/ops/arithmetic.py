@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
@@ -56,6 +57,9 @@ __all__ = [
 
 
 _FLOATS = (float, np.floating)
+_ARRAYS = (np.ndarray, Foreign)
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SPLIT = 256  # cuts a 32-bit integer into two that float32 holds
 _SMALL = 512  # elements, below which NumPy's call is the quicker
 _LARGE = 1 << 15  # elements, from which a sum is worth several threads
 
@@ -83,14 +87,32 @@ def _offset(xp: Namespace, function: Any, x1: Any, x2: Any) -> AnyTensor:
     dtype = None if type(x2) is int else _float_beside(x1, x2) or _float_beside(x2, x1)
     if dtype is None:
         return function(*promote(xp, x1, x2))  # type: ignore[no-any-return]
-    return function(x1, x2, dtype=np.float64).astype(dtype)  # type: ignore[no-any-return]
+    if xp is NUMPY:
+        return function(x1, x2, dtype=np.float64).astype(dtype)  # type: ignore[no-any-return]
+    a, b = (xp.asarray(x, dtype=xp.float64) for x in (x1, x2))
+    result = function(a, b)
+    if a.dtype != xp.float64 and function in (xp.add, xp.subtract):  # the device has no float64
+        result = result + function(_rounded_off(xp, x1, a), _rounded_off(xp, x2, b))
+    return xp.astype(result, dtype)
+
+
+def _rounded_off(xp: Namespace, exact: Any, rounded: Array) -> Any:
+    """What an operand lost on becoming float32."""
+    if isinstance(exact, _FLOATS):
+        return (
+            float(exact) - float(np.float32(exact)) if builtins.abs(exact) < _FLOAT32_MAX else 0.0
+        )
+    if exact.dtype.kind not in "iu" or exact.dtype.itemsize < 4:
+        return xp.zeros_like(rounded)
+    low = exact % _SPLIT
+    return xp.astype(exact - low, rounded.dtype) - rounded + xp.astype(low, rounded.dtype)
 
 
 def _float_beside(whole: Any, other: Any) -> Any:
-    """The result's dtype, if an ndarray of integers meets floats of fewer than 64 bits."""
-    if type(whole) is not np.ndarray or whole.dtype.kind not in "iu":
+    """The result's dtype, if an array of integers meets floats of fewer than 64 bits."""
+    if type(whole) not in _ARRAYS or whole.dtype.kind not in "iu":
         return None
-    if type(other) is np.ndarray:
+    if type(other) in _ARRAYS:
         return other.dtype.type if other.dtype.char in "eEf" else None
     return np.float32 if isinstance(other, _FLOATS) else None
 

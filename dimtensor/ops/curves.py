@@ -14,6 +14,7 @@ from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
 from dimtensor.ops.accumulation import summable, total
 from dimtensor.ops.creation import or_float32
 from dimtensor.ops.data import as_operand
+from dimtensor.ops.fused import narrowed, widened
 from dimtensor.ops.statistics import float_dtype
 from dimtensor.shapes.rules import curves as rules
 from dimtensor.shapes.spec import Kind
@@ -102,12 +103,12 @@ def unwrap(xp: Namespace, p: Data, /, *, axis: int = -1, period: float = 2 * mat
     >>> dt.unwrap(dt.asarray([350, 10, 30]), period=360).tolist()
     [350.0, 370.0, 390.0]
     """
-    line: Array = xp.moveaxis(as_float(xp, p), axis, -1)
+    p = as_float(xp, p)
+    line: Array = xp.moveaxis(widened(xp, p), axis, -1)  # 16 bits cannot count the turns
     jumps = (line[..., 1:] - line[..., :-1]) / period
     turns = xp.cumulative_sum(xp.sign(jumps) * xp.ceil(xp.abs(jumps) - 0.5), axis=-1)
-    return xp.moveaxis(
-        xp.concat([line[..., :1], line[..., 1:] - turns * period], axis=-1), -1, axis
-    )
+    joined = xp.concat([line[..., :1], line[..., 1:] - turns * period], axis=-1)
+    return narrowed(xp, xp.moveaxis(joined, -1, axis), p)
 
 
 @op(rules.vander, grad=Grad.DERIVED)

@@ -31,7 +31,8 @@ class Batches(Generic[B]):
 
     Args:
         drop_last: Whether to leave out an epoch's short last batch, so that all have `batch_size`.
-            If it is kept, the batch axis is Dyn to a type checker.
+            By default it is left out only of shuffled epochs, where it is other rows each time.
+            If it may be kept, the batch axis is Dyn to a type checker.
         seed: Fixes the orders. By default it is drawn from `dimtensor.random`.
     """
 
@@ -42,7 +43,17 @@ class Batches(Generic[B]):
         batch_size: Size[B],
         *,
         shuffle: bool = True,
-        drop_last: Literal[True] = True,
+        drop_last: Literal[True],
+        seed: int | None = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        count: int,
+        batch_size: Size[B],
+        *,
+        shuffle: Literal[True] = True,
         seed: int | None = None,
     ) -> None: ...
 
@@ -53,7 +64,7 @@ class Batches(Generic[B]):
         batch_size: int,
         *,
         shuffle: bool = True,
-        drop_last: bool,
+        drop_last: bool | None = None,
         seed: int | None = None,
     ) -> None: ...
 
@@ -63,7 +74,7 @@ class Batches(Generic[B]):
         batch_size: int,
         *,
         shuffle: bool = True,
-        drop_last: bool = True,
+        drop_last: bool | None = None,
         seed: int | None = None,
     ) -> None:
         if isinstance(count, Sized) and np.ndim(count):
@@ -71,6 +82,9 @@ class Batches(Generic[B]):
         self._count, self._size = int(operator.index(count)), int(operator.index(batch_size))
         if self._count < 1 or self._size < 1:
             raise ValueError(f"Batches: cannot make batches of {batch_size} of {count} examples")
+        self._by_default = drop_last is None
+        if drop_last is None:
+            drop_last = shuffle or self._count % self._size == 0
         if drop_last and count < batch_size:
             raise ValueError(
                 f"Batches: {count} examples fill no batch of {batch_size}; pass drop_last=False"
@@ -115,9 +129,12 @@ class Batches(Generic[B]):
         """Go on from a `state_dict`. If that was made for other batches, nothing is changed."""
         own = self._state()
         given = checked_state("Batches", own, state)
-        for key in ("count", "batch_size", "shuffle", "drop_last"):
+        # A state that dropped the last batch also fits unshuffled batches that were not told.
+        takes_over = self._by_default and bool(given["drop_last"])
+        for key in ("count", "batch_size", "shuffle", *(() if takes_over else ["drop_last"])):
             if given[key] != own[key]:
                 raise ValueError(f"Batches: the state has {key}={given[key]}, not {own[key]}")
+        self._drop_last = bool(given["drop_last"])
         self._seed, self._taken, self._orders = int(given["seed"]), int(given["taken"]), {}
 
     def _state(self) -> dict[str, Array]:

@@ -32,3 +32,17 @@ def test_small_updates_add_up_and_resume(device):
     twin[0] = 0
     push(resumed, 5)
     assert twin.tolist() == [-5 * 2**-11, 1 - 8 * 2**-11]
+
+
+def test_a_rule_of_the_users_adds_up_too(device):
+    w = nn.parameter(dt.ones(2, ml_dtypes.bfloat16, device=device))
+    for _ in range(9):
+        w -= 2**-11
+    assert w.tolist() == [1 - 2**-8] * 2
+
+
+def test_integers_are_not_rounded_before_an_offset_is_taken(device):
+    stamps = dt.asarray([1_700_000_001, 1_700_000_003], device=device)
+    for found in (stamps - 1_700_000_000.5, -1_700_000_000.5 + stamps):
+        assert (found.tolist(), found.dtype) == ([0.5, 2.5], dt.float32)
+    assert (dt.asarray(-1.7e9, device=device) - -stamps).tolist() == [1, 3]

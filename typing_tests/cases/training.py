@@ -54,6 +54,8 @@ def batches(x: Tensor[S, Const[3]], labels: IntTensor[S]) -> None:
         assert_type(labels[rows], IntTensor[Batch])
     assert_type(next(optim.Batches(len(x), 32)), IntTensor[Const[32]])
     assert_type(next(optim.Batches(len(x), 32, drop_last=False)), IntTensor[Dyn])
+    assert_type(next(optim.Batches(len(x), 32, shuffle=False)), IntTensor[Dyn])
+    assert_type(next(optim.Batches(9, 4, shuffle=False, drop_last=True)), IntTensor[Const[4]])
 
 
 def any_model(model: nn.Module, x: Tensor[B, Const[3]], parts: list[dt.Gradients]) -> None:
