@@ -67,9 +67,21 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if choices := [part for part in involved if origin_of(part).choice]:
         return _reconcile_choice(facts, max(choices, key=_age), a, b, stretches)
     defaults = facts.by_default(a), facts.by_default(b)
-    if None not in defaults and defaults[0] != defaults[1]:
+    conditions = facts.conditions()
+    trusted = None not in defaults and defaults[0] == defaults[1]
+    if (
+        None not in defaults
+        and not trusted
+        and (not involved or all(test.default for test in conditions))
+    ):
         return involved if stretches and 1 in defaults and involved else None
-    trusted = None not in defaults and bool(involved)
+    if (
+        conditions
+        and involved
+        and all(origin_of(part).standing is Standing.SETTING for part in involved)
+    ):
+        # A caller who takes this path, as by giving a block no projection, may see to it.
+        trusted |= _is_direct(a, b)
     solutions = [
         row for row in facts.solutions(a, b) if origin_of(row[0]).standing < Standing.RIGID
     ]
@@ -86,6 +98,11 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
             return set()
     unsolved = {part for part, value in solutions if value is UNKNOWN}
     return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
+
+
+def _is_direct(a: Extent, b: Extent) -> bool:
+    """Whether two sizes can be equal for settings that are neither 0 nor 1."""
+    return not symbols(a) & symbols(b)
 
 
 def _age(part: Symbol) -> int:

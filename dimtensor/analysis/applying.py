@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,16 +13,7 @@ from dimtensor.analysis.display import provenance
 from dimtensor.analysis.joins import FAILED, with_symbols
 from dimtensor.analysis.libraries.table import Effect, Entry, Library, Object
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.operands import (
-    Parameters,
-    Reader,
-    Undivided,
-    frozen,
-    mapped,
-    parameters_of,
-    parts,
-    specs_in,
-)
+from dimtensor.analysis.operands import Parameters, Reader, Undivided, parameters_of
 from dimtensor.analysis.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.values import (
     MISSING,
@@ -38,72 +29,37 @@ from dimtensor.analysis.values import (
     Unknown,
     Value,
 )
+from dimtensor.analysis.verdicts import Arguments, mapped, parts, specs_in, verdict_of
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import (
     Negated,
     Poly,
     Symbol,
     as_atom,
+    assume_exact,
     at_fault,
     substitute,
     symbol,
     symbols,
 )
+from dimtensor.shapes.rules.basics import product
 from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show, show_shape
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
-from dimtensor.shapes.worlds import RUN_LENGTHS, Verdict, explore
+from dimtensor.shapes.worlds import Verdict
 
 MAX_SPLITS = 3
 """How many choices among its arguments one call is made separately for."""
 MAX_RETRIES = 8
-MAX_RUNS = 3
-"""The most operands of unknown rank that a rule is run for."""
-MAX_REMEMBERED = 50_000
 
-_FEW_RANKS = (1, 0, 7)
-_RANKS_OF_SEVERAL = (1, 2, 0, 3, 4, 5)
 _RANGES = frozenset({"arange", "linspace"})
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "floordiv": "//"}
 _SIGNS |= {"mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
 _SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "getitem": "", "setitem": ""}
 
-Arguments = tuple[list[Any], dict[str, Any]]
-_verdicts: dict[Hashable, Verdict] = {}
-
 
 def apply(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     """The result of a call of a library's function or method."""
     return _Application(m, library, entry, call, parameters_of(entry.rule)).split(0)
-
-
-def _verdict(entry: Entry, arguments: Arguments) -> Verdict:
-    args, kwargs = arguments
-    key = (entry.rule, frozen(args), *kwargs, frozen([*kwargs.values()]))
-    if (verdict := _verdicts.get(key)) is None:
-        try:
-            verdict = _explore(entry.rule, arguments)
-        except (TypeError, AttributeError):  # a call that does not fit the parameters
-            verdict = Verdict()
-        if len(_verdicts) >= MAX_REMEMBERED:
-            _verdicts.clear()
-        _verdicts[key] = verdict
-    return verdict
-
-
-def _explore(rule: Callable[..., Any], arguments: Arguments) -> Verdict:
-    """Most rules treat all ranks alike, which a few cases are enough to show."""
-    runs = len({part for part in parts(arguments) if type(part) is Run})
-    if runs > MAX_RUNS:
-        return Verdict()
-    verdict = explore(rule, *arguments, _FEW_RANKS if runs else RUN_LENGTHS)
-    specs = list(specs_in(verdict.result))
-    if not runs or (specs and not verdict.failures and not any(UNKNOWN in s.dims for s in specs)):
-        return verdict
-    return (
-        explore(rule, *arguments, RUN_LENGTHS if runs == 1 else _RANKS_OF_SEVERAL)
-        if runs < 3
-        else Verdict()
-    )
 
 
 def _with_sizes(arguments: Any, sizes: dict[Symbol, Any]) -> Any:
@@ -154,7 +110,7 @@ class _Application:
             if reader.refusal:
                 return m.report(self.call.node, "shape", reader.refusal)
             loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
-            verdict = _verdict(self.entry, arguments := _with_sizes(exact, loose))
+            verdict = verdict_of(self.entry, arguments := _with_sizes(exact, loose))
             m.steps += 4 + verdict.cases
             if not verdict.fails:
                 if more := self._doubted(verdict) - overlooked:
@@ -176,7 +132,7 @@ class _Application:
                     self._note_looseness(a, b)
                     continue
                 return self._fail(verdict, arguments, provenance(a, b))
-            blank = _verdict(
+            blank = verdict_of(
                 self.entry, _with_sizes(exact, dict.fromkeys(_symbols_in(exact), UNKNOWN))
             )
             if blank.fails:
@@ -215,7 +171,7 @@ class _Application:
             return None
         if UNKNOWN not in result.dims:
             return None
-        specs = [_verdict(self.entry, self.read(copies=n)[1]).result for n in (1, 2, 3)]
+        specs = [verdict_of(self.entry, self.read(copies=n)[1]).result for n in (1, 2, 3)]
         if not all(type(spec) is Spec and spec.rank == result.rank for spec in specs):
             return None
         dims = []
@@ -270,12 +226,12 @@ class _Application:
         if m.muted:
             return
         if len(reader.arrays) > 1 and any(a.spelled and a.held for a in reader.arrays):
-            strict = _verdict(self.entry, self.read(trusts_held=False, guess=reader.guess)[1])
+            strict = verdict_of(self.entry, self.read(trusts_held=False, guess=reader.guess)[1])
             if "shape-broadcast" in strict.warnings and self._repeats_an_axis(reader, strict):
                 warnings = strict.warnings
         for code, message in warnings.items():
             if code == "shape-reshape":
-                if not self._scrambles(arguments):
+                if not self._scrambles(arguments, verdict.result):
                     continue
                 message = self._with_transpose(message, arguments)
             elif code == "shape-transpose" and m.in_callee:
@@ -298,14 +254,18 @@ class _Application:
             dims.count(d) > n and d not in (1, UNKNOWN) for d, n in zip(dims, most, strict=True)
         )
 
-    def _scrambles(self, arguments: Arguments) -> bool:
+    def _scrambles(self, arguments: Arguments, result: Any) -> bool:
         """Whether a reshape moves data whatever the sizes are that nothing is known of."""
+        runs = [part for part in parts(arguments) if type(part) is Run]
+        if runs or type(result) is not Spec or Run in map(type, result.dims):
+            return not any(run.loose for run in runs) and self.library.name == "dimtensor"
+        counts = [product(spec.dims) for spec in (next(specs_in(arguments[0]), result), result)]
+        if UNKNOWN not in counts and assume_exact(counts[0]) != assume_exact(counts[1]):
+            return False  # the sizes are related in some way that is not known
         own = _symbols_in([*specs_in(arguments[0])])
         sizes: dict[Symbol, Any] = dict.fromkeys(_symbols_in(arguments) - own, UNKNOWN)
         sizes |= {s: 1 for s in own if s.name == NAMELESS or origin_of(s).choice or s.loose}
-        if any(type(part) is Run and part.loose for part in parts(arguments)):
-            return False
-        return "shape-reshape" in _verdict(self.entry, _with_sizes(arguments, sizes)).warnings
+        return "shape-reshape" in verdict_of(self.entry, _with_sizes(arguments, sizes)).warnings
 
     def _with_transpose(self, message: str, arguments: Arguments) -> str:
         """The advice on a reshape, naming two axes if exchanging them is enough."""
@@ -314,7 +274,7 @@ class _Application:
             for i in reversed(range(j)):
                 dims = [*x.dims]
                 dims[i], dims[j] = dims[j], dims[i]
-                verdict = _verdict(self.entry, ([Spec(dims, x.kind), *rest], arguments[1]))
+                verdict = verdict_of(self.entry, ([Spec(dims, x.kind), *rest], arguments[1]))
                 if verdict.result is not None and not verdict.warnings:
                     return f"{message.rpartition(';')[0]}; call .swapaxes({i}, {j}) first"
         return message

@@ -25,6 +25,7 @@ from dimtensor.shapes.algebra import (
     as_atom,
     assume_exact,
     atoms,
+    from_terms,
     solve_for,
     substitute,
     symbols,
@@ -211,7 +212,7 @@ class Facts(Store):
     def solutions(self, a: Extent, b: Extent) -> Iterable[tuple[Symbol, Extent | None]]:
         """For each symbol, least firm first, the size that makes `a` equal `b`: None if there is
         none, and `UNKNOWN` if it cannot be found."""
-        difference = a - b
+        difference = _without_common_factor(a - b)
         found: list[tuple[Any, Symbol, Extent | None]] = []
         for part in symbols(difference):
             value: Extent | None
@@ -234,6 +235,10 @@ class Facts(Store):
         test = Test(self.now)
         test.vague = test.negated.vague = vague
         return test
+
+    def conditions(self) -> list[Test]:
+        """The tests that lead here."""
+        return []
 
     def usually(self) -> Test:
         """A test that holds for most programs, so that a fault counts only where it does."""
@@ -355,6 +360,11 @@ class Facts(Store):
         for part in symbols(self.resolve(a)) | symbols(self.resolve(b)):
             self.set(self.known, ("tested", part), True)
 
+    def note_tested(self, test: Test) -> None:
+        """Code that is not followed has been given a test, and may insist on it."""
+        for pair in _equations(test):
+            self._note_tested(*pair)
+
     def was_tested(self, variable: Symbol) -> bool:
         """Whether a test that could not be solved may have made a symbol equal to another."""
         return ("tested", variable) in self.known.slots
@@ -380,6 +390,14 @@ def made_in(dim: Extent) -> Pass:
 
 def _deepest(passes: list[Pass]) -> Pass:
     return max(passes, key=lambda made: (made.over, made.depth), default=OUTSIDE)
+
+
+def _without_common_factor(size: Extent) -> Extent:
+    """What must be 0 for a sum to be, where no symbol is."""
+    if not isinstance(size, Poly) or len(size.terms) < 2:
+        return size
+    shared = frozenset.intersection(*size.terms)
+    return from_terms({m - shared: c for m, c in size.terms.items()}) if shared else size
 
 
 def _is_plain(size: Extent) -> bool:

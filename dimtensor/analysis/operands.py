@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -391,54 +391,3 @@ class Reader:
             return self.size(value)
         bound = self.plain(value)
         return UNKNOWN if bound is SOMETHING or isinstance(bound, Spec) else bound
-
-
-def frozen(value: Any) -> Hashable:
-    """A key that is equal for two arguments only if a rule cannot tell them apart."""
-    cls = type(value)
-    if isinstance(value, Spec):
-        return cls, value.kind, value.spelled, *map(frozen, value.dims)
-    if isinstance(value, Poly):
-        return cls, value, value.factors
-    if cls is tuple or cls is list:
-        return cls, *map(frozen, value)
-    if cls is Run:
-        return value if value.name else (cls, frozen(value.item))
-    if cls is slice:
-        return cls, frozen(value.start), frozen(value.stop), frozen(value.step)
-    return id(value) if cls is Opaque else (cls, value)
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Arguments or results of a rule, with a function applied to each size and named run."""
-    if isinstance(value, Poly) or (type(value) is Run and value.name):
-        return change(value)
-    if type(value) is Spec:
-        return Spec(mapped(value.dims, change), value.kind, spelled=value.spelled)
-    if isinstance(value, tuple | list):
-        items = [mapped(item, change) for item in value]
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if type(value) is dict:
-        return {name: mapped(item, change) for name, item in value.items()}
-    if type(value) is slice:
-        return slice(*mapped((value.start, value.stop, value.step), change))
-    if type(value) is Run:
-        return Run(mapped(value.item, change), count=mapped(value.count, change))
-    return value
-
-
-def parts(value: Any) -> Iterator[Any]:
-    """Each size and run in the arguments of a rule."""
-    found: list[Any] = []
-    mapped(value, lambda part: found.append(part) or part)  # type: ignore[func-returns-value]
-    return iter(found)
-
-
-def specs_in(value: Any) -> Iterator[Spec]:
-    if type(value) is Spec:
-        yield value
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from specs_in(item)
-    elif type(value) is Run:
-        yield from specs_in(value.item)

@@ -95,6 +95,11 @@ class Paths(Facts):
         """The sides that lead here, those whose other side has returned included."""
         return [*self.known.slots.get(_PASSED, ()), *self.open]
 
+    def conditions(self) -> list[Test]:
+        return [
+            fork.test for fork in self.forks() if fork.test.vague or not fork.test.negated.vague
+        ]
+
     def branch(
         self,
         test: bool | Test,

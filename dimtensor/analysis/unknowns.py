@@ -102,7 +102,9 @@ def default_of(value: Unknown) -> Value:
 def escape(facts: Facts, value: Value, reason: str) -> None:
     """Forget what a list or a dict holds, as code that is not followed may change it."""
     for leaf in leaves(value):
-        if type(leaf) is List:
+        if type(leaf) is Test:
+            facts.note_tested(leaf)
+        elif type(leaf) is List:
             facts.set(leaf, ITEMS, (Many(Unknown(reason)),))
         elif type(leaf) is Dict:
             facts.set(leaf, ITEMS, (Many((Unknown(reason), Unknown(reason))),))

@@ -99,8 +99,9 @@ def _checked_chain(m: Machine, call: Call) -> Value:
 @native("torch.nn.Sequential", "add_module")
 def _add_link(m: Machine, call: Call) -> None:
     set_attribute(m, call)
-    if (links := call.get(0).slots.get(CONTENT)) is not None:
-        sequences.update(m, links, lambda items: (*items, call.get(2)))
+    m.call(
+        m.external("torch.nn.Sequential").members["append"], call.passing(call.get(0), call.get(2))
+    )
 
 
 @native("torch.nn.Sequential", "forward")
@@ -126,7 +127,7 @@ def _run_chain(m: Machine, call: Call) -> Value:
         loops.over(m, m.call(m.external("builtins.enumerate"), call.passing(links)).items, link)
         return cell.slots["x"]
 
-    return m.each(chain.slots[CONTENT], lambda links: m.each(links.items, run))
+    return m.each(chain.slots[CONTENT], lambda links: m.each(getattr(links, "items", links), run))
 
 
 @native("dimtensor.nn.Residual", "__call__")

@@ -204,18 +204,23 @@ def wrapper(name: str, content: type[List] | type[Dict], *bases: Class) -> Class
 
     def held(m: Machine, call: Call) -> Call:
         receiver = call.get(0)
-        if type(receiver) is not Instance:
+        if type(receiver) is content:
             return call
+        if type(receiver) is not Instance:
+            raise Invalid
         unknown = Unknown(f"what the {name.rpartition('.')[2]} holds is not known")
         absent = content((Many(unknown if content is List else (unknown, unknown)),))
-        return call.rest().after(receiver.slots.get(CONTENT, absent))
+        held = m.narrow(receiver.slots.get(CONTENT))
+        if type(held) is not content:
+            m.set(receiver, CONTENT, held := absent)
+        return call.rest().after(held)
 
     def initialize(m: Machine, call: Call) -> None:
         given = call.rest()
         given.args = tuple(arg for arg in given.args if arg is not None)
         given.kwargs = {} if content is List else given.kwargs
         is_open = call.more or any(map(is_stretch, given.args)) or (content is List and call.kwargs)
-        if not is_open:
+        if not is_open and type(call.get(0)) is Instance:
             m.set(call.get(0), CONTENT, (listed if content is List else dictionary)(m, given))
 
     def item(m: Machine, call: Call) -> Value:

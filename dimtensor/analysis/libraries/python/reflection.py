@@ -263,3 +263,10 @@ def _field(m: Machine, call: Call) -> Value:
 def _measure(m: Machine, call: Call) -> Value:
     array = m.call(m.external("numpy.asarray"), call)
     return m.attribute(array, "ndim" if is_named(call.node, "ndim") else "shape", call.node)
+
+
+@native("torch", "_assert _check")
+def _insist(m: Machine, call: Call) -> None:
+    holds = conditions.truth(m, call.get(0), call.node)
+    if isinstance(holds, Test) and m.decide(holds) is None:
+        m.assume(holds)
