@@ -84,9 +84,9 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
     for name, count in counts.items():
         if count > 1 or name not in scope.slots:
             later.slots[name] = m.unknown(f"{name} may change before {node.name} runs")
-    spent = m.steps, m.budget, m.limit
+    spent = m.steps, m.budget, m.limit, m.ceiling
     check_definition(m, node, later)
-    m.steps, m.budget, m.limit = spent
+    m.steps, m.budget, m.limit, m.ceiling = spent
 
 
 @contextlib.contextmanager
@@ -186,19 +186,21 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     if not is_open or any(map(_is_error, m.faults[known:])):
         return
     known, shown = len(m.faults), len(m.shown)
-    worst: list[tuple[tuple[int, ...], list[Fault]]] = []
+    worst: list[Fault] = []
     for rank in RANKS:
         m.begin(function.node)  # type: ignore[arg-type]
         ends = check_function(m, function, receiver, rank).get(_RESULT) is not MISSING
-        faults = [fault for fault in m.faults[known:] if _is_error(fault)]
+        # A branch may be meant for another rank, so only what every run reaches counts.
+        faults = [
+            fault for fault in m.faults[known:] if _is_error(fault) and fault.is_on_main_path()
+        ]
         del m.faults[known:], m.shown[shown:]
         m.undo(mark)
-        if faults:  # the rank that gets furthest is the one that was meant
-            worst.append(((faults[0].what.step, -len(worst)), faults))
-        elif ends:
+        if ends and not faults:
             return
-    if worst:
-        m.faults += max(worst, key=lambda one: one[0])[1]
+        if faults and (not worst or faults[0].what.step > worst[0].what.step):
+            worst = faults  # the rank that gets furthest is the one that was meant
+    m.faults += worst
 
 
 def _is_error(fault: Fault) -> bool:

@@ -11,7 +11,7 @@ from dimtensor.analysis.facts import Facts
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.origins import NAMELESS, is_nameless, origin_of
 from dimtensor.analysis.values import ITEMS, Array, List, Many, Unknown, Value, leaves
-from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.algebra import Poly, as_atom, substitute, symbol, symbols
 from dimtensor.shapes.spec import Run, show
 from dimtensor.shapes.unknown import Extent
 
@@ -64,7 +64,7 @@ ANNOTATED = "<annotated>"
 
 
 class _Reader:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Machine) -> None:
         self.facts = facts
         self.is_tensor = False
         self.reason = ""
@@ -73,13 +73,25 @@ class _Reader:
         value = self.facts.narrow(value)
         return tuple(dict.fromkeys(self._text(leaf, depth) for leaf in leaves(value)))
 
+    def _unmistakable(self, dim: Any) -> Any:
+        """A size, with `config.width` in full where a variable `width` is another size."""
+        variables, full = self.facts.frame.scope.slots, {}
+        for part in symbols(dim):
+            where = origin_of(part).where
+            if where.endswith(f".{part.name}") and isinstance(
+                own := variables.get(part.name), int | Poly
+            ):
+                if as_atom(self.facts.resolve(own)) != part:
+                    full[part] = symbol(where, part.key)
+        return substitute(dim, full) if full else dim
+
     def _text(self, value: Value, depth: int) -> str:
         if type(value) is Array:
             self.is_tensor = True
             dims = self.facts.resolve_all(value.dims)
             if any(map(is_nameless, dims)):
                 self.reason = self.reason or value.reason or "a size depends on the data"
-            text = shape_text(self.facts, dims)
+            text = shape_text(self.facts, [self._unmistakable(dim) for dim in dims])
             return NAMELESS if text == "(...)" else text
         if type(value) is Unknown:
             if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:

@@ -82,6 +82,9 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     bound, unsure = bind(m, signature, call)
     receiver = receiver_of(function, call)
     budget = _budget(m, function, bound)
+    if not m.in_callee and m.steps < m.ceiling:  # each of its own calls is worth something
+        own = FEW_STEPS * (6 if function.name == "__init__" else 1)
+        m.limit = m.budget = max(m.budget, m.steps + own)
     if reason := _why_not(m, function, receiver, budget):
         forget(m, function, bound, receiver)
         if receiver is not None and function.name in classes.CONSTRUCTORS:
@@ -133,10 +136,10 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     is_near = function.scope.module is m.frames[m.base].scope.module
     if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
         if function.name == "__init__":  # code that builds a model goes on to use it
-            m.budget = max(m.budget, LAYER_STEPS)
+            m.budget, m.ceiling = max(m.budget, LAYER_STEPS), max(m.ceiling, 3 * LAYER_STEPS)
         if is_near or function.name == "forward":
             return MAX_STEPS
-    if _has_tensors(m, bound):
+    if _has_tensors(m, bound) or function.scope.function is not None:  # a wrapper, or a closure
         return MAX_STEPS if is_near else FAR_STEPS
     body = getattr(function.node, "body", None)
     lines = body[-1].end_lineno - body[len(body) > 1].lineno if isinstance(body, list) else 0

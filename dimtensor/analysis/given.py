@@ -154,6 +154,8 @@ class Maker:
             unknown = self._unknown(name, default)
             if type(unknown) is Unknown and len(options) == len(hint.options):
                 unknown.derived[NONE] = False
+            if type(unknown) is Unknown and options == [hints.INT]:
+                unknown.derived[int] = True
             return unknown
         earlier = set(self.solution)
         values = [self.value(option, name) for option in options]

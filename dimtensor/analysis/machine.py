@@ -92,7 +92,7 @@ class Machine(Paths, abc.ABC):
         """The index of the frame that is checked. Those above it are calls that it makes."""
         self.shown: list[Any] = []
         self.steps = 0
-        self.budget = self.limit = LAYER_STEPS
+        self.budget = self.limit = self.ceiling = LAYER_STEPS
         """The step after which calls are not followed, until the current one returns."""
         self.muted = 0
         self.script: Scope | None = None
@@ -142,7 +142,7 @@ class Machine(Paths, abc.ABC):
         is_layer = getattr(node, "name", "") in ("forward", "__call__", "__init__") or self.script
         lines = (node.end_lineno or 0) - node.lineno
         self.budget = self.limit = (LAYER_STEPS if is_layer else FIRST_STEPS) + lines * STEPS_A_LINE
-        self.steps, self.statement = 0, node
+        self.steps, self.ceiling, self.statement = 0, 2 * self.budget, node
 
     def unknown(self, reason: str) -> Unknown:
         return Unknown(reason, made_in=self.now)

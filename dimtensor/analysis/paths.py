@@ -57,6 +57,10 @@ class Fault:
     forks: list[Fork]
     what: Any = field(default=None)
 
+    def is_on_main_path(self) -> bool:
+        """Whether it lies in no branch of the code, or in those that the defaults take."""
+        return all(fork.choice or fork.test.default for fork in self.forks)
+
     def is_certain(self) -> bool:
         """Whether some run of the program takes that path.
 

@@ -62,7 +62,7 @@ def is_one_size(value: Unknown) -> bool:
     """Whether it has been used as an int, or is a setting whose name says that it is one."""
     name = value.name.rpartition(".")[2].lower()
     is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
-    return is_size(value) or bool(is_named)
+    return is_size(value) or int in value.derived or bool(is_named)
 
 
 def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:
