@@ -79,6 +79,13 @@ def _check_member(member: Any, owner: type | None, local: dict[str, Any] | None)
         cached = functools.cached_property(_check_function(member.func, owner, local))
         cached.attrname = member.attrname
         return cached
+    if isinstance(member, functools.partialmethod):
+        inner = _check_member(member.func, owner, local)
+        return functools.partialmethod(inner, *member.args, **member.keywords)
+    if isinstance(member, functools.singledispatchmethod):
+        for kind, variant in list(member.dispatcher.registry.items()):
+            member.dispatcher.register(kind, _check_member(variant, owner, local))
+        return member
     wraps = callable(member) and hasattr(member, "__wrapped__")
     if inspect.isfunction(member) or (wraps and owner is None):
         return _check_function(member, owner, local)

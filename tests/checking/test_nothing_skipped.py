@@ -194,3 +194,21 @@ def test_open_arithmetic_must_have_a_solution():
     passes(f, z(12), z(9))
     refuses("for any D and H", f, z(7), z(9))
     refuses("for any B and H", f, z(12), z(3))
+
+
+def test_methods_that_functools_wraps():
+    @dt.checked
+    class Pairs:
+        def join(self, x: Tensor[D], y: Tensor[D]) -> None: ...
+
+        join_to_two = functools.partialmethod(join, z(2))
+
+        @functools.singledispatchmethod
+        def fit(self, x: Tensor[D], y: Tensor[D]) -> None: ...
+
+        @fit.register(int)
+        def _(self, x: Size[D], y: Tensor[D]) -> None: ...
+
+    for call in (Pairs().join_to_two, *(functools.partial(Pairs().fit, x) for x in (z(2), 2))):
+        passes(call, z(2))
+        refuses("D is 2", call, z(3))

@@ -159,7 +159,7 @@ UFUNCS = {
 @pytest.mark.parametrize("name", UFUNCS.values())
 def test_extreme_values_elementwise(device, name, grid):
     operands = [grid] if getattr(np, name).nin == 1 else np.meshgrid(grid, grid)
-    if grid is INTS and name.startswith("pow"):
+    if grid is INTS and ("pow" in name or "shift" in name):  # a negative count is undefined
         operands = np.meshgrid(grid, np.arange(41, dtype=np.int32))
     with np.errstate(all="ignore"):
         try:

@@ -42,6 +42,7 @@ def test_other_sizes_need_only_lie_within_the_axis_and_in_order():
     meant += [(A - B, False), ((A - B) // 2, False), (-(A - B), True), (-(B - C), True)]
     meant += [(B - A, None), (B - C, None), (1 - B, None), (4 - B, None), (B - 2, None)]
     meant += [(-((B - 1) * C), True), (-(-(B - C) // 2), None), (-B // 2, True)]
+    meant += [(-(A // B) * B, None), (1 - A // B * B, None), (A // B * B - A, None)]
     compared = 0
     for (start, back), (stop, stop_back) in itertools.product(meant, meant):
         if (length := sliced(A, slice(start, stop))) is UNKNOWN:

@@ -5,9 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import ONE, Floor, Negated, atoms, symbol, symbols, terms_of
+from dimtensor.shapes.algebra import (
+    ONE,
+    Floor,
+    Negated,
+    atoms,
+    from_terms,
+    symbol,
+    symbols,
+    terms_of,
+)
 from dimtensor.shapes.ordering import clamped, never_negative, surely
 from dimtensor.shapes.spec import KindError, Spec
+from dimtensor.shapes.terms import single
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
 
 _DYN = symbol("Dyn", UNKNOWN)
@@ -75,10 +85,16 @@ def _position(bound: Extent, dim: Extent) -> Extent:
         return _within(bound, dim)
     if surely(-1, bound) or _counts_back(bound, dim):
         return dim - _within(0 - bound, dim)
+    return bound if _falls_short(bound, dim) else UNKNOWN  # as `n - m`, which may have either sign
+
+
+def _falls_short(bound: Extent, dim: Extent) -> bool:
+    """Whether a bound is like `len(x) - n`, where n is assumed to lie within the axis."""
     own = symbols(bound) & symbols(dim)
-    if own and own != symbols(bound) and surely(dim, bound):
-        return bound  # `len(x) - n`, where n is assumed to lie within the axis
-    return UNKNOWN  # as `n - m`, which may count from either end
+    if not own or own == symbols(bound) or surely(0, bound) or not surely(dim, bound):
+        return False
+    added = [atom for monomial, c in terms_of(bound).items() if c > 0 for atom, _ in monomial]
+    return any(own & symbols(from_terms(single(atom))) for atom in added)
 
 
 def _counts_back(bound: Extent, dim: Extent) -> bool:
