@@ -124,10 +124,6 @@ def steered(hub):
     return hub
 
 
-@pytest.mark.skipif(
-    tuple(map(int, huggingface_hub.__version__.split(".")[:2])) < (1, 2),
-    reason="the client retries from 1.2 on",
-)
 @pytest.mark.parametrize("file", FILES)
 def test_a_passing_fault_is_retried(steered, file):
     steered.refusals[file] = [(503, None), (500, None)]
