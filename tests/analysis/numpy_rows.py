@@ -38,6 +38,7 @@ CREATION = [
     "np.array(<f>, ndmin={0|1|3}, copy=True)",
     "?np.array({[[1], [2, 3]], object|[(1, 2), (3, 4)], 'i4,i4'"
     "|[(1, 2)], [('a', int), ('b', int)]})",
+    "?np.array([<f: a>, <f>], {object|'O'})",
     "?np.zeros($a, {(float, 3)|'3f4'|np.dtype([('a', int)])|np.dtype((int, (2,)))})",
     "<f> * {np.finfo(float).eps|np.finfo(<f>.dtype).max|np.iinfo(int).bits}",
     "np.{float64|int32|bool_}({<f>|2.5|$a})",

@@ -66,6 +66,10 @@ class Case:
     tensors: dict = field(default_factory=dict)  # name: (kind's letter, shape)
     settings: dict = field(default_factory=dict)  # name: (value, whether it is made of sizes)
 
+    def has_zero(self):
+        shapes = [shape for _, shape in self.tensors.values()]
+        return (0, True) in self.settings.values() or any(0 in shape for shape in shapes)
+
     def __str__(self):
         shown = {name: f"<{kind}{list(shape)}>" for name, (kind, shape) in self.tensors.items()}
         return _filled(self.code, shown | {n: repr(v) for n, (v, _) in self.settings.items()})
@@ -355,7 +359,7 @@ def compare(subject, rows, draws=6, seed=0):
                     break
             modes = [Mode.NUMBERS]
             # A size that is not known is taken not to be 0.
-            if not isinstance(real, Exception) and (0, True) not in case.settings.values():
+            if not isinstance(real, Exception) and not case.has_zero():
                 modes.append(rng.choice([Mode.NAMES, Mode.NAMES, Mode.BATCH, Mode.BARE]))
             trials += [(row, case, real, m, _source(subject, case, m, rng)) for m in modes]
     results = _analysed(subject, [trial[-1] for trial in trials], outcome.entries)

@@ -83,6 +83,7 @@ def test_an_everyday_bug_is_reported(body, words):
         "rows = [i for i in range(k) if y[i]]; X[rows] = np.ones((k, d)); X[:, 0] * np.ones(n)",
         "X.reshape(-1, order='F').reshape((n, d), order='F'); X.T.reshape(-1)",
         "np.pad(X, [(0, 1)] * k); np.transpose(X, y); X.squeeze(); np.moveaxis(X, k, -1)",
+        "np.pad(X[0], [(0, 0)] * (k - 1) + [(1, 1)])",
         "np.zeros(y) + X; np.random.normal(size=y) * X; np.linspace(y, key, d) + X",
     ],
 )

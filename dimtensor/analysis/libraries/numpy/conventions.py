@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Library
-from dimtensor.shapes.rules.basics import axis_index, unify_shapes
+from dimtensor.shapes.rules.basics import axis_index, dtype_kind, unify_shapes
 from dimtensor.shapes.spec import Kind, Spec, operand, show_shape
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Undecided, Unsure
 from dimtensor.shapes.worlds import choose
@@ -54,7 +54,7 @@ RECORD = "a record"
 def kind_of(dtype: Any, default: Kind) -> Kind:
     """The kind that a `dtype=` argument asks for. Records leave the shape unknown too."""
     if dtype is None or dtype is SOMETHING or isinstance(dtype, Kind):
-        return default if dtype is None else Kind.ANY if dtype is SOMETHING else dtype
+        return dtype_kind(dtype, default)
     if isinstance(dtype, str):
         for kind, spelling in _SPELLINGS.items():
             if dtype in _DTYPES.get(kind, "").split() or re.fullmatch(

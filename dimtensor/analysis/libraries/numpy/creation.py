@@ -49,8 +49,9 @@ def iinfo(int_type: Any) -> dict[str, Extent]:
 @numpy.function("asarray asanyarray asarray_chkfinite require")
 def asarray(a: Spec, dtype: Any = None, *_: Any, **__: Any) -> Spec:
     kind = kind_of(dtype, a.kind)
-    if dtype is not None and kind is Kind.ANY and UNKNOWN in a.dims[1:]:
-        raise Undecided  # as objects, lists of different lengths make no axis
+    may_be_nested = a.rank > 1 and (isinstance(a.dims[0], int) or UNKNOWN in a.dims[1:])
+    if may_be_nested and dtype is not None and kind is Kind.ANY:
+        raise Undecided  # as objects or records, the inner lists may make no axis
     return like(a, kind)
 
 

@@ -50,7 +50,8 @@ class Slogdet(NamedTuple):
 def matmul_(x1: Spec, x2: Spec, out: Any = None, *, dtype: Any = None) -> Spec:
     product = matmul.matmul(x1, x2)
     if isinstance(out, Spec):  # whose batch may stretch the operands'
-        fits(product, out, "for out, the result")
+        dims = product.dims[max(product.rank - out.rank, 0) :]
+        fits(Spec(dims, out.kind), out, "for out, the result")
         return like(out)
     return into(out, like(product, kind_of(dtype, product.kind)))
 

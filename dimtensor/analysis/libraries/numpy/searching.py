@@ -93,7 +93,7 @@ def unique(
     axis: Any = None,
     **_: Any,
 ) -> Any:
-    return searching.unique(ar, *map(flag, (return_index, return_inverse, return_counts)), axis)
+    return searching.unique(ar, flag(return_index), flag(return_inverse), flag(return_counts), axis)
 
 
 @numpy.function("union1d intersect1d setxor1d")
@@ -108,8 +108,8 @@ def setdiff(ar1: Spec, ar2: Any, assume_unique: Any = False) -> Spec:
 
 @numpy.function("bincount")
 def bincount(x: Spec, weights: Spec | None = None, minlength: Any = 0) -> Spec:
-    counts = searching.bincount(like(x, Kind.INT), weights, 0)
-    return counts if weights is None else like(counts, Kind.ANY if 0 in x.dims else Kind.FLOAT)
+    weights = None if weights is None or 0 in x.dims else like(weights, Kind.FLOAT)
+    return searching.bincount(like(x, Kind.INT), weights, 0)
 
 
 def _edges(bins: Any) -> Extent:

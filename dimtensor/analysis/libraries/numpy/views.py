@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor.analysis.libraries.numpy.conventions import axis_of, integer, like, numpy, position
+from dimtensor.analysis.libraries.numpy.conventions import (
+    axis_of,
+    integer,
+    length,
+    like,
+    numpy,
+    position,
+)
 from dimtensor.analysis.libraries.table import Effect, Shape, may_be_one
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least
@@ -52,7 +59,7 @@ def resize(a: Spec, new_shape: Shape) -> Spec:
 
 @numpy.method("resize", effect=Effect.RESHAPES)
 def resize_method(a: Spec, *new_shape: Shape, refcheck: Any = True) -> Spec:
-    return Spec(as_shape(new_shape), a.kind, spelled=True) if new_shape else like(a)
+    return Spec(as_shape(new_shape), a.kind, spelled=True)
 
 
 @numpy.function("transpose permute_dims")
@@ -189,7 +196,9 @@ def pad(array: Spec, pad_width: Any, mode: Any = "constant", **_: Any) -> Spec:
     if not array.rank or pad_width is SOMETHING or isinstance(pad_width, Spec):
         return Spec([UNKNOWN] * array.rank, array.kind)
     rows = listed(pad_width)
-    if any(row is SOMETHING or isinstance(row, Spec) for row in rows):  # each may be a pair
+    # An unknown row may be a pair, and a list of unknown length may be shorter than any tried.
+    is_open = length(rows) is UNKNOWN and len(rows) != array.rank == 1
+    if is_open or any(row is SOMETHING or isinstance(row, Spec) for row in rows):
         return Spec([UNKNOWN] * array.rank, array.kind)
     return resizing.pad(array, rows)
 
