@@ -60,3 +60,50 @@ def test_a_released_checkpoint_resumes(name):
     mean = (0.9 * 0.1 * GRADIENT + 0.1) / (1 - 0.9**2)
     square = (0.999 * 0.001 * GRADIENT**2 + 0.001) / (1 - 0.999**2)
     np.testing.assert_allclose(model.head.weight, after_one - 0.1 * mean / square**0.5, atol=1e-5)
+
+
+class Implying(nn.Module):
+    """The release that wrote its fixture saved and trained `w` alone."""
+
+    def __init__(self):
+        shift = nn.parameter(dt.zeros(2))
+        self.shifted = lambda x: x + shift
+        self.scale = dt.exp(nn.parameter(dt.zeros(2)))
+        self.w = nn.parameter(dt.zeros((3, 2)))
+        self.start, self.positive = self.w.copy(), self.w > 0
+
+
+def fresh_pair(lr, seed):
+    models = {"first": Implying(), "second": Implying()}
+    parameters = [p for model in models.values() for p in model.parameters()]
+    return models, dt.optim.SGD(parameters, lr=lr, momentum=0.5), dt.optim.Batches(6, 2, seed=seed)
+
+
+def step_pair(models, optimizer):
+    with dt.Tape() as tape:
+        first, second = (model.shifted(model.w * model.scale) for model in models.values())
+        loss = ((first + 2 * second) * GRADIENT).sum()
+    optimizer.step(tape.gradients(loss))
+
+
+def write_pair_fixture(path):
+    models, optimizer, batches = fresh_pair(lr=1.0, seed=1)
+    step_pair(models, optimizer)
+    assert next(iter(batches)).tolist() == FIRST_BATCH
+    dt.random.seed(5)
+    nn.save(models, path, optimizer=optimizer, batches=batches)
+
+
+def test_a_released_checkpoint_resumes_without_what_a_model_only_implies():
+    models, optimizer, batches = fresh_pair(lr=0.7, seed=2)
+    path = FIXTURES / "checkpoint-v1-implied.safetensors"
+    with pytest.warns(UserWarning, match=r"without first\.start, .*second\.scale\.source"):
+        nn.load(models, path, optimizer=optimizer, batches=batches)
+    assert dt.random.get_state() == np.random.default_rng(5).bit_generator.state
+    assert sorted(FIRST_BATCH + [i for rows in batches for i in rows.tolist()]) == [*range(6)]
+    step_pair(models, optimizer)
+    for factor, model in enumerate(models.values(), start=1):
+        np.testing.assert_allclose(model.w, -(1 + 1.5) * factor * GRADIENT)
+        np.testing.assert_allclose(model.shifted(0), -factor * GRADIENT.sum(axis=0))
+    with pytest.raises(nn.CheckpointError, match="missing: w"):
+        nn.load(Implying(), {"start": START})

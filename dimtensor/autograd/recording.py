@@ -30,6 +30,7 @@ from dimtensor.core.derived import (
     view_of,
 )
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.formulas import alive
 from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op, op_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.sharing import owner_of
@@ -136,7 +137,7 @@ class Recording:
             if origin.op.grad is Grad.ZERO or self.node_of(origin.base) is None:
                 return None
             formula = origin.of(origin.base)
-        elif not any(map(self.node_of, (formula := origin.formula).sources)):
+        elif not any(map(self.node_of, alive((formula := origin.formula).sources))):
             return None
         elif origin.outdated():
             return Node(x, Step(formula.op.name, next(self._clock), _OUTDATED, {}))

@@ -11,8 +11,9 @@ def running_layers(method: str | None = None) -> list[Any]:
     found, frame = [], inspect.currentframe()
     while frame is not None:
         code = frame.f_code
-        if code.co_argcount and code.co_varnames[0] == "self" and method in (None, code.co_name):
-            owner = frame.f_locals.get("self")
+        first = code.co_varnames[0] if code.co_argcount else ""
+        if code.co_name == (method or "__call__") or (method is None and first == "self"):
+            owner = frame.f_locals.get(first)
             if hasattr(type(owner), "named_modules"):
                 found.append(owner)
         frame = frame.f_back

@@ -15,7 +15,7 @@ import numpy as np
 from dimtensor.core.access import before_export
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.callers import running_layers
-from dimtensor.core.formulas import Formula, bare, mapped, tensors_in
+from dimtensor.core.formulas import Formula, Held, alive, bare, mapped, tensors_in, version_of
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.sharing import is_shared, owner_of
@@ -29,12 +29,12 @@ DEEPEST = 32
 """The result of a longer chain of ops is an activation, and forgets where it came from."""
 
 OUTDATED = (
-    "was computed from a parameter that has changed since; compute it where it is used, or keep "
-    "the old value on purpose with .copy()"
+    "was computed from a parameter that has changed since, or is gone; compute it where it is "
+    "used, or keep the old value on purpose with .copy()"
 )
 
 _COPIES = ("array", "copy")
-_SETTINGS = (type(None), type(...), int, float, complex, str, slice, type, np.dtype, np.generic)
+_SETTINGS = (int, float, type(None), type(...), complex, str, slice, type, np.dtype, np.generic)
 
 
 Other: TypeAlias = Callable[[Any], tuple[Tensor, bool]]
@@ -70,12 +70,11 @@ class View(Version):
         self.op, self.base, self.args, self.kwargs, self.index = op, base, args, kwargs, index
         origin = version_of(base)
         self.seen: int | None = origin.writes
-        self.depth = 1
-        self.value = origin if type(origin) is Value else None  # the one that this is a view of
-        if type(origin) is View:
-            self.depth, self.value = origin.depth + 1, origin.value
-        if not op.is_smooth:
-            self.value = None  # what is detached is a constant on purpose
+        self.depth: int = origin.depth + 1 if type(origin) is View else 1
+        # The one that this is a view of. What is detached is a constant on purpose.
+        self.value: Value | None = None
+        if type(origin) is not Version and op.is_smooth:
+            self.value = value_of(base)
 
     def of(self, base: Any) -> Formula:
         """The same view of another tensor, or of a formula."""
@@ -91,21 +90,45 @@ class View(Version):
 class Value(Version):
     """The result of a formula, in memory of its own."""
 
-    __slots__ = ("formula", "mode", "read_only", "seen")
+    __slots__ = ("formula", "mode", "read_only", "seen", "sought", "weights")
 
     def __init__(self, formula: Formula) -> None:
-        self.writes = self.exports = 0
+        self.writes = self.exports = seen = 0
         self.formula, self.mode, self.read_only = formula, _KEEPS, False
-        self.seen: int | None = sum([version_of(x).writes for x in formula.roots])
+        self.sought = False  # whether a layer that was given it has been searched for it
+        self.weights: tuple[Tensor, ...] = ()  # its roots, kept alive once a module holds it
+        for root in formula.roots:
+            seen += version_of(root).writes
+        self.seen: int | None = seen
 
     def outdated(self) -> bool:
-        """Whether it keeps the value for weights that have changed."""
-        return self.mode is not Mode.FOLLOWS and self.seen != sum(
-            [x._origin.writes for x in self.formula.roots]
-        )
+        """Whether it keeps the value for weights that have changed, or are gone."""
+        now = 0
+        for root in self.formula.roots:
+            if type(root) is Held and root() is None:
+                return True
+            now += root._origin.writes
+        return now != self.seen and self.mode is not Mode.FOLLOWS
 
-    def start_following(self) -> None:
-        self.mode, self.seen = Mode.FOLLOWS, None
+    def keep_weights(self) -> None:
+        self.weights = alive(self.formula.roots)
+
+    def settle(self, mode: Mode) -> None:
+        """Call this when a module turns out to hold it."""
+        self.keep_weights()
+        if mode is Mode.FOLLOWS:
+            self.mode, self.seen = mode, None
+        elif self.weights:
+            self.mode = mode
+
+    def is_refused(self) -> bool:
+        """Whether a layer is running that may not compute with it, now that it is outdated."""
+        layers = running_layers("__call__")
+        if layers and self.mode is _KEEPS and not self.sought:
+            self.sought = True
+            for layer in layers:
+                layer.state_dict()  # which settles all that it holds, as in a dict that it filled
+        return bool(layers) and self.mode is Mode.REFUSES
 
 
 class Derived(Weight):
@@ -120,11 +143,11 @@ class Derived(Weight):
         origin: Any = self._origin
         if type(origin) is View:
             value, base = origin.value, origin.base
-            if origin.seen == base._origin.writes and not isinstance(base, Derived):
+            if type(version := base._origin) is Version and origin.seen == version.writes:
                 return self._plain
-        elif (value := origin).mode is _KEEPS:
+        elif (value := origin).mode is _KEEPS and not value.outdated():
             return self._plain
-        if value and value.mode is Mode.REFUSES and value.outdated() and running_layers("__call__"):
+        if value and value.outdated() and value.is_refused():
             raise RuntimeError(f"a stored tensor of shape {show_shape(self.dims)} {OUTDATED}")
         self._update()
         return self._plain
@@ -136,7 +159,12 @@ class Derived(Weight):
 
     @property
     def _spec(self) -> Layout:
-        self._update()
+        origin: Any = self._origin
+        if type(origin) is View:
+            if type(version := origin.base._origin) is not Version or origin.seen != version.writes:
+                self._update()
+        elif origin.mode is not _KEEPS:
+            self._update()
         return self._layout
 
     @_spec.setter
@@ -154,12 +182,12 @@ class Derived(Weight):
             if not is_true_view(self):
                 return self._forget()
             formula = origin.of(base)
-        elif origin.mode is not _KEEPS and origin.mode is Mode.FOLLOWS:
+        elif origin.mode is Mode.FOLLOWS:
             formula = origin.formula
-            now = sum([x._origin.writes + x._origin.exports for x in formula.roots])
+            now = sum([x._origin.writes + x._origin.exports for x in origin.weights])
             if origin.seen == now:
                 return
-            if any(x._spec.xp is np and is_shared(x._data) for x in formula.roots):
+            if any(x._spec.xp is np and is_shared(x._data) for x in origin.weights):
                 now = None  # an ndarray may change it at any time
         else:
             return
@@ -206,7 +234,7 @@ class Derived(Weight):
         if type(origin) is View and weights_behind(self):
             call = origin.op, origin.args, origin.kwargs, origin.index
             return _view_again, (origin.base, *call, self.dims)
-        if type(origin) is Value and origin.mode is not Mode.KEEPS:
+        if type(origin) is Value and len(origin.weights) == len(origin.formula.roots):
             return _value_again, (state, origin, origin.outdated())
         before_export(self, "pickle or deepcopy")
         return bare, (state,)
@@ -240,19 +268,10 @@ def _view_again(
 
 def _value_again(x: Tensor, old: Value, outdated: bool) -> Tensor:
     origin = Value(old.formula)  # the copied weights count their writes afresh
-    origin.mode, origin.read_only = old.mode, old.read_only
+    origin.mode, origin.read_only, origin.weights = old.mode, old.read_only, old.weights
     if outdated or old.mode is Mode.FOLLOWS:
         origin.seen = None
     return link(x, origin)
-
-
-def version_of(x: Tensor) -> Version:
-    """The counts of a tensor, which are kept from the first time that they are asked for."""
-    try:
-        return x._origin
-    except AttributeError:
-        x._origin = Version()
-        return x._origin
 
 
 def view_of(x: Tensor) -> View | None:
@@ -277,7 +296,7 @@ def value_of(x: Tensor) -> Value | None:
 def weights_behind(x: Tensor) -> tuple[Tensor, ...]:
     """The parameters and buffers that `x` changes with."""
     if value := value_of(base := base_of(x)):
-        return value.formula.roots if value.mode is Mode.FOLLOWS else ()
+        return value.weights if value.mode is Mode.FOLLOWS else ()
     return (base,) if base._is_weight else ()
 
 
@@ -298,10 +317,10 @@ def is_true_view(x: Tensor) -> bool:
     return bool(np.may_share_memory(base, data))
 
 
-def formula_of(x: Tensor) -> Formula | Tensor | None:
+def formula_of(x: Tensor) -> Formula | Tensor | Held | None:
     """What gives `x` as it is now: a formula, or itself if it is a parameter or a buffer."""
     if not isinstance(x, Derived):
-        return x if x._is_weight else None
+        return (x._held or x) if x._is_weight else None
     origin = x._origin
     if isinstance(origin, Value):
         return None if origin.outdated() else origin.formula
@@ -329,10 +348,11 @@ class _Unfit(Exception):
 
 def _term(item: Any, operands: list[Any], other: Other | None) -> Any:
     """An argument as a formula holds it. Its formulas and weights are added to `operands`."""
-    if isinstance(item, Tensor) and (found := formula_of(item)) is not None:
-        operands.append(found)
-        return found
-    if isinstance(item, _SETTINGS):
+    if isinstance(item, Tensor):
+        if (found := item._held or formula_of(item)) is not None:
+            operands.append(found)
+            return found
+    elif isinstance(item, _SETTINGS):
         return item
     if type(item) is tuple or type(item) is list:
         return type(item)([_term(part, operands, other) for part in item])
@@ -365,18 +385,18 @@ def link_value(
             return
 
 
-def follow(op: Op, args: Args, kwargs: Kwargs, result: Any) -> Any:
+def follow(op: Op, args: Args, kwargs: Kwargs, result: Any, index: int | None = None) -> Any:
     """The result of a call whose tensors are all weights, linked to them."""
-    if op.writes:
-        return result
-    held = args[0]._plain if args and isinstance(args[0], Weight) else None
-    for index, x in ((None, result),) if type(result) is Tensor else results_in(result):
-        data = x._data
+    if type(result) in _DERIVED and not op.writes:
+        data, held = result._plain, getattr(args[0], "_plain", None) if args else None
         base = data.base if type(data) is np.ndarray is type(held) else None
         if data is held or (base is not None and (base is held or _same_owner(data, held))):
-            link_view(op, args, kwargs, index, x)
+            link_view(op, args, kwargs, index, result)
         else:
-            link_value(op, args, kwargs, index, x)
+            link_value(op, args, kwargs, index, result)
+    elif isinstance(result, tuple) and index is None:
+        for place, x in enumerate(result):
+            follow(op, args, kwargs, x, place)
     return result
 
 

@@ -19,6 +19,7 @@ from dimtensor._forks import held_over_forks
 from dimtensor.core.access import RECORDER
 from dimtensor.core.derived import Weight
 from dimtensor.core.devices import copied
+from dimtensor.core.formulas import hold
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor
@@ -38,6 +39,7 @@ class Parameter(Weight):
     """A float tensor that owns its storage. A tape tracks it while it is `trainable`."""
 
     __slots__ = (
+        "_held",
         "_int8",
         "_moving",
         "_packed",
@@ -61,7 +63,7 @@ class Parameter(Weight):
         """A copy of `value`; or, if `blank`, zeros like it that take no memory until first used."""
         self._data = None if blank else copied(value._data)
         self._spec = value._spec
-        self.trainable = True
+        self.trainable, self._held = True, None
 
     @property
     def _data(self) -> Array:
@@ -144,8 +146,13 @@ class Parameter(Weight):
 
     def __getstate__(self) -> dict[str, Any]:
         # The packed form depends on the CPU. `_data` is first, as setting it resets the rest.
-        data = self._data
-        return {"_data": data, "_spec": self.dims, "_int8": self._int8, "trainable": self.trainable}
+        state = {"_data": self._data, "_spec": self.dims, "_int8": self._int8}
+        return state | {"trainable": self.trainable, "_held": self._held is not None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_held": None})
+        if state.get("_held"):
+            hold(self)
 
 
 class Vector(Parameter):
@@ -159,7 +166,7 @@ class Vector(Parameter):
     def __init__(self, value: Tensor, *, blank: bool = False) -> None:
         spec = value._spec
         self._data = spec.xp.zeros(spec.shape, spec.dtype) if blank else copied(value._data)
-        self._spec, self._int8, self.trainable = spec, False, True
+        self._spec, self._int8, self.trainable, self._held = spec, False, True, None
 
 
 def _as_float32(spec: Layout) -> Layout:

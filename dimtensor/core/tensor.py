@@ -67,6 +67,7 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
     _scalar: bool  # set only on a tensor with no axes; see `scalars.py`
     _origin: Version  # set only on a tensor that another follows, or that follows one
     _settled: Any = None  # only a parameter has packed operands
+    _held: Any = None  # only a module's own parameter has a `Held`; see `formulas.py`
     _is_weight = _is_parameter = False  # see `derived.py`
     _plain: Array  # the slots `_data` and `_spec` themselves, where a subclass has properties
     _layout: Layout

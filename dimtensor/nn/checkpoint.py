@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,7 +22,7 @@ from dimtensor.core.tensor import Tensor
 from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.nn.checkpoint_files import Checkpoint, open_checkpoint, write_atomically
 from dimtensor.nn.key_matching import Faults, Rename, pair, renamed, respelled
-from dimtensor.nn.module import Module
+from dimtensor.nn.module import Module, implied_state
 from dimtensor.nn.resuming import TRAINING, Resumable, Training
 from dimtensor.nn.state import Buffer, adopt
 from dimtensor.nn.stored import CheckpointError, Stored
@@ -90,10 +91,21 @@ def load(
             raise TypeError(f"load: {name} is no parameter or buffer; the model comes first")
     with _open(source) as checkpoint:
         found = renamed(weights_of(checkpoint, faults), rename or {}, faults)
-        pairs = pair(wanted, respelled(wanted, found), faults)
+        found, implied = respelled(wanted, found), _implied_keys(model)
+        needed = {id(x) for name, x in wanted.items() if name in found or name not in implied}
+        pairs = pair({name: x for name, x in wanted.items() if id(x) in needed}, found, faults)
         loaded = [(wanted[name], stored) for name, stored in pairs.items()]
-        training = Training(optimizer, batches).match(checkpoint, loaded, faults)
-        faults.refuse("the mapping" if isinstance(source, Mapping) else source)
+        loose = {
+            id(x) for x in map(wanted.get, implied) if isinstance(x, Parameter) and not x._held
+        }
+        training = Training(optimizer, batches).match(checkpoint, loaded, loose, faults)
+        faults.refuse(origin := "the mapping" if isinstance(source, Mapping) else source)
+        if absent := [name for name, x in wanted.items() if id(x) not in needed]:
+            warnings.warn(
+                f"load: {origin} was saved without {', '.join(absent)}, which the model makes from "
+                "parameters or holds in a function; these keep their present values",
+                stacklevel=2,
+            )
         weights = [(x, x._spec.xp.asarray(stored.read(x.dtype))) for x, stored in loaded]
         states = training.read()
 
@@ -155,6 +167,14 @@ def _tensors_of(who: str, model: object) -> dict[str, Tensor]:
             raise ValueError(f"{who}: two tensors are named {min(twice)}; rename a key")
         tensors |= inner
     return tensors
+
+
+def _implied_keys(model: Model) -> set[str]:
+    """A checkpoint may lack these: PyTorch saves none of them, and nor did dimtensor 0.1."""
+    if isinstance(model := uncompiled(model), Module):
+        return implied_state(model)
+    parts = model.items() if isinstance(model, Mapping) else ()
+    return {f"{name}.{key}" for name, part in parts for key in _implied_keys(part)}
 
 
 def _open(

@@ -29,14 +29,14 @@ from dimtensor.core.derived import (
     weights_behind,
 )
 from dimtensor.core.devices import copied
-from dimtensor.core.formulas import tensors_in
+from dimtensor.core.formulas import Formula, alive, hold, tensors_in
 from dimtensor.core.op import OPEN_TAPES, Args, Kwargs, Op
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import CLASSES, Tensor, tensor, with_layout
-from dimtensor.nn.state import buffer_class
+from dimtensor.nn.state import imply
 
-_HOLDERS = (Derived, dict, list, tuple, FunctionType, functools.partial)
+_HOLDERS = (Weight, dict, list, tuple, FunctionType, functools.partial)
 
 
 class _Construction:
@@ -55,7 +55,13 @@ class _Construction:
         if not op.writes:
             for index, x in results_in(result):
                 link_value(op, args, kwargs, index, x, self._without_formula)
-        self.made.update({id(x): x for x in tensors_in([*_outputs(result)])})
+        for x in tensors_in(result if isinstance(result, tuple) else [result]):
+            self.add(x)
+
+    def add(self, x: Tensor) -> None:
+        self.made[id(x)] = x
+        if value := value_of(x):
+            value.keep_weights()
 
     def _is_from_parameter(self, x: Tensor) -> bool:
         return id(x) in self.made or isinstance(base_of(x), Parameter | Derived)
@@ -73,19 +79,20 @@ class _Construction:
     def finish(self) -> None:
         """Settle what is still alive, and so was stored."""
         made = list(self.made.values())
-        detached = [x for x in made if not value_of(x) and isinstance(base_of(x), Derived)]
-        for x in detached:
+        for x in [x for x in made if isinstance(base_of(x), Derived) and not _can_follow(x)]:
             cast(Derived, x)._forget()
         for x in made:
             if type(x) in CLASSES:
-                x.__class__ = buffer_class(x._spec.kind)
+                imply(x)
             elif value := value_of(x):
-                value.start_following()
+                value.settle(Mode.FOLLOWS)
                 value.read_only = True  # a write would cut it off from what is trained and saved
 
 
-def _outputs(result: Any) -> Any:
-    return result if isinstance(result, tuple) else (result,)
+def _can_follow(x: Tensor) -> bool:
+    """Not so if it is detached, or if one of its parameters is gone."""
+    value = value_of(x)
+    return value is not None and len(alive(value.formula.roots)) == len(value.formula.roots)
 
 
 def _construction() -> _Construction | None:
@@ -119,26 +126,42 @@ def note_assigned(attribute: object) -> None:
         return
     if isinstance(attribute, dict | list | tuple):
         items = attribute.values() if isinstance(attribute, dict) else attribute
-        found = [x for x in items if isinstance(x, Derived)]
+        found = [x for x in items if isinstance(x, Weight)]
     elif isinstance(attribute, FunctionType | functools.partial):
         found = [x for _, x in captured_by(attribute) if isinstance(x, Derived)]
     else:
         found = [attribute]
     for x in found:
+        if isinstance(x, Parameter):
+            hold(x)
         if (value := value_of(x)) is None or value.mode is not Mode.KEEPS:
             continue
         if construction := _construction():
-            construction.made[id(x)] = x
+            construction.add(x)
+        elif not alive(value.formula.sources):
+            cast(Derived, x)._forget()
+            imply(x)
         elif is_scalar(x) or value.outdated() or RECORDER.get() or running_layers("__call__"):
-            value.mode = Mode.REFUSES
+            value.settle(Mode.REFUSES)
         else:
-            value.start_following()
+            value.settle(Mode.FOLLOWS)
+
+
+def is_running_value(new: Tensor, old: object) -> bool:
+    """Whether `new` is computed from an `old` that follows its parameters, and so has no past."""
+    before, after = value_of(old) if isinstance(old, Tensor) else None, value_of(new)
+    if before is None or after is None or before is after or before.mode is not Mode.FOLLOWS:
+        return False
+    parts = {after.formula}
+    for _ in range(after.formula.depth - before.formula.depth):
+        parts |= {x for part in parts for x in part.operands if type(x) is Formula}
+    return before.formula in parts and not _construction()
 
 
 def note_found(x: Derived) -> None:
     """Call this with what a module turns out to hold, as in a list that was appended to."""
     if (value := value_of(x)) and value.mode is Mode.KEEPS and not _construction():
-        value.mode = Mode.REFUSES
+        value.settle(Mode.REFUSES)
 
 
 def captured_by(function: FunctionType | functools.partial[Any]) -> Iterator[tuple[str, Weight]]:

@@ -9,7 +9,7 @@ import textwrap
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -18,17 +18,20 @@ from dimtensor.core.derived import Derived
 from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
-from dimtensor.core.tensor import Tensor
+from dimtensor.core.tensor import CLASSES, Tensor
 from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.nn.holding import (
     captured_by,
     constructing,
+    is_running_value,
     note_assigned,
     note_found,
     weights_to_save,
 )
-from dimtensor.nn.state import Buffer, adopt, buffer
+from dimtensor.nn.state import Buffer, Implied, adopt, buffer, imply
 from dimtensor.shapes.spec import Kind, show, show_shape
+
+_Named: TypeAlias = list[tuple[str, Tensor]]
 
 
 class Module:
@@ -57,11 +60,7 @@ class Module:
 
     def named_parameters(self, *, trainable: bool | None = None) -> list[tuple[str, Tensor]]:
         """The `parameters` with their names. A tied one has its first name."""
-        return [
-            (name, x)
-            for name, x in self.state_dict().items()
-            if isinstance(x, Parameter) and trainable in (None, x.trainable)
-        ]
+        return [(name, x) for name, x in _parameters(self) if trainable in (None, x.trainable)]
 
     def parameters(self, *, trainable: bool | None = None) -> list[Tensor]:
         """Each parameter once. `trainable=True` leaves out the frozen ones, and False the rest."""
@@ -72,10 +71,7 @@ class Module:
 
         A tied one is listed under its first name, or with `tied=True` under each of its names.
         """
-        found = _state(self)
-        if len(dict(found)) < len(found):
-            [(name, _)] = Counter(name for name, _ in found).most_common(1)
-            raise ValueError(f"{type(self).__name__}: two tensors are named {name}; rename a key")
+        found = [*itertools.chain(*_state(self))]
         return dict(found if tied else _first_names(found))
 
     def named_modules(self) -> list[tuple[str, Module]]:
@@ -105,9 +101,8 @@ class Module:
         return self._set_trainable(True)
 
     def _set_trainable(self, trainable: bool) -> Self:
-        for _, x in _state(self):
-            if isinstance(x, Parameter):
-                x.trainable = trainable
+        for _, x in _parameters(self):
+            x.trainable = trainable
         return self
 
     def astype(self, dtype: DTypeLike, /) -> Self:
@@ -159,7 +154,16 @@ class Module:
                         f"{type(self).__name__}.{name} is a parameter: assign nn.parameter(value), "
                         f"or write into it with {name}[...] = value"
                     )
-                if isinstance(held, Buffer):
+                if is_running_value(value, held):
+                    raise RuntimeError(
+                        f"{type(self).__name__}.{name} is computed again when its parameters "
+                        "change, so it cannot keep a running value: start it as nn.buffer(x)"
+                    )
+                if isinstance(held, Implied):
+                    # With another shape it is an activation, which no new model could load.
+                    if value.shape == held.shape and type(copy := value.copy()) in CLASSES:
+                        value = imply(copy)
+                elif isinstance(held, Buffer):
                     if is_tracked(value):
                         raise RuntimeError(
                             f"{type(self).__name__}.{name} is a buffer, through which no gradient "
@@ -199,11 +203,12 @@ def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterato
             yield from _walk(item, f"{name}.{key}" if name else str(key), above)
 
 
-def _state(module: Module) -> list[tuple[str, Tensor]]:
-    """The parameters and buffers under every name; then those that are only reached indirectly."""
+def _state(module: Module) -> tuple[_Named, _Named]:
+    """The parameters and buffers under every name; and those that are only reached indirectly."""
     found = list(_walk(module))
-    state: list[tuple[str, Tensor]] = [x for x in found if isinstance(x[1], Parameter | Buffer)]
-    known = {id(x) for _, x in state}
+    direct: _Named = [x for x in found if isinstance(x[1], Parameter | Buffer)]
+    indirect: _Named = []
+    known = {id(x) for _, x in direct}
     for name, item in found:
         x = item.weight if isinstance(item, _Captured) else item
         if isinstance(x, Derived):
@@ -211,9 +216,26 @@ def _state(module: Module) -> list[tuple[str, Tensor]]:
             named = [(f"{name}.source{i or ''}", w) for i, w in enumerate(weights_to_save(x))]
         else:
             named = [] if x is item else [(name, x)]
-        state += [(key, weight) for key, weight in named if id(weight) not in known]
+        indirect += [(key, weight) for key, weight in named if id(weight) not in known]
         known.update(id(weight) for _, weight in named)
-    return state
+    for name, count in Counter(name for name, _ in direct + indirect).most_common(1):
+        if count > 1:
+            raise ValueError(f"{type(module).__name__}: two tensors are named {name}; rename a key")
+    return direct, indirect
+
+
+def _parameters(module: Module) -> list[tuple[str, Parameter]]:
+    """One that is another module's own, and only reached from here, is that one's to train."""
+    direct, indirect = _state(module)
+    own = [(name, x) for name, x in direct if isinstance(x, Parameter)]
+    loose = [(name, x) for name, x in indirect if isinstance(x, Parameter) and not x._held]
+    return _first_names(own + loose)
+
+
+def implied_state(module: Module) -> set[str]:
+    """The keys of `state_dict` that are there without being a declared parameter or buffer."""
+    direct, indirect = _state(module)
+    return {name for name, x in direct if isinstance(x, Implied)} | dict(indirect).keys()
 
 
 def _first_names(found: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:

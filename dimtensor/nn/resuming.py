@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -54,9 +54,16 @@ class Training:
         return metadata
 
     def match(
-        self, checkpoint: Checkpoint, loaded: Sequence[tuple[Tensor, Stored]], faults: Faults
+        self,
+        checkpoint: Checkpoint,
+        loaded: Sequence[tuple[Tensor, Stored]],
+        implied: Container[int],
+        faults: Faults,
     ) -> Match:
-        """Find the state. `loaded` has each of the model's tensors, with what it is read from."""
+        """Find the state. `loaded` has each of the model's tensors, with what it is read from.
+
+        `implied` has the ids of those that the model holds only through a result or a function.
+        """
         states = {}
         for role, part in self.parts.items():
             prefix = f"{TRAINING}{role}."
@@ -65,13 +72,27 @@ class Training:
                 faults.append(f"missing: the state of the {role}; it was saved without {role}=")
                 continue
             state = {key.removeprefix(prefix): checkpoint.tensors[key] for key in keys}
-            if role == "optimizer":
+            if role == "optimizer" and _OPTIMIZED_KEY in checkpoint.metadata:
                 state = _renumbered(state, self._places(checkpoint, loaded, faults))
+            elif role == "optimizer":
+                state = self._with_room_for(implied, state)
             # Fresh wrappers: two entries that are one object now need not be equal in the file.
             wanted = {prefix + key: x.detach() for key, x in _expected(part, state).items()}
             pair(wanted, {prefix + key: stored for key, stored in state.items()}, faults)
             states[role] = state
         return Match(self.parts, states, _random_state(checkpoint, faults) if states else None)
+
+    def _with_room_for(
+        self, implied: Container[int], state: dict[str, Stored]
+    ) -> dict[str, Stored]:
+        """A state that names no parameters may lack the implied ones. They start afresh."""
+        parameters = [p for group in self.groups for p in group]
+        new = [i for i, p in enumerate(parameters) if id(p) in implied]
+        old = [i for i in range(len(parameters)) if i not in new]
+        if not new or f"{len(old)}.step" in state:
+            return state
+        fresh = {f"{i}.step": Stored.of(np.array(0, np.int64)) for i in new}
+        return _renumbered(state, {str(then): str(now) for then, now in enumerate(old)}) | fresh
 
     def _places(
         self, checkpoint: Checkpoint, loaded: Sequence[tuple[Tensor, Stored]], faults: Faults
@@ -79,11 +100,11 @@ class Training:
         """Each parameter's number in the optimizer now, by its number when it was saved.
 
         A parameter is known by the tensor that it is read from. Those that are not read keep their
-        order, and all do where the file does not name them.
+        order.
         """
         sources = {id(x): id(stored) for x, stored in loaded}
         now = [[sources.get(id(p)) for p in group] for group in self.groups]
-        if _OPTIMIZED_KEY not in checkpoint.metadata or not any(map(any, now)):
+        if not any(map(any, now)):
             return {}
         read = set(sources.values())
         by_key = {key: id(x) for key, x in checkpoint.tensors.items() if id(x) in read}

@@ -35,6 +35,20 @@ class BoolBuffer(Buffer, BoolTensor):
     __slots__ = ()
 
 
+class Implied(Buffer):
+    """A copy of a parameter, or the like, that a constructor stored without calling `buffer`."""
+
+    __slots__ = ()
+
+
+class IntImplied(Implied, IntBuffer):
+    __slots__ = ()
+
+
+class BoolImplied(Implied, BoolBuffer):
+    __slots__ = ()
+
+
 def parameter(value: T, /) -> T:
     """A copy of a float tensor that, as an attribute of a module, is trained and saved.
 
@@ -55,13 +69,15 @@ def parameter(value: T, /) -> T:
 def buffer(value: T, /) -> T:
     """A copy of a tensor that, as an attribute of a module, is saved but not trained."""
     kind = _tensor(value, "buffer")._spec.kind
-    made: Any = object.__new__(buffer_class(kind))
+    made: Any = object.__new__({Kind.INT: IntBuffer, Kind.BOOL: BoolBuffer}.get(kind, Buffer))
     made._data, made._spec = copied(value._data), value._spec
     return cast(T, made)
 
 
-def buffer_class(kind: Kind) -> type[Buffer]:
-    return {Kind.INT: IntBuffer, Kind.BOOL: BoolBuffer}.get(kind, Buffer)
+def imply(x: Tensor) -> Tensor:
+    """Make a plain tensor an `Implied` buffer. It stays the same object, so a tape follows it."""
+    x.__class__ = {Kind.INT: IntImplied, Kind.BOOL: BoolImplied}.get(x._spec.kind, Implied)
+    return x
 
 
 def _tensor(value: object, who: str) -> Tensor:

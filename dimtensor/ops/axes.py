@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import op
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
@@ -73,13 +75,13 @@ def swapaxes(xp: Namespace, x: Tensor, /, axis1: int, axis2: int) -> AnyTensor:
 @op(rules.matrix_transpose, grad={"x": lambda g: g.swapaxes(-1, -2)})
 def matrix_transpose(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`x.mT`: `[*B, M, N]` becomes `[*B, N, M]`."""
-    return xp.permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+    return x.mT if xp is np else xp.permute_dims(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
 @op(rules.transpose_matrix, name="T", grad={"x": lambda g: g.swapaxes(0, 1)})
 def transpose_matrix(xp: Namespace, x: Data, /) -> AnyTensor:
     """`x.T`: `[M, N]` becomes `[N, M]`. Any other rank is an error."""
-    return xp.permute_dims(x, (1, 0))
+    return x.T if xp is np else xp.permute_dims(x, (1, 0))
 
 
 @op(

@@ -163,9 +163,8 @@ class Optimizer(abc.ABC):
         """The state, with those of its optional parts that are among these keys."""
         masters = {i for i in range(len(self.parameters)) if f"{i}.{_MASTER}" in keys}
         state = self._state(self._held_in(keys).union(updated), masters)
-        if not _kinds_in(keys):
-            del state[_KIND + self._kind]
-        return state
+        marker = state.pop(_KIND + self._kind)  # `load_state_dict` says why another kind is refused
+        return state | {_KIND + kind: marker for kind in _kinds_in(keys)}
 
     def _held_in(self, keys: Container[str]) -> set[int]:
         """The parameters that have moments among these keys."""

@@ -36,6 +36,12 @@ REPLAYED = {
             def change(): nonlocal k; k = 2
             return (lambda x: x * k), change
         f, change = make(1)""",
+    "namespaces compared": """
+        box, usual = types.SimpleNamespace(k=1.0), types.SimpleNamespace(k=1.0)
+        f = lambda x: x * (box == usual)""",
+    "a namespace as text": """
+        box = types.SimpleNamespace(k=1)
+        f = lambda x: x * len(f"{box}")""",
     "instance over class": "f = lambda x: x * box.k",
     "class attribute": "f = lambda x: x * box.k\ndef change(): Box.k = 2",
     "class of a new instance": "f = lambda x: x * Box().k\ndef change(): Box.k = 2",

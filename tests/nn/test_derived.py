@@ -266,6 +266,108 @@ def test_no_intermediate_array_is_kept_and_no_chain_grows():
     assert (float(total), view.shape) == (3, (1000,))
 
 
+def test_a_cache_in_a_dict_or_a_cached_property_is_never_used_stale():
+    class InDict(nn.Module):
+        def __init__(self):
+            self.w, self.cache = nn.parameter(dt.ones(1)), {}
+
+        def __call__(layer, x):
+            return x * layer.cache.setdefault("w", layer.w * 2)[:]
+
+    class InProperty(InDict):
+        twice = functools.cached_property(lambda self: self.w * 2)
+
+        def __call__(self, x):
+            return x * self.twice
+
+    for model in InDict(), InProperty():
+        earlier = model.w * 3
+        assert model(dt.ones(1)).tolist() == [2]
+        model.w += 1
+        with pytest.raises(RuntimeError, match="has changed since"):
+            model(dt.ones(1))
+        assert nn.ReLU()(earlier).tolist() == [3]  # an argument is the caller's business
+
+
+def test_a_result_that_follows_cannot_be_a_moving_average():
+    class Averaged(nn.Module):
+        def __init__(self):
+            self.w = nn.parameter(dt.ones(1))
+            self.result, self.copy = self.w * 1.0, self.w.copy()
+
+    model = Averaged()
+    model.w += 1
+    model.copy = 0.5 * model.copy + 0.5 * model.w
+    assert model.state_dict()["copy"].tolist() == [1.5]
+    with pytest.raises(RuntimeError, match=r"Averaged\.result .* nn\.buffer"):
+        model.result = 0.5 * model.result + 0.5 * model.w
+    model.result = model.w * 3
+    assert model.result.tolist() == [6]
+
+
+def test_a_state_that_starts_as_a_copy_carries_gradients_and_may_change_its_shape():
+    class Cell(nn.Module):
+        def __init__(self):
+            self.w = nn.parameter(dt.full(1, 3.0))
+            self.state = self.w.copy()
+
+        def __call__(self, x):
+            for _ in range(2):
+                self.state = self.state * self.w * x
+            return self.state
+
+    for x, keys in (dt.ones(1), ["w", "state"]), (dt.ones((2, 1)), ["w"]):
+        cell = Cell()
+        assert gradient(cell, x, cell.w)[cell.w].tolist() == [9 * 4 * 3**3]  # of (3 * w**2)**2
+        assert list(cell.state_dict()) == keys
+
+
+@pytest.mark.parametrize("clone", [lambda x: x, copy.deepcopy])
+def test_a_view_of_another_modules_parameter_leaves_it_to_that_module(clone):
+    class Head(nn.Module):
+        def __init__(self, table):
+            self.tied, self.bias = table.weight.T, nn.parameter(dt.zeros(3))
+
+    table = nn.Embedding(3, 2)
+    table, head = clone((table, Head(table)))
+    assert list(head.state_dict()) == ["bias", "tied.source"]
+    dt.optim.SGD([{"params": head.parameters()}, {"params": table.parameters()}])
+    assert [name for name, _ in head.freeze().named_parameters()] == ["bias"]
+    assert table.weight.trainable
+
+
+def test_a_result_keeps_no_model_alive():
+    layer, w = nn.Linear(4, 4), nn.parameter(dt.ones(4))
+    results = [(layer.weight**2).sum(), layer.weight.astype(dt.float64), layer.weight * w]
+    values, alive = [x.tolist() for x in results], weakref.ref(layer.weight)
+    del layer
+    assert alive() is None
+    assert [x.tolist() for x in pickle.loads(pickle.dumps(results))] == values
+    assert gradient(lambda _: w * results[0], None, w)[w].tolist() == pytest.approx(
+        [values[0] ** 2 / 2] * 4
+    )
+    with pytest.raises(RuntimeError, match="has changed since"):  # `w` would lose its share
+        gradient(lambda _: results[2] + w, None, w)
+
+
+def test_a_result_of_a_layer_that_is_gone_is_saved():
+    class Scaled(nn.Module):
+        def __init__(self):
+            self.early = dt.tanh(nn.Linear(2, 2).weight.T) * 0.1
+
+    def build():
+        model = Scaled()
+        model.late = nn.Linear(2, 2).weight * 0.1
+        return model
+
+    model, other = build(), build()
+    nn.load(other, model.state_dict())
+    assert (other.early.tolist(), other.late.tolist()) == (
+        model.early.tolist(),
+        model.late.tolist(),
+    )
+
+
 def test_an_error_names_the_layer_in_one_traceback():
     class Net(nn.Module):
         def __init__(self):

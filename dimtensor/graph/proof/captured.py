@@ -123,6 +123,8 @@ class Captured:
             self.guards.add(getattr, value, "_spec")
         elif not known.is_library(cls.__module__):
             self.guards.add(type, value)
+        if issubclass(cls, types.SimpleNamespace):  # `==` and `repr` read all of it, in C
+            return (cls, self._space(value, watched=True))
         return (cls, *self._contents(value))
 
     def _array(self, array: Any) -> Iterable[Any]:
