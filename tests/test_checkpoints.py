@@ -498,10 +498,3 @@ def test_a_mask_is_not_dropped():
         nn.load(
             nn.Linear(2, 1, bias=False), {"weight": np.ma.masked_equal(np.float32([[1, 2]]), 2)}
         )
-
-
-def test_the_state_of_another_optimizer_is_refused_in_words(tmp_path):
-    layer, path = nn.Linear(2, 2), tmp_path / "run.safetensors"
-    nn.save(layer, path, optimizer=dt.optim.Adam(layer.parameters()))
-    with pytest.raises(nn.CheckpointError, match="AdamW: the state is that of Adam;"):
-        nn.load(layer, path, optimizer=dt.optim.AdamW(layer.parameters()))

@@ -139,7 +139,7 @@ def test_the_state_of_another_kind_is_refused(saver, loader, tmp_path):
     optimizer = loader([w])
     with pytest.raises(ValueError, match=f"the state is that of {saver.__name__};"):
         optimizer.load_state_dict(saved.state_dict())
-    with pytest.raises(nn.CheckpointError, match=rf"kind\.{saver.__name__}\b"):
+    with pytest.raises(nn.CheckpointError, match=f"the state is that of {saver.__name__};"):
         nn.load({"w": w}, tmp_path / "run", optimizer=optimizer)
     assert optimizer.steps == 0
 

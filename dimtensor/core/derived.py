@@ -169,7 +169,7 @@ class Derived(Weight):
 
     @_spec.setter
     def _spec(self, layout: Layout) -> None:
-        self._layout = layout
+        self._layout = layout  # type: ignore[misc]  # another name for a slot
 
     def _update(self) -> None:
         origin: Any = self._origin
@@ -193,7 +193,7 @@ class Derived(Weight):
             return
         data = formula.computed()._data
         dims: Any = self._layout.dims
-        self._plain, self._layout = data, layout_of(data, dims)
+        self._plain, self._spec = data, layout_of(data, dims)
         origin.writes += 1
         origin.seen = now
 

@@ -169,7 +169,7 @@ def _tensors_of(who: str, model: object) -> dict[str, Tensor]:
     return tensors
 
 
-def _implied_keys(model: Model) -> set[str]:
+def _implied_keys(model: object) -> set[str]:
     """A checkpoint may lack these: PyTorch saves none of them, and nor did dimtensor 0.1."""
     if isinstance(model := uncompiled(model), Module):
         return implied_state(model)

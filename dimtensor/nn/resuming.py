@@ -76,8 +76,13 @@ class Training:
                 state = _renumbered(state, self._places(checkpoint, loaded, faults))
             elif role == "optimizer":
                 state = self._with_room_for(implied, state)
+            try:
+                expected = _expected(part, state)
+            except ValueError as reason:  # it is another kind of optimizer
+                faults.append(str(reason))
+                continue
             # Fresh wrappers: two entries that are one object now need not be equal in the file.
-            wanted = {prefix + key: x.detach() for key, x in _expected(part, state).items()}
+            wanted = {prefix + key: x.detach() for key, x in expected.items()}
             pair(wanted, {prefix + key: stored for key, stored in state.items()}, faults)
             states[role] = state
         return Match(self.parts, states, _random_state(checkpoint, faults) if states else None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -81,7 +81,7 @@ def matrix_transpose(xp: Namespace, x: Tensor, /) -> AnyTensor:
 @op(rules.transpose_matrix, name="T", grad={"x": lambda g: g.swapaxes(0, 1)})
 def transpose_matrix(xp: Namespace, x: Data, /) -> AnyTensor:
     """`x.T`: `[M, N]` becomes `[N, M]`. Any other rank is an error."""
-    return x.T if xp is np else xp.permute_dims(x, (1, 0))
+    return cast(Tensor, x).T if xp is np else xp.permute_dims(x, (1, 0))
 
 
 @op(

@@ -161,10 +161,16 @@ class Optimizer(abc.ABC):
 
     def _state_for(self, keys: Collection[str], updated: Iterable[int] = ()) -> dict[str, Array]:
         """The state, with those of its optional parts that are among these keys."""
+        if others := _kinds_in(keys) - {self._kind}:
+            raise ValueError(
+                f"{self._name}: the state is that of {min(others)}; resume with that optimizer, "
+                "or load the model alone and start a new one"
+            )
         masters = {i for i in range(len(self.parameters)) if f"{i}.{_MASTER}" in keys}
         state = self._state(self._held_in(keys).union(updated), masters)
-        marker = state.pop(_KIND + self._kind)  # `load_state_dict` says why another kind is refused
-        return state | {_KIND + kind: marker for kind in _kinds_in(keys)}
+        if not _kinds_in(keys):
+            del state[_KIND + self._kind]
+        return state
 
     def _held_in(self, keys: Container[str]) -> set[int]:
         """The parameters that have moments among these keys."""
@@ -176,11 +182,6 @@ class Optimizer(abc.ABC):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         """Take a `state_dict` of a like optimizer. If it does not fit, nothing is changed."""
-        if others := _kinds_in(state) - {self._kind}:
-            raise ValueError(
-                f"{self._name}: the state is that of {min(others)}; resume with that optimizer, "
-                "or load the model alone and start a new one"
-            )
         updated = {i for i in range(len(self.parameters)) if np.any(state.get(f"{i}.step", 0))}
         own = self._state_for(state, updated)
         given = checked_state(self._name, own, state)
