@@ -89,6 +89,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if not trusted and any(_collapses(facts, part, value) for part, value in solved[:1]):
         return None
     lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
+        return None
     may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE]
     if stretches and may_be_one:
         return {max(may_be_one, key=_age)}
@@ -103,6 +105,19 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
 def _is_direct(a: Extent, b: Extent) -> bool:
     """Whether two sizes can be equal for settings that are neither 0 nor 1."""
     return not symbols(a) & symbols(b)
+
+
+def _names_another(name: Symbol, setting: Symbol) -> bool:
+    """Whether an annotation's `d_model` meets a setting that is set apart from `cfg.d_model`."""
+    if (origin_of(name).standing, origin_of(setting).standing) != (
+        Standing.NAMED,
+        Standing.SETTING,
+    ):
+        return False
+    rivals = (part for pair in origin_of(setting).apart for size in pair if (part := as_atom(size)))
+    return name.name != setting.name and any(
+        getattr(part, "name", "") == name.name for part in rivals
+    )
 
 
 def _age(part: Symbol) -> int:

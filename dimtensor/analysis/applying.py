@@ -285,8 +285,10 @@ class _Application:
         m = self.m
         originals = {stand_in: run for run, stand_in in reader.runs.items()}
         result = mapped(result, lambda part: originals.get(part, part)) if originals else result
-        blamed: list[Any] = [*reader.unknowns]
-        blamed += [a for a in reader.arrays if any(map(is_nameless, m.resolve_all(a.dims)))]
+        blamed: list[Any] = [
+            a for a in reader.arrays if any(map(is_nameless, m.resolve_all(a.dims)))
+        ]
+        blamed += reader.unknowns
         reason = next((value.reason for value in blamed if value.reason), "")
         owner = (
             next((a.library for a in reader.arrays), "")

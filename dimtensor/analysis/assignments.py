@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import replace
 
 from dimtensor.analysis import objects, operators, sequences, unknowns
 from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.display import shape_text
 from dimtensor.analysis.joins import FAILED, has_failed
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.origins import NAMELESS, Standing, new_size, origin_of
 from dimtensor.analysis.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.values import (
     MISSING,
@@ -22,7 +20,7 @@ from dimtensor.analysis.values import (
     Value,
     is_stretch,
 )
-from dimtensor.shapes.algebra import Poly, Symbol, as_atom
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.unknown import UNKNOWN
 
 _SPLITTERS = ("chunk", "split", "unbind", "unstack", "tensor_split", "array_split")
@@ -78,12 +76,8 @@ def _named(m: Machine, value: Value, name: str, source: ast.expr | None) -> Valu
         return m.size(name)
     if type(value) is Unknown and not value.name and not value.is_input:
         value.name = name
-    elif isinstance(value, Poly) and isinstance(part := as_atom(m.resolve(value)), Symbol):
-        origin = origin_of(part)
-        if origin.standing is Standing.FREE and (part.name == NAMELESS or ".shape[" in part.name):
-            if origin.rank_of is None and origin.choice is None:
-                where = part.name * (part.name != NAMELESS) or (text_of(source) if source else "")
-                m.bind(part, new_size(name, replace(origin, where=where, apart=[])))
+    elif isinstance(value, Poly):
+        m.christen(value, name, source)
     return value
 
 

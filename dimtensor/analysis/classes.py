@@ -169,31 +169,30 @@ def _own_attribute(node: ast.expr) -> str:
     return node.attr if is_own else ""  # type: ignore[attr-defined]
 
 
+def reached_from(cls: Class, names: Sequence[str]) -> set[str]:
+    """Some methods, and all that they call on `self`."""
+    reached, pending = set(names), [*names]
+    while pending:
+        name = pending.pop()
+        called = {other for base in cls.order for other in survey(base).calls.get(name, ())}
+        pending += called - reached
+        reached |= called
+    return reached
+
+
 def changeable(cls: Class) -> dict[str, list[str]]:
     """The attributes that change after construction, each with the methods that change it.
 
     `name[]` stands for the content of a list or a dict.
     """
     if "changeable" not in cls.cache:
-        surveys = [survey(base) for base in cls.order]
-        calls: dict[str, set[str]] = {}
-        for one in surveys:
-            for method, called in one.calls.items():
-                calls.setdefault(method, set()).update(called)
-        building, pending = set(CONSTRUCTORS), [*CONSTRUCTORS]
-        while pending:
-            helpers = calls.get(pending.pop(), set()) - building
-            building |= helpers
-            pending += helpers
-        used_later = {
-            name for method, called in calls.items() if method not in building for name in called
-        }
+        writes = [row for base in cls.order for row in survey(base).writes.items()]
+        building = reached_from(cls, CONSTRUCTORS)
+        later = reached_from(cls, [method for method, _ in writes if method not in building])
         found: dict[str, list[str]] = {}
-        for one in surveys:
-            for method, names in one.writes.items():
-                if method not in building or (method in used_later and method not in CONSTRUCTORS):
-                    for name in names:
-                        found.setdefault(name, []).append(method)
+        for method, names in writes:
+            for name in names if method in later and method not in CONSTRUCTORS else ():
+                found.setdefault(name, []).append(method)
         cls.cache["changeable"] = found
     result: dict[str, list[str]] = cls.cache["changeable"]
     return result

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from dimtensor.analysis import unknowns
 from dimtensor.analysis.facts import Facts
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.origins import NAMELESS, is_nameless, origin_of
@@ -96,8 +97,9 @@ class _Reader:
         if type(value) is Unknown:
             if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:
                 return self._text(tensor, depth)
-            self.reason = self.reason or value.reason
-            return NAMELESS
+            if not (unknowns.is_number(value) or value.name == "device"):
+                self.reason = self.reason or value.reason or "it is not followed"
+                return NAMELESS
         if type(value) is Many:
             return f"{' | '.join(self.options(value.item, depth))}, ..."
         if depth < 3 and type(value) is List:

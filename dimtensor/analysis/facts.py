@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.origins import (
+    NAMELESS,
     NAMELESS_RUN,
     Origin,
     Standing,
@@ -14,6 +17,7 @@ from dimtensor.analysis.origins import (
     origin_of,
 )
 from dimtensor.analysis.store import Store
+from dimtensor.analysis.syntax import text_of
 from dimtensor.analysis.values import OUTSIDE, Cell, Choice, Pass, Test, Value
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import (
@@ -111,6 +115,15 @@ class Facts(Store):
             self._note_tested(origin.choice.yes, origin.choice.no)
         if origin.rank_of and isinstance(value, int) and 0 <= value <= MAX_RANK:
             self.learn_rank(origin.rank_of, value)
+
+    def christen(self, size: Extent, name: str, source: ast.expr | None = None) -> None:
+        """Give a name to a size that has none. `source` is the expression that it came from."""
+        if isinstance(part := as_atom(self.resolve(size)), Symbol):
+            origin, is_axis = origin_of(part), ".shape[" in part.name
+            is_plain = origin.standing is Standing.FREE and not (origin.rank_of or origin.choice)
+            if is_plain and (is_axis or part.name == NAMELESS):
+                where = part.name if is_axis else text_of(source) if source else ""
+                self.bind(part, new_size(name, replace(origin, where=where, apart=[])))
 
     def learn_rank(self, run: Run, rank: int, names: Sequence[str] = ()) -> None:
         """Take a run to have so many axes from now on."""

@@ -65,13 +65,9 @@ def forget(
     for value in bound.values():
         unknowns.escape(m, value, reason)
     if receiver is not None:
+        reached = classes.reached_from(receiver.cls, [function.name])
         for name, writers in classes.changeable(receiver.cls).items():
-            is_direct = function.name in writers or any(
-                writer in classes.survey(base).calls.get(function.name, ())
-                for base in receiver.cls.order
-                for writer in writers
-            )
-            if is_direct:
+            if reached.intersection(writers):
                 m.set(receiver, ("set", name.removesuffix("[]")), MISSING)
                 m.set(receiver, "<changed>", True)
 

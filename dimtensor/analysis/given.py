@@ -149,13 +149,25 @@ class Maker:
 
     def _union(self, hint: UnionHint, name: str, default: Value) -> Value:
         options = [option for option in hint.options if option is not NONE]
+        objects = [
+            option for option in options if isinstance(option, ClassHint) and option.cls.node
+        ]
+        if len(objects) == 1 and all(
+            o is ANY or isinstance(o, MappingHint) or o in objects for o in options
+        ):
+            hint = UnionHint(
+                (*objects, *[NONE] * (NONE in hint.options))
+            )  # a config, or a dict for one
+            options = [*objects]
         is_followed = all(map(_is_followed, options)) and (len(options) == 1 or hint.has_shapes)
         if not is_followed:
             unknown = self._unknown(name, default)
             if type(unknown) is Unknown and len(options) == len(hint.options):
                 unknown.derived[NONE] = False
-            if type(unknown) is Unknown and options == [hints.INT]:
-                unknown.derived[int] = True
+            if type(unknown) is Unknown and all(
+                getattr(o, "name", "") in ("int", "float") for o in options
+            ):
+                unknown.derived[int if options == [hints.INT] else float] = True
             return unknown
         earlier = set(self.solution)
         values = [self.value(option, name) for option in options]

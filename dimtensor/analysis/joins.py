@@ -149,7 +149,7 @@ def _family(value: Value) -> Any:
         return tuple
     if type(value) is Function:
         return value.node
-    return type(value) if isinstance(value, Array | List | Dict | str | Kind) else id(value)
+    return type(value) if isinstance(value, Array | List | Dict | str | Kind | slice) else id(value)
 
 
 def _join_alike(facts: Facts, a: Value, b: Value, depth: int) -> Value:
@@ -162,6 +162,8 @@ def _join_alike(facts: Facts, a: Value, b: Value, depth: int) -> Value:
         return a if facts.resolve(a) == facts.resolve(b) is not UNKNOWN else UNKNOWN
     if family is float:
         return SOME_FLOAT
+    if family is slice:
+        return a if a.start is a.stop is UNKNOWN else slice(UNKNOWN, UNKNOWN)
     if family is Kind:
         return Kind.ANY
     if family is Array:

@@ -11,7 +11,7 @@ from typing import Any
 from dimtensor.analysis import unknowns
 from dimtensor.analysis.facts import Facts
 from dimtensor.analysis.hints import TensorHint
-from dimtensor.analysis.joins import join_all
+from dimtensor.analysis.joins import join_all, renew
 from dimtensor.analysis.origins import NAMELESS_RUN, Origin, Standing, new_run, origin_of
 from dimtensor.analysis.values import (
     ITEMS,
@@ -130,7 +130,9 @@ def spelled_out(facts: Facts, items: tuple[Value, ...]) -> tuple[Value, ...]:
         if type(item) is Run:
             found += facts.resolve_all([item])
         elif type(item) is Many and type(count := facts.resolve(item.count)) is int:
-            found += [item.item] * count if count <= MAX_LISTED else [item]
+            found += (
+                [renew(facts, item.item) for _ in range(count)] if count <= MAX_LISTED else [item]
+            )
         else:
             found.append(item)
     return tuple(found)
@@ -232,7 +234,11 @@ class Reader:
 
     def _anonymous(self, item: Value) -> Value:
         """Each item of a stretch of unknown values is another one."""
-        if type(item := self._one(item)) is Unknown and ITEMS not in item.derived:
+        if type(item := self.facts.narrow(item)) is Choice:  # the items need not be on one side
+            item = join_all(self.facts, list(leaves(item)))
+            if type(item) is Choice:
+                return Unknown("its items are of several kinds", made_in=PAST)
+        if type(item) is Unknown and ITEMS not in item.derived:
             return Unknown(item.reason, made_in=PAST)
         return item
 
@@ -257,7 +263,9 @@ class Reader:
         """As `plain`, but what is not known is a tensor."""
         if (items := self._sequence(value := self._one(value))) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.operand))
-        if type(value) is Unknown and not unknowns.is_size(value):
+        if type(value) is Unknown and unknowns.is_number(value):
+            return as_extent(self.facts, value) if unknowns.is_one_size(value) else SOME_FLOAT
+        if type(value) is Unknown:
             return self.spec(unknowns.as_tensor(self.facts, value))
         return self.plain(value)
 

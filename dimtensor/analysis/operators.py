@@ -99,7 +99,11 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
     if name in ("mul", "pow") and first.library == "numpy" and Unknown in (type(left), type(right)):
         other = left if type(left) is Unknown else right
         source = m.frame.scope.module.source
-        if not unknowns.is_size(other) and source and "sparse" in source.text:
+        if (
+            not unknowns.is_number(other)
+            and source
+            and ("sparse" in source.text or "matrix(" in source.text)
+        ):
             return m.unknown(other.reason)  # for a sparse matrix, * is a matrix product
     if first is left:
         return tensors.operate(m, f"__{name}__", node, left, right)
@@ -196,6 +200,12 @@ def _with_unknown(m: Machine, name: str, a: Value, b: Value) -> Value:
     if are_ints and all(unknowns.is_one_size(v) for v in sides) and not has_failed(blamed):
         return _sizes(m, name, as_extent(m, _counted(a)), as_extent(m, _counted(b)))
     result = Unknown(blamed.reason, made_in=m.now, is_input=all(side.is_input for side in sides))
+    numbers = (int, float, Quotient, Symbolic)
+    if all(
+        unknowns.is_number(v) if type(v) is Unknown else isinstance(v, numbers) or v is SOME_FLOAT
+        for v in (a, b)
+    ):
+        result.derived[float] = True
     depth = 1 + max(side.derived.get("depth", 0) for side in sides)
     if are_ints and depth < MAX_DEGREE:
 

@@ -29,6 +29,8 @@ from dimtensor.analysis.values import (
 from dimtensor.shapes.algebra import Poly
 
 _PASSED = "passed"
+_FOR_OTHER_CALLERS = Test()
+"""Marks a choice that a callee made on sizes: the caller may well know which side it is on."""
 
 
 class Dead(Exception):
@@ -71,7 +73,7 @@ class Fault:
         if any(fork.test.vague or fork.test.made_in.over for fork in doubts):
             return False
         doubts = [fork for fork in doubts if not fork.test.default]
-        if not all(fork.choice for fork in doubts):
+        if not all(fork.choice and _FOR_OTHER_CALLERS not in fork.choice.within for fork in doubts):
             return False
         needed = {fork.test for fork in self.forks if not (fork.unopposed or fork.test.default)}
         return not doubts or any(
@@ -207,6 +209,8 @@ class Paths(Facts):
             return outcomes[0].value
         within = choice.within if choice else frozenset(fork.test for fork in self.forks())
         guards = [self.all_of(outcome.guard) for outcome in outcomes]
+        if self.in_callee and not choice and any(t.compares for o in outcomes for t in o.guard):
+            within |= {_FOR_OTHER_CALLERS}
         originals = self.originals(mark)
 
         def combined(rows: list[tuple[int, Value]]) -> Value:

@@ -359,6 +359,8 @@ class Solver:
             known = self.solution.get(key, UNKNOWN)
             if not isinstance(known, int | Poly) or self.m.resolve(known) is UNKNOWN:
                 self.solution[key], self.sources[key] = found, subject.name
+                if variable.key is hints.AXIS:
+                    self.m.christen(found, variable.name)
             else:
                 self._agree(known, found, subject, variable.name, self.sources.get(key, self.owner))
         elif hints.variables_in(wanted):

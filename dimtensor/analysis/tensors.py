@@ -133,7 +133,7 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
     if not array.library:
         return MISSING
     if name == "device":
-        return Unknown("it is a device", name)
+        return Unknown("", name)
     if name == "numpy" and array.library == "torch":
         return Native(name, lambda m, call: replace(array, library="numpy"))
     library = library_named(array.library)

@@ -24,6 +24,7 @@ from dimtensor.shapes.unknown import Extent
 
 SIZE, FORMULA, DEFAULT = "size", "formula", "default"
 
+_SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
 _ONE_SIZE = re.compile(
     r"^(n|d|num)(_|$)|(^|_)(dim|features|channels?|heads|classes|planes|width|len|length)$"
     r"|^(hidden|embed\w*|vocab|batch|intermediate|head|model)(_size)?$"
@@ -63,6 +64,12 @@ def is_one_size(value: Unknown) -> bool:
     name = value.name.rpartition(".")[2].lower()
     is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
     return is_size(value) or int in value.derived or bool(is_named)
+
+
+def is_number(value: Unknown) -> bool:
+    """Whether it is no tensor, as a size, a field of a config or what is computed from those."""
+    is_setting = value.is_input and Array not in value.derived and _SETTING.search(value.name)
+    return float in value.derived or is_size(value) or int in value.derived or bool(is_setting)
 
 
 def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:

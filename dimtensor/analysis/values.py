@@ -136,6 +136,13 @@ class Test:
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)
 
+    @property
+    def compares(self) -> bool:
+        """Whether it is about sizes or ranks."""
+        sides = (self, self.negated)
+        is_own = any(side.equal or side.at_least is not None for side in sides)
+        return is_own or any(part.compares for side in sides for part in side.parts)
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Choice:

@@ -102,6 +102,8 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
     if type(value) is Instance:
         if cls in value.cls.order:
             return True
+        if name in ("Dict", "dict") and not value.cls.is_open:
+            return any(base.name == "builtins.dict" for base in value.cls.order)
         is_open = value.cls.is_open or value.given or "<tuple>" in value.slots
         is_plain = type(cls) is Class or name in ("int", "float", "str", "tuple", "bool", "None")
         return ((is_open and tensor is None) or not is_plain) and m.test(vague=True)
