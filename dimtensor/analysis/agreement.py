@@ -35,6 +35,26 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False) -> None:
                     pairs.append((a, b))
 
 
+def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
+    """Note sizes that are axes of one tensor."""
+    for dim in dims if len(dims) > 1 else ():
+        if isinstance(dim, Poly):
+            facts.together.setdefault(dim, set()).update(dims)
+
+
+def _differ_in_kind(a: Extent, b: Extent) -> bool:
+    """Whether one size comes from an input, and the other from the settings alone."""
+    kinds = []
+    for size in (a, b):
+        origins = [origin_of(part) for part in symbols(size)]
+        is_setting = all(o.standing is Standing.SETTING and not o.is_axis for o in origins)
+        is_axis = all(o.is_axis and o.standing is not Standing.SETTING for o in origins)
+        kinds.append(
+            None if is_nameless(size) or not origins else "setting" if is_setting else is_axis
+        )
+    return "setting" in kinds and True in kinds
+
+
 def are_akin(a: Extent, b: Extent) -> bool:
     """Whether two names say that they are much the same size, as `pos` and `kv_pos` do."""
     parts = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
@@ -89,6 +109,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if not trusted and any(_collapses(facts, part, value) for part, value in solved[:1]):
         return None
     lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    if not trusted and b in facts.together.get(a, ()) and _differ_in_kind(a, b):
+        return None
     if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
         return None
     may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE]

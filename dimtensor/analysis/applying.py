@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from dimtensor.analysis.agreement import reconcile, set_apart
+from dimtensor.analysis.agreement import note_together, reconcile, set_apart
 from dimtensor.analysis.display import provenance
 from dimtensor.analysis.joins import FAILED, with_symbols
 from dimtensor.analysis.libraries.table import Effect, Entry, Library, Object
@@ -51,6 +51,7 @@ MAX_SPLITS = 3
 """How many choices among its arguments one call is made separately for."""
 MAX_RETRIES = 8
 
+_PRODUCTS = frozenset({"matmul", "mm", "bmm"})
 _RANGES = frozenset({"arange", "linspace"})
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "floordiv": "//"}
 _SIGNS |= {"mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
@@ -127,7 +128,14 @@ class _Application:
             if pair := next(filter(None, map(at_fault, verdict.failures)), None):
                 firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
                 a, b = _with_sizes(pair[:2], firm)
-                if (more := reconcile(m, a, b, pair[2])) is not None:
+                is_lost_axis = (
+                    self.entry.name.strip("_r") in _PRODUCTS and 1 in (a, b) and not pair[2]
+                )
+                is_lost_axis &= all(
+                    origin_of(s).is_axis and s.name != NAMELESS and origin_of(s).standing
+                    for s in _symbols_in((a, b))
+                )
+                if not is_lost_axis and (more := reconcile(m, a, b, pair[2])) is not None:
                     overlooked |= more
                     self._note_looseness(a, b)
                     continue
@@ -306,6 +314,19 @@ class _Application:
             (array,) = reader.arrays
             kept = array.spelled or array.source is POSITIONS
             model.source = array.source if kept and type(array.source) is not Instance else array
+        if (
+            type(result) is Spec
+            and result.rank > 2
+            and type(lead := result.dims[0]) is Run
+            and not lead.name
+        ):
+            fixed = [
+                dims for a in reader.arrays if Run not in map(type, dims := m.resolve_all(a.dims))
+            ]
+            if result.rank - 1 in map(len, fixed) and len(fixed) < len(reader.arrays):
+                m.lost_rank = True
+                if m.is_guessing:  # a mask or a scale seldom has more axes than what it is for
+                    result = Spec(result.dims[1:], result.kind)
         if result is None and self.entry.rule.__annotations__.get("return") == "Spec":
             result = Spec([Run()], Kind.ANY)
         value = self._value(result, model, reader.guess, True)
@@ -325,6 +346,7 @@ class _Application:
                 dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held
             )
             array.source = model.source if result.spelled or model.source is POSITIONS else None
+            note_together(self.m, dims)
             return with_symbols(self.m, array) if is_one else array
         if type(result) is Run:
             return (

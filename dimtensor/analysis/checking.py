@@ -7,7 +7,7 @@ import contextlib
 import traceback
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from dimtensor.analysis import (
     classes,
@@ -22,7 +22,7 @@ from dimtensor.analysis import (
 from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.display import ANNOTATED
 from dimtensor.analysis.given import Maker
-from dimtensor.analysis.machine import FIRST_STEPS, Machine, TooLong
+from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
 from dimtensor.analysis.origins import Standing, origin_of
 from dimtensor.analysis.paths import Dead, Fault
 from dimtensor.analysis.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
@@ -47,7 +47,6 @@ from dimtensor.shapes.spec import Run
 
 RANKS = (3, 4, 2, 5, 1, 6, 0)
 """Those that an input without an annotation is tried at, the likeliest first."""
-_INPUTS, _RESULT = "<inputs>", "<result>"
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
@@ -154,7 +153,7 @@ def _check_class(m: Machine, cls: Class) -> None:
             _inherit(m, instance)
     for builder in builders:
         with _guarded(m, builder.node):  # type: ignore[arg-type]
-            objects.loosen(check_function(m, builder, instance), instance)
+            objects.loosen(check_function(m, builder, instance).types, instance)
     for one in (instance, *m.made[made:]):
         m.set(one, "<changed>", True)
     for method in methods:
@@ -180,19 +179,24 @@ def _inherit(m: Machine, instance: Instance) -> None:
 def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     """Check a function. If the rank of its input is not known, a fault at every rank is a fault."""
     mark, known = m.mark(), len(m.faults)
-    run = _first_input(m, function, check_function(m, function, receiver).get(_INPUTS, ()))
+    m.lost_rank = False
+    run = check_function(m, function, receiver).run
     is_open = run is not None and Run in map(type, m.resolve_all([run]))
     m.undo(mark)
-    if not is_open or any(map(_is_error, m.faults[known:])):
+    if not (is_open or m.lost_rank) or any(map(_is_error, m.faults[known:])):
         return
     known, shown = len(m.faults), len(m.shown)
     worst: list[Fault] = []
-    for rank in RANKS:
+    for rank in RANKS if is_open else (None,):
         m.begin(function.node)  # type: ignore[arg-type]
-        ends = check_function(m, function, receiver, rank).get(_RESULT) is not MISSING
+        m.is_guessing, was_guessing = True, m.is_guessing
+        try:
+            ends = check_function(m, function, receiver, rank).ends
+        finally:
+            m.is_guessing = was_guessing
         # A branch may be meant for another rank, so only what every run reaches counts.
         faults = [
-            fault for fault in m.faults[known:] if _is_error(fault) and fault.is_on_main_path()
+            f for f in m.faults[known:] if _is_error(f) and (f.is_on_main_path() or not is_open)
         ]
         del m.faults[known:], m.shown[shown:]
         m.undo(mark)
@@ -204,72 +208,95 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
 
 
 def _is_error(fault: Fault) -> bool:
-    return bool(
-        fault.what.severity == "error" and fault.what.code != "shape-dyn" and fault.is_certain()
-    )
+    is_error = fault.what.severity == "error" and fault.what.code != "shape-dyn"
+    return is_error and fault.is_certain()
 
 
-def _first_input(m: Machine, function: Function, values: tuple[Value, ...]) -> Run | None:
-    """The axes of a layer's input, or of the first argument that is annotated as a tensor."""
-    for value in values[:1] if function.name in ("forward", "__call__") else ():
-        if type(value) is Unknown:
-            return unknowns.as_tensor(m, value).run
-    arrays = [leaf for value in values for leaf in leaves(value) if type(leaf) is Array]
-    is_bare = arrays and arrays[0].library != "numpy" and len(arrays[0].dims) == 1
-    run = arrays[0].run if is_bare else None
-    return run if run and origin_of(run).standing is Standing.FREE else None
+def _first_input(m: Machine, function: Function, values: tuple[Value, ...]) -> Array | None:
+    """A layer's input, or the first argument that is annotated as a tensor, if its rank is open."""
+    if values and type(values[0]) is Unknown and function.name in ("forward", "__call__"):
+        return unknowns.as_tensor(m, values[0])
+    first = next((leaf for value in values for leaf in leaves(value) if type(leaf) is Array), None)
+    is_open = first and first.run and first.run.loose and first.run.name
+    return first if is_open and (first.library != "numpy" or len(first.dims) > 1) else None
+
+
+def _guess(m: Machine, function: Function, array: Array, rank: int) -> None:
+    """Take the axes of an input to be so many, and all but those of a matrix to differ."""
+    assert array.run is not None
+    m.learn_rank(array.run, rank if len(array.dims) == 1 else max(rank - 1, 0))
+    *leading, last = m.resolve_all(array.dims) or [1]
+    is_layer = function.name in ("forward", "__call__")
+    may_be_square = len(array.dims) == 1 and (rank > 3 or not is_layer)
+    set_apart(leading if may_be_square else [*leading, last])
+    set_apart([*leading[:-1], last])
+
+
+class Checked(NamedTuple):
+    types: hints.Solution
+    """What the function's type variables stood for."""
+    run: Run | None
+    """The axes of its input, if their number is not known."""
+    ends: bool
+    """Whether it can return."""
 
 
 def check_function(
     m: Machine, function: Function, receiver: Value, rank: int | None = None
-) -> hints.Solution:
-    """Check a function's body. The result holds what its type variables stood for."""
+) -> Checked:
+    """Check a function's body, on an input of some rank or of any."""
     node = function.node
     assert isinstance(node, FUNCTIONS)
     scope = Scope(function.scope.module, function.scope, function)
-    scope.types = functions.known_variables(
-        m, function, receiver if type(receiver) is Instance else None
-    )
+    instance = receiver if type(receiver) is Instance else None
+    scope.types = functions.known_variables(m, function, instance)
     with m.inside(scope) as frame:
         signature = signatures.read(m, function)
-        maker = Maker(m, scope.types, True)
-        named = signature.named
-        if (
-            receiver is not MISSING
-            and signature.positional
-            and not isinstance(named[0].hint, hints.TensorHint)
-        ):
-            scope.slots[named[0].name], named = receiver, named[1:]
-        # Those that may be None come last, so that it shows which dims only they have.
-        for parameter in sorted(named, key=lambda one: isinstance(one.hint, hints.UnionHint)):
-            default = parameter.default_value(m)
-            scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
-        if type(receiver) is Instance and named is signature.named and named:
-            if type(shaped := scope.slots[named[0].name]) is Array:
-                shaped.source = receiver
-        if signature.star:
-            rest = hints.TupleHint((Many(signature.star.hint),))
-            scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
-        if signature.stars:
-            unknown = Unknown(f"it came through **{signature.stars.name}")
-            scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
-        set_apart(filter(_is_a_name, scope.types.values()), but_akin=True)
-        for variable in signature.result.variables:
-            maker.dims((variable.dim,), "", Standing.RIGID)
+        first = _first_input(m, function, _give_arguments(m, scope, signature, receiver))
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
-        if type(receiver) is Instance and receiver.cls.has_dims and signature.result.has_shapes:
+        if instance and instance.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
-        inputs = tuple(scope.slots[parameter.name] for parameter in named)
-        if (run := _first_input(m, function, inputs)) and rank is not None:
-            m.learn_rank(run, rank)
-            *leading, last = m.resolve_all([run]) or [1]
-            may_be_square = rank > 3 or function.name not in ("forward", "__call__")
-            set_apart([*leading, last] if not may_be_square else leading)
-            set_apart([*leading[:-1], last])
-        elif run and function.name != "__init__":
-            m.limit = m.budget = min(m.budget, FIRST_STEPS + 10 * (node.end_lineno - node.lineno))  # type: ignore[operator]
-        result = None if is_stub(node) else functions.run(m, frame, node)
-    return scope.types | {_INPUTS: inputs, _RESULT: result}
+        if first and rank is not None:
+            _guess(m, function, first, rank)
+        elif first and len(first.dims) == 1 and function.name != "__init__":
+            lines = (
+                node.end_lineno or 0
+            ) - node.lineno  # the calls are followed once it has a rank
+            m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
+        ends = is_stub(node) or functions.run(m, frame, node) is not MISSING
+    return Checked(scope.types, first and first.run, ends)
+
+
+def _give_arguments(
+    m: Machine, scope: Scope, signature: signatures.Signature, receiver: Value
+) -> tuple[Value, ...]:
+    """Give each parameter any value that it allows. The result is those after the receiver."""
+    maker, named = Maker(m, scope.types, True), signature.named
+    has_receiver = receiver is not MISSING and signature.positional > 0
+    # Those that may be None come last, so that it shows which dims only they have.
+    for parameter in sorted(named, key=lambda one: isinstance(one.hint, hints.UnionHint)):
+        if (
+            has_receiver
+            and parameter is named[0]
+            and not isinstance(parameter.hint, hints.TensorHint)
+        ):
+            scope.slots[parameter.name] = receiver
+        else:
+            scope.slots[parameter.name] = maker.value(
+                parameter.hint, parameter.name, parameter.default_value(m)
+            )
+    if has_receiver and type(shaped := scope.slots[named[0].name]) is Array:
+        shaped.source = receiver
+    if signature.star:
+        rest = hints.TupleHint((Many(signature.star.hint),))
+        scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
+    if signature.stars:
+        unknown = Unknown(f"it came through **{signature.stars.name}")
+        scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
+    set_apart(filter(_is_a_name, scope.types.values()), but_akin=True)
+    for variable in signature.result.variables:
+        maker.dims((variable.dim,), "", Standing.RIGID)
+    return tuple(scope.slots[parameter.name] for parameter in named[has_receiver:])
 
 
 def _check_override(

@@ -52,6 +52,8 @@ class Facts(Store):
         super().__init__()
         self.known = Cell()
         self.interned: dict[Hashable, Any] = {} if tests is None else tests
+        self.together: dict[Any, set[Any]] = {}
+        """For a size, those that have stood beside it in a shape."""
         self.now: Pass = OUTSIDE
 
     # Sizes.

@@ -94,6 +94,10 @@ class Machine(Paths, abc.ABC):
         self.steps = 0
         self.budget = self.limit = self.ceiling = LAYER_STEPS
         """The step after which calls are not followed, until the current one returns."""
+        self.is_guessing = False
+        """Whether this run only looks for faults, and so may take the likely for granted."""
+        self.lost_rank = False
+        """Whether an operand of unknown rank has made that of a result unknown."""
         self.muted = 0
         self.script: Scope | None = None
         """The variables of the module whose top level is being run."""
@@ -142,6 +146,7 @@ class Machine(Paths, abc.ABC):
         is_layer = getattr(node, "name", "") in ("forward", "__call__", "__init__") or self.script
         lines = (node.end_lineno or 0) - node.lineno
         self.budget = self.limit = (LAYER_STEPS if is_layer else FIRST_STEPS) + lines * STEPS_A_LINE
+        self.together = {}
         self.steps, self.ceiling, self.statement = 0, 2 * self.budget, node
 
     def unknown(self, reason: str) -> Unknown:
