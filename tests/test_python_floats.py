@@ -50,6 +50,8 @@ def test_ranges_keep_their_steps():
     assert dt.linspace(start, start + 9, 10).tolist() == np.linspace(start, start + 9, 10).tolist()
     usual = dt.arange(0.0, 2e6), dt.linspace(0, 1e9, 1000), dt.linspace(1e9, 1e9, 1)
     assert [x.dtype for x in usual] == [dt.float32] * 3
+    named = dt.spec((type("Steps", (dt.Dim,), {}),))
+    assert dt.infer_shape(lambda x: dt.linspace(0, 2e6, x.shape[0]), named).dtype == dt.float32
 
 
 @pytest.mark.parametrize(
@@ -60,6 +62,8 @@ def test_ranges_keep_their_steps():
         lambda: dt.asarray([0.1] * 300),
         lambda: dt.array(TIMES[0]),
         lambda: dt.diff(TIMES),
+        lambda: dt.sqrt(TIMES[0]),
+        lambda: dt.where(dt.arange(2) > 0, TIMES[0], 0.0),
         lambda: dt.arange(3) + TIMES,
         lambda: dt.arange(TIMES[0], TIMES[0] + 3),
         lambda: dt.linspace(TIMES[0], TIMES[1], 3),
@@ -71,3 +75,10 @@ def test_inference_and_compile_agree(make):
     compiled = dt.compile(lambda x: make() + x)(dt.zeros(()))
     assert found.dtype == compiled.dtype == make().dtype
     assert compiled.tolist() == make().tolist()
+
+
+def test_a_float_made_from_a_size_is_float32_under_compile():
+    scaled = dt.compile(lambda x: x * dt.asarray(x.shape[0] ** 0.5))
+    for size in (4, 9):
+        found = scaled(dt.ones(dt.dyn(size)))
+        assert (found.dtype, found[0].item()) == (dt.float32, size**0.5)

@@ -17,6 +17,7 @@ _WHOLE_IN_FLOAT64 = 2.0**53
 _LARGEST_COUNT = 2.0**64  # a number beyond it is a quantity, such as 6.02e23, and no time or id
 LARGE = 1e6  # below it, Python's floats are float32 whatever their differences
 _STEP_SHARE = 2.0**-19  # of a number: float32 rounds it by up to 1/32 of such a step
+_FEW = 64  # numbers, which Python looks through sooner than NumPy
 _SPAN_SHARE = 1e-4  # of a column's span, which rounding may move a number by
 
 
@@ -78,9 +79,9 @@ def needs_float64(floats: Array) -> bool:
 
     Only large ones count. Small ones are often computed, and then differ by noise or vanish.
     """
-    sizes = np.abs(floats)
-    if np.maximum.reduce(sizes, None, initial=0) < LARGE:
+    if floats.size <= _FEW and max(map(abs, floats.ravel().tolist()), default=0) < LARGE:
         return False
+    sizes = np.abs(floats)
     if not ((sizes >= LARGE) & (sizes < np.inf)).any():
         return False
     return narrowed(floats.reshape(-1, floats.shape[-1] if floats.ndim > 1 else 1)).itemsize == 8  # type: ignore[no-any-return]

@@ -49,12 +49,12 @@ def as_float(xp: Namespace, x: Any) -> Array:
 
 
 def as_array(xp: Namespace, x: Any) -> Array:
-    """An operand as an array. Python's floats become float32, as in `asarray`."""
+    """An operand as an array. A Python float is float32, and a list is as in `asarray`."""
     if type(x) is np.ndarray:
         return x
-    return (
-        _listed_as_array(xp, [x])[0, ...] if _is_number(x) else xp.asarray(_listed_as_array(xp, x))
-    )
+    if _is_number(x):
+        return _in_32_bits(xp, xp.asarray([x]))[0, ...]
+    return xp.asarray(_listed_as_array(xp, x))
 
 
 def comparable(xp: Namespace, a: Any, b: Any) -> tuple[Array, Array]:
@@ -130,5 +130,9 @@ def _listed_as_array(xp: Namespace, value: Any) -> Any:
     array = xp.asarray(value)
     if array.dtype == xp.float64 and needs_float64(np.asarray(array if xp is np else value)):
         return array
+    return _in_32_bits(xp, array)
+
+
+def _in_32_bits(xp: Namespace, array: Array) -> Array:
     narrow = {Kind.FLOAT: xp.float32, Kind.COMPLEX: xp.complex64}.get(kind_of(array.dtype))
     return array if narrow is None else xp.astype(array, narrow)

@@ -35,6 +35,9 @@ _INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"]
 
 _NUMBERS = frozenset({bool, int, float})
 
+_AS_DATA = ("obj", "fill_value")
+"""Parameters for which even a single number is read as `asarray` reads it."""
+
 _CONVERTED = frozenset({"bias", "q", "weight"})
 """Parameters that are converted to the dtype of the first argument, where that is another."""
 
@@ -66,19 +69,18 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
             if len({spec.dtype for spec in floats}) > 1:
                 floats = _sources(op, described, floats, index) or floats
             found = [spec.dtype for spec in floats]
-            if not floats and _numbers_need_float64(op, arguments, output):
+            if not floats and _numbers_need_float64(op, arguments):
                 found = [np.float64]
             dtypes.append(_inexact(op, found, output.kind))
     return dtypes
 
 
-def _numbers_need_float64(op: Op, arguments: Kwargs, output: Spec) -> bool:
+def _numbers_need_float64(op: Op, arguments: Kwargs) -> bool:
     """Whether Python's floats, with no float tensor beside them, are too fine for float32."""
     if op.name in ("arange", "linspace"):
         return steps_need_float64(**arguments)
     data = list(filter(_lists_floats, arguments.values()))
-    alone = None if output.dims else next(iter(arguments.values()), None)
-    data += [x for x in (alone, arguments.get("fill_value")) if isinstance(x, float)]
+    data += [x for name, x in arguments.items() if name in _AS_DATA and isinstance(x, float)]
     return any(needs_float64(np.asarray(x)) for x in data)
 
 

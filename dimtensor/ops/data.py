@@ -67,7 +67,7 @@ def _reads_any_data(general: F) -> F:
             return general(_with_tensors(obj), *args, **kwargs)
         if any(isinstance(leaf, Tensor | Unsure) for leaf in leaves):
             return general(obj, *args, **kwargs)
-        if hasattr(obj, "__array__") and not isinstance(obj, np.ndarray | np.generic):
+        if leaves and hasattr(obj, "__array__") and not isinstance(obj, np.ndarray | np.generic):
             obj = np.asanyarray(obj)  # a file's variable, as netCDF's, may give a masked array
             leaves = [obj]
         for leaf in leaves:
@@ -110,7 +110,8 @@ def _narrowest(xp: Namespace, obj: Any, data: Array) -> Any:
 def _are_too_fine(obj: Any, data: Array) -> bool:
     if type(data) is np.ndarray:
         return needs_float64(data)
-    return not list(_arrays_in(obj)) and needs_float64(np.asarray(obj, np.float64))
+    on_host = not any(type(x) is Foreign for x in _arrays_in(obj))
+    return on_host and needs_float64(np.asarray(obj, np.float64))
 
 
 def as_operand(xp: Namespace, value: Any) -> Array:

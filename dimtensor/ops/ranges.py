@@ -12,6 +12,7 @@ from dimtensor.core.op import Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
 from dimtensor.shapes.rules import creation as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import Symbolic
 
 __all__ = ["arange", "geomspace", "linspace", "logspace"]
 
@@ -37,6 +38,7 @@ def steps_need_float64(
         return False
     if (largest := max(abs(start), abs(stop or 0))) < LARGE:
         return False
+    num = 2 if isinstance(num, Symbolic) else num  # under inference
     gap = step if num is None else (stop - start) * _per_step(num, endpoint)
     return blurs_steps(largest, abs(gap))
 
