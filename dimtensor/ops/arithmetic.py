@@ -99,9 +99,8 @@ def _offset(xp: Namespace, function: Any, x1: Any, x2: Any) -> AnyTensor:
 def _rounded_off(xp: Namespace, exact: Any, rounded: Array) -> Any:
     """What an operand lost on becoming float32."""
     if isinstance(exact, _FLOATS):
-        return (
-            float(exact) - float(np.float32(exact)) if builtins.abs(exact) < _FLOAT32_MAX else 0.0
-        )
+        number = float(exact)
+        return number - float(np.float32(number)) if builtins.abs(number) < _FLOAT32_MAX else 0.0
     if exact.dtype.kind not in "iu" or exact.dtype.itemsize < 4:
         return xp.zeros_like(rounded)
     low = exact % _SPLIT
