@@ -61,7 +61,7 @@ def _show(title: str, runs: Sequence[tuple[float, float, float]]) -> None:
 def run(jobs: int) -> None:
     models = sorted((corpus.locate("transformers") / "models").glob("*/modeling_*.py"))
     lines = {path: path.read_bytes().count(b"\n") for path in models}
-    runs = []
+    runs: list[tuple[float, float, float]] = []
     for path in sorted(models, key=lambda path: abs(lines[path] - FILE_LINES))[:5]:
         with tempfile.TemporaryDirectory() as name:
             _copy(path, Path(name))

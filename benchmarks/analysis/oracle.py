@@ -49,7 +49,7 @@ class Target:
     @functools.cached_property
     def statements(self) -> dict[int, ast.stmt]:
         """The innermost statement at each line."""
-        inside = (one for one in ast.walk(self.node) if isinstance(one, ast.stmt))
+        inside = [one for one in ast.walk(self.node) if isinstance(one, ast.stmt)]
         return {n: one for one in inside for n in range(one.lineno, (one.end_lineno or 0) + 1)}
 
 
@@ -64,8 +64,12 @@ def targets(paths: Sequence[Path]) -> list[Target]:
         Target(path, owner, node, function)
         for path in paths
         for owner, node in edits.definitions(ast.parse(path.read_bytes()))
-        if (function := live.get((str(path), (*node.decorator_list, node)[0].lineno, node.name)))
+        if (function := live.get((str(path), _first_line(node), node.name)))
     ]
+
+
+def _first_line(node: edits.Definition) -> int:
+    return node.decorator_list[0].lineno if node.decorator_list else node.lineno
 
 
 def failure(trial: Callable[[], None]) -> str | None:
