@@ -19,7 +19,8 @@ from benchmarks.analysis import corpus
 from dimtensor.analysis import tensors
 from dimtensor.analysis.interpreter import Interpreter
 from dimtensor.analysis.loader import Loader
-from dimtensor.analysis.values import External
+from dimtensor.analysis.values import MISSING, Array, External
+from dimtensor.shapes.spec import Kind
 
 LIBRARIES = ("torch", "numpy", "einops")
 METHODS = {
@@ -62,17 +63,21 @@ def calls(tree: ast.Module) -> Iterator[tuple[str, str]]:
 
 
 def has_entry(library: str, name: str) -> bool:
+    m = Interpreter(Loader([], {}))
     if name.startswith("."):
-        return name[1:] in tensors.library_named(library).methods
-    return not isinstance(Interpreter(Loader([], {})).external(name), External)
+        array = Array((1, 1), Kind.ANY, library)
+        return tensors.attribute(m, array, name[1:], ast.Name("x")) is not MISSING
+    return not isinstance(m.external(name), External)
 
 
 def run(names: Sequence[str], show: bool) -> None:
     counts = {library: Counter[str]() for library in LIBRARIES}
     for path in (path for name in names for path in corpus.files(name)):
+        if "tests" in path.parts:
+            continue
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(b"" if "tests" in path.parts else path.read_bytes())
+                tree = ast.parse(path.read_bytes())
         except (SyntaxError, ValueError):
             continue
         for library, name in calls(tree):
