@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from dimtensor.analysis.facts import Facts
-from dimtensor.analysis.origins import Standing, is_nameless, origin_of
+from dimtensor.analysis.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
@@ -42,17 +42,20 @@ def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
             facts.together.setdefault(dim, set()).update(dims)
 
 
-def _differ_in_kind(a: Extent, b: Extent) -> bool:
-    """Whether one size comes from an input, and the other from the settings alone."""
-    kinds = []
-    for size in (a, b):
-        origins = [origin_of(part) for part in symbols(size)]
-        is_setting = all(o.standing is Standing.SETTING and not o.is_axis for o in origins)
-        is_axis = all(o.is_axis and o.standing is not Standing.SETTING for o in origins)
-        kinds.append(
-            None if is_nameless(size) or not origins else "setting" if is_setting else is_axis
-        )
-    return "setting" in kinds and True in kinds
+def _source(size: Extent) -> str:
+    """ "input" if a size depends on an input's axes, "settings" if on settings alone, else ""."""
+    found = set()
+    for part in symbols(size):
+        origin = origin_of(part)
+        if origin.choice is not None:
+            found |= {
+                _source(side) for side in (origin.choice.yes, origin.choice.no) if symbols(side)
+            }
+        elif part.name == NAMELESS or (origin.standing is Standing.SETTING) == origin.is_axis:
+            found.add("")
+        else:
+            found.add("input" if origin.is_axis else "settings")
+    return "" if "" in found else min(found, default="")
 
 
 def are_akin(a: Extent, b: Extent) -> bool:
@@ -84,6 +87,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     involved = symbols(a) | symbols(b)
     if tested := {part for part in involved if facts.was_tested(part)}:
         return tested
+    if b in facts.together.get(a, ()) and {_source(a), _source(b)} == {"input", "settings"}:
+        return None
     if choices := [part for part in involved if origin_of(part).choice]:
         return _reconcile_choice(facts, max(choices, key=_age), a, b, stretches)
     defaults = facts.by_default(a), facts.by_default(b)
@@ -109,8 +114,6 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if not trusted and any(_collapses(facts, part, value) for part, value in solved[:1]):
         return None
     lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
-    if not trusted and b in facts.together.get(a, ()) and _differ_in_kind(a, b):
-        return None
     if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
         return None
     may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE]

@@ -30,6 +30,7 @@ from dimtensor.analysis.values import (
     MISSING,
     Array,
     Call,
+    Choice,
     Class,
     Dict,
     Function,
@@ -187,6 +188,7 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
         return
     known, shown = len(m.faults), len(m.shown)
     worst: list[Fault] = []
+    shared: list[Fault] | None = None  # the faults in branches, at each rank that the rest allows
     for rank in RANKS if is_open else (None,):
         m.begin(function.node)  # type: ignore[arg-type]
         m.is_guessing, was_guessing = True, m.is_guessing
@@ -194,17 +196,20 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
             ends = check_function(m, function, receiver, rank).ends
         finally:
             m.is_guessing = was_guessing
-        # A branch may be meant for another rank, so only what every run reaches counts.
-        faults = [
-            f for f in m.faults[known:] if _is_error(f) and (f.is_on_main_path() or not is_open)
-        ]
+        faults = list(filter(_is_error, m.faults[known:]))
         del m.faults[known:], m.shown[shown:]
         m.undo(mark)
-        if ends and not faults:
-            return
-        if faults and (not worst or faults[0].what.step > worst[0].what.step):
-            worst = faults  # the rank that gets furthest is the one that was meant
-    m.faults += worst
+        if main := [fault for fault in faults if fault.is_on_main_path()]:
+            # The rank that gets furthest is the one that was meant.
+            worst = main if not worst or main[0].what.step > worst[0].what.step else worst
+        elif ends:
+            places = {fault.what.sites[0].node for fault in faults}
+            shared = (
+                faults if shared is None else [f for f in shared if f.what.sites[0].node in places]
+            )
+            if not shared:
+                return
+    m.faults += worst if shared is None else shared
 
 
 def _is_error(fault: Fault) -> bool:
@@ -258,6 +263,9 @@ def check_function(
             _check_override(m, function, scope, signature)
         if first and rank is not None:
             _guess(m, function, first, rank)
+            for value in scope.slots.values():
+                if type(value) is Choice and value.yes is None and value.no is first:
+                    m.assume(value.test.negated)
         elif first and len(first.dims) == 1 and function.name != "__init__":
             lines = (
                 node.end_lineno or 0

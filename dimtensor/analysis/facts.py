@@ -28,6 +28,7 @@ from dimtensor.shapes.algebra import (
     Symbol,
     as_atom,
     assume_exact,
+    at_least,
     atoms,
     from_terms,
     solve_for,
@@ -267,6 +268,8 @@ class Facts(Store):
         difference = a - b
         if not isinstance(difference, Poly):
             return self.test() if difference is UNKNOWN else difference == 0
+        if not (self.at_least(difference, 0) and self.at_least(0, difference)):
+            return False
         key = ("==", frozenset({difference, 0 - difference}))
         if key not in self.interned:
             test = self.interned[key] = Test(made_in(difference))
@@ -280,6 +283,9 @@ class Facts(Store):
         difference = self.resolve(a) - self.resolve(b)
         if not isinstance(difference, Poly):
             return self.test() if difference is UNKNOWN else bool(difference >= 0)
+        if all(origin_of(part).is_axis or origin_of(part).rank_of for part in symbols(difference)):
+            if at_least(difference, 0) or at_least(-1, difference):
+                return at_least(difference, 0)
         if (">=", difference) not in self.interned:
             test = Test(made_in(difference))
             for side, size in ((test, difference), (test.negated, -1 - difference)):

@@ -30,7 +30,7 @@ from dimtensor.analysis.hints import (
 from dimtensor.analysis.joins import with_symbols
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.origins import NAMELESS_RUN, Origin, Standing, new_run, new_size
-from dimtensor.analysis.unknowns import DEFAULT, as_test
+from dimtensor.analysis.unknowns import DEFAULT
 from dimtensor.analysis.values import (
     ITEMS,
     MISSING,
@@ -117,7 +117,7 @@ class Maker:
         if default is not MISSING and type(default) is not Unknown:
             unknown.derived[DEFAULT] = default
         if isinstance(default, _CALLABLES):
-            return Choice(as_test(unknown, DEFAULT, True), default, unknown)
+            return Choice(self.m.usually(), default, unknown)
         return unknown
 
     def _plain(self, hint: Plain, name: str, default: Value) -> Value:

@@ -127,11 +127,7 @@ class Interpreter(Machine):
             for value in (*call.args, *call.kwargs.values()):
                 unknowns.escape(self, value, reason)
         usual = _usual_result(call) if type(callee) is Unknown else None
-        return (
-            self.unknown(reason)
-            if usual is None
-            else Choice(self.usually(), usual, self.unknown(reason))
-        )
+        return self.unknown(reason) if usual is None else self.likely(usual, self.unknown(reason))
 
 
 def _usual_result(call: Call) -> Value:

@@ -94,8 +94,6 @@ class Machine(Paths, abc.ABC):
         self.steps = 0
         self.budget = self.limit = self.ceiling = LAYER_STEPS
         """The step after which calls are not followed, until the current one returns."""
-        self.is_guessing = False
-        """Whether this run only looks for faults, and so may take the likely for granted."""
         self.lost_rank = False
         """Whether an operand of unknown rank has made that of a result unknown."""
         self.muted = 0

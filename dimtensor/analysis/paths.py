@@ -96,6 +96,8 @@ class Paths(Facts):
         self.open: list[Fork] = []
         self.faults: list[Fault] = []
         self.in_callee = False
+        self.is_guessing = False
+        """Whether this run only looks for faults, and so may take the likely for granted."""
 
     def forks(self) -> list[Fork]:
         """The sides that lead here, those whose other side has returned included."""
@@ -118,6 +120,8 @@ class Paths(Facts):
             return yes() if test else no()
         if (known := self.decide(test)) is not None:
             return yes() if known else no()
+        if self.is_guessing and self.in_callee and not choice and test.default is not None:
+            return yes() if test.default else no()  # a fault on the other side would not count
         mark, depth = self.mark(), len(self.open)
         sides = [Fork(side, choice, self.in_callee) for side in (test, test.negated)]
         outcomes: dict[Fork, Outcome] = {}
@@ -166,6 +170,10 @@ class Paths(Facts):
             if fork.choice:
                 rival = fork.choice.no if fork is sides[0] else fork.choice.yes
                 fork.unopposed = all(map(_tells_nothing, leaves(rival)))
+
+    def likely(self, value: Value, otherwise: Value) -> Value:
+        """What something is in most programs, and what it is in the others."""
+        return value if self.is_guessing else Choice(self.usually(), value, otherwise)
 
     def each(self, value: Value, apply: Callable[[Value], Value]) -> Value:
         """Apply a function to each value that a choice may be. Those that it refuses are left out."""
@@ -220,6 +228,9 @@ class Paths(Facts):
                     continue
                 guard = guards[index]
                 test = guard if isinstance(guard, Test) else self.test(vague=True)
+                if self.is_guessing and (known := _better_known(earlier, value)) is not MISSING:
+                    value = known
+                    continue
                 if self._is_special_case(earlier, value, outcomes[index]):
                     continue
                 if len(rows) == 2 and self._is_special_case(value, earlier, outcomes[-1]):
@@ -265,6 +276,14 @@ class Paths(Facts):
             return self.resolve_all(a) == self.resolve_all(b)
         finally:
             self.known.slots = slots
+
+
+def _better_known(a: Value, b: Value) -> Value:
+    """The one of two values that is a tensor of known rank, if the other tells nothing."""
+    for ours, other in ((a, b), (b, a)):
+        if type(ours) is Array and not ours.run and all(map(_tells_nothing, leaves(other))):
+            return ours
+    return MISSING
 
 
 def _tells_nothing(value: Value) -> bool:

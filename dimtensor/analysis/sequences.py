@@ -232,8 +232,7 @@ def look_up(m: Machine, pairs: Items, key: Value, absent: Value = MISSING) -> Va
     found = any_item(m, possible + [absent] * (absent is not MISSING))
     if type(key) is Unknown and type(default := unknowns.default_of(key)) in (str, int):
         if any(matches(part(pair, 0), default) for pair in pairs if type(pair) is not Many):
-            test = unknowns.as_test(key, ("==", default), True)
-            return Choice(test, look_up(m, pairs, default), found)
+            return m.likely(look_up(m, pairs, default), found)
     return found
 
 
