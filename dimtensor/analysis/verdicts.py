@@ -1,13 +1,21 @@
-"""Runs a rule on its arguments, in as few cases as will do, and remembers the answer."""
+"""Runs a rule on its arguments, in as few cases as will do, and remembers the answer.
+
+Each function has symbols of its own. A rule is run on stand-ins for them, which differ in nothing
+that it can see, so that its answer serves every function that asks the same.
+"""
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
-from dimtensor.analysis.libraries.table import Entry
-from dimtensor.shapes.algebra import Poly
-from dimtensor.shapes.spec import Run, Spec
+from dimtensor.analysis.libraries.table import Entry, Rule
+from dimtensor.analysis.origins import Origin, Standing, origin_of
+from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, renamed, stretchable
+from dimtensor.shapes.spec import Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Opaque
 from dimtensor.shapes.worlds import RUN_LENGTHS, Verdict, explore
 
@@ -21,11 +29,17 @@ _verdicts: dict[Hashable, Verdict] = {}
 
 
 def verdict_of(entry: Entry, arguments: Arguments) -> Verdict:
+    return _remembered(_by_stand_ins, entry.rule, arguments)
+
+
+def _remembered(
+    work: Callable[[Rule, Arguments], Verdict], rule: Rule, arguments: Arguments
+) -> Verdict:
     args, kwargs = arguments
-    key = (entry.rule, frozen(args), *kwargs, frozen([*kwargs.values()]))
+    key = (work, rule, frozen(args), *kwargs, *map(frozen, kwargs.values()))
     if (verdict := _verdicts.get(key)) is None:
         try:
-            verdict = _explore(entry.rule, arguments)
+            verdict = work(rule, arguments)
         except (TypeError, AttributeError):  # a call that does not fit the parameters
             verdict = Verdict()
         if len(_verdicts) >= MAX_REMEMBERED:
@@ -34,7 +48,44 @@ def verdict_of(entry: Entry, arguments: Arguments) -> Verdict:
     return verdict
 
 
-def _explore(rule: Callable[..., Any], arguments: Arguments) -> Verdict:
+def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
+    if not (there := _stand_ins(arguments)):
+        return _explore(rule, arguments)
+    back = {stand_in: part for part, stand_in in there.items()}
+    verdict = _remembered(_explore, rule, mapped(arguments, lambda part: renamed(part, there)))
+
+    def restored(error: Exception) -> Exception:
+        if (fault := at_fault(error)) is None:
+            return error
+        own = mismatch(str(error), renamed(fault[0], back), renamed(fault[1], back))
+        return stretchable(own) if fault[2] else own
+
+    result = mapped(verdict.result, lambda part: renamed(part, back))
+    return replace(verdict, result=result, failures=tuple(map(restored, verdict.failures)))
+
+
+def _stand_ins(arguments: Arguments) -> dict[Symbol, Symbol]:
+    """For each symbol, one of the same name and standing, and the same place among its namesakes."""
+    if Pattern in map(type, (*arguments[0], *arguments[1].values())):  # `mapped` leaves it as it is
+        return {}
+    sizes = [part for part in parts(arguments) if type(part) is not Run]
+    sizes += [factor for size in sizes for factor in size.factors if isinstance(factor, Poly)]
+    own = {part for size in sizes for part in size.symbols if type(part.key) is Origin}
+    found: dict[Symbol, Symbol] = {}
+    namesakes: Counter[str] = Counter()
+    for part in sorted(own, key=lambda part: (origin_of(part).serial, part.loose)):
+        origin = _origin(origin_of(part).standing, namesakes[part.name])
+        found[part] = Symbol(part.name, origin, part.loose)
+        namesakes[part.name] += 1
+    return found
+
+
+@functools.cache
+def _origin(standing: Standing, serial: int) -> Origin:
+    return Origin(standing, serial=serial)
+
+
+def _explore(rule: Rule, arguments: Arguments) -> Verdict:
     """Most rules treat all ranks alike, which a few cases are enough to show."""
     runs = len({part for part in parts(arguments) if type(part) is Run})
     if runs > MAX_RUNS:
@@ -53,10 +104,10 @@ def _explore(rule: Callable[..., Any], arguments: Arguments) -> Verdict:
 def frozen(value: Any) -> Hashable:
     """A key that is equal for two arguments only if a rule cannot tell them apart."""
     cls = type(value)
+    if isinstance(value, Poly):
+        return value if cls is Poly and not value.factors else (cls, value, value.factors)
     if isinstance(value, Spec):
         return cls, value.kind, value.spelled, *map(frozen, value.dims)
-    if isinstance(value, Poly):
-        return cls, value, value.factors
     if cls is tuple or cls is list:
         return cls, *map(frozen, value)
     if cls is Run:
@@ -71,8 +122,9 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, Poly) or (type(value) is Run and value.name):
         return change(value)
     if type(value) is Spec:
-        return Spec(mapped(value.dims, change), value.kind, spelled=value.spelled)
-    if isinstance(value, tuple | list):
+        dims = [dim if isinstance(dim, int) else mapped(dim, change) for dim in value.dims]
+        return Spec(dims, value.kind, spelled=value.spelled)
+    if isinstance(value, (tuple, list)):
         items = [mapped(item, change) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
     if type(value) is dict:
@@ -86,9 +138,22 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def parts(value: Any) -> Iterator[Any]:
     """Each size and run in the arguments of a rule."""
-    found: list[Any] = []
-    mapped(value, lambda part: found.append(part) or part)  # type: ignore[func-returns-value]
-    return iter(found)
+    found, pending = [], [value]
+    while pending:
+        cls = type(value := pending.pop())
+        if isinstance(value, Poly) or (cls is Run and value.name):
+            found.append(value)
+        elif cls is Spec:
+            pending += value.dims
+        elif isinstance(value, (tuple, list)):
+            pending += value
+        elif cls is dict:
+            pending += value.values()
+        elif cls is slice:
+            pending += value.start, value.stop, value.step
+        elif cls is Run:
+            pending += value.item, value.count
+    return reversed(found)
 
 
 def specs_in(value: Any) -> Iterator[Spec]:

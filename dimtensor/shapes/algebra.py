@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import TypeVar
 
 from dimtensor.dims import ConstDim, ShapeError
 from dimtensor.shapes.terms import (
@@ -34,11 +36,14 @@ from dimtensor.shapes.terms import Floor as Floor
 from dimtensor.shapes.terms import Symbol as Symbol
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic
 
+T = TypeVar("T")
+
 MAX_DEGREE = 16
 MAX_NESTING = 8
 MAX_COEFFICIENT = 2**63
 
 _NO_SYMBOLS: frozenset[Symbol] = frozenset()
+_LOOSE = operator.attrgetter("loose")
 
 
 class Poly(Symbolic):
@@ -48,25 +53,26 @@ class Poly(Symbolic):
     It is no part of the value.
     """
 
-    __slots__ = ("_hash", "atom", "factors", "is_loose", "nesting", "symbols", "terms")
+    __slots__ = ("_hash", "_label", "atom", "factors", "is_loose", "nesting", "symbols", "terms")
 
     def __init__(self, terms: Terms, factors: tuple[Extent, ...] = ()) -> None:
         self.terms = terms
         self.factors = factors
         self.atom = only_atom(terms)
         self.nesting = 1
-        found: set[Symbol] = set()
+        self._label = ""
+        found: list[Symbol] = []
         for monomial in terms:
             for atom, _ in monomial:
                 if type(atom) is Symbol:
-                    found.add(atom)
+                    found.append(atom)
                     continue
                 for part in _parts(atom):
                     if isinstance(part, Poly):
-                        found |= part.symbols
+                        found += part.symbols
                         self.nesting = max(self.nesting, part.nesting + 1)
         self.symbols: frozenset[Symbol] = frozenset(found)
-        self.is_loose: bool = any(part.loose for part in found)
+        self.is_loose: bool = any(map(_LOOSE, found))
         self._hash = hash(frozenset(terms))
 
     def __eq__(self, other: object) -> bool:
@@ -86,7 +92,8 @@ class Poly(Symbolic):
     def label(self) -> str:
         if self.factors and all(is_whole(terms_of(factor)) for factor in self.factors):
             return "*".join(map(show_operand, self.factors))
-        return show_terms(self.terms)
+        self._label = self._label or show_terms(self.terms)
+        return self._label
 
     def __add__(self, other: Extent, /) -> Extent:
         return other if other is UNKNOWN else from_terms(add(self.terms, terms_of(other)))
@@ -95,7 +102,7 @@ class Poly(Symbolic):
         return other if other is UNKNOWN else from_terms(subtract(self.terms, terms_of(other)))
 
     def __rsub__(self, other: Extent, /) -> Extent:
-        return self * -1 + other
+        return other if other is UNKNOWN else from_terms(subtract(terms_of(other), self.terms))
 
     def __mul__(self, other: Extent, /) -> Extent:
         if isinstance(other, Poly) and len(self.terms) == len(other.terms) == 1:
@@ -161,6 +168,11 @@ def symbol(name: str, key: Hashable = None, loose: bool = False) -> Poly:
     return Poly(single(Symbol(name, key, loose)))
 
 
+@functools.lru_cache(maxsize=4096)
+def _alone(atom: Symbol) -> Poly:
+    return Poly(single(atom))
+
+
 def terms_of(dim: Extent) -> Terms:
     """The terms of a dim, which must not be `UNKNOWN`."""
     if isinstance(dim, Poly):
@@ -178,8 +190,14 @@ def from_terms(terms: Terms) -> Extent:
         if value.denominator != 1:
             raise ShapeError(f"{value.numerator} is not divisible by {value.denominator}")
         return ConstDim(value.numerator)
-    if len(terms) > MAX_TERMS or any(sum(abs(p) for _, p in m) > MAX_DEGREE for m in terms):
+    if len(terms) > MAX_TERMS:
         return UNKNOWN
+    for monomial in terms:
+        degree = 0
+        for _, power in monomial:
+            degree += abs(power)
+        if degree > MAX_DEGREE:
+            return UNKNOWN
     poly = Poly(terms)
     return poly if poly.nesting <= MAX_NESTING else UNKNOWN
 
@@ -266,6 +284,27 @@ def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     if isinstance(dim, Poly) and dim.factors:
         return merged(result, [substitute(factor, values) for factor in dim.factors])
     return result
+
+
+def renamed(dim: T, names: Mapping[Symbol, Symbol]) -> T | Poly:
+    """The same expression in other symbols, no two of which are the same."""
+    if not isinstance(dim, Poly):
+        return dim
+    if type(dim.atom) is Symbol and type(dim) is Poly and not dim.factors:
+        return _alone(names.get(dim.atom, dim.atom))
+    factors = tuple(renamed(factor, names) for factor in dim.factors)
+    return type(dim)(_renamed_terms(dim.terms, names), factors)
+
+
+def _renamed_terms(terms: Terms, names: Mapping[Symbol, Symbol]) -> Terms:
+    def new(atom: Atom) -> Atom:
+        if isinstance(atom, Symbol):
+            return names.get(atom, atom)
+        if isinstance(atom, Floor):
+            return Floor(renamed(atom.numerator, names), renamed(atom.denominator, names))
+        return Sum(frozenset(_renamed_terms(dict(atom.terms), names).items()))
+
+    return {frozenset([(new(atom), power) for atom, power in m]): c for m, c in terms.items()}
 
 
 def solve_for(unknown: Symbol, dim: Extent, value: Extent) -> Extent:

@@ -63,7 +63,9 @@ class Spec:
     __slots__ = ("dims", "kind", "spelled")
 
     def __init__(self, dims: Iterable[Any], kind: Kind, *, spelled: bool = False) -> None:
-        self.dims: tuple[Extent, ...] = tuple(ConstDim(d) if type(d) is int else d for d in dims)
+        self.dims: tuple[Extent, ...] = tuple(dims)
+        if int in map(type, self.dims):
+            self.dims = tuple([ConstDim(d) if type(d) is int else d for d in self.dims])
         self.kind = kind
         self.spelled = spelled
 
@@ -83,7 +85,7 @@ class Pattern(Spec):
 
 def show(dim: Extent | Run) -> str:
     """A dim as messages write it."""
-    return dim.label() if isinstance(dim, Dim | Symbolic | Run) else str(dim)
+    return dim.label() if isinstance(dim, (Dim, Symbolic, Run)) else str(dim)
 
 
 def show_shape(dims: Iterable[Extent | Run]) -> str:

@@ -26,8 +26,7 @@ class Symbol(NamedTuple):
     loose: bool = False
 
 
-@dataclass(frozen=True)
-class Floor:
+class Floor(NamedTuple):
     """`numerator // denominator`, with all that divides evenly taken out."""
 
     numerator: Extent
@@ -86,6 +85,8 @@ def add(a: Terms, b: Terms) -> Terms:
 
 
 def multiply(a: Terms, b: Terms) -> Terms:
+    if len(b) == 1 and (factor := b.get(ONE)):
+        return _cancel_sums({m: c * factor for m, c in a.items()})
     total: dict[Monomial, Coefficient] = {}
     for m, c in a.items():
         for n, d in b.items():
@@ -94,7 +95,7 @@ def multiply(a: Terms, b: Terms) -> Terms:
                 powers = dict(m)
                 for atom, power in n:
                     powers[atom] = powers.get(atom, 0) + power
-                monomial = frozenset(item for item in powers.items() if item[1])
+                monomial = frozenset([item for item in powers.items() if item[1]])
             total[monomial] = total.get(monomial, 0) + c * d
     return _cancel_sums({m: c for m, c in total.items() if c})
 
@@ -150,6 +151,8 @@ def is_whole(terms: Terms) -> bool:
 
 def _cancel_sums(terms: Terms) -> Terms:
     """Cancel a divisor that is a sum, where the terms over it have become a multiple of it."""
+    if len(terms) < 2:
+        return terms
     for divisor in {a for m in terms for a, power in m if power == -1 and isinstance(a, Sum)}:
         over = {m - {(divisor, -1)}: c for m, c in terms.items() if (divisor, -1) in m}
         if len(over) > 1 and (quotient := _long_division(over, dict(divisor.terms))):
@@ -189,6 +192,8 @@ def _show_atom(atom: Atom) -> str:
 
 
 def show_terms(terms: Terms) -> str:
+    if isinstance(only := only_atom(terms), Symbol):
+        return only.name
     text = ""
     for coefficient, powers in ordered_terms(terms):
         alone = abs(coefficient) == 1 and len(powers) == 1 and powers[0][1] == 1

@@ -62,6 +62,7 @@ class _World:
     error: Exception | None = None
 
 
+_OPEN = frozenset({Run, OneOf})
 _WORLD: ContextVar[_World | None] = ContextVar("dimtensor_world", default=None)
 
 
@@ -155,19 +156,23 @@ def _visit(
 
 def _settle(value: Any, world: _World) -> Any:
     """The value that `value` has in this world."""
-    if isinstance(value, int | Symbolic):
-        return value
+    if isinstance(value, Spec):
+        if isinstance(value, Pattern) or _OPEN.isdisjoint(map(type, value.dims)):
+            return value
+        return Spec(_settle(value.dims, world), value.kind, spelled=value.spelled)
     if isinstance(value, OneOf):
         return _settle(choose(value.options), world)
-    if isinstance(value, Spec) and not isinstance(value, Pattern):
-        return Spec(_settle(value.dims, world), value.kind, spelled=value.spelled)
     if isinstance(value, slice):
         return slice(*(_settle(part, world) for part in (value.start, value.stop, value.step)))
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         items: list[Any] = []
         for item in value:
-            is_run, in_list = isinstance(item, Run), isinstance(value, list)
-            items += _unroll(item, world, in_list) if is_run else [_settle(item, world)]
+            if isinstance(item, (int, Symbolic)):
+                items.append(item)
+            elif isinstance(item, Run):
+                items += _unroll(item, world, isinstance(value, list))
+            else:
+                items.append(_settle(item, world))
         return items if isinstance(value, list) else tuple(items)
     return value
 

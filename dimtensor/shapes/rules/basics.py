@@ -16,7 +16,7 @@ from dimtensor.shapes.worlds import choose, warn
 
 def unify(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
     """The dim that both are, by DimEq. `what` names the two in the error: "the inner dims"."""
-    dim = a if isinstance(a, Dim | Symbolic) else ConstDim(a)
+    dim = a if isinstance(a, (Dim, Symbolic)) else ConstDim(a)
     try:
         result = dim.dim_eq(b)
     except ShapeError:
@@ -119,7 +119,7 @@ def listed(value: Any) -> list[Any]:
 
 def is_one(dim: Extent) -> bool:
     """Whether a dim is certain to stretch: it is 1, and has no name."""
-    return dim == 1 and not (isinstance(dim, Dim) and dim.name)
+    return isinstance(dim, int) and dim == 1 and not (isinstance(dim, Dim) and dim.name)
 
 
 def dtype_kind(dtype: Any, default: Kind) -> Kind:

@@ -18,10 +18,10 @@ from dimtensor.shapes.worlds import warn, warnings
 
 def broadcast_dim(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
     """The dim of one axis on which two operands meet."""
-    if is_one(a) and is_one(b):
-        return b if isinstance(a, ConstDim) else a  # a Dyn stays Dyn
-    if is_one(a) or is_one(b):
-        return b if is_one(a) else a
+    if is_one(b):
+        return b if is_one(a) and isinstance(a, ConstDim) else a  # a Dyn stays Dyn
+    if is_one(a):
+        return b
     return _meet(a, b, what, _never_stretches(a, b) or hint)
 
 
@@ -34,14 +34,14 @@ def _meet(a: Extent, b: Extent, what: str, hint: str) -> Extent:
 
 
 def _never_stretches(a: Extent, b: Extent) -> str:
-    named_one = a != b and any(isinstance(dim, Dim) and dim == 1 for dim in (a, b))
+    named_one = ((isinstance(a, Dim) and a == 1) or (isinstance(b, Dim) and b == 1)) and a != b
     return "a named dim never stretches: to broadcast it, drop its name with realize" * named_one
 
 
 def broadcast(*shapes: Sequence[Extent]) -> list[Extent]:
     """The shape that all of `shapes` stretch to."""
-    result: list[Extent] = []
-    for shape in shapes:
+    result = list(shapes[0]) if shapes else []
+    for shape in shapes[1:]:
         long, short = sorted((result, list(shape)), key=len, reverse=True)
         hint = ""
         if len(short) < len(long) and short == long[: len(short)]:
@@ -72,7 +72,7 @@ def stretch(shape: Sequence[Extent], target: Sequence[Extent]) -> None:
 def _measured(value: Any) -> Spec:
     """`operand`, but at run time a list has its lengths, so that they are checked too."""
     spec = operand(value)
-    if not isinstance(value, list | tuple) or warnings() is not None:
+    if not isinstance(value, (list, tuple)) or warnings() is not None:
         return spec
     return Spec((DynDim(len(value)), *(_measured(value[0]).dims if value else ())), spec.kind)
 
