@@ -135,13 +135,14 @@ def global_value(m: Machine, module: Module, name: str, stars: bool = True) -> V
 def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     statements = index.bindings[name]
     statement = statements[-1]
-    if imports := [s for s in statements if isinstance(s, _IMPORTS)]:
+    is_wrapped = _is_wrapped_import(module, statements)
+    if not is_wrapped and (imports := [s for s in statements if isinstance(s, _IMPORTS)]):
         statement = imports[0]  # the others are for when it fails
     elif isinstance(statement, _DEFINITIONS) and len(statements) > 1:
         *earlier, _ = statements
         if not all(_is_overload(other) for other in earlier):
             return Unknown(f"{name} has several definitions")
-    elif len(statements) > 1 or name in index.rebound:
+    elif (len(statements) > 1 and not is_wrapped) or name in index.rebound:
         return Unknown(f"the global {name} is assigned more than once")
     if module.name.startswith("dimtensor.") and any(
         is_named(d, "op") for d in getattr(statement, "decorator_list", ())
@@ -154,7 +155,7 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     if hasattr(statement, "body") or isinstance(statement, ast.Match):
         return Unknown(f"the global {name} is bound by a loop or a block")
     scope = Scope(module, None, None)
-    m.execute([statement], scope)
+    m.execute(statements if is_wrapped else [statement], scope)
     value = scope.slots.get(name, _PENDING)
     if type(value) in (List, Dict) and module.source is not None:
         if not value.slots[ITEMS] or re.search(rf"\b{name}{_CHANGES}", module.source.text):
@@ -162,6 +163,14 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     if value is None or (type(value) is Instance and _is_written_to(module, name)):
         return Unknown(f"the global {name} is set as the program runs")
     return value
+
+
+def _is_wrapped_import(module: Module, statements: list[ast.stmt]) -> bool:
+    """Whether a name is imported, and then always assigned anew, as by `Float = Wrapper(Float)`."""
+    first, *later = statements
+    body = module.source.tree.body if module.source else []
+    is_assigned = bool(later) and all(type(one) is ast.Assign and one in body for one in later)
+    return is_assigned and isinstance(first, _IMPORTS)
 
 
 def _is_written_to(module: Module, name: str) -> bool:

@@ -65,7 +65,7 @@ def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
 
 
 def _stand_ins(arguments: Arguments) -> dict[Symbol, Symbol]:
-    """For each symbol, one of the same name and standing, and the same place among its namesakes."""
+    """For each symbol, one with the same name, standing and place among its namesakes."""
     if Pattern in map(type, (*arguments[0], *arguments[1].values())):  # `mapped` leaves it as it is
         return {}
     sizes = [part for part in parts(arguments) if type(part) is not Run]

@@ -170,7 +170,7 @@ def _settle(value: Any, world: _World) -> Any:
             if isinstance(item, (int, Symbolic)):
                 items.append(item)
             elif isinstance(item, Run):
-                items += _unroll(item, world, isinstance(value, list))
+                items += _unroll(item, world, isinstance(value, list) and len(value) == 1)
             else:
                 items.append(_settle(item, world))
         return items if isinstance(value, list) else tuple(items)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, ShapeError, ShapeIndexError, contrast
-from dimtensor.shapes.algebra import Negated, Poly, equal
+from dimtensor.shapes.algebra import Negated, Poly
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
 from dimtensor.shapes.worlds import choose, warn
