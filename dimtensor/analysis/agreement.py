@@ -120,7 +120,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if stretches and may_be_one:
         return {max(may_be_one, key=_age)}
     for part, value in solved:
-        if value is not None and (trusted or _is_plausible(part, value, part in lone)):
+        is_direct = part in lone and _is_direct(a, b)
+        if value is not None and (trusted or _is_plausible(part, value, is_direct)):
             facts.bind(part, value)
             return set()
     unsolved = {part for part, value in solutions if value is UNKNOWN}
@@ -133,15 +134,17 @@ def _is_direct(a: Extent, b: Extent) -> bool:
 
 
 def _names_another(name: Symbol, setting: Symbol) -> bool:
-    """Whether an annotation's `d_model` meets a setting that is set apart from `cfg.d_model`."""
+    """Whether an annotation's `d_model` meets a setting other than `cfg.d_model`, or the reverse."""
     if (origin_of(name).standing, origin_of(setting).standing) != (
         Standing.NAMED,
         Standing.SETTING,
     ):
         return False
-    rivals = (part for pair in origin_of(setting).apart for size in pair if (part := as_atom(size)))
     return name.name != setting.name and any(
-        getattr(part, "name", "") == name.name for part in rivals
+        getattr(as_atom(size), "name", "") == other.name
+        for own, other in ((name, setting), (setting, name))
+        for pair in origin_of(own).apart
+        for size in pair
     )
 
 
@@ -193,5 +196,11 @@ def _is_plausible(part: Symbol, value: Extent, is_direct: bool) -> bool:
         return is_direct and value == 0
     if value == 1:
         return is_direct
+    if origin.standing is Standing.NAMED and len(symbols(value)) == 1:
+        (other,) = symbols(value)  # as `b` is not `s - 1`
+        if origin_of(other).standing is Standing.NAMED and any(
+            {*map(as_atom, pair)} == {part, other} for pair in origin.apart
+        ):
+            return False
     firm = [origin_of(other).standing >= Standing.NAMED for other in symbols(value)]
     return origin.standing is Standing.SETTING or is_direct or not any(firm)

@@ -52,6 +52,7 @@ MAX_SPLITS = 3
 MAX_RETRIES = 8
 
 _PRODUCTS = frozenset({"matmul", "mm", "bmm"})
+_ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
 _RANGES = frozenset({"arange", "linspace"})
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "floordiv": "//"}
 _SIGNS |= {"mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
@@ -110,6 +111,9 @@ class _Application:
                 return m.unknown(FAILED)
             if reader.refusal:
                 return m.report(self.call.node, "shape", reader.refusal)
+            if self._lacks_keepdims(reader):
+                reason = "axes line up from the last: reduce with keepdims=True, or add one with [..., None]"
+                return m.report(self.call.node, "shape", self._worded(reason, exact))
             loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
             verdict = verdict_of(self.entry, arguments := _with_sizes(exact, loose))
             m.steps += 4 + verdict.cases
@@ -154,6 +158,23 @@ class _Application:
         firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
         result = self._counted(reader, verdict.result) or verdict.result
         return self._conclude(reader, _with_sizes(result, firm))
+
+    def _lacks_keepdims(self, reader: Reader) -> bool:
+        """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
+        if len(reader.arrays) != 2 or not _ARITHMETIC.fullmatch(self.entry.name):
+            return False
+        short, long = sorted((self.m.resolve_all(a.dims) for a in reader.arrays), key=len)
+        if not short or short != long[:-1] or short[-1] in (1, long[-1]) or long[-1] == 1:
+            return False
+        if type(long[-1]) is Run or is_nameless(long[-1]):
+            return False
+        if type(short[-1]) is Run:
+            is_firm = all(origin_of(part).standing for part in symbols(long[-1]))
+            return bool(short[-1].name) and self.m.is_checking and is_firm
+        parts = symbols(short[-1]) | symbols(long[-1])
+        doubts = (self.m.was_tested(p) or origin_of(p).choice for p in parts)
+        firm = any(origin_of(p).standing is Standing.SETTING for p in symbols(long[-1]))
+        return firm and not any(doubts) and not is_nameless(short[-1]) and bool(symbols(short[-1]))
 
     def _doubted(self, verdict: Verdict) -> set[Symbol]:
         """The sizes over which some cases fail, though those sizes may well be equal."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 
 from dimtensor.analysis import objects, operators, sequences, unknowns
 from dimtensor.analysis.agreement import set_apart
@@ -13,6 +14,8 @@ from dimtensor.analysis.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.values import (
     MISSING,
     Array,
+    Call,
+    Dict,
     Invalid,
     List,
     Scope,
@@ -122,6 +125,11 @@ def delete(m: Machine, target: ast.expr, scope: Scope) -> None:
     if isinstance(target, ast.Name):
         set_name(m, target.id, MISSING, scope)
     elif isinstance(target, ast.Subscript):
-        unknowns.escape(m, m.evaluate(target.value, scope), "an item was deleted")
+        base, index = m.evaluate(target.value, scope), m.evaluate(target.slice, scope)
+        if type(base) in (List, Dict) and type(index) is not slice:
+            with contextlib.suppress(Invalid):
+                m.call(m.attribute(base, "pop", target), Call(target, (index,)))
+        else:
+            unknowns.escape(m, base, "an item was deleted")
     else:
         assign(m, target, m.unknown("it was deleted"), scope)

@@ -50,11 +50,15 @@ def over(
     _gather(m, breaks, run)
 
 
-def forever(m: Machine, body: Callable[[], object]) -> None:
-    """Run `body` until it breaks off."""
+def forever(m: Machine, body: Callable[[], object], is_certain: Callable[[], bool]) -> None:
+    """Run `body` until it breaks off. The first passes that are certain to run are unrolled."""
     breaks = Exits(m.mark(), len(m.open))
 
     def run() -> None:
+        for _ in range(MAX_UNROLLED_NUMBERS):
+            if m.steps > m.budget or not is_certain():
+                break
+            _one_pass(m, body, breaks)
         _until_steady(m, body, breaks, UNKNOWN)
         raise Dead(left=True)
 

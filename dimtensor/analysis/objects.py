@@ -235,6 +235,10 @@ def _bound(m: Machine, member: Value, receiver: Value, node: Node) -> Value:
 def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value:
     if (value := instance.slots.get(name, MISSING)) is not MISSING:
         return _current(m, instance, name, value)
+    if type(content := instance.slots.get("<content>")) is Dict and type(content.items) is tuple:
+        for pair in content.items:  # the entries of a ModuleDict
+            if type(pair) is tuple and pair[0] == name:
+                return pair[1]
     if name == "__class__":
         return instance.cls
     if name == "_replace" and instance.cls.record == "tuple":

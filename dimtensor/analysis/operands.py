@@ -21,6 +21,7 @@ from dimtensor.analysis.values import (
     Choice,
     Class,
     External,
+    Instance,
     Invalid,
     List,
     Many,
@@ -205,6 +206,8 @@ class Reader:
         if type(value) is List:
             value = self._one(value.items)
             return (Many(value),) if type(value) is Unknown else spelled_out(self.facts, value)
+        if type(value) is Instance and "<tuple>" in value.slots:
+            return tuple(value.slots[name] for name in value.slots["<tuple>"])
         if type(value) is Unknown:
             return value.derived.get(ITEMS)
         if type(value) is Range:

@@ -91,7 +91,9 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
         left, right = arrays[0], 0
     if type(left) is Array and type(left.source) is Instance:
         return tensors.operate(m, f"__{name}__", node, left, right)
-    if any(not array.library for array in arrays) or Instance in (type(left), type(right)):
+    if type(left) is Instance:
+        return None
+    if any(not array.library for array in arrays) or type(right) is Instance:
         return m.unknown(
             next((a.reason for a in arrays if not a.library), "") or "an operand is no tensor"
         )

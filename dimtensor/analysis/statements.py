@@ -181,7 +181,10 @@ def _while(m: Machine, node: ast.While, scope: Scope) -> None:
     def body() -> None:
         m.branch(test_of(m, node.test, scope), lambda: m.execute(node.body, scope), done)
 
-    loops.forever(m, body)
+    def is_certain() -> bool:
+        return not isinstance(node.test, ast.Constant) and test_of(m, node.test, scope) is True
+
+    loops.forever(m, body, is_certain)
 
 
 @_executes("Break", "Continue")

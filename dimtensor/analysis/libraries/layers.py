@@ -7,7 +7,7 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from dimtensor.analysis import loops, sequences
+from dimtensor.analysis import classes, loops, sequences
 from dimtensor.analysis.agreement import set_apart
 from dimtensor.analysis.applying import apply
 from dimtensor.analysis.joins import has_failed
@@ -16,7 +16,7 @@ from dimtensor.analysis.libraries.python.containers import CONTENT, wrapper
 from dimtensor.analysis.libraries.python.reflection import set_attribute
 from dimtensor.analysis.libraries.table import Entry, Kit, Library
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.operands import parameters_of
+from dimtensor.analysis.operands import as_extent, parameters_of
 from dimtensor.analysis.values import (
     Array,
     Call,
@@ -162,6 +162,44 @@ def _run_stack(m: Machine, call: Call) -> Value:
     return m.call(layer, Call(call.node, call.args[1:], named, call.more))
 
 
+native_class("torch.autograd.Function")
+
+
+@native("torch.autograd.Function", "apply")
+def _apply(m: Machine, call: Call) -> Value:
+    node = getattr(getattr(call.node, "func", None), "value", None)
+    cls = m.evaluate(node, m.frame.scope) if node else None
+    if type(cls) is not Class or classes.has_code(cls, "setup_context"):
+        raise Invalid
+    return m.call(m.attribute(cls, "forward", call.node), call.after(m.unknown("it is a context")))
+
+
+@native("torch.utils.data", "TensorDataset")
+def _rows(m: Machine, call: Call) -> Value:
+    if not all(type(tensor) is Array for tensor in call.args):
+        raise Invalid
+    dataset = Instance(_DATASET, m.now)
+    dataset.slots[CONTENT] = m.call(m.external("builtins.zip"), call)
+    return dataset
+
+
+@native("torch.utils.data", "DataLoader")
+def _batches(m: Machine, call: Call) -> Value:
+    rows = m.narrow(call.get(0, "dataset"))
+    if (
+        type(rows) is not Instance
+        or rows.cls is not _DATASET
+        or call.more
+        or call.kwargs.keys() - _BATCHING
+    ):
+        return m.unknown("the items of a DataLoader are not known")
+    size = m.size("batch", is_axis=True)  # the last may be short, so it is not batch_size
+    row = sequences.any_item(m, sequences.items_of(m, rows, call.node))
+    return List((Many(tuple(replace(x, dims=(size, *x.dims)) for x in row)),))
+
+
+_DATASET = wrapper("torch.utils.data.<rows>", List)
+_BATCHING = {"dataset", "batch_size", "shuffle", "drop_last", "num_workers", "pin_memory"}
 _WITHOUT_EFFECT = ("device", "dtype", "bias", "eps", "inplace")
 """The parameters of layers that no shape depends on."""
 _NOTHING = object()
@@ -209,6 +247,11 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     for name, value in bound.arguments.items():
         if not name.startswith("_"):
             m.set(instance, name, value)
+
+    sides = [
+        bound.arguments[name] for name in ("input_size", "hidden_size") if name in bound.arguments
+    ]
+    set_apart(as_extent(m, side) for side in sides)
 
     def keep(found: Value) -> Value:
         if type(found) is Dict:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dimtensor.analysis import classes, conditions, objects, unknowns
 from dimtensor.analysis.hints import ClassHint, Plain, TensorHint, UnionHint
-from dimtensor.analysis.libraries.natives import NATIVES, native
+from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.syntax import is_named
 from dimtensor.analysis.values import (
@@ -272,3 +272,13 @@ def _insist(m: Machine, call: Call) -> None:
     holds = conditions.truth(m, call.get(0), call.node)
     if isinstance(holds, Test) and m.decide(holds) is None:
         m.assume(holds)
+
+
+native_class("types.SimpleNamespace")
+NATIVES["argparse.Namespace"] = NATIVES["types.SimpleNamespace"]
+
+
+@native("types.SimpleNamespace", "__init__")
+def _namespace(m: Machine, call: Call) -> None:
+    for name, value in call.kwargs.items():
+        m.set(call.get(0), name, value)
