@@ -1,5 +1,6 @@
 """Keeps the heavy tests apart, and gives docstring examples their names."""
 
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,12 @@ class Batch(dt.Dim): ...
 
 
 class Seq(dt.Dim): ...
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, and some tests send it."""
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_ignore_collect(collection_path, config):
