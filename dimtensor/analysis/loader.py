@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from dimtensor.analysis.reads import TEXT, Part, Reads
 from dimtensor.analysis.sources import Unreadable, read
 from dimtensor.analysis.values import External, Module
 
@@ -34,6 +35,7 @@ class Loader:
         self.unsaved = unsaved
         self.modules: dict[str, Module] = {}
         self.failures: dict[str, Unreadable] = {}
+        self.reads = Reads()
         self.ours: dict[str, Any] = {}
         """The value of each name in dimtensor that has been read."""
         self._found: dict[tuple[tuple[str, ...], str], tuple[Module | None, list[str]]] = {}
@@ -52,11 +54,11 @@ class Loader:
                 self.failures[path] = failure
         return self.modules[path]
 
-    def imported(self, importer: Module, name: str, level: int = 0) -> Module | External:
+    def imported(self, importer: Part, name: str, level: int = 0) -> Module | External:
         """The module that an import statement names."""
         parts = name.split(".") if name else []
         if level:
-            parents = Path(importer.path).parents
+            parents = Path(importer.module.path).parents
             folder = parents[min(level, len(parents)) - 1]
             found = self.inside(importer, (str(folder.parent),), folder.name)
         elif parts[0] in BY_TABLE or parts[0] in sys.stdlib_module_names:
@@ -67,15 +69,13 @@ class Loader:
             found = found and self.inside(importer, found.folders, part)
         return found or External("." * level + name)
 
-    def inside(self, importer: Module, folders: tuple[str, ...], name: str) -> Module | None:
+    def inside(self, importer: Part, folders: tuple[str, ...], name: str) -> Module | None:
         """The module or package of this name in the first of some folders that has one."""
         if (folders, name) not in self._found:
             tried: list[str] = []
             self._found[folders, name] = self._find(folders, name, tried), tried
         found, absent = self._found[folders, name]
-        importer.misses.update(absent)
-        if found is not None:
-            importer.uses.add(found)
+        self.reads.note(importer, [*absent, Part(found, TEXT)] if found else absent)
         return found
 
     def _find(self, folders: tuple[str, ...], name: str, absent: list[str]) -> Module | None:
@@ -92,13 +92,13 @@ class Loader:
             else None
         )
 
-    def _search_path(self, importer: Module) -> tuple[str, ...]:
+    def _search_path(self, importer: Part) -> tuple[str, ...]:
         """First the folder above the importer's outermost package, which is a script's own."""
-        folder = os.path.dirname(importer.path)
+        folder = os.path.dirname(importer.module.path)
         if folder not in self._roots:
             root = Path(folder)
             while (root / "__init__.py").is_file() and root != root.parent:
                 root = root.parent
             self._roots[folder] = tuple(dict.fromkeys([str(root), *self.paths]))
-        importer.misses.add(os.path.join(self._roots[folder][0], "__init__.py"))
+        self.reads.note(importer, [os.path.join(self._roots[folder][0], "__init__.py")])
         return self._roots[folder]

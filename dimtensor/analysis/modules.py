@@ -11,6 +11,7 @@ from typing import Any
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.paths import Dead
+from dimtensor.analysis.reads import ATTRIBUTES, INNER_IMPORTS, Part, words_in
 from dimtensor.analysis.syntax import bound_names, is_named
 from dimtensor.analysis.values import (
     ITEMS,
@@ -34,7 +35,8 @@ MAX_STARS = 40
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_CHANGES = (
+_WRITES = re.compile(r"(\.\w+)+\s*[-+*]?=[^=]")
+_CHANGES = re.compile(
     r"(\[.*\]\s*[-+|]?=[^=]|\.(append|extend|insert|update|setdefault|pop|add|clear|remove)\()"
 )
 
@@ -57,7 +59,7 @@ def index_of(module: Module) -> Index:
                 for name in bound_names(statement):
                     index.bindings.setdefault(name, []).append(statement)
             index.stars = index.bindings.pop("*", [])  # type: ignore[assignment]
-            for names in re.findall(r"^\s+global +([\w, ]+)", module.source.text, re.MULTILINE):
+            for names in re.findall(r"\n[ \t]+global +([\w, ]+)", module.source.text):
                 index.rebound.update(re.findall(r"\w+", names))
     found: Index = module.cache[Index]
     return found
@@ -103,12 +105,22 @@ def lookup(m: Machine, name: str, scope: Scope) -> Value:
     return m.unknown(f"{name} is not defined where the analysis can see")
 
 
-def member(m: Machine, module: Module, name: str) -> Value:
+def member(m: Machine, module: Module, name: str, reader: Part | None = None) -> Value:
     """An attribute of a module: one of its globals, or a submodule."""
+    reader = reader or Part(module, ATTRIBUTES)
+    m.loader.reads.note(reader, [Part(module, name)])
     value = global_value(m, module, name, stars=False)
     if value is MISSING or value is _PENDING:
-        value = m.loader.inside(module, module.folders, name) or global_value(m, module, name)
+        inner = m.loader.inside(reader, module.folders, name)
+        value = _handed(m, inner, reader) if inner else global_value(m, module, name)
     return m.unknown(f"{module.name} has no {name} in its source") if value is MISSING else value
+
+
+def _handed(m: Machine, module: Module | External, reader: Part) -> Value:
+    """A module as a value. Whoever has it may read any of its attributes."""
+    if isinstance(module, Module):
+        m.loader.reads.note(reader, [Part(module, ATTRIBUTES)])
+    return module
 
 
 _PENDING = Unknown("its definition refers to itself")
@@ -120,6 +132,7 @@ def global_value(m: Machine, module: Module, name: str, stars: bool = True) -> V
     index = index_of(module)
     if name not in index.bindings:
         return _from_stars(m, module, name, set()) if stars and index.stars else MISSING
+    _note_mentions(m, module, name, index)
     module.values[name] = _PENDING
     try:
         with m.apart(scope_of(module)) as other:
@@ -130,6 +143,15 @@ def global_value(m: Machine, module: Module, name: str, stars: bool = True) -> V
         del module.values[name]
     module.values[name] = aged(value)
     return value
+
+
+def _note_mentions(m: Machine, module: Module, name: str, index: Index) -> None:
+    """A global depends on those that its statements name, whenever they come to be read."""
+    statements = [s for s in index.bindings[name] if not isinstance(s, _IMPORTS)]
+    if statements and module.source is not None:
+        words = words_in(module.source, statements)
+        names = words if index.stars else words & index.bindings.keys()
+        m.loader.reads.note(Part(module, name), [Part(module, n) for n in (*names, INNER_IMPORTS)])
 
 
 def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
@@ -157,10 +179,9 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     scope = Scope(module, None, None)
     m.execute(statements if is_wrapped else [statement], scope)
     value = scope.slots.get(name, _PENDING)
-    if type(value) in (List, Dict) and module.source is not None:
-        if not value.slots[ITEMS] or re.search(rf"\b{name}{_CHANGES}", module.source.text):
-            return Unknown(f"the global {name} is filled as the program runs")
-    if value is None or (type(value) is Instance and _is_written_to(module, name)):
+    if type(value) in (List, Dict) and (not value.slots[ITEMS] or _has(module, name, _CHANGES)):
+        return Unknown(f"the global {name} is filled as the program runs")
+    if value is None or (type(value) is Instance and _has(module, name, _WRITES)):
         return Unknown(f"the global {name} is set as the program runs")
     return value
 
@@ -173,9 +194,15 @@ def _is_wrapped_import(module: Module, statements: list[ast.stmt]) -> bool:
     return is_assigned and isinstance(first, _IMPORTS)
 
 
-def _is_written_to(module: Module, name: str) -> bool:
+def _has(module: Module, name: str, pattern: re.Pattern[str]) -> bool:
+    """Whether a name is followed by a pattern anywhere in a module."""
     text = module.source.text if module.source else ""
-    return re.search(rf"\b{name}(\.\w+)+\s*[-+*]?=[^=]", text) is not None
+    end = 0
+    while (start := text.find(name, end)) >= 0:
+        end = start + len(name)
+        if pattern.match(text, end) and not re.match(r"\w", text[start - 1 : start]):
+            return True
+    return False
 
 
 def _is_overload(statement: ast.stmt) -> bool:
@@ -188,12 +215,14 @@ def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Val
     for statement in reversed(index_of(module).stars):
         if len(seen) > MAX_STARS:
             break
-        other = m.loader.imported(module, statement.module or "", statement.level)
+        other = m.loader.imported(Part(module, name), statement.module or "", statement.level)
         if isinstance(other, External):
             value = m.external(f"{other.name}.{name}")
             if not isinstance(value, External | Unknown) and not hasattr(builtins, name):
                 return value
-        elif other not in seen:
+            continue
+        m.loader.reads.note(Part(module, name), [Part(other, name)])
+        if other not in seen:
             seen.add(other)
             value = global_value(m, other, name, stars=False)
             if value is not MISSING or (value := _from_stars(m, other, name, seen)) is not MISSING:
@@ -210,14 +239,17 @@ def imported(
         name = alias.asname or alias.name.partition(".")[0]
         if name == "*" or only not in ("", name):
             continue
+        is_global = statement in index_of(module).bindings.get(name, ())
+        reader = Part(module, name if is_global else INNER_IMPORTS)
         if isinstance(statement, ast.Import):
-            yield name, m.loader.imported(module, alias.name if alias.asname else name)
+            whole = m.loader.imported(reader, alias.name if alias.asname else name)
+            yield name, _handed(m, whole, reader)
             continue
-        source = m.loader.imported(module, statement.module or "", statement.level)
+        source = m.loader.imported(reader, statement.module or "", statement.level)
         if isinstance(source, External):
             yield name, m.external(f"{source.name}.{alias.name}")
         else:
-            yield name, member(m, source, alias.name)
+            yield name, member(m, source, alias.name, reader)
 
 
 def aged(value: Value, born: int = -1) -> Value:

@@ -7,7 +7,6 @@ import contextlib
 import gc
 import os
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,16 +17,11 @@ from dimtensor.analysis.interpreter import Interpreter
 from dimtensor.analysis.loader import Loader
 from dimtensor.analysis.machine import Problem, Site
 from dimtensor.analysis.sources import Source
+from dimtensor.analysis.sources import installed_paths as installed_paths
 from dimtensor.analysis.syntax import FUNCTIONS
 from dimtensor.analysis.values import Module
 
 RECURSION_LIMIT = 3000
-
-
-def installed_paths() -> list[str]:
-    """Where this Python finds installed packages."""
-    standard = sysconfig.get_path("stdlib")
-    return [p for p in sys.path if p and ("-packages" in p or not p.startswith(standard))]
 
 
 class Project:
@@ -62,7 +56,7 @@ class Project:
         }
         shapes = _shapes(source, (one for _, seen in results for one in seen))
         ordered = sorted([*source.broken, *findings.values()], key=lambda finding: finding.span)
-        return Report(ordered, shapes, _dependencies(module))
+        return Report(ordered, shapes, self._loader.reads.files(module))
 
     def _check(self, module: Module, node: Any) -> tuple[list[Problem], list[Seen]]:
         """Check the top level of a module, or one of its functions or classes."""
@@ -153,15 +147,3 @@ def _shapes(source: Source, seen: Iterable[Seen]) -> list[Shown]:
             )
         )
     return sorted(shapes, key=lambda shown: shown.span)
-
-
-def _dependencies(module: Module) -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
-    pending, seen = [module], {module}
-    while pending:
-        one = pending.pop()
-        found |= dict.fromkeys(one.misses - found.keys())
-        found[one.path] = one.source.digest if one.source else None
-        pending += one.uses - seen
-        seen |= one.uses
-    return found

@@ -9,6 +9,8 @@ import hashlib
 import importlib.util
 import json
 import re
+import sys
+import sysconfig
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,6 +72,12 @@ class Source:
     def _column(self, line: int, offset: int) -> int:
         """`ast` counts bytes."""
         return len(self.lines[line - 1].encode()[:offset].decode(errors="ignore")) + 1
+
+
+def installed_paths() -> list[str]:
+    """Where this Python finds installed packages."""
+    standard = sysconfig.get_path("stdlib")
+    return [p for p in sys.path if p and ("-packages" in p or not p.startswith(standard))]
 
 
 def digest(content: bytes) -> str:

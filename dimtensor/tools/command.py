@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -20,6 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Syntax trees are many objects that stay, which the collector would scan, at exit too.
+    gc.disable()
+    atexit.register(gc.freeze)
     try:
         options = _parser().parse_args(arguments)
         code: Exit = importlib.import_module(f"dimtensor.tools.{options.command}").run(options)
@@ -36,6 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         print("dimtensor: error: this is a fault in dimtensor, not in your code", file=sys.stderr)
         return Exit.FAILED
+    finally:
+        gc.enable()
     return code
 
 

@@ -11,6 +11,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from dimtensor.analysis.sources import installed_paths
 from dimtensor.tools.exits import UsageError
 from dimtensor.tools.files import absolute, shown
 
@@ -43,8 +44,6 @@ def package_paths(chosen: Path | None, projects: Iterable[Path]) -> list[str]:
 
 
 def _ours() -> list[str]:
-    from dimtensor.analysis.project import installed_paths
-
     paths = [path for path in installed_paths() if path != sysconfig.get_path("scripts")]
     return [*paths, *_packages(Path(sys.prefix))]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import dataclasses
 import json
 import sys
@@ -34,6 +35,7 @@ def run(options: argparse.Namespace) -> Exit:
     data: dict[str, list[dict[str, Any]]] = {"shapes": [], "findings": []}
     for batch in split(found, jobs=1):
         project = Project(batch.search_paths)
+        gc.collect()  # the last project, as the command has the collector off
         for path in batch.paths:
             outcome, shapes = examine(project, path)
             entries = outcome.reported(codes[path])

@@ -28,9 +28,6 @@ MIN_BATCH_BYTES = 100_000
 MAX_BATCH_BYTES = 800_000  # some 20,000 lines
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
-_YOUNG_OBJECTS = 100_000
-"""Syntax trees are many objects that stay, which Python's collector would scan time and again."""
-
 
 class Batch(NamedTuple):
     search_paths: tuple[str, ...]
@@ -70,13 +67,9 @@ def _cores() -> int:
 
 
 def _check(batch: Batch) -> Iterator[Outcome]:
-    project, thresholds = Project(batch.search_paths), gc.get_threshold()
-    gc.set_threshold(_YOUNG_OBJECTS)
-    try:
-        for path in batch.paths:
-            yield examine(project, path)[0]
-    finally:
-        gc.set_threshold(*thresholds)
+    project = Project(batch.search_paths)
+    for path in batch.paths:
+        yield examine(project, path)[0]
 
 
 def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
@@ -133,6 +126,7 @@ def _ctrl_c_put_off() -> Iterator[None]:
 
 def _work(batch: Batch, reader: Connection, writer: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
+    gc.disable()  # as in the command itself
     reader.close()  # so that the pipe breaks if the parent is killed
     with contextlib.suppress(BrokenPipeError):
         for outcome in _check(batch):

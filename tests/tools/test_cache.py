@@ -33,6 +33,46 @@ def test_only_what_an_edit_reaches_is_checked_again(project, checked):
     assert project.paths() == ["b.ipynb"] and checked == ["a.py", "helper.py"]
 
 
+def test_an_init_ties_a_file_only_to_what_it_uses(project, checked):
+    project.write(
+        {
+            "a.py": USER.replace("helper", "kit"),
+            "b.py": USER.replace("helper import make", "kit import other as make"),
+            "kit/__init__.py": "from .one import make\nfrom .two import make as other\n",
+            "kit/one.py": helper(4),
+            "kit/two.py": helper(4),
+        }
+    )
+    assert project.paths() == []
+    checked.clear()
+    project.write({"kit/one.py": helper(3)})
+    assert project.paths() == ["a.py"] and "b.py" not in checked
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "from .one import make",
+        "from .one import *",
+        "from .one import make as own\nmake = own",
+        "from .one import make\nmake = [make][0]",
+        "from .one import *\nown = [make]\nfrom .two import *",
+        "from . import one\ndef make():\n    return one.make()",
+        "import kit.one\ndef make():\n    return kit.one.make()",
+        "def make():\n    from .one import make\n    return make()",
+        "from .one import make as own\nclass A:\n    f = staticmethod(own)\nmake = A.f",
+        "from .one import make as own\ndef use(_):\n    return own\n@use\ndef make(): ...",
+    ],
+)
+def test_a_file_depends_on_what_an_earlier_one_worked_out(project, middle):
+    user = USER.replace("helper", "kit")
+    files = {"kit/__init__.py": "from .middle import *", "kit/middle.py": middle, "kit/two.py": ""}
+    project.write({"a.py": user, "b.py": user, "kit/one.py": helper(4), **files})
+    assert project.paths() == []
+    project.write({"kit/one.py": helper(3)})
+    assert project.paths() == ["a.py", "b.py"]
+
+
 def test_a_module_that_comes_and_goes_is_seen(project):
     project.write({"a.py": USER})
     for text, expected in [(None, []), (helper(3), ["a.py"]), ("def", []), (helper(3), ["a.py"])]:
