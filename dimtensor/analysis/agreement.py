@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
-from dimtensor.analysis.facts import Facts
+from dimtensor.analysis.facts import Facts, without_common_factor
 from dimtensor.analysis.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -100,13 +100,10 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         and (not involved or all(test.default for test in conditions))
     ):
         return involved if stretches and 1 in defaults and involved else None
-    if (
-        conditions
-        and involved
-        and all(origin_of(part).standing is Standing.SETTING for part in involved)
-    ):
+    at_stake = symbols(without_common_factor(a - b))
+    if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
         # A caller who takes this path, as by giving a block no projection, may see to it.
-        trusted |= _is_direct(a, b)
+        trusted |= all(origin_of(part).standing is Standing.SETTING for part in at_stake)
     solutions = [
         row for row in facts.solutions(a, b) if origin_of(row[0]).standing < Standing.RIGID
     ]

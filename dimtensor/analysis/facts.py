@@ -218,9 +218,10 @@ class Facts(Store):
                 side.label() if isinstance(side, Poly) else str(side)
                 for side in (choice.yes, choice.no)
             ]
-            name = f"({' or '.join(labels)})"
+            name = f"({' or '.join(labels)})" if labels[0] != labels[1] else labels[0]
             self.interned[key] = new_size(
-                name if len(name) < 60 and "?" not in name else "", origin
+                name if len(name) < 60 and "?" not in name and name.count(" or ") < 2 else "",
+                origin,
             )
         size: Poly = self.interned[key]
         return size
@@ -228,7 +229,7 @@ class Facts(Store):
     def solutions(self, a: Extent, b: Extent) -> Iterable[tuple[Symbol, Extent | None]]:
         """For each symbol, least firm first, the size that makes `a` equal `b`: None if there is
         none, and `UNKNOWN` if it cannot be found."""
-        difference = _without_common_factor(a - b)
+        difference = without_common_factor(a - b)
         found: list[tuple[Any, Symbol, Extent | None]] = []
         for part in symbols(difference):
             value: Extent | None
@@ -413,7 +414,7 @@ def _deepest(passes: list[Pass]) -> Pass:
     return max(passes, key=lambda made: (made.over, made.depth), default=OUTSIDE)
 
 
-def _without_common_factor(size: Extent) -> Extent:
+def without_common_factor(size: Extent) -> Extent:
     """What must be 0 for a sum to be, where no symbol is."""
     if not isinstance(size, Poly) or len(size.terms) < 2:
         return size

@@ -21,6 +21,7 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_UNROLLED = 16
 MAX_UNROLLED_NUMBERS = 8
+MAX_UNROLLED_LATE = 3
 MAX_PASSES = 4
 """After so many, what still changes is unknown."""
 
@@ -33,7 +34,7 @@ def over(
 ) -> None:
     """Run `body` on each item, and then `otherwise` unless it broke off."""
     limit = MAX_UNROLLED_NUMBERS if all(type(item) is int for item in items) else MAX_UNROLLED
-    if len(items) > (limit if m.steps < m.budget else 1):
+    if len(items) > (limit if m.steps < m.ceiling else MAX_UNROLLED_LATE):
         items = [Many(join_all(m, items), sequences.length(m, items))]
     breaks = Exits(m.mark(), len(m.open))
 

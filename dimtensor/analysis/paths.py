@@ -121,7 +121,8 @@ class Paths(Facts):
         if (known := self.decide(test)) is not None:
             return yes() if known else no()
         if self.is_guessing and self.in_callee and not choice and test.default is not None:
-            return yes() if test.default else no()  # a fault on the other side would not count
+            self.assume(test if test.default else test.negated)  # the other side would not count
+            return yes() if test.default else no()
         mark, depth = self.mark(), len(self.open)
         sides = [Fork(side, choice, self.in_callee) for side in (test, test.negated)]
         outcomes: dict[Fork, Outcome] = {}
@@ -210,6 +211,8 @@ class Paths(Facts):
 
         Each outcome holds where its guard does and no earlier one's.
         """
+        if self.is_guessing and len(outcomes) == 2:
+            outcomes = self._better_known(*outcomes)
         if len(outcomes) == 1:
             for (cell, key), value in outcomes[0].changes.items():
                 if cell.slots.get(key, MISSING) is not value:
@@ -228,9 +231,6 @@ class Paths(Facts):
                     continue
                 guard = guards[index]
                 test = guard if isinstance(guard, Test) else self.test(vague=True)
-                if self.is_guessing and (known := _better_known(earlier, value)) is not MISSING:
-                    value = known
-                    continue
                 if self._is_special_case(earlier, value, outcomes[index]):
                     continue
                 if len(rows) == 2 and self._is_special_case(value, earlier, outcomes[-1]):
@@ -259,6 +259,19 @@ class Paths(Facts):
                 self.set(cell, key, new)
         return value
 
+    def _better_known(self, a: Outcome, b: Outcome) -> list[Outcome]:
+        """Of two paths, only the one that knows a tensor's rank, if the other loses it."""
+        if not a.guard or any(test.vague and test.negated.vague for test in a.guard):
+            return [a, b]
+        places = [place for place in (*a.changes, *b.changes) if place[0] is not self.known]
+        held = [(place, place[0].slots.get(place[1], MISSING)) for place in places]
+        pairs = [(a.changes.get(place, old), b.changes.get(place, old)) for place, old in held]
+        for pair in [(a.value, b.value), *pairs]:
+            for outcome, (ours, other) in ((a, pair), (b, pair[::-1])):
+                if type(ours) is Array and not ours.run and all(map(_tells_nothing, leaves(other))):
+                    return [outcome]
+        return [a, b]
+
     def _is_special_case(self, special: Value, general: Value, outcome: Outcome) -> bool:
         """Whether `general` is `special` on that path, as `(h * n,)` is `(h,)` where n is 1."""
         if type(special) is type(general) is Array:
@@ -276,14 +289,6 @@ class Paths(Facts):
             return self.resolve_all(a) == self.resolve_all(b)
         finally:
             self.known.slots = slots
-
-
-def _better_known(a: Value, b: Value) -> Value:
-    """The one of two values that is a tensor of known rank, if the other tells nothing."""
-    for ours, other in ((a, b), (b, a)):
-        if type(ours) is Array and not ours.run and all(map(_tells_nothing, leaves(other))):
-            return ours
-    return MISSING
 
 
 def _tells_nothing(value: Value) -> bool:
