@@ -1,37 +1,57 @@
-"""Checks many random programs. It exits with 1 on a wrong type, a false error or a crash."""
+"""Checks many random programs. It exits with 1 on a wrong shape, a false error or a crash."""
 
 import argparse
+import multiprocessing
+import os
 import sys
-import tempfile
-from pathlib import Path
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
-from typing_tests.programs.judge import Report, check, render
+from typing_tests.programs import audit, judge
+from typing_tests.programs.dialects import LIBRARIES, TYPED, dialect_of, seeds_of
+from typing_tests.programs.shrinking import shrink
 from typing_tests.programs.writer import TEMPLATES, write
 
-PER_RUN = 500
+PER_RUN = 300
 
-parser = argparse.ArgumentParser(prog="python -m typing_tests.programs", description=__doc__)
-parser.add_argument("--count", type=int, default=5000, help="how many programs")
-parser.add_argument("--start", type=int, default=0, help="the first seed")
-parser.add_argument("--missed", action="store_true", help="list the faults that mypy missed too")
-parser.add_argument("--show", type=int, metavar="SEED", help="only print one program")
-options = parser.parse_args()
-if options.show is not None:
-    print("\n".join(line for line, _ in render(write(options.show))))
-    sys.exit()
 
-report = Report()
-seeds = range(options.start, options.start + options.count)
-with tempfile.TemporaryDirectory() as name:
-    for start in range(0, len(seeds), PER_RUN):
-        shown = len(report.failures)
-        check(seeds[start : start + PER_RUN], Path(name), report, Path(name, "cache"))
-        progress = f"{report.counts['programs']} programs checked"
-        print(*report.failures[shown:], progress, sep="\n\n", flush=True)
-print(*report.missed * options.missed, sep="\n\n")
-for label, count in report.counts.items():
-    print(f"{count:8} {label}")
-for template in dict.fromkeys(name for name, _ in TEMPLATES if name not in report.templates):
-    print(f"never used: {template}")
-print(f"{len(report.failures):8} failures")
-sys.exit(bool(report.failures))
+def main():
+    parser = argparse.ArgumentParser(prog="python -m typing_tests.programs", description=__doc__)
+    parser.add_argument("--count", type=int, default=5000, help="how many programs")
+    parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes")
+    parser.add_argument("--library", choices=LIBRARIES, help="only the seeds of this library")
+    parser.add_argument("--mypy", action="store_true", help="judge mypy, and not the analysis")
+    parser.add_argument("--missed", action="store_true", help="list the faults that pass too")
+    parser.add_argument("--show", type=int, metavar="SEED", help="only print one program")
+    parser.add_argument("--shrink", type=int, metavar="SEED", help="cut a failing program down")
+    options = parser.parse_args()
+    if options.shrink is not None:
+        print(*shrink(options.shrink), sep="\n")
+        return 0
+    if (seed := options.show) is not None:
+        program = write(seed, TYPED if options.mypy else dialect_of(seed))
+        lines = [line for line, _ in judge.render(program, reveal=options.mypy)]
+        print(program.dialect.prelude, *lines, sep="\n")
+        return 0
+    seeds = seeds_of(options.library, options.start, options.count)
+    batches = [seeds[start : start + PER_RUN] for start in range(0, len(seeds), PER_RUN)]
+    counts, templates, failures = Counter(), set(), 0
+    os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        check = judge.check_afresh if options.mypy else audit.check
+        for report in pool.map(check, batches):
+            counts.update(report.counts)
+            templates |= report.templates
+            failures += len(report.failures)
+            progress = f"{counts['programs']} programs checked, {failures} failures"
+            print(*report.failures, *report.missed * options.missed, progress, sep="\n", flush=True)
+    for label, count in sorted(counts.items()):
+        print(f"{count:8} {label}")
+    for template in dict.fromkeys(t for t, _ in TEMPLATES if options.mypy and t not in templates):
+        print(f"never used: {template}")
+    return int(bool(failures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -2,12 +2,14 @@
 
 import random
 import re
+import tempfile
 import textwrap
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from typing_tests.programs import revealed
-from typing_tests.programs.running import PRELUDE
+from typing_tests.programs.dialects import PRELUDE
 from typing_tests.programs.writer import Statement, write
 from typing_tests.running import CACHE, run_mypy
 
@@ -51,18 +53,26 @@ def check(seeds, folder, report, cache=CACHE):
         _judge(program, said[program.seed], report)
 
 
-def render(program):
+def check_afresh(seeds):
+    """A report on the programs of some seeds, from a mypy with no cache."""
+    with tempfile.TemporaryDirectory() as name:
+        check(seeds, Path(name), report := Report(), Path(name, "cache"))
+    return report
+
+
+def render(program, *, reveal=True):
     """A program's lines, each with the place of its statement and the variable that it reveals."""
     for place, statement in enumerate(program.statements):
         yield from ((line, (place, None)) for line in statement.helpers.splitlines())
     end = (len(program.statements), None)
-    parameters = ", ".join([*map(str, program.parameters), "flags: list[bool]"])
+    parameters, opening = program.dialect.opening(program.parameters)
     name, annotation = program.result or ("None", "None")
-    yield f"def program_{program.seed}({parameters}) -> {annotation}:", end
+    yield f"def program_{program.seed}({', '.join(parameters)}) -> {annotation}:", end
+    yield from ((f"    {line}", end) for line in opening)
     for place, statement in enumerate(program.statements):
         for line in textwrap.indent(statement.source, "    ").splitlines():
             yield line + "  # the fault" * statement.fault, (place, None)
-        yield from ((f"    reveal_type({made})", (place, made)) for made in statement.made)
+        yield from ((f"    reveal_type({made})", (place, made)) for made in statement.made * reveal)
     yield f"    return {name}", end
 
 

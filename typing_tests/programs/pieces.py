@@ -25,6 +25,10 @@ class Pieces(dict):
         self[name] = getattr(self, name.rstrip("23"))()
         return self[name]
 
+    @property
+    def made(self):
+        return [self[key] for key in ("new", "new2", "new3") if key in self]
+
     def fill(self, template):
         return (self.pick(*template) if isinstance(template, tuple) else template).format_map(self)
 
@@ -45,7 +49,8 @@ class Pieces(dict):
             return self.other()
         if have and self.rng.random() < 0.7:
             return self.pick(*have)
-        return f"dt.ones(({''.join(self.spell(dim) + ', ' for dim in dims)}))"
+        library = self.writer.dialect.words["xp"]
+        return f"{library}.ones(({''.join(self.spell(dim) + ', ' for dim in dims)}))"
 
     def profile(self, expression):
         return self.writer.profile(expression)

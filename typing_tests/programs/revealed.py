@@ -48,8 +48,12 @@ def _admits(node, sizes, found):
         return isinstance(found, int) and found in (_options(node, sizes) or [found])
     if not isinstance(found, tuple) or (name in ("IntTensor", "BoolTensor") and name != found[0]):
         return False
-    shape = found[1]
-    wanted = [MANY] if args is None else [dim for arg in args for dim in _axes(arg, sizes)]
+    return fits(found[1], [MANY] if args is None else [d for a in args for d in _axes(a, sizes)])
+
+
+def fits(shape, wanted):
+    """Whether each axis has one of its `wanted` sizes. None is any size, and `MANY` any axes."""
+    wanted = list(wanted)
     if MANY in wanted:
         at = wanted.index(MANY)
         wanted[at : at + 1] = [None] * (len(shape) - len(wanted) + 1)

@@ -1,33 +1,15 @@
 """Runs statements under one assignment of sizes."""
 
 import functools
+import textwrap
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 import dimtensor as dt
-
-PRELUDE = """\
-from typing import Final, Generic, TypeVar, TypeVarTuple, reveal_type
-
-import numpy as np
-
-import dimtensor as dt
-from dimtensor import Add, BoolTensor, Const, Dim, Div, Dyn, FloorDiv, IntTensor, Mul, Size, Sub
-from dimtensor import Tensor, nn
-
-B = TypeVar("B")
-S = TypeVar("S")
-D = TypeVar("D")
-H = TypeVar("H")
-Bs = TypeVarTuple("Bs")
-FOUR: Final = 4
-
-class Batch(Dim): ...
-class Seq(Dim): ...
-class Other(Dim): ...
-"""
+from typing_tests.programs import tracing
+from typing_tests.programs.dialects import TYPED
 
 # Each dim that a signature may spell, and its size.
 DIMS = {
@@ -60,13 +42,6 @@ class Parameter:
         return f"{self.name}: {self.cls}[{', '.join(text for text, _ in self.dims) or '()'}]"
 
 
-@functools.cache
-def _prelude():
-    names = {"__name__": "program"}
-    exec(PRELUDE, names)
-    return names
-
-
 def draw_sizes(rng, place, *, small=False):
     """Sizes for the dims in the run at `place`. Small ones coincide; the others mostly differ."""
     pool = rng.choices((2, 3), k=4) if small else rng.sample(range(4, 14), 4)
@@ -78,12 +53,23 @@ def draw_sizes(rng, place, *, small=False):
     return sizes
 
 
+def draw_tiny_sizes(rng, place, *, small=False):
+    """As `draw_sizes`, for programs that loop. Any two flags meet in all ways in four runs."""
+    heads = (2, 3)[place % 3 % 2]
+    sizes = {"H": heads, "D": heads * rng.randint(2, 3)}
+    others = [size for size in range(2, 8) if size not in sizes.values()]
+    sizes["B"], sizes["S"] = rng.choices((2, 3, 4), k=2) if small else rng.sample(others, 2)
+    sizes["Bs"] = tuple(rng.choices((2, 3), k=(1, 2, 0, 1)[place % 4]))
+    a, b, c = (bool(place >> bit & 1) for bit in range(3))
+    return sizes | {"f0": a, "f1": b, "f2": a ^ b ^ c}
+
+
 class Run:
     """The variables of a program, as far as it has run."""
 
-    def __init__(self, parameters, sizes, seed):
+    def __init__(self, parameters, sizes, seed, dialect=TYPED):
         self.sizes, self.seed = sizes, seed
-        self.names = {**_prelude(), "flags": sizes["flags"]}
+        self.names = dialect.names(sizes)
         data = np.random.default_rng(seed)
         for parameter in parameters:
             dims = [dim for pair in parameter.dims for dim in self._dims(*pair)]
@@ -93,13 +79,13 @@ class Run:
             values = data.random(tuple(map(int, dims)))
             values = values + 0.5 if parameter.cls == "Tensor" else values < 0.5
             array = np.asarray(values, DTYPES[parameter.cls])
-            self.names[parameter.name] = dt.asarray(array).realize(tuple(dims))
+            self.names[parameter.name] = dialect.tensor(array, tuple(dims))
 
     def _dims(self, text, size):
         if text == "*Bs":
             return self.sizes["Bs"]
-        wrap = {"Dyn": dt.dyn, "Batch": self.names["Batch"], "Seq": self.names["Seq"]}
-        return [wrap.get(text, int)(self.size(size))]
+        wrap = self.names[text] if text in ("Batch", "Seq") else dt.dyn if text == "Dyn" else int
+        return [wrap(self.size(size))]
 
     def size(self, expression):
         return eval(_compiled(expression, "eval"), {}, self.sizes)
@@ -116,6 +102,26 @@ class Run:
             except Exception as error:
                 return error
         return None
+
+
+class FlowRun(Run):
+    """Runs each statement as a function, so that it can have closures and return."""
+
+    has_left = False
+
+    def execute(self, statement):
+        trace = self.names[tracing.NAME] = tracing.Trace()
+        exec(_as_function(statement.helpers, statement.source), self.names)
+        made = trace.call(self.names["statement"])
+        self.has_left = made is None
+        self.names.update(made or {})
+        return trace.error
+
+
+@functools.lru_cache(maxsize=1)
+def _as_function(helpers, source):
+    body = textwrap.indent(f"{source}\nreturn locals()", "    ")
+    return tracing.compiled(f"{helpers}def statement():\n{body}".splitlines())
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,14 +1,26 @@
 """Writes one random program, running it as it goes."""
 
+import functools
 import random
 import re
 from dataclasses import dataclass, field
 
 import dimtensor as dt
-from typing_tests.programs import templates
+from typing_tests.programs import grammar, templates
+from typing_tests.programs.dialects import TYPED, Dialect
+from typing_tests.programs.flow import Flow
 from typing_tests.programs.pieces import Pieces
 from typing_tests.programs.revealed import admits
-from typing_tests.programs.running import DIMS, MAX_ELEMENTS, Parameter, Run, draw_sizes
+from typing_tests.programs.running import (
+    DIMS,
+    MAX_ELEMENTS,
+    FlowRun,
+    Parameter,
+    Run,
+    draw_sizes,
+    draw_tiny_sizes,
+)
+from typing_tests.programs.tracing import is_about_shapes
 
 RUNS = 4
 STATEMENTS = 9
@@ -44,6 +56,8 @@ class Program:
     statements: list[Statement]
     result: tuple[str, str] | None  # the variable that is returned, and its annotation
     crashes: list[str]
+    dialect: Dialect
+    sizes: list[dict]  # those of the runs that it was written under
 
     def runs(self, statement, rng):
         """Whether a statement runs under new sizes, if all before it do."""
@@ -64,27 +78,40 @@ class Program:
         return None if any(run.execute(s) for s in statements if not s.fault) else run
 
 
-def write(seed):
+def write(seed, dialect=TYPED):
     """The program of a seed. One in three has a fault."""
-    writer = Writer(seed)
+    if dialect != TYPED:
+        return FlowWriter(seed, dialect).write()
+    writer = Writer(seed, dialect)
     fault_at = writer.rng.randrange(3 * STATEMENTS)
     for place in range(STATEMENTS):
         writer.add(fault=place == fault_at)
     writer.run_with_small_sizes()
-    return Program(seed, writer.parameters, writer.statements, writer.result(), writer.crashes)
+    return writer.program(writer.result())
 
 
 class Writer:
-    def __init__(self, seed):
-        self.seed, self.rng, self.count = seed, random.Random(seed), 0
+    def __init__(self, seed, dialect):
+        self.seed, self.dialect, self.rng, self.count = seed, dialect, random.Random(seed), 0
         self.statements, self.crashes = [], []
         self.parameters = self._parameters()
-        self.runs = [Run(self.parameters, draw_sizes(self.rng, i), seed) for i in range(RUNS)]
-        self.spelled = {t: tuple(run.size(size) for run in self.runs) for t, size in DIMS.items()}
+        self.runs = [self._run(place) for place in range(RUNS)]
+        self.drawn = [run.sizes for run in self.runs]
         self.tensors = {}  # the profiles of each one's axes, or of its last ones if its rank varies
         self.sizes = {}  # the expressions for each profile
         for parameter in self.parameters:
             self._learn(parameter.name)
+
+    @functools.cached_property
+    def spelled(self):
+        return {text: tuple(run.size(size) for run in self.runs) for text, size in DIMS.items()}
+
+    def program(self, result):
+        found = (self.parameters, self.statements, result, self.crashes)
+        return Program(self.seed, *found, self.dialect, self.drawn)
+
+    def _run(self, place):
+        return Run(self.parameters, draw_sizes(self.rng, place), self.seed)
 
     def fresh(self, prefix):
         self.count += 1
@@ -132,8 +159,7 @@ class Writer:
                 source = pieces.fill(template)
             except (IndexError, ValueError):  # the tensor has too few axes for this template
                 continue
-            made = [pieces[key] for key in ("new", "new2", "new3") if key in pieces]
-            statement = Statement(source, pieces.helpers, name, made, pieces.bounded, fault)
+            statement = Statement(source, pieces.helpers, name, pieces.made, pieces.bounded, fault)
             if self._fails(statement) if fault else self._works(statement):
                 self.statements.append(statement)
                 return
@@ -189,6 +215,66 @@ class Writer:
                 ):
                     return name, f"Tensor[{', '.join(texts) or '()'}]"
         return None
+
+
+class FlowWriter(Writer):
+    """Writes a few statements of the `grammar`. Its fault may be on only some of the paths."""
+
+    def write(self):
+        for name in self.dialect.sizes:
+            self._learn(name)
+        plan = [[grammar.FLOW], *[grammar.EXITS] * (self.rng.random() < 0.2)]
+        plan += [self.rng.choice([[grammar.FLOW], grammar.USES]), grammar.USES]
+        fault_at = self.rng.randrange(3 * len(plan))
+        for place, options in enumerate(plan[: fault_at + 1]):
+            self._add(options, fault=place == fault_at)
+        return self.program(None)
+
+    def _run(self, place):
+        return FlowRun(self.parameters, draw_tiny_sizes(self.rng, place), self.seed, self.dialect)
+
+    def _parameters(self):
+        rng, parameters = self.rng, []
+        pool = ["B", "S", "D", "Const[4]"]
+        for _ in range(2):
+            run = [("*Bs", "")] * (rng.random() < 0.15 and not self.dialect.sizes)
+            dims = [(text, DIMS[text]) for text in rng.sample(pool, rng.choice([1, 2, 2, 2, 3]))]
+            parameters.append(Parameter(self.fresh("v"), "Tensor", (*run, *dims)))
+        return [*parameters, Parameter(self.fresh("v"), "Size", (("H", "H"),))]
+
+    def _learn(self, name):
+        values = [run.value(name) for run in self.runs]
+        if all(isinstance(value, int) and value > 0 for value in values):
+            self.sizes.setdefault(tuple(values), []).append(name)
+        elif all(getattr(value, "ndim", 0) for value in values):
+            rank = min(value.ndim for value in values)
+            self.tensors[name] = [tuple(v.shape[a] for v in values) for a in range(-rank, 0)]
+            for axis, profile in enumerate(self.tensors[name], -rank):
+                self.sizes.setdefault(profile, []).append(f"{name}.shape[{axis}]")
+
+    def _add(self, options, *, fault):
+        for _ in range(TRIES):
+            pieces, template = Flow(self, slip=fault), self.rng.choice(options)
+            try:
+                source = pieces.fill(template)
+            except IndexError:
+                continue
+            statement = Statement(source, pieces.helpers, template, pieces.made, fault=fault)
+            error = next(filter(None, (run.execute(statement) for run in self.runs)), None)
+            staying = [run for run in self.runs if not run.has_left]
+            if is_about_shapes(error) if fault else not error and len(staying) > 1:
+                self.statements.append(statement)
+                if not fault:
+                    self._go_on(staying, statement.made)
+                return
+
+    def _go_on(self, runs, made):
+        """What follows an early exit has to fit only the runs that did not take it."""
+        if runs != self.runs:
+            made = [*self.tensors, *(n for ns in self.sizes.values() for n in ns if "[" not in n)]
+            self.runs, self.tensors, self.sizes = runs, {}, {}
+        for name in made:
+            self._learn(name)
 
 
 def _note(statement, run):

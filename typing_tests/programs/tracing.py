@@ -1,0 +1,116 @@
+"""Runs lines of a program, and notes what each assignment, return and test gives."""
+
+import ast
+import math
+import re
+import sys
+import traceback
+
+from dimtensor import ShapeError
+
+NAME = "_trace"
+FILE = "<program>"
+MAX_STEPS = 300
+MAX_ELEMENTS = 2000
+MAX_INT = 200
+
+# Each statement of a program has a line to itself. `@` is that line's number.
+_REWRITES = [
+    (re.compile(pattern), rewrite)
+    for pattern, rewrite in [
+        (r"( *while )(.*):", "{0}_trace.step({1}):"),
+        (r"( *for .*? in )(.*):", "{0}_trace.items({1}):"),
+        (r"( *return )(.*)", "{0}_trace.shown(@, ({1}))"),
+        (r"( *[\w.,* ]+ = )(.*)", "{0}_trace.shown(@, ({1}))"),
+        (r"( *)([\w.]+)( \S+= .*)", "{0}_trace.shown(0, {1}); {1}{2}; _trace.shown(@, {1})"),
+        (r"( *\S+\] = | *\S+\.append)(.*)", "{0}(_trace.step({1}))"),
+    ]
+]
+
+
+class OutOfBounds(BaseException):
+    """A run is too long or too large, or has an empty axis or loop, which is assumed away."""
+
+
+def compiled(lines, *, with_tests=False):
+    """The code of some lines, which reports to the `Trace` in its global `NAME`."""
+    traced = []
+    for number, line in enumerate(lines, 1):
+        line = line.partition("  # ")[0]
+        for pattern, rewrite in _REWRITES:
+            if match := pattern.fullmatch(line):
+                line = rewrite.replace("@", str(number)).format(*match.groups())
+                break
+        traced.append(line)
+    source = "\n".join(traced)
+    return compile(_with_tests(ast.parse(source)) if with_tests else source, FILE, "exec")
+
+
+def _with_tests(tree):
+    for place, node in enumerate([*ast.walk(tree)]):
+        if isinstance(node, ast.If | ast.IfExp | ast.While):
+            call = ast.parse(f"{NAME}.test({place})", mode="eval").body
+            call.args.append(node.test)
+            node.test = call
+        elif isinstance(node, ast.Try) and node.handlers:
+            for block, fails in ((node.body, False), (node.handlers[0].body, True)):
+                block[:0] = ast.parse(f"{NAME}.test({place}, {fails})").body
+    return tree
+
+
+def is_about_shapes(error):
+    kinds = ShapeError | ValueError | RuntimeError | IndexError
+    return isinstance(error, kinds) and not re.search(r"list|empty|at least one|dtype", str(error))
+
+
+class Trace:
+    """One run. `scopes` has the local variables as they were at each of the `values`."""
+
+    def __init__(self, max_elements=MAX_ELEMENTS):
+        self.max_elements = max_elements
+        self.values = set()  # a line's number, and a shape or else None
+        self.tests = set()  # a test's number, and whether it held
+        self.failed = set()  # the lines that were running when `error` was raised
+        self.scopes, self.steps, self.error = [], 0, None
+
+    def call(self, function, *arguments):
+        """What a function returns, or None. A program that refuses its input has not failed."""
+        try:
+            return function(*arguments)
+        except NotImplementedError:
+            pass
+        except (Exception, OutOfBounds) as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            self.failed = {line for frame, line in frames if frame.f_code.co_filename == FILE}
+            self.error = error.with_traceback(None)
+        return None
+
+    def step(self, value):
+        self.steps += 1
+        size = math.prod(getattr(value, "shape", ()))
+        is_large = type(value) is int and value > MAX_INT
+        if self.steps > MAX_STEPS or is_large or not 0 < size < self.max_elements:
+            self.steps = MAX_STEPS  # a `finally` block cannot go on
+            raise OutOfBounds
+        return value
+
+    def shown(self, line, value):
+        shape = getattr(self.step(value), "shape", None)
+        frame = sys._getframe(1)
+        self.scopes.append(scope := dict(frame.f_locals))
+        # A method is shown as it is for an object of its own class, and not of a subclass.
+        if "self" not in scope or f"{type(scope['self']).__name__}." in frame.f_code.co_qualname:
+            self.values.add((line, shape if shape is None else tuple(map(int, shape))))
+        return value
+
+    def test(self, place, value):
+        self.tests.add((place, holds := bool(value)))
+        return holds
+
+    def items(self, sequence):
+        steps = self.steps
+        for item in sequence:
+            yield self.step(item)
+            self.scopes.append(dict(sys._getframe(1).f_locals))
+        if self.steps == steps:
+            raise OutOfBounds
