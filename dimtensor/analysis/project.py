@@ -7,8 +7,8 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from dimtensor.analysis import checking, modules
 from dimtensor.analysis.display import Seen
@@ -20,6 +20,8 @@ from dimtensor.analysis.sources import Source
 from dimtensor.analysis.sources import installed_paths as installed_paths
 from dimtensor.analysis.syntax import FUNCTIONS
 from dimtensor.analysis.values import Module
+
+T = TypeVar("T")
 
 RECURSION_LIMIT = 3000
 
@@ -48,7 +50,7 @@ class Project:
         if (source := module.source) is None:
             return Report([self._loader.failures[module.path].finding], read={module.path: None})
         with _room():
-            results = [self._check(module, node) for node in _units(source)]
+            results = _on_one_block(lambda: [self._check(module, node) for node in _units(source)])
             problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
         findings = {
             (f.span.cell, f.span.line, f.code, f.message.partition(": ")[0]): f
@@ -99,6 +101,15 @@ def _room() -> Iterator[None]:
     finally:
         sys.setrecursionlimit(limit)
         gc.set_threshold(*thresholds)
+
+
+def _on_one_block(work: Callable[[], T]) -> T:
+    """CPython keeps frames in blocks of 16 KB, and maps and unmaps one whenever a call crosses an
+    edge, which costs a deep recursion a tenth of its time. A frame of 1 MB gets a block of 2."""
+    return work()
+
+
+_on_one_block.__code__ = _on_one_block.__code__.replace(co_stacksize=2**17)
 
 
 def _units(source: Source) -> Iterator[Any]:

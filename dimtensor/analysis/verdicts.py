@@ -7,14 +7,12 @@ that it can see, so that its answer serves every function that asks the same.
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Entry, Rule
 from dimtensor.analysis.origins import Origin, Standing, origin_of
-from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, renamed, stretchable
+from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, renamed, stretchable, symbols
 from dimtensor.shapes.spec import Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Opaque
 from dimtensor.shapes.worlds import RUN_LENGTHS, Verdict, explore
@@ -61,23 +59,29 @@ def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
         return stretchable(own) if fault[2] else own
 
     result = mapped(verdict.result, lambda part: renamed(part, back))
-    return replace(verdict, result=result, failures=tuple(map(restored, verdict.failures)))
+    failures = tuple(map(restored, verdict.failures))
+    return Verdict(**vars(verdict) | {"result": result, "failures": failures})
 
 
 def _stand_ins(arguments: Arguments) -> dict[Symbol, Symbol]:
     """For each symbol, one with the same name, standing and place among its namesakes."""
     if Pattern in map(type, (*arguments[0], *arguments[1].values())):  # `mapped` leaves it as it is
         return {}
-    sizes = [part for part in parts(arguments) if type(part) is not Run]
-    sizes += [factor for size in sizes for factor in size.factors if isinstance(factor, Poly)]
-    own = {part for size in sizes for part in size.symbols if type(part.key) is Origin}
+    own: set[Symbol] = set()
+    for size in parts(arguments):
+        if type(size) is not Run:
+            own.update(size.symbols, *map(symbols, size.factors))
     found: dict[Symbol, Symbol] = {}
-    namesakes: Counter[str] = Counter()
-    for part in sorted(own, key=lambda part: (origin_of(part).serial, part.loose)):
-        origin = _origin(origin_of(part).standing, namesakes[part.name])
-        found[part] = Symbol(part.name, origin, part.loose)
-        namesakes[part.name] += 1
+    namesakes: dict[str, int] = {}
+    for _, part in sorted([(s.key.serial, s) for s in own if type(s.key) is Origin]):
+        place = namesakes[part.name] = namesakes.get(part.name, -1) + 1
+        found[part] = _stand_in(part.name, origin_of(part).standing, place, part.loose)
     return found
+
+
+@functools.lru_cache(maxsize=MAX_REMEMBERED)
+def _stand_in(name: str, standing: Standing, place: int, loose: bool) -> Symbol:
+    return Symbol(name, _origin(standing, place), loose)
 
 
 @functools.cache
@@ -104,8 +108,9 @@ def _explore(rule: Rule, arguments: Arguments) -> Verdict:
 def frozen(value: Any) -> Hashable:
     """A key that is equal for two arguments only if a rule cannot tell them apart."""
     cls = type(value)
-    if isinstance(value, Poly):
-        return value if cls is Poly and not value.factors else (cls, value, value.factors)
+    if isinstance(value, Poly):  # an atom is quicker to hash
+        is_plain = cls is Poly and not value.factors
+        return (value.atom or value) if is_plain else (cls, value, value.factors)
     if isinstance(value, Spec):
         return cls, value.kind, value.spelled, *map(frozen, value.dims)
     if cls is tuple or cls is list:

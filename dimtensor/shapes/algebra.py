@@ -82,6 +82,8 @@ class Poly(Symbolic):
         return self._hash
 
     def dim_eq(self, other: Extent, /) -> Extent:
+        if other is self:
+            return self
         verdict = equal(self, other)
         if verdict is False:
             raise mismatch(f"the dims differ, {self.label()} and {show_dim(other)}", self, other)
@@ -276,12 +278,14 @@ def _is_loose(dim: Extent) -> bool:
 
 def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     """Replace symbols, all at once. An exact division that this breaks raises `ShapeError`."""
-    if isinstance(atom := as_atom(dim), Symbol):
-        return values.get(atom, dim)
-    if symbols(dim).isdisjoint(values) and not getattr(dim, "factors", ()):
+    if not isinstance(dim, Poly):
+        return dim
+    if type(dim.atom) is Symbol:
+        return values.get(dim.atom, dim)
+    if dim.symbols.isdisjoint(values) and not dim.factors:
         return dim
     result = rebuild(dim, values, lambda a, b: _or_unknown(floor_div(a, b)))
-    if isinstance(dim, Poly) and dim.factors:
+    if dim.factors:
         return merged(result, [substitute(factor, values) for factor in dim.factors])
     return result
 
@@ -418,7 +422,7 @@ def equal(a: Extent, b: Extent) -> bool | None:
         return None
     if a == b:
         return True
-    if (_is_loose(a) or _is_loose(b)) and (not symbols(a) & symbols(b) or _is_loose(a - b)):
+    if (_is_loose(a) or _is_loose(b)) and (symbols(a).isdisjoint(symbols(b)) or _is_loose(a - b)):
         return None
     if not _floors(a) and not _floors(b):
         return False
