@@ -60,6 +60,20 @@ def test_a_mutant_is_flagged_only_for_an_error_that_the_original_lacks(tmp_path)
     assert codes("scores", found["axis"]) == set()
 
 
+def test_a_method_without_annotations_is_checked_as_the_command_checks_it(tmp_path):
+    source = b"""\
+import torch
+class Net(torch.nn.Module):
+    def __init__(self):
+        self.w = torch.zeros(3, 5)
+    def forward(self, x):
+        return x @ self.w @ self.w.T
+"""
+    (path := tmp_path / "net.py").write_bytes(source)
+    mutant = Mutant(str(path), "Net.forward", planted(source, "forward")["transpose"], "")
+    assert mutants.new_codes(mutant, is_annotated=False) == {"shape"}
+
+
 @pytest.mark.parametrize(
     ("text", "shape", "is_wrong"),
     [

@@ -38,15 +38,15 @@ class _Part(Project):
 
 def _errors(path: str, content: bytes, line: int, method: str) -> set[tuple[int, str]]:
     """The errors in the definition at a line. If a method is named, the others are left out."""
-    check = checking.check_function
+    check = checking.check_at_each_rank
 
-    def check_if_wanted(m: Any, function: Any, receiver: Any) -> Any:
-        wanted = (method or function.name, "__init__", "__post_init__")
-        return check(m, function, receiver) if not function.owner or function.name in wanted else {}
+    def check_if_wanted(m: Any, function: Any, receiver: Any) -> None:
+        if not function.owner or method in ("", function.name):
+            check(m, function, receiver)
 
     with (
         mock.patch.object(loader, "read", _read),
-        mock.patch.object(checking, "check_function", check_if_wanted),
+        mock.patch.multiple(checking, check_at_each_rank=check_if_wanted, STRICT=True),
     ):
         findings = _Part(path, content, line).check(path).findings
     return {(one.span.line, one.code) for one in findings if one.severity == "error"}
@@ -112,7 +112,10 @@ def run(
                     codes = new_codes(mutant, name not in corpus.ALL_MODELS)
             except TooSlow:
                 codes = {"slow"}
-            is_flagged = bool(codes - {"internal", "slow", "syntax"})
+            except Exception as error:
+                error.add_note(f"The analysis failed on {text}")
+                raise
+            is_flagged = bool(codes - {"slow", "syntax"})
             results[name].append((mutant, is_flagged))
             (missed.discard if is_flagged else missed.add)(text)
             if not is_flagged and (codes or show) and name not in corpus.HELD_OUT:
