@@ -1,5 +1,6 @@
 """Has the analysis check many programs at once, and holds what it says against running them."""
 
+import contextlib
 import itertools
 import random
 import re
@@ -27,7 +28,8 @@ def check(seeds):
     with warnings.catch_warnings(action="ignore"):
         for seed in seeds:
             dialect = dialect_of(seed)
-            modules[dialect.prelude].append(write(seed, dialect))
+            with _noting_crashes(seed, report):
+                modules[dialect.prelude].append(write(seed, dialect))
         for programs in modules.values():
             for start in range(0, len(programs), PER_MODULE):
                 batch = programs[start : start + PER_MODULE]
@@ -64,7 +66,17 @@ def check_programs(programs, sources, report):
         shapes[owner][line] = shape
     report.failures += [f"in the prelude: {finding}" for finding in findings[0].values()]
     for i, program in enumerate(programs, 1):
-        _Trial(program, sources[i], report).judge(findings[i], shapes[i])
+        with _noting_crashes(program.seed, report):
+            _Trial(program, sources[i], report).judge(findings[i], shapes[i])
+
+
+@contextlib.contextmanager
+def _noting_crashes(seed, report):
+    """One program that cannot be written or judged is a failure, and does not end a long run."""
+    try:
+        yield
+    except Exception as error:
+        report.failures.append(f"seed {seed}: not judged: {error!r}")
 
 
 class _Trial:
@@ -118,6 +130,7 @@ class _Trial:
                 counts[label] += 1
                 counts[f"{label}, flagged"] += bool(errors)
             if not errors:
+                runs = runs[: len(program.sizes)]  # others may pass the fault by a coincidence
                 self.report.missed.append(self.describe(f"missed: {failure}"))
         elif errors:
             self._judge_errors(errors)

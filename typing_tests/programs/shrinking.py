@@ -25,10 +25,7 @@ def shrink(seed):
 
 
 def _failure(program, lines):
-    try:
-        audit.check_programs([program], [lines], report := Report())
-    except (SyntaxError, KeyError, NameError):  # too much was cut
-        return ""
+    audit.check_programs([program], [lines], report := Report())
     return next(iter(report.failures), "")
 
 
