@@ -172,7 +172,11 @@ class _Trial:
         counts, judged = self.report.counts, set()
         first = self._unjudged()
         for sizes, trace in runs:
-            for line, shape in sorted((v for v in trace.values if v[0] > first), key=str):
+            # The last line returns what it is declared to, and after an error nothing is promised.
+            values = [v[:2] for v in trace.values if v[2] is None or v[2] is not trace.error]
+            for line, shape in sorted(
+                (v for v in values if first < v[0] < len(self.lines)), key=str
+            ):
                 if line not in shapes:
                     if shape is not None:
                         return self.fail(f"no shape is shown, but it is {shape}", line)

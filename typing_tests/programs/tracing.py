@@ -68,7 +68,7 @@ class Trace:
 
     def __init__(self, max_elements=MAX_ELEMENTS):
         self.max_elements = max_elements
-        self.values = set()  # a line's number, and a shape or else None
+        self.values = set()  # a line's number, a shape or else None, and the exception under way
         self.tests = set()  # a test's number, and whether it held
         self.failed = set()  # the lines that were running when `error` was raised
         self.scopes, self.steps, self.error = [], 0, None
@@ -100,7 +100,7 @@ class Trace:
         self.scopes.append(scope := dict(frame.f_locals))
         # A method is shown as it is for an object of its own class, and not of a subclass.
         if "self" not in scope or f"{type(scope['self']).__name__}." in frame.f_code.co_qualname:
-            self.values.add((line, shape if shape is None else tuple(map(int, shape))))
+            self.values.add((line, None if shape is None else tuple(shape), sys.exception()))
         return value
 
     def test(self, place, value):
