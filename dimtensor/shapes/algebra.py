@@ -17,6 +17,8 @@ from dimtensor.dims import ConstDim, ShapeError
 from dimtensor.shapes.terms import (
     MAX_TERMS,
     Atom,
+    Coefficient,
+    Monomial,
     Sum,
     Terms,
     add,
@@ -184,6 +186,12 @@ def terms_of(dim: Extent) -> Terms:
 
 def from_terms(terms: Terms) -> Extent:
     """The dim with these terms. A constant that is not whole comes from a broken exact division."""
+    return _from_items(tuple(terms.items()))
+
+
+@functools.lru_cache(maxsize=8192)
+def _from_items(items: tuple[tuple[Monomial, Coefficient], ...]) -> Extent:
+    terms = dict(items)
     for c in terms.values():
         if abs(c.numerator) > MAX_COEFFICIENT or c.denominator > MAX_COEFFICIENT:
             return UNKNOWN
@@ -221,6 +229,11 @@ def floor_div(a: Extent, b: Extent) -> Extent:
         return UNKNOWN
     if isinstance(b, int) and (isinstance(a, int) or b < 0):
         return a // b if isinstance(a, int) else floor_div(-a, -b)
+    return _floor_div(a, b)
+
+
+@functools.lru_cache(maxsize=4096)
+def _floor_div(a: Extent, b: Extent) -> Extent:
     top, bottom = terms_of(a), terms_of(b)
     if is_whole(even := ratio(top, bottom)):
         return from_terms(even)
@@ -290,14 +303,16 @@ def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
     return result
 
 
-def renamed(dim: T, names: Mapping[Symbol, Symbol]) -> T | Poly:
+def renamed(dim: T, names: Mapping[Symbol, Symbol]) -> T | Extent:
     """The same expression in other symbols, no two of which are the same."""
     if not isinstance(dim, Poly):
         return dim
     if type(dim.atom) is Symbol and type(dim) is Poly and not dim.factors:
         return _alone(names.get(dim.atom, dim.atom))
-    factors = tuple(renamed(factor, names) for factor in dim.factors)
-    return type(dim)(_renamed_terms(dim.terms, names), factors)
+    terms = _renamed_terms(dim.terms, names)
+    if type(dim) is Poly and not dim.factors:
+        return from_terms(terms)
+    return type(dim)(terms, tuple(renamed(factor, names) for factor in dim.factors))
 
 
 def _renamed_terms(terms: Terms, names: Mapping[Symbol, Symbol]) -> Terms:
@@ -393,6 +408,7 @@ def assume_exact(dim: Extent, but: frozenset[Atom] = frozenset()) -> Extent:
         return dim
 
 
+@functools.lru_cache(maxsize=4096)
 def _assume_aligned(dim: Extent, shift: int) -> Extent:
     """`dim` where each symbol is `shift` past a multiple of whatever divides it."""
 
@@ -452,6 +468,7 @@ def _alike(a: Extent, b: Extent) -> bool:
     return a == b or UNKNOWN in (a, b)
 
 
+@functools.lru_cache(maxsize=1024)
 def _agreements(a: Extent, b: Extent) -> list[bool]:
     """Whether two dims agree, for each remainder that their symbols may leave."""
     divisors = [floor.denominator for floor in _floors(a) | _floors(b)]

@@ -85,6 +85,8 @@ def add(a: Terms, b: Terms) -> Terms:
 
 
 def multiply(a: Terms, b: Terms) -> Terms:
+    if len(a) == 1 and ONE in a:
+        a, b = b, a
     if len(b) == 1 and (factor := b.get(ONE)):
         return _cancel_sums({m: c * factor for m, c in a.items()})
     total: dict[Monomial, Coefficient] = {}

@@ -62,6 +62,7 @@ class _World:
     error: Exception | None = None
 
 
+_SIZES = (int, Symbolic)
 _OPEN = frozenset({Run, OneOf})
 _WORLD: ContextVar[_World | None] = ContextVar("dimtensor_world", default=None)
 
@@ -143,7 +144,7 @@ def _visit(
             named = {name: _settle(value, world) for name, value in kwargs.items()}
             world.result = rule(*_settle(tuple(args), world), **named)
         except (ShapeError, KindError) as error:
-            world.error = error
+            world.error = _without_frames(error)
         finally:
             _WORLD.reset(token)
         yield world
@@ -152,6 +153,14 @@ def _visit(
             return
         script = [taken for taken, _ in world.choices[: open_choices[-1] + 1]]
         script[-1] += 1
+
+
+def _without_frames(error: Exception) -> Exception:
+    """A verdict is kept for long, and a traceback would keep every caller's variables with it."""
+    link: BaseException | None = error
+    while link is not None:
+        link = link.with_traceback(None).__context__
+    return error
 
 
 def _settle(value: Any, world: _World) -> Any:
@@ -167,7 +176,7 @@ def _settle(value: Any, world: _World) -> Any:
     if isinstance(value, (tuple, list)):
         items: list[Any] = []
         for item in value:
-            if isinstance(item, (int, Symbolic)):
+            if isinstance(item, _SIZES):
                 items.append(item)
             elif isinstance(item, Run):
                 items += _unroll(item, world, isinstance(value, list) and len(value) == 1)
@@ -223,6 +232,8 @@ def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> A
 
 def _join_dims(specs: list[Spec], worlds: list[_World]) -> list[Any]:
     shapes = [spec.dims for spec in specs]
+    if len(worlds) == len(shapes) == 1 and not worlds[0].runs:
+        return list(shapes[0])
     private = {s for w in worlds for _, dims in w.runs.values() for d in dims for s in symbols(d)}
 
     def column(axis: int) -> Extent:
