@@ -129,10 +129,9 @@ def _finding(problem: Problem) -> Finding:
         place = f"cell {span.cell}, line {span.line}" if span.cell else f"line {span.line}"
         if last.module is not first.module:
             place = f"{os.path.basename(last.module.path)}:{span.line}"
-        function = last.function
-        name = function and ".".join(
-            filter(None, (function.owner and function.owner.name, function.name))
-        )
+        name = last.function.name if last.function else None
+        if last.function and last.function.owner:
+            name = f"{last.function.owner.name}.{name}"
         message = f"in {name} ({place}): {message}"
     return Finding(first.module.source.span(first.node), problem.code, message, problem.severity)
 

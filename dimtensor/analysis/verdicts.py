@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Entry, Rule
@@ -59,8 +60,7 @@ def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
         return stretchable(own) if fault[2] else own
 
     result = mapped(verdict.result, lambda part: renamed(part, back))
-    failures = tuple(map(restored, verdict.failures))
-    return Verdict(**vars(verdict) | {"result": result, "failures": failures})
+    return replace(verdict, result=result, failures=tuple(map(restored, verdict.failures)))
 
 
 def _stand_ins(arguments: Arguments) -> dict[Symbol, Symbol]:
@@ -107,7 +107,7 @@ def _explore(rule: Rule, arguments: Arguments) -> Verdict:
 
 def frozen(value: Any) -> Hashable:
     """A key that is equal for two arguments only if a rule cannot tell them apart."""
-    cls = type(value)
+    cls: Any = type(value)
     if isinstance(value, Poly):  # an atom is quicker to hash
         is_plain = cls is Poly and not value.factors
         return (value.atom or value) if is_plain else (cls, value, value.factors)
@@ -143,7 +143,8 @@ def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
 
 def parts(value: Any) -> Iterator[Any]:
     """Each size and run in the arguments of a rule."""
-    found, pending = [], [value]
+    found: list[Any] = []
+    pending = [value]
     while pending:
         cls = type(value := pending.pop())
         if isinstance(value, Poly) or (cls is Run and value.name):
