@@ -138,7 +138,8 @@ class _Trial:
 
     def _judge_errors(self, errors):
         """An error is false if no run fails, though each test has gone both ways."""
-        self.code, line = tracing.compiled(self.lines, with_tests=True), min(errors)
+        line = min(errors)
+        self.code = tracing.compiled(self.lines, suspect=line)
         runs = [*map(self.run, self.program.sizes), *self.more_runs(RERUNS)]
         ones = [self.run(sizes | {name: 1}) for sizes, _ in runs[:8] for name in "BSH"]
         tests = set().union(*(trace.tests for _, trace in runs))

@@ -32,8 +32,12 @@ class OutOfBounds(BaseException):
     """A run is too long or too large, or has an empty axis or loop, which is assumed away."""
 
 
-def compiled(lines, *, with_tests=False):
-    """The code of some lines, which reports to the `Trace` in its global `NAME`."""
+def compiled(lines, *, suspect=None):
+    """The code of some lines, which reports to the `Trace` in its global `NAME`.
+
+    With the number of a `suspect` line, it reports its branches too. One of them is whether the
+    function that has this line is called.
+    """
     traced = []
     for number, line in enumerate(lines, 1):
         line = line.partition("  # ")[0]
@@ -43,10 +47,10 @@ def compiled(lines, *, with_tests=False):
                 break
         traced.append(line)
     source = "\n".join(traced)
-    return compile(_with_tests(ast.parse(source)) if with_tests else source, FILE, "exec")
+    return compile(_with_tests(ast.parse(source), suspect) if suspect else source, FILE, "exec")
 
 
-def _with_tests(tree):
+def _with_tests(tree, suspect):
     for place, node in enumerate([*ast.walk(tree)]):
         if isinstance(node, ast.If | ast.IfExp | ast.While):
             call = ast.parse(f"{NAME}.test({place})", mode="eval").body
@@ -55,6 +59,9 @@ def _with_tests(tree):
         elif isinstance(node, ast.Try) and node.handlers:
             for block, fails in ((node.body, False), (node.handlers[0].body, True)):
                 block[:0] = ast.parse(f"{NAME}.test({place}, {fails})").body
+        elif isinstance(node, ast.FunctionDef) and node.lineno <= suspect <= node.end_lineno:
+            for block, is_called in ((tree.body, False), (node.body, True)):
+                block[:0] = ast.parse(f"{NAME}.test({place}, {is_called})").body
     return tree
 
 
