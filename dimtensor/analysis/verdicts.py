@@ -159,7 +159,7 @@ def parts(value: Any) -> Iterator[Any]:
             pending += value.start, value.stop, value.step
         elif cls is Run:
             pending += value.item, value.count
-    return reversed(found)
+    return iter(found[::-1])
 
 
 def specs_in(value: Any) -> Iterator[Spec]:
