@@ -22,6 +22,11 @@ def test_mypy_agrees_with_running(tmp_path):
     assert counts["faults with static shapes flagged"] > 0.8 * counts["faults with static shapes"]
 
 
+@pytest.mark.parametrize("library", ["dimtensor", "numpy"])
+def test_the_analysis_agrees_with_running(library):
+    audit.assert_agreement(library, 200)
+
+
 @pytest.mark.parametrize(
     ("lie", "failure"),
     [

@@ -7,6 +7,7 @@ unpacked or written out, or the two sides of a layer. Otherwise the sizes are eq
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -20,12 +21,16 @@ MAX_PAIRS = 64
 """The most pairs that one symbol is set apart in."""
 
 
-def set_apart(sizes: Iterable[Any], but_akin: bool = False) -> None:
+def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool = False) -> None:
     """Note that the code treats these sizes as different ones."""
     distinct = dict.fromkeys(
         s for s in sizes if not is_nameless(s) and isinstance(s, int | Poly) and s != 1
     )
     for a, b in itertools.combinations(distinct, 2):
+        if not of_one_tensor and any(
+            origin_of(s).standing is Standing.FREE for s in symbols(a) | symbols(b)
+        ):
+            continue  # `zeros(len(x), len(y))` does not say that x and y differ in length
         if not (
             _is_product_beside(a, b) or _is_product_beside(b, a) or (but_akin and are_akin(a, b))
         ):
@@ -89,6 +94,16 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         return tested
     if b in facts.together.get(a, ()) and {_source(a), _source(b)} == {"input", "settings"}:
         return None
+    for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`
+        origin = origin_of(part)
+        neutral = origin.default
+        if neutral is None and part not in symbols(a) & symbols(b) and facts.conditions():
+            neutral = 0
+        if neutral in (0, 1) and origin.standing is Standing.SETTING and not origin.is_axis:
+            with contextlib.suppress(ValueError, ZeroDivisionError):
+                ours, theirs = (substitute(size, {part: neutral}) for size in (a, b))
+                if ours == theirs and symbols(ours):
+                    return {part}
     if choices := [part for part in involved if origin_of(part).choice]:
         return _reconcile_choice(facts, max(choices, key=_age), a, b, stretches)
     defaults = facts.by_default(a), facts.by_default(b)

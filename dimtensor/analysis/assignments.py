@@ -118,7 +118,8 @@ def _unpack(
     for place, (part, item) in enumerate(zip(parts, values, strict=True)):
         assign(m, part, item, scope, sources[place] if len(sources) == len(parts) else None)
     if is_shape(source):
-        set_apart(m.resolve(item) for item, name in zip(values, names, strict=True) if name)
+        named = (m.resolve(item) for item, name in zip(values, names, strict=True) if name)
+        set_apart(named, of_one_tensor=True)
 
 
 def delete(m: Machine, target: ast.expr, scope: Scope) -> None:

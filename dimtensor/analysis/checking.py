@@ -80,12 +80,22 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
     body = getattr(scope.function.node, "body", [])
     counts = Counter(name for statement in statements(body) for name in bound_names(statement))
     counts.update(arg.arg for arg in ast.walk(scope.function.node.args) if isinstance(arg, ast.arg))
-    later = Scope(scope.module, scope, scope.function)
+    counts.update(
+        name for s in ast.walk(scope.function.node) if type(s) is ast.Nonlocal for name in s.names
+    )
+    later, mark = Scope(scope.module, scope, scope.function), m.mark()
+    for value in [leaf for one in scope.slots.values() for leaf in leaves(one)]:
+        unknowns.escape(m, value, f"it may change before {node.name} runs")
+        if type(value) is Instance:
+            for key in [key for key in value.slots if type(key) is tuple and key[0] == "set"]:
+                m.set(value, key, MISSING)
+            m.set(value, "<changed>", True)
     for name, count in counts.items():
         if count > 1 or name not in scope.slots:
             later.slots[name] = m.unknown(f"{name} may change before {node.name} runs")
     spent = m.steps, m.budget, m.limit, m.ceiling
     check_definition(m, node, later)
+    m.undo(mark)
     m.steps, m.budget, m.limit, m.ceiling = spent
 
 
@@ -189,7 +199,7 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     known, shown = len(m.faults), len(m.shown)
     worst: list[Fault] = []
     shared: list[Fault] | None = None  # the faults in branches, at each rank that the rest allows
-    for rank in RANKS if is_open else (None,):
+    for rank in _ranks(function) if is_open else (None,):
         m.begin(function.node)  # type: ignore[arg-type]
         m.is_guessing, was_guessing = True, m.is_guessing
         try:
@@ -210,6 +220,12 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
             if not shared:
                 return
     m.faults += worst if shared is None else shared
+
+
+def _ranks(function: Function) -> list[int]:
+    """`RANKS`, but 2 comes first where the input is tokens."""
+    is_tokens = any(a.arg.endswith(("ids", "idx", "tokens")) for a in function.node.args.args[:2])
+    return sorted(RANKS, key=lambda rank: is_tokens and rank != 2)
 
 
 def _is_error(fault: Fault) -> bool:

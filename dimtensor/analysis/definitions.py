@@ -7,6 +7,7 @@ from typing import Any
 
 from dimtensor.analysis import annotations, classes
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.signatures import signature_of
 from dimtensor.analysis.syntax import FUNCTIONS, is_named, statements
 from dimtensor.analysis.values import Call, Class, Function, Invalid, Scope, Unknown, Value, leaves
 
@@ -29,6 +30,10 @@ def define(m: Machine, node: Any, scope: Scope) -> Value:
     if isinstance(node, ast.ClassDef):
         return class_of(m, node, scope)
     function = function_of(m, node, scope)
+    if scope.function is not None and any((*node.args.defaults, *node.args.kw_defaults)):
+        for parameter in signature_of(m, function).named:  # variables may change before the call
+            if parameter.default is not None:
+                parameter._value = m.evaluate(parameter.default, scope)
     value: Value = function
     for decorator in reversed(getattr(node, "decorator_list", ())):
         if not is_named(decorator, *_BINDINGS):

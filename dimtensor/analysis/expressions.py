@@ -290,6 +290,7 @@ def _await(m: Machine, node: ast.Await, scope: Scope) -> Value:
 
 @_evaluates(ast.Call)
 def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
+    vars(node.func)["is_called"] = True
     callee = m.evaluate(node.func, scope)
 
     def make(args: tuple[Value, ...]) -> Value:

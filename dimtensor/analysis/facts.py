@@ -75,10 +75,11 @@ class Facts(Store):
         if not isinstance(dim, Poly):
             return dim
         values: dict[Symbol, Extent] = {}
-        for part in symbols(dim):
+        for part in dim.symbols:
             value = self.known.slots.get(part)
             if value is None:
-                origin = origin_of(part)
+                if type(origin := part.key) is not Origin:
+                    continue
                 if origin.made_in.over:
                     return UNKNOWN
                 if origin.choice is None or (side := self.decide(origin.choice.test)) is None:
@@ -177,8 +178,9 @@ class Facts(Store):
         is_simple = (
             max(len(dim.terms), len(dim.symbols)) <= MAX_TERMS and dim.nesting <= MAX_NESTING
         )
-        is_rigid = all(origin_of(part).standing is Standing.RIGID for part in dim.symbols)
-        return dim if is_simple or is_rigid else self.opaque("size", dim)
+        if is_simple or all(origin_of(part).standing is Standing.RIGID for part in dim.symbols):
+            return dim
+        return self.opaque("size", dim)
 
     def opaque(self, name: str, *sizes: Extent) -> Extent:
         """A function of sizes that the algebra has no term for. It is one symbol each time."""
@@ -297,6 +299,9 @@ class Facts(Store):
         return found
 
     def all_of(self, tests: Iterable[bool | Test]) -> bool | Test:
+        if type(tests) is tuple and len(tests) == 1 and type(tests[0]) is Test:
+            if not tests[0].parts:
+                return tests[0]
         parts: dict[Test, None] = {}
         for test in tests:
             if test is False:
@@ -326,20 +331,36 @@ class Facts(Store):
 
     def decide(self, test: Test) -> bool | None:
         """Whether a test holds here, if that is known."""
-        for side, holds in ((test, True), (test.negated, False)):
+        for side in (test, test.negated):
             if side in self.known.slots:
-                return holds
+                return side is test
             if side.parts:
-                verdicts = {self.decide(part) for part in side.parts}
-                if False in verdicts or None not in verdicts:
-                    return holds == (False not in verdicts)
+                is_open = False
+                for part in side.parts:
+                    if (verdict := self.decide(part)) is False:
+                        return side is not test
+                    is_open |= verdict is None
+                if not is_open:
+                    return side is test
             elif side.equal:
-                a, b = map(self.resolve, side.equal)
+                a, b = self.resolve(side.equal[0]), self.resolve(side.equal[1])
                 if a is not UNKNOWN and (a == b or (isinstance(a, int) and isinstance(b, int))):
-                    return holds == (a == b)
+                    return (side is test) == (a == b)
+                if self._is_implied(a - b - 1) or self._is_implied(b - a - 1):
+                    return side is not test
+            elif side.at_least is not None and self._is_implied(self.resolve(side.at_least)):
+                return side is test
         if test.at_least is not None and isinstance(size := self.resolve(test.at_least), int):
             return size >= 0
         return None
+
+    def _is_implied(self, size: Extent) -> bool:
+        """Whether a test has shown `size >= 0`, as `n > 6` shows `n > 5`."""
+        if not isinstance(size, Poly):
+            return False
+        constant = size.terms.get(ONE, 0) // 1
+        least = self.known.slots.get(("least", size - constant))
+        return least is not None and least + constant >= 0
 
     def assume(self, test: Test) -> None:
         self.set(self.known, test, True)
@@ -357,10 +378,19 @@ class Facts(Store):
         if test.equal:
             self._equate(*test.equal)
         elif isinstance(size := self.resolve(test.at_least), Poly):
+            if not self._is_implied(size):
+                constant = size.terms.get(ONE, 0) // 1
+                self.set(self.known, ("least", size - constant), -constant)
             if self.interned.get((">=", 0 - size)) in self.known.slots:
                 self._equate(size, 0)
-            elif size.terms.get(ONE, 0) in (0, 1) and as_atom(size.terms.get(ONE, 0) // 1 - size):
-                self._equate(size, 0)  # a size that is at most 0, or at most 1, is just that
+            elif (most := size.terms.get(ONE, 0)) in (0, 1) and (part := as_atom(most // 1 - size)):
+                origin = origin_of(part) if isinstance(part, Symbol) else None
+                if origin and (
+                    origin.is_axis
+                    or origin.standing > Standing.FREE
+                    or (origin.rank_of and not most)
+                ):
+                    self._equate(size, 0)  # a size that is at most 0, or at most 1, is just that
 
     def _equate(self, a: Extent, b: Extent) -> None:
         a, b = self.resolve(a), self.resolve(b)

@@ -207,7 +207,8 @@ def leave(m: Machine, value: Value) -> None:
     """Return from the current function, on this path."""
     frame = m.frame
     exits = frame.returns
-    if not (exits.outcomes or frame.loops) and len(m.open) == exits.depth:
+    m.unwind(0)
+    if not (exits.outcomes or frame.loops or frame.ending) and len(m.open) == exits.depth:
         raise Return(value)
-    exits.outcomes.append(m.outcome(exits.mark, exits.depth, value))
+    m.exit(exits, value, [*frame.ending, *(other for pair in frame.loops for other in pair)])
     raise Dead(left=True)

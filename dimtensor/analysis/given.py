@@ -90,6 +90,8 @@ class Maker:
             case Plain():
                 return self._plain(hint, name, default)
             case TupleHint():
+                if [*map(type, hint.items)] == [Many]:
+                    return (self._item(hint.items[0], name),)
                 return tuple(self._item(item, f"{name}[{i}]") for i, item in enumerate(hint.items))
             case ItemsHint() if hint.item.has_shapes or isinstance(hint.item, TensorHint):
                 made = List((self._item(Many(hint.item), name),))

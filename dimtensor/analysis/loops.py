@@ -46,7 +46,11 @@ def over(
                 _until_steady(m, lambda like=item.item: body(renew(m, like)), breaks, item.count)  # type: ignore[misc]
             else:
                 _one_pass(m, lambda one=item: body(one), breaks)  # type: ignore[misc]
-        otherwise()
+        m.frame.ending.append(breaks)
+        try:
+            otherwise()
+        finally:
+            m.frame.ending.pop()
 
     _gather(m, breaks, run)
 
@@ -70,7 +74,8 @@ def leave(m: Machine, is_break: bool) -> None:
     """`break` or `continue`."""
     if m.frame.loops:
         exits = m.frame.loops[-1][0 if is_break else 1]
-        exits.outcomes.append(m.outcome(exits.mark, exits.depth, None))
+        m.unwind(len(m.frame.loops))
+        m.exit(exits, None, [*m.frame.ending, *m.frame.loops[-1][1:] * is_break])
     raise Dead(left=True)
 
 
@@ -119,6 +124,8 @@ def _until_steady(m: Machine, body: Callable[[], object], breaks: Exits, count: 
                 if getattr(cell, "last_read", 0) < first_read:  # no pass depends on what was added
                     grown[cell] = old, new[len(old) :]
             if (both := join(m, old, new)) is not old:
+                if len(breaks.outcomes) > broken or len(returns) > returned:
+                    both = _join_unlearned(m, before, old, new)
                 both = Unknown("it changes in a loop") if attempt >= MAX_PASSES - 1 else both
                 steady[cell, key] = as_items(both) if key is ITEMS else both
                 is_steady &= cell in grown
@@ -141,6 +148,17 @@ def _until_steady(m: Machine, body: Callable[[], object], breaks: Exits, count: 
         if cell is not m.known and key is not ITEMS and cell.born < mark.clock:
             if (own := renew(m, value)) is not value and type(value) is not Unknown:
                 m.set(cell, key, own)
+
+
+def _join_unlearned(m: Machine, before: dict[Place, Value], old: Value, new: Value) -> Value:
+    """A join without what a pass has shown, which does not hold where the loop was left."""
+    slots = m.known.slots
+    earlier = slots | {key: value for (cell, key), value in before.items() if cell is m.known}
+    m.known.slots = {key: value for key, value in earlier.items() if value is not MISSING}
+    try:
+        return join(m, old, new)
+    finally:
+        m.known.slots = slots
 
 
 def _is_longer(new: Any, old: Any) -> bool:

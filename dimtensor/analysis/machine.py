@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import ast
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,7 @@ from dimtensor.analysis.values import (
     Module,
     Node,
     Scope,
+    Test,
     Unknown,
     Value,
 )
@@ -60,6 +61,10 @@ class Frame:
     returns: Exits
     loops: list[tuple[Exits, Exits]] = field(default_factory=list)
     """For each open loop, its `break`s and its `continue`s."""
+    ending: list[Exits] = field(default_factory=list)
+    """The breaks of the loops whose `else` is running."""
+    finals: list[tuple[int, Callable[[], object]]] = field(default_factory=list)
+    """The `finally` blocks that are due, each with the number of loops around it."""
     yields: List | None = None
     result: Any = None
     """The annotation that what it returns is checked against."""
@@ -146,6 +151,24 @@ class Machine(Paths, abc.ABC):
         self.budget = self.limit = (LAYER_STEPS if is_layer else FIRST_STEPS) + lines * STEPS_A_LINE
         self.together = {}
         self.steps, self.ceiling, self.statement = 0, 2 * self.budget, node
+
+    def unwind(self, loops: int) -> None:
+        """Run the `finally` blocks that stand inside so many loops, as a path leaves them."""
+        finals = self.frame.finals
+        if finals and finals[-1][0] >= loops:
+            last = finals.pop()
+            try:
+                last[1]()
+                self.unwind(loops)
+            finally:
+                finals.append(last)
+
+    def exit(self, exits: Exits, value: Value, skipped: Iterable[Exits]) -> None:
+        """End this path at some exits. The paths that took the `skipped` ones did not get here."""
+        outcome = self.outcome(exits.mark, exits.depth, value)
+        taken = [self.all_of(other.guard) for some in skipped for other in some.outcomes]
+        stayed = [test.negated for test in taken if isinstance(test, Test)]
+        exits.outcomes.append(outcome._replace(guard=(*stayed, *outcome.guard)))
 
     def unknown(self, reason: str) -> Unknown:
         return Unknown(reason, made_in=self.now)

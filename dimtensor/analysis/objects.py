@@ -157,7 +157,7 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
     if cls is Module:
         return modules.member(m, value, name)
     if cls is Unknown:
-        if not has_failed(value) and (array := tensors.recognized(m, value, name)):
+        if not has_failed(value) and (array := tensors.recognized(m, value, name, node)):
             found = tensors.attribute(m, array, name, node)
         return unknowns.part_of(value, name, f".{name}") if found is MISSING else found
     if cls is Array:

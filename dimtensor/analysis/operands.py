@@ -78,7 +78,7 @@ class Parameters:
 
 
 _MODES = {"Spec": "tensor", "Specs": "tensors", "Extent": "size", "Shape": "shape"}
-_MODES |= {"Sizes": "sizes", "float": "number", "Operand": "operand"}
+_MODES |= {"Sizes": "sizes", "float": "number", "Operand": "operand", "Tensors": "operands"}
 
 
 @functools.cache
@@ -272,8 +272,16 @@ class Reader:
             return self.spec(unknowns.as_tensor(self.facts, value))
         return self.plain(value)
 
+    def operands(self, value: Value) -> Any:
+        """As `operand`, but what is not known is a list of tensors."""
+        return self.tensors(value) if type(self._one(value)) is Unknown else self.operand(value)
+
     def tensor(self, value: Value) -> Any:
         if (items := self._sequence(value := self._one(value))) is not None:
+            first = self.facts.narrow(items[0]) if items else None
+            if self.library == "torch" and isinstance(value, tuple) and type(first) is Array:
+                if len(first.dims) > 1 or type(value) is not tuple:
+                    self.refusal = "expected a tensor, got a tuple of them; pick one, as with [0]"
             return self._measured(items)
         read = self.operand(value)
         if isinstance(read, Spec) or read is None:

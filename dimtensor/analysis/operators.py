@@ -66,8 +66,15 @@ def binary(m: Machine, name: str, left: Value, right: Value, node: Node, scope: 
     left, right = m.narrow(left), m.narrow(right)
     if type(left) is Choice or type(right) is Choice:
         options = [leaf for side in (left, right) for leaf in leaves(side)]
-        if name in _ON_SIZES and all(
-            _is_int(v) or (type(v) is Unknown and v.is_input) for v in options
+        are_sizes = all(  # a choice of unannotated inputs alone may be one of tensors
+            any(_is_int(v) or (type(v) is Unknown and unknowns.is_size(v)) for v in leaves(side))
+            for side in (left, right)
+            if type(side) is Choice
+        )
+        if (
+            are_sizes
+            and name in _ON_SIZES
+            and all(_is_int(v) or (type(v) is Unknown and v.is_input) for v in options)
         ):
             sizes = [as_extent(m, side) if type(side) is Choice else side for side in (left, right)]
             if None not in sizes:

@@ -197,7 +197,7 @@ class Paths(Facts):
         return value
 
     def outcome(self, mark: Mark, depth: int, value: Value) -> Outcome:
-        guard = tuple(fork.test for fork in self.open[depth:])
+        guard = tuple([fork.test for fork in self.open[depth:]])
         return Outcome(guard, self.changes(mark), value, next(CLOCK))
 
     def merge(
@@ -218,7 +218,7 @@ class Paths(Facts):
                 if cell.slots.get(key, MISSING) is not value:
                     self.set(cell, key, value)
             return outcomes[0].value
-        within = choice.within if choice else frozenset(fork.test for fork in self.forks())
+        within = choice.within if choice else frozenset([fork.test for fork in self.forks()])
         guards = [self.all_of(outcome.guard) for outcome in outcomes]
         if self.in_callee and not choice and any(t.compares for o in outcomes for t in o.guard):
             within |= {_FOR_OTHER_CALLERS}
@@ -243,6 +243,10 @@ class Paths(Facts):
         for place in dict.fromkeys(place for outcome in outcomes for place in outcome.changes):
             cell, key = place
             before = originals.get(place, cell.slots.get(key, MISSING))
+            if cell is self.known and before is MISSING:  # a fact stays only if all paths have it
+                if not all([place in outcome.changes for outcome in outcomes]):
+                    merged[place] = MISSING
+                    continue
             rows = [
                 (index, outcome.changes.get(place, before))
                 for index, outcome in enumerate(outcomes)

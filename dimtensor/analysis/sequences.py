@@ -84,7 +84,7 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
         return bounded(m, value)
     if cls is Array and (dims := m.resolve_all(value.dims)):
         is_open = type(dims[0]) is Run
-        rest = ((Run(), *dims[1:]) if is_open else dims[1:]) if value.library else (Run(),)
+        rest = ((Run(), *dims[2:]) if is_open else dims[1:]) if value.library else (Run(),)
         row = replace(value, dims=rest, spelled=False)
         return spelled_out(m, (Many(row, UNKNOWN if is_open else dims[0]),))
     if isinstance(value, Hint):
@@ -151,7 +151,7 @@ def pick(facts: Facts, items: Items, index: Value) -> Value:
         if is_stretch(item):
             if type(item) is Run and item.name and at == len(side) - 1:
                 return _axis_of(facts, item, place - at, index >= 0)
-            is_inside = type(item) is Many and at == place and not at_least(0, item.count)
+            is_inside = type(item) is Many and at == place and at_least(item.count, 1)
             return any_item(facts, [item] if is_inside else side[at:])
     if place >= len(side):
         raise Invalid
@@ -165,9 +165,12 @@ def _axis_of(facts: Facts, run: Run, place: int, from_front: bool) -> Extent:
         return UNKNOWN
     index = place if from_front else -1 - place
     if not from_front:
-        names = [f"{origin.where}.shape[{i}]" * bool(origin.where) for i in range(index, 0)]
+        places = range(index - origin.behind, -origin.behind)
+        names = [f"{origin.where}.shape[{i}]" * bool(origin.where) for i in places]
         axes = [facts.size(name, is_axis=True, like=origin) for name in names]
-        facts.bind_run(run, (facts.run(origin.where, like=origin), *axes))
+        rest = facts.run(origin.where, like=origin)
+        origin_of(rest).behind = -places.start
+        facts.bind_run(run, (rest, *axes))
         return axes[0]
     if index not in origin.axes:
         name = f"{origin.where}.shape[{index}]" * bool(origin.where)
@@ -199,7 +202,7 @@ def _cut(facts: Facts, items: Items, start: Any, stop: Any, front: int, back: in
         return None if crossed else items[start:stop]
     if type(run := items[-1 - back]) is Run and run.loose and run.name:
         reach = -min(start or 0, stop or 0) - back
-        if reach > 0 and max(start or 0, stop or 0) <= front:
+        if reach > 0 and not front and max(start or 0, stop or 0) <= 0:
             _axis_of(facts, run, reach - 1, from_front=False)
             return spelled_out(facts, items)[start:stop]
     if len(items) == 1 and type(run) is Many and (start or 0) >= 0 >= (stop or 0):
@@ -279,7 +282,7 @@ def unpack(m: Machine, items: Items, names: Sequence[str], star: int | None) -> 
     if len(at) == 1 and type(run := items[at[0]]) is Run and run.loose and run.name:
         if star is None:
             m.learn_rank(run, spare, names[at[0] : at[0] + spare])
-        elif (missing := after - (len(items) - 1 - at[0])) > 0 and before <= at[0]:
+        elif (missing := after - (len(items) - 1 - at[0])) > 0 and before >= at[0]:
             _axis_of(m, run, missing - 1, from_front=False)
         items = spelled_out(m, items)
     elif len(at) == 1 and star is None:

@@ -28,11 +28,15 @@ from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.given import Maker
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.paths import Dead
+from dimtensor.analysis.store import Place
 from dimtensor.analysis.values import (
+    ITEMS,
     Array,
     Call,
+    Instance,
     Invalid,
     List,
+    Many,
     Scope,
     Test,
     Unknown,
@@ -40,6 +44,7 @@ from dimtensor.analysis.values import (
     is_stretch,
     leaves,
 )
+from dimtensor.shapes.unknown import UNKNOWN
 
 Executor = Callable[[Machine, Any, Scope], None]
 EXECUTORS: dict[str, Executor] = {}
@@ -76,6 +81,8 @@ def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
     value = m.evaluate(node.value, scope)
     if not isinstance(node.targets[0], ast.Subscript):
         record(m, node, value)
+    if value is UNKNOWN and len(node.targets) > 1:  # `h = w = ...` is one size
+        value = m.size(getattr(node.targets[0], "id", ""))
     for target in node.targets:
         assign(m, target, value, scope, node.value)
 
@@ -164,12 +171,25 @@ def _if(m: Machine, node: ast.If, scope: Scope) -> None:
 
 @_executes("For", "AsyncFor")
 def _for(m: Machine, node: ast.For, scope: Scope) -> None:
+    iterated = m.narrow(m.evaluate(node.iter, scope))
+    first = iterated.slots[ITEMS] if type(iterated) is List else None
+
+    def is_changed() -> bool:
+        return first is not None and iterated.slots[ITEMS] is not first
+
     def body(item: Value) -> None:
+        if is_changed():  # it may have ended, or go on with other items
+            m.branch(m.test(vague=True), _nothing, lambda: loops.leave(m, is_break=False))
+            item = m.unknown("its list changes in the loop")
         assign(m, node.target, item, scope)
         m.execute(node.body, scope)
 
-    items = sequences.items_of(m, m.evaluate(node.iter, scope), node.iter)
-    loops.over(m, items, body, lambda: m.execute(node.orelse, scope))
+    def otherwise() -> None:
+        if is_changed():
+            loops.over(m, [Many(None)], body)
+        m.execute(node.orelse, scope)
+
+    loops.over(m, sequences.items_of(m, iterated, node.iter), body, otherwise)
 
 
 @_executes("While")
@@ -212,8 +232,14 @@ def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
 
 @_executes("Try", "TryStar")
 def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
+    touched: list[Place] = []
+
     def succeed() -> None:
-        _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers)))
+        mark = m.mark()
+        try:
+            _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers)))
+        finally:
+            touched.extend(place for place in m.changes(mark) if place[0].born < mark.clock)
         m.execute(node.orelse, scope)
 
     def handle(place: int) -> None:
@@ -221,6 +247,10 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
 
         def this() -> None:
             _forget_names(m, node.body[:-1] or [s for s in node.body if hasattr(s, "body")], scope)
+            for cell, key in touched if node.body[1:] or hasattr(node.body[0], "body") else ():
+                unknowns.escape(m, cell, "it is changed in a block that may fail")
+                if type(cell) is Instance and type(key) is str and key[0] != "<":
+                    m.set(cell, key, m.unknown("it is set in a block that may fail"))
             if handler.name:
                 set_name(m, handler.name, m.unknown("it is an exception"), scope)
             m.execute(handler.body, scope)
@@ -230,8 +260,13 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
         )
 
     is_import = all(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body)
-    m.branch(not node.handlers or is_import or m.usually(), succeed, lambda: handle(0))
-    m.execute(node.finalbody, scope)
+    final = functools.partial(m.execute, node.finalbody, scope)
+    m.frame.finals.append((len(m.frame.loops), final))
+    try:
+        m.branch(not node.handlers or is_import or m.usually(), succeed, lambda: handle(0))
+    finally:
+        m.frame.finals.pop()
+    final()
 
 
 def _hides_faults(handler: ast.ExceptHandler) -> bool:

@@ -80,12 +80,14 @@ def libraries_in(module: Module) -> tuple[str, ...]:
     return names
 
 
-def recognized(m: Machine, value: Unknown, name: str) -> Array | None:
+def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | None:
     """The tensor that an unknown value is, if reading this attribute shows that it is one."""
     scope = m.frame.scope
     used = libraries_in(scope.module)
     if (value, Array) in m.known.slots:
         return unknowns.as_tensor(m, value)
+    if name not in ("shape", "ndim") and not getattr(node, "is_called", False):
+        return None  # `args.dim` and `config.expand` are settings
     if not used:
         return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
     owner = scope.function and scope.function.owner

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Hashable
 
@@ -12,6 +13,7 @@ from dimtensor.analysis.values import (
     MISSING,
     Array,
     Dict,
+    Function,
     List,
     Many,
     Test,
@@ -115,3 +117,19 @@ def escape(facts: Facts, value: Value, reason: str) -> None:
             facts.set(leaf, ITEMS, (Many(Unknown(reason)),))
         elif type(leaf) is Dict:
             facts.set(leaf, ITEMS, (Many((Unknown(reason), Unknown(reason))),))
+        elif type(leaf) is Function and leaf.scope.function is not None:
+            _escape_closure(facts, leaf, reason)
+
+
+def _escape_closure(facts: Facts, function: Function, reason: str) -> None:
+    """Forget the variables that a closure sets, and the lists and dicts that it changes."""
+    slots = function.scope.slots
+    for node in ast.walk(function.node):
+        if type(node) is ast.Nonlocal:
+            for name in slots.keys() & node.names:
+                facts.set(function.scope, name, Unknown(reason))
+        elif type(node) is ast.Attribute or (
+            type(node) is ast.Subscript and type(node.ctx) is not ast.Load
+        ):
+            if type(held := slots.get(getattr(node.value, "id", ""))) in (List, Dict):
+                escape(facts, held, reason)

@@ -57,6 +57,8 @@ def _reading(parameter: inspect.Parameter) -> str:
         return "Shape | None"
     if text == "Count":
         return "Extent | None"
+    if text in ("Sequence[Data]", "Sequence[Operand]"):
+        return "Specs"
     is_tensor = any(word in text for word in ("Tensor", "Operand", "Data"))
     return "Operand" if (is_tensor and "int" not in text) or name == "self" else "Any"
 
