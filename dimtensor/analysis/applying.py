@@ -144,6 +144,8 @@ class _Application:
                     self._note_looseness(a, b)
                     continue
                 return self._fail(verdict, arguments, provenance(a, b))
+            if reader.supposed:
+                return m.unknown(reader.supposed[0].reason)
             blank = verdict_of(
                 self.entry, _with_sizes(exact, dict.fromkeys(_symbols_in(exact), UNKNOWN))
             )
@@ -153,6 +155,10 @@ class _Application:
             break
         else:
             verdict = Verdict()
+        if reader.supposed and not reader.arrays and getattr(verdict.result, "dims", None) == ():
+            number = m.unknown(reader.supposed[0].reason)
+            number.derived[float] = True
+            return number
         self._warn(verdict, reader, arguments)
         set_apart(reader.written)
         firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
@@ -337,14 +343,15 @@ class _Application:
             model.source = array.source if kept and type(array.source) is not Instance else array
         if (
             type(result) is Spec
-            and result.rank > 2
+            and result.rank > 3
             and type(lead := result.dims[0]) is Run
             and not lead.name
         ):
             fixed = [
                 dims for a in reader.arrays if Run not in map(type, dims := m.resolve_all(a.dims))
             ]
-            if result.rank - 1 in map(len, fixed) and len(fixed) < len(reader.arrays):
+            batches = [d for d in fixed if d and any(origin_of(s).is_axis for s in symbols(d[0]))]
+            if result.rank - 1 in map(len, batches) and len(fixed) < len(reader.arrays):
                 m.lost_rank = True
                 if m.is_guessing:  # a mask or a scale seldom has more axes than what it is for
                     result = Spec(result.dims[1:], result.kind)

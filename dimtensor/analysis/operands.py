@@ -157,6 +157,8 @@ class Reader:
         """If not 0, how many items a stretch of tensors has."""
         self.trusts_held = True
         self.refusal = ""
+        self.supposed: list[Unknown] = []
+        """Unknown operands that are taken for numbers, by their names or by a comparison."""
 
     def arguments(self, parameters: Parameters, call: Call) -> tuple[list[Any], dict[str, Any]]:
         given = spelled_out(self.facts, call.args)
@@ -176,6 +178,8 @@ class Reader:
                 raise Invalid
             elif parameters.star:
                 args += self._items(rest, getattr(self, parameters.star))
+                if parameters.star == "size":
+                    self.written += [size for size in args[count:] if isinstance(size, Poly)]
         kwargs = {}
         for name, value in call.kwargs.items():
             if (mode := parameters.named.get(name, parameters.stars)) is None:
@@ -267,6 +271,7 @@ class Reader:
         if (items := self._sequence(value := self._one(value))) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.operand))
         if type(value) is Unknown and unknowns.is_number(value):
+            self.supposed.append(value)
             return as_extent(self.facts, value) if unknowns.is_one_size(value) else SOME_FLOAT
         if type(value) is Unknown:
             return self.spec(unknowns.as_tensor(self.facts, value))

@@ -30,6 +30,7 @@ from dimtensor.shapes.spec import Kind
 LIBRARIES = ("dimtensor", "torch", "numpy")
 """Where tensors of two meet, the operator is that of the first."""
 
+_UNLIKE_ARRAYS = re.compile(r"sparse|pandas|xarray|tensorflow|keras|LinearOperator|np\.(as)?mat(rix)?\(")
 _ONLY_IN_TORCH = frozenset(
     [
         "view",
@@ -80,7 +81,18 @@ def libraries_in(module: Module) -> tuple[str, ...]:
     return names
 
 
+<<<<<<< ours
 def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | None:
+=======
+def _has_only_arrays(module: Module) -> bool:
+    """Whether a module never speaks of the things that have a shape but rules of their own."""
+    if _UNLIKE_ARRAYS not in module.cache:
+        module.cache[_UNLIKE_ARRAYS] = module.source and _UNLIKE_ARRAYS.search(module.source.text)
+    return not module.cache[_UNLIKE_ARRAYS]
+
+
+def recognized(m: Machine, value: Unknown, name: str) -> Array | None:
+>>>>>>> theirs
     """The tensor that an unknown value is, if reading this attribute shows that it is one."""
     scope = m.frame.scope
     used = libraries_in(scope.module)
@@ -90,6 +102,8 @@ def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | Non
         return None  # `args.dim` and `config.expand` are settings
     if not used:
         return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
+    if used == ("numpy",) and name == "shape" and _has_only_arrays(scope.module):
+        return unknowns.as_tensor(m, value, "numpy")
     owner = scope.function and scope.function.owner
     in_a_layer = owner and any(base.name == f"{used[0]}.nn.Module" for base in owner.order)
     is_sure = used[0] != "numpy" and (in_a_layer or len(used) == 1)
