@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 from benchmarks.analysis import corpus
-from dimtensor.analysis import tensors
 from dimtensor.analysis.interpreter import Interpreter
-from dimtensor.analysis.loader import Loader
-from dimtensor.analysis.values import MISSING, Array, External
+from dimtensor.analysis.ops import tensors
+from dimtensor.analysis.reading.loader import Loader
+from dimtensor.analysis.state.values import MISSING, Array, External
 from dimtensor.shapes.spec import Kind
 
 LIBRARIES = ("torch", "numpy", "einops")

@@ -15,8 +15,9 @@ from unittest import mock
 from benchmarks.analysis import corpus
 from benchmarks.analysis.patience import TooSlow, within
 from benchmarks.analysis.verdicts import Mutant, Verdicts
-from dimtensor.analysis import checking, loader, sources
+from dimtensor.analysis import checking
 from dimtensor.analysis.project import Project
+from dimtensor.analysis.reading import loader, sources
 
 MISSED = corpus.CACHE / "missed.json"
 

@@ -9,24 +9,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dimtensor.analysis import (
-    classes,
-    definitions,
-    functions,
-    hints,
-    objects,
-    signatures,
-    solving,
-    unknowns,
-)
-from dimtensor.analysis.agreement import set_apart
-from dimtensor.analysis.display import ANNOTATED
-from dimtensor.analysis.given import Maker
+from dimtensor.analysis.declared import hints, signatures, solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.language import classes, definitions, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
-from dimtensor.analysis.origins import Standing, origin_of
-from dimtensor.analysis.paths import Dead, Fault
-from dimtensor.analysis.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
-from dimtensor.analysis.values import (
+from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.display import ANNOTATED
+from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.paths import Dead, Fault
+from dimtensor.analysis.state.values import (
     MISSING,
     Array,
     Call,

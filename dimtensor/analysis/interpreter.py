@@ -7,22 +7,17 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor.analysis import (
-    assignments,
-    calls,
-    checking,
-    definitions,
-    objects,
-    unknowns,
-)
-from dimtensor.analysis.expressions import EVALUATORS
-from dimtensor.analysis.hints import ClassHint, Signed
-from dimtensor.analysis.joins import has_failed
+from dimtensor.analysis import checking
+from dimtensor.analysis.declared.hints import ClassHint, Signed
+from dimtensor.analysis.language import assignments, calls, definitions, objects
+from dimtensor.analysis.language.expressions import EVALUATORS
+from dimtensor.analysis.language.statements import EXECUTORS
 from dimtensor.analysis.libraries import externals
 from dimtensor.analysis.machine import MAX_STEPS, Machine, TooLong
-from dimtensor.analysis.statements import EXECUTORS
-from dimtensor.analysis.syntax import text_of
-from dimtensor.analysis.values import (
+from dimtensor.analysis.reading.syntax import text_of
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.joins import has_failed
+from dimtensor.analysis.state.values import (
     Array,
     Call,
     Choice,

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dimtensor.analysis.findings import Severity
-from dimtensor.analysis.joins import FAILED
-from dimtensor.analysis.loader import Loader
-from dimtensor.analysis.paths import Fault, Outcome, Paths
-from dimtensor.analysis.store import Mark
-from dimtensor.analysis.values import (
+from dimtensor.analysis.reading.loader import Loader
+from dimtensor.analysis.state.joins import FAILED
+from dimtensor.analysis.state.paths import Fault, Outcome, Paths
+from dimtensor.analysis.state.store import Mark
+from dimtensor.analysis.state.values import (
     Array,
     Call,
     Function,

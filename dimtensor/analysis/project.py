@@ -10,16 +10,17 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from dimtensor.analysis import checking, modules
-from dimtensor.analysis.display import Seen
+from dimtensor.analysis import checking
 from dimtensor.analysis.findings import Finding, Report, Shown
 from dimtensor.analysis.interpreter import Interpreter
-from dimtensor.analysis.loader import Loader
+from dimtensor.analysis.language import modules
 from dimtensor.analysis.machine import Problem, Site
-from dimtensor.analysis.sources import Source
-from dimtensor.analysis.sources import installed_paths as installed_paths
-from dimtensor.analysis.syntax import FUNCTIONS
-from dimtensor.analysis.values import Module
+from dimtensor.analysis.reading.loader import Loader
+from dimtensor.analysis.reading.sources import Source
+from dimtensor.analysis.reading.sources import installed_paths as installed_paths
+from dimtensor.analysis.reading.syntax import FUNCTIONS
+from dimtensor.analysis.state.display import Seen
+from dimtensor.analysis.state.values import Module
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from dimtensor.analysis.findings import Finding, Span
-from dimtensor.analysis.sources import MAX_NOTEBOOK_BYTES, digest
+from dimtensor.analysis.reading.sources import MAX_NOTEBOOK_BYTES, digest
 from dimtensor.tools.discovery import Target
 from dimtensor.tools.files import replace
 from dimtensor.tools.outcomes import Entry, Outcome

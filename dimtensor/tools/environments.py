@@ -11,7 +11,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from dimtensor.analysis.sources import installed_paths
+from dimtensor.analysis.reading.sources import installed_paths
 from dimtensor.tools.exits import UsageError
 from dimtensor.tools.files import absolute, shown
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dimtensor.analysis.findings import CODES, Finding
-from dimtensor.analysis.sources import Source
+from dimtensor.analysis.reading.sources import Source
 
 _COMMENT = re.compile(
     r"#\s*(?P<tool>dimtensor|type):\s*ignore(?P<file>-file)?"

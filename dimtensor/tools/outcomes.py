@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from dimtensor.analysis.findings import Finding, Report, Shown, Span
-from dimtensor.analysis.sources import Source
+from dimtensor.analysis.reading.sources import Source
 from dimtensor.tools.ignores import Ignores
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import dataclasses
+import gc
 import json
 import sys
 from collections import defaultdict
@@ -13,7 +13,7 @@ from typing import Any
 
 from dimtensor.analysis.findings import Shown
 from dimtensor.analysis.project import Project
-from dimtensor.analysis.sources import Source
+from dimtensor.analysis.reading.sources import Source
 from dimtensor.tools import formats
 from dimtensor.tools.discovery import find
 from dimtensor.tools.exits import Exit

@@ -24,9 +24,11 @@ from unittest import mock
 
 import numpy as np
 
-from dimtensor.analysis import applying, checking, statements
+from dimtensor.analysis import checking
+from dimtensor.analysis.language import statements
+from dimtensor.analysis.ops import applying
 from dimtensor.analysis.project import Project
-from dimtensor.analysis.values import Array, List, Many, leaves
+from dimtensor.analysis.state.values import Array, List, Many, leaves
 from dimtensor.shapes.algebra import Poly, substitute, symbols
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
@@ -319,7 +321,7 @@ def _analysed(subject, functions, entries):
         owners |= {len(lines) + 1 + j: i for j in range(len(function))}
         lines += function
     errors, claims = [[] for _ in functions], [[] for _ in functions]
-    verdict = applying._verdict
+    verdict = applying.verdict_of
 
     def record(m, node, value):
         if type(node).__name__ == "Return" and m.is_checking:
@@ -332,7 +334,7 @@ def _analysed(subject, functions, entries):
     with (
         mock.patch.object(checking, "STRICT", True),
         mock.patch.object(statements, "record", record),
-        mock.patch.object(applying, "_verdict", noting),
+        mock.patch.object(applying, "verdict_of", noting),
     ):
         report = Project(unsaved={"/cases.py": "\n".join(lines).encode()}).check("/cases.py")
     for finding in report.findings:

@@ -2,8 +2,9 @@
 
 import pytest
 
-from dimtensor.analysis import checking, sources
+from dimtensor.analysis import checking
 from dimtensor.analysis.project import Project
+from dimtensor.analysis.reading import sources
 from tests.analysis.marks import analyse
 
 START = "import numpy as np\nx = np.ones((2, 3))\n"

@@ -1,8 +1,8 @@
 """An answer that is shared between functions is in the symbols of the one that asks."""
 
 from dimtensor.analysis.libraries.table import Entry, may_be_one
-from dimtensor.analysis.origins import Origin, Standing, new_size
-from dimtensor.analysis.verdicts import verdict_of
+from dimtensor.analysis.ops.verdicts import verdict_of
+from dimtensor.analysis.state.origins import Origin, Standing, new_size
 from dimtensor.shapes.algebra import Negated, at_fault, factors_of
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.rules.reshaping import reshape

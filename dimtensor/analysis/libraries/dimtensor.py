@@ -9,14 +9,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from dimtensor.analysis import annotations, modules
-from dimtensor.analysis.applying import apply
-from dimtensor.analysis.hints import ANY, TensorHint
+from dimtensor.analysis.declared import hinting
+from dimtensor.analysis.declared.hints import ANY, TensorHint
+from dimtensor.analysis.language import modules
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.libraries.python.numbers import only_element
 from dimtensor.analysis.libraries.table import Entry, Library
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.values import Call, Class, External, Module, Native, Value
+from dimtensor.analysis.ops.applying import apply
+from dimtensor.analysis.state.values import Call, Class, External, Module, Native, Value
 from dimtensor.core import dtypes, tensor
 from dimtensor.core.forwarding import ops
 from dimtensor.graph.static import as_rule
@@ -88,7 +89,7 @@ _DIM = native_class("dimtensor.Dim")
 @native("dimtensor.Dim", "__new__")
 def _named_size(m: Machine, call: Call) -> Value:
     cls: Class = call.get(0)
-    return call.get(1) if cls is _DIM else annotations.named_dim(cls)
+    return call.get(1) if cls is _DIM else hinting.named_dim(cls)
 
 
 @native("dimtensor", "dyn")
@@ -149,7 +150,9 @@ def _real(name: str) -> Any:
         try:
             is_module = (inner == "dimtensor.matmul" and name != inner) or not hasattr(found, part)
             found = importlib.import_module(inner) if is_module else getattr(found, part)
-        except ImportError:
+        except ModuleNotFoundError as error:
+            if error.name != inner:
+                raise
             return _ABSENT
     return found
 

@@ -6,12 +6,12 @@ import functools
 import importlib
 import re
 
-from dimtensor.analysis import tensors
-from dimtensor.analysis.hints import TensorHint
+from dimtensor.analysis.declared.hints import TensorHint
 from dimtensor.analysis.libraries import layers, python
 from dimtensor.analysis.libraries.natives import NATIVES
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.values import Class, External, Native, Value
+from dimtensor.analysis.ops import tensors
+from dimtensor.analysis.state.values import Class, External, Native, Value
 from dimtensor.shapes.spec import Kind
 
 __all__ = ["TABLES", "python", "value_of"]

@@ -7,17 +7,17 @@ import inspect
 from dataclasses import replace
 from typing import Any
 
-from dimtensor.analysis import classes, loops, sequences
-from dimtensor.analysis.agreement import set_apart
-from dimtensor.analysis.applying import apply
-from dimtensor.analysis.joins import has_failed
+from dimtensor.analysis.language import classes, loops, sequences
 from dimtensor.analysis.libraries.natives import native, native_class
 from dimtensor.analysis.libraries.python.containers import CONTENT, wrapper
 from dimtensor.analysis.libraries.python.reflection import set_attribute
 from dimtensor.analysis.libraries.table import Entry, Kit, Library
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.operands import as_extent, parameters_of
-from dimtensor.analysis.values import (
+from dimtensor.analysis.ops.applying import apply
+from dimtensor.analysis.ops.operands import as_extent, parameters_of
+from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.joins import has_failed
+from dimtensor.analysis.state.values import (
     Array,
     Call,
     Class,

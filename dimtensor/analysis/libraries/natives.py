@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.values import Call, Class, Native, Value
+from dimtensor.analysis.state.values import Call, Class, Native, Value
 
 Apply = Callable[[Machine, Call], Value]
 

@@ -36,7 +36,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from dimtensor.analysis.origins import Standing, origin_of
+from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent

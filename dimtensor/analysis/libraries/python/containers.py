@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from dimtensor.analysis import operators, sequences
-from dimtensor.analysis.expressions import pairs_of
-from dimtensor.analysis.joins import join_all
+from dimtensor.analysis.language import operators, sequences
+from dimtensor.analysis.language.expressions import pairs_of
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.libraries.python.iteration import length, listed
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.values import (
+from dimtensor.analysis.state.joins import join_all
+from dimtensor.analysis.state.values import (
     MISSING,
     Call,
     Class,

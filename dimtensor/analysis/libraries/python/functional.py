@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dimtensor.analysis import sequences
-from dimtensor.analysis.joins import join_all, renew
+from dimtensor.analysis.language import sequences
 from dimtensor.analysis.libraries.natives import NATIVES, native
 from dimtensor.analysis.libraries.python.numbers import folded
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.values import (
+from dimtensor.analysis.state.joins import join_all, renew
+from dimtensor.analysis.state.values import (
     MISSING,
     Call,
     Invalid,

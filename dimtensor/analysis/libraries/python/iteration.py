@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 
-from dimtensor.analysis import loops, sequences, unknowns
-from dimtensor.analysis.joins import join_all
+from dimtensor.analysis.language import loops, sequences
 from dimtensor.analysis.libraries.natives import native
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.operands import as_extent
-from dimtensor.analysis.values import (
+from dimtensor.analysis.ops.operands import as_extent
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.joins import join_all
+from dimtensor.analysis.state.values import (
     Array,
     Call,
     Dict,

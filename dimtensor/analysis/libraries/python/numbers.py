@@ -7,14 +7,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from dimtensor.analysis import conditions, loops, operators, sequences, unknowns
-from dimtensor.analysis.display import shape_text
-from dimtensor.analysis.facts import negate
+from dimtensor.analysis.language import conditions, loops, operators, sequences
 from dimtensor.analysis.libraries.natives import NATIVES, native
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.operands import as_extent
-from dimtensor.analysis.origins import Standing, origin_of
-from dimtensor.analysis.values import (
+from dimtensor.analysis.ops.operands import as_extent
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.display import shape_text
+from dimtensor.analysis.state.facts import negate
+from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.values import (
     Array,
     Call,
     Choice,
@@ -161,9 +162,10 @@ def _extreme(is_max: bool, m: Machine, call: Call) -> Value:
         return (max if is_max else min)(items)
     if all(type(item) is int or isinstance(item, Poly) for item in items):
         for a in items:
-            if all(at_least(a, b) if is_max else at_least(b, a) for b in items):
-                if all(type(b) is int or at_least(b, 0) for b in items):
-                    return a
+            if all(at_least(a, b) if is_max else at_least(b, a) for b in items) and all(
+                type(b) is int or at_least(b, 0) for b in items
+            ):
+                return a
         return m.opaque("max" if is_max else "min", *items)
     if all(
         isinstance(item, int | Symbolic) or (type(item) is Unknown and unknowns.is_size(item))
@@ -191,9 +193,13 @@ def folded(m: Machine, items: Any, total: Value, step: Callable[[Value, Value], 
 def _total(name: str, start: int, m: Machine, call: Call) -> Value:
     items = sequences.items_of(m, call.get(0), call.node)
     first = call.get(1, "start", start)
-    if name == "add" and len(items) == 1 and type(items[0]) is Many:
-        if type(like := m.resolve(items[0].item)) is int or isinstance(like, Poly):
-            return operators.binary(m, name, first, like * items[0].count, call.node, m.frame.scope)
+    if (
+        name == "add"
+        and len(items) == 1
+        and type(items[0]) is Many
+        and (type(like := m.resolve(items[0].item)) is int or isinstance(like, Poly))
+    ):
+        return operators.binary(m, name, first, like * items[0].count, call.node, m.frame.scope)
     if Run in map(type, items):
         return UNKNOWN
     return folded(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dimtensor.analysis import classes, conditions, objects, unknowns
-from dimtensor.analysis.hints import ClassHint, Plain, TensorHint, UnionHint
+from dimtensor.analysis.declared.hints import ClassHint, Plain, TensorHint, UnionHint
+from dimtensor.analysis.language import classes, conditions, objects
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.syntax import is_named
-from dimtensor.analysis.values import (
+from dimtensor.analysis.reading.syntax import is_named
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.values import (
     MISSING,
     Array,
     Call,

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from dimtensor.analysis import annotations, hints
-from dimtensor.analysis.assertions import assert_type
-from dimtensor.analysis.given import Maker
+from dimtensor.analysis.declared import hinting, hints
+from dimtensor.analysis.declared.assertions import assert_type
+from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.libraries.natives import native
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.syntax import is_named
-from dimtensor.analysis.values import Call, Invalid, Value
+from dimtensor.analysis.reading.syntax import is_named
+from dimtensor.analysis.state.values import Call, Invalid, Value
 
 
 @native("typing", "TypeVar TypeVarTuple")
@@ -19,9 +19,7 @@ def _variable(m: Machine, call: Call) -> Value:
     if not isinstance(node, ast.Call) or type(name) is not str:
         raise Invalid
     default = next((keyword.value for keyword in node.keywords if keyword.arg == "default"), None)
-    return annotations.variable(
-        m, name, is_named(node, "TypeVarTuple"), default, m.frame.scope, node
-    )
+    return hinting.variable(m, name, is_named(node, "TypeVarTuple"), default, m.frame.scope, node)
 
 
 @native("typing", "TypeAliasType")
@@ -31,13 +29,13 @@ def _alias(m: Machine, call: Call) -> Value:
         tuple(v for v in listed if isinstance(v, hints.Variable)) if type(listed) is tuple else ()
     )
     return hints.Alias(
-        annotations.as_hint(m, call.get(1, "value"), call.node, m.frame.scope), parameters
+        hinting.as_hint(m, call.get(1, "value"), call.node, m.frame.scope), parameters
     )
 
 
 @native("typing", "cast")
 def _cast(m: Machine, call: Call) -> Value:
-    hint = annotations.as_hint(m, call.get(0), call.node, m.frame.scope)
+    hint = hinting.as_hint(m, call.get(0), call.node, m.frame.scope)
     if hint.has_shapes:
         return Maker(m, dict(m.frame.scope.types), False, "it was cast").value(hint)
     return call.get(1)
@@ -46,7 +44,7 @@ def _cast(m: Machine, call: Call) -> Value:
 @native("typing", "assert_type")
 def _assert_type(m: Machine, call: Call) -> Value:
     if m.is_checking:
-        hint = annotations.as_hint(m, call.get(1), call.node, m.frame.scope)
+        hint = hinting.as_hint(m, call.get(1), call.node, m.frame.scope)
         assert_type(m, call.get(0), hint, call.node)
     return call.get(0)
 

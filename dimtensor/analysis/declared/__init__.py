@@ -1,0 +1,1 @@
+"""Annotations and signatures: reading them, and holding values to them."""

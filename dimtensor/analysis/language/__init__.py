@@ -1,0 +1,1 @@
+"""What Python's statements, expressions, calls and classes do."""

@@ -1,0 +1,137 @@
+"""Binding a value to a name, an attribute, an item or several of those."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+
+from dimtensor.analysis.language import objects, operators, sequences
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.display import shape_text
+from dimtensor.analysis.state.joins import FAILED, has_failed
+from dimtensor.analysis.state.values import (
+    MISSING,
+    Array,
+    Call,
+    Dict,
+    Invalid,
+    List,
+    Scope,
+    Unknown,
+    Value,
+    is_stretch,
+)
+from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.unknown import UNKNOWN
+
+_SPLITTERS = ("chunk", "split", "unbind", "unstack", "tensor_split", "array_split")
+
+
+def assign(
+    m: Machine, target: ast.expr, value: Value, scope: Scope, source: ast.expr | None = None
+) -> None:
+    """`source` is the expression that gave the value."""
+    try:
+        if isinstance(target, ast.Name):
+            set_name(m, target.id, _named(m, value, target.id, source), scope)
+        elif isinstance(target, ast.Attribute):
+            named = _named(m, value, target.attr, source)
+            m.each(
+                m.evaluate(target.value, scope),
+                lambda one: objects.set_attribute(m, one, target.attr, named, target, scope),
+            )
+        elif isinstance(target, ast.Subscript):
+            base, index = m.evaluate(target.value, scope), m.evaluate(target.slice, scope)
+            m.each(base, lambda one: operators.assign_item(m, one, index, value, target))
+        elif isinstance(target, ast.Tuple | ast.List):
+            items = value.items if type(value := m.narrow(value)) is List else value
+            m.each(items, lambda one: _unpack(m, target, one, scope, source))
+    except Invalid:
+        for part in getattr(target, "elts", ()):
+            assign(
+                m,
+                getattr(part, "value", part) if type(part) is ast.Starred else part,
+                m.unknown("it does not unpack"),
+                scope,
+            )
+
+
+def set_name(m: Machine, name: str, value: Value, scope: Scope) -> None:
+    if name in scope.declared:
+        holder = scope.declared[name] or (
+            m.script if m.script and m.script.module is scope.module else None
+        )
+        if holder is not None:
+            m.set(holder, name, value)
+        else:
+            m.set(scope, name, value)
+    else:
+        m.set(scope, name, value)
+
+
+def _named(m: Machine, value: Value, name: str, source: ast.expr | None) -> Value:
+    """A size that has no name yet takes that of its variable."""
+    if name.strip("_") == "":
+        return value
+    if value is UNKNOWN:
+        return m.size(name)
+    if type(value) is Unknown and not value.name and not value.is_input:
+        value.name = name
+    elif isinstance(value, Poly):
+        m.christen(value, name, source)
+    return value
+
+
+def _unpack(
+    m: Machine, target: ast.Tuple | ast.List, value: Value, scope: Scope, source: ast.expr | None
+) -> None:
+    parts = [part.value if isinstance(part, ast.Starred) else part for part in target.elts]
+    star = next((i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
+    names = [getattr(part, "id", "").strip("_") and getattr(part, "id", "") for part in parts]
+    value = unknowns.settled(m, value)
+    if value is None:
+        raise Invalid
+    values: list[Value] | None
+    if type(value) is Unknown and star is None:
+        values = [unknowns.part_of(value, ("item", i), f"[{i}]") for i in range(len(parts))]
+        values = [value] * len(parts) if has_failed(value) else values
+    else:
+        items = sequences.items_of(m, value, target)
+        values = sequences.unpack(m, items, names, star)
+    if values is None:
+        count = sum(not is_stretch(item) for item in items)
+        if is_shape(source) and source is not None:
+            what = f"{text_of(source)} is {shape_text(m, items)}, of {count} axes"
+        elif type(value) is Array:
+            what = f"{shape_text(m, value.dims)}: axis 0 has {count} items"
+        elif (
+            source and is_named(source, *_SPLITTERS) and all(type(item) is Array for item in items)
+        ):
+            what = f"{text_of(source)} gives {count} tensors"
+        else:
+            raise Invalid
+        m.report(target, "shape", f"{what}, but there are {len(parts)} names")
+        values = [m.unknown(FAILED) for _ in parts]
+    sources = getattr(source, "elts", ())
+    for place, (part, item) in enumerate(zip(parts, values, strict=True)):
+        assign(m, part, item, scope, sources[place] if len(sources) == len(parts) else None)
+    if is_shape(source):
+        named = (m.resolve(item) for item, name in zip(values, names, strict=True) if name)
+        set_apart(named, of_one_tensor=True)
+
+
+def delete(m: Machine, target: ast.expr, scope: Scope) -> None:
+    if isinstance(target, ast.Name):
+        set_name(m, target.id, MISSING, scope)
+    elif isinstance(target, ast.Subscript):
+        base, index = m.evaluate(target.value, scope), m.evaluate(target.slice, scope)
+        if type(base) in (List, Dict) and type(index) is not slice:
+            with contextlib.suppress(Invalid):
+                m.call(m.attribute(base, "pop", target), Call(target, (index,)))
+        else:
+            unknowns.escape(m, base, "an item was deleted")
+    else:
+        assign(m, target, m.unknown("it was deleted"), scope)

@@ -1,0 +1,275 @@
+"""Calls of functions from source. A signature with shapes is trusted; any other is followed."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import replace
+from typing import Any
+
+from dimtensor.analysis.declared import hinting, hints, solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, Signed, Solution, TensorHint
+from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
+from dimtensor.analysis.declared.solving import Misfit, Solver
+from dimtensor.analysis.language import classes
+from dimtensor.analysis.language.functions import (
+    follow,
+    forget,
+    is_ours,
+    known_variables,
+    receiver_of,
+)
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.joins import has_failed, join_all, renew
+from dimtensor.analysis.state.values import (
+    MISSING,
+    Array,
+    Call,
+    Choice,
+    Class,
+    Function,
+    Instance,
+    Invalid,
+    List,
+    Unknown,
+    Value,
+    is_stretch,
+    leaves,
+)
+
+
+def title_of(function: Function) -> str:
+    is_special = function.name in ("__init__", "__call__", "forward")
+    return function.owner.name if function.owner and is_special else function.name
+
+
+def call_function(
+    m: Machine, function: Function, call: Call, declared: Function | None = None
+) -> Value:
+    """`declared` is the overload whose signature counts."""
+    # Where one of our layers cannot declare its result, its ops' rules tell.
+    is_plain_layer = function.name == "__call__" and not signature_of(m, function).has_shapes
+    if (
+        declared is None
+        and not (is_plain_layer and is_ours(function))
+        and any(signature_of(m, overload).has_shapes for overload in function.overloads)
+    ):
+        return _call_overloaded(m, function, call)
+    signature = signature_of(m, declared or function)
+    bound, unsure = bind(m, signature, call)
+    receiver = receiver_of(function, call)
+    known = known_variables(m, function, receiver)
+    is_trusted = is_ours(function) and not is_plain_layer and function.name != "__init__"
+    if not (signature.has_shapes or is_trusted):
+        return follow(m, function, call, known)
+
+    def work(solver: Solver) -> Value:
+        solver.owner = "the layer" if receiver else ""
+        if function.name == "__init__" and receiver is not None and function.owner is not None:
+            own, *others = signature.named
+            fit_arguments(solver, replace(signature, named=others), bound, unsure)
+            keep_arguments(solver, receiver, function.owner, signature, own.hint)
+            return _initialize(m, function, call, solver.solution)
+        fit_arguments(solver, signature, bound, unsure)
+        if is_trusted or signature.result.has_shapes:
+            solver.check_result(signature.result)
+            if (
+                not is_ours(function)
+                and any(map(_is_constant, solver.solution.values()))
+                and receiver is None
+            ):
+                _try_body(m, function, call, solver.solution)
+            return _trust(m, function, signature, bound, solver.solution, receiver)
+        return follow(m, function, call, solver.solution)
+
+    return solving.solve(m, call.node, title_of(function), work, known)
+
+
+def _is_constant(size: Any) -> bool:
+    return type(size) is int and size > 1
+
+
+def _try_body(m: Machine, function: Function, call: Call, solution: Solution) -> None:
+    """What the body does with constant sizes can fail where it does not with symbols."""
+    mark, known = m.mark(), len(m.faults)
+    if not any(fault.what.sites[-1].node is call.node for fault in m.faults):
+        follow(m, function, call, solution)
+    m.undo(mark)
+    m.faults[known:] = [fault for fault in m.faults[known:] if fault.what.code == "shape"]
+
+
+def fit_arguments(
+    solver: Solver, signature: Signature, bound: dict[str, Value], unsure: set[str]
+) -> None:
+    left_out, seen = [], set(solver.solution)
+    for parameter in signature.named:
+        hint, value = parameter.hint, bound.get(parameter.name, MISSING)
+        if parameter.name in unsure:
+            value = Unknown("")
+        elif value is MISSING and hint.has_shapes:
+            value = _size_by_default(solver.m, parameter)
+        if value is MISSING or value is None:
+            left_out += [(v, parameter.name) for v in hint.variables if v not in seen]
+        else:
+            solver.fit(hint, value, parameter.name)
+        seen.update(hint.variables)
+    if (star := signature.star) and star.hint.has_shapes:
+        solver.fit(hints.ItemsHint(star.hint), bound[star.name], star.name)
+    solver.finish(left_out)
+
+
+def _size_by_default(m: Machine, parameter: Parameter) -> Value:
+    """A default that is a size, and no placeholder for one that is computed later."""
+    default = parameter.default_value(m)
+    sizes = [part.dim for part in hints.walk(parameter.hint) if isinstance(part, hints.SizeHint)]
+    is_size = type(default) is int and default >= 0 and all(map(hints.lone_variable, sizes))
+    return default if is_size else MISSING
+
+
+def keep_arguments(
+    solver: Solver, instance: Instance, cls: Class, signature: Signature, own: Hint = ANY
+) -> None:
+    """Give a new object the sizes that its constructor solved, and check its class's `Div`s.
+
+    `own` is the annotation of `self`, which may give them in terms of the arguments.
+    """
+    m, solution = solver.m, solver.solution
+    if isinstance(own, ClassHint):
+        solver.finish([(v, v.name) for v in own.variables if v not in solution])
+        listed = hinting.paired(cls.parameters, own.arguments).items()
+        solution |= {v: hints.filled(hints.as_dims(hint), solution)[0] for v, hint in listed}
+    solver.finish([(v, v.name) for v in cls.parameters if v not in solution])
+    sizes = {v: solution[v] for v in cls.parameters if v in solution}
+    instance.arguments[cls] = {v: size for v, size in sizes.items() if not hints.variables_in(size)}
+    if (weight := classes.declared(m, cls, "weight")) and isinstance(weight[0], TensorHint):
+        sides = hints.filled(weight[0].dims or (), solving.arguments_of(m, instance, weight[1]))
+        set_apart(size for size in sides[:2] if not hints.variables_in(size))
+    if any(type(m.resolve(size)) is int for size in sizes.values()):
+        for parameter in signature.named:
+            solver.check_result(parameter.hint, parameter.name)
+        for name, hint in _promises(m, cls):
+            Solver(m, solver.node, instance.arguments[cls]).check_result(hint, f"{cls.name}.{name}")
+
+
+def _promises(m: Machine, cls: Class) -> list[tuple[str, Hint]]:
+    """The annotations of a class's attributes and results."""
+    if "promises" not in cls.cache:
+        declared = {
+            name: classes.declared(m, cls, name) for name in classes.survey(cls).annotations
+        }
+        found = [(name, annotation[0]) for name, annotation in declared.items() if annotation]
+        for method in classes.methods(cls):
+            if method.returns and type(own := classes.own_member(m, cls, method.name)) is Function:
+                found.append((method.name, signature_of(m, own).result))
+        cls.cache["promises"] = found
+    promises: list[tuple[str, Hint]] = cls.cache["promises"]
+    return promises
+
+
+def _initialize(m: Machine, function: Function, call: Call, solution: Solution) -> Value:
+    """Run a constructor. That of one of our layers waits until it is needed, if it holds none."""
+    instance = call.args[0]
+    if not (is_ours(function) and instance.cls is function.owner) or _builds_layers(function):
+        return follow(m, function, call, solution)
+
+    def later() -> None:
+        with m.apart(function.scope) as other:
+            follow(other, function, call, solution)
+
+    instance.pending = later
+    return None
+
+
+def _builds_layers(function: Function) -> bool:
+    cache = function.scope.module.cache
+    if ("builds", function.node) not in cache:
+        called = [node.func for node in ast.walk(function.node) if isinstance(node, ast.Call)]
+        names = [getattr(node, "attr", getattr(node, "id", "")) for node in called]
+        cache["builds", function.node] = any(n[:1].isupper() and "Error" not in n for n in names)
+    return bool(cache["builds", function.node])
+
+
+def _trust(
+    m: Machine,
+    function: Function,
+    signature: Signature,
+    bound: dict[str, Value],
+    solution: Solution,
+    receiver: Instance | None,
+) -> Value:
+    arguments = [leaf for value in bound.values() for leaf in leaves(value)]
+    if failed := next(filter(has_failed, arguments), None):
+        return failed
+    reasons = (value.reason for value in arguments if type(value) in (Unknown, Array))
+    reason = next(filter(None, reasons), f"the signature of {title_of(function)} does not tell")
+    if not is_ours(function):
+        forget(m, function, bound, receiver)
+    if function.binding == "class" and arguments and type(arguments[0]) is Class:
+        receiver = Instance(arguments[0], m.now)
+        receiver.given = True
+    return Maker(m, solution, False, reason, receiver or MISSING).value(signature.result)
+
+
+def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:
+    """The first overload that fits. If the arguments leave that open, what they all return."""
+    arguments = [leaf for value in (*call.args, *call.kwargs.values()) for leaf in leaves(value)]
+    ranks = (m.resolve_all(value.dims) for value in arguments if type(value) is Array)
+    is_open = function.name != "__init__" and (
+        Unknown in map(type, arguments) or any(any(map(is_stretch, dims)) for dims in ranks)
+    )
+    fitting: list[Function] = []
+    misfits: dict[Function, str] = {}
+    for overload in function.overloads:
+        signature, mark = signature_of(m, overload), m.mark()
+        try:
+            bound, unsure = bind(m, signature, call)
+            if all(_may_be(p.hint, bound[p.name]) for p in signature.named if p.name in bound):
+                known = known_variables(m, overload, receiver_of(overload, call))
+                fit_arguments(Solver(m, call.node, known), signature, bound, unsure)
+                fitting.append(overload)
+        except Invalid:
+            pass
+        except Misfit as misfit:
+            misfits[overload] = misfit.message
+        m.undo(mark)
+        if fitting and not is_open:
+            break
+    if len(fitting) > 1:
+        results = []
+        for overload in fitting:
+            mark = m.mark()
+            with m.quietly():
+                results.append(call_function(m, function, call, overload))
+            m.undo(mark)
+        return renew(m, join_all(m, results))
+    nearest = sorted(misfits, key=lambda overload: "the ranks differ" in misfits[overload])
+    return call_function(m, function, call, [*fitting, *nearest, function][0])
+
+
+def _may_be(hint: Hint, value: Any) -> bool:
+    """Whether an argument may be of a parameter's type, shapes aside."""
+    if isinstance(hint, hints.UnionHint):
+        return any(_may_be(option, value) for option in hint.options)
+    if type(value) is Array:
+        return isinstance(hint, TensorHint | hints.Variable) or hint is ANY
+    if isinstance(hint, hints.Literally) and type(value) in (int, str, bool):
+        return value in hint.values
+    if type(value) is str:
+        return not hint.has_shapes
+    if hint is hints.NONE:
+        return value is None or type(value) in (Unknown, Choice)
+    is_other = value is None or isinstance(value, tuple | List | int)
+    return not (isinstance(hint, TensorHint) and is_other)
+
+
+def call_signed(m: Machine, callee: Signed, call: Call) -> Value:
+    hint = callee.hint
+
+    def work(solver: Solver) -> Value:
+        for place, pair in enumerate(zip(hint.parameters or (), call.args, strict=False)):
+            solver.fit(*pair, f"argument {place + 1}")
+        solver.finish()
+        return Maker(m, solver.solution, False, "its annotation does not tell").value(hint.result)
+
+    return solving.solve(m, call.node, "", work, callee.solution)

@@ -1,0 +1,268 @@
+"""Classes from source: their bases, members and fields."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dimtensor.analysis.declared import hinting, hints
+from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, TensorHint, TupleHint
+from dimtensor.analysis.language.modules import aged
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, statements, targets
+from dimtensor.analysis.state.paths import Dead
+from dimtensor.analysis.state.values import (
+    MISSING,
+    Class,
+    External,
+    Function,
+    Scope,
+    Unknown,
+    Value,
+)
+
+CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
+_HARMLESS = {"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"}
+_CHANGES = {"append", "extend", "insert", "update", "setdefault", "pop", "add", "clear", "remove"}
+
+
+def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
+    outer, parameters = hinting.with_type_parameters(m, node, scope)
+    bases: list[Class] = []
+    cls = Class(node.name, node, outer)
+    mentioned: list[hints.Variable] = []
+    for expression in node.bases:
+        base = m.evaluate(expression, outer)
+        if isinstance(base, Hint):
+            mentioned += base.variables
+        if isinstance(base, TupleHint):  # Generic[...]
+            parameters = parameters or base.variables
+        elif isinstance(base, ClassHint):
+            bases.append(base.cls)
+            cls.base_arguments[base.cls] = base.arguments
+        elif type(base) is Class and TensorHint not in base.cache:
+            bases.append(base)
+        elif type(base) is External and base.name.endswith(".NamedTuple"):
+            cls.record = "tuple"
+        else:
+            name = base.name.replace("_extensions", "") if type(base) is External else ""
+            cls.is_open |= name not in _HARMLESS
+    cls.bases, cls.order = tuple(bases), (cls, *_linearized(bases))
+    cls.parameters = parameters or tuple(dict.fromkeys(mentioned))
+    source = scope.module.source
+    cls.has_dims = any(base.has_dims for base in bases) or bool(
+        source and "dimtensor" in source.text
+    )
+    cls.is_open |= any(base.is_open for base in bases)
+    if any(is_named(d, "dataclass", "define", "frozen", "attrs") for d in node.decorator_list):
+        cls.record = "dataclass"
+    for statement in statements(node.body):
+        if not any(
+            isinstance(d, ast.Attribute) and d.attr in ("setter", "deleter")
+            for d in getattr(statement, "decorator_list", ())
+        ):
+            cls.members |= dict.fromkeys(bound_names(statement), _Unread(statement))
+    return cls
+
+
+@dataclass(frozen=True)
+class _Unread:
+    statement: ast.stmt
+
+
+def _linearized(bases: Sequence[Class]) -> list[Class]:
+    """Python's C3 order."""
+    rows = [[*base.order] for base in bases] + [[*bases]]
+    order = []
+    while rows := [row for row in rows if row]:
+        head = next(
+            (r[0] for r in rows if not any(r[0] in other[1:] for other in rows)), rows[0][0]
+        )
+        order.append(head)
+        rows = [[cls for cls in row if cls is not head] for row in rows]
+    return order
+
+
+def find(m: Machine, cls: Class, name: str, after: Class | None = None) -> tuple[Value, Class]:
+    """A member, or `MISSING`, and the class that has it."""
+    order = cls.order[cls.order.index(after) + 1 :] if after in cls.order else cls.order
+    owner = next((base for base in order if name in base.members), None)
+    return (MISSING, cls) if owner is None else (own_member(m, owner, name), owner)
+
+
+def own_member(m: Machine, cls: Class, name: str) -> Value:
+    unread = cls.members[name]
+    if type(unread) is not _Unread:
+        return unread
+    assert cls.scope is not None
+    cls.members[name] = Unknown(f"{cls.name}.{name} refers to itself")
+    scope = body_scope(cls)
+    statement = unread.statement
+    try:
+        with m.apart(scope) as other:
+            for node in () if isinstance(statement, FUNCTIONS) else ast.walk(statement):
+                if isinstance(node, ast.Name) and node.id in cls.members and node.id != name:
+                    scope.slots[node.id] = own_member(m, cls, node.id)
+            if not hasattr(statement, "body") or isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
+                other.execute([statement], scope)
+    except Dead:
+        pass
+    cls.members[name] = aged(scope.slots.get(name, cls.members[name]))
+    return cls.members[name]
+
+
+def body_scope(cls: Class) -> Scope:
+    assert cls.scope is not None
+    scope = Scope(cls.scope.module, cls.scope, None)
+    scope.slots[OWNER] = cls
+    return scope
+
+
+OWNER = "<class>"
+"""A slot in the scope of a class's body."""
+
+
+def methods(cls: Class) -> Iterator[ast.FunctionDef | ast.AsyncFunctionDef]:
+    return (s for s in statements(cls.node.body if cls.node else ()) if isinstance(s, FUNCTIONS))
+
+
+@dataclass
+class Survey:
+    """What the body of one class does with attributes."""
+
+    annotations: dict[str, tuple[ast.AnnAssign, bool]] = field(default_factory=dict)
+    """Each attribute's annotation, and whether that stands at the level of the class."""
+    writes: dict[str, set[str]] = field(default_factory=dict)
+    """For each method, the attributes that it assigns or changes."""
+    calls: dict[str, set[str]] = field(default_factory=dict)
+    """For each method, the other methods that it calls."""
+
+
+def survey(cls: Class) -> Survey:
+    if Survey not in cls.cache:
+        found = cls.cache[Survey] = Survey()
+        for statement in statements(cls.node.body if cls.node else ()):
+            if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+                found.annotations[statement.target.id] = statement, True
+        for method in methods(cls):
+            _survey_method(method, found)
+    result: Survey = cls.cache[Survey]
+    return result
+
+
+def _survey_method(method: ast.FunctionDef | ast.AsyncFunctionDef, found: Survey) -> None:
+    writes, calls = (table.setdefault(method.name, set()) for table in (found.writes, found.calls))
+    for statement in statements(method.body):
+        for target in targets(statement):
+            is_item = isinstance(target, ast.Subscript)
+            while isinstance(target, ast.Subscript):
+                target = target.value
+            if name := _own_attribute(target):
+                writes.add(f"{name}[]" if is_item else name)
+                if isinstance(statement, ast.AnnAssign) and not is_item:
+                    found.annotations.setdefault(name, (statement, False))
+        call = getattr(statement, "value", None)
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
+            calls.add(called := _own_attribute(call.func))
+            if call.func.attr in _CHANGES and (name := _own_attribute(call.func.value)):
+                writes.add(f"{name}[]")
+            elif called.startswith("register_") and call.args:
+                writes.add(str(getattr(call.args[0], "value", "")))
+
+
+def _own_attribute(node: ast.expr) -> str:
+    is_own = isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
+    return node.attr if is_own else ""  # type: ignore[attr-defined]
+
+
+def reached_from(cls: Class, names: Sequence[str]) -> set[str]:
+    """Some methods, and all that they call on `self`."""
+    reached, pending = set(names), [*names]
+    while pending:
+        name = pending.pop()
+        called = {other for base in cls.order for other in survey(base).calls.get(name, ())}
+        pending += called - reached
+        reached |= called
+    return reached
+
+
+def changeable(cls: Class) -> dict[str, list[str]]:
+    """The attributes that change after construction, each with the methods that change it.
+
+    `name[]` stands for the content of a list or a dict.
+    """
+    if "changeable" not in cls.cache:
+        writes = [row for base in cls.order for row in survey(base).writes.items()]
+        building = reached_from(cls, CONSTRUCTORS)
+        later = reached_from(cls, [method for method, _ in writes if method not in building])
+        found: dict[str, list[str]] = {}
+        for method, names in writes:
+            for name in names if method in later and method not in CONSTRUCTORS else ():
+                found.setdefault(name, []).append(method)
+        cls.cache["changeable"] = found
+    result: dict[str, list[str]] = cls.cache["changeable"]
+    return result
+
+
+def is_set_from_outside(cls: Class, name: str) -> bool:
+    """Whether the class's module assigns an attribute of this name other than through `self`."""
+    module = cls.scope.module if cls.scope else None
+    if module is None or module.source is None:
+        return False
+    if "set from outside" not in module.cache:
+        found = re.findall(
+            r"^\s*(?!self\.\w+ )[\w.\[\]-]+\.(\w+) *[-+]?= ", module.source.text, re.MULTILINE
+        )
+        module.cache["set from outside"] = set(found)
+    return name in module.cache["set from outside"]
+
+
+def declared(m: Machine, cls: Class, name: str) -> tuple[Hint, Class] | None:
+    """The annotation of an attribute, and the class that has it."""
+    for base in cls.order:
+        if base.scope is not None and (found := survey(base).annotations.get(name)):
+            if ("hint", name) not in base.cache:
+                base.cache["hint", name] = ANY
+                with m.apart(base.scope) as other:
+                    base.cache["hint", name] = hinting.read(other, found[0].annotation, base.scope)
+            return base.cache["hint", name], base
+    return None
+
+
+def fields(cls: Class) -> dict[str, tuple[ast.AnnAssign, Class]]:
+    """The parameters of a record's constructor, in order."""
+    found = {}
+    for base in reversed(cls.order):
+        for name, (statement, is_field) in survey(base).annotations.items():
+            is_shared = "ClassVar" in ast.unparse(statement.annotation)
+            if is_field and not is_shared and (base.record or base.is_open) and name != "_":
+                found[name] = statement, base
+    return found
+
+
+def has_code(cls: Class, name: str) -> bool:
+    """Whether a class has a method of this name in source."""
+    owner = next((base for base in cls.order if name in base.members), None)
+    return owner is not None and owner.node is not None
+
+
+def is_overridden(function: Function) -> bool:
+    """Whether a subclass in the same module has its own version of a method."""
+    owner, module = function.owner, function.scope.module
+    if owner is None or module.source is None:
+        return False
+    if "heirs" not in module.cache:
+        classes = [s for s in statements(module.source.tree.body) if isinstance(s, ast.ClassDef)]
+        module.cache["heirs"] = {
+            (
+                getattr(base.value if isinstance(base, ast.Subscript) else base, "id", ""),
+                method.name,
+            )
+            for node in classes
+            for base in node.bases
+            for method in node.body
+            if isinstance(method, FUNCTIONS)
+        }
+    return (owner.name, function.name) in module.cache["heirs"]

@@ -1,0 +1,104 @@
+"""The values of `def`, `lambda` and `class`, with their decorators."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from dimtensor.analysis.declared import hinting
+from dimtensor.analysis.declared.signatures import signature_of
+from dimtensor.analysis.language import classes
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading.syntax import FUNCTIONS, is_named, statements
+from dimtensor.analysis.state.values import (
+    Call,
+    Class,
+    Function,
+    Invalid,
+    Scope,
+    Unknown,
+    Value,
+    leaves,
+)
+
+_BINDINGS = {"staticmethod": "static", "classmethod": "class"}
+_BINDINGS |= dict.fromkeys(("property", "cached_property", "lazy_property"), "property")
+_RESHAPERS = (
+    "vmap",
+    "pmap",
+    "vectorize",
+    "contextmanager",
+    "fixture",
+    "setter",
+    "grad",
+    "singledispatch",
+    "command",
+)
+
+
+def define(m: Machine, node: Any, scope: Scope) -> Value:
+    if isinstance(node, ast.ClassDef):
+        return class_of(m, node, scope)
+    function = function_of(m, node, scope)
+    if scope.function is not None and any((*node.args.defaults, *node.args.kw_defaults)):
+        for parameter in signature_of(m, function).named:  # variables may change before the call
+            if parameter.default is not None:
+                parameter._value = m.evaluate(parameter.default, scope)
+    value: Value = function
+    for decorator in reversed(getattr(node, "decorator_list", ())):
+        if not is_named(decorator, *_BINDINGS):
+            try:
+                with m.quietly():
+                    value = m.call(m.evaluate(decorator, scope), Call(decorator, (value,)))
+            except Invalid:
+                value = m.unknown(f"the decorator of {function.name} is not followed")
+    if Unknown in map(type, leaves(value)):  # a decorator that is not followed keeps the shapes
+        is_reshaped = any(is_named(decorator, *_RESHAPERS) for decorator in node.decorator_list)
+        return m.unknown(f"a decorator changes {function.name}") if is_reshaped else function
+    for leaf in leaves(value):
+        if type(leaf) is Function and leaf is not function and leaf.scope.function is not None:
+            leaf.binding = function.binding
+    return value
+
+
+def function_of(m: Machine, node: Any, scope: Scope) -> Function:
+    """A function without its decorators."""
+    owner: Class | None = scope.slots.get(classes.OWNER)
+    outer = scope.outer if owner and scope.outer else scope
+    function = Function(node, hinting.with_type_parameters(m, node, outer)[0], owner)
+    for decorator in getattr(node, "decorator_list", ()):
+        function.binding = next(
+            (b for name, b in _BINDINGS.items() if is_named(decorator, name)), function.binding
+        )
+    source = scope.module.source
+    if (
+        isinstance(node, FUNCTIONS)
+        and not _is_overload(node)
+        and source
+        and "overload" in source.text
+    ):
+        body = (
+            owner.node.body if owner and owner.node else () if scope.function else source.tree.body
+        )
+        twins = [s for s in statements(body) if isinstance(s, FUNCTIONS) and s.name == node.name]
+        function.overloads = tuple(
+            function_of(m, twin, scope) for twin in twins if _is_overload(twin)
+        )
+    return function
+
+
+def _is_overload(node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    return any(is_named(decorator, "overload") for decorator in node.decorator_list)
+
+
+def class_of(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
+    """A class. Its decorators are taken to give it back."""
+    if scope.function is not None:
+        return classes.make_class(m, node, scope)
+    cache = scope.module.cache
+    if node not in cache:
+        cache[node] = classes.make_class(
+            m, node, scope.outer if classes.OWNER in scope.slots and scope.outer else scope
+        )
+    found: Class = cache[node]
+    return found

@@ -1,0 +1,315 @@
+"""The value of each kind of expression."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dimtensor.analysis.declared import solving
+from dimtensor.analysis.declared.hints import ItemsHint
+from dimtensor.analysis.language import conditions, loops, modules, operators, sequences
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops import tensors
+from dimtensor.analysis.reading.syntax import is_shape, text_of
+from dimtensor.analysis.state.facts import negate
+from dimtensor.analysis.state.values import (
+    Array,
+    Call,
+    Choice,
+    Dict,
+    Function,
+    Invalid,
+    List,
+    Many,
+    Scope,
+    Test,
+    Unknown,
+    Value,
+    leaves,
+)
+
+Evaluator = Callable[[Machine, Any, Scope], Value]
+EVALUATORS: dict[type, Evaluator] = {}
+
+
+def _evaluates(*kinds: type) -> Callable[[Evaluator], Evaluator]:
+    def enter(evaluator: Evaluator) -> Evaluator:
+        EVALUATORS.update(dict.fromkeys(kinds, evaluator))
+        return evaluator
+
+    return enter
+
+
+def test_of(m: Machine, node: ast.expr, scope: Scope) -> bool | Test:
+    """The truth of an expression."""
+    if isinstance(node, ast.BoolOp):
+        return _all_or_any(m, node.values, isinstance(node.op, ast.And), scope)
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return negate(test_of(m, node.operand, scope))
+    return conditions.truth(m, m.evaluate(node, scope), node)
+
+
+def _all_or_any(m: Machine, nodes: Sequence[ast.expr], is_all: bool, scope: Scope) -> bool | Test:
+    first = test_of(m, nodes[0], scope)
+    if len(nodes) == 1 or (first is not is_all and isinstance(first, bool)):
+        return first
+    rest: list[bool | Test] = []
+
+    def go_on() -> None:
+        rest.append(_all_or_any(m, nodes[1:], is_all, scope))
+
+    m.branch(first if is_all else negate(first), go_on, lambda: None)
+    return (m.all_of if is_all else m.any_of)([first, *rest])
+
+
+@_evaluates(ast.Constant)
+def _constant(m: Machine, node: ast.Constant, scope: Scope) -> Value:
+    return node.value
+
+
+@_evaluates(ast.Name)
+def _name(m: Machine, node: ast.Name, scope: Scope) -> Value:
+    value = modules.lookup(m, node.id, scope)
+    return _held(m.narrow(value) if type(value) is Choice else value)
+
+
+def _held(value: Value) -> Value:
+    if type(value) is Choice and any(type(v) is Array and v.spelled for v in leaves(value)):
+        return replace(value, yes=_held(value.yes), no=_held(value.no))
+    is_new = type(value) is Array and value.spelled and not value.held
+    return replace(value, held=True) if is_new else value
+
+
+@_evaluates(ast.Attribute)
+def _attribute(m: Machine, node: ast.Attribute, scope: Scope) -> Value:
+    return _held(m.narrow(m.attribute(m.evaluate(node.value, scope), node.attr, node)))
+
+
+@_evaluates(ast.Subscript)
+def _subscript(m: Machine, node: ast.Subscript, scope: Scope) -> Value:
+    base, index = m.evaluate(node.value, scope), m.evaluate(node.slice, scope)
+
+    def item(one: Value) -> Value:
+        if type(one) is tuple and type(index) is int and is_shape(node.value):
+            return tensors.axis_size(m, m.resolve_all(one), index, node)
+        return operators.subscript(m, one, index, node, scope)
+
+    return m.narrow(m.each(base, item))
+
+
+@_evaluates(ast.Slice)
+def _slice(m: Machine, node: ast.Slice, scope: Scope) -> Value:
+    bounds = (node.lower, node.upper, node.step)
+    return slice(*(None if bound is None else m.evaluate(bound, scope) for bound in bounds))
+
+
+def _spread(
+    m: Machine, nodes: Sequence[ast.expr], scope: Scope, use: Callable[[Any], Value]
+) -> Value:
+    """Use the items of a display or the arguments of a call, once for each choice under a `*`."""
+    values = [m.evaluate(n.value if type(n) is ast.Starred else n, scope) for n in nodes]
+    if ast.Starred not in map(type, nodes):
+        return use(tuple(values))
+
+    def join(place: int, items: tuple[Value, ...]) -> Value:
+        while place < len(nodes) and type(nodes[place]) is not ast.Starred:
+            items, place = (*items, values[place]), place + 1
+        if place == len(nodes):
+            return use(sequences.bounded(m, items))
+        value = m.narrow(values[place])
+        return m.each(
+            value.items if type(value) is List else value,
+            lambda one: join(place + 1, (*items, *sequences.items_of(m, one, nodes[place]))),
+        )
+
+    return join(0, ())
+
+
+@_evaluates(ast.Tuple)
+def _tuple(m: Machine, node: ast.Tuple, scope: Scope) -> Value:
+    return _spread(m, node.elts, scope, lambda items: sequences.bounded(m, items))
+
+
+@_evaluates(ast.List)
+def _list(m: Machine, node: ast.List, scope: Scope) -> Value:
+    return List(_spread(m, node.elts, scope, lambda items: sequences.bounded(m, items)))
+
+
+@_evaluates(ast.Set)
+def _set(m: Machine, node: ast.Set, scope: Scope) -> Value:
+    items = _spread(m, node.elts, scope, tuple)
+    is_plain = isinstance(items, tuple) and all(type(item) is str for item in items)
+    return List(items) if is_plain else m.unknown("it is a set")
+
+
+@_evaluates(ast.Starred)
+def _starred(m: Machine, node: ast.Starred, scope: Scope) -> Value:
+    return sequences.items_of(m, m.evaluate(node.value, scope), node)[0]
+
+
+def pairs_of(m: Machine, value: Value) -> tuple[Value, ...]:
+    """What `**value` gives."""
+    if type(value := m.narrow(value)) is Dict:
+        return sequences.flattened(m, value.items)
+    return (Many((Unknown(""), Unknown("it came through **"))),)
+
+
+@_evaluates(ast.Dict)
+def _dict(m: Machine, node: ast.Dict, scope: Scope) -> Value:
+    pairs: list[Value] = []
+    for key, item in zip(node.keys, node.values, strict=True):
+        if key is None:
+            pairs += pairs_of(m, m.evaluate(item, scope))
+        else:
+            pairs.append((m.evaluate(key, scope), m.evaluate(item, scope)))
+    return Dict(sequences.distinct(m, pairs))
+
+
+@_evaluates(ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+def _comprehension(m: Machine, node: Any, scope: Scope) -> Value:
+    inner = Scope(scope.module, scope, scope.function)
+    result = Dict() if isinstance(node, ast.DictComp) else List()
+
+    def add() -> None:
+        if isinstance(node, ast.DictComp):
+            key, value = m.evaluate(node.key, inner), m.evaluate(node.value, inner)
+            sequences.update(m, result, lambda pairs: sequences.with_pair(pairs, key, value))
+        else:
+            item = m.evaluate(node.elt, inner)
+            sequences.update(m, result, lambda items: (*items, item))
+
+    def level(depth: int) -> None:
+        if depth == len(node.generators):
+            return add()
+        clause = node.generators[depth]
+
+        def one(item: Value) -> None:
+            m.assign(clause.target, item, inner)
+            kept = _all_or_any(m, clause.ifs, True, inner) if clause.ifs else True
+            m.branch(kept, lambda: level(depth + 1), lambda: None)
+
+        items = sequences.items_of(m, m.evaluate(clause.iter, inner if depth else scope), node)
+        return loops.over(m, items, one)
+
+    level(0)
+    return m.unknown("it is a set") if isinstance(node, ast.SetComp) else result
+
+
+@_evaluates(ast.BinOp)
+def _binary(m: Machine, node: ast.BinOp, scope: Scope) -> Value:
+    left, right = m.evaluate(node.left, scope), m.evaluate(node.right, scope)
+    return operators.binary(m, operators.NAMES[type(node.op)], left, right, node, scope)
+
+
+@_evaluates(ast.UnaryOp)
+def _unary(m: Machine, node: ast.UnaryOp, scope: Scope) -> Value:
+    if isinstance(node.op, ast.Not):
+        return test_of(m, node, scope)
+    name = operators.NAMES[type(node.op)]
+    return m.each(m.evaluate(node.operand, scope), lambda v: operators.unary(m, name, v, node))
+
+
+@_evaluates(ast.Compare)
+def _compare(m: Machine, node: ast.Compare, scope: Scope) -> Value:
+    values = [m.evaluate(operand, scope) for operand in (node.left, *node.comparators)]
+    links = zip(node.ops, values, values[1:], strict=False)
+    results = [operators.comparison(m, op, left, right, node) for op, left, right in links]
+    return (
+        results[0] if len(results) == 1 else m.all_of(conditions.truth(m, r, node) for r in results)
+    )
+
+
+@_evaluates(ast.BoolOp)
+def _either(m: Machine, node: ast.BoolOp, scope: Scope) -> Value:
+    def rest(place: int) -> Value:
+        value = m.evaluate(node.values[place], scope)
+        if place == len(node.values) - 1:
+            return value
+        holds = conditions.truth(m, value, node)
+        is_and = isinstance(node.op, ast.And)
+
+        def stop() -> Value:
+            return not is_and if type(value) is Test else m.narrow(value)
+
+        return m.branch(holds if is_and else negate(holds), lambda: rest(place + 1), stop)
+
+    value = rest(0)
+    is_bool = type(value) is Choice and all(isinstance(v, bool | Test) for v in leaves(value))
+    return conditions.truth(m, value, node) if is_bool else value
+
+
+@_evaluates(ast.IfExp)
+def _conditional(m: Machine, node: ast.IfExp, scope: Scope) -> Value:
+    yes, no = (functools.partial(m.evaluate, side, scope) for side in (node.body, node.orelse))
+    return m.branch(test_of(m, node.test, scope), yes, no)
+
+
+@_evaluates(ast.NamedExpr)
+def _walrus(m: Machine, node: ast.NamedExpr, scope: Scope) -> Value:
+    m.assign(node.target, m.evaluate(node.value, scope), m.frame.scope)
+    return m.evaluate(node.target, m.frame.scope)
+
+
+@_evaluates(ast.Lambda)
+def _lambda(m: Machine, node: ast.Lambda, scope: Scope) -> Value:
+    return m.define(node, scope)
+
+
+@_evaluates(ast.JoinedStr)
+def _formatted(m: Machine, node: ast.JoinedStr, scope: Scope) -> Value:
+    text: str | None = ""
+    for piece in node.values:
+        value = m.resolve(
+            m.evaluate(
+                getattr(piece, "value", piece) if type(piece) is ast.FormattedValue else piece,
+                scope,
+            )
+        )
+        is_plain = type(piece) is ast.Constant or not (piece.format_spec or piece.conversion > 0)  # type: ignore[attr-defined]
+        is_known = text is not None and is_plain and type(value) in (str, int)
+        text = f"{text}{value}" if is_known and len(text or "") < operators.MAX_TEXT else None
+    return m.unknown("it is a formatted string") if text is None else text
+
+
+@_evaluates(ast.Yield, ast.YieldFrom)
+def _yield(m: Machine, node: ast.Yield | ast.YieldFrom, scope: Scope) -> Value:
+    value, frame = m.evaluate(node.value, scope) if node.value else None, m.frame
+    added = (value,) if isinstance(node, ast.Yield) else sequences.items_of(m, value, node)
+    if isinstance(frame.result, ItemsHint) and frame.result.has_shapes:
+        solving.check(m, node, frame.result, added, "what is yielded", scope.types)
+    if frame.yields is not None:
+        sequences.update(m, frame.yields, lambda items: (*items, *added))
+    return m.unknown("it is sent to a generator")
+
+
+@_evaluates(ast.Await)
+def _await(m: Machine, node: ast.Await, scope: Scope) -> Value:
+    return m.evaluate(node.value, scope)
+
+
+@_evaluates(ast.Call)
+def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
+    vars(node.func)["is_called"] = True
+    callee = m.evaluate(node.func, scope)
+
+    def make(args: tuple[Value, ...]) -> Value:
+        call = Call(node, args)
+        for keyword in node.keywords:
+            value = m.evaluate(keyword.value, scope)
+            for pair in [(keyword.arg, value)] if keyword.arg else pairs_of(m, value):
+                if isinstance(pair, tuple) and type(pair[0]) is str:
+                    call.kwargs[pair[0]] = pair[1]
+                else:
+                    call.more = True
+        return m.call(callee, call)
+
+    try:
+        return _spread(m, node.args, scope, make)
+    except Invalid:
+        kind = "function" if type(callee) is Function else "rule"
+        return m.unknown(
+            f"the arguments of {text_of(node.func)} do not fit its {kind}, or are not known"
+        )

@@ -1,0 +1,221 @@
+"""Runs the body of a function on the arguments of a call."""
+
+from __future__ import annotations
+
+import ast
+
+from dimtensor.analysis.declared import hints, solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.hints import Solution, TensorHint
+from dimtensor.analysis.declared.signatures import bind, signature_of
+from dimtensor.analysis.language import classes
+from dimtensor.analysis.machine import LAYER_STEPS, MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
+from dimtensor.analysis.reading.syntax import FUNCTIONS, is_generator, is_stub
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.joins import has_failed
+from dimtensor.analysis.state.paths import Dead
+from dimtensor.analysis.state.values import (
+    CLOCK,
+    MISSING,
+    Array,
+    Call,
+    Function,
+    Instance,
+    List,
+    Scope,
+    Unknown,
+    Value,
+    is_stretch,
+    leaves,
+)
+
+FAR_STEPS, FEW_STEPS = 1500, 100
+MAX_NEAR_LINES, MAX_FAR_LINES = 60, 25
+"""The longest function that is followed without a tensor: in the same module, and in another."""
+
+
+class Return(Exception):
+    """A `return` that is the only way out of its function."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+def is_ours(function: Function) -> bool:
+    """Whether a function is dimtensor's own, and so is known by its signature alone."""
+    return function.scope.module.name.startswith("dimtensor.")
+
+
+def receiver_of(function: Function, call: Call) -> Instance | None:
+    first = call.args[0] if call.args and function.owner else None
+    return first if type(first) is Instance and function.owner in first.cls.order else None
+
+
+def known_variables(m: Machine, function: Function, receiver: Instance | None) -> Solution:
+    """What the type variables of the enclosing functions and of the receiver stand for."""
+    known = {k: v for k, v in function.scope.types.items() if isinstance(k, hints.Variable)}
+    if receiver is not None and function.owner is not None:
+        known |= solving.arguments_of(m, receiver, function.owner)
+    return known
+
+
+def forget(
+    m: Machine, function: Function, bound: dict[str, Value], receiver: Instance | None
+) -> None:
+    """Forget what a function that is not followed may change."""
+    reason = f"{function.name} may change it"
+    for value in bound.values():
+        unknowns.escape(m, value, reason)
+    if receiver is not None:
+        reached = classes.reached_from(receiver.cls, [function.name])
+        for name, writers in classes.changeable(receiver.cls).items():
+            if reached.intersection(writers):
+                m.set(receiver, ("set", name.removesuffix("[]")), MISSING)
+                m.set(receiver, "<changed>", True)
+
+
+def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value:
+    """The result of a call. `types` holds what the function's type variables stand for."""
+    signature, node = signature_of(m, function), function.node
+    bound, unsure = bind(m, signature, call)
+    receiver = receiver_of(function, call)
+    budget = _budget(m, function, bound)
+    if not m.in_callee and m.steps < m.ceiling:  # each of its own calls is worth something
+        own = FEW_STEPS * (6 if function.name == "__init__" else 1)
+        m.limit = m.budget = max(m.budget, m.steps + own)
+    if reason := _why_not(m, function, receiver, budget):
+        forget(m, function, bound, receiver)
+        if receiver is not None and function.name in classes.CONSTRUCTORS:
+            receiver.given = True
+        return Maker(m, dict(types), False, reason).value(signature.result)
+    scope = Scope(function.scope.module, function.scope, function)
+    scope.types = dict(types)
+    scope.slots.update(bound)
+    for parameter in signature.named:
+        if parameter.name in unsure:
+            default = parameter.default_value(m)
+            scope.slots[parameter.name] = Maker(m, scope.types, True).value(
+                parameter.hint, parameter.name, default
+            )
+        elif parameter.name not in bound:
+            scope.slots[parameter.name] = parameter.default_value(m)
+        elif type(value := bound[parameter.name]) is Unknown and isinstance(
+            parameter.hint, TensorHint
+        ):
+            unknowns.as_tensor(m, value, parameter.hint.library)
+    limit, m.limit = m.limit, m.budget if budget == MAX_STEPS else min(m.limit, m.steps + budget)
+    try:
+        with m.inside(scope, call.node) as frame:
+            result = run(m, frame, node)
+    finally:
+        m.limit = limit
+    if result is MISSING:
+        result = m.unknown(f"{function.name} raises")
+    if (
+        type(result) is Unknown
+        and isinstance(signature.result, TensorHint)
+        and not has_failed(result)
+    ):
+        return Maker(m, {}, False, result.reason).value(signature.result)
+    return result
+
+
+def _has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
+    """Whether a call has an argument of which some axis is known."""
+    values = (unknowns.settled(m, leaf) for value in bound.values() for leaf in leaves(value))
+    items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
+    dims = (dim for item in items if type(item) is Array for dim in m.resolve_all(item.dims))
+    return not all(map(is_stretch, dims))
+
+
+def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
+    """The steps that a call is worth. Most of what gets no tensor is bookkeeping."""
+    receiver = next(iter(bound.values()), None)
+    is_near = function.scope.module is m.frames[m.base].scope.module
+    if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
+        if function.name == "__init__":  # code that builds a model goes on to use it
+            m.budget, m.ceiling = max(m.budget, LAYER_STEPS), max(m.ceiling, 3 * LAYER_STEPS)
+        if is_near or function.name == "forward":
+            return MAX_STEPS
+    if _has_tensors(m, bound) or function.scope.function is not None:  # a wrapper, or a closure
+        return MAX_STEPS if is_near else FAR_STEPS
+    body = getattr(function.node, "body", None)
+    lines = body[-1].end_lineno - body[len(body) > 1].lineno if isinstance(body, list) else 0
+    if (
+        lines > (MAX_NEAR_LINES if is_near else MAX_FAR_LINES)
+        and function.name not in classes.CONSTRUCTORS
+    ):
+        return 0
+    return FAR_STEPS if is_near else FEW_STEPS
+
+
+def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: int) -> str:
+    node = function.node
+    if isinstance(node, FUNCTIONS):
+        is_method = function.owner is not None and function.name not in classes.CONSTRUCTORS
+        if is_method and is_stub(node):
+            return f"{function.name} is left to subclasses"
+        if (
+            is_method
+            and receiver
+            and receiver.given
+            and receiver.cls is function.owner
+            and classes.is_overridden(function)
+        ):
+            return f"subclasses have their own {function.name}"
+        if isinstance(node, ast.AsyncFunctionDef):
+            return f"{function.name} is a coroutine"
+    if (
+        sum(
+            frame.scope.function is not None and frame.scope.function.node is node
+            for frame in m.frames
+        )
+        > 1
+    ):
+        return f"{function.name} is recursive"
+    if not budget:
+        return f"{function.name} is long, and gets no tensor of known shape"
+    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > (
+        m.budget if budget == MAX_STEPS else m.limit
+    ):
+        return f"{function.name} is past the bound on calls that are followed"
+    return ""
+
+
+def run(m: Machine, frame: Frame, node: ast.AST) -> Value:
+    """Run a function's body in its frame. The result is `MISSING` if every path raises."""
+    exits, scope = frame.returns, frame.scope
+    scope.born = next(CLOCK)  # a closure that is returned reads it
+    if isinstance(node, FUNCTIONS) and _is_generator(scope, node):
+        frame.yields = List()
+    try:
+        if isinstance(node, ast.Lambda):
+            leave(m, m.evaluate(node.body, scope))
+        else:
+            m.execute(node.body, scope)  # type: ignore[attr-defined]
+            leave(m, None)
+    except Return as only:
+        result = only.value
+    except Dead:
+        m.undo(exits.mark)
+        result = m.merge(exits.mark, exits.outcomes, ignored=scope) if exits.outcomes else MISSING
+    m.release(exits.mark, scope)
+    return frame.yields or result
+
+
+def _is_generator(scope: Scope, node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    cache = scope.module.cache
+    if ("generator", node) not in cache:
+        cache["generator", node] = is_generator(node)
+    return bool(cache["generator", node])
+
+
+def leave(m: Machine, value: Value) -> None:
+    """Return from the current function, on this path."""
+    frame = m.frame
+    exits = frame.returns
+    m.unwind(0)
+    if not (exits.outcomes or frame.loops or frame.ending) and len(m.open) == exits.depth:
+        raise Return(value)
+    m.exit(exits, value, [*frame.ending, *(other for pair in frame.loops for other in pair)])
+    raise Dead(left=True)

@@ -1,0 +1,455 @@
+"""Objects: making them, and reading and writing attributes of any value."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+from dimtensor.analysis.declared import solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.hints import ANY, ClassHint, Solution
+from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
+from dimtensor.analysis.declared.solving import Solver
+from dimtensor.analysis.language import calls, classes, functions, modules
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops import tensors
+from dimtensor.analysis.ops.applying import rebind
+from dimtensor.analysis.reading.syntax import is_named
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.display import shape_text
+from dimtensor.analysis.state.joins import has_failed, join, renew
+from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.paths import Dead
+from dimtensor.analysis.state.values import (
+    MISSING,
+    Array,
+    Call,
+    Choice,
+    Class,
+    Dict,
+    External,
+    Function,
+    Instance,
+    Invalid,
+    List,
+    Module,
+    Native,
+    Node,
+    Partial,
+    Record,
+    Scope,
+    Super,
+    Unknown,
+    Value,
+    leaves,
+)
+from dimtensor.shapes.algebra import Poly, equal, symbols
+
+_RECONFIGURES = re.compile(r"_?(set|reset|resize|prune|tie|init|load)_")
+_SETTINGS = (int, bool, float, str, type(None), tuple)
+
+
+def construct(m: Machine, cls: Class | ClassHint, call: Call) -> Value:
+    if isinstance(cls, ClassHint):
+        instance = Maker(m, dict(m.frame.scope.types), False).value(cls)
+        instance.given, cls = False, cls.cls
+    else:
+        new = classes.find(m, cls, "__new__")[0]
+        if type(new) is Function:
+            return m.unknown(f"{cls.name} has a __new__")
+        if type(new) is Native and (made := m.call(new, call.after(cls))) is not MISSING:
+            return made
+        instance = Instance(cls, m.now)
+    m.made.append(instance)
+    result = initialize(m, instance, call)
+    return result if has_failed(result) else instance
+
+
+def initialize(m: Machine, instance: Instance, call: Call, after: Class | None = None) -> Value:
+    """Run the `__init__` that an object has, or that comes next after a class's."""
+    order = instance.cls.order
+    for base in order[order.index(after) + 1 :] if after in order else order:
+        if "__init__" in base.members:
+            return m.call(classes.own_member(m, base, "__init__"), call.after(instance))
+        if base.record:
+            return _fill_record(m, instance, instance.cls if after is None else base, call)
+    if instance.cls.is_open:  # as pydantic's models, which take their fields as keywords
+        for name in call.kwargs.keys() & classes.fields(instance.cls).keys():
+            m.set(instance, name, call.kwargs[name])
+        instance.given = True
+    return None
+
+
+def record_signature(m: Machine, cls: Class) -> Signature:
+    if Signature not in cls.cache:
+        named = []
+        for name, (statement, owner) in classes.fields(cls).items():
+            default = statement.value
+            if isinstance(default, ast.Call) and is_named(default, "field", "Field"):
+                options = {keyword.arg: keyword.value for keyword in default.keywords}
+                if getattr(options.get("init"), "value", True) is False:
+                    continue
+                factory = options.get("default_factory") or options.get("factory")
+                default = (
+                    ast.copy_location(ast.Call(factory, [], []), default)
+                    if factory
+                    else options.get("default")
+                )
+            hint = classes.declared(m, cls, name)
+            named.append(Parameter(name, hint[0] if hint else ANY, default, owner.scope))  # type: ignore[arg-type]
+        cls.cache[Signature] = Signature(named, len(named))
+    found: Signature = cls.cache[Signature]
+    return found
+
+
+def _fill_record(m: Machine, instance: Instance, cls: Class, call: Call) -> Value:
+    signature = record_signature(m, cls)
+    names = {parameter.name for parameter in signature.named}
+    others = {name: value for name, value in call.kwargs.items() if name not in names}
+    own = {name: value for name, value in call.kwargs.items() if name in names}
+    bound, unsure = bind(m, signature, Call(call.node, call.args, own, call.more))
+
+    def work(solver: Solver) -> Value:
+        calls.fit_arguments(solver, signature, bound, unsure)
+        calls.keep_arguments(solver, instance, cls, signature)
+        return None
+
+    if signature.has_shapes and has_failed(
+        failed := solving.solve(m, call.node, cls.name, work, {})
+    ):
+        return failed
+    instance.given |= bool(unsure)
+    for parameter in signature.named:
+        if parameter.name not in unsure:
+            value = bound[parameter.name] if parameter.name in bound else parameter.default_value(m)
+            m.set(instance, parameter.name, value)
+    for name, value in others.items():
+        m.set(instance, name, value)
+    if any(base.record == "tuple" for base in cls.order) and not unsure:
+        m.set(instance, "<tuple>", tuple(parameter.name for parameter in signature.named))
+    if classes.has_code(instance.cls, "__post_init__"):
+        try:
+            m.call(attribute(m, instance, "__post_init__", call.node), Call(call.node, ()))
+        except Invalid:
+            instance.given = True
+    return None
+
+
+def replaced(m: Machine, call: Call) -> Value:
+    """`dataclasses.replace`."""
+
+    def one(old: Value) -> Value:
+        if type(old) is not Instance or call.more:
+            return m.unknown("it is a changed copy of something that is not known")
+        names = [parameter.name for parameter in record_signature(m, old.cls).named]
+        kept = {name: attribute(m, old, name, call.node) for name in names}
+        return construct(m, old.cls, Call(call.node, (), kept | call.kwargs))
+
+    return m.each(call.get(0), one)
+
+
+def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
+    """An attribute of a value that is no choice."""
+    cls = type(value)
+    found: Value = MISSING
+    if cls is Instance:
+        return _of_instance(m, value, name, node)
+    if cls is External:
+        return m.external(f"{value.name}.{name}")
+    if cls is Module:
+        return modules.member(m, value, name)
+    if cls is Unknown:
+        if not has_failed(value) and (array := tensors.recognized(m, value, name, node)):
+            found = tensors.attribute(m, array, name, node)
+        return unknowns.part_of(value, name, f".{name}") if found is MISSING else found
+    if cls is Array:
+        if (found := tensors.attribute(m, value, name, node)) is MISSING:
+            if type(value.source) is Instance:
+                return _of_shaped_object(m, value, name, node)
+            return m.unknown(f"{name} of a tensor has no rule" if value.library else value.reason)
+    elif cls is Super:
+        receiver = value.receiver
+        if name == "__init__" and type(receiver) is Instance:
+            return Native(name, lambda m, call: initialize(m, receiver, call, value.after))
+        heir = receiver.cls if type(receiver) is Instance else receiver
+        if type(heir) is Class:
+            found = _bound(m, classes.find(m, heir, name, value.after)[0], receiver, node)
+    elif cls is Class or cls is ClassHint:
+        owner = value if cls is Class else value.cls
+        found = (
+            owner.name
+            if name == "__name__"
+            else _bound(m, classes.find(m, owner, name)[0], owner, node)
+        )
+    elif cls is Record and name in value.names:
+        return value[value.names.index(name)]
+    elif value is None:
+        raise Invalid
+    elif cls is slice and name in ("start", "stop", "step"):
+        return getattr(value, name)
+    elif cls is Native:
+        return m.external(f"{value.name}.{name}")
+    elif (method := m.external(f"{_type_name(value)}.{name}")) and type(method) is Native:
+        return Partial(method, (value,))
+    elif cls in (List, Dict):
+        unknowns.escape(m, value, f"{name} may change it")
+    return m.unknown(f"the attribute {name} is not followed") if found is MISSING else found
+
+
+def _of_shaped_object(m: Machine, array: Array, name: str, node: Node) -> Value:
+    """An attribute of an object whose annotation gives it a shape, which its methods then see."""
+    instance: Any = array.source
+    member = classes.find(m, instance.cls, name)[0]
+    if name == "size" and member is not MISSING:
+        return Partial(tensors.SIZE, (array,))
+    if type(member) is Function and (
+        member.binding == "property" or signature_of(m, member).has_shapes
+    ):
+        return _bound(m, member, array, node)
+    return _of_instance(m, instance, name, node)
+
+
+def _type_name(value: Value) -> str:
+    for cls in (tuple, List, Dict, str):
+        if isinstance(value, cls):
+            return f"builtins.{cls.__name__.lower()}"
+    return "builtins.object"
+
+
+def _bound(m: Machine, member: Value, receiver: Value, node: Node) -> Value:
+    """A member of a class, as it is read from an object or from the class."""
+    if type(member) is Choice:
+        return m.each(member, lambda one: _bound(m, one, receiver, node))
+    is_object = type(receiver) is not Class
+    if type(member) is Native:
+        return Partial(member, (receiver,)) if is_object else member
+    if type(member) is not Function or member.binding == "static":
+        return member
+    if member.binding == "class":
+        return Partial(member, (receiver.cls if type(receiver) is Instance else receiver,))
+    if member.binding == "property":
+        return (
+            m.call(member, Call(node, (receiver,))) if is_object else m.unknown("it is a property")
+        )
+    return Partial(member, (receiver,)) if is_object else member
+
+
+def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value:
+    if (value := instance.slots.get(name, MISSING)) is not MISSING:
+        return _current(m, instance, name, value)
+    if type(content := instance.slots.get("<content>")) is Dict and type(content.items) is tuple:
+        for pair in content.items:  # the entries of a ModuleDict
+            if type(pair) is tuple and pair[0] == name:
+                return pair[1]
+    if name == "__class__":
+        return instance.cls
+    if name == "_replace" and instance.cls.record == "tuple":
+        return Partial(m.external("dataclasses.replace"), (instance,))
+    member, _ = classes.find(m, instance.cls, name)
+    if isinstance(member, Function | Native):
+        return _bound(m, member, instance, node)
+    if name not in instance.lazy:
+        annotation = classes.declared(m, instance.cls, name)
+        if (
+            instance.given
+            and "<built>" not in instance.lazy
+            and not instance.slots
+            and not (annotation and annotation[0].has_shapes)
+            and not name.startswith("__")
+        ):
+            build(m, instance)
+        if instance.pending and not (annotation and annotation[0].has_shapes):
+            pending, instance.pending = instance.pending, None
+            try:
+                pending()
+            except (Dead, Invalid):
+                pass
+            modules.aged(tuple(instance.slots.values()), instance.born)
+        if (value := instance.slots.get(name, MISSING)) is not MISSING:
+            return _current(m, instance, name, value)
+        instance.lazy[name] = _made_up(m, instance, name, member, annotation)
+    return instance.lazy[name]
+
+
+def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotation: Any) -> Value:
+    """An attribute that nothing has set here: that of the class, or any that fits its annotation."""
+    is_open = instance.given or name in classes.changeable(instance.cls)
+    if member is not MISSING and not is_open:
+        return member
+    if member is not MISSING and not (annotation or isinstance(member, _SETTINGS)):
+        return member if type(member) not in (List, Dict) else m.unknown(f"{name} may be changed")
+    hint, owner = annotation or (ANY, instance.cls)
+    known: Solution = dict(solving.arguments_of(m, instance, owner))
+    label = f"{instance.name or 'self'}.{name}"
+    is_derived = any(
+        name in classes.survey(base).writes.get("__post_init__", ()) for base in instance.cls.order
+    )
+    default = MISSING if is_derived or type(member) is Unknown else member
+    now, m.now = m.now, instance.made_in
+    try:
+        is_setting = not hint.has_shapes and name not in classes.changeable(instance.cls)
+        reason = (
+            ""
+            if annotation and instance.name != "self"
+            else f"{label} is not set where the analysis can see"
+        )
+        return modules.aged(
+            Maker(m, known, is_setting, reason).value(hint, label, default), instance.born
+        )
+    finally:
+        m.now = now
+
+
+def build(m: Machine, instance: Instance) -> None:
+    """Plan to run `__init__` on any arguments, for an object that came from elsewhere."""
+    instance.lazy["<built>"] = True
+    init, owner = classes.find(m, instance.cls, "__init__")
+    if type(init) is not Function or any(
+        base.record for base in instance.cls.order[: instance.cls.order.index(owner)]
+    ):
+        return
+
+    def later() -> None:
+        with m.apart(init.scope) as other:
+            other.now = instance.made_in
+            call = Call(init.node, (instance,), {}, more=True)
+            known = functions.known_variables(m, init, instance)
+            functions.follow(other, init, call, known)
+            for made in (instance, *other.made):
+                made.slots["<changed>"] = True
+            loosen(known, instance)
+
+    instance.pending = later
+
+
+def loosen(known: Solution, instance: Instance) -> None:
+    """After a constructor, its own type variables are sizes like any that it was given."""
+    kept = {key for own in instance.arguments.values() for key in own}
+    for key, size in known.items():
+        if key not in kept and isinstance(size, Poly):
+            for part in symbols(size):
+                origin_of(part).standing = min(origin_of(part).standing, Standing.SETTING)
+
+
+def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
+    """An attribute's value, unless other methods may have run since it was set."""
+    if "<changed>" not in instance.slots or ("set", name) in instance.slots:
+        return value
+    cls, changeable = instance.cls, classes.changeable(instance.cls)
+    is_container = any(type(leaf) in (List, Dict) for leaf in leaves(value))
+    writers = changeable.get(name) or (changeable.get(f"{name}[]") if is_container else None)
+    is_placeholder = value is None or (
+        isinstance(value, _SETTINGS) and classes.is_set_from_outside(cls, name)
+    )
+    if writers and all(map(_RECONFIGURES.match, writers)) and not isinstance(value, _SETTINGS):
+        writers = None  # its sizes are symbols, which stand for those after such a call too
+    if not (writers or is_placeholder):
+        return value
+    annotation = classes.declared(m, cls, name)
+    if type(value) is Array and writers and not (annotation and annotation[0].has_shapes):
+        value = _steady(m, instance, name, value)
+    elif annotation and annotation[0].has_shapes:
+        known = dict(solving.arguments_of(m, instance, annotation[1]))
+        value = Maker(m, known, False, f"self.{name} changes").value(annotation[0])
+    else:
+        value = Unknown(f"self.{name} is set outside the constructor", made_in=m.now)
+    m.set(instance, name, value)
+    m.set(instance, ("set", name), True)
+    return value
+
+
+def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
+    """What a tensor keeps of its shape through the methods that replace it."""
+    if ("steady", name) not in instance.lazy:
+        instance.lazy["first", name] = first  # type: ignore[index]
+        value = instance.lazy["steady", name] = first  # type: ignore[index]
+        for _ in range(2):
+            for writer in classes.changeable(instance.cls)[name]:
+                value = join(m, value, _after(m, instance, writer, name, value))
+        instance.lazy["steady", name] = value  # type: ignore[index]
+    return renew(m, instance.lazy["steady", name])  # type: ignore[index]
+
+
+def _after(m: Machine, instance: Instance, writer: str, name: str, value: Value) -> Value:
+    method = classes.find(m, instance.cls, writer)[0]
+    if type(method) is not Function:
+        return Unknown(f"self.{name} is set by {writer}")
+    with m.apart(method.scope) as other:
+        mark = other.mark()
+        other.set(instance, name, renew(other, value))
+        other.set(instance, ("set", name), True)
+        call = Call(method.node, (instance,), {}, more=True)
+        try:
+            known = functions.known_variables(m, method, instance)
+            functions.follow(other, method, call, known)
+        except (Dead, Invalid):
+            other.set(instance, name, Unknown(f"self.{name} is set by {writer}"))
+        result = instance.slots.get(name, MISSING)
+        other.undo(mark)
+    return result
+
+
+def set_attribute(
+    m: Machine, target: Value, name: str, value: Value, node: Node, scope: Scope
+) -> None:
+    """`target.name = value`, where `target` is no choice."""
+    target = unknowns.settled(m, target)
+    if type(target) is Array and type(target.source) is Instance:
+        target = target.source
+    if type(target) is Instance:
+        member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
+        if type(member) is Function and member.binding == "property":
+            m.set(target, f"_{name}", m.unknown(f"the setter of {name} is not followed"))
+            return
+        annotation = classes.declared(m, target.cls, name) if target.cls.node else None
+        if annotation and annotation[0].has_shapes and not (value is None or _is_post_init(scope)):
+            known = scope.types | solving.arguments_of(m, target, annotation[1])
+            value = solving.check(m, node, annotation[0], value, f"self.{name}", known)
+        elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
+            value = _keeping_dims(m, target, name, value, node, scope)
+        m.set(target, name, value)
+        if "<changed>" in target.slots:
+            m.set(target, ("set", name), True)
+    elif type(target) is Array and name in ("shape", "data"):
+        new = value if name == "data" else m.unknown("its shape was assigned")
+        rebind(m, target, new)
+    elif type(target) is Unknown:
+        target.derived["part", name] = Unknown(target.reason, made_in=m.now)
+        if name == "shape":
+            target.derived.pop(Array, None)
+
+
+def _keeping_dims(
+    m: Machine, target: Instance, name: str, new: Array, node: Node, scope: Scope
+) -> Value:
+    """A dimtensor attribute keeps the constructor's dims, but for those that a method grows."""
+    first = target.lazy.get(("first", name), target.slots.get(name))  # type: ignore[call-overload]
+    if (
+        type(first) is not Array
+        or not first.library == new.library == "dimtensor"
+        or not scope.function
+    ):
+        return new
+    old, dims = m.resolve_all(first.dims), m.resolve_all(new.dims)
+    is_rigid = all(
+        origin_of(s).standing is Standing.RIGID for d in (*old, *dims) for s in symbols(d)
+    )
+    reads = (n for n in ast.walk(scope.function.node) if isinstance(n, ast.Attribute))
+    is_grown = any(read.attr == name and isinstance(read.ctx, ast.Load) for read in reads)
+    if not is_rigid or first.run or new.run:
+        return new
+    pairs = zip(old, dims, strict=False)
+    if is_grown:
+        if len(old) != len(dims) or all(symbols(a) <= symbols(b) for a, b in pairs):
+            return new
+    elif len(old) == len(dims) and all(equal(a, b) is not False for a, b in pairs):
+        return new
+    shapes = f"{shape_text(m, old)}, got {shape_text(m, dims)}"
+    advice = "if it is meant to change, annotate it with Dyn"
+    m.report(node, "shape", f"expected self.{name} to stay {shapes}; {advice}")
+    return target.slots[name] if is_grown else new
+
+
+def _is_post_init(scope: Scope) -> bool:
+    return scope.function is not None and scope.function.name == "__post_init__"

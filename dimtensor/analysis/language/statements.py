@@ -1,0 +1,347 @@
+"""What each kind of statement does."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dimtensor.analysis.declared import hinting, hints, solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.findings import Severity
+from dimtensor.analysis.language import conditions, functions, loops, modules, operators, sequences
+from dimtensor.analysis.language.assignments import assign, delete, set_name
+from dimtensor.analysis.language.expressions import test_of
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading import syntax
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.display import record
+from dimtensor.analysis.state.paths import Dead
+from dimtensor.analysis.state.store import Place
+from dimtensor.analysis.state.values import (
+    ITEMS,
+    Array,
+    Call,
+    Instance,
+    Invalid,
+    List,
+    Many,
+    Scope,
+    Test,
+    Unknown,
+    Value,
+    is_stretch,
+    leaves,
+)
+from dimtensor.shapes.unknown import UNKNOWN
+
+Executor = Callable[[Machine, Any, Scope], None]
+EXECUTORS: dict[str, Executor] = {}
+
+_CATCHES = ("Exception", "BaseException", "ValueError", "RuntimeError", "IndexError", "ShapeError")
+_CATCHES += ("LinAlgError", "EinopsError", "AxisError", "AssertionError")
+_EXPECTS = re.compile(r"(?i)raises|suppress|warns")
+_ABOUT_SHAPES = re.compile(r"\.(shape|ndim|dim\(\)|size\()")
+
+
+def _executes(*kinds: str) -> Callable[[Executor], Executor]:
+    def enter(executor: Executor) -> Executor:
+        EXECUTORS.update(dict.fromkeys(kinds, executor))
+        return executor
+
+    return enter
+
+
+def _nothing() -> None:
+    """The side of a branch that has no code."""
+
+
+def _end() -> None:
+    raise Dead
+
+
+@_executes("Expr")
+def _expression(m: Machine, node: ast.Expr, scope: Scope) -> None:
+    m.evaluate(node.value, scope)
+
+
+@_executes("Assign")
+def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
+    value = m.evaluate(node.value, scope)
+    if not isinstance(node.targets[0], ast.Subscript):
+        record(m, node, value)
+    if value is UNKNOWN and len(node.targets) > 1:  # `h = w = ...` is one size
+        value = m.size(getattr(node.targets[0], "id", ""))
+    for target in node.targets:
+        assign(m, target, value, scope, node.value)
+
+
+@_executes("AnnAssign")
+def _annotated(m: Machine, node: ast.AnnAssign, scope: Scope) -> None:
+    if node.value is None:
+        return
+    value = m.evaluate(node.value, scope)
+    hint = (
+        hinting.read(m, node.annotation, scope) if isinstance(node.target, ast.Name) else hints.ANY
+    )
+    if hint.has_shapes:
+        value = solving.check(m, node.value, hint, value, syntax.text_of(node.target), scope.types)
+        if type(value) is List and isinstance(hint, hints.ItemsHint):
+            value.declared = hint.item, scope.types
+    elif type(value) is Unknown and isinstance(hint, hints.TensorHint | hints.ClassHint):
+        value = Maker(m, {}, False, value.reason).value(hint)
+    record(m, node, value)
+    assign(m, node.target, value, scope, node.value)
+
+
+@_executes("AugAssign")
+def _augmented(m: Machine, node: ast.AugAssign, scope: Scope) -> None:
+    old, change = m.evaluate(node.target, scope), m.evaluate(node.value, scope)
+    name = operators.NAMES[type(node.op)]
+    try:
+        if any(type(unknowns.settled(m, leaf)) in (Array, List) for leaf in leaves(old)):
+            new = m.each(old, lambda one: operators.in_place(m, name, one, change, node, scope))
+        else:
+            new = operators.in_place(m, name, old, change, node, scope)
+    except Invalid:
+        new = m.unknown("its operands do not fit")
+    if not isinstance(node.target, ast.Subscript):
+        record(m, node, new)
+    if new is not old:
+        with m.quietly():
+            assign(m, node.target, new, scope)
+
+
+@_executes("TypeAlias")
+def _alias(m: Machine, node: Any, scope: Scope) -> None:
+    inner, parameters = hinting.with_type_parameters(m, node, scope)
+    set_name(m, node.name.id, hints.Alias(hinting.read(m, node.value, inner), parameters), scope)
+
+
+@_executes("Delete")
+def _delete(m: Machine, node: ast.Delete, scope: Scope) -> None:
+    for target in syntax.targets(node):
+        delete(m, target, scope)
+
+
+@_executes("Return")
+def _return(m: Machine, node: ast.Return, scope: Scope) -> None:
+    value, frame = m.evaluate(node.value, scope) if node.value else None, m.frame
+    if node.value and frame.result and frame.result.has_shapes and frame.yields is None:
+        value = solving.check(m, node.value, frame.result, value, "the result", scope.types)
+    record(m, node, value)
+    functions.leave(m, value)
+
+
+@_executes("Raise")
+def _raise(m: Machine, node: ast.Raise, scope: Scope) -> None:
+    raise Dead
+
+
+@_executes("Assert")
+def _assert(m: Machine, node: ast.Assert, scope: Scope) -> None:
+    holds = test_of(m, node.test, scope)
+    if holds is False and _ABOUT_SHAPES.search(text := ast.unparse(node.test)):
+        severity: Severity = "warning" if scope is m.script else "error"
+        m.report(node, "shape", f"this assertion never holds: {text}", severity)
+    else:
+        m.branch(holds, _nothing, _end)
+
+
+@_executes("If")
+def _if(m: Machine, node: ast.If, scope: Scope) -> None:
+    yes, no = (functools.partial(m.execute, body, scope) for body in (node.body, node.orelse))
+    m.branch(syntax.is_named(node.test, "TYPE_CHECKING") or test_of(m, node.test, scope), yes, no)
+
+
+@_executes("For", "AsyncFor")
+def _for(m: Machine, node: ast.For, scope: Scope) -> None:
+    iterated = m.narrow(m.evaluate(node.iter, scope))
+    first = iterated.slots[ITEMS] if type(iterated) is List else None
+
+    def is_changed() -> bool:
+        return first is not None and iterated.slots[ITEMS] is not first
+
+    def body(item: Value) -> None:
+        if is_changed():  # it may have ended, or go on with other items
+            m.branch(m.test(vague=True), _nothing, lambda: loops.leave(m, is_break=False))
+            item = m.unknown("its list changes in the loop")
+        assign(m, node.target, item, scope)
+        m.execute(node.body, scope)
+
+    def otherwise() -> None:
+        if is_changed():
+            loops.over(m, [Many(None)], body)
+        m.execute(node.orelse, scope)
+
+    loops.over(m, sequences.items_of(m, iterated, node.iter), body, otherwise)
+
+
+@_executes("While")
+def _while(m: Machine, node: ast.While, scope: Scope) -> None:
+    def done() -> None:
+        m.execute(node.orelse, scope)
+        loops.leave(m, is_break=True)
+
+    def body() -> None:
+        m.branch(test_of(m, node.test, scope), lambda: m.execute(node.body, scope), done)
+
+    def is_certain() -> bool:
+        return not isinstance(node.test, ast.Constant) and test_of(m, node.test, scope) is True
+
+    loops.forever(m, body, is_certain)
+
+
+@_executes("Break", "Continue")
+def _leave(m: Machine, node: ast.stmt, scope: Scope) -> None:
+    loops.leave(m, isinstance(node, ast.Break))
+
+
+def _attempt(m: Machine, body: Sequence[ast.stmt], scope: Scope, may_fail: bool) -> None:
+    """Run a block. If the code expects it to fail, nothing in it is a fault."""
+    known = len(m.faults)
+    try:
+        m.execute(body, scope)
+    finally:
+        if may_fail:
+            del m.faults[known:]
+
+
+def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
+    """After a block has been left halfway, what it assigns is not known."""
+    for statement in syntax.statements(body):
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            for name in syntax.bound_names(statement):
+                set_name(m, name, m.unknown("it is set in a block that may fail"), scope)
+
+
+@_executes("Try", "TryStar")
+def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
+    touched: list[Place] = []
+
+    def succeed() -> None:
+        mark = m.mark()
+        try:
+            _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers)))
+        finally:
+            touched.extend(place for place in m.changes(mark) if place[0].born < mark.clock)
+        m.execute(node.orelse, scope)
+
+    def handle(place: int) -> None:
+        handler = node.handlers[place]
+
+        def this() -> None:
+            _forget_names(m, node.body[:-1] or [s for s in node.body if hasattr(s, "body")], scope)
+            for cell, key in touched if node.body[1:] or hasattr(node.body[0], "body") else ():
+                unknowns.escape(m, cell, "it is changed in a block that may fail")
+                if type(cell) is Instance and type(key) is str and key[0] != "<":
+                    m.set(cell, key, m.unknown("it is set in a block that may fail"))
+            if handler.name:
+                set_name(m, handler.name, m.unknown("it is an exception"), scope)
+            m.execute(handler.body, scope)
+
+        m.branch(
+            place == len(node.handlers) - 1 or m.test(vague=True), this, lambda: handle(place + 1)
+        )
+
+    is_import = all(isinstance(statement, ast.Import | ast.ImportFrom) for statement in node.body)
+    final = functools.partial(m.execute, node.finalbody, scope)
+    m.frame.finals.append((len(m.frame.loops), final))
+    try:
+        m.branch(not node.handlers or is_import or m.usually(), succeed, lambda: handle(0))
+    finally:
+        m.frame.finals.pop()
+    final()
+
+
+def _hides_faults(handler: ast.ExceptHandler) -> bool:
+    caught = getattr(handler.type, "elts", [handler.type])
+    is_wide = handler.type is None or any(syntax.is_named(one, *_CATCHES) for one in caught)
+    return is_wide and not isinstance(handler.body[-1], ast.Raise)
+
+
+@_executes("With", "AsyncWith")
+def _with(m: Machine, node: ast.With, scope: Scope) -> None:
+    may_fail = False
+    for item in node.items:
+        manager = m.evaluate(item.context_expr, scope)
+        function = getattr(item.context_expr, "func", None)
+        may_fail |= bool(_EXPECTS.search(getattr(function, "attr", getattr(function, "id", ""))))
+        if item.optional_vars:
+            try:
+                entered = m.call(m.attribute(manager, "__enter__", node), Call(node, ()))
+            except Invalid:
+                entered = m.unknown("it comes from a with statement")
+            assign(m, item.optional_vars, entered, scope)
+    run = functools.partial(_attempt, m, node.body, scope, may_fail)
+    m.branch(not may_fail or m.usually(), run, lambda: _forget_names(m, node.body, scope))
+
+
+@_executes("Match")
+def _match(m: Machine, node: ast.Match, scope: Scope) -> None:
+    subject = m.evaluate(node.subject, scope)
+
+    def from_case(place: int) -> None:
+        if place < len(node.cases):
+            case = node.cases[place]
+            fits = _fits(m, case.pattern, subject, scope)
+            if case.guard and fits is not False:
+                fits = m.all_of([fits, test_of(m, case.guard, scope)])
+            m.branch(fits, lambda: m.execute(case.body, scope), lambda: from_case(place + 1))
+
+    from_case(0)
+
+
+def _fits(m: Machine, pattern: ast.pattern, value: Value, scope: Scope) -> bool | Test:
+    """Whether a value fits a pattern, whose names are bound either way."""
+    match pattern:
+        case ast.MatchValue(value=wanted):
+            return conditions.equal(m, value, m.evaluate(wanted, scope))
+        case ast.MatchSingleton(value=constant):
+            return conditions.equal(m, value, constant)
+        case ast.MatchOr(patterns=options):
+            return m.any_of([_fits(m, option, value, scope) for option in options])
+        case ast.MatchAs(pattern=inner, name=name):
+            if name:
+                set_name(m, name, value, scope)
+            return inner is None or _fits(m, inner, value, scope)
+        case ast.MatchSequence(patterns=parts) if ast.MatchStar not in map(type, parts):
+            if isinstance(value, tuple) and not any(map(is_stretch, value)):
+                pairs = zip(parts, value, strict=False)
+                return len(parts) == len(value) and m.all_of(
+                    [_fits(m, *pair, scope) for pair in pairs]
+                )
+    for part in ast.walk(pattern):
+        if name := getattr(part, "name", None) or getattr(part, "rest", None):
+            set_name(m, name, m.unknown("it is bound by a pattern"), scope)
+    return m.test(vague=True)
+
+
+@_executes("FunctionDef", "AsyncFunctionDef", "ClassDef")
+def _definition(m: Machine, node: Any, scope: Scope) -> None:
+    if scope is m.script and len(modules.index_of(scope.module).bindings.get(node.name, ())) == 1:
+        return  # it is a global, which is worked out when it is needed
+    set_name(m, node.name, m.define(node, scope), scope)
+    if m.is_checking and scope.function is not None:
+        m.check_nested(node, scope)
+
+
+@_executes("Import", "ImportFrom")
+def _import(m: Machine, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+    bindings = modules.index_of(scope.module).bindings
+    if scope is not m.script or any(
+        len(bindings.get(name, ())) > 1 for name in syntax.bound_names(node)
+    ):
+        for name, value in modules.imported(m, node, scope.module):
+            set_name(m, name, value, scope)
+
+
+@_executes("Global", "Nonlocal")
+def _declare(m: Machine, node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
+    for name in node.names:
+        holder = scope.outer if isinstance(node, ast.Nonlocal) else None
+        while holder is not None and name not in holder.slots:
+            holder = holder.outer
+        scope.declared[name] = holder

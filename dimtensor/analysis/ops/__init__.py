@@ -1,0 +1,1 @@
+"""Calls into an array library: from values to a shape rule, and back."""

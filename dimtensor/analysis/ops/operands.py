@@ -1,0 +1,424 @@
+"""Turns a call's arguments into what a rule sees, as `libraries/table.py` describes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dimtensor.analysis.declared.hints import TensorHint
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.facts import Facts
+from dimtensor.analysis.state.joins import join_all, renew
+from dimtensor.analysis.state.origins import NAMELESS_RUN, Origin, Standing, new_run, origin_of
+from dimtensor.analysis.state.values import (
+    ITEMS,
+    PAST,
+    Array,
+    Call,
+    Choice,
+    Class,
+    External,
+    Instance,
+    Invalid,
+    List,
+    Many,
+    Native,
+    Quotient,
+    Range,
+    Test,
+    Unknown,
+    Value,
+    is_stretch,
+    leaves,
+)
+from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
+from dimtensor.shapes.unknown import (
+    SOME_COMPLEX,
+    SOME_FLOAT,
+    SOMETHING,
+    UNKNOWN,
+    Extent,
+    Opaque,
+    Symbolic,
+)
+from dimtensor.shapes.worlds import OneOf
+
+MAX_LISTED = 64
+"""A longer stretch of like items is not spelled out."""
+
+_BUILTIN_KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT, "complex": Kind.COMPLEX}
+_EITHER = OneOf((False, True))
+_STAND_INS = [new_run(NAMELESS_RUN, Origin(Standing.FREE)) for _ in range(8)]
+"""Rules see these for runs that have no name, so that their answers can be used again."""
+
+
+class Undivided(Exception):
+    """An argument is a choice, so the call has to be made once for each side."""
+
+    def __init__(self, choice: Choice) -> None:
+        self.choice = choice
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """How each parameter of a rule reads its argument: by a method of `Reader`, or not at all."""
+
+    positional: tuple[str, ...]
+    named: dict[str, str]
+    from_object: tuple[str, ...]
+    """The keyword-only parameters."""
+    star: str | None
+    stars: str | None
+    required: frozenset[int | str] = frozenset()
+    """The parameters, by place and by name, for which None is no argument."""
+
+
+_MODES = {"Spec": "tensor", "Specs": "tensors", "Extent": "size", "Shape": "shape"}
+_MODES |= {"Sizes": "sizes", "float": "number", "Operand": "operand", "Tensors": "operands"}
+
+
+@functools.cache
+def parameters_of(rule: Callable[..., Any]) -> Parameters:
+    positional, named, keywords = [], {}, []
+    rest: dict[Any, str] = {}
+    required: set[int | str] = set()
+    for name, parameter in inspect.signature(rule).parameters.items():
+        text = str(parameter.annotation).removesuffix(" | None")
+        mode = "" if name == "_" else _MODES.get(text, "plain")
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            rest[parameter.kind] = "" if name.startswith("_") else mode
+            continue
+        named[name] = mode
+        if str(parameter.annotation) in ("Spec", "Specs", "Extent", "Shape"):
+            required |= (
+                {name} if parameter.kind is parameter.KEYWORD_ONLY else {name, len(positional)}
+            )
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            keywords.append(name)
+        else:
+            positional.append(mode)
+    star, stars = map(rest.get, (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD))
+    return Parameters(tuple(positional), named, tuple(keywords), star, stars, frozenset(required))
+
+
+def as_extent(facts: Facts, value: Value) -> Extent | None:
+    """An int as a size, with one symbol for a choice of sizes. None if it is no such thing."""
+    value = facts.narrow(value)
+    if type(value) is Choice:
+        yes, no = as_extent(facts, value.yes), as_extent(facts, value.no)
+        if yes is None or no is None or any(type(s) is int and s < 0 for s in (yes, no)):
+            return None
+        if yes is UNKNOWN or no is UNKNOWN or yes == no:
+            return yes if yes == no else UNKNOWN
+        return facts.either(Choice(value.test, yes, no))
+    if type(value) is Unknown:
+        return facts.resolve(unknowns.as_size(value))  # type: ignore[no-any-return]
+    if isinstance(value, Symbolic):
+        return facts.resolve(value) if isinstance(value, Poly) else UNKNOWN
+    return int(value) if type(value) in (int, bool) else None
+
+
+def spelled_out(facts: Facts, items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """Items, with each stretch whose length has become known written out."""
+    if not any(map(is_stretch, items)):
+        return items
+    found: list[Value] = []
+    for item in items:
+        if type(item) is Run:
+            found += facts.resolve_all([item])
+        elif type(item) is Many and type(count := facts.resolve(item.count)) is int:
+            found += (
+                [renew(facts, item.item) for _ in range(count)] if count <= MAX_LISTED else [item]
+            )
+        else:
+            found.append(item)
+    return tuple(found)
+
+
+class Reader:
+    """Reads the arguments of one call."""
+
+    def __init__(self, facts: Facts, library: str, may_split: bool) -> None:
+        self.facts, self.library, self.may_split = facts, library, may_split
+        self.arrays: list[Array] = []
+        self.unknowns: list[Unknown] = []
+        self.written: list[Extent] = []
+        """The sizes that the call writes out."""
+        self.counts: list[Extent] = []
+        """The lengths of the stretches of tensors."""
+        self.runs: dict[Run, Run] = {}
+        self.guess = Kind.ANY
+        """The kind of a tensor whose dtype is not known."""
+        self.copies = 0
+        """If not 0, how many items a stretch of tensors has."""
+        self.trusts_held = True
+        self.refusal = ""
+        self.supposed: list[Unknown] = []
+        """Unknown operands that are taken for numbers, by their names or by a comparison."""
+
+    def arguments(self, parameters: Parameters, call: Call) -> tuple[list[Any], dict[str, Any]]:
+        given = spelled_out(self.facts, call.args)
+        count = len(parameters.positional)
+        if any(map(is_stretch, given[:count])) or call.more:
+            raise Invalid
+        args = [self._read(mode, v) for mode, v in zip(parameters.positional, given, strict=False)]
+        if rest := given[count:]:
+            if parameters.star == "tensor" and len(rest) == 1:
+                rest = self._sequence(self._one(rest[0])) or rest
+            if parameters.star == "shape":
+                args += (
+                    self.shape(rest[0] if len(rest) == 1 and not is_stretch(rest[0]) else rest)
+                    or ()
+                )
+            elif parameters.star is None:
+                raise Invalid
+            elif parameters.star:
+                args += self._items(rest, getattr(self, parameters.star))
+                if parameters.star == "size":
+                    self.written += [size for size in args[count:] if isinstance(size, Poly)]
+        kwargs = {}
+        for name, value in call.kwargs.items():
+            if (mode := parameters.named.get(name, parameters.stars)) is None:
+                raise Invalid
+            if mode:
+                kwargs[name] = self._read(mode, value)
+        if any(
+            v is None and k in parameters.required for k, v in (*enumerate(args), *kwargs.items())
+        ):
+            raise Invalid
+        return args, kwargs
+
+    def _read(self, mode: str, value: Value) -> Any:
+        return getattr(self, mode)(value) if mode and value is not None else None
+
+    def _one(self, value: Value) -> Value:
+        """A value that is no choice."""
+        value = self.facts.narrow(value)
+        if type(value) is Choice:
+            if self.may_split:
+                raise Undivided(value)
+            options = [leaf for leaf in leaves(value) if leaf is not None]
+            value = join_all(self.facts, options)
+            return Unknown("it is one of too many things") if type(value) is Choice else value
+        return unknowns.settled(self.facts, value)
+
+    def _sequence(self, value: Value) -> tuple[Value, ...] | None:
+        if type(value) is List:
+            value = self._one(value.items)
+            return (Many(value),) if type(value) is Unknown else spelled_out(self.facts, value)
+        if type(value) is Instance and "<tuple>" in value.slots:
+            return tuple(value.slots[name] for name in value.slots["<tuple>"])
+        if type(value) is Unknown:
+            return value.derived.get(ITEMS)
+        if type(value) is Range:
+            start, stop, step = map(self.facts.resolve, (value.start, value.stop, value.step))
+            if {type(start), type(stop), type(step)} == {int} and step:
+                numbers = range(start, stop, step)
+                if not numbers[MAX_LISTED:]:
+                    return tuple(numbers)
+            return (Many(UNKNOWN, stop if (start, step) == (0, 1) else UNKNOWN),)
+        return spelled_out(self.facts, value) if isinstance(value, tuple) else None
+
+    def _items(self, items: tuple[Value, ...], read: Callable[[Value], Any]) -> list[Any]:
+        found: list[Any] = []
+        for item in items:
+            if type(item) is Run:
+                found.append(self._run(item))
+            elif type(item) is not Many:
+                found.append(read(item))
+                if found[-1] is None and read in (self.tensor, self.size):
+                    raise Invalid
+            elif isinstance(like := read(self._anonymous(item.item)), Spec):
+                self.counts.append(self.facts.resolve(item.count))
+                found += [like] * self.copies or [Run(like)]
+            else:
+                found.append(Run(like))
+        return found
+
+    def _anonymous(self, item: Value) -> Value:
+        """Each item of a stretch of unknown values is another one."""
+        if type(item := self.facts.narrow(item)) is Choice:  # the items need not be on one side
+            item = join_all(self.facts, list(leaves(item)))
+            if type(item) is Choice:
+                return Unknown("its items are of several kinds", made_in=PAST)
+        if type(item) is Unknown and ITEMS not in item.derived:
+            return Unknown(item.reason, made_in=PAST)
+        return item
+
+    def _run(self, run: Run) -> Run:
+        if run.name is None or origin_of(run).standing > Standing.FREE:
+            return run
+        if run not in self.runs:
+            if len(self.runs) == len(_STAND_INS):
+                return Run()
+            self.runs[run] = _STAND_INS[len(self.runs)]
+        return self.runs[run]
+
+    def spec(self, array: Array) -> Spec:
+        self.arrays.append(array)
+        dims = [self._run(d) if type(d) is Run else d for d in self.facts.resolve_all(array.dims)]
+        kind = self.guess if array.untyped and array.kind is Kind.ANY else array.kind
+        return Spec(dims, kind, spelled=array.spelled and (self.trusts_held or not array.held))
+
+    # The modes.
+
+    def operand(self, value: Value) -> Any:
+        """As `plain`, but what is not known is a tensor."""
+        if (items := self._sequence(value := self._one(value))) is not None:
+            return (tuple if isinstance(value, tuple) else list)(self._items(items, self.operand))
+        if type(value) is Unknown and unknowns.is_number(value):
+            self.supposed.append(value)
+            return as_extent(self.facts, value) if unknowns.is_one_size(value) else SOME_FLOAT
+        if type(value) is Unknown:
+            return self.spec(unknowns.as_tensor(self.facts, value))
+        return self.plain(value)
+
+    def operands(self, value: Value) -> Any:
+        """As `operand`, but what is not known is a list of tensors."""
+        return self.tensors(value) if type(self._one(value)) is Unknown else self.operand(value)
+
+    def tensor(self, value: Value) -> Any:
+        if (items := self._sequence(value := self._one(value))) is not None:
+            first = self.facts.narrow(items[0]) if items else None
+            if (
+                self.library == "torch"
+                and isinstance(value, tuple)
+                and type(first) is Array
+                and (len(first.dims) > 1 or type(value) is not tuple)
+            ):
+                self.refusal = "expected a tensor, got a tuple of them; pick one, as with [0]"
+            return self._measured(items)
+        read = self.operand(value)
+        if isinstance(read, Spec) or read is None:
+            return read
+        if isinstance(read, int | Symbolic | OneOf) and not isinstance(read, Kind):
+            return Spec((), Kind.BOOL if isinstance(read, bool | OneOf) else Kind.INT)
+        if read is SOME_FLOAT or read is SOME_COMPLEX:
+            return Spec((), Kind.FLOAT if read is SOME_FLOAT else Kind.COMPLEX)
+        return Spec([Run()], self.guess)
+
+    def _measured(self, items: tuple[Value, ...]) -> Spec:
+        """Nested lists, as the tensor that they make."""
+        length: Extent = 0
+        parts = []
+        for item in items:
+            count = UNKNOWN if type(item) is Run else item.count if type(item) is Many else 1
+            length = length + self.facts.resolve(count)
+            item = self._anonymous(item.item) if type(item) is Many else item
+            part = self.tensor(UNKNOWN if type(item) is Run else item)
+            parts.append(part or Spec((), Kind.ANY))
+        fixed = [part for part in parts if Run not in map(type, part.dims)]
+        kind = max((part.kind for part in parts), default=Kind.FLOAT)
+        if not fixed or any(part.rank != fixed[0].rank for part in fixed):
+            return Spec([length, Run()] if parts else [0], kind)
+        columns = zip(*(part.dims for part in fixed), strict=True)
+        return Spec(
+            [length, *(c[0] if c.count(c[0]) == len(c) else UNKNOWN for c in columns)], kind
+        )
+
+    def tensors(self, value: Value) -> Any:
+        items = self._sequence(value := self._one(value))
+        if type(value) is Array and value.dims and type(value.dims[0]) is not Run:
+            items = (Many(Array(value.dims[1:], value.kind, value.library), value.dims[0]),)
+        elif items is None:
+            self.unknowns += [value] * (type(value) is Unknown)
+            items = (Many(Unknown("")),)
+        return self._items(items, self.tensor)
+
+    def size(self, value: Value) -> Any:
+        if (size := as_extent(self.facts, value)) is not None:
+            self.unknowns += [v for v in leaves(value) if type(v) is Unknown]
+            return size
+        value = self._one(value)
+        if type(value) is Array and value.dims and not value.run and self.library == "dimtensor":
+            return self.spec(value)
+        return UNKNOWN if type(value) is Array else self.plain(value)
+
+    def shape(self, value: Value) -> Any:
+        value = self.facts.narrow(value)
+        if all(isinstance(leaf, int | Symbolic) for leaf in leaves(value)):
+            value = (value,)
+        if (value := self._one(value)) is None:
+            return None
+        if (items := self._sequence(value)) is None:
+            if (
+                (type(value) is Unknown and unknowns.is_one_size(value))
+                or isinstance(value, int | Symbolic)
+                or (type(value) is Array and not value.dims)
+            ):
+                items = (value,)
+            else:
+                self.unknowns += [value] * (type(value) is Unknown)
+                return (Run(),)
+        sizes = tuple(self._items(items, self.size))
+        self.written += [size for size in sizes if isinstance(size, int | Poly) and size != -1]
+        return sizes
+
+    def sizes(self, value: Value) -> Any:
+        value = self.facts.narrow(value)
+        if not all(isinstance(leaf, int | Symbolic) for leaf in leaves(value)):
+            if (items := self._sequence(value := self._one(value))) is not None:
+                return tuple(self._items(items, self._size_or_none))
+            if type(value) is Unknown and not unknowns.is_one_size(value):
+                self.unknowns.append(value)
+                return UNKNOWN
+        return None if value is None else self.size(value)
+
+    def _size_or_none(self, value: Value) -> Any:
+        return self.size(value)
+
+    def number(self, value: Value) -> Any:
+        if (items := self._sequence(value := self._one(value))) is not None:
+            return tuple(self._items(items, self.number))
+        return value if type(value) is float else self.plain(value)
+
+    def plain(self, value: Value) -> Any:
+        value = self.facts.narrow(value)
+        if (
+            type(value) is Choice
+            and Poly in map(type, options := [*leaves(value)])
+            and all(isinstance(leaf, int | Symbolic) for leaf in options)
+        ):
+            value = value if (size := as_extent(self.facts, value)) is None else size
+        cls = type(value := self._one(value))
+        if cls is Array:
+            return self.spec(value)
+        if value is None or value is ... or cls in (int, bool, str, Kind, Opaque):
+            return value
+        if isinstance(value, Symbolic):
+            return as_extent(self.facts, value)
+        if cls in (float, complex, Quotient):
+            return SOME_COMPLEX if cls is complex else SOME_FLOAT
+        if cls is Test:
+            return _EITHER if (known := self.facts.decide(value)) is None else known
+        if cls is slice:
+            return slice(*map(self._bound, (value.start, value.stop, value.step)))
+        if (items := self._sequence(value)) is not None:
+            return (tuple if isinstance(value, tuple) else list)(self._items(items, self.plain))
+        if cls is Unknown and value.name.endswith("device"):
+            return "device"  # and so no dtype
+        if cls is Unknown:
+            self.unknowns.append(value)
+            return as_extent(self.facts, value) if unknowns.is_size(value) else SOMETHING
+        if (
+            type(value := value.cache.get(TensorHint, value) if cls is Class else value)
+            is TensorHint
+        ):
+            if value.variables:
+                advice = "in generic code, pass the sizes: x.realize((n, d))"
+                self.refusal = f"{value.variables[0]} is a type variable, which has no value at run time; {advice}"
+            return Pattern([Run()] if value.dims is None else value.dims, value.kind)
+        if cls in (Native, External):
+            return _BUILTIN_KINDS.get(value.name.removeprefix("builtins."), SOMETHING)
+        return SOMETHING
+
+    def _bound(self, value: Value) -> Any:
+        value = self.facts.narrow(value)
+        if type(value) is Unknown and unknowns.FORMULA in value.derived:
+            return self.size(value)
+        bound = self.plain(value)
+        return UNKNOWN if bound is SOMETHING or isinstance(bound, Spec) else bound

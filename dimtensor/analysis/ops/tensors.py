@@ -1,0 +1,175 @@
+"""The attributes and methods of tensors, by their library's table."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+from dataclasses import replace
+
+from dimtensor.analysis.language import sequences
+from dimtensor.analysis.libraries.table import Entry, Library
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.applying import apply
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.display import shape_text
+from dimtensor.analysis.state.values import (
+    MISSING,
+    Array,
+    Call,
+    Instance,
+    Invalid,
+    Module,
+    Native,
+    Node,
+    Partial,
+    Unknown,
+    Value,
+)
+from dimtensor.shapes.spec import Kind
+
+LIBRARIES = ("dimtensor", "torch", "numpy")
+"""Where tensors of two meet, the operator is that of the first."""
+
+_UNLIKE_ARRAYS = re.compile(
+    r"sparse|pandas|xarray|tensorflow|keras|LinearOperator|np\.(as)?mat(rix)?\("
+)
+_ONLY_IN_TORCH = frozenset(
+    [
+        "view",
+        "permute",
+        "unsqueeze",
+        "contiguous",
+        "expand",
+        "expand_as",
+        "view_as",
+        "masked_fill",
+        "masked_fill_",
+        "type_as",
+        "new_zeros",
+        "new_ones",
+        "new_full",
+        "new_empty",
+        "chunk",
+        "unbind",
+        "dim",
+        "numel",
+        "narrow",
+        "softmax",
+    ]
+)
+
+
+@functools.cache
+def library_named(name: str) -> Library:
+    """A library's table, which is loaded when it is first needed."""
+    found: Library = importlib.import_module(f"dimtensor.analysis.libraries.{name}").LIBRARY
+    return found
+
+
+@functools.cache
+def function_of(library: Library, entry: Entry) -> Native:
+    return Native(entry.name, functools.partial(apply, library, entry))
+
+
+def libraries_in(module: Module) -> tuple[str, ...]:
+    """The array libraries that a module imports."""
+    if LIBRARIES not in module.cache:
+        text = module.source.text if module.source else ""
+        found = set(
+            re.findall(r"^\s*(?:import|from) +(dimtensor|torch|numpy)\b", text, re.MULTILINE)
+        )
+        module.cache[LIBRARIES] = tuple(name for name in LIBRARIES if name in found)
+    names: tuple[str, ...] = module.cache[LIBRARIES]
+    return names
+
+
+def _has_only_arrays(module: Module) -> bool:
+    """Whether a module never speaks of the things that have a shape but rules of their own."""
+    if _UNLIKE_ARRAYS not in module.cache:
+        module.cache[_UNLIKE_ARRAYS] = module.source and _UNLIKE_ARRAYS.search(module.source.text)
+    return not module.cache[_UNLIKE_ARRAYS]
+
+
+def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | None:
+    """The tensor that an unknown value is, if reading this attribute shows that it is one."""
+    scope = m.frame.scope
+    used = libraries_in(scope.module)
+    if (value, Array) in m.known.slots:
+        return unknowns.as_tensor(m, value)
+    if name not in ("shape", "ndim") and not getattr(node, "is_called", False):
+        return None  # `args.dim` and `config.expand` are settings
+    if not used:
+        return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
+    if used == ("numpy",) and name == "shape" and _has_only_arrays(scope.module):
+        return unknowns.as_tensor(m, value, "numpy")
+    owner = scope.function and scope.function.owner
+    in_a_layer = owner and any(base.name == f"{used[0]}.nn.Module" for base in owner.order)
+    is_sure = used[0] != "numpy" and (in_a_layer or len(used) == 1)
+    if used[0] == "torch" and name in _ONLY_IN_TORCH and (is_sure or name not in ("view", "dim")):
+        return unknowns.as_tensor(m, value, "torch")
+    if name in ("shape", "ndim") or (
+        is_sure and name in ("size", "reshape", "transpose", "flatten")
+    ):
+        return unknowns.as_tensor(
+            m, value, used[0] if (is_sure and name != "size") or in_a_layer else ""
+        )
+    return None
+
+
+def _size(m: Machine, call: Call) -> Value:
+    """PyTorch's `x.size()` and `x.size(axis)`."""
+    dims, axis = m.resolve_all(call.get(0).dims), call.get(1, "dim", None)
+    return dims if axis is None else m.each(axis, lambda one: axis_size(m, dims, one, call.node))
+
+
+def axis_size(m: Machine, dims: tuple[Value, ...], axis: Value, node: Node) -> Value:
+    try:
+        return sequences.pick(m, dims, m.resolve(axis))
+    except Invalid:
+        return m.report(node, "shape", f"axis {axis} is out of range for {shape_text(m, dims)}")
+
+
+SIZE = Native("size", _size)
+_RANK = Native("dim", lambda m, call: m.rank(call.get(0).dims))
+
+
+def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
+    """An attribute of a tensor, or `MISSING`."""
+    if name == "shape" or (name == "dims" and array.library == "dimtensor"):
+        return m.resolve_all(array.dims)
+    if name == "ndim":
+        return m.rank(array.dims)
+    if (
+        array.library in ("torch", "")
+        and name in ("size", "dim", "ndimension")
+        and (array.library or name != "size")
+    ):
+        return Partial(SIZE if name == "size" else _RANK, (array,))
+    if name == "dtype":
+        return m.unknown("") if array.untyped and array.kind is Kind.ANY else array.kind
+    if not array.library:
+        return MISSING
+    if name == "device":
+        return Unknown("", name)
+    if name == "numpy" and array.library == "torch":
+        return Native(name, lambda m, call: replace(array, library="numpy"))
+    library = library_named(array.library)
+    if name == "item" and array.library == "dimtensor":
+        return Partial(m.external("dimtensor.Tensor.item"), (array,))
+    if entry := library.properties.get(name):
+        return apply(library, entry, m, Call(node, (array,)))
+    if entry := library.methods.get(name):
+        return Partial(function_of(library, entry), (array,))
+    return MISSING
+
+
+def operate(m: Machine, name: str, node: Node, array: Array, *others: Value) -> Value:
+    """Call an operator's method. A tensor whose library is not known only has a shape."""
+    if array.library:
+        library = library_named(array.library)
+        if entry := library.methods.get(name):
+            return apply(library, entry, m, Call(node, (array, *others)))
+    if type(array.source) is Instance:
+        return m.call(m.attribute(array, name, node), Call(node, others))
+    return m.unknown(array.reason or "it is not a tensor of a library that has rules")

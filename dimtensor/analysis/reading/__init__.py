@@ -1,0 +1,1 @@
+"""Source files: finding them, parsing them, and what each has read."""

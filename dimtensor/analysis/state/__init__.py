@@ -1,0 +1,1 @@
+"""The values of the interpreter, and what is known of them on each path."""

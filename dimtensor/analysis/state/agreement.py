@@ -1,0 +1,218 @@
+"""What it means when code needs two different sizes to be equal: a bug, or news about them.
+
+It is a bug if they cannot be equal, if the defaults of the settings make them differ, or if it would
+make two sizes equal that the code sets apart: two names in a signature, two axes of a shape that is
+unpacked or written out, or the two sides of a layer. Otherwise the sizes are equal from then on.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from dimtensor.analysis.state.facts import Facts, without_common_factor
+from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
+from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+MAX_PAIRS = 64
+"""The most pairs that one symbol is set apart in."""
+
+
+def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool = False) -> None:
+    """Note that the code treats these sizes as different ones."""
+    distinct = dict.fromkeys(
+        s for s in sizes if not is_nameless(s) and isinstance(s, int | Poly) and s != 1
+    )
+    for a, b in itertools.combinations(distinct, 2):
+        if not of_one_tensor and any(
+            origin_of(s).standing is Standing.FREE for s in symbols(a) | symbols(b)
+        ):
+            continue  # `zeros(len(x), len(y))` does not say that x and y differ in length
+        if not (
+            _is_product_beside(a, b) or _is_product_beside(b, a) or (but_akin and are_akin(a, b))
+        ):
+            for part in symbols(a) | symbols(b):
+                pairs = origin_of(part).apart
+                if len(pairs) < MAX_PAIRS and (a, b) not in pairs:
+                    pairs.append((a, b))
+
+
+def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
+    """Note sizes that are axes of one tensor."""
+    for dim in dims if len(dims) > 1 else ():
+        if isinstance(dim, Poly):
+            facts.together.setdefault(dim, set()).update(dims)
+
+
+def _source(size: Extent) -> str:
+    """ "input" if a size depends on an input's axes, "settings" if on settings alone, else ""."""
+    found = set()
+    for part in symbols(size):
+        origin = origin_of(part)
+        if origin.choice is not None:
+            found |= {
+                _source(side) for side in (origin.choice.yes, origin.choice.no) if symbols(side)
+            }
+        elif part.name == NAMELESS or (origin.standing is Standing.SETTING) == origin.is_axis:
+            found.add("")
+        else:
+            found.add("input" if origin.is_axis else "settings")
+    return "" if "" in found else min(found, default="")
+
+
+def are_akin(a: Extent, b: Extent) -> bool:
+    """Whether two names say that they are much the same size, as `pos` and `kv_pos` do."""
+    parts = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    if [origin_of(part).standing for part in parts] != [Standing.NAMED] * 2:
+        return False
+    first, second = (set(part.name.lower().split("_")) for part in parts)
+    return first <= second or second <= first
+
+
+def _is_product_beside(product: Extent, other: Extent) -> bool:
+    """Whether these are like `heads * head_dim` and `hidden`, which many configs keep equal."""
+    parts, others = symbols(product), symbols(other)
+    settings = all(origin_of(part).standing <= Standing.SETTING for part in parts | others)
+    is_axis = any(origin_of(part).is_axis for part in others)
+    return settings and len(parts) > 1 and not others & parts and not is_axis
+
+
+def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> set[Symbol] | None:
+    """Let two sizes be equal, or return None if that is a bug.
+
+    The result holds the symbols to overlook, where no equation could be recorded. With `stretches`,
+    a size of 1 would do too.
+    """
+    a, b = facts.resolve(a), facts.resolve(b)
+    if equal(a, b) is not False:
+        return set()
+    involved = symbols(a) | symbols(b)
+    if tested := {part for part in involved if facts.was_tested(part)}:
+        return tested
+    if b in facts.together.get(a, ()) and {_source(a), _source(b)} == {"input", "settings"}:
+        return None
+    for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`
+        origin = origin_of(part)
+        neutral = origin.default
+        if neutral is None and part not in symbols(a) & symbols(b) and facts.conditions():
+            neutral = 0
+        if neutral in (0, 1) and origin.standing is Standing.SETTING and not origin.is_axis:
+            with contextlib.suppress(ValueError, ZeroDivisionError):
+                ours, theirs = (substitute(size, {part: neutral}) for size in (a, b))
+                if ours == theirs and symbols(ours):
+                    return {part}
+    if choices := [part for part in involved if origin_of(part).choice]:
+        return _reconcile_choice(facts, max(choices, key=_age), a, b, stretches)
+    defaults = facts.by_default(a), facts.by_default(b)
+    conditions = facts.conditions()
+    trusted = None not in defaults and defaults[0] == defaults[1]
+    if (
+        None not in defaults
+        and not trusted
+        and (not involved or all(test.default for test in conditions))
+    ):
+        return involved if stretches and 1 in defaults and involved else None
+    at_stake = symbols(without_common_factor(a - b))
+    if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
+        # A caller who takes this path, as by giving a block no projection, may see to it.
+        trusted |= all(origin_of(part).standing is Standing.SETTING for part in at_stake)
+    solutions = [
+        row for row in facts.solutions(a, b) if origin_of(row[0]).standing < Standing.RIGID
+    ]
+    solved = [(part, value) for part, value in solutions if value not in (None, UNKNOWN)]
+    if not trusted and any(_collapses(facts, part, value) for part, value in solved[:1]):
+        return None
+    lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
+        return None
+    may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE]
+    if stretches and may_be_one:
+        return {max(may_be_one, key=_age)}
+    for part, value in solved:
+        is_direct = part in lone and _is_direct(a, b)
+        if value is not None and (trusted or _is_plausible(part, value, is_direct)):
+            facts.bind(part, value)
+            return set()
+    unsolved = {part for part, value in solutions if value is UNKNOWN}
+    return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
+
+
+def _is_direct(a: Extent, b: Extent) -> bool:
+    """Whether two sizes can be equal for settings that are neither 0 nor 1."""
+    return not symbols(a) & symbols(b)
+
+
+def _names_another(name: Symbol, setting: Symbol) -> bool:
+    """Whether an annotation's `d_model` meets a setting other than `cfg.d_model`, or the reverse."""
+    if (origin_of(name).standing, origin_of(setting).standing) != (
+        Standing.NAMED,
+        Standing.SETTING,
+    ):
+        return False
+    return name.name != setting.name and any(
+        getattr(as_atom(size), "name", "") == other.name
+        for own, other in ((name, setting), (setting, name))
+        for pair in origin_of(own).apart
+        for size in pair
+    )
+
+
+def _age(part: Symbol) -> int:
+    return origin_of(part).serial
+
+
+def _reconcile_choice(
+    facts: Facts, part: Symbol, a: Extent, b: Extent, stretches: bool
+) -> set[Symbol] | None:
+    """A size that is one of two is at fault only if both are."""
+    choice = origin_of(part).choice
+    assert choice is not None
+    for side in (choice.test, choice.test.negated):
+        mark = facts.mark()
+        facts.assume(side)
+        fits = stretches and 1 in (facts.resolve(a), facts.resolve(b))
+        fits = fits or reconcile(facts, a, b, stretches) is not None
+        facts.undo(mark)
+        if fits:
+            return {part}
+    return None
+
+
+def _collapses(facts: Facts, part: Symbol, value: Any) -> bool:
+    """Whether giving a symbol this value makes two sizes equal that are set apart."""
+    for pair in origin_of(part).apart:
+        a, b = map(facts.resolve, pair)
+        if equal(a, b) is False:
+            try:
+                if equal(substitute(a, {part: value}), substitute(b, {part: value})):
+                    return True
+            except ValueError:
+                continue
+    return False
+
+
+def _is_apart(facts: Facts, a: Extent, b: Extent) -> bool:
+    pairs = (pair for part in symbols(a) | symbols(b) for pair in origin_of(part).apart)
+    return any({*map(facts.resolve, pair)} == {a, b} for pair in pairs)
+
+
+def _is_plausible(part: Symbol, value: Extent, is_direct: bool) -> bool:
+    """Code is not written for a name or a setting that has to be 0 or 1, unless it says so."""
+    origin = origin_of(part)
+    if origin.standing is Standing.FREE:
+        return not at_least(0 if origin.is_axis else -1, value)
+    if at_least(0, value):
+        return is_direct and value == 0
+    if value == 1:
+        return is_direct
+    if origin.standing is Standing.NAMED and len(symbols(value)) == 1:
+        (other,) = symbols(value)  # as `b` is not `s - 1`
+        if origin_of(other).standing is Standing.NAMED and any(
+            {*map(as_atom, pair)} == {part, other} for pair in origin.apart
+        ):
+            return False
+    firm = [origin_of(other).standing >= Standing.NAMED for other in symbols(value)]
+    return origin.standing is Standing.SETTING or is_direct or not any(firm)

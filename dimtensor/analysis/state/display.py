@@ -1,0 +1,112 @@
+"""Shapes and sizes as the user reads them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.facts import Facts
+from dimtensor.analysis.state.origins import NAMELESS, is_nameless, origin_of
+from dimtensor.analysis.state.values import ITEMS, Array, List, Many, Unknown, Value, leaves
+from dimtensor.shapes.algebra import Poly, as_atom, substitute, symbol, symbols
+from dimtensor.shapes.spec import Run, show
+from dimtensor.shapes.unknown import Extent
+
+MAX_ITEMS = 6
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The value of an assignment or a return, on one path."""
+
+    node: ast.stmt
+    texts: tuple[str, ...]
+    is_tensor: bool
+    reason: str
+    """Why it is not known in full, if it is not."""
+    annotated: bool
+
+
+def shape_text(facts: Facts, dims: Iterable[Any]) -> str:
+    labels = [
+        (dim.label() if isinstance(dim, Run) else NAMELESS) if is_nameless(dim) else show(dim)
+        for dim in facts.resolve_all(dims)
+    ]
+    return f"({', '.join(labels)}{',' * (len(labels) == 1 and labels[0][0] not in '.*')})"
+
+
+def provenance(*sizes: Extent) -> str:
+    """Where the symbols in some sizes came from, as the end of a message."""
+    parts = sorted({part for size in sizes for part in symbols(size)}, key=lambda s: str(s.key))
+    told = [f"{part.name} is {origin_of(part).where}" for part in parts if _needs_telling(part)]
+    return f" ({'; '.join(told)})" if told else ""
+
+
+def _needs_telling(part: Any) -> bool:
+    return bool(origin_of(part).where) and ".shape[" not in part.name
+
+
+def record(m: Machine, node: ast.stmt, value: Value) -> None:
+    """Note the value of an assignment or a return, if it may hold tensors."""
+    if m.is_checking:
+        reader = _Reader(m)
+        texts = reader.options(value, 0)
+        if reader.is_tensor or reader.reason:
+            annotated = bool(m.frame.scope.slots.get(ANNOTATED))
+            m.shown.append(Seen(node, texts, reader.is_tensor, reader.reason, annotated))
+
+
+ANNOTATED = "<annotated>"
+"""A slot in the scope of a function whose signature has shapes."""
+
+
+class _Reader:
+    def __init__(self, facts: Machine) -> None:
+        self.facts = facts
+        self.is_tensor = False
+        self.reason = ""
+
+    def options(self, value: Value, depth: int) -> tuple[str, ...]:
+        value = self.facts.narrow(value)
+        return tuple(dict.fromkeys(self._text(leaf, depth) for leaf in leaves(value)))
+
+    def _unmistakable(self, dim: Any) -> Any:
+        """A size, with `config.width` in full where a variable `width` is another size."""
+        variables, full = self.facts.frame.scope.slots, {}
+        for part in symbols(dim):
+            where = origin_of(part).where
+            if (
+                where.endswith(f".{part.name}")
+                and isinstance(own := variables.get(part.name), int | Poly)
+                and as_atom(self.facts.resolve(own)) != part
+            ):
+                full[part] = symbol(where, part.key)
+        return substitute(dim, full) if full else dim
+
+    def _text(self, value: Value, depth: int) -> str:
+        if type(value) is Array:
+            self.is_tensor = True
+            dims = self.facts.resolve_all(value.dims)
+            if any(map(is_nameless, dims)):
+                self.reason = self.reason or value.reason or "a size depends on the data"
+            text = shape_text(self.facts, [self._unmistakable(dim) for dim in dims])
+            return NAMELESS if text == "(...)" else text
+        if type(value) is Unknown:
+            if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:
+                return self._text(tensor, depth)
+            if not (unknowns.is_number(value) or value.name == "device"):
+                self.reason = self.reason or value.reason or "it is not followed"
+                return NAMELESS
+        if type(value) is Many:
+            return f"{' | '.join(self.options(value.item, depth))}, ..."
+        if depth < 3 and type(value) is List:
+            return " | ".join(self.options(value.slots[ITEMS], depth + 1))
+        if depth < 3 and isinstance(value, tuple):
+            items = [" | ".join(self.options(item, depth + 1)) for item in value]
+            text = ", ".join(items if len(items) <= MAX_ITEMS else [*items[:MAX_ITEMS], "..."])
+            return f"[{text}]" if depth else text
+        return "None" if value is None else "_"

@@ -1,0 +1,474 @@
+"""What is known on the current path: which tests hold, and which sizes are equal."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dimtensor.analysis.reading.syntax import text_of
+from dimtensor.analysis.state.origins import (
+    NAMELESS,
+    NAMELESS_RUN,
+    Origin,
+    Standing,
+    new_run,
+    new_size,
+    origin_of,
+)
+from dimtensor.analysis.state.store import Store
+from dimtensor.analysis.state.values import OUTSIDE, Cell, Choice, Pass, Test, Value
+from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import (
+    ONE,
+    Floor,
+    Negated,
+    Poly,
+    Symbol,
+    as_atom,
+    assume_exact,
+    at_least,
+    atoms,
+    from_terms,
+    solve_for,
+    substitute,
+    symbols,
+    terms_of,
+)
+from dimtensor.shapes.spec import Run
+from dimtensor.shapes.terms import is_whole
+from dimtensor.shapes.unknown import UNKNOWN, Extent
+
+MAX_RANK = 32
+MAX_TERMS, MAX_NESTING = 6, 3
+MAX_PARTS = 16
+"""A test that is made of more is one by itself."""
+
+
+class Facts(Store):
+    """`known` maps a `Test` to True, a `Symbol` to its size and a run's `Origin` to its dims."""
+
+    def __init__(self, tests: dict[Hashable, Any] | None = None) -> None:
+        super().__init__()
+        self.known = Cell()
+        self.interned: dict[Hashable, Any] = {} if tests is None else tests
+        self.together: dict[Any, set[Any]] = {}
+        """For a size, those that have stood beside it in a shape."""
+        self.now: Pass = OUTSIDE
+
+    # Sizes.
+
+    def size(self, name: str = "", is_axis: bool = False, like: Origin | None = None) -> Poly:
+        """A size that nothing is known of yet. It is as old as `like`."""
+        made = like.made_in if like else self.now
+        return new_size(name, Origin(Standing.FREE, "", made, is_axis=is_axis))
+
+    def run(self, name: str = "", like: Origin | None = None) -> Run:
+        """Axes that nothing is known of yet. `name` is that of their tensor."""
+        return new_run(
+            NAMELESS_RUN, Origin(Standing.FREE, name, like.made_in if like else self.now)
+        )
+
+    def resolve(self, dim: Any) -> Any:
+        """A size, in terms of the symbols that are still open."""
+        if not isinstance(dim, Poly):
+            return dim
+        values: dict[Symbol, Extent] = {}
+        for part in dim.symbols:
+            value = self.known.slots.get(part)
+            if value is None:
+                if type(origin := part.key) is not Origin:
+                    continue
+                if origin.made_in.over:
+                    return UNKNOWN
+                if origin.choice is None or (side := self.decide(origin.choice.test)) is None:
+                    continue
+                value = origin.choice.yes if side else origin.choice.no
+            values[part] = self.resolve(value)
+        if not values:
+            return dim
+        try:
+            found = -substitute(-dim, values) if type(dim) is Negated else substitute(dim, values)
+        except ShapeError:
+            return UNKNOWN
+        return int(found) if isinstance(found, int) else found
+
+    def resolve_all(self, dims: Iterable[Any]) -> tuple[Any, ...]:
+        """Dims, or any items of a tuple, with each run whose axes are known spelled out."""
+        found: list[Any] = []
+        for dim in dims:
+            if type(dim) is not Run:
+                found.append(self.resolve(dim))
+            elif (axes := self.known.slots.get(dim.key)) is not None:
+                found += self.resolve_all(axes)
+            else:
+                found.append(Run() if origin_of(dim).made_in.over else dim)
+        return tuple(found)
+
+    def bind(self, variable: Symbol, value: Extent) -> None:
+        origin = origin_of(variable)
+        self.set(self.known, variable, value)
+        for other in symbols(value):
+            origin_of(other).apart += [p for p in origin.apart if p not in origin_of(other).apart]
+        if (default := self.default_of(variable)) is not None:
+            heir = as_atom(value)
+            if isinstance(heir, Symbol) and self.default_of(heir) is None:
+                self.set(self.known, ("default", heir), default)
+        if origin.choice is not None:
+            self._note_tested(origin.choice.yes, origin.choice.no)
+        if origin.rank_of and isinstance(value, int) and 0 <= value <= MAX_RANK:
+            self.learn_rank(origin.rank_of, value)
+
+    def christen(self, size: Extent, name: str, source: ast.expr | None = None) -> None:
+        """Give a name to a size that has none. `source` is the expression that it came from."""
+        if isinstance(part := as_atom(self.resolve(size)), Symbol):
+            origin, is_axis = origin_of(part), ".shape[" in part.name
+            is_plain = origin.standing is Standing.FREE and not (origin.rank_of or origin.choice)
+            if is_plain and (is_axis or part.name == NAMELESS):
+                where = part.name if is_axis else text_of(source) if source else ""
+                self.bind(part, new_size(name, replace(origin, where=where, apart=[])))
+
+    def learn_rank(self, run: Run, rank: int, names: Sequence[str] = ()) -> None:
+        """Take a run to have so many axes from now on."""
+        origin = origin_of(run)
+        if origin in self.known.slots:
+            return
+        axes = []
+        for axis in range(rank):
+            name = f"{origin.where}.shape[{axis}]" * bool(origin.where)
+            if origin.standing > Standing.FREE:
+                name = f"{run.name}[{axis}]"
+            where = f"axis {axis} of {origin.where}" * bool(origin.where)
+            made = Origin(Standing.FREE, where, origin.made_in, is_axis=True)
+            axes.append(new_size(names[axis] if names and names[axis] else name, made))
+        self.bind_run(run, axes)
+
+    def bind_run(self, run: Run, dims: Sequence[Any]) -> None:
+        origin = origin_of(run)
+        self.set(self.known, origin, tuple(dims))
+        for axis, size in origin.axes.items():
+            if type(dims[0] if dims else None) is Run and dims[0].name and dims[0].loose:
+                origin_of(dims[0]).axes.setdefault(axis, size)
+            elif axis < len(dims) and Run not in map(type, dims[: axis + 1]):
+                self._equate(size, dims[axis])
+        if origin.rank is not None and as_atom(origin.rank) not in self.known.slots:
+            self.set(self.known, as_atom(origin.rank), self.rank(dims))
+
+    def rank(self, dims: Iterable[Any]) -> Extent:
+        """The number of axes."""
+        total: Extent = 0
+        for dim in self.resolve_all(dims):
+            if type(dim) is not Run:
+                total = total + 1
+            elif dim.name is None:
+                return UNKNOWN
+            else:
+                origin = origin_of(dim)
+                if origin.rank is None:
+                    counted = Origin(Standing.FREE, made_in=origin.made_in, rank_of=dim)
+                    origin.rank = new_size("", counted)
+                total = total + origin.rank
+        return total
+
+    def simple(self, dim: Any) -> Any:
+        """A size, or a symbol for it if it has grown too intricate to work with."""
+        if not isinstance(dim, Poly):
+            return int(dim) if isinstance(dim, int) else dim
+        is_simple = (
+            max(len(dim.terms), len(dim.symbols)) <= MAX_TERMS and dim.nesting <= MAX_NESTING
+        )
+        if is_simple or all(origin_of(part).standing is Standing.RIGID for part in dim.symbols):
+            return dim
+        return self.opaque("size", dim)
+
+    def opaque(self, name: str, *sizes: Extent) -> Extent:
+        """A function of sizes that the algebra has no term for. It is one symbol each time."""
+        if UNKNOWN in sizes:
+            return UNKNOWN
+        if (key := (name, *sizes)) not in self.interned:
+            newest = _deepest([made_in(size) for size in sizes])
+            self.interned[key] = new_size("", Origin(Standing.FREE, made_in=newest))
+        return self.resolve(self.interned[key])  # type: ignore[no-any-return]
+
+    def default_of(self, variable: Symbol) -> int | None:
+        origin = origin_of(variable)
+        if (choice := origin.choice) is not None:
+            side = choice.test.default
+            return None if side is None else self.by_default(choice.yes if side else choice.no)
+        inherited: int | None = self.known.slots.get(("default", variable))
+        return inherited if origin.default is None else origin.default
+
+    def by_default(self, dim: Extent) -> int | None:
+        """What a size is when every setting has its default, if they all have one."""
+        defaults: dict[Symbol, Any] = {part: self.default_of(part) for part in symbols(dim)}
+        if dim is UNKNOWN or None in defaults.values():
+            return None
+        try:
+            value = substitute(dim, defaults)
+        except ShapeError:
+            return None
+        return int(value) if isinstance(value, int) else None
+
+    def either(self, choice: Choice) -> Poly:
+        """One symbol for a choice of two sizes, so that shapes need not fork with it."""
+        key = (choice.test, choice.yes, choice.no)
+        if key not in self.interned:
+            passes = [choice.test.made_in, made_in(choice.yes), made_in(choice.no)]
+            origin = Origin(Standing.FREE, made_in=_deepest(passes), choice=choice)
+            labels = [
+                side.label() if isinstance(side, Poly) else str(side)
+                for side in (choice.yes, choice.no)
+            ]
+            name = f"({' or '.join(labels)})" if labels[0] != labels[1] else labels[0]
+            self.interned[key] = new_size(
+                name if len(name) < 60 and "?" not in name and name.count(" or ") < 2 else "",
+                origin,
+            )
+        size: Poly = self.interned[key]
+        return size
+
+    def solutions(self, a: Extent, b: Extent) -> Iterable[tuple[Symbol, Extent | None]]:
+        """For each symbol, least firm first, the size that makes `a` equal `b`: None if there is
+        none, and `UNKNOWN` if it cannot be found."""
+        difference = without_common_factor(a - b)
+        found: list[tuple[Any, Symbol, Extent | None]] = []
+        for part in symbols(difference):
+            value: Extent | None
+            try:
+                alone = b if as_atom(a) == part else a if as_atom(b) == part else None
+                is_alone = alone is not None and part not in symbols(alone)
+                value = alone if is_alone else solve_for(part, difference, 0)
+            except ShapeError:
+                value = None
+            origin = origin_of(part)
+            awkward = value is None or value is UNKNOWN or not _is_plain(value)
+            order = (-origin.made_in.depth, awkward, origin.standing, part.name != "?")
+            found.append(((*order, -origin.serial), part, value))
+        return [(part, value) for _, part, value in sorted(found, key=lambda row: row[0])]
+
+    # Tests.
+
+    def test(self, vague: bool = False) -> Test:
+        """A test that nothing is known of."""
+        test = Test(self.now)
+        test.vague = test.negated.vague = vague
+        return test
+
+    def conditions(self) -> list[Test]:
+        """The tests that lead here."""
+        return []
+
+    def usually(self) -> Test:
+        """A test that holds for most programs, so that a fault counts only where it does."""
+        test = self.test()
+        set_default(test, True)
+        test.negated.vague = True
+        return test
+
+    def equals(self, a: Extent, b: Extent) -> bool | Test:
+        a, b = self.resolve(a), self.resolve(b)
+        difference = a - b
+        if not isinstance(difference, Poly):
+            return self.test() if difference is UNKNOWN else difference == 0
+        if not (self.at_least(difference, 0) and self.at_least(0, difference)):
+            return False
+        key = ("==", frozenset({difference, 0 - difference}))
+        if key not in self.interned:
+            test = self.interned[key] = Test(made_in(difference))
+            test.equal = (a, b)
+            if (default := self.by_default(difference)) is not None:
+                set_default(test, default == 0)
+        found: Test = self.interned[key]
+        return found
+
+    def at_least(self, a: Extent, b: Extent) -> bool | Test:
+        difference = self.resolve(a) - self.resolve(b)
+        if not isinstance(difference, Poly):
+            return self.test() if difference is UNKNOWN else bool(difference >= 0)
+        if all(
+            origin_of(part).is_axis or origin_of(part).rank_of for part in symbols(difference)
+        ) and (at_least(difference, 0) or at_least(-1, difference)):
+            return at_least(difference, 0)
+        if (">=", difference) not in self.interned:
+            test = Test(made_in(difference))
+            for side, size in ((test, difference), (test.negated, -1 - difference)):
+                side.at_least, self.interned[">=", size] = size, side
+            if (default := self.by_default(difference)) is not None:
+                set_default(test, default >= 0)
+        found: Test = self.interned[">=", difference]
+        return found
+
+    def all_of(self, tests: Iterable[bool | Test]) -> bool | Test:
+        if (
+            type(tests) is tuple
+            and len(tests) == 1
+            and type(tests[0]) is Test
+            and not tests[0].parts
+        ):
+            return tests[0]
+        parts: dict[Test, None] = {}
+        for test in tests:
+            if test is False:
+                return False
+            if test is not True:
+                parts |= dict.fromkeys(test.parts or [test])
+        if any(part.negated in parts for part in parts):
+            return False
+        if len(parts) < 2:
+            return next(iter(parts), True)
+        if (key := frozenset(parts)) not in self.interned:
+            both = self.interned[key] = Test(_deepest([part.made_in for part in parts]))
+            both.size = both.negated.size = sum(part.size for part in parts)
+            if both.size <= MAX_PARTS:
+                both.parts = tuple(parts)
+            else:
+                both.size = both.negated.size = 1
+            both.vague = both.negated.vague = any(part.vague for part in parts)
+            defaults = {part.default for part in parts}
+            if False in defaults or None not in defaults:
+                set_default(both, False not in defaults)
+        found: Test = self.interned[key]
+        return found
+
+    def any_of(self, tests: Iterable[bool | Test]) -> bool | Test:
+        return negate(self.all_of(map(negate, tests)))
+
+    def decide(self, test: Test) -> bool | None:
+        """Whether a test holds here, if that is known."""
+        for side in (test, test.negated):
+            if side in self.known.slots:
+                return side is test
+            if side.parts:
+                is_open = False
+                for part in side.parts:
+                    if (verdict := self.decide(part)) is False:
+                        return side is not test
+                    is_open |= verdict is None
+                if not is_open:
+                    return side is test
+            elif side.equal:
+                a, b = self.resolve(side.equal[0]), self.resolve(side.equal[1])
+                if a is not UNKNOWN and (a == b or (isinstance(a, int) and isinstance(b, int))):
+                    return (side is test) == (a == b)
+                if self._is_implied(a - b - 1) or self._is_implied(b - a - 1):
+                    return side is not test
+            elif side.at_least is not None and self._is_implied(self.resolve(side.at_least)):
+                return side is test
+        if test.at_least is not None and isinstance(size := self.resolve(test.at_least), int):
+            return size >= 0
+        return None
+
+    def _is_implied(self, size: Extent) -> bool:
+        """Whether a test has shown `size >= 0`, as `n > 6` shows `n > 5`."""
+        if not isinstance(size, Poly):
+            return False
+        constant = size.terms.get(ONE, 0) // 1
+        least = self.known.slots.get(("least", size - constant))
+        return least is not None and least + constant >= 0
+
+    def assume(self, test: Test) -> None:
+        self.set(self.known, test, True)
+        for part in test.parts:
+            self.assume(part)
+        if options := test.negated.parts:
+            still_open = [part for part in options if self.decide(part) is None]
+            if len(still_open) == 1:
+                self.assume(still_open[0].negated)
+            else:  # one of several holds, so sizes that any of them compares may be equal
+                for pair in _equations(test):
+                    self._note_tested(*pair)
+        for variable in test.frees:
+            self.set(self.known, ("tested", variable), True)
+        if test.equal:
+            self._equate(*test.equal)
+        elif isinstance(size := self.resolve(test.at_least), Poly):
+            if not self._is_implied(size):
+                constant = size.terms.get(ONE, 0) // 1
+                self.set(self.known, ("least", size - constant), -constant)
+            if self.interned.get((">=", 0 - size)) in self.known.slots:
+                self._equate(size, 0)
+            elif (most := size.terms.get(ONE, 0)) in (0, 1) and (part := as_atom(most // 1 - size)):
+                origin = origin_of(part) if isinstance(part, Symbol) else None
+                if origin and (
+                    origin.is_axis
+                    or origin.standing > Standing.FREE
+                    or (origin.rank_of and not most)
+                ):
+                    self._equate(size, 0)  # a size that is at most 0, or at most 1, is just that
+
+    def _equate(self, a: Extent, b: Extent) -> None:
+        a, b = self.resolve(a), self.resolve(b)
+        if isinstance(as_atom(a), Floor) or isinstance(as_atom(b), Floor):
+            a, b = assume_exact(a), assume_exact(b)
+        product = a if b == 1 else b if a == 1 else 0
+        if (
+            isinstance(product, Poly)
+            and len(product.terms) == 1
+            and _is_plain(product)
+            and all(isinstance(atom, Symbol) for atom in atoms(product))
+        ):
+            for part in symbols(product):
+                self.bind(part, 1)
+            return
+        for variable, value in self.solutions(a, b):
+            if value is not None and value is not UNKNOWN:
+                self.bind(variable, value)
+                return
+        self._note_tested(a, b)
+
+    def _note_tested(self, a: Extent, b: Extent) -> None:
+        for part in symbols(self.resolve(a)) | symbols(self.resolve(b)):
+            self.set(self.known, ("tested", part), True)
+
+    def note_tested(self, test: Test) -> None:
+        """Code that is not followed has been given a test, and may insist on it."""
+        for pair in _equations(test):
+            self._note_tested(*pair)
+
+    def was_tested(self, variable: Symbol) -> bool:
+        """Whether a test that could not be solved may have made a symbol equal to another."""
+        return ("tested", variable) in self.known.slots
+
+    def narrow(self, value: Value) -> Value:
+        """A value without the choices that this path has made."""
+        while type(value) is Choice and (side := self.decide(value.test)) is not None:
+            value = value.yes if side else value.no
+        return value
+
+
+def negate(test: bool | Test) -> bool | Test:
+    return test.negated if isinstance(test, Test) else not test
+
+
+def set_default(test: Test, holds: bool) -> None:
+    test.default, test.negated.default = holds, not holds
+
+
+def made_in(dim: Extent) -> Pass:
+    return _deepest([origin_of(part).made_in for part in symbols(dim)])
+
+
+def _deepest(passes: list[Pass]) -> Pass:
+    return max(passes, key=lambda made: (made.over, made.depth), default=OUTSIDE)
+
+
+def without_common_factor(size: Extent) -> Extent:
+    """What must be 0 for a sum to be, where no symbol is."""
+    if not isinstance(size, Poly) or len(size.terms) < 2:
+        return size
+    shared = frozenset.intersection(*size.terms)
+    return from_terms({m - shared: c for m, c in size.terms.items()}) if shared else size
+
+
+def _is_plain(size: Extent) -> bool:
+    terms = terms_of(size)
+    return is_whole(terms) and all(c > 0 for c in terms.values())
+
+
+def _equations(test: Test) -> Iterable[tuple[Extent, Extent]]:
+    """The equations of which some may be why a test holds."""
+    if test.equal:
+        yield test.equal
+    for part in (*test.parts, *(option.negated for option in test.negated.parts)):
+        yield from _equations(part)

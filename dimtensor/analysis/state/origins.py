@@ -1,0 +1,78 @@
+"""Where each symbolic size came from, and how firmly it stands apart from others."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from dimtensor.analysis.state.values import CLOCK, OUTSIDE, Choice, Pass
+from dimtensor.shapes.algebra import Poly, Symbol, symbol, symbols
+from dimtensor.shapes.spec import Run
+from dimtensor.shapes.unknown import Extent
+
+NAMELESS = "?"
+NAMELESS_RUN = "..."
+
+
+class Standing(enum.IntEnum):
+    """Of two symbols that must be equal, the lower is replaced by the higher."""
+
+    FREE = 0
+    """An axis without an annotation, or an int that is computed as the program runs."""
+    SETTING = 1
+    """An int parameter, or a field of a config."""
+    NAMED = 2
+    """A name in a jaxtyping string, on a tensor of PyTorch or NumPy."""
+    RIGID = 3
+    """A type variable or a name on a dimtensor tensor. Only a test makes it equal to another."""
+
+
+@dataclass(eq=False)
+class Origin:
+    """The key of a symbol, or of a run of axes."""
+
+    standing: Standing
+    where: str = ""
+    """Where it came from, for messages: "axis 1 of x"."""
+    made_in: Pass = OUTSIDE
+    default: int | None = None
+    is_axis: bool = False
+    """Whether it is the size of an axis, and so is not 0."""
+    choice: Choice | None = None
+    """The sizes that it is one of."""
+    rank_of: Run | None = None
+    """The axes that it counts."""
+    rank: Poly | None = None
+    """For a run, the symbol that counts its axes."""
+    axes: dict[int, Poly] = field(default_factory=dict)
+    """For a run, those of its first axes that have been read."""
+    behind: int = 0
+    """For a run, how many axes of its tensor come after it."""
+    apart: list[tuple[Extent, Extent]] = field(default_factory=list)
+    """Pairs of sizes that the code sets apart, and that depend on this one."""
+    serial: int = field(default_factory=CLOCK.__next__)
+
+    def __str__(self) -> str:  # what orders the symbols of one name
+        return f"{self.serial:012}"
+
+
+_FOREIGN = Origin(Standing.RIGID)
+
+
+def origin_of(item: Symbol | Run) -> Origin:
+    return item.key if type(item.key) is Origin else _FOREIGN
+
+
+def new_size(name: str, origin: Origin) -> Poly:
+    return symbol(name or NAMELESS, origin)
+
+
+def new_run(name: str, origin: Origin) -> Run:
+    return Run(name=name or NAMELESS_RUN, key=origin, loose=origin.standing < Standing.RIGID)
+
+
+def is_nameless(dim: Extent | Run) -> bool:
+    """Whether nothing can be said of a size, or of a run of axes, in the user's own names."""
+    if isinstance(dim, Run):
+        return dim.name is None or origin_of(dim).standing is Standing.FREE
+    return not isinstance(dim, int | Poly) or any(s.name == NAMELESS for s in symbols(dim))

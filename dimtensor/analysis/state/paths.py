@@ -1,0 +1,305 @@
+"""Branches: each side runs from one state, and what they leave is merged into one again.
+
+A variable that differs becomes a `Choice` on the test, so a later test of the same thing picks the
+value that belongs to it. An op on a choice runs once for each side.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dimtensor.analysis.state.facts import Facts
+from dimtensor.analysis.state.joins import as_items, choose, same
+from dimtensor.analysis.state.store import Mark, Place
+from dimtensor.analysis.state.values import (
+    CLOCK,
+    ITEMS,
+    MISSING,
+    Array,
+    Cell,
+    Choice,
+    Invalid,
+    Test,
+    Unknown,
+    Value,
+    leaves,
+)
+from dimtensor.shapes.algebra import Poly
+
+_PASSED = "passed"
+_FOR_OTHER_CALLERS = Test()
+"""Marks a choice that a callee made on sizes: the caller may well know which side it is on."""
+
+
+class Dead(Exception):
+    """The path ends here: by a `raise`, or else it has `left` by `return`, `break` or `continue`."""
+
+    def __init__(self, left: bool = False) -> None:
+        self.left = left
+
+
+@dataclass(eq=False)
+class Fork:
+    """One side of a test that a path has taken."""
+
+    test: Test
+    choice: Choice | None = None
+    """The value that it was taken for, if not for an `if`."""
+    in_callee: bool = False
+    unopposed: bool = False
+    """Whether too little is known on the other side to tell what happens there."""
+
+
+@dataclass(eq=False)
+class Fault:
+    """Something that goes wrong on one path."""
+
+    forks: list[Fork]
+    what: Any = field(default=None)
+
+    def is_on_main_path(self) -> bool:
+        """Whether it lies in no branch of the code, or in those that the defaults take."""
+        return all(fork.choice or fork.test.default for fork in self.forks)
+
+    def is_certain(self) -> bool:
+        """Whether some run of the program takes that path.
+
+        Each branch that the function itself has is taken to be reachable. A combination of two is
+        not, as their tests may be related, and nor is a callee's branch for just this caller.
+        """
+        doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
+        if any(fork.test.vague or fork.test.made_in.over for fork in doubts):
+            return False
+        doubts = [fork for fork in doubts if not fork.test.default]
+        if not all(fork.choice and _FOR_OTHER_CALLERS not in fork.choice.within for fork in doubts):
+            return False
+        needed = {fork.test for fork in self.forks if not (fork.unopposed or fork.test.default)}
+        return not doubts or any(
+            needed <= {*fork.choice.within, fork.test} for fork in doubts if fork.choice
+        )
+
+
+class Outcome(NamedTuple):
+    """How a path ended, since some mark."""
+
+    guard: tuple[Test, ...]
+    changes: dict[Place, Value]
+    value: Value
+    clock: int
+
+
+class Paths(Facts):
+    def __init__(self, tests: dict[Hashable, Any] | None = None) -> None:
+        super().__init__(tests)
+        self.open: list[Fork] = []
+        self.faults: list[Fault] = []
+        self.in_callee = False
+        self.is_guessing = False
+        """Whether this run only looks for faults, and so may take the likely for granted."""
+
+    def forks(self) -> list[Fork]:
+        """The sides that lead here, those whose other side has returned included."""
+        return [*self.known.slots.get(_PASSED, ()), *self.open]
+
+    def conditions(self) -> list[Test]:
+        return [
+            fork.test for fork in self.forks() if fork.test.vague or not fork.test.negated.vague
+        ]
+
+    def branch(
+        self,
+        test: bool | Test,
+        yes: Callable[[], Value],
+        no: Callable[[], Value],
+        choice: Choice | None = None,
+    ) -> Value:
+        """Run both sides of a test, or the one that this path allows."""
+        if not isinstance(test, Test):
+            return yes() if test else no()
+        if (known := self.decide(test)) is not None:
+            return yes() if known else no()
+        if self.is_guessing and self.in_callee and not choice and test.default is not None:
+            self.assume(test if test.default else test.negated)  # the other side would not count
+            return yes() if test.default else no()
+        mark, depth = self.mark(), len(self.open)
+        sides = [Fork(side, choice, self.in_callee) for side in (test, test.negated)]
+        outcomes: dict[Fork, Outcome] = {}
+        faults: dict[Fork, list[Fault]] = {}
+        left = False
+        for fork, run in zip(sides, (yes, no), strict=True):
+            earlier = len(self.faults)
+            self.open.append(fork)
+            try:
+                self.assume(fork.test)
+                outcomes[fork] = self.outcome(mark, depth, run())
+            except Dead as dead:
+                left |= dead.left
+            finally:
+                self.open.pop()
+                self.undo(mark)
+            faults[fork] = self.faults[earlier:]
+        if any(faults.values()):
+            self._weigh(sides, faults, outcomes, left)
+        if not outcomes:
+            raise Dead(left)
+        value = self.merge(mark, list(outcomes.values()), choice)
+        if left and len(outcomes) == 1:
+            self.set(self.known, _PASSED, (*self.known.slots.get(_PASSED, ()), *outcomes))
+        return value
+
+    def _weigh(
+        self,
+        sides: list[Fork],
+        faults: dict[Fork, list[Fault]],
+        outcomes: dict[Fork, Outcome],
+        left: bool,
+    ) -> None:
+        """A fault does not depend on a test whose other side fails too."""
+        direct = {fork: [f for f in faults[fork] if f.forks[-1] is fork] for fork in sides}
+        for fork, other in zip(sides, reversed(sides), strict=True):
+            if not (fork.choice or fork.in_callee):
+                continue
+            refused = outcomes[other].value is MISSING if other in outcomes else not left
+            if refused and (fork.choice or other not in outcomes):
+                cleared = faults[fork]
+            else:
+                cleared = direct[fork] if direct[other] else []
+            for fault in cleared:
+                fault.forks.remove(fork)
+            if fork.choice:
+                rival = fork.choice.no if fork is sides[0] else fork.choice.yes
+                fork.unopposed = all(map(_tells_nothing, leaves(rival)))
+
+    def likely(self, value: Value, otherwise: Value) -> Value:
+        """What something is in most programs, and what it is in the others."""
+        return value if self.is_guessing else Choice(self.usually(), value, otherwise)
+
+    def each(self, value: Value, apply: Callable[[Value], Value]) -> Value:
+        """Apply a function to each value that a choice may be. Those that it refuses are left out."""
+        value = self.narrow(value)
+        if type(value) is not Choice:
+            return apply(value)
+        return self.split(value, lambda: self.each(value, apply))
+
+    def split(self, choice: Choice, run: Callable[[], Value]) -> Value:
+        """Run a function once for each side of a choice."""
+
+        def side() -> Value:
+            try:
+                return run()
+            except Invalid:
+                return MISSING
+
+        if (value := self.branch(choice.test, side, side, choice)) is MISSING:
+            raise Invalid
+        return value
+
+    def outcome(self, mark: Mark, depth: int, value: Value) -> Outcome:
+        guard = tuple([fork.test for fork in self.open[depth:]])
+        return Outcome(guard, self.changes(mark), value, next(CLOCK))
+
+    def merge(
+        self,
+        mark: Mark,
+        outcomes: Sequence[Outcome],
+        choice: Choice | None = None,
+        ignored: Cell | None = None,
+    ) -> Value:
+        """Go on from several outcomes at once. The state must be undone to `mark`.
+
+        Each outcome holds where its guard does and no earlier one's.
+        """
+        if self.is_guessing and len(outcomes) == 2:
+            outcomes = self._better_known(*outcomes)
+        if len(outcomes) == 1:
+            for (cell, key), value in outcomes[0].changes.items():
+                if cell.slots.get(key, MISSING) is not value:
+                    self.set(cell, key, value)
+            return outcomes[0].value
+        within = choice.within if choice else frozenset([fork.test for fork in self.forks()])
+        guards = [self.all_of(outcome.guard) for outcome in outcomes]
+        if self.in_callee and not choice and any(t.compares for o in outcomes for t in o.guard):
+            within |= {_FOR_OTHER_CALLERS}
+        originals = self.originals(mark)
+
+        def combined(rows: list[tuple[int, Value]]) -> Value:
+            value = rows[-1][1]
+            for index, earlier in reversed(rows[:-1]):
+                if earlier is value:
+                    continue
+                guard = guards[index]
+                test = guard if isinstance(guard, Test) else self.test(vague=True)
+                if self._is_special_case(earlier, value, outcomes[index]):
+                    continue
+                if len(rows) == 2 and self._is_special_case(value, earlier, outcomes[-1]):
+                    value = earlier
+                else:
+                    value = choose(self, test, earlier, value, within)
+            return value
+
+        merged = {}
+        for place in dict.fromkeys(place for outcome in outcomes for place in outcome.changes):
+            cell, key = place
+            before = originals.get(place, cell.slots.get(key, MISSING))
+            if (
+                cell is self.known
+                and before is MISSING
+                and not all([place in outcome.changes for outcome in outcomes])
+            ):
+                # a fact stays only if all paths have it
+                merged[place] = MISSING
+                continue
+            rows = [
+                (index, outcome.changes.get(place, before))
+                for index, outcome in enumerate(outcomes)
+                if outcome.clock > cell.born
+            ]
+            if cell is self.known:
+                agreed = all(same(value, rows[0][1]) for _, value in rows)
+                merged[place] = rows[0][1] if agreed else before
+            elif cell is not ignored:
+                merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
+        value = combined([(index, outcome.value) for index, outcome in enumerate(outcomes)])
+        for (cell, key), new in merged.items():
+            if cell.slots.get(key, MISSING) is not new:
+                self.set(cell, key, new)
+        return value
+
+    def _better_known(self, a: Outcome, b: Outcome) -> list[Outcome]:
+        """Of two paths, only the one that knows a tensor's rank, if the other loses it."""
+        if not a.guard or any(test.vague and test.negated.vague for test in a.guard):
+            return [a, b]
+        places = [place for place in (*a.changes, *b.changes) if place[0] is not self.known]
+        held = [(place, place[0].slots.get(place[1], MISSING)) for place in places]
+        pairs = [(a.changes.get(place, old), b.changes.get(place, old)) for place, old in held]
+        for pair in [(a.value, b.value), *pairs]:
+            for outcome, (ours, other) in ((a, pair), (b, pair[::-1])):
+                if type(ours) is Array and not ours.run and all(map(_tells_nothing, leaves(other))):
+                    return [outcome]
+        return [a, b]
+
+    def _is_special_case(self, special: Value, general: Value, outcome: Outcome) -> bool:
+        """Whether `general` is `special` on that path, as `(h * n,)` is `(h,)` where n is 1."""
+        if type(special) is type(general) is Array:
+            if (special.kind, special.library) != (general.kind, general.library):
+                return False
+            a, b = special.dims, general.dims
+        elif isinstance(general, Poly) and type(special) in (int, Poly):
+            a, b = (special,), (general,)
+        else:
+            return False
+        learned = {key: v for (cell, key), v in outcome.changes.items() if cell is self.known}
+        slots = self.known.slots
+        self.known.slots = slots | {key: v for key, v in learned.items() if v is not MISSING}
+        try:
+            return self.resolve_all(a) == self.resolve_all(b)
+        finally:
+            self.known.slots = slots
+
+
+def _tells_nothing(value: Value) -> bool:
+    return type(value) is Unknown or (
+        type(value) is Array and len(value.dims) == 1 and bool(value.run)
+    )

@@ -1,0 +1,135 @@
+"""What an unknown value turns out to be, by how it is used: a size, a tensor or a test."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Hashable
+
+from dimtensor.analysis.state.facts import Facts, set_default
+from dimtensor.analysis.state.origins import NAMELESS_RUN, Origin, Standing, new_run, new_size
+from dimtensor.analysis.state.values import (
+    ITEMS,
+    MISSING,
+    Array,
+    Dict,
+    Function,
+    List,
+    Many,
+    Test,
+    Unknown,
+    Value,
+    leaves,
+)
+from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import Extent
+
+SIZE, FORMULA, DEFAULT = "size", "formula", "default"
+
+_SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
+_ONE_SIZE = re.compile(
+    r"^(n|d|num)(_|$)|(^|_)(dim|features|channels?|heads|classes|planes|width|len|length)$"
+    r"|^(hidden|embed\w*|vocab|batch|intermediate|head|model)(_size)?$"
+)
+
+
+def part_of(value: Unknown, key: Hashable, suffix: str) -> Unknown:
+    """An attribute or an item, which is the same one each time."""
+    if ("part", key) not in value.derived:
+        name = value.name and f"{value.name}{suffix}"
+        value.derived["part", key] = Unknown(value.reason, name, value.made_in, value.is_input)
+    found: Unknown = value.derived["part", key]
+    return found
+
+
+def as_size(value: Unknown) -> Extent:
+    """What it is, given that it is an int."""
+    if SIZE not in value.derived:
+        if (formula := value.derived.get(FORMULA)) is not None:
+            value.derived[SIZE] = formula()
+        else:
+            standing = Standing.SETTING if value.is_input else Standing.FREE
+            name = value.name.rpartition(".")[2]
+            where = value.name if "." in value.name else "a parameter" * value.is_input
+            value.derived[SIZE] = new_size(name, Origin(standing, where, value.made_in))
+    size: Extent = value.derived[SIZE]
+    return size
+
+
+def is_size(value: Unknown) -> bool:
+    """Whether it has been used as an int."""
+    return SIZE in value.derived and Array not in value.derived
+
+
+def is_one_size(value: Unknown) -> bool:
+    """Whether it has been used as an int, or is a setting whose name says that it is one."""
+    name = value.name.rpartition(".")[2].lower()
+    is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
+    return is_size(value) or int in value.derived or bool(is_named)
+
+
+def is_number(value: Unknown) -> bool:
+    """Whether it is no tensor, as a size, a field of a config or what is computed from those."""
+    is_setting = value.is_input and Array not in value.derived and _SETTING.search(value.name)
+    return float in value.derived or is_size(value) or int in value.derived or bool(is_setting)
+
+
+def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:
+    """What it is, given that it has a shape. With `library`, it is a tensor from here on."""
+    if Array not in value.derived:
+        run = new_run(NAMELESS_RUN, Origin(Standing.FREE, value.name, value.made_in))
+        value.derived[Array] = Array((run,), Kind.ANY, "", value.reason, untyped=True)
+    if library and (value, Array) not in facts.known.slots:
+        facts.set(facts.known, (value, Array), library)
+    tensor: Array = value.derived[Array]
+    library = facts.known.slots.get((value, Array), "")
+    return Array(tensor.dims, Kind.ANY, library, tensor.reason, untyped=True)
+
+
+def settled(facts: Facts, value: Value) -> Value:
+    """A value, as a tensor if it is an unknown one that has been used as one."""
+    if type(value) is Unknown and (value, Array) in facts.known.slots:
+        return as_tensor(facts, value)
+    return value
+
+
+def as_test(value: Unknown, key: Hashable, by_default: bool | None = None) -> Test:
+    """The answer to a question about it, which is the same each time."""
+    if ("test", key) not in value.derived:
+        test = value.derived["test", key] = Test(value.made_in)
+        test.vague = test.negated.vague = not value.is_input
+        if by_default is not None and DEFAULT in value.derived:
+            set_default(test, by_default)
+    found: Test = value.derived["test", key]
+    return found
+
+
+def default_of(value: Unknown) -> Value:
+    return value.derived.get(DEFAULT, MISSING)
+
+
+def escape(facts: Facts, value: Value, reason: str) -> None:
+    """Forget what a list or a dict holds, as code that is not followed may change it."""
+    for leaf in leaves(value):
+        if type(leaf) is Test:
+            facts.note_tested(leaf)
+        elif type(leaf) is List:
+            facts.set(leaf, ITEMS, (Many(Unknown(reason)),))
+        elif type(leaf) is Dict:
+            facts.set(leaf, ITEMS, (Many((Unknown(reason), Unknown(reason))),))
+        elif type(leaf) is Function and leaf.scope.function is not None:
+            _escape_closure(facts, leaf, reason)
+
+
+def _escape_closure(facts: Facts, function: Function, reason: str) -> None:
+    """Forget the variables that a closure sets, and the lists and dicts that it changes."""
+    slots = function.scope.slots
+    for node in ast.walk(function.node):
+        if type(node) is ast.Nonlocal:
+            for name in slots.keys() & node.names:
+                facts.set(function.scope, name, Unknown(reason))
+        elif (
+            type(node) is ast.Attribute
+            or (type(node) is ast.Subscript and type(node.ctx) is not ast.Load)
+        ) and type(held := slots.get(getattr(node.value, "id", ""))) in (List, Dict):
+            escape(facts, held, reason)
