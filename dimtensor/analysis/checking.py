@@ -141,17 +141,14 @@ def _check_class(m: Machine, cls: Class) -> None:
         for variable, dims in zip(cls.parameters, own, strict=True)
     }
     scope = classes.body_scope(cls)
-    methods = [definitions.function_of(m, node, scope) for node in classes.methods(cls)]
     methods = [
-        method
-        for method in methods
-        if not is_stub(method.node) or method.node.returns or method.node.args.args[1:]
-    ]  # type: ignore[arg-type, union-attr]
+        definitions.function_of(m, node, scope)
+        for node in classes.methods(cls)
+        if not is_stub(node) or node.returns or node.args.args[1:]
+        if node.name != "__init__" or not any(is_named(d, "overload") for d in node.decorator_list)
+    ]
     made = len(m.made)
     builders = [method for method in methods if method.name in ("__init__", "__post_init__")]
-    builders = [
-        one for one in builders if not any(is_named(d, "overload") for d in one.node.decorator_list)
-    ]  # type: ignore[union-attr]
     if methods and not any(method.name == "__init__" for method in builders):
         with _guarded(m, cls.node), m.quietly():  # type: ignore[arg-type]
             _inherit(m, instance)
@@ -231,8 +228,9 @@ def _first_input(m: Machine, function: Function, values: tuple[Value, ...]) -> A
     if values and type(values[0]) is Unknown and function.name in ("forward", "__call__"):
         return unknowns.as_tensor(m, values[0])
     first = next((leaf for value in values for leaf in leaves(value) if type(leaf) is Array), None)
-    is_open = first and first.run and first.run.loose and first.run.name
-    return first if is_open and (first.library != "numpy" or len(first.dims) > 1) else None
+    if not (first and first.run and first.run.loose and first.run.name):
+        return None
+    return first if (first.library != "numpy" or len(first.dims) > 1) else None
 
 
 def _guess(m: Machine, function: Function, array: Array, rank: int) -> None:
@@ -281,7 +279,7 @@ def check_function(
             ) - node.lineno  # the calls are followed once it has a rank
             m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
         ends = is_stub(node) or functions.run(m, frame, node) is not MISSING
-    return Checked(scope.types, first and first.run, ends)
+    return Checked(scope.types, first.run if first else None, ends)
 
 
 def _give_arguments(

@@ -36,7 +36,7 @@ MAX_CALL_DEPTH = 12
 MAX_STEPS = 30_000
 """The expressions that are evaluated for one function before it is given up, but for its size."""
 FIRST_STEPS, LAYER_STEPS, STEPS_A_LINE = 200, 1500, 20
-"""The steps after which calls are no longer followed: for any function or a layer, and each line."""
+"""The steps after which calls are no longer followed: for a function, a layer, and each line."""
 
 
 class TooLong(Exception):

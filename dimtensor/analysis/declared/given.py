@@ -220,7 +220,7 @@ class Maker:
                 made_in = self.m.now if self.is_one or self.is_input else PAST
                 if type(part) is Run:
                     origin = Origin(max(firm, Standing.SETTING) if is_named else firm, "", made_in)
-                    self.solution[key_of(part)] = (new_run(part.name * is_named, origin),)
+                    self.solution[key_of(part)] = (new_run((is_named and part.name) or "", origin),)
                 else:
                     origin = Origin(firm, where * (firm < Standing.RIGID), made_in, is_axis=is_axis)
                     self.solution[key_of(part)] = new_size(part.name * is_named, origin)

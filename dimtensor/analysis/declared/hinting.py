@@ -196,7 +196,8 @@ def _with_dims(
         return TensorHint(dims, hint.kind, hint.library, untyped=False)
     if isinstance(hint, ClassHint) and not hint.arguments:
         return ClassHint(hint.cls, tuple(items))
-    return hints.replaced(hint, paired(parameters or hint.variables, items))
+    filled: Hint = hints.replaced(hint, paired(parameters or hint.variables, items))
+    return filled
 
 
 def paired(parameters: tuple[Variable, ...], items: Any) -> dict[Variable, Hint]:

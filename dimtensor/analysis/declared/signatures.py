@@ -74,8 +74,8 @@ def read(m: Machine, function: Function) -> Signature:
     return Signature(
         [parameter(arg, default) for arg, default in parameters(arguments)],
         len(arguments.posonlyargs) + len(arguments.args),
-        arguments.vararg and parameter(arguments.vararg),
-        arguments.kwarg and parameter(arguments.kwarg),
+        parameter(arguments.vararg) if arguments.vararg else None,
+        parameter(arguments.kwarg) if arguments.kwarg else None,
         hinting.read(m, getattr(node, "returns", None), scope),
     )
 

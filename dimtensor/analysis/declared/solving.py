@@ -102,7 +102,7 @@ def solve(
 
 
 def check(m: Machine, node: Node, hint: Hint, value: Value, name: str, known: Solution) -> Value:
-    """Report a value that does not fit its annotation. The result is the better known of the two."""
+    """Report a value that does not fit its annotation. Return the better known of the two."""
 
     def work(solver: Solver) -> Value:
         solver.fit(hint, value, name)
@@ -438,7 +438,7 @@ class Solver:
         return [p for p in parts if not isinstance(self.solution.get(key_of(p)), int | Symbolic)]
 
     def finish(self, left_out: Sequence[tuple[Variable, str]] = ()) -> None:
-        """Solve what is left. The variables of arguments that are `left_out` take their defaults."""
+        """Solve what is left. The variables of `left_out` arguments take their defaults."""
         self._settle()
         while self.later:
             self.later.pop(0)()

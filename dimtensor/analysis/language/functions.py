@@ -53,7 +53,9 @@ def receiver_of(function: Function, call: Call) -> Instance | None:
 
 def known_variables(m: Machine, function: Function, receiver: Instance | None) -> Solution:
     """What the type variables of the enclosing functions and of the receiver stand for."""
-    known = {k: v for k, v in function.scope.types.items() if isinstance(k, hints.Variable)}
+    known: Solution = {
+        k: v for k, v in function.scope.types.items() if isinstance(k, hints.Variable)
+    }
     if receiver is not None and function.owner is not None:
         known |= solving.arguments_of(m, receiver, function.owner)
     return known

@@ -117,7 +117,7 @@ def _until_steady(m: Machine, body: Callable[[], object], breaks: Exits, count: 
             m.now, this.over = outer, True
         before, grown, is_steady = m.originals(mark), {}, True
         for (cell, key), new in m.changes(mark).items():
-            old = steady.get((cell, key), before[cell, key])
+            old: Any = steady.get((cell, key), before[cell, key])
             if cell is m.known or cell.born > mark.clock or old is MISSING:
                 continue
             if (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import re
 from typing import Any
 
@@ -261,10 +262,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             build(m, instance)
         if instance.pending and not (annotation and annotation[0].has_shapes):
             pending, instance.pending = instance.pending, None
-            try:
+            with contextlib.suppress(Dead, Invalid):
                 pending()
-            except (Dead, Invalid):
-                pass
             modules.aged(tuple(instance.slots.values()), instance.born)
         if (value := instance.slots.get(name, MISSING)) is not MISSING:
             return _current(m, instance, name, value)
@@ -273,7 +272,7 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
 
 
 def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotation: Any) -> Value:
-    """An attribute that nothing has set here: that of the class, or any that fits its annotation."""
+    """An attribute that nothing has set: that of the class, or any that fits its annotation."""
     is_open = instance.given or name in classes.changeable(instance.cls)
     if member is not MISSING and not is_open:
         return member
@@ -362,13 +361,13 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
 def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
     """What a tensor keeps of its shape through the methods that replace it."""
     if ("steady", name) not in instance.lazy:
-        instance.lazy["first", name] = first  # type: ignore[index]
-        value = instance.lazy["steady", name] = first  # type: ignore[index]
+        instance.lazy["first", name] = first
+        value = instance.lazy["steady", name] = first
         for _ in range(2):
             for writer in classes.changeable(instance.cls)[name]:
                 value = join(m, value, _after(m, instance, writer, name, value))
-        instance.lazy["steady", name] = value  # type: ignore[index]
-    return renew(m, instance.lazy["steady", name])  # type: ignore[index]
+        instance.lazy["steady", name] = value
+    return renew(m, instance.lazy["steady", name])
 
 
 def _after(m: Machine, instance: Instance, writer: str, name: str, value: Value) -> Value:
@@ -424,7 +423,7 @@ def _keeping_dims(
     m: Machine, target: Instance, name: str, new: Array, node: Node, scope: Scope
 ) -> Value:
     """A dimtensor attribute keeps the constructor's dims, but for those that a method grows."""
-    first = target.lazy.get(("first", name), target.slots.get(name))  # type: ignore[call-overload]
+    first = target.lazy.get(("first", name), target.slots.get(name))
     if (
         type(first) is not Array
         or not first.library == new.library == "dimtensor"

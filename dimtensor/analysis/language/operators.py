@@ -15,7 +15,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.ops.operands import as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.joins import has_failed, renew
+from dimtensor.analysis.state.joins import has_failed, join_all, renew
 from dimtensor.analysis.state.values import (
     Array,
     Call,
@@ -81,7 +81,7 @@ def binary(m: Machine, name: str, left: Value, right: Value, node: Node, scope: 
         ):
             sizes = [as_extent(m, side) if type(side) is Choice else side for side in (left, right)]
             if None not in sizes:
-                return _binary(m, name, *sizes, node, scope)  # type: ignore[call-arg]
+                return _binary(m, name, sizes[0], sizes[1], node, scope)
         return m.each(left, lambda a: m.each(right, lambda b: _binary(m, name, a, b, node, scope)))
     return _binary(m, name, left, right, node, scope)
 
@@ -109,7 +109,7 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
         )
     first = min(arrays, key=lambda array: tensors.LIBRARIES.index(array.library))
     if name in ("mul", "pow") and first.library == "numpy" and Unknown in (type(left), type(right)):
-        other = left if type(left) is Unknown else right
+        other = next(side for side in (left, right) if type(side) is Unknown)
         source = m.frame.scope.module.source
         if (
             not unknowns.is_number(other)
@@ -119,7 +119,7 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
             return m.unknown(other.reason)  # for a sparse matrix, * is a matrix product
     if first is left:
         return tensors.operate(m, f"__{name}__", node, left, right)
-    return tensors.operate(m, f"__{_MIRRORED.get(name, f'r{name}')}__", node, right, left)
+    return tensors.operate(m, f"__{_MIRRORED.get(name, f'r{name}')}__", node, first, left)
 
 
 def _binary(m: Machine, name: str, a: Value, b: Value, node: Node, scope: Scope) -> Value:
@@ -254,7 +254,7 @@ def _sequences(m: Machine, name: str, a: Value, b: Value, node: Node) -> Value:
     if type(count) is int and count * len(items) <= sequences.MAX_ITEMS:
         return wrap(items * count)
     total = sequences.length(m, items) * (UNKNOWN if count is None else count)
-    return wrap((Many(sequences.join_all(m, items), total),) if items else ())
+    return wrap((Many(join_all(m, items), total),) if items else ())
 
 
 def unary(m: Machine, name: str, value: Value, node: Node) -> Value:

@@ -24,8 +24,8 @@ once for each case where less is known. A parameter's annotation says how its ar
 None always stays None, so `Spec | None` reads as `Spec`. What a `*_` or `**_` takes is not read.
 
 An entry returns a `Spec`, a size, `SOME_FLOAT`, `SOMETHING`, None, an `Object`, or a tuple, a
-NamedTuple, a list or a dict of those, in which `Run(item)` stands for any number of items. It raises
-`ShapeError` only for what the library itself refuses, and `Undecided` where it cannot tell.
+NamedTuple, a list or a dict of those, in which `Run(item)` stands for any number of items. It
+raises `ShapeError` only for what the library itself refuses, and `Undecided` where it cannot tell.
 A call that does not fit its parameters, and a `KindError`, give an unknown result and no error.
 """
 

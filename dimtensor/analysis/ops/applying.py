@@ -112,7 +112,8 @@ class _Application:
             if reader.refusal:
                 return m.report(self.call.node, "shape", reader.refusal)
             if self._lacks_keepdims(reader):
-                reason = "axes line up from the last: reduce with keepdims=True, or add one with [..., None]"
+                advice = "reduce with keepdims=True, or add one with [..., None]"
+                reason = f"axes line up from the last: {advice}"
                 return m.report(self.call.node, "shape", self._worded(reason, exact))
             loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
             verdict = verdict_of(self.entry, arguments := _with_sizes(exact, loose))
@@ -230,7 +231,7 @@ class _Application:
                 and origin_of(part).standing is Standing.NAMED
             )
             if is_name and isinstance(number, int) and self.m.is_checking and not self.m.open:
-                text = f"this works only if {show(name)} is {number}, which the annotation does not say"
+                text = f"this works only if {show(name)} is {number}, which is not annotated"
                 self.m.report(self.call.node, "shape-annotation", text, "warning")
 
     def _fail(self, verdict: Verdict, arguments: Arguments, origins: str) -> Value:
@@ -272,9 +273,9 @@ class _Application:
                 if not self._scrambles(arguments, verdict.result):
                     continue
                 message = self._with_transpose(message, arguments)
-            elif code == "shape-transpose" and m.in_callee:
+            if code == "shape-transpose" and m.in_callee:
                 continue
-            elif (
+            if (
                 code == "shape-broadcast"
                 and self.library.name != "dimtensor"
                 and not self._repeats_an_axis(reader, verdict)
@@ -347,12 +348,7 @@ class _Application:
             (array,) = reader.arrays
             kept = array.spelled or array.source is POSITIONS
             model.source = array.source if kept and type(array.source) is not Instance else array
-        if (
-            type(result) is Spec
-            and result.rank > 3
-            and type(lead := result.dims[0]) is Run
-            and not lead.name
-        ):
+        if type(result) is Spec and result.rank > 3 and _is_blank_run(result.dims[0]):
             fixed = [
                 dims for a in reader.arrays if Run not in map(type, dims := m.resolve_all(a.dims))
             ]
@@ -438,3 +434,7 @@ def _translator(library: Library) -> Callable[[str], str]:
     phrases = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
     pattern = re.compile(rf"(?:(?<!\w)|(?=\W))(?:{phrases})(?:(?!\w)|(?<=\W))")
     return lambda text: pattern.sub(lambda found: words[found[0]], text)
+
+
+def _is_blank_run(dim: object) -> bool:
+    return type(dim) is Run and not dim.name

@@ -83,7 +83,8 @@ _MODES |= {"Sizes": "sizes", "float": "number", "Operand": "operand", "Tensors":
 
 @functools.cache
 def parameters_of(rule: Callable[..., Any]) -> Parameters:
-    positional, named, keywords = [], {}, []
+    positional: list[Any] = []
+    named, keywords = {}, []
     rest: dict[Any, str] = {}
     required: set[int | str] = set()
     for name, parameter in inspect.signature(rule).parameters.items():
@@ -410,7 +411,8 @@ class Reader:
         ):
             if value.variables:
                 advice = "in generic code, pass the sizes: x.realize((n, d))"
-                self.refusal = f"{value.variables[0]} is a type variable, which has no value at run time; {advice}"
+                what = "is a type variable, which has no value at run time"
+                self.refusal = f"{value.variables[0]} {what}; {advice}"
             return Pattern([Run()] if value.dims is None else value.dims, value.kind)
         if cls in (Native, External):
             return _BUILTIN_KINDS.get(value.name.removeprefix("builtins."), SOMETHING)

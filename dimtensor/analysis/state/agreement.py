@@ -1,8 +1,8 @@
 """What it means when code needs two different sizes to be equal: a bug, or news about them.
 
-It is a bug if they cannot be equal, if the defaults of the settings make them differ, or if it would
-make two sizes equal that the code sets apart: two names in a signature, two axes of a shape that is
-unpacked or written out, or the two sides of a layer. Otherwise the sizes are equal from then on.
+It is a bug if they cannot be equal, if the defaults of the settings make them differ, or if it
+would make two sizes equal that the code sets apart: two names in a signature, two axes of a shape
+that is unpacked or written out, or the two sides of a layer. Otherwise they are equal from then on.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         and not trusted
         and (not involved or all(test.default for test in conditions))
     ):
-        return involved if stretches and 1 in defaults and involved else None
+        return set(involved) if stretches and 1 in defaults and involved else None
     at_stake = symbols(without_common_factor(a - b))
     if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
         # A caller who takes this path, as by giving a block no projection, may see to it.
@@ -146,7 +146,7 @@ def _is_direct(a: Extent, b: Extent) -> bool:
 
 
 def _names_another(name: Symbol, setting: Symbol) -> bool:
-    """Whether an annotation's `d_model` meets a setting other than `cfg.d_model`, or the reverse."""
+    """Whether an annotation's `d_model` meets a setting other than `cfg.d_model`."""
     if (origin_of(name).standing, origin_of(setting).standing) != (
         Standing.NAMED,
         Standing.SETTING,

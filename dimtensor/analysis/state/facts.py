@@ -350,7 +350,7 @@ class Facts(Store):
             elif side.equal:
                 a, b = self.resolve(side.equal[0]), self.resolve(side.equal[1])
                 if a is not UNKNOWN and (a == b or (isinstance(a, int) and isinstance(b, int))):
-                    return (side is test) == (a == b)
+                    return (side is test) == bool(a == b)
                 if self._is_implied(a - b - 1) or self._is_implied(b - a - 1):
                     return side is not test
             elif side.at_least is not None and self._is_implied(self.resolve(side.at_least)):

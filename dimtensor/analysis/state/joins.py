@@ -242,9 +242,12 @@ def _join_instances(facts: Facts, a: Instance, b: Instance, depth: int) -> Insta
         for name in a.slots | b.slots
     }
     arguments = {
-        cls: {key: join(facts, dim, b.arguments.get(cls, {}).get(key, UNKNOWN)) for key, dim in own.items()}
+        cls: {
+            key: join(facts, dim, b.arguments.get(cls, {}).get(key, UNKNOWN))
+            for key, dim in own.items()
+        }
         for cls, own in a.arguments.items()
-    }  # fmt: skip
+    }
     unchanged = all(value is a.slots.get(name) for name, value in slots.items())
     if unchanged and arguments == a.arguments and not (a.pending or b.pending or a.lazy):
         return a

@@ -34,7 +34,7 @@ _FOR_OTHER_CALLERS = Test()
 
 
 class Dead(Exception):
-    """The path ends here: by a `raise`, or else it has `left` by `return`, `break` or `continue`."""
+    """The path ends here: by a `raise`, or it has `left` by `return`, `break` or `continue`."""
 
     def __init__(self, left: bool = False) -> None:
         self.left = left
@@ -177,7 +177,7 @@ class Paths(Facts):
         return value if self.is_guessing else Choice(self.usually(), value, otherwise)
 
     def each(self, value: Value, apply: Callable[[Value], Value]) -> Value:
-        """Apply a function to each value that a choice may be. Those that it refuses are left out."""
+        """Apply a function to each value that a choice may be, leaving out those it refuses."""
         value = self.narrow(value)
         if type(value) is not Choice:
             return apply(value)
@@ -246,7 +246,7 @@ class Paths(Facts):
             if (
                 cell is self.known
                 and before is MISSING
-                and not all([place in outcome.changes for outcome in outcomes])
+                and not all(place in outcome.changes for outcome in outcomes)
             ):
                 # a fact stays only if all paths have it
                 merged[place] = MISSING

@@ -296,7 +296,7 @@ class Instance(Cell):
         """For each generic class among its own, the dims that the type variables stand for."""
         self.pending: Callable[[], object] | None = None
         """Runs `__init__`, where that was put off until an attribute is needed."""
-        self.lazy: dict[str, Value] = {}
+        self.lazy: dict[Hashable, Value] = {}
         """Attributes that were never set here, and were made up when first read."""
 
 

@@ -244,7 +244,9 @@ def wrapper(name: str, content: type[List] | type[Dict], *bases: Class) -> Class
         "__init__": initialize,
         "__getitem__": item,
         "__iadd__": extended,
-        "__setitem__": lambda m, call: operators.assign_item(m, *held(m, call).args[:3], call.node),
+        "__setitem__": lambda m, call: operators.assign_item(
+            m, held(m, call).get(0), call.get(1), call.get(2), call.node
+        ),
         "__iter__": lambda m, call: held(m, call).args[0],
         "__len__": lambda m, call: length(m, held(m, call)),
     }

@@ -117,7 +117,8 @@ def _sorted(m: Machine, call: Call) -> Value:
 
 @native("builtins", "enumerate")
 def _enumerate(m: Machine, call: Call) -> Value:
-    pairs, place = [], as_extent(m, call.get(1, "start", 0))
+    pairs: list[Value] = []
+    place = as_extent(m, call.get(1, "start", 0))
     for item in _items(m, call):
         if is_stretch(item):
             like = UNKNOWN if type(item) is Run else item.item
@@ -129,7 +130,7 @@ def _enumerate(m: Machine, call: Call) -> Value:
 
 
 def zipped(m: Machine, columns: list[tuple[Value, ...]]) -> tuple[Value, ...]:
-    rows = []
+    rows: list[Value] = []
     for row in zip(*columns, strict=False):
         if any(map(is_stretch, row)):
             rests = [column[len(rows) :] for column in columns]
