@@ -25,6 +25,7 @@ test-all: $(VENV)/.heavy
 	$(BIN)/python -m pytest -q tests/heavy
 
 # Beside ONNX Runtime, PyTorch and llama.cpp. For one part: make bench BENCH=minilm
+# What `dimtensor check` finds in published code: make bench BENCH="analysis mutants"
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(BENCH)
 

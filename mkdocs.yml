@@ -54,6 +54,7 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - Shapes:
+      - Finding shape bugs: analysis.md
       - The command: command.md
       - Dims: dims.md
       - The mypy plugin: plugin.md
