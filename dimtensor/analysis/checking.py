@@ -13,6 +13,7 @@ from dimtensor.analysis.declared import hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
+from dimtensor.analysis.ranks import Trial, at_every_rank, ranks_for
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart
@@ -38,9 +39,6 @@ from dimtensor.analysis.state.values import (
 )
 from dimtensor.shapes.algebra import Symbol, as_atom
 from dimtensor.shapes.spec import Run
-
-RANKS = (3, 4, 2, 5, 1, 6, 0)
-"""Those that an input without an annotation is tried at, the likeliest first."""
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
@@ -187,35 +185,22 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     if not (is_open or m.lost_rank) or any(map(_is_error, m.faults[known:])):
         return
     known, shown = len(m.faults), len(m.shown)
-    worst: list[Fault] = []
-    shared: list[Fault] | None = None  # the faults in branches, at each rank that the rest allows
-    for rank in _ranks(function) if is_open else (None,):
+    trials: list[Trial] = []
+    for rank in ranks_for(function) if is_open else (None,):
         m.begin(function.node)  # type: ignore[arg-type]
         m.is_guessing, was_guessing = True, m.is_guessing
         try:
             ends = check_function(m, function, receiver, rank).ends
         finally:
             m.is_guessing = was_guessing
-        faults = list(filter(_is_error, m.faults[known:]))
+        faults = [one for one in m.faults[known:] if _is_error(one) and one.is_usual()]
         del m.faults[known:], m.shown[shown:]
         m.undo(mark)
-        if main := [fault for fault in faults if fault.is_on_main_path()]:
-            # The rank that gets furthest is the one that was meant.
-            worst = main if not worst or main[0].what.step > worst[0].what.step else worst
-        elif ends:
-            places = {fault.what.sites[0].node for fault in faults}
-            shared = (
-                faults if shared is None else [f for f in shared if f.what.sites[0].node in places]
-            )
-            if not shared:
+        if ends or any(fault.is_on_main_path() for fault in faults):
+            trials.append(Trial(rank, faults))
+            if not at_every_rank(trials):
                 return
-    m.faults += worst if shared is None else shared
-
-
-def _ranks(function: Function) -> list[int]:
-    """`RANKS`, but 2 comes first where the input is tokens."""
-    is_tokens = any(a.arg.endswith(("ids", "idx", "tokens")) for a in function.node.args.args[:2])
-    return sorted(RANKS, key=lambda rank: is_tokens and rank != 2)
+    m.faults += at_every_rank(trials)
 
 
 def _is_error(fault: Fault) -> bool:

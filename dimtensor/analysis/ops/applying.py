@@ -273,6 +273,8 @@ class _Application:
                 if not self._scrambles(arguments, verdict.result):
                     continue
                 message = self._with_transpose(message, arguments)
+            if code == "shape-order" and any(p.name == NAMELESS for p in _symbols_in(arguments)):
+                continue
             if code == "shape-transpose" and m.in_callee:
                 continue
             if (

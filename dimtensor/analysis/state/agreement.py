@@ -153,7 +153,8 @@ def _names_another(name: Symbol, setting: Symbol) -> bool:
     ):
         return False
     return name.name != setting.name and any(
-        getattr(as_atom(size), "name", "") == other.name
+        isinstance(part := as_atom(size), Symbol)
+        and (part.name, origin_of(part).standing) == (other.name, origin_of(own).standing)
         for own, other in ((name, setting), (setting, name))
         for pair in origin_of(own).apart
         for size in pair

@@ -18,7 +18,7 @@ from dimtensor.analysis.state.origins import (
     origin_of,
 )
 from dimtensor.analysis.state.store import Store
-from dimtensor.analysis.state.values import OUTSIDE, Cell, Choice, Pass, Test, Value
+from dimtensor.analysis.state.values import MISSING, OUTSIDE, Cell, Choice, Pass, Test, Value
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import (
     ONE,
@@ -378,6 +378,11 @@ class Facts(Store):
             else:  # one of several holds, so sizes that any of them compares may be equal
                 for pair in _equations(test):
                     self._note_tested(*pair)
+                for part in still_open:
+                    self.set(self.known, ("rules out", part), test)
+        if (other := self.known.slots.get(("rules out", test))) is not None:
+            self.set(self.known, ("rules out", test), MISSING)
+            self.assume(other)  # not both, and now one: so not the other
         for variable in test.frees:
             self.set(self.known, ("tested", variable), True)
         if test.equal:

@@ -63,6 +63,10 @@ class Fault:
         """Whether it lies in no branch of the code, or in those that the defaults take."""
         return all(fork.choice or fork.test.default for fork in self.forks)
 
+    def is_usual(self) -> bool:
+        """Whether each value that it depends on is a default, or all that is known of it."""
+        return all(fork.test.default or fork.unopposed for fork in self.forks if fork.choice)
+
     def is_certain(self) -> bool:
         """Whether some run of the program takes that path.
 
@@ -72,10 +76,17 @@ class Fault:
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
         if any(fork.test.vague or fork.test.made_in.over for fork in doubts):
             return False
-        doubts = [fork for fork in doubts if not fork.test.default]
+        # A default holds beside any branch that the defaults take, but maybe not in the others.
+        is_plain = all(fork.test.default for fork in self.forks if fork not in doubts)
+        granted = [
+            fork
+            for fork in self.forks
+            if fork.test.default and (is_plain or fork.unopposed or not fork.choice)
+        ]
+        doubts = [fork for fork in doubts if fork not in granted]
         if not all(fork.choice and _FOR_OTHER_CALLERS not in fork.choice.within for fork in doubts):
             return False
-        needed = {fork.test for fork in self.forks if not (fork.unopposed or fork.test.default)}
+        needed = {fork.test for fork in self.forks if not (fork.unopposed or fork in granted)}
         return not doubts or any(
             needed <= {*fork.choice.within, fork.test} for fork in doubts if fork.choice
         )
