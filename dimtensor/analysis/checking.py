@@ -6,7 +6,7 @@ import ast
 import contextlib
 import traceback
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from dimtensor.analysis.declared import hints, signatures, solving
@@ -253,6 +253,8 @@ def check_function(
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
         if instance and instance.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
+        if first and first.run:
+            origin_of(first.run).of_input = True
         if first and rank is not None:
             _guess(m, function, first, rank)
             for value in scope.slots.values():
@@ -293,7 +295,12 @@ def _give_arguments(
     if signature.stars:
         unknown = Unknown(f"it came through **{signature.stars.name}")
         scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
-    set_apart(filter(_is_a_name, scope.types.values()), but_akin=True)
+    # A name that only one optional argument has is a blank, as n is in `mask: "b n" | None`.
+    uses = Counter(key for p in named for key in _keys(p.hint)) + Counter(_keys(signature.result))
+    optional = [p.hint for p in named if hints.NONE in getattr(p.hint, "options", ())]
+    blanks = {key for hint in optional for key in _keys(hint) if uses[key] == 1}
+    names = [size for key, size in scope.types.items() if key not in blanks]
+    set_apart(filter(_is_a_name, names), but_akin=True)
     for variable in signature.result.variables:
         maker.dims((variable.dim,), "", Standing.RIGID)
     return tuple(scope.slots[parameter.name] for parameter in named[has_receiver:])
@@ -316,6 +323,10 @@ def _check_override(
             name = f"the result of {base.owner and base.owner.name}.{method.name}"
             solving.check(m, method.node, signature.result, promised, name, scope.types)
         m.undo(mark)
+
+
+def _keys(hint: hints.Hint) -> list[Hashable]:
+    return [hints.key_of(part) for dim in hints.dims_in(hint) for part in hints.variables_in(dim)]
 
 
 def _is_a_name(size: Any) -> bool:

@@ -54,7 +54,7 @@ class Project:
             results = _on_one_block(lambda: [self._check(module, node) for node in _units(source)])
             problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
         findings = {
-            (f.span.cell, f.span.line, f.code, f.message.partition(": ")[0]): f
+            (f.span.cell, f.span.line, f.code, _subject(f.message)): f
             for f in map(_finding, reversed(problems))
         }
         shapes = _shapes(source, (one for _, seen in results for one in seen))
@@ -118,6 +118,11 @@ def _units(source: Source) -> Iterator[Any]:
     for statement in modules.top_level(source.tree.body):
         if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
             yield statement
+
+
+def _subject(message: str) -> str:
+    """A line gets one finding for each op, and one for all that goes wrong in its callees."""
+    return "" if message.startswith("in ") else message.partition(": ")[0]
 
 
 def _finding(problem: Problem) -> Finding:

@@ -55,7 +55,7 @@ def findings(body):
         ("X @ X", "is .T or .mT missing"),
         ("np.dot(X, np.zeros(n))", "the inner dims differ"),
         ("np.hstack([X, np.ones(n)])", "the ranks differ"),
-        ("np.linalg.inv(X)", "must be square"),
+        ("np.linalg.inv(np.ones((n, n + 1)))", "must be square"),
         ("np.linalg.solve(X.T @ X, X @ np.ones(d))", "the rows of the two sides differ"),
         ("X[X[0] > 0]", "mask"),
         ("X[:, 0] = np.ones(d)", "does not fit"),

@@ -53,7 +53,7 @@ def test_type_parameter_syntax(project):
     assert not disagreements(ROOT / "typing_tests" / "new_syntax.py.txt", project)
 
 
-@pytest.mark.parametrize("folder", ["dimtensor/models", "examples"])
+@pytest.mark.parametrize("folder", ["dimtensor/models", "dimtensor/nn", "examples"])
 def test_our_own_code_is_clean(folder, project):
     paths = [path for path in (ROOT / folder).glob("*.py") if path.name != "plain_pytorch.py"]
     reports = {path.name: analyse(path, project=project) for path in sorted(paths)}

@@ -189,7 +189,10 @@ class Maker:
         return self.m.test(vague=vague or not (self.is_input and self.is_one))
 
     def _tensor(self, hint: TensorHint, name: str) -> Array:
-        reason = self.reason or f"{name} has no shape in its annotation"
+        lack = (
+            "has no shape in its annotation" if hint.dims is None else "is annotated only in part"
+        )
+        reason = self.reason or f"{name} {lack}"
         standing = Standing.RIGID if hint.library == "dimtensor" else Standing.NAMED
         lax = frozenset(range(len(hint.dims or ()))) if hint.cls else hint.lax
         dims = self.dims(hint.dims, name, standing, lax) if hint.dims is not None else (Run(),)

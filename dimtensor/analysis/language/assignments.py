@@ -13,10 +13,12 @@ from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.joins import FAILED, has_failed
 from dimtensor.analysis.state.values import (
+    CONTENT,
     MISSING,
     Array,
     Call,
     Dict,
+    Instance,
     Invalid,
     List,
     Scope,
@@ -132,6 +134,7 @@ def delete(m: Machine, target: ast.expr, scope: Scope) -> None:
             with contextlib.suppress(Invalid):
                 m.call(m.attribute(base, "pop", target), Call(target, (index,)))
         else:
-            unknowns.escape(m, base, "an item was deleted")
+            held = base.slots.get(CONTENT, base) if type(base) is Instance else base
+            unknowns.escape(m, held, "an item was deleted")
     else:
         assign(m, target, m.unknown("it was deleted"), scope)

@@ -18,6 +18,7 @@ from dimtensor.analysis.state.values import (
     Class,
     External,
     Function,
+    Module,
     Scope,
     Unknown,
     Value,
@@ -100,6 +101,9 @@ def own_member(m: Machine, cls: Class, name: str) -> Value:
     cls.members[name] = Unknown(f"{cls.name}.{name} refers to itself")
     scope = body_scope(cls)
     statement = unread.statement
+    if (cls.name, name) in _set_from_outside(scope.module) and not isinstance(statement, FUNCTIONS):
+        cls.members[name] = Unknown(f"{cls.name}.{name} is assigned anew", name)
+        return cls.members[name]
     try:
         with m.apart(scope) as other:
             for node in () if isinstance(statement, FUNCTIONS) else ast.walk(statement):
@@ -111,6 +115,19 @@ def own_member(m: Machine, cls: Class, name: str) -> Value:
         pass
     cls.members[name] = aged(scope.slots.get(name, cls.members[name]))
     return cls.members[name]
+
+
+def _set_from_outside(module: Module) -> set[tuple[str, str]]:
+    """Each `Name.attribute` that a module assigns to."""
+    if _ASSIGNED not in module.cache:
+        module.cache[_ASSIGNED] = set(
+            _ASSIGNED.findall(module.source.text if module.source else "")
+        )
+    found: set[tuple[str, str]] = module.cache[_ASSIGNED]
+    return found
+
+
+_ASSIGNED = re.compile(r"^[ \t]*([A-Z]\w*)\.(\w+) *[-+*]?=(?!=)", re.MULTILINE)
 
 
 def body_scope(cls: Class) -> Scope:

@@ -69,7 +69,11 @@ def _expression(m: Machine, node: ast.Expr, scope: Scope) -> None:
 
 @_executes("Assign")
 def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
-    value = m.evaluate(node.value, scope)
+    is_kept = isinstance(node.value, ast.GeneratorExp) and isinstance(node.targets[0], ast.Name)
+    if is_kept and _reads_what_changes(node, scope):
+        value: Value = m.unknown("the generator reads a variable that is assigned later")
+    else:
+        value = m.evaluate(node.value, scope)
     if not isinstance(node.targets[0], ast.Subscript):
         record(m, node, value)
     if value is UNKNOWN and len(node.targets) > 1:  # `h = w = ...` is one size
@@ -345,3 +349,13 @@ def _declare(m: Machine, node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
         while holder is not None and name not in holder.slots:
             holder = holder.outer
         scope.declared[name] = holder
+
+
+def _reads_what_changes(node: ast.Assign, scope: Scope) -> bool:
+    """Whether a statement after this one assigns a name that its value reads."""
+    source = scope.module.source
+    tree = scope.function.node if scope.function else source and source.tree
+    names = [n for n in ast.walk(tree or node) if isinstance(n, ast.Name)]
+    later = {n.id for n in names if type(n.ctx) is ast.Store and n.lineno > (node.end_lineno or 0)}
+    own = [n for n in ast.walk(node.value) if isinstance(n, ast.Name)]
+    return bool(later & {n.id for n in own} - {n.id for n in own if type(n.ctx) is ast.Store})

@@ -9,7 +9,7 @@ from typing import Any
 
 from dimtensor.analysis.language import classes, loops, sequences
 from dimtensor.analysis.libraries.natives import native, native_class
-from dimtensor.analysis.libraries.python.containers import CONTENT, wrapper
+from dimtensor.analysis.libraries.python.containers import wrapper
 from dimtensor.analysis.libraries.python.reflection import set_attribute
 from dimtensor.analysis.libraries.table import Entry, Kit, Library
 from dimtensor.analysis.machine import Machine
@@ -18,6 +18,7 @@ from dimtensor.analysis.ops.operands import as_extent, parameters_of
 from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.joins import has_failed
 from dimtensor.analysis.state.values import (
+    CONTENT,
     Array,
     Call,
     Class,

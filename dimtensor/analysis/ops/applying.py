@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import functools
+import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,6 +23,7 @@ from dimtensor.analysis.state.values import (
     POSITIONS,
     Array,
     Call,
+    Cell,
     Dict,
     Instance,
     Invalid,
@@ -53,6 +56,10 @@ MAX_RETRIES = 8
 
 _PRODUCTS = frozenset({"matmul", "mm", "bmm"})
 _ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
+_PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
+"""An axis of 1 that these keep was not put there to be stretched."""
+_SKEWS = "<skews>"
+"""A slot in the scope of a function that pads and reshapes to shift each row."""
 _RANGES = frozenset({"arange", "linspace"})
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "floordiv": "//"}
 _SIGNS |= {"mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
@@ -140,6 +147,9 @@ class _Application:
                     origin_of(s).is_axis and s.name != NAMELESS and origin_of(s).standing
                     for s in _symbols_in((a, b))
                 )
+                if self._asks_for_a_square(reader, verdict, a, b):
+                    m.bind(as_atom(b), a)
+                    continue
                 if not is_lost_axis and (more := reconcile(m, a, b, pair[2])) is not None:
                     overlooked |= more
                     self._note_looseness(a, b)
@@ -165,6 +175,20 @@ class _Application:
         firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
         result = self._counted(reader, verdict.result) or verdict.result
         return self._conclude(reader, _with_sizes(result, firm))
+
+    def _asks_for_a_square(self, reader: Reader, verdict: Verdict, a: Any, b: Any) -> bool:
+        """Whether the call itself says that two plain axes are equal, as `inv(x)` and `x + x.T`."""
+        sides = [as_atom(a), as_atom(b)]
+        if self.m.is_guessing or not all(
+            isinstance(side, Symbol) and origin_of(side).standing is Standing.FREE for side in sides
+        ):
+            return False
+        ends = {self.m.resolve_all(array.dims)[-2:] for array in reader.arrays}
+        node, is_mirrored = self.call.node, False
+        if ends == {(a, b), (b, a)} and isinstance(node, ast.BinOp):
+            texts = sorted(map(ast.unparse, (node.left, node.right)), key=len)
+            is_mirrored = bool(re.search(rf"\b{re.escape(texts[0])}(?!\w)", texts[1]))
+        return is_mirrored or "must be square" in (verdict.error or "")
 
     def _lacks_keepdims(self, reader: Reader) -> bool:
         """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
@@ -270,10 +294,10 @@ class _Application:
                 warnings = strict.warnings
         for code, message in warnings.items():
             if code == "shape-reshape":
-                if not self._scrambles(arguments, verdict.result):
+                if self._skews(reader) or not self._scrambles(arguments, verdict.result):
                     continue
                 message = self._with_transpose(message, arguments)
-            if code == "shape-order" and any(p.name == NAMELESS for p in _symbols_in(arguments)):
+            if code == "shape-order" and not self._is_order_known(arguments):
                 continue
             if code == "shape-transpose" and m.in_callee:
                 continue
@@ -298,6 +322,19 @@ class _Application:
             dims.count(d) > n and d not in (1, UNKNOWN) for d, n in zip(dims, most, strict=True)
         )
 
+    def _is_order_known(self, arguments: Arguments) -> bool:
+        """Whether the parts of a merged axis can be told apart, by the reader too."""
+        names = [part.name for part in _symbols_in(arguments)]
+        is_own = self.library.name == "dimtensor" or not self.m.in_callee
+        return is_own and NAMELESS not in names and len(set(names)) == len(names)
+
+    def _skews(self, reader: Reader) -> bool:
+        """Whether the function moves data on purpose, as it shows by reshaping to `n + 1` rows."""
+        scope = self.m.frame.scope
+        if any(isinstance(as_atom(size - 1), Symbol) for size in reader.written):
+            self.m.set(scope, _SKEWS, self.library.name != "dimtensor")
+        return bool(scope.slots.get(_SKEWS))
+
     def _scrambles(self, arguments: Arguments, result: Any) -> bool:
         """Whether a reshape moves data whatever the sizes are that nothing is known of."""
         runs = [part for part in parts(arguments) if type(part) is Run]
@@ -309,6 +346,8 @@ class _Application:
         own = _symbols_in([*specs_in(arguments[0])])
         sizes: dict[Symbol, Any] = dict.fromkeys(_symbols_in(arguments) - own, UNKNOWN)
         sizes |= {s: 1 for s in own if s.name == NAMELESS or origin_of(s).choice or s.loose}
+        written = _symbols_in([arguments[0][1:], arguments[1]])
+        sizes |= {s: 1 for s in own - written if ".shape[" in s.name}  # the code never speaks of it
         return "shape-reshape" in verdict_of(self.entry, _with_sizes(arguments, sizes)).warnings
 
     def _with_transpose(self, message: str, arguments: Arguments) -> str:
@@ -344,6 +383,7 @@ class _Application:
         model.untyped |= bool(reader.unknowns)
         model.untyped &= "div" not in self.entry.name or "floor" in self.entry.name
         model.held = any(array.held and array.spelled for array in reader.arrays)
+        model.held |= self.entry.name in _PICKS
         if self.entry.name in _RANGES:
             model.source = POSITIONS
         elif len(reader.arrays) == 1:
@@ -368,6 +408,8 @@ class _Application:
             _note_splits(m, m.resolve_all(reader.arrays[0].dims), value.dims)
         if self.entry.effect is Effect.RESHAPES:
             rebind(m, self.call.args[0], value)
+        elif owner == "torch" and type(out := self.call.kwargs.get("out")) is Array:
+            rebind(m, out, value)  # PyTorch resizes it
         return value
 
     def _value(self, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
@@ -415,19 +457,21 @@ def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None
 
 
 def rebind(m: Machine, old: Value, new: Value) -> None:
-    """Give a tensor's new shape to the variables and attributes that hold it."""
+    """Give a tensor's new shape to the variables, attributes and lists that hold it."""
     scope = m.frame.scope
-    for cell in (scope, *(value for value in scope.slots.values() if type(value) is Instance)):
+    new = replace(new, held=True) if type(new) is Array else new
+
+    def renewed(value: Value) -> Value:
+        if type(value) is tuple:
+            items = tuple(map(renewed, value))
+            return value if all(map(operator.is_, items, value)) else items
+        tensor = value.derived.get(Array) if type(value) is Unknown else value
+        return new if type(tensor) is type(old) is Array and tensor.dims is old.dims else value
+
+    for cell in (scope, *(one for one in scope.slots.values() if isinstance(one, Cell))):
         for name, value in list(cell.slots.items()):
-            if type(value) is type(old) is Array and value.dims is old.dims:
-                m.set(cell, name, replace(new, held=True) if type(new) is Array else new)
-            elif (
-                type(value) is Unknown
-                and type(old) is Array
-                and (tensor := value.derived.get(Array))
-                and tensor.dims is old.dims
-            ):
-                m.set(cell, name, new)
+            if (changed := renewed(value)) is not value:
+                m.set(cell, name, changed)
 
 
 @functools.cache

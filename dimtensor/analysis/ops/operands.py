@@ -177,6 +177,12 @@ class Reader:
                 )
             elif parameters.star is None:
                 raise Invalid
+            elif (
+                self.library == "dimtensor"
+                and parameters.star == "plain"
+                and self._may_be_tuple(rest)
+            ):
+                raise Invalid
             elif parameters.star:
                 args += self._items(rest, getattr(self, parameters.star))
                 if parameters.star == "size":
@@ -192,6 +198,10 @@ class Reader:
         ):
             raise Invalid
         return args, kwargs
+
+    def _may_be_tuple(self, values: tuple[Value, ...]) -> bool:
+        first = self.facts.narrow(values[0])
+        return len(values) == 1 and type(first) is Unknown and not unknowns.is_one_size(first)
 
     def _read(self, mode: str, value: Value) -> Any:
         return getattr(self, mode)(value) if mode and value is not None else None
@@ -236,6 +246,8 @@ class Reader:
             elif isinstance(like := read(self._anonymous(item.item)), Spec):
                 self.counts.append(self.facts.resolve(item.count))
                 found += [like] * self.copies or [Run(like)]
+            elif read == self.size and isinstance(like, tuple | list):
+                found.append(Run())
             else:
                 found.append(Run(like))
         return found
@@ -276,6 +288,8 @@ class Reader:
             return as_extent(self.facts, value) if unknowns.is_one_size(value) else SOME_FLOAT
         if type(value) is Unknown:
             return self.spec(unknowns.as_tensor(self.facts, value))
+        if type(value) is Test and self.facts.decide(value) is None:
+            self.supposed.append(Unknown("what was compared may be a tensor"))
         return self.plain(value)
 
     def operands(self, value: Value) -> Any:
@@ -311,6 +325,8 @@ class Reader:
             length = length + self.facts.resolve(count)
             item = self._anonymous(item.item) if type(item) is Many else item
             part = self.tensor(UNKNOWN if type(item) is Run else item)
+            if type(item) is Array and item.library == self.library == "torch":
+                part = Spec((), part.kind)  # PyTorch takes its one element
             parts.append(part or Spec((), Kind.ANY))
         fixed = [part for part in parts if Run not in map(type, part.dims)]
         kind = max((part.kind for part in parts), default=Kind.FLOAT)

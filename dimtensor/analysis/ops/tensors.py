@@ -10,7 +10,7 @@ from dataclasses import replace
 from dimtensor.analysis.language import sequences
 from dimtensor.analysis.libraries.table import Entry, Library
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.ops.applying import apply
+from dimtensor.analysis.ops.applying import apply, rebind
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.values import (
@@ -154,6 +154,8 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
         return Unknown("", name)
     if name == "numpy" and array.library == "torch":
         return Native(name, lambda m, call: replace(array, library="numpy"))
+    if name == "set_":
+        return Native(name, lambda m, call: _forget(m, array))
     library = library_named(array.library)
     if name == "item" and array.library == "dimtensor":
         return Partial(m.external("dimtensor.Tensor.item"), (array,))
@@ -162,6 +164,11 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
     if entry := library.methods.get(name):
         return Partial(function_of(library, entry), (array,))
     return MISSING
+
+
+def _forget(m: Machine, array: Array) -> Value:
+    rebind(m, array, unknown := m.unknown("its storage was replaced"))
+    return unknown
 
 
 def operate(m: Machine, name: str, node: Node, array: Array, *others: Value) -> Value:

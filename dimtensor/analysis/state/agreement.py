@@ -15,6 +15,7 @@ from typing import Any
 from dimtensor.analysis.state.facts import Facts, without_common_factor
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
+from dimtensor.shapes.spec import show
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_PAIRS = 64
@@ -31,6 +32,8 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
             origin_of(s).standing is Standing.FREE for s in symbols(a) | symbols(b)
         ):
             continue  # `zeros(len(x), len(y))` does not say that x and y differ in length
+        if show(a) == show(b):
+            continue  # as `config.width` and `config.text.width`
         if not (
             _is_product_beside(a, b) or _is_product_beside(b, a) or (but_akin and are_akin(a, b))
         ):
@@ -57,6 +60,8 @@ def _source(size: Extent) -> str:
                 _source(side) for side in (origin.choice.yes, origin.choice.no) if symbols(side)
             }
         elif part.name == NAMELESS or (origin.standing is Standing.SETTING) == origin.is_axis:
+            found.add("")
+        elif origin.standing is Standing.FREE and not origin.of_input:
             found.add("")
         else:
             found.add("input" if origin.is_axis else "settings")
@@ -92,6 +97,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     involved = symbols(a) | symbols(b)
     if tested := {part for part in involved if facts.was_tested(part)}:
         return tested
+    if 0 in (a, b) and involved and all(part.name == NAMELESS for part in involved):
+        return set(involved)  # what comes from the data may be empty
     if b in facts.together.get(a, ()) and {_source(a), _source(b)} == {"input", "settings"}:
         return None
     for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`
@@ -211,9 +218,8 @@ def _is_plausible(part: Symbol, value: Extent, is_direct: bool) -> bool:
         return is_direct
     if origin.standing is Standing.NAMED and len(symbols(value)) == 1:
         (other,) = symbols(value)  # as `b` is not `s - 1`
-        if origin_of(other).standing is Standing.NAMED and any(
-            {*map(as_atom, pair)} == {part, other} for pair in origin.apart
-        ):
+        owners = {origin_of(one).where.rpartition(" of ")[2] for one in (part, other)}
+        if origin_of(other).standing is Standing.NAMED and len(owners) == 1 and all(owners):
             return False
     firm = [origin_of(other).standing >= Standing.NAMED for other in symbols(value)]
     return origin.standing is Standing.SETTING or is_direct or not any(firm)

@@ -62,13 +62,14 @@ class Facts(Store):
     def size(self, name: str = "", is_axis: bool = False, like: Origin | None = None) -> Poly:
         """A size that nothing is known of yet. It is as old as `like`."""
         made = like.made_in if like else self.now
-        return new_size(name, Origin(Standing.FREE, "", made, is_axis=is_axis))
+        of_input = like is not None and like.of_input
+        return new_size(name, Origin(Standing.FREE, "", made, is_axis=is_axis, of_input=of_input))
 
     def run(self, name: str = "", like: Origin | None = None) -> Run:
         """Axes that nothing is known of yet. `name` is that of their tensor."""
-        return new_run(
-            NAMELESS_RUN, Origin(Standing.FREE, name, like.made_in if like else self.now)
-        )
+        origin = Origin(Standing.FREE, name, like.made_in if like else self.now)
+        origin.of_input = like is not None and like.of_input
+        return new_run(NAMELESS_RUN, origin)
 
     def resolve(self, dim: Any) -> Any:
         """A size, in terms of the symbols that are still open."""
@@ -141,6 +142,7 @@ class Facts(Store):
                 name = f"{run.name}[{axis}]"
             where = f"axis {axis} of {origin.where}" * bool(origin.where)
             made = Origin(Standing.FREE, where, origin.made_in, is_axis=True)
+            made.of_input = origin.of_input
             axes.append(new_size(names[axis] if names and names[axis] else name, made))
         self.bind_run(run, axes)
 

@@ -38,6 +38,8 @@ class Origin:
     default: int | None = None
     is_axis: bool = False
     """Whether it is the size of an axis, and so is not 0."""
+    of_input: bool = False
+    """Whether it belongs to the main input of the function that is checked."""
     choice: Choice | None = None
     """The sizes that it is one of."""
     rank_of: Run | None = None

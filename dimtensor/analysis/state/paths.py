@@ -280,7 +280,7 @@ class Paths(Facts):
 
     def _better_known(self, a: Outcome, b: Outcome) -> list[Outcome]:
         """Of two paths, only the one that knows a tensor's rank, if the other loses it."""
-        if not a.guard or any(test.vague and test.negated.vague for test in a.guard):
+        if not a.guard or any(t.compares or (t.vague and t.negated.vague) for t in a.guard):
             return [a, b]
         places = [place for place in (*a.changes, *b.changes) if place[0] is not self.known]
         held = [(place, place[0].slots.get(place[1], MISSING)) for place in places]

@@ -202,6 +202,8 @@ class Dict(Container):
 
 
 ITEMS = "<items>"
+CONTENT = "<content>"
+"""The slot in which an object keeps the list or the dict that it wraps."""
 
 
 class Scope(Cell):

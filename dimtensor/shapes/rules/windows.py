@@ -10,7 +10,8 @@ from dimtensor.shapes.algebra import at_least, exact_div
 from dimtensor.shapes.rules.basics import as_size, unify
 from dimtensor.shapes.rules.layers import floats, of_rank, per_feature, weight_for
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
-from dimtensor.shapes.unknown import Extent
+from dimtensor.shapes.unknown import Extent, Undecided
+from dimtensor.shapes.worlds import warnings
 
 _SPATIAL = {1: "length", 2: "height, width"}
 
@@ -144,6 +145,8 @@ def adaptive_pooling(x: Any, output_size: Any) -> Spec:
 def interpolate(x: Any, size: Any, scale_factor: Any, **_: Any) -> Spec:
     batch, channels, *sizes = _image(x, 2)
     if (size is None) == (scale_factor is None):
+        if warnings() is not None:  # a checker may have paired two branches that never meet
+            raise Undecided
         raise ShapeError("give either size or scale_factor")
     if size is not None:
         return adaptive_pooling(x, per_axis(size, 2, "size"))

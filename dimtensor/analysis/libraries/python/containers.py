@@ -12,6 +12,7 @@ from dimtensor.analysis.libraries.python.iteration import length, listed
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.joins import join_all
 from dimtensor.analysis.state.values import (
+    CONTENT,
     MISSING,
     Call,
     Class,
@@ -26,9 +27,6 @@ from dimtensor.analysis.state.values import (
     is_stretch,
 )
 from dimtensor.shapes.unknown import UNKNOWN
-
-CONTENT = "<content>"
-"""The slot in which an object keeps the list or the dict that it wraps."""
 
 
 def _shuffled(m: Machine, items: tuple[Value, ...], count: Any = UNKNOWN) -> tuple[Value, ...]:
