@@ -59,9 +59,6 @@ _ARITHMETIC: dict[str, Callable[[Extent, Extent], Extent]] = {
     "Div": exact_div,
     "FloorDiv": floor_div,
 }
-_KINDS = {"Bool": Kind.BOOL, "Complex": Kind.COMPLEX, "Float": Kind.FLOAT, "BFloat": Kind.FLOAT}
-_KINDS |= dict.fromkeys(("Int", "UInt", "Integer"), Kind.INT)
-_KINDS |= dict.fromkeys(("Shaped", "Num", "Real", "Inexact"), Kind.ANY)
 
 
 def read(m: Machine, node: ast.expr | None, scope: Scope) -> Hint:
@@ -134,7 +131,7 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
     if name == "Literal" or full == "dimtensor.Const":
         return Literally(values)
     if full.startswith("jaxtyping."):
-        kind = _KINDS.get(full.removeprefix("jaxtyping.").rstrip("0123456789"))
+        kind = hints.KINDS.get(full.removeprefix("jaxtyping.").rstrip("0123456789"))
         is_array = kind is not None and len(values) == 2 and type(values[1]) is str
         return _axis_string(m, values, kind, node, scope) if is_array else ANY
     if name in _WRAPPERS.split():

@@ -17,6 +17,10 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent
 VALUE = "value"
 AXIS = "axis"
 """The key of a symbol that is a name in a jaxtyping string."""
+KINDS = {"Bool": Kind.BOOL, "Complex": Kind.COMPLEX, "Float": Kind.FLOAT, "BFloat": Kind.FLOAT}
+KINDS |= dict.fromkeys(("Int", "UInt", "Integer"), Kind.INT)
+KINDS |= dict.fromkeys(("Shaped", "Num", "Real", "Inexact"), Kind.ANY)
+"""What jaxtyping calls each kind of dtype."""
 
 
 class Hint:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dimtensor.analysis.declared import hints
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.reads import ATTRIBUTES, INNER_IMPORTS, Part, words_in
 from dimtensor.analysis.reading.syntax import bound_names, is_named
@@ -218,7 +219,9 @@ def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Val
         other = m.loader.imported(Part(module, name), statement.module or "", statement.level)
         if isinstance(other, External):
             value = m.external(f"{other.name}.{name}")
-            if not isinstance(value, External | Unknown) and not hasattr(builtins, name):
+            is_kind = other.name == "jaxtyping" and name.rstrip("0123456789") in hints.KINDS
+            is_known = is_kind or not isinstance(value, External | Unknown)
+            if is_known and not hasattr(builtins, name):
                 return value
             continue
         m.loader.reads.note(Part(module, name), [Part(other, name)])
