@@ -149,7 +149,6 @@ class Machine(Paths, abc.ABC):
         is_layer = getattr(node, "name", "") in ("forward", "__call__", "__init__") or self.script
         lines = (node.end_lineno or 0) - node.lineno
         self.budget = self.limit = (LAYER_STEPS if is_layer else FIRST_STEPS) + lines * STEPS_A_LINE
-        self.together = {}
         self.steps, self.ceiling, self.statement = 0, 2 * self.budget, node
 
     def unwind(self, loops: int) -> None:

@@ -296,9 +296,16 @@ def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
     callee = m.evaluate(node.func, scope)
 
     def make(args: tuple[Value, ...]) -> Value:
+        values = [m.evaluate(keyword.value, scope) for keyword in node.keywords]
+        for keyword, value in zip(node.keywords, values, strict=True):
+            items = m.narrow(value.items) if not keyword.arg and type(value) is Dict else None
+            if type(items) is Choice and m.steps < m.budget:
+                return m.split(items, lambda: finish(args, values))
+        return finish(args, values)
+
+    def finish(args: tuple[Value, ...], values: list[Value]) -> Value:
         call = Call(node, args)
-        for keyword in node.keywords:
-            value = m.evaluate(keyword.value, scope)
+        for keyword, value in zip(node.keywords, values, strict=True):
             for pair in [(keyword.arg, value)] if keyword.arg else pairs_of(m, value):
                 if isinstance(pair, tuple) and type(pair[0]) is str:
                     call.kwargs[pair[0]] = pair[1]

@@ -16,7 +16,7 @@ from dimtensor.shapes.spec import Kind
 
 __all__ = ["TABLES", "python", "value_of"]
 
-TABLES = ("dimtensor", "einops", "numpy", "torch")
+TABLES = ("dimtensor", "einops", "einx", "numpy", "torch")
 
 _SYNONYMS = (
     (re.compile(r"^typing_extensions\."), "typing."),

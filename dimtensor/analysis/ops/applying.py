@@ -54,7 +54,7 @@ MAX_SPLITS = 3
 """How many choices among its arguments one call is made separately for."""
 MAX_RETRIES = 8
 
-_PRODUCTS = frozenset({"matmul", "mm", "bmm"})
+_PRODUCTS = frozenset({"matmul", "mm", "bmm", "Linear", "linear"})
 _ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
 _PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
 """An axis of 1 that these keep was not put there to be stretched."""
@@ -141,7 +141,9 @@ class _Application:
                 firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
                 a, b = _with_sizes(pair[:2], firm)
                 is_lost_axis = (
-                    self.entry.name.strip("_r") in _PRODUCTS and 1 in (a, b) and not pair[2]
+                    self.entry.name.lstrip("_r").rstrip("_") in _PRODUCTS
+                    and 1 in (a, b)
+                    and not pair[2]
                 )
                 is_lost_axis &= all(
                     origin_of(s).is_axis and s.name != NAMELESS and origin_of(s).standing
@@ -375,7 +377,7 @@ class _Application:
         reason = next((value.reason for value in blamed if value.reason), "")
         owner = (
             next((a.library for a in reader.arrays), "")
-            if self.library.name == "einops"
+            if self.library.name in ("einops", "einx")
             else self.library.name
         )
         model = Array((), Kind.ANY, owner, reason or f"a size from {self.entry.name} is not known")
@@ -466,7 +468,9 @@ def rebind(m: Machine, old: Value, new: Value) -> None:
             items = tuple(map(renewed, value))
             return value if all(map(operator.is_, items, value)) else items
         tensor = value.derived.get(Array) if type(value) is Unknown else value
-        return new if type(tensor) is type(old) is Array and tensor.dims is old.dims else value
+        if not type(tensor) is type(old) is Array:
+            return value
+        return new if tensor is old or (tensor.dims and tensor.dims is old.dims) else value
 
     for cell in (scope, *(one for one in scope.slots.values() if isinstance(one, Cell))):
         for name, value in list(cell.slots.items()):

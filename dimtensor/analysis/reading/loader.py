@@ -16,6 +16,7 @@ BY_TABLE = frozenset(
     {
         "dimtensor",
         "einops",
+        "einx",
         "jaxtyping",
         "numpy",
         "torch",

@@ -44,10 +44,12 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
-    """Note sizes that are axes of one tensor."""
-    for dim in dims if len(dims) > 1 else ():
-        if isinstance(dim, Poly):
-            facts.together.setdefault(dim, set()).update(dims)
+    """Note each axis of an input that stands beside a setting, in one tensor on this path."""
+    sources = [(dim, _source(dim)) for dim in dims if isinstance(dim, Poly)]
+    for setting in [dim for dim, source in sources if source == "settings"]:
+        for dim, source in sources:
+            if source == "input" and (key := ("together", dim, setting)) not in facts.known.slots:
+                facts.set(facts.known, key, True)
 
 
 def _source(size: Extent) -> str:
@@ -99,7 +101,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         return tested
     if 0 in (a, b) and involved and all(part.name == NAMELESS for part in involved):
         return set(involved)  # what comes from the data may be empty
-    if b in facts.together.get(a, ()) and {_source(a), _source(b)} == {"input", "settings"}:
+    if ("together", a, b) in facts.known.slots or ("together", b, a) in facts.known.slots:
         return None
     for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`
         origin = origin_of(part)

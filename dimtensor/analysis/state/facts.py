@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -53,8 +54,6 @@ class Facts(Store):
         super().__init__()
         self.known = Cell()
         self.interned: dict[Hashable, Any] = {} if tests is None else tests
-        self.together: dict[Any, set[Any]] = {}
-        """For a size, those that have stood beside it in a shape."""
         self.now: Pass = OUTSIDE
 
     # Sizes.
@@ -214,6 +213,11 @@ class Facts(Store):
 
     def either(self, choice: Choice) -> Poly:
         """One symbol for a choice of two sizes, so that shapes need not fork with it."""
+        sides = (choice.yes, choice.no)
+        factors = [n for s in sides for n in (s.terms.values() if isinstance(s, Poly) else [1])]
+        if all(type(n) is int for n in factors) and (common := math.gcd(*factors)) > 1:
+            scaled: Poly = common * self.either(Choice(choice.test, *(s // common for s in sides)))
+            return scaled  # so that `2*a or 2*b` is known to be even
         key = (choice.test, choice.yes, choice.no)
         if key not in self.interned:
             passes = [choice.test.made_in, made_in(choice.yes), made_in(choice.no)]
