@@ -105,8 +105,12 @@ def check(m: Machine, node: Node, hint: Hint, value: Value, name: str, known: So
     """Report a value that does not fit its annotation. Return the better known of the two."""
 
     def work(solver: Solver) -> Value:
-        solver.fit(hint, value, name)
-        solver.finish()
+        try:
+            solver.fit(hint, value, name)
+            solver.finish()
+        except Misfit as misfit:  # the value keeps its shape, whatever is declared
+            m.report(node, misfit.code, misfit.message, misfit.severity)
+            return value
         narrowed = m.narrow(value)
         is_vague = type(narrowed) is Unknown or (type(narrowed) is Array and _is_vague(m, narrowed))
         if is_vague and isinstance(hint, TensorHint | UnionHint | TupleHint) and hint.has_shapes:

@@ -47,7 +47,7 @@ def provenance(*sizes: Extent) -> str:
 
 
 def _needs_telling(part: Any) -> bool:
-    return bool(origin_of(part).where) and ".shape[" not in part.name
+    return origin_of(part).where not in ("", "a parameter") and ".shape[" not in part.name
 
 
 def record(m: Machine, node: ast.stmt, value: Value) -> None:
@@ -98,7 +98,9 @@ class _Reader:
         if type(value) is Unknown:
             if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:
                 return self._text(tensor, depth)
-            if not (unknowns.is_number(value) or value.name == "device"):
+            if not (
+                unknowns.is_number(value) or unknowns.is_one_size(value) or value.name == "device"
+            ):
                 self.reason = self.reason or value.reason or "it is not followed"
                 return NAMELESS
         if type(value) is Many:
