@@ -23,6 +23,7 @@ from dimtensor.analysis.state.values import (
 
 _BINDINGS = {"staticmethod": "static", "classmethod": "class"}
 _BINDINGS |= dict.fromkeys(("property", "cached_property", "lazy_property"), "property")
+_SHAPING = frozenset({"reshape", "view", "stack", "flatten", "squeeze", "unsqueeze", "permute"})
 _RESHAPERS = (
     "vmap",
     "pmap",
@@ -53,12 +54,21 @@ def define(m: Machine, node: Any, scope: Scope) -> Value:
             except Invalid:
                 value = m.unknown(f"the decorator of {function.name} is not followed")
     if Unknown in map(type, leaves(value)):  # a decorator that is not followed keeps the shapes
-        is_reshaped = any(is_named(decorator, *_RESHAPERS) for decorator in node.decorator_list)
+        is_reshaped = any(_may_reshape(m, decorator, scope) for decorator in node.decorator_list)
         return m.unknown(f"a decorator changes {function.name}") if is_reshaped else function
     for leaf in leaves(value):
         if type(leaf) is Function and leaf is not function and leaf.scope.function is not None:
             leaf.binding = function.binding
     return value
+
+
+def _may_reshape(m: Machine, decorator: ast.expr, scope: Scope) -> bool:
+    """Whether a decorator is known to change shapes, or has source that handles them."""
+    with m.quietly():
+        maker = m.evaluate(getattr(decorator, "func", decorator), scope)
+    nodes = ast.walk(maker.node) if type(maker) is Function else ()
+    handles = any(type(node) is ast.Attribute and node.attr in _SHAPING for node in nodes)
+    return handles or is_named(decorator, *_RESHAPERS)
 
 
 def function_of(m: Machine, node: Any, scope: Scope) -> Function:

@@ -168,7 +168,7 @@ class Reader:
             raise Invalid
         args = [self._read(mode, v) for mode, v in zip(parameters.positional, given, strict=False)]
         if rest := given[count:]:
-            if parameters.star == "tensor" and len(rest) == 1:
+            if parameters.star == "tensor" and len(rest) == 1 and self.library == "torch":
                 rest = self._sequence(self._one(rest[0])) or rest
             if parameters.star == "shape":
                 args += (
