@@ -9,8 +9,9 @@ from typing import Any
 from dimtensor.analysis.declared import hinting, hints, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, Signed, Solution, TensorHint
+from dimtensor.analysis.declared.matching import Misfit
 from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
-from dimtensor.analysis.declared.solving import Misfit, Solver
+from dimtensor.analysis.declared.solving import Solver
 from dimtensor.analysis.language import classes
 from dimtensor.analysis.language.functions import (
     follow,

@@ -15,7 +15,7 @@ from dimtensor.analysis.declared.solving import Solver
 from dimtensor.analysis.language import calls, classes, functions, modules
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
-from dimtensor.analysis.ops.applying import rebind
+from dimtensor.analysis.ops.results import rebind
 from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text

@@ -175,9 +175,7 @@ class Reader:
                     self.shape(rest[0] if len(rest) == 1 and not is_stretch(rest[0]) else rest)
                     or ()
                 )
-            elif parameters.star is None:
-                raise Invalid
-            elif (
+            elif parameters.star is None or (
                 self.library == "dimtensor"
                 and parameters.star == "plain"
                 and self._may_be_tuple(rest)
@@ -327,7 +325,7 @@ class Reader:
             part = self.tensor(UNKNOWN if type(item) is Run else item)
             if type(item) is Array and item.library == self.library == "torch":
                 part = Spec((), part.kind)  # PyTorch takes its one element
-            parts.append(part or Spec((), Kind.ANY))
+            parts.append(part or Spec([Run()], Kind.ANY))
         fixed = [part for part in parts if Run not in map(type, part.dims)]
         kind = max((part.kind for part in parts), default=Kind.FLOAT)
         if not fixed or any(part.rank != fixed[0].rank for part in fixed):

@@ -10,7 +10,8 @@ from dataclasses import replace
 from dimtensor.analysis.language import sequences
 from dimtensor.analysis.libraries.table import Entry, Library
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.ops.applying import apply, rebind
+from dimtensor.analysis.ops.applying import apply
+from dimtensor.analysis.ops.results import rebind
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.values import (

@@ -61,9 +61,11 @@ def _source(size: Extent) -> str:
             found |= {
                 _source(side) for side in (origin.choice.yes, origin.choice.no) if symbols(side)
             }
-        elif part.name == NAMELESS or (origin.standing is Standing.SETTING) == origin.is_axis:
-            found.add("")
-        elif origin.standing is Standing.FREE and not origin.of_input:
+        elif (
+            part.name == NAMELESS
+            or (origin.standing is Standing.SETTING) == origin.is_axis
+            or (origin.standing is Standing.FREE and not origin.of_input)
+        ):
             found.add("")
         else:
             found.add("input" if origin.is_axis else "settings")

@@ -6,7 +6,7 @@ import ast
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from dimtensor.analysis.reading.syntax import text_of
 from dimtensor.analysis.state.origins import (
@@ -214,10 +214,14 @@ class Facts(Store):
     def either(self, choice: Choice) -> Poly:
         """One symbol for a choice of two sizes, so that shapes need not fork with it."""
         sides = (choice.yes, choice.no)
-        factors = [n for s in sides for n in (s.terms.values() if isinstance(s, Poly) else [1])]
+        factors: list[Any] = [
+            n for s in sides for n in (s.terms.values() if isinstance(s, Poly) else [1])
+        ]
         if all(type(n) is int for n in factors) and (common := math.gcd(*factors)) > 1:
-            scaled: Poly = common * self.either(Choice(choice.test, *(s // common for s in sides)))
-            return scaled  # so that `2*a or 2*b` is known to be even
+            # so that `2*a or 2*b` is known to be even
+            return cast(
+                Poly, common * self.either(Choice(choice.test, *(s // common for s in sides)))
+            )
         key = (choice.test, choice.yes, choice.no)
         if key not in self.interned:
             passes = [choice.test.made_in, made_in(choice.yes), made_in(choice.no)]

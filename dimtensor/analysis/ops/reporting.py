@@ -1,0 +1,156 @@
+"""Turns what a rule objects to into findings, in the library's own words."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from dimtensor.analysis.libraries.table import Library
+from dimtensor.analysis.ops.operands import Reader
+from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
+from dimtensor.analysis.ops.verdicts import Arguments, parts, specs_in, verdict_of
+from dimtensor.analysis.state.origins import NAMELESS, Standing, origin_of
+from dimtensor.analysis.state.values import (
+    POSITIONS,
+    Value,
+)
+from dimtensor.shapes.algebra import (
+    Symbol,
+    as_atom,
+    assume_exact,
+)
+from dimtensor.shapes.rules.basics import product
+from dimtensor.shapes.spec import Run, Spec, show, show_shape
+from dimtensor.shapes.unknown import UNKNOWN
+from dimtensor.shapes.worlds import Verdict
+
+_SKEWS = "<skews>"
+"""A slot in the scope of a function that pads and reshapes to shift each row."""
+_SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "matmul": "@", "floordiv": "//"}
+_SIGNS |= {"mod": "%", "pow": "**", "and": "&", "or": "|", "xor": "^", "eq": "==", "ne": "!="}
+_SIGNS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "getitem": "", "setitem": ""}
+
+
+def note_looseness(use: Use, a: Any, b: Any) -> None:
+    """Warn of a name in an annotation that an op has just needed to be a number."""
+    for name, number in ((a, b), (b, a)):
+        is_name = (
+            isinstance(part := as_atom(name), Symbol) and origin_of(part).standing is Standing.NAMED
+        )
+        if is_name and isinstance(number, int) and use.m.is_checking and not use.m.open:
+            text = f"this works only if {show(name)} is {number}, which is not annotated"
+            use.m.report(use.call.node, "shape-annotation", text, "warning")
+
+
+def fail(use: Use, verdict: Verdict, arguments: Arguments, origins: str) -> Value:
+    if verdict.error is None:  # it fails at the ranks that were tried, each for another reason
+        return use.m.unknown(f"the rank of an operand of {use.entry.name} is not known")
+    return use.m.report(use.call.node, "shape", worded(use, verdict.error, arguments) + origins)
+
+
+def worded(use: Use, reason: str, arguments: Arguments) -> str:
+    if use.library.name == "dimtensor":
+        return reason
+    shapes = [show_shape(spec.dims) for spec in specs_in([arguments[0], *arguments[1].values()])]
+    name, sign = use.entry.name.strip("_"), ""
+    if use.entry.name.startswith("__"):
+        form, name = (name[0], name[1:]) if name not in _SIGNS else ("", name)
+        sign = _SIGNS.get(name, "") + "=" * (form == "i")
+        shapes = shapes[::-1] if form == "r" else shapes
+        name = {"getitem": "indexing", "setitem": "assignment"}.get(name, name)
+    subject = (f" {sign} " if sign else ", ").join(shapes)
+    if reason.startswith("reshaping to"):
+        return f"{name}: {subject} {_translator(use.library)(reason.removeprefix('reshaping '))}"
+    return ": ".join(filter(None, (name, subject, _translator(use.library)(reason))))
+
+
+def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> None:
+    m, warnings = use.m, dict(verdict.warnings)
+    if m.muted:
+        return
+    if len(reader.arrays) > 1 and any(a.spelled and a.held for a in reader.arrays):
+        strict = verdict_of(use.entry, use.read(trusts_held=False, guess=reader.guess)[1])
+        if "shape-broadcast" in strict.warnings and _repeats_an_axis(use, reader, strict):
+            warnings = strict.warnings
+    for code, message in warnings.items():
+        if code == "shape-reshape":
+            if _skews(use, reader) or not _scrambles(use, arguments, verdict.result):
+                continue
+            message = _with_transpose(use, message, arguments)
+        if code == "shape-order" and not _is_order_known(use, arguments):
+            continue
+        if code == "shape-transpose" and m.in_callee:
+            continue
+        if (
+            code == "shape-broadcast"
+            and use.library.name != "dimtensor"
+            and not _repeats_an_axis(use, reader, verdict)
+        ):
+            continue
+        m.report(use.call.node, code, worded(use, message, arguments))
+
+
+def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
+    """Whether operands that stretch each other give an axis twice, and not by design."""
+    arrays = reader.arrays
+    if any(a.source is POSITIONS or a.source in arrays for a in arrays if a.spelled):
+        return False
+    if type(verdict.result) is not Spec or not verdict.result.dims:
+        return True
+    dims = verdict.result.dims
+    most = [max(1, *(use.m.resolve_all(a.dims).count(dim) for a in arrays)) for dim in dims]
+    return any(dims.count(d) > n and d not in (1, UNKNOWN) for d, n in zip(dims, most, strict=True))
+
+
+def _is_order_known(use: Use, arguments: Arguments) -> bool:
+    """Whether the parts of a merged axis can be told apart, by the reader too."""
+    names = [part.name for part in symbols_in(arguments)]
+    is_own = use.library.name == "dimtensor" or not use.m.in_callee
+    return is_own and NAMELESS not in names and len(set(names)) == len(names)
+
+
+def _skews(use: Use, reader: Reader) -> bool:
+    """Whether the function moves data on purpose, as it shows by reshaping to `n + 1` rows."""
+    scope = use.m.frame.scope
+    if any(isinstance(as_atom(size - 1), Symbol) for size in reader.written):
+        use.m.set(scope, _SKEWS, use.library.name != "dimtensor")
+    return bool(scope.slots.get(_SKEWS))
+
+
+def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:
+    """Whether a reshape moves data whatever the sizes are that nothing is known of."""
+    runs = [part for part in parts(arguments) if type(part) is Run]
+    if runs or type(result) is not Spec or Run in map(type, result.dims):
+        return not any(run.loose for run in runs) and use.library.name == "dimtensor"
+    counts = [product(spec.dims) for spec in (next(specs_in(arguments[0]), result), result)]
+    if UNKNOWN not in counts and assume_exact(counts[0]) != assume_exact(counts[1]):
+        return False  # the sizes are related in some way that is not known
+    own = symbols_in([*specs_in(arguments[0])])
+    sizes: dict[Symbol, Any] = dict.fromkeys(symbols_in(arguments) - own, UNKNOWN)
+    sizes |= {s: 1 for s in own if s.name == NAMELESS or origin_of(s).choice or s.loose}
+    written = symbols_in([arguments[0][1:], arguments[1]])
+    sizes |= {s: 1 for s in own - written if ".shape[" in s.name}  # the code never speaks of it
+    return "shape-reshape" in verdict_of(use.entry, with_sizes(arguments, sizes)).warnings
+
+
+def _with_transpose(use: Use, message: str, arguments: Arguments) -> str:
+    """The advice on a reshape, naming two axes if exchanging them is enough."""
+    x, *rest = arguments[0] or [None]
+    for j in range(x.rank if type(x) is Spec and Run not in map(type, x.dims) else 0):
+        for i in reversed(range(j)):
+            dims = [*x.dims]
+            dims[i], dims[j] = dims[j], dims[i]
+            verdict = verdict_of(use.entry, ([Spec(dims, x.kind), *rest], arguments[1]))
+            if verdict.result is not None and not verdict.warnings:
+                return f"{message.rpartition(';')[0]}; call .swapaxes({i}, {j}) first"
+    return message
+
+
+@functools.cache
+def _translator(library: Library) -> Callable[[str], str]:
+    words = {"swapaxes": "swapaxes"} | dict(library.wording)
+    phrases = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    pattern = re.compile(rf"(?:(?<!\w)|(?=\W))(?:{phrases})(?:(?!\w)|(?<=\W))")
+    return lambda text: pattern.sub(lambda found: words[found[0]], text)

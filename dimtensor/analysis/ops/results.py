@@ -1,0 +1,152 @@
+"""Turns a rule's answer into a value, and gives it to those who hold a tensor that changed."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+from dimtensor.analysis.libraries.table import Effect, Object
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.operands import Reader
+from dimtensor.analysis.ops.uses import Use
+from dimtensor.analysis.ops.verdicts import mapped
+from dimtensor.analysis.state.agreement import note_together
+from dimtensor.analysis.state.joins import with_symbols
+from dimtensor.analysis.state.origins import is_nameless, origin_of
+from dimtensor.analysis.state.values import (
+    MISSING,
+    POSITIONS,
+    Array,
+    Cell,
+    Dict,
+    Instance,
+    List,
+    Many,
+    Record,
+    Unknown,
+    Value,
+)
+from dimtensor.shapes.algebra import (
+    Poly,
+    symbols,
+)
+from dimtensor.shapes.spec import Kind, Run, Spec
+from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
+
+_PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
+"""An axis of 1 that these keep was not put there to be stretched."""
+_RANGES = frozenset({"arange", "linspace"})
+
+
+def conclude(use: Use, reader: Reader, result: Any) -> Value:
+    m = use.m
+    originals = {stand_in: run for run, stand_in in reader.runs.items()}
+    result = mapped(result, lambda part: originals.get(part, part)) if originals else result
+    blamed: list[Any] = [a for a in reader.arrays if any(map(is_nameless, m.resolve_all(a.dims)))]
+    blamed += reader.unknowns
+    reason = next((value.reason for value in blamed if value.reason), "")
+    owner = (
+        next((a.library for a in reader.arrays), "")
+        if use.library.name in ("einops", "einx")
+        else use.library.name
+    )
+    model = Array((), Kind.ANY, owner, reason or f"a size from {use.entry.name} is not known")
+    model.untyped = use.library.name != "dimtensor" or any(a.untyped for a in reader.arrays)
+    model.untyped |= bool(reader.unknowns)
+    model.untyped &= "div" not in use.entry.name or "floor" in use.entry.name
+    model.held = any(array.held and array.spelled for array in reader.arrays)
+    model.held |= use.entry.name in _PICKS
+    if use.entry.name in _RANGES:
+        model.source = POSITIONS
+    elif len(reader.arrays) == 1:
+        (array,) = reader.arrays
+        kept = array.spelled or array.source is POSITIONS
+        model.source = array.source if kept and type(array.source) is not Instance else array
+    if type(result) is Spec and result.rank > 3 and _is_blank_run(result.dims[0]):
+        fixed = [dims for a in reader.arrays if Run not in map(type, dims := m.resolve_all(a.dims))]
+        batches = [d for d in fixed if d and any(origin_of(s).is_axis for s in symbols(d[0]))]
+        if result.rank - 1 in map(len, batches) and len(fixed) < len(reader.arrays):
+            m.lost_rank = True
+            if m.is_guessing:  # a mask or a scale seldom has more axes than what it is for
+                result = Spec(result.dims[1:], result.kind)
+    if result is None and use.entry.rule.__annotations__.get("return") == "Spec":
+        result = Spec([Run()], Kind.ANY)
+    value = _value(use, result, model, reader.guess, True)
+    if type(value) is Array and not blamed and any(map(is_nameless, value.dims)):
+        m.note_unknown(use.call.node, value)
+    if type(value) is Array and use.library.name == "dimtensor" and len(reader.arrays) == 1:
+        _note_splits(m, m.resolve_all(reader.arrays[0].dims), value.dims)
+    if use.entry.effect is Effect.RESHAPES:
+        rebind(m, use.call.args[0], value)
+    elif owner == "torch" and type(out := use.call.kwargs.get("out")) is Array:
+        rebind(m, out, value)  # PyTorch resizes it
+    return value
+
+
+def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
+    if isinstance(result, Spec):
+        dims = tuple(map(use.m.simple, result.dims))
+        kind = Kind.ANY if result.kind is guess else result.kind
+        array = Array(
+            dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held
+        )
+        array.source = model.source if result.spelled or model.source is POSITIONS else None
+        note_together(use.m, dims)
+        return with_symbols(use.m, array) if is_one else array
+    if type(result) is Run:
+        return (
+            result
+            if result.name
+            else Many(_value(use, result.item, model, guess, False), result.count)
+        )
+    if isinstance(result, tuple | list):
+        items = tuple(_value(use, item, model, guess, is_one) for item in result)
+        if names := getattr(result, "_fields", ()):
+            items = Record(items)
+            items.names = names
+        return List(items) if type(result) is list else items
+    if type(result) is dict:
+        return Dict(tuple((k, _value(use, v, model, guess, is_one)) for k, v in result.items()))
+    if type(result) is Object:
+        return Instance(use.m.external(f"{use.library.name}.{result.kit}"), use.m.now)
+    if result is None or result is SOMETHING:
+        return use.m.unknown(model.reason)
+    is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
+    return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
+
+
+def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
+    """Remember into which parts an axis was split, until those are put in another order."""
+    if len(new) == len(old) + 1 and Run not in map(type, (*old, *new)):
+        axis = next((i for i, dim in enumerate(old) if dim != new[i]), None)
+        if axis is not None and old[axis + 1 :] == new[axis + 2 :] and isinstance(old[axis], Poly):
+            m.set(m.known, ("split", old[axis]), new[axis : axis + 2])
+    elif len(new) == len(old) and new != old:
+        for key in [key for key in m.known.slots if type(key) is tuple and key[0] == "split"]:
+            if all(part in old and part in new for part in m.known.slots[key]):
+                m.set(m.known, key, MISSING)
+
+
+def rebind(m: Machine, old: Value, new: Value) -> None:
+    """Give a tensor's new shape to the variables, attributes and lists that hold it."""
+    scope = m.frame.scope
+    new = replace(new, held=True) if type(new) is Array else new
+
+    def renewed(value: Value) -> Value:
+        if type(value) is tuple:
+            items = tuple(map(renewed, value))
+            return value if all(map(operator.is_, items, value)) else items
+        tensor = value.derived.get(Array) if type(value) is Unknown else value
+        if not type(tensor) is type(old) is Array:
+            return value
+        return new if tensor is old or (tensor.dims and tensor.dims is old.dims) else value
+
+    for cell in (scope, *(one for one in scope.slots.values() if isinstance(one, Cell))):
+        for name, value in list(cell.slots.items()):
+            if (changed := renewed(value)) is not value:
+                m.set(cell, name, changed)
+
+
+def _is_blank_run(dim: object) -> bool:
+    return type(dim) is Run and not dim.name
