@@ -130,7 +130,7 @@ def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None
 
 def rebind(m: Machine, old: Value, new: Value) -> None:
     """Give a tensor's new shape to the variables, attributes and lists that hold it."""
-    scope = m.frame.scope
+    scopes = [frame.scope for frame in m.frames[m.base :]]
     new = replace(new, held=True) if type(new) is Array else new
 
     def renewed(value: Value) -> Value:
@@ -142,7 +142,8 @@ def rebind(m: Machine, old: Value, new: Value) -> None:
             return value
         return new if tensor is old or (tensor.dims and tensor.dims is old.dims) else value
 
-    for cell in (scope, *(one for one in scope.slots.values() if isinstance(one, Cell))):
+    held = [one for scope in scopes for one in scope.slots.values() if isinstance(one, Cell)]
+    for cell in (*scopes, *held):
         for name, value in list(cell.slots.items()):
             if (changed := renewed(value)) is not value:
                 m.set(cell, name, changed)
