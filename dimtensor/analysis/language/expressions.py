@@ -14,6 +14,7 @@ from dimtensor.analysis.language import conditions, loops, modules, operators, s
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import is_shape, text_of
+from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import negate
 from dimtensor.analysis.state.values import (
     Array,
@@ -49,6 +50,8 @@ def test_of(m: Machine, node: ast.expr, scope: Scope) -> bool | Test:
         return _all_or_any(m, node.values, isinstance(node.op, ast.And), scope)
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
         return negate(test_of(m, node.operand, scope))
+    if isinstance(node, ast.Compare):
+        return conditions.truth(m, _compare(m, node, scope, is_test=True), node)
     return conditions.truth(m, m.evaluate(node, scope), node)
 
 
@@ -213,8 +216,13 @@ def _unary(m: Machine, node: ast.UnaryOp, scope: Scope) -> Value:
 
 
 @_evaluates(ast.Compare)
-def _compare(m: Machine, node: ast.Compare, scope: Scope) -> Value:
+def _compare(m: Machine, node: ast.Compare, scope: Scope, is_test: bool = False) -> Value:
     values = [m.evaluate(operand, scope) for operand in (node.left, *node.comparators)]
+    if not is_test and any(type(value) in (int, float) for value in values):
+        for value in values:  # `result == 0` may be a mask, and says nothing of what `result` is
+            is_open = type(value) is Unknown and not (value.is_input or unknowns.is_number(value))
+            if is_open and type(unknowns.settled(m, value)) is Unknown:
+                return m.unknown(value.reason)
     links = zip(node.ops, values, values[1:], strict=False)
     results = [operators.comparison(m, op, left, right, node) for op, left, right in links]
     return (

@@ -267,7 +267,14 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             modules.aged(tuple(instance.slots.values()), instance.born)
         if (value := instance.slots.get(name, MISSING)) is not MISSING:
             return _current(m, instance, name, value)
-        instance.lazy[name] = _made_up(m, instance, name, member, annotation)
+        value = _made_up(m, instance, name, member, annotation)
+        if (
+            type(value) is Unknown
+            and name in classes.changeable(instance.cls)
+            and not instance.given
+        ):
+            return value  # a method that was not followed has set it, and may do so again
+        instance.lazy[name] = value
     return instance.lazy[name]
 
 

@@ -33,7 +33,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import Poly, at_least
-from dimtensor.shapes.spec import Run
+from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic
 
 MAX_ITEMS = 512
@@ -86,7 +86,9 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
     if cls is Array and (dims := m.resolve_all(value.dims)):
         is_open = type(dims[0]) is Run
         rest = ((Run(), *dims[2:]) if is_open else dims[1:]) if value.library else (Run(),)
-        row = replace(value, dims=rest, spelled=False)
+        row: Value = replace(value, dims=rest, spelled=False)
+        if not rest and value.library == "numpy" and value.kind is Kind.ANY:
+            row = Unknown("the array may hold objects")
         return spelled_out(m, (Many(row, UNKNOWN if is_open else dims[0]),))
     if isinstance(value, Hint):
         return (hinting.unpacked(value),)

@@ -203,14 +203,17 @@ def _leave(m: Machine, node: ast.stmt, scope: Scope) -> None:
     loops.leave(m, isinstance(node, ast.Break))
 
 
-def _attempt(m: Machine, body: Sequence[ast.stmt], scope: Scope, may_fail: bool) -> None:
-    """Run a block. If the code expects it to fail, nothing in it is a fault."""
+def _attempt(m: Machine, body: Sequence[ast.stmt], scope: Scope, may_fail: bool) -> bool:
+    """Run a block. If the code expects it to fail, nothing in it is a fault; return if it does."""
     known = len(m.faults)
     try:
         m.execute(body, scope)
     finally:
+        depth = len(m.forks())
+        fails = any(f.what.code == "shape" and len(f.forks) <= depth for f in m.faults[known:])
         if may_fail:
             del m.faults[known:]
+    return may_fail and fails
 
 
 def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
@@ -228,7 +231,8 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     def succeed() -> None:
         mark = m.mark()
         try:
-            _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers)))
+            if _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers))):
+                raise Dead
         finally:
             touched.extend(place for place in m.changes(mark) if place[0].born < mark.clock)
         m.execute(node.orelse, scope)

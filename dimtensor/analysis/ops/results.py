@@ -55,7 +55,7 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
     model.untyped = use.library.name != "dimtensor" or any(a.untyped for a in reader.arrays)
     model.untyped |= bool(reader.unknowns)
     model.untyped &= "div" not in use.entry.name or "floor" in use.entry.name
-    model.held = any(array.held and array.spelled for array in reader.arrays)
+    model.held = any(a.held and a.spelled and 1 in m.resolve_all(a.dims) for a in reader.arrays)
     model.held |= use.entry.name in _PICKS
     if use.entry.name in _RANGES:
         model.source = POSITIONS

@@ -101,7 +101,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     involved = symbols(a) | symbols(b)
     if tested := {part for part in involved if facts.was_tested(part)}:
         return tested
-    if 0 in (a, b) and involved and all(part.name == NAMELESS for part in involved):
+    is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
+    if 0 in (a, b) and involved and is_data:
         return set(involved)  # what comes from the data may be empty
     if ("together", a, b) in facts.known.slots or ("together", b, a) in facts.known.slots:
         return None

@@ -24,7 +24,7 @@ from dimtensor.analysis.state.values import (
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
 
-SIZE, FORMULA, DEFAULT = "size", "formula", "default"
+SIZE, FORMULA, DEFAULT, WHOLE = "size", "formula", "default", "whole"
 
 _SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
 _ONE_SIZE = re.compile(
@@ -38,8 +38,18 @@ def part_of(value: Unknown, key: Hashable, suffix: str) -> Unknown:
     if ("part", key) not in value.derived:
         name = value.name and f"{value.name}{suffix}"
         value.derived["part", key] = Unknown(value.reason, name, value.made_in, value.is_input)
+        value.derived["part", key].derived[WHOLE] = value
     found: Unknown = value.derived["part", key]
     return found
+
+
+def call_method(method: Unknown) -> None:
+    """Forget the tensors that were read off an unknown object, as its method may replace them."""
+    whole = method.derived.get(WHOLE)
+    if whole is not None and Array not in whole.derived:
+        for key, part in list(whole.derived.items()):
+            if type(key) is tuple and key[0] == "part" and Array in part.derived:
+                del whole.derived[key]
 
 
 def as_size(value: Unknown) -> Extent:
