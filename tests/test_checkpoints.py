@@ -281,7 +281,7 @@ def test_training_state_that_does_not_fit(path):
     nn.save(model, path)
     assert_refused(path, "saved without optimizer=", optimizer=dt.optim.Adam(model.parameters()))
     nn.save(model, path, optimizer=dt.optim.Adam(model.parameters()))
-    assert_refused(path, "unexpected: .*optimizer", optimizer=dt.optim.SGD(model.parameters(), 0.1))
+    assert_refused(path, "state is that of Adam", optimizer=dt.optim.SGD(model.parameters(), 0.1))
 
 
 def test_a_load_cannot_slip_under_a_tape():

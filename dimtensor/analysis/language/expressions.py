@@ -88,7 +88,8 @@ def _held(value: Value) -> Value:
 
 @_evaluates(ast.Attribute)
 def _attribute(m: Machine, node: ast.Attribute, scope: Scope) -> Value:
-    return _held(m.narrow(m.attribute(m.evaluate(node.value, scope), node.attr, node)))
+    value = m.narrow(m.attribute(m.evaluate(node.value, scope), node.attr, node))
+    return value if node.attr in ("T", "mT") else _held(value)
 
 
 @_evaluates(ast.Subscript)
