@@ -193,8 +193,8 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
             ends = check_function(m, function, receiver, rank).ends
         finally:
             m.is_guessing = was_guessing
-        faults = [one for one in m.faults[known:] if _is_error(one) and one.is_usual()]
-        del m.faults[known:], m.shown[shown:]
+            faults = [one for one in m.faults[known:] if _is_error(one) and one.is_usual()]
+            del m.faults[known:], m.shown[shown:]
         m.undo(mark)
         if ends or any(fault.is_on_main_path() for fault in faults):
             trials.append(Trial(rank, faults))

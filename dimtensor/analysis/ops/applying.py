@@ -31,7 +31,7 @@ from dimtensor.shapes.algebra import (
     symbols,
 )
 from dimtensor.shapes.spec import Kind, KindError, Run, Spec
-from dimtensor.shapes.unknown import UNKNOWN
+from dimtensor.shapes.unknown import UNKNOWN, Undecided
 from dimtensor.shapes.worlds import Verdict
 
 MAX_SPLITS = 3
@@ -49,6 +49,8 @@ def apply(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
 def _split(use: Use, depth: int) -> Value:
     try:
         return _run(use, depth < (MAX_SPLITS if use.m.steps < use.m.budget else 1))
+    except Undecided:  # something that is not known stands where a size should
+        raise Invalid from None
     except Undivided as undivided:
         return use.m.split(undivided.choice, lambda: _split(use, depth + 1))
 

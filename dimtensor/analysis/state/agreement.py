@@ -96,7 +96,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     a size of 1 would do too.
     """
     a, b = facts.resolve(a), facts.resolve(b)
-    if equal(a, b) is not False:
+    if not (isinstance(a, int | Poly) and isinstance(b, int | Poly)) or equal(a, b) is not False:
         return set()
     involved = symbols(a) | symbols(b)
     if tested := {part for part in involved if facts.was_tested(part)}:
