@@ -39,7 +39,7 @@ class Origin:
     is_axis: bool = False
     """Whether it is the size of an axis, and so is not 0."""
     of_input: bool = False
-    """Whether it belongs to the main input of the function that is checked."""
+    """Whether it belongs to an argument of the function that is checked."""
     choice: Choice | None = None
     """The sizes that it is one of."""
     rank_of: Run | None = None

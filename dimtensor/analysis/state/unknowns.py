@@ -87,7 +87,9 @@ def is_number(value: Unknown) -> bool:
 def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:
     """What it is, given that it has a shape. With `library`, it is a tensor from here on."""
     if Array not in value.derived:
-        run = new_run(NAMELESS_RUN, Origin(Standing.FREE, value.name, value.made_in))
+        origin = Origin(Standing.FREE, value.name, value.made_in)
+        origin.of_input = value.is_input and value.name.isidentifier()
+        run = new_run(NAMELESS_RUN, origin)
         value.derived[Array] = Array((run,), Kind.ANY, "", value.reason, untyped=True)
     if library and (value, Array) not in facts.known.slots:
         facts.set(facts.known, (value, Array), library)
