@@ -225,8 +225,8 @@ def _guess(m: Machine, function: Function, array: Array, rank: int) -> None:
     *leading, last = m.resolve_all(array.dims) or [1]
     is_layer = function.name in ("forward", "__call__")
     may_be_square = len(array.dims) == 1 and (rank > 3 or not is_layer)
-    set_apart(leading if may_be_square else [*leading, last])
-    set_apart([*leading[:-1], last])
+    set_apart(leading if may_be_square else [*leading, last], of_one_tensor=True)
+    set_apart([*leading[:-1], last], of_one_tensor=True)
 
 
 class Checked(NamedTuple):
