@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path, PureWindowsPath
 from typing import TypeAlias, TypeVar
 
@@ -89,7 +89,7 @@ def load(
 
 
 @contextlib.contextmanager
-def _blaming_the_config(name: object) -> Iterator[None]:
+def _blaming_the_config(name: object) -> Generator[None]:
     try:
         yield
     except ValueError as reason:
