@@ -227,12 +227,14 @@ def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
 @_executes("Try", "TryStar")
 def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     touched: list[Place] = []
+    passes = m.usually()
 
     def succeed() -> None:
         mark = m.mark()
         try:
             if _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers))):
-                raise Dead
+                passes.vague = True  # if it gets through after all, nothing is known of it
+                _forget_names(m, node.body, scope)
         finally:
             touched.extend(place for place in m.changes(mark) if place[0].born < mark.clock)
         m.execute(node.orelse, scope)
@@ -258,7 +260,7 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     final = functools.partial(m.execute, node.finalbody, scope)
     m.frame.finals.append((len(m.frame.loops), final))
     try:
-        m.branch(not node.handlers or is_import or m.usually(), succeed, lambda: handle(0))
+        m.branch(not node.handlers or is_import or passes, succeed, lambda: handle(0))
     finally:
         m.frame.finals.pop()
     final()
