@@ -83,7 +83,7 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
             m.set(value, "<changed>", True)
     for name, count in counts.items():
         if count > 1 or name not in scope.slots:
-            later.slots[name] = m.unknown(f"{name} may change before {node.name} runs")
+            m.set(scope, name, m.unknown(f"{name} may change before {node.name} runs"))
     spent = m.steps, m.budget, m.limit, m.ceiling
     check_definition(m, node, later)
     m.undo(mark)

@@ -189,7 +189,11 @@ class Reader:
         if isinstance(typ, TupleType):
             return tuple(self._tuple_item(item, depth) for item in typ.items)
         if isinstance(typ, FunctionLike) and typ.is_type_obj():
-            return self._class(typ.items[0])
+            # NumPy's scalar types have constructors that give arrays too.
+            scalars = (
+                c for c in typ.items if _scalar_kind(get_proper_type(c.ret_type)) is not None
+            )
+            return self._class(next(scalars, typ.items[0]))
         if isinstance(typ, TypeType):
             return self._kind(_scalar_kind(typ.item))
         return self._instance(typ, depth) if isinstance(typ, Instance) else SOMETHING
