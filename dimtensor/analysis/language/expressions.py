@@ -217,7 +217,11 @@ def _unary(m: Machine, node: ast.UnaryOp, scope: Scope) -> Value:
 
 
 @_evaluates(ast.Compare)
-def _compare(m: Machine, node: ast.Compare, scope: Scope, is_test: bool = False) -> Value:
+def _comparison(m: Machine, node: ast.Compare, scope: Scope) -> Value:
+    return _compare(m, node, scope, is_test=False)
+
+
+def _compare(m: Machine, node: ast.Compare, scope: Scope, is_test: bool) -> Value:
     values = [m.evaluate(operand, scope) for operand in (node.left, *node.comparators)]
     if not is_test and any(type(value) in (int, float) for value in values):
         for value in values:  # `result == 0` may be a mask, and says nothing of what `result` is
