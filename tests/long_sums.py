@@ -16,7 +16,7 @@ LENGTH = 70_001  # more than float16 can count
 def like_numpy(name, scale=1, **options):
     def call(module):
         function = getattr(module.linalg if "norm" in name else module, name)
-        return lambda x, axis: function(x * scale, axis=axis, **options)
+        return lambda x, axis: function((x * scale).astype(x.dtype), axis=axis, **options)
 
     return call(dt), call(np)
 
@@ -66,9 +66,13 @@ CASES = {
     "whole std": either(lambda xp, x, axis: x.std(ddof=1)),
     "whole norm": either(lambda xp, x, axis: xp.linalg.norm(x)),
     "strided mean": either(lambda xp, x, axis: x[::2, ::-2].mean()),
-    "matrix norm": either(lambda xp, x, axis: xp.linalg.norm(x * SMALL, np.inf if axis else 1)),
+    "matrix norm": either(
+        lambda xp, x, axis: xp.linalg.norm((x * SMALL).astype(x.dtype), np.inf if axis else 1)
+    ),
     "weighted": either(lambda xp, x, axis: xp.average(x, axis=axis, weights=x)),
-    "einsum": either(lambda xp, x, axis: xp.einsum("ij->" + "ji"[axis], x * SMALL)),
+    "einsum": either(
+        lambda xp, x, axis: xp.einsum("ij->" + "ji"[axis], (x * SMALL).astype(x.dtype))
+    ),
     "cov": either(lambda xp, x, axis: xp.cov(x, rowvar=bool(axis))),
     "corrcoef": either(lambda xp, x, axis: xp.corrcoef(x, rowvar=bool(axis))),
     "log_softmax": (dt.log_softmax, log_softmax),

@@ -68,7 +68,7 @@ def test_a_long_product(dtype):
 
 @each_dtype
 def test_the_methods_of_a_ufunc(dtype):
-    x = data(dtype, 0) * 2**-7
+    x = (data(dtype, 0) * 2**-7).astype(dtype)  # an older NumPy widens bfloat16
     for method in ("reduce", "accumulate"):
         found = getattr(dt.add, method)(dt.asarray(x))
         assert found.dtype == dtype

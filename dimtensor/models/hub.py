@@ -99,7 +99,7 @@ class HubModel:
                 ) from error
             elif status == 404:  # a mirror does not say that it is only the file that is missing
                 return None
-            elif uncached or status:
+            elif uncached or status or isinstance(error, RuntimeError):  # the client gave up
                 reason = f"{name} is not cached, and the hub cannot be reached ({_gist(cause)})"
             elif getattr(error, "errno", None) and not isinstance(error, ConnectionError):
                 raise  # the disk's fault, which it names
