@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 
 from dimtensor.analysis.declared import hinting
-from dimtensor.analysis.declared.hints import ANY, Hint, TensorHint
+from dimtensor.analysis.declared.hints import ANY, Hint
 from dimtensor.analysis.language.modules import aged
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import spelled_out
@@ -122,7 +122,3 @@ def bind(m: Machine, signature: Signature, call: Call) -> tuple[dict[str, Value]
     ):
         raise Invalid
     return bound, unsure
-
-
-def is_tensor(hint: Hint) -> bool:
-    return isinstance(hint, TensorHint)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from dimtensor.analysis.libraries.factors import QR, SVD, Eigen
 from dimtensor.analysis.libraries.numpy.conventions import (
     flag,
     integer,
@@ -22,22 +23,6 @@ from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.rules.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, Undecided, Unsure
-
-
-class Eigen(NamedTuple):
-    eigenvalues: Spec
-    eigenvectors: Spec
-
-
-class QR(NamedTuple):
-    Q: Spec
-    R: Spec
-
-
-class SVD(NamedTuple):
-    U: Spec
-    S: Spec
-    Vh: Spec
 
 
 class Slogdet(NamedTuple):

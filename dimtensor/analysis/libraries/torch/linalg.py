@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from dimtensor.analysis.libraries.factors import QR, SVD, Eigen
 from dimtensor.analysis.libraries.torch.conventions import (
     flag,
     like,
@@ -22,22 +23,6 @@ from dimtensor.shapes.rules.reduction import counted
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Undecided
 from dimtensor.shapes.worlds import choose
-
-
-class Eigen(NamedTuple):
-    eigenvalues: Spec
-    eigenvectors: Spec
-
-
-class QR(NamedTuple):
-    Q: Spec
-    R: Spec
-
-
-class SVD(NamedTuple):
-    U: Spec
-    S: Spec
-    Vh: Spec
 
 
 class OldSVD(NamedTuple):
