@@ -42,8 +42,9 @@ def at_every_rank(trials: list[Trial]) -> list[Fault]:
     return max(trials, key=_likelihood).fatal if trials else []
 
 
-def _likelihood(trial: Trial) -> tuple[bool, int, bool]:
-    """The rank that was meant is a common one that gets far, and fails over sizes, not axes."""
+def _likelihood(trial: Trial) -> tuple[bool, bool, int, bool]:
+    """The rank that was meant runs, or is a common one that gets far and fails over sizes."""
+    runs = all(fault.what.code != "shape" for fault in trial.fatal)
     first = trial.fatal[0].what
     is_about_rank = any(word in first.message for word in (" axes", "rank", "out of range"))
-    return trial.rank not in (0, 6), first.step, not is_about_rank
+    return runs, trial.rank not in (0, 6), first.step, not is_about_rank
