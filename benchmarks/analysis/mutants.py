@@ -32,9 +32,9 @@ class _Part(Project):
         super().__init__(corpus.search_path(), {path: content})
         self.path, self.line = path, line
 
-    def _check(self, module: Any, node: Any) -> Any:
+    def _check(self, module: Any, node: Any, fruitless: Any) -> Any:
         is_wanted = module.path != self.path or getattr(node, "lineno", 0) == self.line
-        return super()._check(module, node) if is_wanted else ([], [])
+        return super()._check(module, node, fruitless) if is_wanted else ([], [])
 
 
 def _errors(path: str, content: bytes, line: int, method: str) -> set[tuple[int, str]]:

@@ -92,6 +92,8 @@ class Machine(Paths, abc.ABC):
     def __init__(self, loader: Loader, tests: dict[Hashable, Any] | None = None) -> None:
         super().__init__(tests)
         self.loader = loader
+        self.fruitless: dict[Hashable, tuple[int, str]] = {}
+        """The calls that came to nothing in this file, each with the steps wasted, and why."""
         self.frames: list[Frame] = []
         self.base = 0
         """The index of the frame that is checked. Those above it are calls that it makes."""

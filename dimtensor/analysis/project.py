@@ -7,7 +7,7 @@ import contextlib
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from dimtensor.analysis import checking
@@ -50,8 +50,11 @@ class Project:
         module = self._loader.load(os.path.abspath(path))
         if (source := module.source) is None:
             return Report([self._loader.failures[module.path].finding], read={module.path: None})
+        fruitless: dict[Hashable, Any] = {}
         with _room():
-            results = _on_one_block(lambda: [self._check(module, node) for node in _units(source)])
+            results = _on_one_block(
+                lambda: [self._check(module, node, fruitless) for node in _units(source)]
+            )
             problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
         findings = {
             (f.span.cell, f.span.line, f.code, _subject(f.message)): f
@@ -61,10 +64,13 @@ class Project:
         ordered = sorted([*source.broken, *findings.values()], key=lambda finding: finding.span)
         return Report(ordered, shapes, self._loader.reads.files(module))
 
-    def _check(self, module: Module, node: Any) -> tuple[list[Problem], list[Seen]]:
+    def _check(
+        self, module: Module, node: Any, fruitless: dict[Hashable, Any]
+    ) -> tuple[list[Problem], list[Seen]]:
         """Check the top level of a module, or one of its functions or classes."""
         if node not in self._results:
             m = Interpreter(self._loader)
+            m.fruitless = fruitless
             if isinstance(node, ast.Module):
                 checking.check_script(m, module)
             else:
@@ -88,7 +94,7 @@ class Project:
             else []
         )
         around = [node for node in units if node.lineno <= line <= node.end_lineno]
-        return self._check(site.module, around[0])[0] if around else []
+        return self._check(site.module, around[0], {})[0] if around else []
 
 
 @contextlib.contextmanager

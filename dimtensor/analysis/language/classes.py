@@ -89,8 +89,10 @@ def _linearized(bases: Sequence[Class]) -> list[Class]:
 def find(m: Machine, cls: Class, name: str, after: Class | None = None) -> tuple[Value, Class]:
     """A member, or `MISSING`, and the class that has it."""
     order = cls.order[cls.order.index(after) + 1 :] if after in cls.order else cls.order
-    owner = next((base for base in order if name in base.members), None)
-    return (MISSING, cls) if owner is None else (own_member(m, owner, name), owner)
+    for base in order:
+        if name in base.members:
+            return own_member(m, base, name), base
+    return MISSING, cls
 
 
 def own_member(m: Machine, cls: Class, name: str) -> Value:
@@ -197,9 +199,10 @@ def _own_attribute(node: ast.expr) -> str:
 def reached_from(cls: Class, names: Sequence[str]) -> set[str]:
     """Some methods, and all that they call on `self`."""
     reached, pending = set(names), [*names]
+    tables = [survey(base).calls for base in cls.order if base.node]
     while pending:
         name = pending.pop()
-        called = {other for base in cls.order for other in survey(base).calls.get(name, ())}
+        called = {other for calls in tables if name in calls for other in calls[name]}
         pending += called - reached
         reached |= called
     return reached

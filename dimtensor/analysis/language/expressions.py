@@ -76,7 +76,9 @@ def _constant(m: Machine, node: ast.Constant, scope: Scope) -> Value:
 @_evaluates(ast.Name)
 def _name(m: Machine, node: ast.Name, scope: Scope) -> Value:
     value = modules.lookup(m, node.id, scope)
-    return _held(m.narrow(value) if type(value) is Choice else value)
+    if type(value) is Choice:
+        return _held(m.narrow(value))
+    return _held(value) if type(value) is Array else value
 
 
 def _held(value: Value) -> Value:
@@ -114,9 +116,9 @@ def _spread(
     m: Machine, nodes: Sequence[ast.expr], scope: Scope, use: Callable[[Any], Value]
 ) -> Value:
     """Use the items of a display or the arguments of a call, once for each choice under a `*`."""
-    values = [m.evaluate(n.value if type(n) is ast.Starred else n, scope) for n in nodes]
     if ast.Starred not in map(type, nodes):
-        return use(tuple(values))
+        return use(tuple([m.evaluate(node, scope) for node in nodes]))
+    values = [m.evaluate(n.value if type(n) is ast.Starred else n, scope) for n in nodes]
 
     def join(place: int, items: tuple[Value, ...]) -> Value:
         while place < len(nodes) and type(nodes[place]) is not ast.Starred:
@@ -309,6 +311,8 @@ def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
     callee = m.evaluate(node.func, scope)
 
     def make(args: tuple[Value, ...]) -> Value:
+        if not node.keywords:
+            return m.call(callee, Call(node, args))
         values = [m.evaluate(keyword.value, scope) for keyword in node.keywords]
         for keyword, value in zip(node.keywords, values, strict=True):
             items = m.narrow(value.items) if not keyword.arg and type(value) is Dict else None

@@ -8,7 +8,7 @@ from dimtensor.analysis.declared import hints, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Solution, TensorHint
 from dimtensor.analysis.declared.signatures import bind, signature_of
-from dimtensor.analysis.language import classes
+from dimtensor.analysis.language import classes, repeats
 from dimtensor.analysis.machine import LAYER_STEPS, MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
 from dimtensor.analysis.reading.syntax import FUNCTIONS, is_generator, is_stub
 from dimtensor.analysis.state import unknowns
@@ -30,8 +30,11 @@ from dimtensor.analysis.state.values import (
 )
 
 FAR_STEPS, FEW_STEPS = 1500, 100
-MAX_NEAR_LINES, MAX_FAR_LINES = 60, 25
-"""The longest function that is followed without a tensor: in the same module, and in another."""
+MIN_WASTED, MAX_WASTED = 30, 300
+"""The steps of a call that count if it comes to nothing, and the most that like calls may take."""
+MAX_NEAR_LINES, MAX_FAR_LINES, MAX_ASIDE_LINES = 60, 25, 8
+"""The longest function that is followed without a tensor: in the same module, in another, and
+from there."""
 
 
 class Return(Exception):
@@ -85,7 +88,14 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     if not m.in_callee and m.steps < m.ceiling:  # each of its own calls is worth something
         own = FEW_STEPS * (6 if function.name == "__init__" else 1)
         m.limit = m.budget = max(m.budget, m.steps + own)
-    if reason := _why_not(m, function, receiver, budget):
+    is_near, has_tensors = _is_near(m, function), _has_tensors(m, bound)
+    outline = None
+    if not ((is_near and has_tensors) or function.scope.function or function.name == "__init__"):
+        outline = repeats.outline(m, function, bound.values(), is_near)
+    wasted, reason = m.fruitless.get(outline, (0, ""))
+    if wasted < (MAX_WASTED if has_tensors else MAX_WASTED // 4):
+        reason = _why_not(m, function, receiver, budget)
+    if reason:
         forget(m, function, bound, receiver)
         if receiver is not None and function.name in classes.CONSTRUCTORS:
             receiver.given = True
@@ -108,6 +118,7 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
         ):
             unknowns.as_tensor(m, value, parameter.hint.library)
     limit, m.limit = m.limit, m.budget if budget == MAX_STEPS else min(m.limit, m.steps + budget)
+    mark, steps = m.mark(), m.steps
     try:
         with m.inside(scope, call.node) as frame:
             result = run(m, frame, node)
@@ -115,6 +126,9 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
         m.limit = limit
     if result is MISSING:
         result = m.unknown(f"{function.name} raises")
+    elif outline and m.steps > steps + MIN_WASTED and repeats.came_to_nothing(m, mark, result):
+        reason = getattr(result, "reason", "") or f"{function.name} gives no shape"
+        m.fruitless[outline] = wasted + m.steps - steps, reason
     if (
         type(result) is Unknown
         and isinstance(signature.result, TensorHint)
@@ -122,6 +136,10 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     ):
         return Maker(m, {}, False, result.reason).value(signature.result)
     return result
+
+
+def _is_near(m: Machine, function: Function) -> bool:
+    return function.scope.module is m.frames[m.base].scope.module
 
 
 def _has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
@@ -135,20 +153,22 @@ def _has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
 def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     """The steps that a call is worth. Most of what gets no tensor is bookkeeping."""
     receiver = next(iter(bound.values()), None)
-    is_near = function.scope.module is m.frames[m.base].scope.module
+    is_near = _is_near(m, function)
+    is_own = type(receiver) is Instance and receiver.born < m.frame.scope.born
     if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
         if function.name == "__init__":  # code that builds a model goes on to use it
             m.budget, m.ceiling = max(m.budget, LAYER_STEPS), max(m.ceiling, 3 * LAYER_STEPS)
-        if is_near or function.name == "forward":
+        if is_near or function.name == "forward" or (function.name == "__init__" and not is_own):
             return MAX_STEPS
     if _has_tensors(m, bound) or function.scope.function is not None:  # a wrapper, or a closure
         return MAX_STEPS if is_near else FAR_STEPS
     body = getattr(function.node, "body", None)
     lines = body[-1].end_lineno - body[len(body) > 1].lineno if isinstance(body, list) else 0
-    if (
-        lines > (MAX_NEAR_LINES if is_near else MAX_FAR_LINES)
-        and function.name not in classes.CONSTRUCTORS
-    ):
+    most = MAX_NEAR_LINES if is_near else MAX_FAR_LINES
+    is_aside = not is_near and m.limit - m.steps < FEW_STEPS  # one such call within another
+    if function.name in classes.CONSTRUCTORS:
+        return FAR_STEPS if is_near else FEW_STEPS * (is_own or not is_aside or is_ours(function))
+    if lines > (MAX_ASIDE_LINES if is_aside else most):
         return 0
     return FAR_STEPS if is_near else FEW_STEPS
 

@@ -62,7 +62,7 @@ def _run(use: Use, may_split: bool) -> Value:
     guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
     for _ in range(MAX_RETRIES):
         reader, exact = use.read(may_split, guess=guesses[-1])
-        if any(value.reason == FAILED for value in reader.unknowns + reader.arrays):
+        if FAILED in [value.reason for value in reader.unknowns + reader.arrays]:
             return m.unknown(FAILED)
         if reader.refusal:
             return m.report(use.call.node, "shape", reader.refusal)

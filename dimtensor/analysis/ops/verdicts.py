@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Entry, Rule
@@ -48,10 +47,16 @@ def _remembered(
 
 
 def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
-    if not (there := _stand_ins(arguments)):
+    if not (own := _symbols(arguments)):
         return _explore(rule, arguments)
+    for keeps_names in (False, True):  # only a message needs them
+        there = _stand_ins(own, keeps_names)
+        verdict = _remembered(
+            _explore, rule, mapped(arguments, functools.partial(renamed, names=there))
+        )
+        if not (verdict.fails or verdict.warnings):
+            break
     back = {stand_in: part for part, stand_in in there.items()}
-    verdict = _remembered(_explore, rule, mapped(arguments, lambda part: renamed(part, there)))
 
     def restored(error: Exception) -> Exception:
         if (fault := at_fault(error)) is None:
@@ -60,20 +65,44 @@ def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
         return stretchable(own) if fault[2] else own
 
     result = mapped(verdict.result, lambda part: renamed(part, back))
-    return replace(verdict, result=result, failures=tuple(map(restored, verdict.failures)))
+    failures = tuple(map(restored, verdict.failures))
+    return Verdict(
+        result,
+        verdict.error,
+        verdict.warnings,
+        failures,
+        verdict.fails,
+        verdict.cases,
+        verdict.ranks,
+    )
 
 
-def _stand_ins(arguments: Arguments) -> dict[Symbol, Symbol]:
-    """For each symbol, one with the same name, standing and place among its namesakes."""
+def _symbols(arguments: Arguments) -> list[Symbol]:
+    """Those that have stand-ins, in the order in which they stand."""
     if Pattern in map(type, (*arguments[0], *arguments[1].values())):  # `mapped` leaves it as it is
-        return {}
-    own: set[Symbol] = set()
+        return []
+    own: dict[Symbol, None] = {}
     for size in parts(arguments):
-        if type(size) is not Run:
-            own.update(size.symbols, *map(symbols, size.factors))
+        if type(size) is Run:
+            continue
+        if type(size.atom) is Symbol and not size.factors:
+            own[size.atom] = None
+        else:
+            inside = size.symbols.union(*map(symbols, size.factors))
+            own |= dict.fromkeys(sorted(inside, key=lambda part: origin_of(part).serial))
+    return [part for part in own if type(part.key) is Origin]
+
+
+def _stand_ins(own: list[Symbol], keeps_names: bool) -> dict[Symbol, Symbol]:
+    """For each symbol, one with the same standing, and the same place among its namesakes."""
+    if not keeps_names:
+        return {
+            part: _stand_in(f"s{place}", origin_of(part).standing, 0, part.loose)
+            for place, part in enumerate(own)
+        }
     found: dict[Symbol, Symbol] = {}
     namesakes: dict[str, int] = {}
-    for _, part in sorted([(s.key.serial, s) for s in own if type(s.key) is Origin]):
+    for part in sorted(own, key=lambda part: origin_of(part).serial):
         place = namesakes[part.name] = namesakes.get(part.name, -1) + 1
         found[part] = _stand_in(part.name, origin_of(part).standing, place, part.loose)
     return found

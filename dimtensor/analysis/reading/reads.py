@@ -8,7 +8,7 @@ ties a file only to the modules of those that it uses.
 from __future__ import annotations
 
 import ast
-import re
+import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -23,6 +23,8 @@ ATTRIBUTES = "<attributes>"
 """The module as a value: all that has been read after a dot."""
 INNER_IMPORTS = "<imports>"
 """The import statements in its functions and classes."""
+
+_SPACED = {ord(mark): " " for mark in string.punctuation if mark != "_"}
 
 
 class Part(NamedTuple):
@@ -60,4 +62,4 @@ def words_in(source: Source, statements: Sequence[ast.stmt]) -> set[str]:
     for statement in statements:
         first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
         lines += source.lines[first - 1 : statement.end_lineno]
-    return set(re.findall(r"\w+", unicodedata.normalize("NFKC", "\n".join(lines))))
+    return set(unicodedata.normalize("NFKC", "\n".join(lines)).translate(_SPACED).split())

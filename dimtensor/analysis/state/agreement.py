@@ -8,6 +8,7 @@ that is unpacked or written out, or the two sides of a layer. Otherwise they are
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -52,6 +53,7 @@ def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
                 facts.set(facts.known, key, True)
 
 
+@functools.lru_cache(maxsize=256)
 def _source(size: Extent) -> str:
     """ "input" if a size depends on an input's axes, "settings" if on settings alone, else ""."""
     found = set()

@@ -99,7 +99,7 @@ class Facts(Store):
         found: list[Any] = []
         for dim in dims:
             if type(dim) is not Run:
-                found.append(self.resolve(dim))
+                found.append(self.resolve(dim) if isinstance(dim, Poly) else dim)
             elif (axes := self.known.slots.get(dim.key)) is not None:
                 found += self.resolve_all(axes)
             else:
@@ -287,6 +287,7 @@ class Facts(Store):
         if key not in self.interned:
             test = self.interned[key] = Test(made_in(difference))
             test.equal = (a, b)
+            test.compares = test.negated.compares = True
             if (default := self.by_default(difference)) is not None:
                 set_default(test, default == 0)
         found: Test = self.interned[key]
@@ -303,7 +304,7 @@ class Facts(Store):
         if (">=", difference) not in self.interned:
             test = Test(made_in(difference))
             for side, size in ((test, difference), (test.negated, -1 - difference)):
-                side.at_least, self.interned[">=", size] = size, side
+                side.at_least, side.compares, self.interned[">=", size] = size, True, side
             if (default := self.by_default(difference)) is not None:
                 set_default(test, default >= 0)
         found: Test = self.interned[">=", difference]
@@ -332,6 +333,7 @@ class Facts(Store):
             both.size = both.negated.size = sum(part.size for part in parts)
             if both.size <= MAX_PARTS:
                 both.parts = tuple(parts)
+                both.compares = both.negated.compares = any(part.compares for part in parts)
             else:
                 both.size = both.negated.size = 1
             both.vague = both.negated.vague = any(part.vague for part in parts)
@@ -346,8 +348,13 @@ class Facts(Store):
 
     def decide(self, test: Test) -> bool | None:
         """Whether a test holds here, if that is known."""
-        for side in (test, test.negated):
-            if side in self.known.slots:
+        slots, negated = self.known.slots, test.negated
+        if test in slots:
+            return True
+        if not (test.compares or test.parts or negated.parts):
+            return False if negated in slots else None
+        for side in (test, negated):
+            if side in slots:
                 return side is test
             if side.parts:
                 is_open = False
@@ -397,7 +404,7 @@ class Facts(Store):
             self.set(self.known, ("tested", variable), True)
         if test.equal:
             self._equate(*test.equal)
-        elif isinstance(size := self.resolve(test.at_least), Poly):
+        elif test.compares and isinstance(size := self.resolve(test.at_least), Poly):
             if not self._is_implied(size):
                 constant = size.terms.get(ONE, 0) // 1
                 self.set(self.known, ("least", size - constant), -constant)
@@ -483,6 +490,8 @@ def _is_plain(size: Extent) -> bool:
 
 def _equations(test: Test) -> Iterable[tuple[Extent, Extent]]:
     """The equations of which some may be why a test holds."""
+    if not test.compares:
+        return
     if test.equal:
         yield test.equal
     for part in (*test.parts, *(option.negated for option in test.negated.parts)):

@@ -250,27 +250,26 @@ class Paths(Facts):
                     value = choose(self, test, earlier, value, within)
             return value
 
-        merged = {}
-        for place in dict.fromkeys(place for outcome in outcomes for place in outcome.changes):
+        merged, known = {}, self.known
+        written = [outcome.changes for outcome in outcomes]
+        for place in {place: None for changes in written for place in changes}:
             cell, key = place
-            before = originals.get(place, cell.slots.get(key, MISSING))
-            if (
-                cell is self.known
-                and before is MISSING
-                and not all(place in outcome.changes for outcome in outcomes)
-            ):
-                # a fact stays only if all paths have it
-                merged[place] = MISSING
+            if cell is ignored:
                 continue
-            rows = [
-                (index, outcome.changes.get(place, before))
-                for index, outcome in enumerate(outcomes)
-                if outcome.clock > cell.born
-            ]
-            if cell is self.known:
-                agreed = all(same(value, rows[0][1]) for _, value in rows)
-                merged[place] = rows[0][1] if agreed else before
-            elif cell is not ignored:
+            before = originals[place] if place in originals else cell.slots.get(key, MISSING)
+            if cell is known:  # a fact stays only if all paths have it
+                fact = written[0].get(place, before)
+                for changes in written:
+                    if not same(changes.get(place, before), fact):
+                        fact = before
+                        break
+                merged[place] = fact
+            else:
+                rows = [
+                    (index, outcome.changes.get(place, before))
+                    for index, outcome in enumerate(outcomes)
+                    if outcome.clock > cell.born
+                ]
                 merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
         value = combined([(index, outcome.value) for index, outcome in enumerate(outcomes)])
         for (cell, key), new in merged.items():

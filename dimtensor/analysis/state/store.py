@@ -20,8 +20,12 @@ class Store:
 
     def set(self, cell: Cell, key: Any, value: Value) -> None:
         """Write a slot. `MISSING` removes it."""
-        self.trail.append((cell, key, cell.slots.get(key, MISSING)))
-        _write(cell, key, value)
+        slots = cell.slots
+        self.trail.append((cell, key, slots.get(key, MISSING)))
+        if value is MISSING:
+            slots.pop(key, None)
+        else:
+            slots[key] = value
 
     def mark(self) -> Mark:
         return Mark(len(self.trail), next(CLOCK))
@@ -37,22 +41,17 @@ class Store:
 
     def undo(self, mark: Mark) -> None:
         """Restore the cells that there were at `mark`. Newer ones may be part of a result."""
-        kept = []
-        while len(self.trail) > mark.length:
-            entry = self.trail.pop()
-            if entry[0].born > mark.clock:
-                kept.append(entry)
+        length, clock = mark
+        written = self.trail[length:]
+        for cell, key, old in reversed(written):
+            if cell.born > clock:
+                continue
+            if old is MISSING:
+                cell.slots.pop(key, None)
             else:
-                _write(*entry)
-        self.trail += reversed(kept)
+                cell.slots[key] = old
+        self.trail[length:] = [entry for entry in written if entry[0].born > clock]
 
     def release(self, mark: Mark, cell: Cell) -> None:
         """Stop following a cell that was made since `mark`, such as a finished call's variables."""
         self.trail[mark.length :] = [e for e in self.trail[mark.length :] if e[0] is not cell]
-
-
-def _write(cell: Cell, key: Any, value: Value) -> None:
-    if value is MISSING:
-        cell.slots.pop(key, None)
-    else:
-        cell.slots[key] = value

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -90,13 +90,16 @@ class Array:
 
     @property
     def run(self) -> Run | None:
-        return next((dim for dim in self.dims if type(dim) is Run), None)
+        for dim in self.dims:
+            if type(dim) is Run:
+                return dim
+        return None
 
 
 POSITIONS = object()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Many:
     """`count` items in a row, each like `item`."""
 
@@ -109,6 +112,7 @@ class Test:
 
     __slots__ = (
         "at_least",
+        "compares",
         "default",
         "equal",
         "frees",
@@ -125,6 +129,8 @@ class Test:
         """Tests that all hold, exactly if this one does."""
         self.size = 1
         """How many simple tests it is made of."""
+        self.compares = False
+        """Whether it is about sizes or ranks."""
         self.equal: tuple[Extent, Extent] | None = None
         self.at_least: Extent | None = None
         """A size that is 0 or more, exactly if this holds."""
@@ -136,15 +142,8 @@ class Test:
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)
 
-    @property
-    def compares(self) -> bool:
-        """Whether it is about sizes or ranks."""
-        sides = (self, self.negated)
-        is_own = any(side.equal or side.at_least is not None for side in sides)
-        return is_own or any(part.compares for side in sides for part in side.parts)
 
-
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Choice:
     """One of two values, by a test. `within` holds the tests that were open where it was made."""
 
@@ -154,13 +153,9 @@ class Choice:
     within: frozenset[Test] = frozenset()
 
 
-def leaves(value: Value) -> Iterator[Value]:
+def leaves(value: Value) -> tuple[Value, ...]:
     """Each value that a `Choice` may be, or else the value itself."""
-    if type(value) is Choice:
-        yield from leaves(value.yes)
-        yield from leaves(value.no)
-    else:
-        yield value
+    return leaves(value.yes) + leaves(value.no) if type(value) is Choice else (value,)
 
 
 class Cell:
@@ -302,7 +297,7 @@ class Instance(Cell):
         """Attributes that were never set here, and were made up when first read."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Partial:
     """A callable with some of its arguments: a bound method, or `functools.partial`."""
 
@@ -311,7 +306,7 @@ class Partial:
     kwargs: dict[str, Value] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Native:
     """A function that the analysis has built in. It takes the interpreter and a `Call`."""
 
@@ -349,20 +344,20 @@ class Call:
         return value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Super:
     after: Class
     receiver: Value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Range:
     start: Extent
     stop: Extent
     step: Extent
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Quotient:
     """A float that is one size over another, as in `int(d / heads)`."""
 
