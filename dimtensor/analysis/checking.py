@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
+from dimtensor.analysis import ranks
 from dimtensor.analysis.declared import hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
-from dimtensor.analysis.ranks import Trial, at_every_rank, ranks_for
+from dimtensor.analysis.ranks import Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart
@@ -179,25 +180,25 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     """Check a function. If the rank of its input is not known, a fault at every rank is a fault."""
     mark, known = m.mark(), len(m.faults)
     m.lost_rank = False
-    run = check_function(m, function, receiver).run
-    is_open = run is not None and Run in map(type, m.resolve_all([run]))
+    inputs = check_function(m, function, receiver).inputs
+    is_open = any(Run in map(type, m.resolve_all(array.dims)) for array in inputs)
     m.undo(mark)
     if not (is_open or m.lost_rank) or any(map(_is_error, m.faults[known:])):
         return
     known, shown = len(m.faults), len(m.shown)
     trials: list[Trial] = []
-    for rank in ranks_for(function) if is_open else (None,):
+    for guess in ranks.guesses(function, inputs) if is_open else (None,):
         m.begin(function.node)  # type: ignore[arg-type]
         m.is_guessing, was_guessing = True, m.is_guessing
         try:
-            ends = check_function(m, function, receiver, rank).ends
+            ends = check_function(m, function, receiver, guess).ends
         finally:
             m.is_guessing = was_guessing
             faults = [one for one in m.faults[known:] if _is_error(one) and one.is_usual()]
             del m.faults[known:], m.shown[shown:]
         m.undo(mark)
         if ends or any(fault.is_on_main_path() for fault in faults):
-            trials.append(Trial(rank, faults))
+            trials.append(Trial(guess, faults))
             if not at_every_rank(trials):
                 return
     m.faults += at_every_rank(trials)
@@ -208,38 +209,17 @@ def _is_error(fault: Fault) -> bool:
     return is_error and fault.is_certain()
 
 
-def _first_input(m: Machine, function: Function, values: tuple[Value, ...]) -> Array | None:
-    """A layer's input, or the first argument that is annotated as a tensor, if its rank is open."""
-    if values and type(values[0]) is Unknown and function.name in ("forward", "__call__"):
-        return unknowns.as_tensor(m, values[0])
-    first = next((leaf for value in values for leaf in leaves(value) if type(leaf) is Array), None)
-    if not (first and first.run and first.run.loose and first.run.name):
-        return None
-    return first if (first.library != "numpy" or len(first.dims) > 1) else None
-
-
-def _guess(m: Machine, function: Function, array: Array, rank: int) -> None:
-    """Take the axes of an input to be so many, and all but those of a matrix to differ."""
-    assert array.run is not None
-    m.learn_rank(array.run, rank if len(array.dims) == 1 else max(rank - 1, 0))
-    *leading, last = m.resolve_all(array.dims) or [1]
-    is_layer = function.name in ("forward", "__call__")
-    may_be_square = len(array.dims) == 1 and (rank > 3 or not is_layer)
-    set_apart(leading if may_be_square else [*leading, last], of_one_tensor=True)
-    set_apart([*leading[:-1], last], of_one_tensor=True)
-
-
 class Checked(NamedTuple):
     types: hints.Solution
     """What the function's type variables stood for."""
-    run: Run | None
-    """The axes of its input, if their number is not known."""
+    inputs: list[Array]
+    """Its inputs whose rank is not known."""
     ends: bool
     """Whether it can return."""
 
 
 def check_function(
-    m: Machine, function: Function, receiver: Value, rank: int | None = None
+    m: Machine, function: Function, receiver: Value, guess: ranks.Guess | None = None
 ) -> Checked:
     """Check a function's body, on an input of some rank or of any."""
     node = function.node
@@ -249,30 +229,32 @@ def check_function(
     scope.types = functions.known_variables(m, function, instance)
     with m.inside(scope) as frame:
         signature = signatures.read(m, function)
-        first = _first_input(m, function, _give_arguments(m, scope, signature, receiver))
+        inputs = ranks.open_inputs(m, function, _give_arguments(m, scope, signature, receiver))
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
         if instance and instance.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
-        if first and first.run:
-            origin_of(first.run).of_input = True
-        if first and rank is not None:
-            _guess(m, function, first, rank)
+        if signature.has_shapes:
+            m.widen_budget()
+        for run in filter(None, (array.run for array in inputs)):
+            origin_of(run).of_input = True
+        if inputs and guess is not None:
+            ranks.take(m, function, inputs, guess, [*filter(_is_a_name, scope.types.values())])
             for value in scope.slots.values():
-                if type(value) is Choice and value.yes is None and value.no is first:
+                is_needed = type(value) is Choice and value.yes is None and value.no is inputs[0]
+                if is_needed and not signature.has_shapes:
                     m.assume(value.test.negated)
-        elif first and len(first.dims) == 1 and function.name != "__init__":
-            lines = (
-                node.end_lineno or 0
-            ) - node.lineno  # the calls are followed once it has a rank
+        elif inputs and not signature.has_shapes and function.name != "__init__":
+            # Its calls are followed once it has a rank.
+            lines = (node.end_lineno or 0) - node.lineno
             m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
         ends = is_stub(node) or functions.run(m, frame, node) is not MISSING
-    return Checked(scope.types, first.run if first else None, ends)
+    return Checked(scope.types, inputs, ends)
 
 
 def _give_arguments(
     m: Machine, scope: Scope, signature: signatures.Signature, receiver: Value
 ) -> tuple[Value, ...]:
-    """Give each parameter any value that it allows. The result is those after the receiver."""
+    """Give each parameter any value that it allows. The result leaves out a plain receiver."""
     maker, named = Maker(m, scope.types, True), signature.named
     has_receiver = receiver is not MISSING and signature.positional > 0
     # Those that may be None come last, so that it shows which dims only they have.
@@ -289,6 +271,7 @@ def _give_arguments(
             )
     if has_receiver and type(shaped := scope.slots[named[0].name]) is Array:
         shaped.source = receiver
+        solving.tie_to_shape(m, scope.function.node, shaped)  # type: ignore[union-attr]
     if signature.star:
         rest = hints.TupleHint((Many(signature.star.hint),))
         scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
@@ -301,9 +284,12 @@ def _give_arguments(
     blanks = {key for hint in optional for key in _keys(hint) if uses[key] == 1}
     names = [size for key, size in scope.types.items() if key not in blanks]
     set_apart(filter(_is_a_name, names), but_akin=True)
+    if signature.has_shapes and scope.function and scope.function.name != "__init__":
+        set_apart(scope.slots[p.name] for p in named if p.hint is hints.INT)
     for variable in signature.result.variables:
         maker.dims((variable.dim,), "", Standing.RIGID)
-    return tuple(scope.slots[parameter.name] for parameter in named[has_receiver:])
+    values = [scope.slots[parameter.name] for parameter in named]
+    return tuple(values[has_receiver and type(values[0]) is not Array :])
 
 
 def _check_override(

@@ -66,6 +66,8 @@ class Frame:
     finals: list[tuple[int, Callable[[], object]]] = field(default_factory=list)
     """The `finally` blocks that are due, each with the number of loops around it."""
     yields: List | None = None
+    labels: dict[str, list[Any]] = field(default_factory=dict)
+    """The sizes that have been shown under each name."""
     result: Any = None
     """The annotation that what it returns is checked against."""
 
@@ -153,6 +155,12 @@ class Machine(Paths, abc.ABC):
         self.budget = self.limit = (LAYER_STEPS if is_layer else FIRST_STEPS) + lines * STEPS_A_LINE
         self.steps, self.ceiling, self.statement = 0, 2 * self.budget, node
 
+    def widen_budget(self) -> None:
+        """Give a function that works with shapes as many steps as a layer has."""
+        extra = max(LAYER_STEPS - self.budget, 0)
+        self.budget, self.limit = self.budget + extra, self.limit + extra
+        self.ceiling = max(self.ceiling, 3 * LAYER_STEPS)
+
     def unwind(self, loops: int) -> None:
         """Run the `finally` blocks that stand inside so many loops, as a path leaves them."""
         finals = self.frame.finals
@@ -173,6 +181,12 @@ class Machine(Paths, abc.ABC):
 
     def unknown(self, reason: str) -> Unknown:
         return Unknown(reason, made_in=self.now)
+
+    def number(self, reason: str = "") -> Unknown:
+        """An int or a float."""
+        number = self.unknown(reason)
+        number.derived[float] = True
+        return number
 
     def report(self, node: Node, code: str, message: str, severity: Severity = "error") -> Unknown:
         """Note a fault on this path. The result stands for what could not be computed."""

@@ -1,26 +1,81 @@
-"""An input of unknown rank is tried at several. What fails at all of them is a fault."""
+"""Inputs of unknown rank are tried at several. What fails at all of them is a fault."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.paths import Fault
-from dimtensor.analysis.state.values import Function
+from dimtensor.analysis.state.values import Array, Function, Unknown, Value, leaves
+from dimtensor.shapes.spec import Run
 
 RANKS = (3, 4, 2, 5, 1, 6, 0)
 """Those that an input without an annotation is tried at, the likeliest first."""
+LENGTHS = (2, 1, 3, 4)
+"""Those that `*batch` and `...` are tried at. Code that needs them to be empty does not work."""
+UNEQUAL_LENGTHS = ((2, 1), (1, 2), (1, 0), (2, 0), (0, 1), (3, 1), (1, 3))
+_LAYERS = ("forward", "__call__")
 
 
-def ranks_for(function: Function) -> list[int]:
-    """`RANKS`, but 2 comes first where the input is tokens."""
+class Guess(NamedTuple):
+    """How many axes the first run has, and each other one."""
+
+    first: int
+    others: int = 0
+
+
+def open_inputs(m: Machine, function: Function, values: Sequence[Value]) -> list[Array]:
+    """The arguments whose annotation has `*batch` or `...`. If none has, then a layer's input, or
+    the first argument that is annotated as a tensor."""
+    arrays = [leaf for value in values for leaf in leaves(value) if type(leaf) is Array]
+    loose = [a for a in arrays if a.run and a.run.loose and a.run.name]
+    if declared := [a for a in loose if _is_declared(a) and len(a.dims) > 1]:
+        return declared
+    if values and type(values[0]) is Unknown and function.name in _LAYERS:
+        return [unknowns.as_tensor(m, values[0])]
+    return [a for a in arrays[:1] if a in loose and a.library != "numpy"]
+
+
+def _is_declared(array: Array) -> bool:
+    return array.run is not None and origin_of(array.run).is_declared
+
+
+def guesses(function: Function, inputs: Sequence[Array]) -> list[Guess]:
+    if len(inputs[0].dims) > 1:
+        unequal = UNEQUAL_LENGTHS * (len({array.run for array in inputs}) > 1)
+        return [*(Guess(n, n) for n in LENGTHS), *(Guess(*pair) for pair in unequal)]
     is_tokens = any(a.arg.endswith(("ids", "idx", "tokens")) for a in function.node.args.args[:2])
-    return sorted(RANKS, key=lambda rank: is_tokens and rank != 2)
+    return [Guess(rank) for rank in sorted(RANKS, key=lambda rank: is_tokens and rank != 2)]
+
+
+def take(
+    m: Machine, function: Function, inputs: Sequence[Array], guess: Guess, names: Sequence[Any]
+) -> None:
+    """Give inputs their axes. Those differ from each other, but for a matrix's, and from `names`."""
+    for array in inputs:
+        run = array.run
+        assert run is not None
+        m.learn_rank(run, guess.first if run is inputs[0].run else guess.others)
+        axes = m.resolve_all([run])
+        if len(array.dims) > 1:
+            set_apart(axes, of_one_tensor=True)
+            for axis in axes:
+                for other in (*names, *array.dims):
+                    set_apart([axis, other] * (type(other) is not Run), of_one_tensor=True)
+        elif axes:
+            may_be_square = len(axes) > 3 or function.name not in _LAYERS
+            set_apart(axes[:-1] if may_be_square else axes, of_one_tensor=True)
+            set_apart([*axes[:-2], axes[-1]], of_one_tensor=True)
 
 
 class Trial(NamedTuple):
-    """What went wrong at one rank."""
+    """What went wrong at one guess."""
 
-    rank: int | None
+    guess: Guess | None
     faults: list[Fault]
 
     @property
@@ -47,4 +102,5 @@ def _likelihood(trial: Trial) -> tuple[bool, bool, int, bool]:
     runs = all(fault.what.code != "shape" for fault in trial.fatal)
     first = trial.fatal[0].what
     is_about_rank = any(word in first.message for word in (" axes", "rank", "out of range"))
-    return runs, trial.rank not in (0, 6), first.step, not is_about_rank
+    is_common = trial.guess is None or trial.guess.first not in (0, 6)
+    return runs, is_common, first.step, not is_about_rank

@@ -141,7 +141,12 @@ class Maker:
             if type(default) is bool:
                 set_default(test, default)
             return test
-        return SOME_FLOAT if hint.name == "float" else self._unknown(name, default)
+        if hint.name == "float":
+            return SOME_FLOAT
+        unknown = self._unknown(name, default)
+        if type(unknown) is Unknown and hint.name == "str":
+            unknown.derived |= {str: True, NONE: False}
+        return unknown
 
     def _item(self, item: Any, name: str) -> Value:
         if type(item) is not Many:
@@ -161,7 +166,7 @@ class Maker:
                 (*objects, *[NONE] * (NONE in hint.options))
             )  # a config, or a dict for one
             options = [*objects]
-        is_followed = all(map(_is_followed, options)) and (len(options) == 1 or hint.has_shapes)
+        is_followed = hint.has_shapes or (len(options) == 1 and _is_followed(options[0]))
         if not is_followed:
             unknown = self._unknown(name, default)
             if type(unknown) is Unknown and len(options) == len(hint.options):
@@ -172,10 +177,13 @@ class Maker:
                 unknown.derived[int if options == [hints.INT] else float] = True
             return unknown
         earlier = set(self.solution)
+        options.sort(key=lambda option: not option.has_shapes)
         values = [self.value(option, name) for option in options]
         value = values.pop()
         for other in reversed(values):
-            value = Choice(self._test(vague=True), other, value)
+            is_first = other is values[0] and type(other) is Array and other.library != "dimtensor"
+            is_main = self.is_input and self.is_one and is_first
+            value = Choice(self.m.usually() if is_main else self._test(vague=True), other, value)
         if len(options) < len(hint.options):
             is_none = self._test(vague=False)
             own = (size for key, size in self.solution.items() if key not in earlier)
@@ -197,12 +205,21 @@ class Maker:
         lax = frozenset(range(len(hint.dims or ()))) if hint.cls else hint.lax
         dims = self.dims(hint.dims, name, standing, lax) if hint.dims is not None else (Run(),)
         if self.is_input and self.is_one:
-            own = Origin(Standing.FREE, name, self.m.now)
+            own = Origin(Standing.FREE, name, self.m.now, is_declared=hint.dims is not None)
             dims = tuple(new_run(NAMELESS_RUN, own) if _is_blank(d) else d for d in dims)
+            if hint.library != "dimtensor":
+                dims = tuple(
+                    self._axis(name, i, dims) if d is UNKNOWN else d for i, d in enumerate(dims)
+                )
         array = Array(dims, hint.kind, hint.library, reason, hint.untyped, held=True)
         if hint.cls:
             array.source = self._instance(ClassHint(hint.cls), name)
         return with_symbols(self.m, array) if self.is_one else array
+
+    def _axis(self, name: str, place: int, dims: tuple[Any, ...]) -> Any:
+        """An axis that an annotation leaves without a name."""
+        place -= len(dims) * (Run in map(type, dims[:place]))
+        return self.m.size(f"{name}.shape[{place}]", is_axis=True)
 
     def dims(
         self,
@@ -223,6 +240,7 @@ class Maker:
                 made_in = self.m.now if self.is_one or self.is_input else PAST
                 if type(part) is Run:
                     origin = Origin(max(firm, Standing.SETTING) if is_named else firm, "", made_in)
+                    origin.is_declared = self.is_input
                     self.solution[key_of(part)] = (new_run((is_named and part.name) or "", origin),)
                 else:
                     origin = Origin(firm, where * (firm < Standing.RIGID), made_in, is_axis=is_axis)

@@ -57,6 +57,21 @@ class Matcher:
         """The axes that were merged into each size, where it was first met."""
         self.later: list[Callable[[], None]] = []
 
+    def tie(self, named: Sequence[Any], found: Sequence[Any]) -> None:
+        """Take some dims to be those that an annotation names."""
+        m = self.m
+        at, found = _run_at(named), m.resolve_all(found)
+        for _ in range(0 if at is None else len(named) - at - 1):
+            if len(found) < len(named) and type(found[0]) is Run and found[0].name:
+                m.bind_run(found[0], (m.run(like=origin_of(found[0])), m.size(is_axis=True)))
+                found = m.resolve_all(found)
+        if len(found) == len(named) and _run_at(found) == at:
+            for ours, theirs in zip(named, found, strict=True):
+                if type(theirs) is not Run:
+                    m.assume_equal(theirs, ours)
+                elif theirs.name and theirs is not ours:
+                    m.bind_run(theirs, [ours])
+
     def _match_shape(self, wanted: Sequence[Any], found: Sequence[Any], subject: Subject) -> None:
         m = self.m
         wanted, found = m.resolve_all(wanted), m.resolve_all(found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -27,6 +28,7 @@ from dimtensor.analysis.declared.signatures import signature_of
 from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Undivided, as_extent, spelled_out
+from dimtensor.analysis.ops.tensors import libraries_in
 from dimtensor.analysis.reading.syntax import is_stub
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed
@@ -39,6 +41,7 @@ from dimtensor.analysis.state.values import (
     Dict,
     Function,
     Instance,
+    Invalid,
     List,
     Many,
     Node,
@@ -79,8 +82,17 @@ def solve(
     return attempt(0)
 
 
-def check(m: Machine, node: Node, hint: Hint, value: Value, name: str, known: Solution) -> Value:
-    """Report a value that does not fit its annotation. Return the better known of the two."""
+def check(
+    m: Machine,
+    node: Node,
+    hint: Hint,
+    value: Value,
+    name: str,
+    known: Solution,
+    keeps: bool = False,
+) -> Value:
+    """Report a value that does not fit its annotation. Return the better known of the two, or if
+    it `keeps` it, the value with the annotation's names for the sizes that had none."""
 
     def work(solver: Solver) -> Value:
         try:
@@ -91,12 +103,45 @@ def check(m: Machine, node: Node, hint: Hint, value: Value, name: str, known: So
             return value
         narrowed = m.narrow(value)
         is_vague = type(narrowed) is Unknown or (type(narrowed) is Array and _is_vague(m, narrowed))
-        if is_vague and isinstance(hint, TensorHint | UnionHint | TupleHint) and hint.has_shapes:
+        if (
+            is_vague
+            and not keeps
+            and isinstance(hint, TensorHint | UnionHint | TupleHint)
+            and hint.has_shapes
+        ):
             return Maker(m, solver.solution, False, narrowed.reason).value(hint)
         return value
 
     fitted = solve(m, node, "", work, known)
     return Maker(m, dict(known), False).value(hint) if has_failed(fitted) else fitted
+
+
+def _shape_of(m: Machine, node: Node, instance: Instance) -> tuple[Any, ...]:
+    """The `shape` of an object that is no tensor."""
+    with m.quietly(), contextlib.suppress(Invalid):
+        shape = m.narrow(m.attribute(instance, "shape", node))
+        if isinstance(shape, tuple) and sum(map(is_stretch, shape)) < 2:
+            return tuple(
+                dim if type(dim) is Run else Run() if is_stretch(dim) else _size_or_unknown(m, dim)
+                for dim in shape
+            )
+    return (Run(),)
+
+
+def _size_or_unknown(m: Machine, value: Value) -> Any:
+    return UNKNOWN if (size := as_extent(m, value)) is None else size
+
+
+def tie_to_shape(m: Machine, node: Any, shaped: Array) -> None:
+    """What an object's `shape` is computed from has the sizes that its annotation names."""
+    if type(instance := shaped.source) is Instance:
+        Matcher(m, node, {}).tie(shaped.dims, _shape_of(m, node, instance))
+        for value in instance.slots.values():
+            tensor = value.derived.get(Array) if type(value) is Unknown else None
+            if tensor and any(dim in shaped.dims for dim in m.resolve_all(tensor.dims)):
+                unknowns.as_tensor(
+                    m, value, "torch" * ("torch" in libraries_in(m.frame.scope.module))
+                )
 
 
 def _is_vague(m: Machine, array: Array) -> bool:
@@ -135,6 +180,9 @@ class Solver(Matcher):
             self._fit_union(hint, value, name)
         elif isinstance(hint, TensorHint) and type(value) in (Array, Unknown):
             self._fit_tensor(hint, value, name)
+        elif isinstance(hint, TensorHint) and hint.cls and type(value) is Instance:
+            shape = _shape_of(m, self.node, value)
+            self._fit_tensor(hint, Array(shape, Kind.ANY, ""), name)
         elif isinstance(hint, SizeHint) and (size := as_extent(m, value)) is not None:
             self._match(hint.dim, size, Subject(name, (hint.dim,), (size,), is_size=True))
         elif isinstance(hint, CallableHint) and value is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from dimtensor.analysis.language import classes
 from dimtensor.analysis.language.functions import (
     follow,
     forget,
+    has_tensors,
     is_ours,
     known_variables,
     receiver_of,
@@ -23,6 +25,7 @@ from dimtensor.analysis.language.functions import (
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.joins import has_failed, join_all, renew
+from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.values import (
     MISSING,
     Array,
@@ -38,6 +41,8 @@ from dimtensor.analysis.state.values import (
     is_stretch,
     leaves,
 )
+from dimtensor.shapes.spec import Run
+from dimtensor.shapes.unknown import UNKNOWN
 
 
 def title_of(function: Function) -> str:
@@ -75,6 +80,8 @@ def call_function(
         fit_arguments(solver, signature, bound, unsure)
         if is_trusted or signature.result.has_shapes:
             solver.check_result(signature.result)
+            if not is_ours(function) and _leaves_open(signature.result, solver.solution):
+                return _refined(m, function, call, signature, bound, solver.solution)
             if (
                 not is_ours(function)
                 and any(map(_is_constant, solver.solution.values()))
@@ -85,6 +92,52 @@ def call_function(
         return follow(m, function, call, solver.solution)
 
     return solving.solve(m, call.node, title_of(function), work, known)
+
+
+def _leaves_open(result: Hint, solution: Solution) -> bool:
+    """Whether the annotation of a result allows several shapes for these arguments."""
+    for part in hints.walk(result):
+        if isinstance(part, hints.UnionHint) and sum(o.has_shapes for o in part.options) > 1:
+            return True
+        if isinstance(part, TensorHint) and part.library != "dimtensor":
+            dims = part.dims or ()
+            if any(dim is UNKNOWN or (type(dim) is Run and not dim.name) for dim in dims):
+                return True
+            if any(hints.key_of(name) not in solution for name in hints.variables_in(dims)):
+                return True
+    return False
+
+
+def _refined(
+    m: Machine,
+    function: Function,
+    call: Call,
+    signature: Signature,
+    bound: dict[str, Value],
+    solution: Solution,
+) -> Value:
+    """The result that the body gives, where that tells more than its annotation."""
+    mark = m.mark()
+    with m.quietly(), contextlib.suppress(Invalid):
+        if has_tensors(m, bound):
+            result = follow(m, function, call, solution)
+            if _has_ranks(m, result):
+                return solving.check(
+                    m, call.node, signature.result, result, "", dict(solution), keeps=True
+                )
+    m.undo(mark)
+    return _trust(m, function, signature, bound, solution, receiver_of(function, call))
+
+
+def _has_ranks(m: Machine, value: Value) -> bool:
+    """Whether a value has no part that is not known, and no axes that cannot be told."""
+    for leaf in leaves(m.narrow(value)):
+        if type(leaf) is Array:
+            if any(type(d) is Run and not origin_of(d).of_input for d in m.resolve_all(leaf.dims)):
+                return False
+        elif not (leaf is None or (type(leaf) is tuple and all(_has_ranks(m, v) for v in leaf))):
+            return False
+    return True
 
 
 def _is_constant(size: Any) -> bool:

@@ -286,7 +286,7 @@ def _formatted(m: Machine, node: ast.JoinedStr, scope: Scope) -> Value:
         is_plain = type(piece) is ast.Constant or not (piece.format_spec or piece.conversion > 0)  # type: ignore[attr-defined]
         is_known = text is not None and is_plain and type(value) in (str, int)
         text = f"{text}{value}" if is_known and len(text or "") < operators.MAX_TEXT else None
-    return m.unknown("it is a formatted string") if text is None else text
+    return unknowns.text(m.now) if text is None else text
 
 
 @_evaluates(ast.Yield, ast.YieldFrom)

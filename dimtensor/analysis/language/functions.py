@@ -9,7 +9,7 @@ from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Solution, TensorHint
 from dimtensor.analysis.declared.signatures import bind, signature_of
 from dimtensor.analysis.language import classes, repeats
-from dimtensor.analysis.machine import LAYER_STEPS, MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
+from dimtensor.analysis.machine import MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
 from dimtensor.analysis.reading.syntax import FUNCTIONS, is_generator, is_stub
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed
@@ -88,12 +88,12 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     if not m.in_callee and m.steps < m.ceiling:  # each of its own calls is worth something
         own = FEW_STEPS * (6 if function.name == "__init__" else 1)
         m.limit = m.budget = max(m.budget, m.steps + own)
-    is_near, has_tensors = _is_near(m, function), _has_tensors(m, bound)
+    is_near, has_shapes = _is_near(m, function), has_tensors(m, bound)
     outline = None
-    if not ((is_near and has_tensors) or function.scope.function or function.name == "__init__"):
+    if not ((is_near and has_shapes) or function.scope.function or function.name == "__init__"):
         outline = repeats.outline(m, function, bound.values(), is_near)
     wasted, reason = m.fruitless.get(outline, (0, ""))
-    if wasted < (MAX_WASTED if has_tensors else MAX_WASTED // 4):
+    if wasted < (MAX_WASTED if has_shapes else MAX_WASTED // 4):
         reason = _why_not(m, function, receiver, budget)
     if reason:
         forget(m, function, bound, receiver)
@@ -142,7 +142,7 @@ def _is_near(m: Machine, function: Function) -> bool:
     return function.scope.module is m.frames[m.base].scope.module
 
 
-def _has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
+def has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
     """Whether a call has an argument of which some axis is known."""
     values = (unknowns.settled(m, leaf) for value in bound.values() for leaf in leaves(value))
     items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
@@ -157,10 +157,10 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     is_own = type(receiver) is Instance and receiver.born < m.frame.scope.born
     if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
         if function.name == "__init__":  # code that builds a model goes on to use it
-            m.budget, m.ceiling = max(m.budget, LAYER_STEPS), max(m.ceiling, 3 * LAYER_STEPS)
+            m.widen_budget()
         if is_near or function.name == "forward" or (function.name == "__init__" and not is_own):
             return MAX_STEPS
-    if _has_tensors(m, bound) or function.scope.function is not None:  # a wrapper, or a closure
+    if has_tensors(m, bound) or function.scope.function is not None:  # a wrapper, or a closure
         return MAX_STEPS if is_near else FAR_STEPS
     body = getattr(function.node, "body", None)
     lines = body[-1].end_lineno - body[len(body) > 1].lineno if isinstance(body, list) else 0
@@ -171,6 +171,11 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     if lines > (MAX_ASIDE_LINES if is_aside else most):
         return 0
     return FAR_STEPS if is_near else FEW_STEPS
+
+
+def _is_one_line(function: Function) -> bool:
+    body = getattr(function.node, "body", None)
+    return not isinstance(body, list) or len(body) == 1 + (type(body[0]) is ast.Expr)
 
 
 def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: int) -> str:
@@ -199,9 +204,10 @@ def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: 
         return f"{function.name} is recursive"
     if not budget:
         return f"{function.name} is long, and gets no tensor of known shape"
-    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > (
-        m.budget if budget == MAX_STEPS else m.limit
-    ):
+    limit = m.budget if budget == MAX_STEPS else m.limit
+    if _is_one_line(function) and (budget > FEW_STEPS or not m.in_callee):
+        limit = max(limit, 2 * m.ceiling)
+    if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > limit:
         return f"{function.name} is past the bound on calls that are followed"
     return ""
 

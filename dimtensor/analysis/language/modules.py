@@ -18,12 +18,16 @@ from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
     Cell,
+    Choice,
+    Class,
     Dict,
     External,
+    Function,
     Instance,
     List,
     Many,
     Module,
+    Native,
     Partial,
     Scope,
     Unknown,
@@ -159,6 +163,8 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     statements = index.bindings[name]
     statement = statements[-1]
     is_wrapped = _is_wrapped_import(module, statements)
+    if _are_alternatives(module, statements) and name not in index.rebound:
+        return _one_of(m, module, name, statements)
     if not is_wrapped and (imports := [s for s in statements if isinstance(s, _IMPORTS)]):
         statement = imports[0]  # the others are for when it fails
     elif isinstance(statement, _DEFINITIONS) and len(statements) > 1:
@@ -185,6 +191,33 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     if value is None or (type(value) is Instance and _has(module, name, _WRITES)):
         return Unknown(f"the global {name} is set as the program runs")
     return value
+
+
+def _are_alternatives(module: Module, statements: list[ast.stmt]) -> bool:
+    """Whether a name is defined once in each branch of an `if`."""
+    return (
+        len(statements) == 2
+        and any(
+            type(one) is ast.If and statements[0] in one.body and statements[1] in one.orelse
+            for one in (module.source.tree.body if module.source else ())
+        )
+        and not any(
+            isinstance(one, _IMPORTS) or type(one) in (ast.For, ast.With) for one in statements
+        )
+    )
+
+
+def _one_of(m: Machine, module: Module, name: str, statements: list[ast.stmt]) -> Value:
+    """If just one of two alternatives is a callable that can be followed, it is the usual one."""
+    values = []
+    for statement in statements:
+        m.execute([statement], scope := Scope(module, None, None))
+        values.append(scope.slots.get(name))
+    known = [value for value in values if isinstance(value, Function | Partial | Native | Class)]
+    unknown = Unknown(f"the global {name} is defined in two ways")
+    if len(known) == 2:
+        return Choice(m.test(vague=True), *known)
+    return Choice(m.usually(), known[0], unknown) if known else unknown
 
 
 def _is_wrapped_import(module: Module, statements: list[ast.stmt]) -> bool:

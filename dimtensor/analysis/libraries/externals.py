@@ -19,7 +19,7 @@ __all__ = ["TABLES", "python", "value_of"]
 TABLES = ("dimtensor", "einops", "einx", "numpy", "torch")
 
 _SYNONYMS = (
-    (re.compile(r"^typing_extensions\."), "typing."),
+    (re.compile(r"^(typing_extensions|beartype\.typing)\."), "typing."),
     (re.compile(r"^torch\.nn\.(modules\.(\w+\.)?|parameter\.)(?=[A-Z])"), "torch.nn."),
     (re.compile(r"^numpy\.typing\.NDArray$"), "numpy.ndarray"),
     (re.compile(r"^torch\.functional\.F\."), "torch.nn.functional."),

@@ -15,7 +15,7 @@ from dimtensor.analysis.libraries.table import Entry, Kit, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.applying import apply
 from dimtensor.analysis.ops.operands import as_extent, parameters_of
-from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.agreement import set_apart, set_sides_apart
 from dimtensor.analysis.state.joins import has_failed
 from dimtensor.analysis.state.values import (
     CONTENT,
@@ -170,9 +170,11 @@ native_class("torch.autograd.Function")
 def _apply(m: Machine, call: Call) -> Value:
     node = getattr(getattr(call.node, "func", None), "value", None)
     cls = m.evaluate(node, m.frame.scope) if node else None
-    if type(cls) is not Class or classes.has_code(cls, "setup_context"):
+    if type(cls) is not Class:
         raise Invalid
-    return m.call(m.attribute(cls, "forward", call.node), call.after(m.unknown("it is a context")))
+    if not classes.has_code(cls, "setup_context"):
+        call = call.after(m.unknown("it is a context"))
+    return m.call(m.attribute(cls, "forward", call.node), call)
 
 
 @native("torch.utils.data", "TensorDataset")
@@ -259,7 +261,7 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
             for name, value in found.items:
                 m.set(instance, name, None if value is _NOTHING else value)
                 if name == "weight" and type(value) is Array and Run not in map(type, value.dims):
-                    set_apart(value.dims[:2])
+                    (set_sides_apart if entry.name == "Linear" else set_apart)(value.dims[:2])
         return found if has_failed(found) else None
 
     try:

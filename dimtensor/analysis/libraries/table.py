@@ -61,6 +61,8 @@ class Effect(enum.Enum):
     NONE = enum.auto()
     RESHAPES = enum.auto()
     """Its first argument has the result's shape from then on, as after `x.unsqueeze_(0)`."""
+    BOUNDS = enum.auto()
+    """Sizes that it compares need only be in order, so it does not show them to be equal."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import ast
 import re
 from typing import Any
 
-from dimtensor.analysis.libraries.table import Entry, Library
+from dimtensor.analysis.libraries.table import Effect, Entry, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Reader, Undivided, parameters_of
 from dimtensor.analysis.ops.reporting import fail, note_looseness, warn, worded
@@ -98,7 +98,11 @@ def _run(use: Use, may_split: bool) -> Value:
             if _asks_for_a_square(use, reader, verdict, a, b):
                 m.bind(min(symbols(b)), a)
                 continue
-            if not is_lost_axis and (more := reconcile(m, a, b, pair[2])) is not None:
+            if use.entry.effect is Effect.BOUNDS:
+                if _may_be_equal(m, a, b, pair[2]):
+                    overlooked |= symbols(a)
+                    continue
+            elif not is_lost_axis and (more := reconcile(m, a, b, pair[2])) is not None:
                 overlooked |= more
                 note_looseness(use, a, b)
                 continue
@@ -113,9 +117,7 @@ def _run(use: Use, may_split: bool) -> Value:
     else:
         verdict = Verdict()
     if reader.supposed and not reader.arrays and getattr(verdict.result, "dims", None) == ():
-        number = m.unknown(reader.supposed[0].reason)
-        number.derived[float] = True
-        return number
+        return m.number(reader.supposed[0].reason)
     warn(use, verdict, reader, arguments)
     set_apart(reader.written)
     firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
@@ -160,11 +162,16 @@ def _doubted(use: Use, verdict: Verdict) -> set[Symbol]:
     """The sizes over which some cases fail, though those sizes may well be equal."""
     found: set[Symbol] = set()
     for a, b, stretches in dict.fromkeys(filter(None, map(at_fault, verdict.failures))):
-        mark = use.m.mark()
-        if reconcile(use.m, a, b, stretches) is not None:
+        if _may_be_equal(use.m, a, b, stretches):
             found |= {part for part in symbols_in((a, b)) if not part.loose}
-        use.m.undo(mark)
     return found
+
+
+def _may_be_equal(m: Machine, a: Any, b: Any, stretches: bool) -> bool:
+    mark = m.mark()
+    fits = reconcile(m, a, b, stretches) is not None
+    m.undo(mark)
+    return fits
 
 
 def _learn_ranks(use: Use, reader: Reader, verdict: Verdict) -> bool:

@@ -17,6 +17,8 @@ from dimtensor.analysis.state.values import (
     Value,
 )
 from dimtensor.shapes.algebra import (
+    ONE,
+    Poly,
     Symbol,
     as_atom,
     assume_exact,
@@ -112,9 +114,13 @@ def _is_order_known(use: Use, arguments: Arguments) -> bool:
 
 
 def _skews(use: Use, reader: Reader) -> bool:
-    """Whether the function moves data on purpose, as it shows by reshaping to `n + 1` rows."""
+    """Whether the function moves data on purpose, by its name or as it reshapes `n + 1` items."""
     scope = use.m.frame.scope
-    if any(isinstance(as_atom(size - 1), Symbol) for size in reader.written):
+    sizes = [*reader.written, *(d for a in reader.arrays for d in use.m.resolve_all(a.dims)[-1:])]
+    is_padded = any(
+        isinstance(size, Poly) and size.terms.get(ONE) == 1 and size.nesting == 1 for size in sizes
+    )
+    if is_padded or (scope.function and re.search("shift|skew", scope.function.name)):
         use.m.set(scope, _SKEWS, use.library.name != "dimtensor")
     return bool(scope.slots.get(_SKEWS))
 

@@ -111,7 +111,7 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
     if type(result) is Object:
         return Instance(use.m.external(f"{use.library.name}.{result.kit}"), use.m.now)
     if result is None or result is SOMETHING:
-        return use.m.unknown(model.reason)
+        return (use.m.number if use.entry.name == "item" else use.m.unknown)(model.reason)
     is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
     return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
 

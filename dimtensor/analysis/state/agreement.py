@@ -10,17 +10,36 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dimtensor.analysis.state.facts import Facts, without_common_factor
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
-from dimtensor.shapes.algebra import Poly, Symbol, as_atom, at_least, equal, substitute, symbols
+from dimtensor.shapes.algebra import (
+    Poly,
+    Symbol,
+    as_atom,
+    assume_exact,
+    at_least,
+    equal,
+    substitute,
+    symbol,
+    symbols,
+    terms_of,
+)
 from dimtensor.shapes.spec import show
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_PAIRS = 64
 """The most pairs that one symbol is set apart in."""
+
+
+def set_sides_apart(sides: Sequence[Any]) -> None:
+    """Note that a layer changes one size to another, which holds for a side of 1 too."""
+    set_apart(sides)
+    for side in sides if 1 in sides else ():
+        if type(part := as_atom(side)) is Symbol and origin_of(part).standing is Standing.SETTING:
+            origin_of(part).apart.append((side, 1))
 
 
 def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool = False) -> None:
@@ -88,7 +107,10 @@ def _is_product_beside(product: Extent, other: Extent) -> bool:
     parts, others = symbols(product), symbols(other)
     settings = all(origin_of(part).standing <= Standing.SETTING for part in parts | others)
     is_axis = any(origin_of(part).is_axis for part in others)
-    return settings and len(parts) > 1 and not others & parts and not is_axis
+    if not settings or len(parts) < 2 or others & parts or is_axis:
+        return False
+    has_defaults = [all(origin_of(s).default is not None for s in side) for side in (parts, others)]
+    return len(terms_of(product)) == 1 and has_defaults != [True, False]
 
 
 def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> set[Symbol] | None:
@@ -106,7 +128,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
     if 0 in (a, b) and involved and is_data:
         return set(involved)  # what comes from the data may be empty
-    if ("together", a, b) in facts.known.slots or ("together", b, a) in facts.known.slots:
+    if _stand_together(facts, a, b):
         return None
     for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`
         origin = origin_of(part)
@@ -129,6 +151,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         and (not involved or all(test.default for test in conditions))
     ):
         return set(involved) if stretches and 1 in defaults and involved else None
+    if all(test.default for test in conditions) and _differ_by_default(facts, a, b):
+        return None
     at_stake = symbols(without_common_factor(a - b))
     if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
         # A caller who takes this path, as by giving a block no projection, may see to it.
@@ -138,6 +162,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     ]
     solved = [(part, value) for part, value in solutions if value not in (None, UNKNOWN)]
     if not trusted and any(_collapses(facts, part, value) for part, value in solved[:1]):
+        return None
+    if any(_stand_together(facts, symbol(*part), value) for part, value in solved[:1]):
         return None
     lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
     if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
@@ -152,6 +178,22 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
             return set()
     unsolved = {part for part, value in solutions if value is UNKNOWN}
     return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
+
+
+def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
+    """Whether two multiples of one size differ, as `d` and `ratio * d` do if the ratio is 4."""
+    defaults = {s: n for s in symbols(a) ^ symbols(b) if (n := facts.default_of(s)) is not None}
+    if not defaults or not symbols(a) & symbols(b):
+        return False
+    with contextlib.suppress(ValueError):
+        a, b = (assume_exact(substitute(size, defaults)) for size in (a, b))
+        if isinstance(a, Poly) and isinstance(b, Poly) and len(a.terms) == 1:
+            return a.terms.keys() == b.terms.keys() and a != b
+    return False
+
+
+def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
+    return ("together", a, b) in facts.known.slots or ("together", b, a) in facts.known.slots
 
 
 def _is_direct(a: Extent, b: Extent) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.facts import Facts
+from dimtensor.analysis.state.facts import Facts, made_in
 from dimtensor.analysis.state.origins import NAMELESS, is_nameless, origin_of
 from dimtensor.analysis.state.values import ITEMS, Array, List, Many, Unknown, Value, leaves
-from dimtensor.shapes.algebra import Poly, as_atom, substitute, symbol, symbols
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, symbols
 from dimtensor.shapes.spec import Run, show
 from dimtensor.shapes.unknown import Extent
 
@@ -75,32 +75,45 @@ class _Reader:
         return tuple(dict.fromkeys(self._text(leaf, depth) for leaf in leaves(value)))
 
     def _unmistakable(self, dim: Any) -> Any:
-        """A size, with `config.width` in full where a variable `width` is another size."""
-        variables, full = self.facts.frame.scope.slots, {}
-        for part in symbols(dim):
-            where = origin_of(part).where
-            if (
-                where.endswith(f".{part.name}")
-                and isinstance(own := variables.get(part.name), int | Poly)
-                and as_atom(self.facts.resolve(own)) != part
-            ):
-                full[part] = symbol(where, part.key)
-        return substitute(dim, full) if full else dim
+        """A size in which no name is also that of another size in this function."""
+        others = {part: symbol(self._label(part), part.key) for part in symbols(dim)}
+        return substitute(dim, {p: new for p, new in others.items() if as_atom(new) != p})
+
+    def _label(self, part: Symbol) -> str:
+        """Its name, or else `config.width` in full, or its name with a prime."""
+        m, where = self.facts, origin_of(part).where
+        if part.name == NAMELESS:
+            return NAMELESS
+        own = m.frame.scope.slots.get(part.name)
+        is_taken = isinstance(own, int | Poly) and as_atom(m.resolve(own)) != part
+        if is_taken and where.endswith(f".{part.name}"):
+            return where
+        first = m.frame.scope.types.get((part.name, False))
+        holders = m.frame.labels.setdefault(part.name, [first] * isinstance(first, Poly))
+        sizes = [as_atom(m.resolve(holder)) for holder in holders]
+        if part not in sizes:
+            # What an earlier pass of a loop made is gone, and leaves its label free.
+            place = next((i for i, h in enumerate(holders) if made_in(h).over), len(holders))
+            holders[place : place + 1], sizes[place : place + 1] = [symbol(*part)], [part]
+        if (place := sizes.index(part)) and where.endswith(f".{part.name}"):
+            return where
+        return part.name + "'" * place
 
     def _text(self, value: Value, depth: int) -> str:
         if type(value) is Array:
             self.is_tensor = True
             dims = self.facts.resolve_all(value.dims)
-            if any(map(is_nameless, dims)):
+            if any(
+                is_nameless(d) and not (type(d) is Run and origin_of(d).is_declared) for d in dims
+            ):
                 self.reason = self.reason or value.reason or "a size depends on the data"
             text = shape_text(self.facts, [self._unmistakable(dim) for dim in dims])
-            return NAMELESS if text == "(...)" else text
+            return NAMELESS if text == "(...)" and not origin_of(dims[0]).is_declared else text
         if type(value) is Unknown:
             if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:
                 return self._text(tensor, depth)
-            if not (
-                unknowns.is_number(value) or unknowns.is_one_size(value) or value.name == "device"
-            ):
+            is_number = unknowns.is_number(value) or unknowns.is_one_size(value)
+            if not (is_number or str in value.derived or value.name in ("device", "dtype")):
                 self.reason = self.reason or value.reason or "it is not followed"
                 return NAMELESS
         if type(value) is Many:

@@ -152,7 +152,7 @@ class Facts(Store):
             if type(dims[0] if dims else None) is Run and dims[0].name and dims[0].loose:
                 origin_of(dims[0]).axes.setdefault(axis, size)
             elif axis < len(dims) and Run not in map(type, dims[: axis + 1]):
-                self._equate(size, dims[axis])
+                self.assume_equal(size, dims[axis])
         if origin.rank is not None and as_atom(origin.rank) not in self.known.slots:
             self.set(self.known, as_atom(origin.rank), self.rank(dims))
 
@@ -403,13 +403,13 @@ class Facts(Store):
         for variable in test.frees:
             self.set(self.known, ("tested", variable), True)
         if test.equal:
-            self._equate(*test.equal)
+            self.assume_equal(*test.equal)
         elif test.compares and isinstance(size := self.resolve(test.at_least), Poly):
             if not self._is_implied(size):
                 constant = size.terms.get(ONE, 0) // 1
                 self.set(self.known, ("least", size - constant), -constant)
             if self.interned.get((">=", 0 - size)) in self.known.slots:
-                self._equate(size, 0)
+                self.assume_equal(size, 0)
             elif (most := size.terms.get(ONE, 0)) in (0, 1) and (part := as_atom(most // 1 - size)):
                 origin = origin_of(part) if isinstance(part, Symbol) else None
                 if origin and (
@@ -417,9 +417,11 @@ class Facts(Store):
                     or origin.standing > Standing.FREE
                     or (origin.rank_of and not most)
                 ):
-                    self._equate(size, 0)  # a size that is at most 0, or at most 1, is just that
+                    self.assume_equal(
+                        size, 0
+                    )  # a size that is at most 0, or at most 1, is just that
 
-    def _equate(self, a: Extent, b: Extent) -> None:
+    def assume_equal(self, a: Extent, b: Extent) -> None:
         a, b = self.resolve(a), self.resolve(b)
         if isinstance(as_atom(a), Floor) or isinstance(as_atom(b), Floor):
             a, b = assume_exact(a), assume_exact(b)

@@ -16,6 +16,7 @@ from dimtensor.analysis.state.values import (
     Function,
     List,
     Many,
+    Pass,
     Test,
     Unknown,
     Value,
@@ -76,6 +77,13 @@ def is_one_size(value: Unknown) -> bool:
     name = value.name.rpartition(".")[2].lower()
     is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
     return is_size(value) or int in value.derived or bool(is_named)
+
+
+def text(made_in: Pass) -> Unknown:
+    """A string that is not known."""
+    value = Unknown("it is a string", made_in=made_in)
+    value.derived[str] = True
+    return value
 
 
 def is_number(value: Unknown) -> bool:

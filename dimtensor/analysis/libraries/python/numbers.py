@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import math
 from collections.abc import Callable
@@ -11,10 +12,11 @@ from dimtensor.analysis.language import conditions, loops, operators, sequences
 from dimtensor.analysis.libraries.natives import NATIVES, native
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent
+from dimtensor.analysis.reading.syntax import text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.facts import negate
-from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.origins import Origin, Standing, new_size, origin_of
 from dimtensor.analysis.state.values import (
     Array,
     Call,
@@ -48,13 +50,7 @@ def only_element(m: Machine, array: Array, name: str, node: Node) -> Value:
             )
     if array.kind is Kind.BOOL:
         return m.test(vague=True)
-    return (
-        UNKNOWN
-        if array.kind is Kind.INT
-        else SOME_FLOAT
-        if array.kind is Kind.FLOAT
-        else m.unknown("")
-    )
+    return {Kind.INT: UNKNOWN, Kind.FLOAT: SOME_FLOAT}.get(array.kind, m.number())
 
 
 def _rounded(name: str, exact: Callable[[Any], int], m: Machine, call: Call) -> Value:
@@ -72,17 +68,24 @@ def _rounded(name: str, exact: Callable[[Any], int], m: Machine, call: Call) -> 
                 return int(floor) if isinstance(floor, int) else floor
         if type(value) is Unknown and value.is_input and name == "int" and unknowns.is_size(value):
             return as_extent(m, value)
-        return (
-            as_extent(m, Choice(value, 1, 0))
-            if type(value) is Test
-            else value
-            if isinstance(value, Poly)
-            else UNKNOWN
-        )
+        function = m.frame.scope.function
+        if function and function.name == "__init__" and _is_scaled(value, call.node):
+            label = text_of(call.node, 60).replace(" ", "")
+            return new_size(label, Origin(Standing.SETTING, "", m.now))
+        if type(value) is Test:
+            return as_extent(m, Choice(value, 1, 0))
+        return value if isinstance(value, Poly) else UNKNOWN
 
     if len(call.args) != 1 or call.kwargs:
         return SOME_FLOAT if name == "round" else UNKNOWN
     return m.each(call.get(0), one)
+
+
+def _is_scaled(value: Value, node: Any) -> bool:
+    """Whether a call is like `int(dim * ratio)`, which in a constructor is one more setting."""
+    is_real = value is SOME_FLOAT or (type(value) is Unknown and unknowns.is_number(value))
+    product = next(iter(getattr(node, "args", ())), None)
+    return is_real and isinstance(product, ast.BinOp) and isinstance(product.op, ast.Mult)
 
 
 for _module, _name, _exact in (
@@ -232,4 +235,4 @@ native("builtins", "any")(functools.partial(_quantifier, False))
 def _str(m: Machine, call: Call) -> Value:
     if type(value := m.resolve(call.get(0, default=""))) in (int, str):
         return str(value)
-    return m.unknown("it is a string")
+    return unknowns.text(m.now)

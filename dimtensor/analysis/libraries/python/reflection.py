@@ -9,6 +9,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.values import (
+    ITEMS,
     MISSING,
     Array,
     Call,
@@ -91,7 +92,11 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
     )
     name = cls.name.rpartition(".")[2] if isinstance(cls, Native | External | Class | Plain) else ""
     is_builtin = name in _TYPES and not (type(cls) is Class and cls.node)
+    if type(value) is Unknown and str in value.derived:
+        value = ""
     if type(value) is Unknown:
+        if tensor is not None and ITEMS in value.derived:
+            return False
         default = unknowns.default_of(value)
         by_default = None if default is MISSING else is_instance(m, default, cls)
         is_key = isinstance(cls, Native | External | Class | Plain)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dimtensor.analysis.libraries.table import Effect
 from dimtensor.analysis.libraries.torch.conventions import (
     flag,
     like,
@@ -17,6 +18,7 @@ from dimtensor.analysis.libraries.torch.conventions import (
 )
 from dimtensor.analysis.libraries.torch.elementwise import fits, together
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import Symbol, as_atom
 from dimtensor.shapes.rules.basics import need_rank, product, promoted, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.rules.indexing import check_bounds, take_along_axis
@@ -170,16 +172,18 @@ def _covers(tensor: Spec, index: Spec, free: int | None, what: str) -> None:
     for axis, (limit, count) in enumerate(zip(tensor.dims, index.dims, strict=False)):
         if axis != free:
             no_more(count, limit, f"axis {axis} of the index")
+            if all(type(as_atom(dim)) is Symbol for dim in (limit, count)):
+                unify(limit, count, f"the dims of axis {axis} of {what} and of the index")
 
 
-@torch.function("gather", method=True)
+@torch.function("gather", method=True, effect=Effect.BOUNDS)
 def gather(input: Spec, dim: Any, index: Spec, *, sparse_grad: Any = False) -> Spec:
     _covers(input, index, position(dim, input.rank), "the input")
     return like(index, input.kind)
 
 
-@torch.function("scatter scatter_add scatter_reduce", method=True)
-@torch.method("scatter_ scatter_add_ scatter_reduce_")
+@torch.function("scatter scatter_add scatter_reduce", method=True, effect=Effect.BOUNDS)
+@torch.method("scatter_ scatter_add_ scatter_reduce_", effect=Effect.BOUNDS)
 def scatter(input: Spec, dim: Any, index: Spec, src: Any = None, *_: Any, **__: Any) -> Spec:
     gather(input, dim, index)
     if isinstance(src, Spec) and src.rank:
