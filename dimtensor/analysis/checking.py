@@ -43,6 +43,7 @@ from dimtensor.shapes.spec import Run
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
+_TWINS = "<twins>"
 
 
 def check_script(m: Machine, module: Module) -> None:
@@ -57,10 +58,14 @@ def check_script(m: Machine, module: Module) -> None:
 
 def check_definition(m: Machine, node: Any, scope: Scope) -> None:
     """Check a function, or a class with its methods. The state is left as it was."""
-    mark = m.mark()
+    mark, known, shown = m.mark(), len(m.faults), len(m.shown)
     with m.inside(scope), _guarded(m, node):
         if isinstance(node, ast.ClassDef):
-            _check_class(m, definitions.class_of(m, node, scope))
+            _check_class(m, cls := definitions.class_of(m, node, scope), {})
+            if any(map(_is_error, m.faults[known:])) and (twins := classes.twin_parameters(cls)):
+                del m.faults[known:], m.shown[shown:]
+                m.undo(mark)
+                _check_class(m, cls, twins)
         else:
             check_at_each_rank(m, definitions.function_of(m, node, scope), MISSING)
     m.undo(mark)
@@ -126,10 +131,11 @@ def _guarded(m: Machine, node: ast.stmt) -> Iterator[None]:
             m.set(m.frame.scope, name, m.unknown("its statement was not checked"))
 
 
-def _check_class(m: Machine, cls: Class) -> None:
+def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
+    """`twins` holds parameters of the constructor, each with another whose value it gets."""
     instance = Instance(cls, m.now)
     instance.given, instance.name = True, "self"
-    instance.lazy["<built>"] = True
+    instance.lazy |= {"<built>": True, _TWINS: twins}
     maker = Maker(m, {}, True)
     own = [
         maker.dims((variable.dim,), "", Standing.RIGID, is_axis=False)
@@ -272,6 +278,8 @@ def _give_arguments(
     if has_receiver and type(shaped := scope.slots[named[0].name]) is Array:
         shaped.source = receiver
         solving.tie_to_shape(m, scope.function.node, shaped)  # type: ignore[union-attr]
+    if type(receiver) is Instance and scope.function and scope.function.name == "__init__":
+        scope.slots |= {name: scope.slots[other] for name, other in receiver.lazy[_TWINS].items()}
     if signature.star:
         rest = hints.TupleHint((Many(signature.star.hint),))
         scope.slots[signature.star.name] = maker.value(rest, signature.star.name)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart
-from dimtensor.analysis.state.origins import origin_of
+from dimtensor.analysis.state.origins import NAMELESS_RUN, origin_of
 from dimtensor.analysis.state.paths import Fault
 from dimtensor.analysis.state.values import Array, Function, Unknown, Value, leaves
 from dimtensor.shapes.spec import Run
@@ -31,7 +32,9 @@ class Guess(NamedTuple):
 def open_inputs(m: Machine, function: Function, values: Sequence[Value]) -> list[Array]:
     """The arguments whose annotation has `*batch` or `...`. If none has, then a layer's input, or
     the first argument that is annotated as a tensor."""
-    arrays = [leaf for value in values for leaf in leaves(value) if type(leaf) is Array]
+    options = [leaf for value in values for leaf in leaves(value)]
+    items = [item for one in options for item in (one if type(one) is tuple else [one])]
+    arrays = [item for item in items if type(item) is Array]
     loose = [a for a in arrays if a.run and a.run.loose and a.run.name]
     if declared := [a for a in loose if _is_declared(a) and len(a.dims) > 1]:
         return declared
@@ -55,7 +58,8 @@ def guesses(function: Function, inputs: Sequence[Array]) -> list[Guess]:
 def take(
     m: Machine, function: Function, inputs: Sequence[Array], guess: Guess, names: Sequence[Any]
 ) -> None:
-    """Give inputs their axes. Those differ from each other, but for a matrix's, and from `names`."""
+    """Give inputs their axes. Those differ from each other, but for a matrix's, and those of
+    `*batch` differ from the other `names` in the signature."""
     for array in inputs:
         run = array.run
         assert run is not None
@@ -64,12 +68,18 @@ def take(
         if len(array.dims) > 1:
             set_apart(axes, of_one_tensor=True)
             for axis in axes:
-                for other in (*names, *array.dims):
+                for other in (*(names if run.name != NAMELESS_RUN else ()), *array.dims):
                     set_apart([axis, other] * (type(other) is not Run), of_one_tensor=True)
-        elif axes:
-            may_be_square = len(axes) > 3 or function.name not in _LAYERS
-            set_apart(axes[:-1] if may_be_square else axes, of_one_tensor=True)
-            set_apart([*axes[:-2], axes[-1]], of_one_tensor=True)
+        else:
+            for pair in itertools.combinations(range(len(axes)), 2):
+                if not _may_be_square(pair, len(axes), function.name in _LAYERS):
+                    set_apart([axes[axis] for axis in pair], of_one_tensor=True)
+
+
+def _may_be_square(pair: tuple[int, int], rank: int, is_layer: bool) -> bool:
+    """Whether two axes may be those of a matrix, of an image or of a table of pairs."""
+    is_last = pair == (rank - 2, rank - 1)
+    return (rank > 3 and (is_last or pair == (rank - 3, rank - 2))) if is_layer else is_last
 
 
 class Trial(NamedTuple):

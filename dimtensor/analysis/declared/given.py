@@ -181,11 +181,14 @@ class Maker:
         values = [self.value(option, name) for option in options]
         value = values.pop()
         for other in reversed(values):
-            is_first = other is values[0] and type(other) is Array and other.library != "dimtensor"
+            is_first = other is values[0] and _is_foreign(options[0])
             is_main = self.is_input and self.is_one and is_first
-            value = Choice(self.m.usually() if is_main else self._test(vague=True), other, value)
+            test = self.m.usually() if is_main else self._test(vague=True)
+            test.is_option = is_main
+            value = Choice(test, other, value)
         if len(options) < len(hint.options):
             is_none = self._test(vague=False)
+            is_none.negated.is_option = type(value) is Choice and value.test.is_option
             own = (size for key, size in self.solution.items() if key not in earlier)
             is_none.frees = frozenset(part for size in own for part in symbols(size))
             if default is not MISSING:
@@ -206,6 +209,8 @@ class Maker:
         dims = self.dims(hint.dims, name, standing, lax) if hint.dims is not None else (Run(),)
         if self.is_input and self.is_one:
             own = Origin(Standing.FREE, name, self.m.now, is_declared=hint.dims is not None)
+            own.ahead = next((axis for axis, dim in enumerate(dims) if _is_blank(dim)), 0)
+            own.behind = len(dims) - own.ahead - 1
             dims = tuple(new_run(NAMELESS_RUN, own) if _is_blank(d) else d for d in dims)
             if hint.library != "dimtensor":
                 dims = tuple(
@@ -230,6 +235,7 @@ class Maker:
         is_axis: bool = True,
     ) -> tuple[Any, ...]:
         """Some dims of an annotation, with new symbols for the variables that are not solved."""
+        new: list[Any] = []
         for axis, dim in enumerate(dims):
             for part in hints.variables_in(dim):
                 if key_of(part) in self.solution:
@@ -244,7 +250,9 @@ class Maker:
                     self.solution[key_of(part)] = (new_run((is_named and part.name) or "", origin),)
                 else:
                     origin = Origin(firm, where * (firm < Standing.RIGID), made_in, is_axis=is_axis)
-                    self.solution[key_of(part)] = new_size(part.name * is_named, origin)
+                    origin.behind = len(dims) - axis - 1
+                    self.solution[key_of(part)] = size = new_size(part.name * is_named, origin)
+                    new += [size] * (part.key is hints.AXIS and axis not in lax)
         try:
             found = hints.filled(dims, self.solution)
         except ShapeError:
@@ -255,6 +263,9 @@ class Maker:
             )
         if self.is_input:
             set_apart(dim for axis, dim in enumerate(found) if axis not in lax)
+        elif found:  # a size that only a result has is not that of its batch
+            for size in new:
+                set_apart([found[0], size] * (len(found) > 1), of_one_tensor=True)
         return found
 
     def _instance(self, hint: ClassHint, name: str) -> Instance:
@@ -293,6 +304,12 @@ def _is_followed(hint: Hint) -> bool:
     """Whether a value of this type tells more than an unknown one, which can turn out an int."""
     is_object = isinstance(hint, ClassHint) and (hint.cls.node is not None or hint.cls.members)
     return hint.has_shapes or isinstance(hint, TensorHint) or bool(is_object)
+
+
+def _is_foreign(hint: Hint) -> bool:
+    """Whether it has shapes, of another library's tensors."""
+    tensors = [part for part in hints.walk(hint) if isinstance(part, TensorHint)]
+    return hint.has_shapes and bool(tensors) and tensors[0].library != "dimtensor"
 
 
 def _is_blank(dim: Any) -> bool:

@@ -94,7 +94,7 @@ def _unpack(
     star = next((i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
     names = [getattr(part, "id", "").strip("_") and getattr(part, "id", "") for part in parts]
     value = unknowns.settled(m, value)
-    if value is None:
+    if value is None or (isinstance(source, ast.Call) and _is_a_tuple_after_all(m, value)):
         raise Invalid
     values: list[Value] | None
     if type(value) is Unknown and star is None:
@@ -123,6 +123,12 @@ def _unpack(
     if is_shape(source):
         named = (m.resolve(item) for item, name in zip(values, names, strict=True) if name)
         set_apart(named, of_one_tensor=True)
+
+
+def _is_a_tuple_after_all(m: Machine, result: Value) -> bool:
+    """Whether a result is unpacked that was only annotated as a tensor, with no fixed length."""
+    is_declared = type(result) is Array and result.held and result.library != "dimtensor"
+    return is_declared and not any(isinstance(dim, int) for dim in m.resolve_all(result.dims)[:1])
 
 
 def delete(m: Machine, target: ast.expr, scope: Scope) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -260,6 +261,26 @@ def fields(cls: Class) -> dict[str, tuple[ast.AnnAssign, Class]]:
             if is_field and not is_shared and (base.record or base.is_open) and name != "_":
                 found[name] = statement, base
     return found
+
+
+def twin_parameters(cls: Class) -> dict[str, str]:
+    """The constructor's parameters that its module always passes the same variable as another."""
+    init = next((method for method in methods(cls) if method.name == "__init__"), None)
+    source = cls.scope and cls.scope.module.source
+    if init is None or source is None:
+        return {}
+    names = [arg.arg for arg in (*init.args.args[1:], *init.args.kwonlyargs)]
+    calls = [
+        {**dict(zip(names, node.args, strict=False)), **{k.arg: k.value for k in node.keywords}}
+        for node in ast.walk(source.tree)
+        if type(node) is ast.Call and is_named(node, cls.name)
+    ]
+    passed = {
+        name: [ast.dump(call[name]) for call in calls]
+        for name in names
+        if calls and all(name in call and type(call[name]) is not ast.Constant for call in calls)
+    }
+    return {b: a for a, b in itertools.combinations(passed, 2) if passed[a] == passed[b]}
 
 
 def has_code(cls: Class, name: str) -> bool:

@@ -208,16 +208,15 @@ def _are_alternatives(module: Module, statements: list[ast.stmt]) -> bool:
 
 
 def _one_of(m: Machine, module: Module, name: str, statements: list[ast.stmt]) -> Value:
-    """If just one of two alternatives is a callable that can be followed, it is the usual one."""
+    """If just one of two alternatives is a callable that can be followed, it stands for both."""
     values = []
     for statement in statements:
         m.execute([statement], scope := Scope(module, None, None))
         values.append(scope.slots.get(name))
     known = [value for value in values if isinstance(value, Function | Partial | Native | Class)]
-    unknown = Unknown(f"the global {name} is defined in two ways")
     if len(known) == 2:
         return Choice(m.test(vague=True), *known)
-    return Choice(m.usually(), known[0], unknown) if known else unknown
+    return known[0] if known else Unknown(f"the global {name} is defined in two ways")
 
 
 def _is_wrapped_import(module: Module, statements: list[ast.stmt]) -> bool:

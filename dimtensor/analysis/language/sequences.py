@@ -172,11 +172,12 @@ def _axis_of(facts: Facts, run: Run, place: int, from_front: bool) -> Extent:
         names = [f"{origin.where}.shape[{i}]" * bool(origin.where) for i in places]
         axes = [facts.size(name, is_axis=True, like=origin) for name in names]
         rest = facts.run(origin.where, like=origin)
-        origin_of(rest).behind = -places.start
+        origin_of(rest).ahead, origin_of(rest).behind = origin.ahead, -places.start
+        origin_of(rest).is_declared = origin.is_declared
         facts.bind_run(run, (rest, *axes))
         return axes[0]
     if index not in origin.axes:
-        name = f"{origin.where}.shape[{index}]" * bool(origin.where)
+        name = f"{origin.where}.shape[{origin.ahead + index}]" * bool(origin.where)
         origin.axes[index] = facts.size(name, is_axis=True, like=origin)
     return origin.axes[index]
 

@@ -147,7 +147,7 @@ def _raise(m: Machine, node: ast.Raise, scope: Scope) -> None:
 @_executes("Assert")
 def _assert(m: Machine, node: ast.Assert, scope: Scope) -> None:
     holds = test_of(m, node.test, scope)
-    if holds is False and _ABOUT_SHAPES.search(text := ast.unparse(node.test)):
+    if holds is False and not m.muted and _ABOUT_SHAPES.search(text := ast.unparse(node.test)):
         severity: Severity = "warning" if scope is m.script else "error"
         m.report(node, "shape", f"this assertion never holds: {text}", severity)
     else:

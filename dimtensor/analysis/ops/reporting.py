@@ -118,7 +118,10 @@ def _skews(use: Use, reader: Reader) -> bool:
     scope = use.m.frame.scope
     sizes = [*reader.written, *(d for a in reader.arrays for d in use.m.resolve_all(a.dims)[-1:])]
     is_padded = any(
-        isinstance(size, Poly) and size.terms.get(ONE) == 1 and size.nesting == 1 for size in sizes
+        isinstance(size, Poly)
+        and size.terms.get(ONE) == 1
+        and (size.nesting == 1 or size - 1 in sizes)
+        for size in sizes
     )
     if is_padded or (scope.function and re.search("shift|skew", scope.function.name)):
         use.m.set(scope, _SKEWS, use.library.name != "dimtensor")

@@ -19,7 +19,6 @@ from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
     as_atom,
-    assume_exact,
     at_least,
     equal,
     substitute,
@@ -64,12 +63,25 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
-    """Note each axis of an input that stands beside a setting, in one tensor on this path."""
+    """Note each axis of an input that stands beside a setting, in one tensor on this path. So too
+    a name beside a number, unless it is of a last axis, or beside a sum or product of others."""
     sources = [(dim, _source(dim)) for dim in dims if isinstance(dim, Poly)]
     for setting in [dim for dim, source in sources if source == "settings"]:
         for dim, source in sources:
             if source == "input" and (key := ("together", dim, setting)) not in facts.known.slots:
                 facts.set(facts.known, key, True)
+    for dim, _ in sources:
+        if type(name := as_atom(dim)) is Symbol and origin_of(name).standing is Standing.NAMED:
+            for other in dims:
+                is_number = isinstance(other, int) and other > 1 and origin_of(name).behind
+                if is_number or _is_made_of_other_names(other, name):
+                    facts.set(facts.known, ("together", dim, other), True)
+
+
+def _is_made_of_other_names(size: Any, name: Symbol) -> bool:
+    parts = symbols(size)
+    is_named = all(origin_of(part).standing is Standing.NAMED for part in parts)
+    return bool(parts) and is_named and name not in parts and type(size.atom) is not Symbol
 
 
 @functools.lru_cache(maxsize=256)
@@ -186,9 +198,9 @@ def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
     if not defaults or not symbols(a) & symbols(b):
         return False
     with contextlib.suppress(ValueError):
-        a, b = (assume_exact(substitute(size, defaults)) for size in (a, b))
-        if isinstance(a, Poly) and isinstance(b, Poly) and len(a.terms) == 1:
-            return a.terms.keys() == b.terms.keys() and a != b
+        shared = symbols(a) & symbols(b)
+        gaps = [substitute(a - b, defaults | dict.fromkeys(shared, n)) for n in (5040, 10080)]
+        return isinstance(gaps[0], int) and gaps[0] != 0 and gaps[1] == 2 * gaps[0]
     return False
 
 

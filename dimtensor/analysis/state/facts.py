@@ -136,10 +136,10 @@ class Facts(Store):
             return
         axes = []
         for axis in range(rank):
-            name = f"{origin.where}.shape[{axis}]" * bool(origin.where)
+            name = f"{origin.where}.shape[{origin.ahead + axis}]" * bool(origin.where)
             if origin.standing > Standing.FREE:
                 name = f"{run.name}[{axis}]"
-            where = f"axis {axis} of {origin.where}" * bool(origin.where)
+            where = f"axis {origin.ahead + axis} of {origin.where}" * bool(origin.where)
             made = Origin(Standing.FREE, where, origin.made_in, is_axis=True)
             made.of_input = origin.of_input
             axes.append(new_size(names[axis] if names and names[axis] else name, made))

@@ -82,7 +82,17 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
         return _like(yes, [choose(facts, test, a, b, within) for a, b in items])
     choice = Choice(test, yes, no, within)
     options = list(leaves(choice))
-    return choice if len(options) <= MAX_BRANCHES else renew(facts, join_all(facts, options))
+    if len(options) <= MAX_BRANCHES:
+        return choice
+    rough = renew(facts, join_all(facts, options))
+    usual, path = choice, []
+    while type(usual) is Choice and usual.test.default is not None:
+        path.append(usual.test if usual.test.default else usual.test.negated)
+        usual = usual.yes if usual.test.default else usual.no
+    guard = facts.all_of(path)
+    if type(usual) is Array and isinstance(guard, Test) and len(leaves(rough)) < MAX_BRANCHES - 1:
+        return Choice(guard, usual, rough, within)  # what the defaults give stays exact
+    return rough
 
 
 def _are_aligned(a: Value, b: Value) -> bool:

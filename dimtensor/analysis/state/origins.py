@@ -50,8 +50,9 @@ class Origin:
     """For a run, the symbol that counts its axes."""
     axes: dict[int, Poly] = field(default_factory=dict)
     """For a run, those of its first axes that have been read."""
+    ahead: int = 0
     behind: int = 0
-    """For a run, how many axes of its tensor come after it."""
+    """How many axes of its tensor come before it, and after it."""
     apart: list[tuple[Extent, Extent]] = field(default_factory=list)
     """Pairs of sizes that the code sets apart, and that depend on this one."""
     serial: int = field(default_factory=CLOCK.__next__)

@@ -65,7 +65,8 @@ class Fault:
 
     def is_usual(self) -> bool:
         """Whether each value that it depends on is a default, or all that is known of it."""
-        return all(fork.test.default or fork.unopposed for fork in self.forks if fork.choice)
+        chosen = (fork for fork in self.forks if fork.choice)
+        return all(fork.test.default or fork.unopposed or fork.test.is_option for fork in chosen)
 
     def is_certain(self) -> bool:
         """Whether some run of the program takes that path.
@@ -76,6 +77,8 @@ class Fault:
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
         if any(fork.test.vague or fork.test.made_in.over for fork in doubts):
             return False
+        if any(fork.test.is_option and fork.test.default for fork in doubts):
+            return all(fork.test.default or fork.test.is_option for fork in self.forks)
         # A default holds beside any branch that the defaults take, but maybe not in the others.
         is_plain = all(fork.test.default for fork in self.forks if fork not in doubts)
         granted = [
@@ -180,8 +183,9 @@ class Paths(Facts):
             for fault in cleared:
                 fault.forks.remove(fork)
             if fork.choice:
-                rival = fork.choice.no if fork is sides[0] else fork.choice.yes
-                fork.unopposed = all(map(_tells_nothing, leaves(rival)))
+                own, rival = (fork.choice.yes, fork.choice.no)[:: 1 if fork is sides[0] else -1]
+                is_empty = type(own) is Array and 0 in own.dims  # as for a list without items
+                fork.unopposed = not is_empty and all(map(_tells_nothing, leaves(rival)))
 
     def likely(self, value: Value, otherwise: Value) -> Value:
         """What something is in most programs, and what it is in the others."""

@@ -116,6 +116,7 @@ class Test:
         "default",
         "equal",
         "frees",
+        "is_option",
         "made_in",
         "negated",
         "parts",
@@ -138,6 +139,8 @@ class Test:
         """Symbols that may be any size if this holds, as the argument that has them is None."""
         self.default: bool | None = None
         """What it is when every setting has its default."""
+        self.is_option = False
+        """Whether it picks the first shape of a union, which only the defaults are sure to have."""
         self.vague = False
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)
