@@ -6,18 +6,17 @@ import ast
 import contextlib
 import traceback
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dimtensor.analysis import ranks
-from dimtensor.analysis.declared import hints, signatures, solving
+from dimtensor.analysis.declared import arguments, hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
 from dimtensor.analysis.ranks import Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.display import ANNOTATED
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.paths import Dead, Fault
@@ -27,23 +26,19 @@ from dimtensor.analysis.state.values import (
     Call,
     Choice,
     Class,
-    Dict,
     Function,
     Instance,
     Invalid,
-    Many,
     Module,
     Scope,
     Unknown,
     Value,
     leaves,
 )
-from dimtensor.shapes.algebra import Symbol, as_atom
 from dimtensor.shapes.spec import Run
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
-_TWINS = "<twins>"
 
 
 def check_script(m: Machine, module: Module) -> None:
@@ -135,7 +130,7 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
     """`twins` holds parameters of the constructor, each with another whose value it gets."""
     instance = Instance(cls, m.now)
     instance.given, instance.name = True, "self"
-    instance.lazy |= {"<built>": True, _TWINS: twins}
+    instance.lazy |= {"<built>": True, arguments.TWINS: twins}
     maker = Maker(m, {}, True)
     own = [
         maker.dims((variable.dim,), "", Standing.RIGID, is_axis=False)
@@ -235,7 +230,7 @@ def check_function(
     scope.types = functions.known_variables(m, function, instance)
     with m.inside(scope) as frame:
         signature = signatures.read(m, function)
-        inputs = ranks.open_inputs(m, function, _give_arguments(m, scope, signature, receiver))
+        inputs = ranks.open_inputs(m, function, arguments.give(m, scope, signature, receiver))
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
         if instance and instance.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
@@ -244,7 +239,9 @@ def check_function(
         for run in filter(None, (array.run for array in inputs)):
             origin_of(run).of_input = True
         if inputs and guess is not None:
-            ranks.take(m, function, inputs, guess, [*filter(_is_a_name, scope.types.values())])
+            ranks.take(
+                m, function, inputs, guess, [*filter(arguments.is_a_name, scope.types.values())]
+            )
             for value in scope.slots.values():
                 is_needed = type(value) is Choice and value.yes is None and value.no is inputs[0]
                 if is_needed and not signature.has_shapes:
@@ -255,49 +252,6 @@ def check_function(
             m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
         ends = is_stub(node) or functions.run(m, frame, node) is not MISSING
     return Checked(scope.types, inputs, ends)
-
-
-def _give_arguments(
-    m: Machine, scope: Scope, signature: signatures.Signature, receiver: Value
-) -> tuple[Value, ...]:
-    """Give each parameter any value that it allows. The result leaves out a plain receiver."""
-    maker, named = Maker(m, scope.types, True), signature.named
-    has_receiver = receiver is not MISSING and signature.positional > 0
-    # Those that may be None come last, so that it shows which dims only they have.
-    for parameter in sorted(named, key=lambda one: isinstance(one.hint, hints.UnionHint)):
-        if (
-            has_receiver
-            and parameter is named[0]
-            and not isinstance(parameter.hint, hints.TensorHint)
-        ):
-            scope.slots[parameter.name] = receiver
-        else:
-            scope.slots[parameter.name] = maker.value(
-                parameter.hint, parameter.name, parameter.default_value(m)
-            )
-    if has_receiver and type(shaped := scope.slots[named[0].name]) is Array:
-        shaped.source = receiver
-        solving.tie_to_shape(m, scope.function.node, shaped)  # type: ignore[union-attr]
-    if type(receiver) is Instance and scope.function and scope.function.name == "__init__":
-        scope.slots |= {name: scope.slots[other] for name, other in receiver.lazy[_TWINS].items()}
-    if signature.star:
-        rest = hints.TupleHint((Many(signature.star.hint),))
-        scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
-    if signature.stars:
-        unknown = Unknown(f"it came through **{signature.stars.name}")
-        scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
-    # A name that only one optional argument has is a blank, as n is in `mask: "b n" | None`.
-    uses = Counter(key for p in named for key in _keys(p.hint)) + Counter(_keys(signature.result))
-    optional = [p.hint for p in named if hints.NONE in getattr(p.hint, "options", ())]
-    blanks = {key for hint in optional for key in _keys(hint) if uses[key] == 1}
-    names = [size for key, size in scope.types.items() if key not in blanks]
-    set_apart(filter(_is_a_name, names), but_akin=True)
-    if signature.has_shapes and scope.function and scope.function.name != "__init__":
-        set_apart(scope.slots[p.name] for p in named if p.hint is hints.INT)
-    for variable in signature.result.variables:
-        maker.dims((variable.dim,), "", Standing.RIGID)
-    values = [scope.slots[parameter.name] for parameter in named]
-    return tuple(values[has_receiver and type(values[0]) is not Array :])
 
 
 def _check_override(
@@ -317,11 +271,3 @@ def _check_override(
             name = f"the result of {base.owner and base.owner.name}.{method.name}"
             solving.check(m, method.node, signature.result, promised, name, scope.types)
         m.undo(mark)
-
-
-def _keys(hint: hints.Hint) -> list[Hashable]:
-    return [hints.key_of(part) for dim in hints.dims_in(hint) for part in hints.variables_in(dim)]
-
-
-def _is_a_name(size: Any) -> bool:
-    return isinstance(part := as_atom(size), Symbol) and origin_of(part).standing is Standing.NAMED

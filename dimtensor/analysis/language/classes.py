@@ -283,6 +283,13 @@ def twin_parameters(cls: Class) -> dict[str, str]:
     return {b: a for a, b in itertools.combinations(passed, 2) if passed[a] == passed[b]}
 
 
+def is_output(cls: Class) -> bool:
+    """Whether it is a dataclass that is a dict of its fields too, as the outputs of models are."""
+    return cls.record == "dataclass" and any(
+        base.name.endswith("Dict") and not base.node for base in cls.order
+    )
+
+
 def has_code(cls: Class, name: str) -> bool:
     """Whether a class has a method of this name in source."""
     owner = next((base for base in cls.order if name in base.members), None)

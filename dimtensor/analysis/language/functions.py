@@ -28,6 +28,7 @@ from dimtensor.analysis.state.values import (
     is_stretch,
     leaves,
 )
+from dimtensor.shapes.spec import Run
 
 FAR_STEPS, FEW_STEPS = 1500, 100
 MIN_WASTED, MAX_WASTED = 30, 300
@@ -156,7 +157,11 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     is_near = _is_near(m, function)
     is_own = type(receiver) is Instance and receiver.born < m.frame.scope.born
     if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
-        if function.name == "__init__":  # code that builds a model goes on to use it
+        inputs = [one for value in [*bound.values()][1:2] for one in leaves(m.narrow(value))]
+        has_rank = any(
+            type(x) is Array and Run not in map(type, m.resolve_all(x.dims)) for x in inputs
+        )
+        if has_rank or function.name == "__init__":  # code that builds a model goes on to use it
             m.widen_budget()
         if is_near or function.name == "forward" or (function.name == "__init__" and not is_own):
             return MAX_STEPS

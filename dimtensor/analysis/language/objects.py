@@ -23,6 +23,7 @@ from dimtensor.analysis.state.joins import has_failed, join, renew
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
+    FIELDS,
     MISSING,
     Array,
     Call,
@@ -129,7 +130,9 @@ def _fill_record(m: Machine, instance: Instance, cls: Class, call: Call) -> Valu
         m.set(instance, name, value)
     if any(base.record == "tuple" for base in cls.order) and not unsure:
         m.set(instance, "<tuple>", tuple(parameter.name for parameter in signature.named))
-    if classes.has_code(instance.cls, "__post_init__"):
+    if classes.is_output(cls) and "__post_init__" not in cls.members:
+        m.set(instance, FIELDS, tuple(parameter.name for parameter in signature.named))
+    elif classes.has_code(instance.cls, "__post_init__"):
         try:
             m.call(attribute(m, instance, "__post_init__", call.node), Call(call.node, ()))
         except Invalid:

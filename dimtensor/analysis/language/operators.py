@@ -17,6 +17,7 @@ from dimtensor.analysis.ops.operands import as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed, join_all, renew
 from dimtensor.analysis.state.values import (
+    FIELDS,
     Array,
     Call,
     Choice,
@@ -339,6 +340,8 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
     if cls is Instance:
         if "<tuple>" in base.slots:
             return _from_items(m, sequences.items_of(m, base, node), index)
+        if FIELDS in base.slots:
+            return _from_fields(m, base, base.slots[FIELDS], index, node)
         return m.call(m.attribute(base, "__getitem__", node), Call(node, (index,)))
     if cls is External and type(brackets := m.external(f"{base.name}.__getitem__")) is Native:
         return m.call(brackets, Call(node, (index,)))
@@ -351,6 +354,22 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
     if base is None:
         raise Invalid
     return m.unknown("it is an item of something that is not followed")
+
+
+def _from_fields(m: Machine, output: Instance, names: Value, index: Value, node: Node) -> Value:
+    if type(index) is str:
+        return m.attribute(output, index, node)
+    if type(index) is not int or index < 0 or type(names) is not tuple or not names:
+        return m.unknown("it is one of an output's items")
+
+    def after(first: Value) -> Value:
+        if type(first) is Unknown:
+            return m.unknown(first.reason)
+        if first is not None and index == 0:
+            return first
+        return _from_fields(m, output, names[1:], index - (first is not None), node)
+
+    return m.each(m.attribute(output, names[0], node), after)
 
 
 def _from_items(m: Machine, items: tuple[Value, ...], index: Value) -> Value:

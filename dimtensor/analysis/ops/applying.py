@@ -13,7 +13,7 @@ from dimtensor.analysis.ops.reporting import fail, note_looseness, warn, worded
 from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
-from dimtensor.analysis.state.agreement import reconcile, set_apart
+from dimtensor.analysis.state.agreement import note_together, reconcile, set_apart
 from dimtensor.analysis.state.display import provenance
 from dimtensor.analysis.state.joins import FAILED
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
@@ -95,6 +95,8 @@ def _run(use: Use, may_split: bool) -> Value:
                 origin_of(s).is_axis and s.name != NAMELESS and origin_of(s).standing
                 for s in symbols_in((a, b))
             )
+            for array in reader.arrays:
+                note_together(m, m.resolve_all(array.dims))
             if _asks_for_a_square(use, reader, verdict, a, b):
                 m.bind(min(symbols(b)), a)
                 continue

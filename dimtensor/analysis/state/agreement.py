@@ -135,7 +135,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if not (isinstance(a, int | Poly) and isinstance(b, int | Poly)) or equal(a, b) is not False:
         return set()
     involved = symbols(a) | symbols(b)
-    if tested := {part for part in involved if facts.was_tested(part)}:
+    if tested := facts.tested_together(a, b):
         return tested
     is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
     if 0 in (a, b) and involved and is_data:
@@ -236,10 +236,13 @@ def _age(part: Symbol) -> int:
 def _reconcile_choice(
     facts: Facts, part: Symbol, a: Extent, b: Extent, stretches: bool
 ) -> set[Symbol] | None:
-    """A size that is one of two is at fault only if both are."""
+    """A size that is one of two is at fault if both are, or the one that the defaults give."""
     choice = origin_of(part).choice
     assert choice is not None
+    is_plain = all(test.default for test in facts.conditions())
     for side in (choice.test, choice.test.negated):
+        if is_plain and side.default is False:
+            continue
         mark = facts.mark()
         facts.assume(side)
         fits = stretches and 1 in (facts.resolve(a), facts.resolve(b))
@@ -256,7 +259,8 @@ def _collapses(facts: Facts, part: Symbol, value: Any) -> bool:
         a, b = map(facts.resolve, pair)
         if equal(a, b) is False:
             try:
-                if equal(substitute(a, {part: value}), substitute(b, {part: value})):
+                ours, theirs = (substitute(size, {part: value}) for size in (a, b))
+                if UNKNOWN not in (ours, theirs) and equal(ours, theirs) is not False:
                     return True
             except ValueError:
                 continue

@@ -32,8 +32,10 @@ from dimtensor.shapes.algebra import (
     at_least,
     atoms,
     from_terms,
+    merged,
     solve_for,
     substitute,
+    symbol,
     symbols,
     terms_of,
 )
@@ -41,6 +43,7 @@ from dimtensor.shapes.spec import Run
 from dimtensor.shapes.terms import is_whole
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
+_EXACT = "exact"
 MAX_RANK = 32
 MAX_TERMS, MAX_NESTING = 6, 3
 MAX_PARTS = 16
@@ -87,12 +90,28 @@ class Facts(Store):
                 value = origin.choice.yes if side else origin.choice.no
             values[part] = self.resolve(value)
         if not values:
-            return dim
+            return dim if dim.nesting == 1 else self._divided(dim)
         try:
             found = -substitute(-dim, values) if type(dim) is Negated else substitute(dim, values)
         except ShapeError:
             return UNKNOWN
-        return int(found) if isinstance(found, int) else found
+        return int(found) if isinstance(found, int) else self._divided(found)
+
+    def _divided(self, dim: Any) -> Any:
+        """A size in which each division that is known to come out even is exact."""
+        exact = self.known.slots.get(_EXACT)
+        if not exact or type(dim) is not Poly or dim.nesting == 1:
+            return dim
+        floors = {atom for atom in atoms(dim) if type(atom) is Floor}
+        if floors.isdisjoint(exact):
+            return dim
+        found = assume_exact(dim, but=frozenset(floors - exact))
+        return merged(found, [self._divided(factor) for factor in dim.factors])
+
+    def assume_even(self, size: Extent) -> None:
+        """Take each division in a size to leave no remainder."""
+        floors = frozenset(atom for atom in atoms(size) if type(atom) is Floor)
+        self.set(self.known, _EXACT, self.known.slots.get(_EXACT, frozenset()) | floors)
 
     def resolve_all(self, dims: Iterable[Any]) -> tuple[Any, ...]:
         """Dims, or any items of a tuple, with each run whose axes are known spelled out."""
@@ -115,6 +134,8 @@ class Facts(Store):
             heir = as_atom(value)
             if isinstance(heir, Symbol) and self.default_of(heir) is None:
                 self.set(self.known, ("default", heir), default)
+        if origin.quotient is not None and value == 0:
+            self.assume_even(self.resolve(origin.quotient))
         if origin.choice is not None:
             self._note_tested(origin.choice.yes, origin.choice.no)
         if origin.rank_of and isinstance(value, int) and 0 <= value <= MAX_RANK:
@@ -176,6 +197,13 @@ class Facts(Store):
         """A size, or a symbol for it if it has grown too intricate to work with."""
         if not isinstance(dim, Poly):
             return int(dim) if isinstance(dim, int) else dim
+        if dim.nesting > 1 and any(
+            type(a) is Floor and n < 0 for term in dim.terms for a, n in term
+        ):
+            # A reshape to `(-1, heads, d // heads)` is meant for a `d` that `heads` divides.
+            even = assume_exact(dim)
+            if isinstance(even, int | Poly) and len(symbols(even)) < len(dim.symbols):
+                return self.simple(even)
         is_simple = (
             max(len(dim.terms), len(dim.symbols)) <= MAX_TERMS and dim.nesting <= MAX_NESTING
         )
@@ -189,7 +217,9 @@ class Facts(Store):
             return UNKNOWN
         if (key := (name, *sizes)) not in self.interned:
             newest = _deepest([made_in(size) for size in sizes])
-            self.interned[key] = new_size("", Origin(Standing.FREE, made_in=newest))
+            origin = Origin(Standing.FREE, made_in=newest)
+            origin.quotient = sizes[0] // sizes[1] if name == "mod" else None
+            self.interned[key] = new_size("", origin)
         return self.resolve(self.interned[key])  # type: ignore[no-any-return]
 
     def default_of(self, variable: Symbol) -> int | None:
@@ -340,6 +370,7 @@ class Facts(Store):
             defaults = {part.default for part in parts}
             if False in defaults or None not in defaults:
                 set_default(both, False not in defaults)
+                both.negated.vague &= False not in defaults  # the defaults are enough to refute it
         found: Test = self.interned[key]
         return found
 
@@ -423,6 +454,9 @@ class Facts(Store):
 
     def assume_equal(self, a: Extent, b: Extent) -> None:
         a, b = self.resolve(a), self.resolve(b)
+        if a != b and assume_exact(a) == assume_exact(b) is not UNKNOWN:
+            self.assume_even(a - b)  # as `heads * (d // heads) == d` shows
+            return
         if isinstance(as_atom(a), Floor) or isinstance(as_atom(b), Floor):
             a, b = assume_exact(a), assume_exact(b)
         product = a if b == 1 else b if a == 1 else 0
@@ -442,8 +476,10 @@ class Facts(Store):
         self._note_tested(a, b)
 
     def _note_tested(self, a: Extent, b: Extent) -> None:
-        for part in symbols(self.resolve(a)) | symbols(self.resolve(b)):
-            self.set(self.known, ("tested", part), True)
+        parts = symbols(self.resolve(a)) | symbols(self.resolve(b))
+        for part in parts:
+            if (earlier := self.known.slots.get(("tested", part), parts)) is not True:
+                self.set(self.known, ("tested", part), earlier | parts)
 
     def note_tested(self, test: Test) -> None:
         """Code that is not followed has been given a test, and may insist on it."""
@@ -453,6 +489,18 @@ class Facts(Store):
     def was_tested(self, variable: Symbol) -> bool:
         """Whether a test that could not be solved may have made a symbol equal to another."""
         return ("tested", variable) in self.known.slots
+
+    def tested_together(self, a: Extent, b: Extent) -> set[Symbol]:
+        """The symbols through which such a test may have made two sizes equal."""
+        found = set()
+        for part in symbols(a) | symbols(b):
+            if (others := self.known.slots.get(("tested", part))) is True:
+                found.add(part)
+            elif others:
+                now = {s for other in others for s in symbols(self.resolve(symbol(*other)))}
+                if all(now & side for side in (symbols(a), symbols(b)) if side):
+                    found.add(part)
+        return found
 
     def narrow(self, value: Value) -> Value:
         """A value without the choices that this path has made."""

@@ -37,7 +37,7 @@ MAX_DEPTH = 6
 """How far into tuples, lists and objects two values are compared."""
 
 FAILED = "an error above"
-_PLAIN = (int, bool, float, str, bytes, complex, External, Kind)
+_PLAIN = (frozenset, int, bool, float, str, bytes, complex, External, Kind)
 
 
 def same(a: Value, b: Value) -> bool:

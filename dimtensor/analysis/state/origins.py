@@ -44,6 +44,8 @@ class Origin:
     """Whether an argument's annotation has it, be it only as `...` or `_`."""
     choice: Choice | None = None
     """The sizes that it is one of."""
+    quotient: Extent | None = None
+    """For a remainder, the division that leaves it."""
     rank_of: Run | None = None
     """The axes that it counts."""
     rank: Poly | None = None

@@ -8,6 +8,7 @@ from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.facts import set_default
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
@@ -165,6 +166,9 @@ def _has(m: Machine, value: Value, name: Value) -> bool | Test:
             return True
         if (value, name) not in m.interned:
             m.interned[value, name] = m.test(vague=not value.given or name in value.slots)
+            is_config = value.given and value.name not in ("", "self") and name not in value.slots
+            if is_config and not classes.declared(m, value.cls, name):
+                set_default(m.interned[value, name], False)
         test: Test = m.interned[value, name]
         is_set = name in value.slots and not value.given
         return is_set or test

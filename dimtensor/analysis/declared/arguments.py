@@ -1,0 +1,94 @@
+"""The arguments of a function that is checked by itself: any that its signature allows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from dimtensor.analysis.declared import hints, solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.hints import Hint, TensorHint
+from dimtensor.analysis.declared.signatures import Parameter, Signature
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.values import (
+    MISSING,
+    Array,
+    Dict,
+    Instance,
+    Many,
+    Scope,
+    Unknown,
+    Value,
+)
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom
+
+TWINS = "<twins>"
+"""What an object keeps the parameters of its constructor under that get the value of another."""
+
+
+def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tuple[Value, ...]:
+    """Give each parameter a value. The result is those values, but for a plain receiver."""
+    assert scope.function is not None
+    maker, named = Maker(m, scope.types, True), signature.named
+    own = named[0] if receiver is not MISSING and signature.positional else None
+    for parameter in sorted(named, key=_tells_less):
+        if parameter is own and not isinstance(own.hint, TensorHint):
+            scope.slots[own.name] = receiver
+        else:
+            default = parameter.default_value(m)
+            scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
+    if own and type(shaped := scope.slots[own.name]) is Array:
+        shaped.source = receiver
+        solving.tie_to_shape(m, scope.function.node, shaped)
+    is_constructor = scope.function.name == "__init__"
+    if is_constructor and type(receiver) is Instance:
+        scope.slots |= {name: scope.slots[other] for name, other in receiver.lazy[TWINS].items()}
+    if signature.star:
+        rest = hints.TupleHint((Many(signature.star.hint),))
+        scope.slots[signature.star.name] = maker.value(rest, signature.star.name)
+    if signature.stars:
+        unknown = Unknown(f"it came through **{signature.stars.name}")
+        scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
+    _set_names_apart(scope, signature)
+    if signature.has_shapes and not is_constructor:
+        _use_ints(scope, signature, [p.name for p in named if p.hint is hints.INT])
+    for variable in signature.result.variables:
+        maker.dims((variable.dim,), "", Standing.RIGID)
+    values = tuple(scope.slots[parameter.name] for parameter in named)
+    return values[1:] if own and type(values[0]) is not Array else values
+
+
+def _tells_less(parameter: Parameter) -> tuple[bool, bool]:
+    """A name takes its standing where it first occurs, so what may be None or 1 comes last."""
+    may_stretch = any(getattr(part, "lax", ()) for part in hints.walk(parameter.hint))
+    return isinstance(parameter.hint, hints.UnionHint), may_stretch
+
+
+def _set_names_apart(scope: Scope, signature: Signature) -> None:
+    # A name that only one optional argument has is a blank, as n is in `mask: "b n" | None`.
+    listed = [parameter.hint for parameter in signature.named]
+    uses = Counter(key for hint in (*listed, signature.result) for key in _keys(hint))
+    optional = [hint for hint in listed if hints.NONE in getattr(hint, "options", ())]
+    blanks = {key for hint in optional for key in _keys(hint) if uses[key] == 1}
+    names = [size for key, size in scope.types.items() if key not in blanks]
+    set_apart(filter(is_a_name, names), but_akin=True)
+
+
+def _use_ints(scope: Scope, signature: Signature, ints: Sequence[str]) -> None:
+    """Int parameters differ. One that is named as an axis of the result is that size."""
+    sizes = {name: size for name in ints if isinstance(size := scope.slots[name], Poly)}
+    set_apart(sizes.values())
+    for name, size in sizes.items():
+        if name not in ("dim", "axis") and (name, False) in _keys(signature.result):
+            scope.types.setdefault((name, False), size)
+
+
+def _keys(hint: Hint) -> list[Hashable]:
+    return [hints.key_of(part) for dim in hints.dims_in(hint) for part in hints.variables_in(dim)]
+
+
+def is_a_name(size: Any) -> bool:
+    return isinstance(part := as_atom(size), Symbol) and origin_of(part).standing is Standing.NAMED
