@@ -285,9 +285,7 @@ def twin_parameters(cls: Class) -> dict[str, str]:
 
 def is_output(cls: Class) -> bool:
     """Whether it is a dataclass that is a dict of its fields too, as the outputs of models are."""
-    return cls.record == "dataclass" and any(
-        base.name.endswith("Dict") and not base.node for base in cls.order
-    )
+    return cls.record == "dataclass" and any(base.name == "builtins.dict" for base in cls.order)
 
 
 def has_code(cls: Class, name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -80,7 +81,7 @@ class _Reader:
         return substitute(dim, {p: new for p, new in others.items() if as_atom(new) != p})
 
     def _label(self, part: Symbol) -> str:
-        """Its name, or else `config.width` in full, or its name with a prime."""
+        """Its name, or else `config.width` in full, or `width_2`."""
         m, where = self.facts, origin_of(part).where
         if part.name == NAMELESS:
             return NAMELESS
@@ -97,7 +98,9 @@ class _Reader:
             holders[place : place + 1], sizes[place : place + 1] = [symbol(*part)], [part]
         if (place := sizes.index(part)) and where.endswith(f".{part.name}"):
             return where
-        return part.name + "'" * place
+        if place and not part.name[0].isidentifier():
+            return NAMELESS
+        return re.sub(r"^\w+", rf"\g<0>_{place + 1}", part.name) if place else part.name
 
     def _text(self, value: Value, depth: int) -> str:
         if type(value) is Array:

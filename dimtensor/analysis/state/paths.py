@@ -290,7 +290,8 @@ class Paths(Facts):
         pairs = [(a.changes.get(place, old), b.changes.get(place, old)) for place, old in held]
         for pair in [(a.value, b.value), *pairs]:
             for outcome, (ours, other) in ((a, pair), (b, pair[::-1])):
-                if type(ours) is Array and not ours.run and all(map(_tells_nothing, leaves(other))):
+                rivals = [leaf for leaf in leaves(other) if leaf is not None or other is None]
+                if type(ours) is Array and not ours.run and all(map(_tells_nothing, rivals)):
                     return [outcome]
         return [a, b]
 
