@@ -266,7 +266,7 @@ def fields(cls: Class) -> dict[str, tuple[ast.AnnAssign, Class]]:
 def twin_parameters(cls: Class) -> dict[str, str]:
     """The constructor's parameters that its module always passes the same variable as another."""
     init = next((method for method in methods(cls) if method.name == "__init__"), None)
-    source = cls.scope and cls.scope.module.source
+    source = cls.scope.module.source if cls.scope else None
     if init is None or source is None:
         return {}
     names = [arg.arg for arg in (*init.args.args[1:], *init.args.kwonlyargs)]

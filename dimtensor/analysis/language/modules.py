@@ -215,7 +215,7 @@ def _one_of(m: Machine, module: Module, name: str, statements: list[ast.stmt]) -
         values.append(scope.slots.get(name))
     known = [value for value in values if isinstance(value, Function | Partial | Native | Class)]
     if len(known) == 2:
-        return Choice(m.test(vague=True), *known)
+        return Choice(m.test(vague=True), known[0], known[1])
     return known[0] if known else Unknown(f"the global {name} is defined in two ways")
 
 

@@ -27,7 +27,7 @@ from dimtensor.shapes.algebra import Symbol
 def outline(m: Machine, function: Function, arguments: Iterable[Value], is_near: bool) -> Hashable:
     """Enough of a call to tell whether it would come to nothing again."""
 
-    def kind(value: Value) -> Hashable:
+    def kind(value: Value) -> object:
         if type(value) in (str, int):
             return value
         return value.cls if is_near and type(value) is Instance else type(value)
