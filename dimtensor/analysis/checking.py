@@ -7,6 +7,7 @@ import contextlib
 import traceback
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dimtensor.analysis import ranks
@@ -202,7 +203,11 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
             trials.append(Trial(guess, faults))
             if not at_every_rank(trials):
                 return
-    m.faults += at_every_rank(trials)
+    for fault in at_every_rank(trials):
+        note = "; the input's rank is not known, but no other works" * (
+            is_open and fault.what.code == "shape"
+        )
+        m.faults.append(Fault(fault.forks, replace(fault.what, message=fault.what.message + note)))
 
 
 def _is_error(fault: Fault) -> bool:
@@ -239,9 +244,7 @@ def check_function(
         for run in filter(None, (array.run for array in inputs)):
             origin_of(run).of_input = True
         if inputs and guess is not None:
-            ranks.take(
-                m, function, inputs, guess, [*filter(arguments.is_a_name, scope.types.values())]
-            )
+            ranks.take(m, function, inputs, guess)
             for value in scope.slots.values():
                 is_needed = type(value) is Choice and value.yes is None and value.no is inputs[0]
                 if is_needed and not signature.has_shapes:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart
-from dimtensor.analysis.state.origins import NAMELESS_RUN, origin_of
+from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.paths import Fault
 from dimtensor.analysis.state.values import Array, Function, Unknown, Value, leaves
 from dimtensor.shapes.spec import Run
@@ -55,11 +55,8 @@ def guesses(function: Function, inputs: Sequence[Array]) -> list[Guess]:
     return [Guess(rank) for rank in sorted(RANKS, key=lambda rank: is_tokens and rank != 2)]
 
 
-def take(
-    m: Machine, function: Function, inputs: Sequence[Array], guess: Guess, names: Sequence[Any]
-) -> None:
-    """Give inputs their axes. Those differ from each other, but for a matrix's, and those of
-    `*batch` differ from the other `names` in the signature."""
+def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) -> None:
+    """Give inputs their axes, which differ from the others of their tensor."""
     for array in inputs:
         run = array.run
         assert run is not None
@@ -68,7 +65,7 @@ def take(
         if len(array.dims) > 1:
             set_apart(axes, of_one_tensor=True)
             for axis in axes:
-                for other in (*(names if run.name != NAMELESS_RUN else ()), *array.dims):
+                for other in array.dims:
                     set_apart([axis, other] * (type(other) is not Run), of_one_tensor=True)
         else:
             for pair in itertools.combinations(range(len(axes)), 2):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 from dimtensor.analysis.declared import hints, solving
@@ -23,7 +23,7 @@ from dimtensor.analysis.state.values import (
     Unknown,
     Value,
 )
-from dimtensor.shapes.algebra import Poly, Symbol, as_atom
+from dimtensor.shapes.algebra import Symbol, as_atom
 
 TWINS = "<twins>"
 """What an object keeps the parameters of its constructor under that get the value of another."""
@@ -43,8 +43,7 @@ def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tup
     if own and type(shaped := scope.slots[own.name]) is Array:
         shaped.source = receiver
         solving.tie_to_shape(m, scope.function.node, shaped)
-    is_constructor = scope.function.name == "__init__"
-    if is_constructor and type(receiver) is Instance:
+    if scope.function.name == "__init__" and type(receiver) is Instance:
         scope.slots |= {name: scope.slots[other] for name, other in receiver.lazy[TWINS].items()}
     if signature.star:
         rest = hints.TupleHint((Many(signature.star.hint),))
@@ -53,8 +52,6 @@ def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tup
         unknown = Unknown(f"it came through **{signature.stars.name}")
         scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
     _set_names_apart(scope, signature)
-    if signature.has_shapes and not is_constructor:
-        _use_ints(scope, signature, [p.name for p in named if p.hint is hints.INT])
     for variable in signature.result.variables:
         maker.dims((variable.dim,), "", Standing.RIGID)
     values = tuple(scope.slots[parameter.name] for parameter in named)
@@ -74,21 +71,14 @@ def _set_names_apart(scope: Scope, signature: Signature) -> None:
     optional = [hint for hint in listed if hints.NONE in getattr(hint, "options", ())]
     blanks = {key for hint in optional for key in _keys(hint) if uses[key] == 1}
     names = [size for key, size in scope.types.items() if key not in blanks]
-    set_apart(filter(is_a_name, names), but_akin=True)
-
-
-def _use_ints(scope: Scope, signature: Signature, ints: Sequence[str]) -> None:
-    """Int parameters differ. One that is named as an axis of the result is that size."""
-    sizes = {name: size for name in ints if isinstance(size := scope.slots[name], Poly)}
-    set_apart(sizes.values())
-    for name, size in sizes.items():
-        if name not in ("dim", "axis") and (name, False) in _keys(signature.result):
-            scope.types.setdefault((name, False), size)
+    set_apart(filter(_is_a_name, names), but_akin=True)
+    ints = [p.name for p in signature.named if p.hint is hints.INT]
+    set_apart(scope.slots[name] for name in ints if (name, False) in uses)
 
 
 def _keys(hint: Hint) -> list[Hashable]:
     return [hints.key_of(part) for dim in hints.dims_in(hint) for part in hints.variables_in(dim)]
 
 
-def is_a_name(size: Any) -> bool:
+def _is_a_name(size: Any) -> bool:
     return isinstance(part := as_atom(size), Symbol) and origin_of(part).standing is Standing.NAMED

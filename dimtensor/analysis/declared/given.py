@@ -242,7 +242,8 @@ class Maker:
                     continue
                 is_named = self.is_input or part.key is hints.AXIS
                 firm = standing if self.is_input and axis not in lax else Standing.FREE
-                where = f"axis {axis} of {name}" * bool(name and self.is_input and is_axis)
+                place = axis - len(dims) * (Run in map(type, dims[:axis]))
+                where = f"axis {place} of {name}" * bool(name and self.is_input and is_axis)
                 made_in = self.m.now if self.is_one or self.is_input else PAST
                 if type(part) is Run:
                     origin = Origin(max(firm, Standing.SETTING) if is_named else firm, "", made_in)

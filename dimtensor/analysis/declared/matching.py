@@ -23,7 +23,16 @@ from dimtensor.analysis.state.values import (
     Node,
 )
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import Poly, at_least, fulfils, solve_for, symbol, symbols
+from dimtensor.shapes.algebra import (
+    Poly,
+    Symbol,
+    as_atom,
+    at_least,
+    fulfils,
+    solve_for,
+    symbol,
+    symbols,
+)
 from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.terms import show_operand
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
@@ -147,6 +156,7 @@ class Matcher:
             if not isinstance(known, int | Poly) or self.m.resolve(known) is UNKNOWN:
                 self.solution[key], self.sources[key] = found, subject.name
                 if variable.key is hints.AXIS:
+                    self._check_name(variable.name, found, subject)
                     self.m.christen(found, variable.name)
             else:
                 self._agree(known, found, subject, variable.name, self.sources.get(key, self.owner))
@@ -154,6 +164,18 @@ class Matcher:
             self.pending.append((wanted, found, subject))
         else:
             self._agree(wanted, found, subject)
+
+    def _check_name(self, name: str, found: Any, subject: Subject) -> None:
+        """Refuse a setting on one axis, if it has the name of another and they have changed places."""
+        names = [getattr(as_atom(dim), "name", "") for dim in subject.wanted]
+        settings = [as_atom(dim) for dim in subject.found]
+        have = [
+            s.name
+            for s in settings
+            if type(s) is Symbol and origin_of(s).standing is Standing.SETTING
+        ]
+        if (own := show(found)) != name and own in names and {own, name} <= set(have):
+            self._refuse(subject, f"{name} and {own} have changed places")
 
     def _agree(self, a: Any, b: Any, subject: Subject, name: str = "", source: str = "") -> None:
         m = self.m

@@ -80,7 +80,9 @@ def call_function(
         fit_arguments(solver, signature, bound, unsure)
         if is_trusted or signature.result.has_shapes:
             solver.check_result(signature.result)
-            if not is_ours(function) and _leaves_open(signature.result, solver.solution):
+            if not is_ours(function) and _leaves_open(
+                signature.result, m.frame.scope.types | solver.solution
+            ):
                 return _refined(m, function, call, signature, bound, solver.solution)
             if (
                 not is_ours(function)
@@ -95,7 +97,7 @@ def call_function(
 
 
 def _leaves_open(result: Hint, solution: Solution) -> bool:
-    """Whether the annotation of a result allows several shapes for these arguments."""
+    """Whether the annotation of a result allows several shapes, or has a name that is new."""
     for part in hints.walk(result):
         if isinstance(part, hints.UnionHint) and sum(o.has_shapes for o in part.options) > 1:
             return True

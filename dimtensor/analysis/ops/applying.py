@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from typing import Any
 
@@ -14,7 +15,7 @@ from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.state.agreement import note_together, reconcile, set_apart
-from dimtensor.analysis.state.display import provenance
+from dimtensor.analysis.state.display import if_equal, provenance
 from dimtensor.analysis.state.joins import FAILED
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.values import (
@@ -98,7 +99,7 @@ def _run(use: Use, may_split: bool) -> Value:
             for array in reader.arrays:
                 note_together(m, m.resolve_all(array.dims))
             if _asks_for_a_square(use, reader, verdict, a, b):
-                m.bind(min(symbols(b)), a)
+                m.assume_equal(a, b)
                 continue
             if use.entry.effect is Effect.BOUNDS:
                 if _may_be_equal(m, a, b, pair[2]):
@@ -108,7 +109,7 @@ def _run(use: Use, may_split: bool) -> Value:
                 overlooked |= more
                 note_looseness(use, a, b)
                 continue
-            return fail(use, verdict, arguments, provenance(a, b))
+            return fail(use, verdict, arguments, provenance(a, b) + if_equal(a, b))
         if reader.supposed:
             return m.unknown(reader.supposed[0].reason)
         blank = verdict_of(use.entry, with_sizes(exact, dict.fromkeys(symbols_in(exact), UNKNOWN)))
@@ -130,15 +131,19 @@ def _run(use: Use, may_split: bool) -> Value:
 def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: Any) -> bool:
     """Whether the call itself says that two plain axes are equal, as `inv(x)` and `x + x.T`."""
     sides = [as_atom(a), as_atom(b)]
-    if use.m.is_guessing or not all(
-        isinstance(side, Symbol) and origin_of(side).standing is Standing.FREE for side in sides
-    ):
+    origins = [origin_of(side) for side in sides if isinstance(side, Symbol)]
+    if len(origins) < 2:
         return False
-    ends = {use.m.resolve_all(array.dims)[-2:] for array in reader.arrays}
+    is_plain = all(origin.standing is Standing.FREE for origin in origins)
+    if not (any(origin.is_declared for origin in origins) or (is_plain and not use.m.is_guessing)):
+        return False
+    shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
+    are_neighbours = all({(a, b), (b, a)} & {*itertools.pairwise(dims)} for dims in shapes)
     node, is_mirrored = use.call.node, False
-    if ends == {(a, b), (b, a)} and isinstance(node, ast.BinOp):
+    if are_neighbours and len({*map(len, shapes)}) == 1 and isinstance(node, ast.BinOp):
         texts = sorted(map(ast.unparse, (node.left, node.right)), key=len)
-        is_mirrored = bool(re.search(rf"\b{re.escape(texts[0])}(?!\w)", texts[1]))
+        has_itself = re.search(rf"\b{re.escape(texts[0])}(?!\w|\.shape|\.size)", texts[1])
+        is_mirrored = bool(has_itself) and (shapes[0] != shapes[-1] or use.m.is_guessing)
     return is_mirrored or "must be square" in (verdict.error or "")
 
 

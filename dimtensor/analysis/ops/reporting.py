@@ -78,7 +78,9 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
             warnings = strict.warnings
     for code, message in warnings.items():
         if code == "shape-reshape":
-            if _skews(use, reader) or not _scrambles(use, arguments, verdict.result):
+            if _skews(use, reader, verdict.result) or not _scrambles(
+                use, arguments, verdict.result
+            ):
                 continue
             message = _with_transpose(use, message, arguments)
         if code == "shape-order" and not _is_order_known(use, arguments):
@@ -113,19 +115,19 @@ def _is_order_known(use: Use, arguments: Arguments) -> bool:
     return is_own and NAMELESS not in names and len(set(names)) == len(names)
 
 
-def _skews(use: Use, reader: Reader) -> bool:
-    """Whether the function moves data on purpose, by its name or as it reshapes `n + 1` items."""
-    scope = use.m.frame.scope
-    sizes = [*reader.written, *(d for a in reader.arrays for d in use.m.resolve_all(a.dims)[-1:])]
-    is_padded = any(
-        isinstance(size, Poly)
-        and size.terms.get(ONE) == 1
-        and (size.nesting == 1 or size - 1 in sizes)
-        for size in sizes
-    )
-    if is_padded or (scope.function and re.search("shift|skew", scope.function.name)):
-        use.m.set(scope, _SKEWS, use.library.name != "dimtensor")
-    return bool(scope.slots.get(_SKEWS))
+def _skews(use: Use, reader: Reader, result: Any) -> bool:
+    """Whether two sizes change places on purpose: in a function that pads one, or names a shift."""
+    if use.library.name == "dimtensor" or type(result) is not Spec or not reader.arrays:
+        return False
+    scope, old = use.m.frame.scope, use.m.resolve_all(reader.arrays[0].dims)
+    moved = [pair for pair in zip(old[::-1], result.dims[::-1], strict=False) if pair[0] != pair[1]]
+    sizes = [size for pair in moved for size in pair if isinstance(size, Poly)]
+    if len(moved) != 2:
+        return False
+    is_padded = any(size.terms.get(ONE) == 1 for size in sizes)
+    if is_padded or (scope.function and re.search("shift(?!ed)|skew", scope.function.name)):
+        use.m.set(scope, _SKEWS, True)
+    return len(old) == result.rank and bool(scope.slots.get(_SKEWS))
 
 
 def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:

@@ -29,6 +29,7 @@ from dimtensor.analysis.state.values import (
 )
 from dimtensor.shapes.algebra import (
     Poly,
+    assume_exact,
     symbols,
 )
 from dimtensor.shapes.spec import Kind, Run, Spec
@@ -86,7 +87,9 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
 
 def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
     if isinstance(result, Spec):
-        dims = tuple(map(use.m.simple, result.dims))
+        dims = tuple(
+            map(use.m.simple, map(_even, result.dims) if use.m.is_guessing else result.dims)
+        )
         kind = Kind.ANY if result.kind is guess else result.kind
         array = Array(
             dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held
@@ -114,6 +117,14 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
         return (use.m.number if use.entry.name == "item" else use.m.unknown)(model.reason)
     is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
     return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
+
+
+def _even(dim: Any) -> Any:
+    """A reshape to `(-1, d // heads)` is meant for a `d` that `heads` divides."""
+    if isinstance(dim, Poly) and dim.nesting > 1 and any(n < 0 for t in dim.terms for _, n in t):
+        even = assume_exact(dim)
+        return even if even is not UNKNOWN and len(symbols(even)) < len(dim.symbols) else dim
+    return dim
 
 
 def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:

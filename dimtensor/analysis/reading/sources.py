@@ -24,6 +24,7 @@ MAX_NOTEBOOK_BYTES = 500_000_000
 _SHELL = re.compile(
     r"(\s*)((?:[\w.]+(?:\s*,\s*[\w.]+)*\s*=\s*)?)(?:%[A-Za-z%]|![^=]|\?).*|(\s*)[\w.]+\?\??"
 )
+_TYPE_PARAMETERS = re.compile(r"\s*((async )?(def|class) \w+\[|type \w+)")
 _TIMED = re.compile(r"%%(time|timeit|capture|prun)\b")
 
 
@@ -112,7 +113,9 @@ def _parse(text: str) -> ast.Module:
             warnings.simplefilter("ignore")
             return ast.parse(text)
     except SyntaxError as error:
-        raise Unreadable("syntax", error.msg, error.lineno or 1, error.offset or 1) from None
+        is_new = sys.version_info < (3, 12) and _TYPE_PARAMETERS.match(error.text or "")
+        message = error.msg + "; for type parameters, run dimtensor on Python 3.12" * bool(is_new)
+        raise Unreadable("syntax", message, error.lineno or 1, error.offset or 1) from None
     except ValueError as error:
         raise Unreadable("syntax", str(error)) from None
     except (RecursionError, MemoryError):

@@ -24,7 +24,6 @@ from dimtensor.shapes.algebra import (
     substitute,
     symbol,
     symbols,
-    terms_of,
 )
 from dimtensor.shapes.spec import show
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -119,10 +118,7 @@ def _is_product_beside(product: Extent, other: Extent) -> bool:
     parts, others = symbols(product), symbols(other)
     settings = all(origin_of(part).standing <= Standing.SETTING for part in parts | others)
     is_axis = any(origin_of(part).is_axis for part in others)
-    if not settings or len(parts) < 2 or others & parts or is_axis:
-        return False
-    has_defaults = [all(origin_of(s).default is not None for s in side) for side in (parts, others)]
-    return len(terms_of(product)) == 1 and has_defaults != [True, False]
+    return settings and len(parts) > 1 and not others & parts and not is_axis
 
 
 def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> set[Symbol] | None:

@@ -11,7 +11,7 @@ from typing import Any
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import Facts, made_in
-from dimtensor.analysis.state.origins import NAMELESS, is_nameless, origin_of
+from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.values import ITEMS, Array, List, Many, Unknown, Value, leaves
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, symbols
 from dimtensor.shapes.spec import Run, show
@@ -45,6 +45,14 @@ def provenance(*sizes: Extent) -> str:
     parts = sorted({part for size in sizes for part in symbols(size)}, key=lambda s: str(s.key))
     told = [f"{part.name} is {origin_of(part).where}" for part in parts if _needs_telling(part)]
     return f" ({'; '.join(told)})" if told else ""
+
+
+def if_equal(a: Extent, b: Extent) -> str:
+    """What to write if two settings are always equal, as the end of a message."""
+    sides = [symbols(a), symbols(b)]
+    are_settings = all(origin_of(s).standing is Standing.SETTING for s in sides[0] | sides[1])
+    is_possible = all(sides) and not sides[0] & sides[1]
+    return "; if they are always equal, assert that" * (are_settings and is_possible)
 
 
 def _needs_telling(part: Any) -> bool:

@@ -162,7 +162,7 @@ class Facts(Store):
                 name = f"{run.name}[{axis}]"
             where = f"axis {origin.ahead + axis} of {origin.where}" * bool(origin.where)
             made = Origin(Standing.FREE, where, origin.made_in, is_axis=True)
-            made.of_input = origin.of_input
+            made.of_input, made.is_declared = origin.of_input, origin.is_declared
             axes.append(new_size(names[axis] if names and names[axis] else name, made))
         self.bind_run(run, axes)
 
@@ -197,13 +197,6 @@ class Facts(Store):
         """A size, or a symbol for it if it has grown too intricate to work with."""
         if not isinstance(dim, Poly):
             return int(dim) if isinstance(dim, int) else dim
-        if dim.nesting > 1 and any(
-            type(a) is Floor and n < 0 for term in dim.terms for a, n in term
-        ):
-            # A reshape to `(-1, heads, d // heads)` is meant for a `d` that `heads` divides.
-            even = assume_exact(dim)
-            if isinstance(even, int | Poly) and len(symbols(even)) < len(dim.symbols):
-                return self.simple(even)
         is_simple = (
             max(len(dim.terms), len(dim.symbols)) <= MAX_TERMS and dim.nesting <= MAX_NESTING
         )

@@ -78,7 +78,9 @@ class Fault:
         if any(fork.test.vague or fork.test.made_in.over for fork in doubts):
             return False
         if any(fork.test.is_option and fork.test.default for fork in doubts):
-            return all(fork.test.default or fork.test.is_option for fork in self.forks)
+            return all(
+                f.test.is_option or (f.test.default and f.test.negated.vague) for f in self.forks
+            )
         # A default holds beside any branch that the defaults take, but maybe not in the others.
         is_plain = all(fork.test.default for fork in self.forks if fork not in doubts)
         granted = [

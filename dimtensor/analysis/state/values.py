@@ -140,7 +140,7 @@ class Test:
         self.default: bool | None = None
         """What it is when every setting has its default."""
         self.is_option = False
-        """Whether it picks the first shape of a union, which only the defaults are sure to have."""
+        """Whether it picks the first shape of a union, which may not be meant for every branch."""
         self.vague = False
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from dimtensor.analysis.language import conditions, loops, operators, sequences
 from dimtensor.analysis.libraries.natives import NATIVES, native
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent
-from dimtensor.analysis.reading.syntax import text_of
+from dimtensor.analysis.reading.syntax import parameters, text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.facts import negate
@@ -68,10 +69,8 @@ def _rounded(name: str, exact: Callable[[Any], int], m: Machine, call: Call) -> 
                 return int(floor) if isinstance(floor, int) else floor
         if type(value) is Unknown and value.is_input and name == "int" and unknowns.is_size(value):
             return as_extent(m, value)
-        function = m.frame.scope.function
-        if function and function.name == "__init__" and _is_scaled(value, call.node):
-            label = text_of(call.node, 60).replace(" ", "")
-            return new_size(label, Origin(Standing.SETTING, "", m.now))
+        if value is SOME_FLOAT or (type(value) is Unknown and unknowns.is_number(value)):
+            return _scaled(m, call.node)
         if type(value) is Test:
             return as_extent(m, Choice(value, 1, 0))
         return value if isinstance(value, Poly) else UNKNOWN
@@ -81,11 +80,23 @@ def _rounded(name: str, exact: Callable[[Any], int], m: Machine, call: Call) -> 
     return m.each(call.get(0), one)
 
 
-def _is_scaled(value: Value, node: Any) -> bool:
-    """Whether a call is like `int(dim * ratio)`, which in a constructor is one more setting."""
-    is_real = value is SOME_FLOAT or (type(value) is Unknown and unknowns.is_number(value))
-    product = next(iter(getattr(node, "args", ())), None)
-    return is_real and isinstance(product, ast.BinOp) and isinstance(product.op, ast.Mult)
+def _scaled(m: Machine, node: Any) -> Value:
+    """In a constructor, `int(dim * ratio)` is one more setting, unless the ratio is 1 by default."""
+    scope, product = m.frame.scope, next(iter(getattr(node, "args", ())), None)
+    is_product = isinstance(product, ast.BinOp) and isinstance(product.op, ast.Mult)
+    if not (is_product and scope.function and scope.function.name == "__init__"):
+        return UNKNOWN
+    names = {part.id for part in ast.walk(node) if type(part) is ast.Name}
+    listed = parameters(scope.function.node.args)
+    if any(arg.arg in names and getattr(default, "value", 0) == 1 for arg, default in listed):
+        return UNKNOWN
+    label = text_of(node, 60).replace(" ", "")
+    held = [scope.slots.get(name) for name in sorted(names)]
+    earlier, size = m.interned.get((scope, label), (None, None))
+    if earlier is None or not all(map(operator.is_, held, earlier)):
+        size = new_size(label, Origin(Standing.SETTING, "", m.now))
+        m.interned[scope, label] = held, size
+    return size
 
 
 for _module, _name, _exact in (

@@ -172,8 +172,16 @@ def _covers(tensor: Spec, index: Spec, free: int | None, what: str) -> None:
     for axis, (limit, count) in enumerate(zip(tensor.dims, index.dims, strict=False)):
         if axis != free:
             no_more(count, limit, f"axis {axis} of the index")
-            if all(type(as_atom(dim)) is Symbol for dim in (limit, count)):
+            if free is not None and _is_mixed_up(tensor, index, axis, free):
                 unify(limit, count, f"the dims of axis {axis} of {what} and of the index")
+
+
+def _is_mixed_up(tensor: Spec, index: Spec, axis: int, free: int) -> bool:
+    """An index may be shorter. But its axes seem exchanged, or `dim` seems meant for this one."""
+    limit, count = tensor.dims[axis], index.dims[axis]
+    is_moved = limit in index.dims or count in tensor.dims
+    are_names = all(type(as_atom(dim)) is Symbol for dim in (limit, count))
+    return are_names and (is_moved or tensor.dims[free] == index.dims[free])
 
 
 @torch.function("gather", method=True, effect=Effect.BOUNDS)
