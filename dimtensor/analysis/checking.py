@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import traceback
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -40,6 +39,7 @@ from dimtensor.shapes.spec import Run
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 def check_script(m: Machine, module: Module) -> None:
@@ -68,26 +68,30 @@ def check_definition(m: Machine, node: Any, scope: Scope) -> None:
 
 
 def check_nested(m: Machine, node: Any, scope: Scope) -> None:
-    """Check what a function defines. It runs later, when only what is set once is still known."""
+    """Check what a function defines. It runs later, when only what is not set again is known."""
     assert scope.function is not None
     body = getattr(scope.function.node, "body", [])
-    counts = Counter(name for statement in statements(body) for name in bound_names(statement))
-    counts.update(arg.arg for arg in ast.walk(scope.function.node.args) if isinstance(arg, ast.arg))
-    counts.update(
-        name for s in ast.walk(scope.function.node) if type(s) is ast.Nonlocal for name in s.names
-    )
-    later, mark = Scope(scope.module, scope, scope.function), m.mark()
+    inner, around = node.lineno, [s for s in statements(body) if type(s) in _LOOPS]
+    start = min((s.lineno for s in around if s.lineno <= inner <= s.end_lineno), default=inner)
+    changing = {
+        name
+        for s in statements(body)
+        if getattr(s, "lineno", 0) >= start
+        for name in bound_names(s)
+    }
+    for one in ast.walk(scope.function.node):
+        changing.update(one.names if type(one) is ast.Nonlocal else ())
+    mark = m.mark()
     for value in [leaf for one in scope.slots.values() for leaf in leaves(one)]:
         unknowns.escape(m, value, f"it may change before {node.name} runs")
         if type(value) is Instance:
             for key in [key for key in value.slots if type(key) is tuple and key[0] == "set"]:
                 m.set(value, key, MISSING)
             m.set(value, "<changed>", True)
-    for name, count in counts.items():
-        if count > 1 or name not in scope.slots:
-            m.set(scope, name, m.unknown(f"{name} may change before {node.name} runs"))
+    for name in changing - {node.name}:
+        m.set(scope, name, m.unknown(f"{name} may change before {node.name} runs"))
     spent = m.steps, m.budget, m.limit, m.ceiling
-    check_definition(m, node, later)
+    check_definition(m, node, scope)
     m.undo(mark)
     m.steps, m.budget, m.limit, m.ceiling = spent
 

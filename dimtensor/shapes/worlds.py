@@ -223,6 +223,9 @@ def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> A
         return {name: _join([result[name] for result in results], join_dims) for name in first}
     if not all(isinstance(result, tuple | list) for result in results):
         return first if all(result is first for result in results) else None
+    are_shapes = all(type(r) is tuple and all(isinstance(n, _SIZES) for n in r) for r in results)
+    if are_shapes and len(set(map(len, results))) > 1:
+        return tuple(join_dims([Spec(result, Kind.INT) for result in results]))
     if len({tuple(isinstance(item, Run) for item in result) for result in results}) == 1:
         columns = [_join(list(column), join_dims) for column in zip(*results, strict=True)]
         return first._make(columns) if hasattr(first, "_make") else type(first)(columns)

@@ -25,6 +25,7 @@ from dimtensor.analysis.declared.hints import (
     Variable,
     key_of,
 )
+from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.facts import set_default
@@ -54,6 +55,7 @@ from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
 
+MAX_NESTED_DICTS = 3
 _BY_DEFAULT = {int: hints.INT, bool: hints.BOOL, float: Plain("float")}
 _CALLABLES = (Class, Function, Native, Partial, Instance)
 
@@ -100,6 +102,8 @@ class Maker:
             case MappingHint() if hint.has_shapes:
                 item = self._item(Many(hint.item), name).item
                 return Dict((Many((Unknown(self.reason), item)),))
+            case ClassHint() if hint.cls.record == "dict":
+                return self._typed_dict(hint.cls, name)
             case ClassHint() if hint.cls.node is not None or hint.cls.members:
                 return self._instance(hint, name)
             case CallableHint() if hint.has_shapes:
@@ -181,7 +185,7 @@ class Maker:
         values = [self.value(option, name) for option in options]
         value = values.pop()
         for other in reversed(values):
-            is_first = other is values[0] and _is_foreign(options[0])
+            is_first = other is values[0] and is_foreign(options[0])
             is_main = self.is_input and self.is_one and is_first
             test = self.m.usually() if is_main else self._test(vague=True)
             test.is_option = is_main
@@ -269,6 +273,19 @@ class Maker:
                 set_apart([found[0], size] * (len(found) > 1), of_one_tensor=True)
         return found
 
+    def _typed_dict(self, cls: Class, name: str) -> Value:
+        """It may lack a key or have others, so only its items are known."""
+        whole = self._unknown(name)
+        whole.derived[NONE] = False
+        if name.count("[") < MAX_NESTED_DICTS:
+            maker = replace(self, solution={})
+            for key in classes.fields(cls):
+                if declared := classes.declared(self.m, cls, key):
+                    whole.derived["part", ("item", key)] = maker.value(
+                        declared[0], f"{name}[{key!r}]"
+                    )
+        return whole
+
     def _instance(self, hint: ClassHint, name: str) -> Instance:
         instance = Instance(hint.cls, self.m.now if self.is_one else PAST)
         instance.given, instance.name = True, name
@@ -307,7 +324,7 @@ def _is_followed(hint: Hint) -> bool:
     return hint.has_shapes or isinstance(hint, TensorHint) or bool(is_object)
 
 
-def _is_foreign(hint: Hint) -> bool:
+def is_foreign(hint: Hint) -> bool:
     """Whether it has shapes, of another library's tensors."""
     tensors = [part for part in hints.walk(hint) if isinstance(part, TensorHint)]
     return hint.has_shapes and bool(tensors) and tensors[0].library != "dimtensor"

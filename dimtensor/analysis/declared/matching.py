@@ -16,7 +16,7 @@ from dimtensor.analysis.declared.hints import (
 )
 from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.state.agreement import are_akin, reconcile
+from dimtensor.analysis.state.agreement import are_akin, are_mixed_up, reconcile
 from dimtensor.analysis.state.display import provenance, shape_text
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import (
@@ -65,6 +65,8 @@ class Matcher:
         self.orders: dict[Any, tuple[Any, ...]] = {}
         """The axes that were merged into each size, where it was first met."""
         self.later: list[Callable[[], None]] = []
+        self.stretched: dict[Hashable, list[tuple[tuple[Any, ...], Subject]]] = {}
+        """What the arguments have for each `*#batch`."""
 
     def tie(self, named: Sequence[Any], found: Sequence[Any]) -> None:
         """Take some dims to be those that an annotation names."""
@@ -195,7 +197,8 @@ class Matcher:
                     subject, f"the dims were merged in different orders, {orders}", "shape-order"
                 )
             return
-        if reconcile(m, a, b) is not None and not _only_rounds(m, a, b):
+        is_mixed_up = are_mixed_up(m, a, b, [subject.found])
+        if not is_mixed_up and reconcile(m, a, b) is not None and not _only_rounds(m, a, b):
             return
         reason = f"the dims differ, {show(a)} and {show(b)}"
         if name and source:
@@ -205,8 +208,11 @@ class Matcher:
         )
 
     def _refuse(self, subject: Subject, reason: str, code: str = "shape") -> None:
+        # An axis keeps its name if it has only now been given a size.
+        own = {key for key, source in self.sources.items() if source == subject.name}
+        known = {k: v for k, v in self.solution.items() if k not in own or type(k) is not tuple}
         try:
-            wanted = self.m.resolve_all(hints.filled(subject.wanted, self.solution))
+            wanted = self.m.resolve_all(hints.filled(subject.wanted, known))
         except ShapeError:
             wanted = subject.wanted
         ours, theirs = show_shape(wanted), shape_text(self.m, subject.found)
@@ -243,6 +249,8 @@ class Matcher:
         while self.later:
             self.later.pop(0)()
             self._settle()
+        for key, found in self.stretched.items():
+            self._broadcast(key, found)
         for variable, name in left_out:
             is_given = variable in self.sources and variable not in self.solution
             if not is_given and (size := default_of(self.m, variable, self.solution)) is not None:
@@ -250,6 +258,27 @@ class Matcher:
                 self.solution[variable], self.sources[variable] = size, f"the default of {name}"
                 self._match(variable.dim, found, Subject(source, (size,), (found,), is_size=True))
                 self._settle()
+
+    def _broadcast(self, key: Hashable, found: list[tuple[tuple[Any, ...], Subject]]) -> None:
+        """The axes that arguments have for one `*#batch` must stretch to each other."""
+        m, whole = self.m, self.solution.get(key, ())
+        for own, subject in found:
+            long, short = sorted(map(m.resolve_all, (whole, own)), key=len, reverse=True)
+            if Run in map(type, (*long, *short)):
+                if short and (long != short or any(type(d) is Run and not d.name for d in long)):
+                    return
+                whole = long
+                continue
+            met = []
+            for a, b in zip(long[len(long) - len(short) :], short, strict=True):
+                if 1 not in (a, b) and reconcile(m, a, b, stretches=True) is None:
+                    shapes = f"{shape_text(m, whole)} and {shape_text(m, own)}"
+                    self._refuse(subject, f"{shapes} do not broadcast{provenance(a, b)}")
+                met.append(
+                    b if a == 1 else a if b == 1 or m.resolve(a) == m.resolve(b) else UNKNOWN
+                )
+            whole = (*long[: len(long) - len(short)], *met)
+        self.solution.setdefault(key, whole)
 
     def check_result(self, hint: Hint, where: str = "the result") -> None:
         """Raise if the solved sizes break a `Div` in a hint, or make a dim negative."""

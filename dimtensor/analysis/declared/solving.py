@@ -162,8 +162,14 @@ class Solver(Matcher):
         self.later.append(lambda: self._blank(hint))
 
     def _blank(self, hint: Hint) -> None:
+        self._blank_runs(hint)
         for variable in hint.variables:
             self.sources.setdefault(variable, "")
+
+    def _blank_runs(self, hint: Hint) -> None:
+        for run in hints.dims_in(hint):
+            if type(run) is Run and run.key is hints.AXIS:
+                self.stretched.setdefault(hints.key_of(run), []).append(((Run(),), Subject("")))
 
     def _fit(self, hint: Hint, value: Value, name: str) -> None:
         m = self.m
@@ -219,6 +225,7 @@ class Solver(Matcher):
         self._settle()
         if isinstance(hint, UnionHint) and NONE in hint.options:
             self.solution = before
+            self._blank_runs(hint)
 
     def _fit_union(self, hint: UnionHint, value: Value, name: str) -> None:
         options = [option for option in hint.options if option is not NONE]
@@ -240,7 +247,7 @@ class Solver(Matcher):
                 misfits.append(misfit)
             finally:
                 self.m.undo(mark)
-                self.solution, self.sources, self.pending, self.later = saved
+                self.solution, self.sources, self.pending, self.later, self.stretched = saved
         if len(fitting) == 1 or (fitting and type(value) is Array and not value.run):
             self._fit(fitting[0], value, name)
         elif fitting:
@@ -251,8 +258,9 @@ class Solver(Matcher):
             )
             raise misfits[0] if misfits else _Unlike("")
 
-    def _state(self) -> tuple[Any, Any, Any, Any]:
-        return dict(self.solution), dict(self.sources), [*self.pending], [*self.later]
+    def _state(self) -> tuple[Any, ...]:
+        stretched = {key: [*found] for key, found in self.stretched.items()}
+        return dict(self.solution), dict(self.sources), [*self.pending], [*self.later], stretched
 
     def _fit_items(self, hint: TupleHint | ItemsHint, items: Value, name: str) -> None:
         if type(items) is Choice:
@@ -300,7 +308,17 @@ class Solver(Matcher):
             (Run() if type(dim) is Run else UNKNOWN) if axis in hint.lax else dim
             for axis, dim in enumerate(hint.dims)
         )
-        self._match_shape(wanted, found, Subject(name, hint.dims, found))
+        self._match_shape(wanted, found, subject := Subject(name, hint.dims, found))
+        for axis in hint.lax:
+            if type(run := hint.dims[axis]) is Run and run.name:
+                found, after = self.m.resolve_all(found), len(hint.dims) - axis - 1
+                own = found[axis : len(found) - after]
+                is_placed = len(found) >= len(hint.dims) - 1 and Run not in map(
+                    type, (*found[:axis], *found[axis + len(own) :])
+                )
+                self.stretched.setdefault(hints.key_of(run), []).append(
+                    (own if is_placed else (Run(),), subject)
+                )
 
     @staticmethod
     def check_kind(hint: TensorHint, array: Array, name: str) -> None:

@@ -9,7 +9,7 @@ from dimtensor.analysis.language import objects, operators, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.agreement import set_apart
+from dimtensor.analysis.state.agreement import reconcile, set_apart
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.joins import FAILED, has_failed
 from dimtensor.analysis.state.values import (
@@ -21,12 +21,14 @@ from dimtensor.analysis.state.values import (
     Instance,
     Invalid,
     List,
+    Many,
     Scope,
     Unknown,
     Value,
     is_stretch,
 )
 from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.spec import show
 from dimtensor.shapes.unknown import UNKNOWN
 
 _SPLITTERS = ("chunk", "split", "unbind", "unstack", "tensor_split", "array_split")
@@ -103,6 +105,8 @@ def _unpack(
     else:
         items = sequences.items_of(m, value, target)
         values = sequences.unpack(m, items, names, star)
+        if star is None and [*map(type, items)] == [Many]:
+            _check_count(m, items[0], len(parts), target)
     if values is None:
         count = sum(not is_stretch(item) for item in items)
         if is_shape(source) and source is not None:
@@ -123,6 +127,16 @@ def _unpack(
     if is_shape(source):
         named = (m.resolve(item) for item, name in zip(values, names, strict=True) if name)
         set_apart(named, of_one_tensor=True)
+
+
+def _check_count(m: Machine, rows: Many, wanted: int, target: ast.expr) -> None:
+    """Report an axis that is unpacked, if its length cannot be the number of names."""
+    count, mark = m.resolve(rows.count), m.mark()
+    if type(rows.item) is Array and rows.item.library != "dimtensor" and isinstance(count, Poly):
+        fits = reconcile(m, count, wanted) is not None
+        m.undo(mark)
+        if not fits:
+            m.report(target, "shape", f"there are {wanted} names for {show(count)} tensors")
 
 
 def _is_a_tuple_after_all(m: Machine, result: Value) -> bool:

@@ -42,7 +42,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.spec import Run
-from dimtensor.shapes.unknown import UNKNOWN
+from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 
 def title_of(function: Function) -> str:
@@ -99,7 +99,7 @@ def call_function(
 def _leaves_open(result: Hint, solution: Solution) -> bool:
     """Whether the annotation of a result allows several shapes, or has a name that is new."""
     for part in hints.walk(result):
-        if isinstance(part, hints.UnionHint) and sum(o.has_shapes for o in part.options) > 1:
+        if part is hints.INT or sum(o.has_shapes for o in getattr(part, "options", ())) > 1:
             return True
         if isinstance(part, TensorHint) and part.library != "dimtensor":
             dims = part.dims or ()
@@ -121,12 +121,10 @@ def _refined(
     """The result that the body gives, where that tells more than its annotation."""
     mark = m.mark()
     with m.quietly(), contextlib.suppress(Invalid):
-        if has_tensors(m, bound):
-            result = follow(m, function, call, solution)
-            if _has_ranks(m, result):
-                return solving.check(
-                    m, call.node, signature.result, result, "", dict(solution), keeps=True
-                )
+        is_worth_it = has_tensors(m, bound) or any(type(v) is tuple for v in bound.values())
+        if is_worth_it and _has_ranks(m, result := follow(m, function, call, solution)):
+            known = dict(solution)
+            return solving.check(m, call.node, signature.result, result, "", known, keeps=True)
     m.undo(mark)
     return _trust(m, function, signature, bound, solution, receiver_of(function, call))
 
@@ -137,7 +135,10 @@ def _has_ranks(m: Machine, value: Value) -> bool:
         if type(leaf) is Array:
             if any(type(d) is Run and not origin_of(d).of_input for d in m.resolve_all(leaf.dims)):
                 return False
-        elif not (leaf is None or (type(leaf) is tuple and all(_has_ranks(m, v) for v in leaf))):
+        elif type(leaf) is tuple:
+            if not all(_has_ranks(m, item) for item in leaf):
+                return False
+        elif not (leaf is None or isinstance(leaf, int | Symbolic)):
             return False
     return True
 

@@ -46,6 +46,8 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
             cls.base_arguments[base.cls] = base.arguments
         elif type(base) is Class and TensorHint not in base.cache:
             bases.append(base)
+        elif type(base) is External and base.name.endswith(".TypedDict"):
+            cls.record = "dict"
         elif type(base) is External and base.name.endswith(".NamedTuple"):
             cls.record = "tuple"
         else:
@@ -58,6 +60,8 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
         source and "dimtensor" in source.text
     )
     cls.is_open |= any(base.is_open for base in bases)
+    if any(base.record == "dict" for base in bases):
+        cls.record = "dict"
     if any(is_named(d, "dataclass", "define", "frozen", "attrs") for d in node.decorator_list):
         cls.record = "dataclass"
     for statement in statements(node.body):

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from dimtensor.analysis.declared import solving
-from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.given import Maker, is_foreign
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Solution
 from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
 from dimtensor.analysis.declared.solving import Solver
@@ -53,6 +53,8 @@ _SETTINGS = (int, bool, float, str, type(None), tuple)
 
 
 def construct(m: Machine, cls: Class | ClassHint, call: Call) -> Value:
+    if type(cls) is Class and cls.record == "dict":
+        return m.call(m.external("builtins.dict"), call)
     if isinstance(cls, ClassHint):
         instance = Maker(m, dict(m.frame.scope.types), False).value(cls)
         instance.given, cls = False, cls.cls
@@ -297,7 +299,12 @@ def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotatio
     default = MISSING if is_derived or type(member) is Unknown else member
     now, m.now = m.now, instance.made_in
     try:
-        is_setting = not hint.has_shapes and name not in classes.changeable(instance.cls)
+        is_setting = name not in classes.changeable(instance.cls)
+        if hint.has_shapes:
+            is_setting &= bool(owner.record) and is_foreign(hint) and not instance.made_in.over
+            if is_setting:  # the fields of a record share their names
+                known = instance.lazy.setdefault("<names>", known)
+                is_setting = bool(instance.name)
         reason = (
             ""
             if annotation and instance.name != "self"

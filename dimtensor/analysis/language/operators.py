@@ -397,7 +397,8 @@ def assign_item(m: Machine, base: Value, index: Value, value: Value, node: Node)
     elif type(base) is Instance:
         m.call(m.attribute(base, "__setitem__", node), Call(node, (index, value)))
     elif type(base) is Unknown:
-        for key in [key for key in base.derived if type(key) is tuple and key[0] == "part"]:
+        keys = [key for key in base.derived if type(key) is tuple and key[0] == "part"]
+        for key in [("part", ("item", index))] if type(index) is str else keys:
             base.derived[key] = renew(m, Unknown(base.reason))
 
 

@@ -15,6 +15,7 @@ from dimtensor.analysis.libraries.table import Entry, Kit, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.applying import apply
 from dimtensor.analysis.ops.operands import as_extent, parameters_of
+from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart, set_sides_apart
 from dimtensor.analysis.state.joins import has_failed
 from dimtensor.analysis.state.values import (
@@ -175,6 +176,14 @@ def _apply(m: Machine, call: Call) -> Value:
     if not classes.has_code(cls, "setup_context"):
         call = call.after(m.unknown("it is a context"))
     return m.call(m.attribute(cls, "forward", call.node), call)
+
+
+@native("torch.autograd", "grad")
+def _gradients(m: Machine, call: Call) -> Value:
+    if call.more or call.kwargs.keys() & {"allow_unused", "is_grads_batched"} or call.args[5:]:
+        raise Invalid
+    inputs = unknowns.settled(m, m.narrow(call.get(1, "inputs")))
+    return (inputs,) if type(inputs) is Array else sequences.items_of(m, inputs, call.node)
 
 
 @native("torch.utils.data", "TensorDataset")

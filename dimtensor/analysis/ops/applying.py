@@ -14,10 +14,10 @@ from dimtensor.analysis.ops.reporting import fail, note_looseness, warn, worded
 from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
-from dimtensor.analysis.state.agreement import note_together, reconcile, set_apart
+from dimtensor.analysis.state.agreement import are_mixed_up, reconcile, set_apart
 from dimtensor.analysis.state.display import if_equal, provenance
 from dimtensor.analysis.state.joins import FAILED
-from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
+from dimtensor.analysis.state.origins import Standing, is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     Call,
     Invalid,
@@ -89,25 +89,8 @@ def _run(use: Use, may_split: bool) -> Value:
         if pair := next(filter(None, map(at_fault, verdict.failures)), None):
             firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
             a, b = with_sizes(pair[:2], firm)
-            is_lost_axis = (
-                use.entry.name.lstrip("_r").rstrip("_") in _PRODUCTS and 1 in (a, b) and not pair[2]
-            )
-            is_lost_axis &= all(
-                origin_of(s).is_axis and s.name != NAMELESS and origin_of(s).standing
-                for s in symbols_in((a, b))
-            )
-            for array in reader.arrays:
-                note_together(m, m.resolve_all(array.dims))
-            if _asks_for_a_square(use, reader, verdict, a, b):
-                m.assume_equal(a, b)
-                continue
-            if use.entry.effect is Effect.BOUNDS:
-                if _may_be_equal(m, a, b, pair[2]):
-                    overlooked |= symbols(a)
-                    continue
-            elif not is_lost_axis and (more := reconcile(m, a, b, pair[2])) is not None:
+            if (more := _settle(use, reader, verdict, a, b, pair[2])) is not None:
                 overlooked |= more
-                note_looseness(use, a, b)
                 continue
             return fail(use, verdict, arguments, provenance(a, b) + if_equal(a, b))
         if reader.supposed:
@@ -126,6 +109,30 @@ def _run(use: Use, may_split: bool) -> Value:
     firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
     result = _counted(use, reader, verdict.result) or verdict.result
     return conclude(use, reader, with_sizes(result, firm))
+
+
+def _settle(
+    use: Use, reader: Reader, verdict: Verdict, a: Any, b: Any, stretches: bool
+) -> set[Symbol] | None:
+    """Let two sizes that a rule refuses be equal, as `reconcile` does, unless the call shows a bug."""
+    m = use.m
+    if _asks_for_a_square(use, reader, verdict, a, b):
+        m.assume_equal(a, b)
+        return set()
+    if are_mixed_up(m, a, b, [array.dims for array in reader.arrays]):
+        return None
+    if use.entry.effect is Effect.BOUNDS:
+        return set(symbols(a)) if _may_be_equal(m, a, b, stretches) else None
+    is_lost_axis = use.entry.name.lstrip("_r").rstrip("_") in _PRODUCTS and 1 in (a, b)
+    if (
+        is_lost_axis
+        and not stretches
+        and all(origin_of(s).is_axis and origin_of(s).standing for s in symbols_in((a, b)))
+    ):
+        return None
+    if (overlooked := reconcile(m, a, b, stretches)) is not None:
+        note_looseness(use, a, b)
+    return overlooked
 
 
 def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: Any) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
 
+from dimtensor.analysis.declared import hints
 from dimtensor.analysis.libraries.table import Library
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
@@ -100,6 +102,9 @@ def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
     """Whether operands that stretch each other give an axis twice, and not by design."""
     arrays = reader.arrays
     if any(a.source is POSITIONS or a.source in arrays for a in arrays if a.spelled):
+        return False
+    promised = [d for d in hints.dims_in(use.m.frame.result or hints.ANY) if isinstance(d, Poly)]
+    if any(a == b for a, b in itertools.pairwise(promised)):
         return False
     if type(verdict.result) is not Spec or not verdict.result.dims:
         return True

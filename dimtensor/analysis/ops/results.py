@@ -29,6 +29,8 @@ from dimtensor.analysis.state.values import (
 )
 from dimtensor.shapes.algebra import (
     Poly,
+    Symbol,
+    as_atom,
     assume_exact,
     symbols,
 )
@@ -37,6 +39,7 @@ from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
 
 _PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
 """An axis of 1 that these keep was not put there to be stretched."""
+_COUNTS = frozenset({"__getitem__", "where", "nonzero", "argwhere", "masked_select"})
 _RANGES = frozenset({"arange", "linspace"})
 
 
@@ -76,6 +79,8 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
     value = _value(use, result, model, reader.guess, True)
     if type(value) is Array and not blamed and any(map(is_nameless, value.dims)):
         m.note_unknown(use.call.node, value)
+    if use.entry.name in _COUNTS and not blamed:
+        _note_counts(m, value, reader)
     if type(value) is Array and use.library.name == "dimtensor" and len(reader.arrays) == 1:
         _note_splits(m, m.resolve_all(reader.arrays[0].dims), value.dims)
     if use.entry.effect is Effect.RESHAPES:
@@ -117,6 +122,18 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
         return (use.m.number if use.entry.name == "item" else use.m.unknown)(model.reason)
     is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
     return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
+
+
+def _note_counts(m: Machine, value: Value, reader: Reader) -> None:
+    """Mark the size that a mask gives. The indices of `where` all have one."""
+    results = [one for one in (value if type(value) is tuple else [value]) if type(one) is Array]
+    if any(array.kind is Kind.BOOL for array in reader.arrays[len(reader.arrays) > 1 :]):
+        dims = [dim for one in results for dim in one.dims]
+        counts = [dim for dim in dims if type(as_atom(dim)) is Symbol and is_nameless(dim)]
+        counts *= len(counts) == len(results)
+        for count in counts:
+            origin_of(count.atom).is_count = True
+            m.assume_equal(count, counts[0])
 
 
 def _even(dim: Any) -> Any:

@@ -62,19 +62,38 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
-    """Note each axis of an input that stands beside a setting, in one tensor on this path. So too
-    a name beside a number, unless it is of a last axis, or beside a sum or product of others."""
+    """Note each axis of an input that stands beside a setting, in one tensor on this path."""
     sources = [(dim, _source(dim)) for dim in dims if isinstance(dim, Poly)]
     for setting in [dim for dim, source in sources if source == "settings"]:
         for dim, source in sources:
             if source == "input" and (key := ("together", dim, setting)) not in facts.known.slots:
                 facts.set(facts.known, key, True)
-    for dim, _ in sources:
-        if type(name := as_atom(dim)) is Symbol and origin_of(name).standing is Standing.NAMED:
-            for other in dims:
-                is_number = isinstance(other, int) and other > 1 and origin_of(name).behind
-                if is_number or _is_made_of_other_names(other, name):
-                    facts.set(facts.known, ("together", dim, other), True)
+
+
+def are_mixed_up(facts: Facts, a: Extent, b: Extent, shapes: Iterable[Sequence[Any]]) -> bool:
+    """Whether two sizes that have to be equal are two axes of one operand, of unlike kinds."""
+    a, b = facts.resolve(a), facts.resolve(b)
+    if facts.tested_together(a, b):
+        return False
+    for dims in map(facts.resolve_all, shapes):
+        note_together(facts, dims)
+        if a in dims and b in dims and (_are_unlike(a, b) or _are_unlike(b, a)):
+            return True
+    return False
+
+
+def _are_unlike(size: Extent, other: Extent) -> bool:
+    """Whether it is a name beside a number or a product of other names, or a count of items."""
+    if type(part := as_atom(size)) is not Symbol:
+        return False
+    origin = origin_of(part)
+    if origin.is_count:
+        return any(origin_of(s).standing > Standing.FREE for s in symbols(other))
+    if isinstance(other, int):
+        return origin.standing is Standing.NAMED or (
+            origin.standing is Standing.SETTING and other > 1 and origin.default != other
+        )
+    return origin.standing is Standing.NAMED and _is_made_of_other_names(other, part)
 
 
 def _is_made_of_other_names(size: Any, name: Symbol) -> bool:
@@ -165,6 +184,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
         # A caller who takes this path, as by giving a block no projection, may see to it.
         trusted |= all(origin_of(part).standing is Standing.SETTING for part in at_stake)
+        if not all(test.default for test in conditions):
+            trusted |= all(map(facts.is_setting, at_stake)) or _are_siblings(a, b)
     solutions = [
         row for row in facts.solutions(a, b) if origin_of(row[0]).standing < Standing.RIGID
     ]
@@ -173,6 +194,10 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         return None
     if any(_stand_together(facts, symbol(*part), value) for part, value in solved[:1]):
         return None
+    if not trusted and isinstance(a, int) != isinstance(b, int):
+        number = a if isinstance(a, int) else b
+        if any(_is_apart(facts, symbol(*part), number) for part in involved):
+            return None
     lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
     if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
         return None
@@ -186,6 +211,17 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
             return set()
     unsolved = {part for part, value in solutions if value is UNKNOWN}
     return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
+
+
+def _are_siblings(a: Extent, b: Extent) -> bool:
+    """Whether two names are for the same axis of two arguments, as the lengths of q and k are."""
+    origins = [origin_of(part) for part in map(as_atom, (a, b)) if type(part) is Symbol]
+    if [origin.standing for origin in origins] != [Standing.NAMED] * 2:
+        return False
+    first, second = (origin.where.partition(" of ") for origin in origins)
+    return (
+        first[0] == second[0] and first[2] != second[2] and origins[0].behind == origins[1].behind
+    )
 
 
 def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:

@@ -134,12 +134,18 @@ class Facts(Store):
             heir = as_atom(value)
             if isinstance(heir, Symbol) and self.default_of(heir) is None:
                 self.set(self.known, ("default", heir), default)
+        if origin.standing is Standing.SETTING and type(name := as_atom(value)) is Symbol:
+            self.set(self.known, ("setting", name), True)
         if origin.quotient is not None and value == 0:
             self.assume_even(self.resolve(origin.quotient))
         if origin.choice is not None:
             self._note_tested(origin.choice.yes, origin.choice.no)
         if origin.rank_of and isinstance(value, int) and 0 <= value <= MAX_RANK:
             self.learn_rank(origin.rank_of, value)
+
+    def is_setting(self, part: Symbol) -> bool:
+        """Whether it is one, or has taken the place of one."""
+        return origin_of(part).standing is Standing.SETTING or ("setting", part) in self.known.slots
 
     def christen(self, size: Extent, name: str, source: ast.expr | None = None) -> None:
         """Give a name to a size that has none. `source` is the expression that it came from."""
@@ -432,6 +438,8 @@ class Facts(Store):
             if not self._is_implied(size):
                 constant = size.terms.get(ONE, 0) // 1
                 self.set(self.known, ("least", size - constant), -constant)
+            if len(size.symbols) > 1 and _holds_if_all_are_equal(size):
+                self._note_tested(size, 0)  # as after `if n > m: pad(...)`
             if self.interned.get((">=", 0 - size)) in self.known.slots:
                 self.assume_equal(size, 0)
             elif (most := size.terms.get(ONE, 0)) in (0, 1) and (part := as_atom(most // 1 - size)):
@@ -524,6 +532,16 @@ def without_common_factor(size: Extent) -> Extent:
         return size
     shared = frozenset.intersection(*size.terms)
     return from_terms({m - shared: c for m, c in size.terms.items()}) if shared else size
+
+
+def _holds_if_all_are_equal(size: Poly) -> bool:
+    """Whether `size >= 0` only just allows its symbols to be equal."""
+    if any(origin_of(part).standing is Standing.RIGID for part in size.symbols):
+        return False
+    try:
+        return substitute(size, dict.fromkeys(size.symbols, 5040)) == 0
+    except ShapeError:
+        return False
 
 
 def _is_plain(size: Extent) -> bool:

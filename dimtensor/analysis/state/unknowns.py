@@ -34,22 +34,26 @@ _ONE_SIZE = re.compile(
 )
 
 
-def part_of(value: Unknown, key: Hashable, suffix: str) -> Unknown:
+def part_of(value: Unknown, key: Hashable, suffix: str) -> Value:
     """An attribute or an item, which is the same one each time."""
     if ("part", key) not in value.derived:
         name = value.name and f"{value.name}{suffix}"
         value.derived["part", key] = Unknown(value.reason, name, value.made_in, value.is_input)
         value.derived["part", key].derived[WHOLE] = value
-    found: Unknown = value.derived["part", key]
-    return found
+    return value.derived["part", key]
 
 
 def call_method(method: Unknown) -> None:
     """Forget the tensors that were read off an unknown object, as its method may replace them."""
     whole = method.derived.get(WHOLE)
-    if whole is not None and Array not in whole.derived:
+    is_reader = method.name.endswith((".get", ".keys", ".items", ".values"))
+    if whole is not None and Array not in whole.derived and not is_reader:
         for key, part in list(whole.derived.items()):
-            if type(key) is tuple and key[0] == "part" and Array in part.derived:
+            if (
+                type(key) is tuple
+                and key[0] == "part"
+                and (type(part) is not Unknown or Array in part.derived)
+            ):
                 del whole.derived[key]
 
 

@@ -270,7 +270,7 @@ class Class:
     is_open: bool = False
     """Whether it has a base that is not known, and so may have any member."""
     record: str = ""
-    """"dataclass" or "tuple", if its constructor is made from its fields."""
+    """"dataclass", "tuple" or "dict", if its constructor is made from its fields."""
     parameters: tuple[Any, ...] = ()
     """Its type variables."""
     has_dims: bool = False

@@ -95,6 +95,7 @@ def _sort(m: Machine, call: Call) -> None:
 
 @native("builtins.list", "index count")
 @native("builtins.tuple", "index count")
+@native("builtins.str", "index count find")
 def _index(m: Machine, call: Call) -> Value:
     return UNKNOWN
 
