@@ -16,6 +16,7 @@ from benchmarks.analysis import corpus
 from benchmarks.analysis.patience import TooSlow, within
 from benchmarks.analysis.verdicts import Mutant, Verdicts
 from dimtensor.analysis import checking
+from dimtensor.analysis.findings import OFF_BY_DEFAULT
 from dimtensor.analysis.project import Project
 from dimtensor.analysis.reading import loader, sources
 
@@ -50,7 +51,8 @@ def _errors(path: str, content: bytes, line: int, method: str) -> set[tuple[int,
         mock.patch.multiple(checking, check_at_each_rank=check_if_wanted, STRICT=True),
     ):
         findings = _Part(path, content, line).check(path).findings
-    return {(one.span.line, one.code) for one in findings if one.severity == "error"}
+    errors = [one for one in findings if one.severity == "error" and one.code not in OFF_BY_DEFAULT]
+    return {(one.span.line, one.code) for one in errors}
 
 
 @functools.cache

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dimtensor.analysis import ranks
+from dimtensor.analysis import ranks, search
 from dimtensor.analysis.declared import arguments, hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
-from dimtensor.analysis.ranks import Trial, at_every_rank
+from dimtensor.analysis.ranks import Guess, Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
+from dimtensor.analysis.search import Search
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import ANNOTATED
 from dimtensor.analysis.state.origins import Standing, origin_of
@@ -39,6 +41,7 @@ from dimtensor.shapes.spec import Run
 
 STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
+_AT_ANY_RANK = "; no other rank of the input works either"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
@@ -58,7 +61,9 @@ def check_definition(m: Machine, node: Any, scope: Scope) -> None:
     with m.inside(scope), _guarded(m, node):
         if isinstance(node, ast.ClassDef):
             _check_class(m, cls := definitions.class_of(m, node, scope), {})
-            if any(map(_is_error, m.faults[known:])) and (twins := classes.twin_parameters(cls)):
+            if any(map(ranks.is_error, m.faults[known:])) and (
+                twins := classes.twin_parameters(cls)
+            ):
                 del m.faults[known:], m.shown[shown:]
                 m.undo(mark)
                 _check_class(m, cls, twins)
@@ -186,37 +191,56 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     """Check a function. If the rank of its input is not known, a fault at every rank is a fault."""
     mark, known = m.mark(), len(m.faults)
     m.lost_rank = False
-    inputs = check_function(m, function, receiver).inputs
-    is_open = any(Run in map(type, m.resolve_all(array.dims)) for array in inputs)
+    checked = check_function(m, function, receiver)
+    is_open = any(Run in map(type, m.resolve_all(array.dims)) for array in checked.inputs)
     m.undo(mark)
-    if not (is_open or m.lost_rank) or any(map(_is_error, m.faults[known:])):
+    if any(map(ranks.is_error, m.faults[known:])):
         return
-    known, shown = len(m.faults), len(m.shown)
     trials: list[Trial] = []
-    for guess in ranks.guesses(function, inputs) if is_open else (None,):
-        m.begin(function.node)  # type: ignore[arg-type]
-        m.is_guessing, was_guessing = True, m.is_guessing
-        try:
-            ends = check_function(m, function, receiver, guess).ends
-        finally:
-            m.is_guessing = was_guessing
-            faults = [one for one in m.faults[known:] if _is_error(one) and one.is_usual()]
-            del m.faults[known:], m.shown[shown:]
-        m.undo(mark)
-        if ends or any(fault.is_on_main_path() for fault in faults):
-            trials.append(Trial(guess, faults))
+    for guess in ranks.guesses(function, checked.inputs) if is_open else (None,) * m.lost_rank:
+        if trial := _try(m, function, receiver, guess):
+            trials.append(trial)
             if not at_every_rank(trials):
-                return
-    for fault in at_every_rank(trials):
-        note = "; the input's rank is not known, but no other works" * (
-            is_open and fault.what.code == "shape"
-        )
+                break
+    faults = at_every_rank(trials)
+    if not faults and checked.search and m.steps < search.MAX_STEPS_OF_ONE:
+        faults, is_open = _search(m, function, receiver, checked.search), True
+    for fault in faults:
+        note = _AT_ANY_RANK * (is_open and fault.what.code == "shape")
         m.faults.append(Fault(fault.forks, replace(fault.what, message=fault.what.message + note)))
 
 
-def _is_error(fault: Fault) -> bool:
-    is_error = fault.what.severity == "error" and fault.what.code != "shape-dyn"
-    return is_error and fault.is_certain()
+def _search(m: Machine, function: Function, receiver: Value, ways: Search) -> list[Fault]:
+    trials, steps = [], 0
+    while steps < search.MAX_STEPS:
+        if trial := _try(m, function, receiver, ways):
+            if not trial.fatal:
+                return []
+            trials.append(Trial(Guess(min(ways.chosen, default=0)), trial.fatal[:1]))
+        steps += m.steps
+        if not ways.advance():
+            return at_every_rank(trials)
+    return []
+
+
+def _try(
+    m: Machine, function: Function, receiver: Value, guess: Guess | Search | None
+) -> Trial | None:
+    """What goes wrong at some ranks. None if the function itself refuses them."""
+    mark, known, shown = m.mark(), len(m.faults), len(m.shown)
+    m.begin(function.node)  # type: ignore[arg-type]
+    earlier = m.is_guessing, m.choose_rank
+    m.is_guessing = True
+    m.choose_rank = functools.partial(guess.choose, m) if type(guess) is Search else None
+    try:
+        ends = check_function(m, function, receiver, guess).ends
+    finally:
+        m.is_guessing, m.choose_rank = earlier
+        faults = [one for one in m.faults[known:] if ranks.is_error(one) and one.is_usual()]
+        del m.faults[known:], m.shown[shown:]
+    m.undo(mark)
+    trial = Trial(guess if type(guess) is Guess else None, faults)
+    return trial if ends or trial.fatal else None
 
 
 class Checked(NamedTuple):
@@ -226,10 +250,11 @@ class Checked(NamedTuple):
     """Its inputs whose rank is not known."""
     ends: bool
     """Whether it can return."""
+    search: Search | None
 
 
 def check_function(
-    m: Machine, function: Function, receiver: Value, guess: ranks.Guess | None = None
+    m: Machine, function: Function, receiver: Value, guess: Guess | Search | None = None
 ) -> Checked:
     """Check a function's body, on an input of some rank or of any."""
     node = function.node
@@ -247,18 +272,21 @@ def check_function(
             m.widen_budget()
         for run in filter(None, (array.run for array in inputs)):
             origin_of(run).of_input = True
-        if inputs and guess is not None:
+        ways = None if m.is_guessing or signature.has_shapes else search.plan(function, scope)
+        if isinstance(guess, Search):
+            guess.start(m, scope)
+        elif inputs and guess is not None:
             ranks.take(m, function, inputs, guess)
             for value in scope.slots.values():
                 is_needed = type(value) is Choice and value.yes is None and value.no is inputs[0]
                 if is_needed and not signature.has_shapes:
                     m.assume(value.test.negated)
-        elif inputs and not signature.has_shapes and function.name != "__init__":
+        elif inputs and not (signature.has_shapes or m.is_guessing) and function.name != "__init__":
             # Its calls are followed once it has a rank.
             lines = (node.end_lineno or 0) - node.lineno
             m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
         ends = is_stub(node) or functions.run(m, frame, node) is not MISSING
-    return Checked(scope.types, inputs, ends)
+    return Checked(scope.types, inputs, ends, ways)
 
 
 def _check_override(

@@ -87,7 +87,6 @@ class Problem:
     code: str
     message: str
     severity: Severity
-    step: int
 
 
 class Machine(Paths, abc.ABC):
@@ -197,9 +196,7 @@ class Machine(Paths, abc.ABC):
                 Site(frame.scope.module, at, frame.scope.function)
                 for frame, at in zip(frames, nodes, strict=True)
             )
-            self.faults.append(
-                Fault(self.forks(), Problem(sites, code, message, severity, self.steps))
-            )
+            self.faults.append(Fault(self.forks(), Problem(sites, code, message, severity)))
         return self.unknown(FAILED)
 
     def note_unknown(self, node: Node, result: Array) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
@@ -19,7 +19,6 @@ RANKS = (3, 4, 2, 5, 1, 6, 0)
 LENGTHS = (2, 1, 3, 4)
 """Those that `*batch` and `...` are tried at. Code that needs them to be empty does not work."""
 UNEQUAL_LENGTHS = ((2, 1), (1, 2), (1, 0), (2, 0), (0, 1), (3, 1), (1, 3))
-_LAYERS = ("forward", "__call__")
 
 
 class Guess(NamedTuple):
@@ -38,7 +37,7 @@ def open_inputs(m: Machine, function: Function, values: Sequence[Value]) -> list
     loose = [a for a in arrays if a.run and a.run.loose and a.run.name]
     if declared := [a for a in loose if _is_declared(a) and len(a.dims) > 1]:
         return declared
-    if values and type(values[0]) is Unknown and function.name in _LAYERS:
+    if values and type(values[0]) is Unknown and is_layer(function):
         return [unknowns.as_tensor(m, values[0])]
     return [a for a in arrays[:1] if a in loose and a.library != "numpy"]
 
@@ -68,15 +67,29 @@ def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) 
                 for other in array.dims:
                     set_apart([axis, other] * (type(other) is not Run), of_one_tensor=True)
         else:
-            for pair in itertools.combinations(range(len(axes)), 2):
-                if not _may_be_square(pair, len(axes), function.name in _LAYERS):
-                    set_apart([axes[axis] for axis in pair], of_one_tensor=True)
+            set_axes_apart(axes, is_layer(function))
 
 
-def _may_be_square(pair: tuple[int, int], rank: int, is_layer: bool) -> bool:
-    """Whether two axes may be those of a matrix, of an image or of a table of pairs."""
-    is_last = pair == (rank - 2, rank - 1)
-    return (rank > 3 and (is_last or pair == (rank - 3, rank - 2))) if is_layer else is_last
+def set_axes_apart(axes: Sequence[Any], of_layer: bool, behind: int = 0) -> None:
+    """An input's axes differ, but for those of a matrix, of an image or of a table of pairs."""
+    rank = len(axes) + behind
+    for a, b in itertools.combinations(range(len(axes)), 2):
+        is_last, is_inner = (a, b) == (rank - 2, rank - 1), (a, b) == (rank - 3, rank - 2)
+        if not ((is_last or is_inner) if rank > 3 else is_last and not of_layer):
+            set_apart([axes[a], axes[b]], of_one_tensor=True)
+
+
+def is_layer(function: Function) -> bool:
+    return function.name in ("forward", "__call__")
+
+
+def is_error(fault: Fault) -> bool:
+    is_error = fault.what.severity == "error" and fault.what.code != "shape-dyn"
+    return is_error and fault.is_certain()
+
+
+def is_fatal(fault: Fault) -> bool:
+    return is_error(fault) and fault.is_usual() and fault.is_on_main_path()
 
 
 class Trial(NamedTuple):
@@ -104,10 +117,10 @@ def at_every_rank(trials: list[Trial]) -> list[Fault]:
     return max(trials, key=_likelihood).fatal if trials else []
 
 
-def _likelihood(trial: Trial) -> tuple[bool, bool, int, bool]:
+def _likelihood(trial: Trial) -> tuple[bool, bool, list[int], bool]:
     """The rank that was meant runs, or is a common one that gets far and fails over sizes."""
     runs = all(fault.what.code != "shape" for fault in trial.fatal)
     first = trial.fatal[0].what
     is_about_rank = any(word in first.message for word in (" axes", "rank", "out of range"))
     is_common = trial.guess is None or trial.guess.first not in (0, 6)
-    return runs, is_common, first.step, not is_about_rank
+    return runs, is_common, [site.node.lineno for site in first.sites], not is_about_rank

@@ -266,6 +266,7 @@ class Matcher:
             long, short = sorted(map(m.resolve_all, (whole, own)), key=len, reverse=True)
             if Run in map(type, (*long, *short)):
                 if short and (long != short or any(type(d) is Run and not d.name for d in long)):
+                    self.solution.setdefault(key, (m.run(),))
                     return
                 whole = long
                 continue

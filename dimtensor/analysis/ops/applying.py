@@ -14,6 +14,7 @@ from dimtensor.analysis.ops.reporting import fail, note_looseness, warn, worded
 from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
+from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state.agreement import are_mixed_up, reconcile, set_apart
 from dimtensor.analysis.state.display import if_equal, provenance
 from dimtensor.analysis.state.joins import FAILED
@@ -123,16 +124,23 @@ def _settle(
         return None
     if use.entry.effect is Effect.BOUNDS:
         return set(symbols(a)) if _may_be_equal(m, a, b, stretches) else None
-    is_lost_axis = use.entry.name.lstrip("_r").rstrip("_") in _PRODUCTS and 1 in (a, b)
-    if (
-        is_lost_axis
-        and not stretches
-        and all(origin_of(s).is_axis and origin_of(s).standing for s in symbols_in((a, b)))
-    ):
+    if not stretches and _is_lost_axis(use, reader, a, b):
         return None
     if (overlooked := reconcile(m, a, b, stretches)) is not None:
         note_looseness(use, a, b)
     return overlooked
+
+
+def _is_lost_axis(use: Use, reader: Reader, a: Any, b: Any) -> bool:
+    """Whether a product needs an axis to be 1 that has a name, or that stands beside a 1."""
+    if use.entry.name.lstrip("_r").rstrip("_") not in _PRODUCTS or 1 not in (a, b):
+        return False
+    parts = symbols_in((a, b))
+    if all(origin_of(part).is_axis and origin_of(part).standing for part in parts):
+        return True
+    shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
+    is_known = not any(is_nameless(size) or use.m.tested_together(size, 1) for size in (a, b))
+    return is_known and any(a in dims and b in dims for dims in shapes)
 
 
 def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: Any) -> bool:
@@ -142,7 +150,10 @@ def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: An
     if len(origins) < 2:
         return False
     is_plain = all(origin.standing is Standing.FREE for origin in origins)
-    if not (any(origin.is_declared for origin in origins) or (is_plain and not use.m.is_guessing)):
+    if not (
+        any(origin.is_declared for origin in origins)
+        or (is_plain and (use.m.choose_rank or not use.m.is_guessing))
+    ):
         return False
     shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
     are_neighbours = all({(a, b), (b, a)} & {*itertools.pairwise(dims)} for dims in shapes)
@@ -151,6 +162,8 @@ def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: An
         texts = sorted(map(ast.unparse, (node.left, node.right)), key=len)
         has_itself = re.search(rf"\b{re.escape(texts[0])}(?!\w|\.shape|\.size)", texts[1])
         is_mirrored = bool(has_itself) and (shapes[0] != shapes[-1] or use.m.is_guessing)
+    if set(shapes) in ({(a, b), (a, a)}, {(a, b), (b, b)}, {(b, a), (a, a)}, {(b, a), (b, b)}):
+        is_mirrored |= is_plain and bool(re.search(r"\b(eye|identity)\(", ast.unparse(node)))
     return is_mirrored or "must be square" in (verdict.error or "")
 
 
@@ -161,6 +174,8 @@ def _lacks_keepdims(use: Use, reader: Reader) -> bool:
     short, long = sorted((use.m.resolve_all(a.dims) for a in reader.arrays), key=len)
     if not short or short != long[:-1] or short[-1] in (1, long[-1]) or long[-1] == 1:
         return False
+    if use.m.choose_rank and not use.m.in_callee and _is_own_reduction(use.call.node):
+        return Run not in map(type, long) and not use.m.tested_together(*long[-2:])
     if type(long[-1]) is Run or is_nameless(long[-1]):
         return False
     if type(short[-1]) is Run:
@@ -170,6 +185,16 @@ def _lacks_keepdims(use: Use, reader: Reader) -> bool:
     doubts = (use.m.was_tested(p) or origin_of(p).choice for p in parts)
     firm = any(origin_of(p).standing is Standing.SETTING for p in symbols(long[-1]))
     return firm and not any(doubts) and not is_nameless(short[-1]) and bool(symbols(short[-1]))
+
+
+def _is_own_reduction(node: Any) -> bool:
+    """Whether an operator's right operand is computed from its left, as in `x / x.sum(1)`."""
+    left = getattr(getattr(node, "left", None) or getattr(node, "target", None), "id", None)
+    right = getattr(node, "right", None) or getattr(node, "value", None)
+    names = (
+        [n.id for n in ast.walk(right) if type(n) is ast.Name] if type(right) is ast.Call else []
+    )
+    return left in names and not is_named(right, "diag", "diagonal")
 
 
 def _doubted(use: Use, verdict: Verdict) -> set[Symbol]:

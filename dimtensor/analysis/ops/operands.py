@@ -271,6 +271,10 @@ class Reader:
 
     def spec(self, array: Array) -> Spec:
         self.arrays.append(array)
+        if self.facts.choose_rank:
+            for dim in self.facts.resolve_all(array.dims):
+                if type(dim) is Run:
+                    self.facts.choose_rank(dim)
         dims = [self._run(d) if type(d) is Run else d for d in self.facts.resolve_all(array.dims)]
         kind = self.guess if array.untyped and array.kind is Kind.ANY else array.kind
         return Spec(dims, kind, spelled=array.spelled and (self.trusts_held or not array.held))

@@ -101,7 +101,8 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
 def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
     """Whether operands that stretch each other give an axis twice, and not by design."""
     arrays = reader.arrays
-    if any(a.source is POSITIONS or a.source in arrays for a in arrays if a.spelled):
+    roots = [a.source or a for a in arrays]
+    if any(a.source is POSITIONS or roots.count(a.source) > 1 for a in arrays if a.spelled):
         return False
     promised = [d for d in hints.dims_in(use.m.frame.result or hints.ANY) if isinstance(d, Poly)]
     if any(a == b for a, b in itertools.pairwise(promised)):

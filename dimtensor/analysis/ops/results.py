@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from dimtensor.analysis.ops.uses import Use
 from dimtensor.analysis.ops.verdicts import mapped
 from dimtensor.analysis.state.agreement import note_together
 from dimtensor.analysis.state.joins import with_symbols
-from dimtensor.analysis.state.origins import is_nameless, origin_of
+from dimtensor.analysis.state.origins import NAMELESS, is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     MISSING,
     POSITIONS,
@@ -39,6 +40,7 @@ from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
 
 _PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
 """An axis of 1 that these keep was not put there to be stretched."""
+_WINDOWS = re.compile(r"(?i)conv|(max|avg)_?pool")
 _COUNTS = frozenset({"__getitem__", "where", "nonzero", "argwhere", "masked_select"})
 _RANGES = frozenset({"arange", "linspace"})
 
@@ -79,6 +81,12 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
     value = _value(use, result, model, reader.guess, True)
     if type(value) is Array and not blamed and any(map(is_nameless, value.dims)):
         m.note_unknown(use.call.node, value)
+    if type(value) is Array and _WINDOWS.match(use.entry.name) and reader.arrays:
+        for old, new in zip(
+            m.resolve_all(reader.arrays[0].dims)[:1:-1], value.dims[::-1], strict=False
+        ):
+            if type(part := as_atom(new)) is Symbol and part.name == NAMELESS and new != old:
+                origin_of(part).varies = any(origin_of(s).of_input for s in symbols(old))
     if use.entry.name in _COUNTS and not blamed:
         _note_counts(m, value, reader)
     if type(value) is Array and use.library.name == "dimtensor" and len(reader.arrays) == 1:
@@ -125,15 +133,16 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
 
 
 def _note_counts(m: Machine, value: Value, reader: Reader) -> None:
-    """Mark the size that a mask gives. The indices of `where` all have one."""
+    """Mark the size that a mask gives, which is one size wherever that mask is used."""
     results = [one for one in (value if type(value) is tuple else [value]) if type(one) is Array]
     if any(array.kind is Kind.BOOL for array in reader.arrays[len(reader.arrays) > 1 :]):
         dims = [dim for one in results for dim in one.dims]
         counts = [dim for dim in dims if type(as_atom(dim)) is Symbol and is_nameless(dim)]
         counts *= len(counts) == len(results)
+        masks = [array for array in reader.arrays if array.kind is Kind.BOOL]
         for count in counts:
-            origin_of(count.atom).is_count = True
-            m.assume_equal(count, counts[0])
+            origin_of(count.atom).varies = True
+            m.assume_equal(count, m.interned.setdefault(("count", *masks), count))
 
 
 def _even(dim: Any) -> Any:

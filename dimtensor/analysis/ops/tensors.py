@@ -18,6 +18,7 @@ from dimtensor.analysis.state.values import (
     MISSING,
     Array,
     Call,
+    Function,
     Instance,
     Invalid,
     Module,
@@ -35,6 +36,10 @@ LIBRARIES = ("dimtensor", "torch", "numpy")
 _UNLIKE_ARRAYS = re.compile(
     r"sparse|pandas|xarray|tensorflow|keras|LinearOperator|np\.(as)?mat(rix)?\("
 )
+_SIGNS = {
+    "torch": re.compile(r"\b(torch\.|F\.|dim=)"),
+    "numpy": re.compile(r"\b(np\.|numpy\.|axis=)"),
+}
 _ONLY_IN_TORCH = frozenset(
     [
         "view",
@@ -90,6 +95,19 @@ def _has_only_arrays(module: Module) -> bool:
     if _UNLIKE_ARRAYS not in module.cache:
         module.cache[_UNLIKE_ARRAYS] = module.source and _UNLIKE_ARRAYS.search(module.source.text)
     return not module.cache[_UNLIKE_ARRAYS]
+
+
+def library_for(function: Function) -> str:
+    """The library that the tensors of a function must be of, or ""."""
+    module, owner = function.scope.module, function.owner
+    used = libraries_in(module)
+    if owner and any(base.name == "torch.nn.Module" for base in owner.order):
+        return "torch"
+    if used == ("torch", "numpy") and module.source:
+        text = "".join(module.source.lines[function.node.lineno - 1 : function.node.end_lineno])
+        used = tuple(name for name in used if _SIGNS[name].search(text))
+    is_plain = used == ("torch",) or (used == ("numpy",) and _has_only_arrays(module))
+    return used[0] if is_plain else ""
 
 
 def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | None:

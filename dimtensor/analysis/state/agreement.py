@@ -15,6 +15,7 @@ from typing import Any
 
 from dimtensor.analysis.state.facts import Facts, without_common_factor
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
+from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
@@ -83,12 +84,16 @@ def are_mixed_up(facts: Facts, a: Extent, b: Extent, shapes: Iterable[Sequence[A
 
 
 def _are_unlike(size: Extent, other: Extent) -> bool:
-    """Whether it is a name beside a number or a product of other names, or a count of items."""
+    """Whether it is a name beside a number or a product of other names, or varies with the data."""
+    if any(origin_of(part).varies for part in symbols(size)):
+        return any(origin_of(s).standing > Standing.FREE for s in symbols(other) - symbols(size))
     if type(part := as_atom(size)) is not Symbol:
         return False
     origin = origin_of(part)
-    if origin.is_count:
-        return any(origin_of(s).standing > Standing.FREE for s in symbols(other))
+    if origin.standing is Standing.FREE:
+        others = [origin_of(s) for s in symbols(other)]
+        is_product = len(others) > 1 and part not in symbols(other)
+        return origin.of_input and is_product and all(one.of_input for one in others)
     if isinstance(other, int):
         return origin.standing is Standing.NAMED or (
             origin.standing is Standing.SETTING and other > 1 and origin.default != other
@@ -149,7 +154,17 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     a, b = facts.resolve(a), facts.resolve(b)
     if not (isinstance(a, int | Poly) and isinstance(b, int | Poly)) or equal(a, b) is not False:
         return set()
+    if _merge_namesakes(facts, a, b):
+        return reconcile(facts, a, b, stretches)
     involved = symbols(a) | symbols(b)
+    lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
+    may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE] * stretches
+    if stretches and (
+        ones := {s for s in lone if facts.default_of(s) == 1 and facts.is_setting(s)}
+    ):
+        return ones
+    if isinstance(test := facts.equals(a, b), Test) and test.negated in facts.known.slots:
+        return set(may_be_one) or None
     if tested := facts.tested_together(a, b):
         return tested
     is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
@@ -198,11 +213,9 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         number = a if isinstance(a, int) else b
         if any(_is_apart(facts, symbol(*part), number) for part in involved):
             return None
-    lone = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
     if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
         return None
-    may_be_one = [part for part in lone if origin_of(part).standing is Standing.FREE]
-    if stretches and may_be_one:
+    if may_be_one:
         return {max(may_be_one, key=_age)}
     for part, value in solved:
         is_direct = part in lone and _is_direct(a, b)
@@ -211,6 +224,17 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
             return set()
     unsolved = {part for part, value in solutions if value is UNKNOWN}
     return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
+
+
+def _merge_namesakes(facts: Facts, a: Extent, b: Extent) -> bool:
+    """Take a name in two annotations, as a function's and a record's, to be one size."""
+    for ours, theirs in itertools.product(symbols(a) - symbols(b), symbols(b) - symbols(a)):
+        low, high = sorted((ours, theirs), key=lambda s: (origin_of(s).standing, -_age(s)))
+        is_alike = ours.name == theirs.name and origin_of(high).standing is Standing.NAMED
+        if is_alike and not (_collapses(facts, low, symbol(*high)) or low.loose or high.loose):
+            facts.bind(low, symbol(*high))
+            return True
+    return False
 
 
 def _are_siblings(a: Extent, b: Extent) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -58,6 +58,8 @@ class Facts(Store):
         self.known = Cell()
         self.interned: dict[Hashable, Any] = {} if tests is None else tests
         self.now: Pass = OUTSIDE
+        self.choose_rank: Callable[[Run], None] | None = None
+        """In a search, it gives an input its axes as an op first needs them."""
 
     # Sizes.
 
@@ -257,7 +259,7 @@ class Facts(Store):
             origin = Origin(Standing.FREE, made_in=_deepest(passes), choice=choice)
             labels = [
                 side.label() if isinstance(side, Poly) else str(side)
-                for side in (choice.yes, choice.no)
+                for side in (choice.yes, choice.no)[:: -1 if choice.test.default else 1]
             ]
             name = f"({' or '.join(labels)})" if labels[0] != labels[1] else labels[0]
             self.interned[key] = new_size(

@@ -40,8 +40,8 @@ class Origin:
     """Whether it is the size of an axis, and so is not 0."""
     of_input: bool = False
     """Whether it belongs to an argument of the function that is checked."""
-    is_count: bool = False
-    """Whether it counts the items that a mask picks."""
+    varies: bool = False
+    """Whether it counts the items that a mask picks, or the places of a window."""
     is_declared: bool = False
     """Whether an argument's annotation has it, be it only as `...` or `_`."""
     choice: Choice | None = None

@@ -1,0 +1,106 @@
+"""Several inputs without a shape: each gets a rank when it is first used, and all ways are tried."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from dimtensor.analysis import ranks
+from dimtensor.analysis.language.classes import CONSTRUCTORS
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops import tensors
+from dimtensor.analysis.reading.syntax import parameters
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.values import Array, Function, Scope, Unknown
+from dimtensor.shapes.spec import Run
+
+MAX_STEPS, MAX_STEPS_OF_ONE = 8000, 700
+"""The steps for all the ways, and the most that the function may take by itself."""
+RANKS = (2, 3, 4, 1, 0, 5, 6)
+_OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
+
+
+@dataclass
+class Search:
+    """A walk, depth first, over the ranks of some parameters."""
+
+    function: Function
+    names: Sequence[str]
+    libraries: dict[str, str]
+    """The parameters that the code treats as tensors, each with its library."""
+    taken: list[int] = field(default_factory=list)
+    """For each input in the order of use, the place of its rank among those to try."""
+    chosen: list[int] = field(default_factory=list)
+    """The ranks that this run has given."""
+    known: int = 0
+    """How many faults there were before this run."""
+
+    def start(self, m: Machine, scope: Scope) -> None:
+        self.chosen, self.known = [], len(m.faults)
+        for name in self.names:
+            value = scope.slots.get(name)
+            if type(value) is Unknown and name in self.libraries:
+                unknowns.as_tensor(m, value, self.libraries[name])
+            elif type(value) is Array and value.run and value.run.name:
+                origin_of(value.run).of_input = True
+
+    def choose(self, m: Machine, run: Run) -> None:
+        """Give a run its axes, if it is an input's."""
+        origin = origin_of(run)
+        is_input = origin.of_input and origin.where in self.names and not origin.is_declared
+        if not is_input or origin.standing > Standing.FREE:
+            return
+        if any(ranks.is_fatal(fault) for fault in m.faults[self.known :]):
+            return  # no rank of this one would mend that
+        if len(self.chosen) == len(self.taken):
+            self.taken.append(0)
+        # An input is most often like the one before it.
+        first = self.chosen[-1] if self.chosen else 3 if ranks.is_layer(self.function) else 2
+        rank = sorted(RANKS, key=lambda n: n != first)[self.taken[len(self.chosen)]]
+        self.chosen.append(rank)
+        m.learn_rank(run, max(rank - origin.behind, 0))
+        ranks.set_axes_apart(m.resolve_all([run]), False, origin.behind)
+
+    def advance(self) -> bool:
+        """Go on to the next way, if there is one."""
+        del self.taken[len(self.chosen) :]
+        while self.taken and self.taken[-1] == len(RANKS) - 1:
+            self.taken.pop()
+        if self.taken:
+            self.taken[-1] += 1
+        return bool(self.taken)
+
+
+def plan(function: Function, scope: Scope) -> Search | None:
+    """The search for a function whose arguments are in `scope`, if it could show anything."""
+    if function.name in CONSTRUCTORS:
+        return None
+    listed = [arg.arg for arg, default in parameters(function.node.args) if default is None]
+    values = {name: scope.slots.get(name) for name in listed}
+    bare = [n for n, v in values.items() if type(v) is Array and v.run and len(v.dims) == 1]
+    names = [name for name, value in values.items() if type(value) is Unknown or name in bare]
+    library = tensors.library_for(function) if names else ""
+    used = _used_as_tensors(function, library) if library else set()
+    libraries = dict.fromkeys(used.intersection(names), library)
+    is_worth_it = len(names) > 1 if ranks.is_layer(function) else libraries or bare
+    return Search(function, names, libraries) if library and is_worth_it else None
+
+
+def _used_as_tensors(function: Function, library: str) -> set[str]:
+    """The variables whose attributes, indices or operators are a tensor's."""
+    table = tensors.library_named(library)
+    found = []
+    for node in ast.walk(function.node):
+        if type(node) is ast.Attribute and node.attr in ("shape", "ndim", "T", "mT"):
+            found.append(node.value)
+        elif type(node) is ast.Call and type(method := node.func) is ast.Attribute:
+            found += [method.value] * (
+                method.attr in table.methods and method.attr not in _OF_CONTAINERS
+            )
+        elif type(node) is ast.BinOp and type(node.op) is ast.MatMult:
+            found += [node.left, node.right]
+        elif type(node) is ast.Subscript and type(node.slice) is ast.Tuple:
+            found += [node.value] * (ast.Slice in map(type, node.slice.elts))
+    return {node.id for node in found if type(node) is ast.Name}
