@@ -14,7 +14,7 @@ from dimtensor.analysis import ranks, search
 from dimtensor.analysis.declared import arguments, hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, functions, objects
-from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, TooLong
+from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, Refuted, TooLong
 from dimtensor.analysis.ranks import Guess, Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
 from dimtensor.analysis.search import Search
@@ -108,7 +108,7 @@ def _guarded(m: Machine, node: ast.stmt) -> Iterator[None]:
     state = len(m.open), m.now, m.muted
     try:
         yield
-    except (Dead, functions.Return):
+    except (Dead, Refuted, functions.Return):
         raise
     except (TooLong, RecursionError):
         what = "this is too long or too deeply nested to check in full"
@@ -200,7 +200,7 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     for guess in ranks.guesses(function, checked.inputs) if is_open else (None,) * m.lost_rank:
         if trial := _try(m, function, receiver, guess):
             trials.append(trial)
-            if not at_every_rank(trials):
+            if not (trial.is_far_fetched or at_every_rank(trials)):
                 break
     faults = at_every_rank(trials)
     if not faults and checked.search and m.steps < search.MAX_STEPS_OF_ONE:
@@ -214,11 +214,12 @@ def _search(m: Machine, function: Function, receiver: Value, ways: Search) -> li
     trials, steps = [], 0
     while steps < search.MAX_STEPS:
         if trial := _try(m, function, receiver, ways):
-            if not trial.fatal:
+            if not (trial.fatal or trial.is_far_fetched):
                 return []
-            trials.append(Trial(Guess(min(ways.chosen, default=0)), trial.fatal[:1]))
+            least = Guess(min(ways.chosen, default=0))
+            trials.append(Trial(least, trial.fatal[:1], trial.is_far_fetched))
         steps += m.steps
-        if not ways.advance():
+        if not ways.advance(trial):
             return at_every_rank(trials)
     return []
 
@@ -230,16 +231,18 @@ def _try(
     mark, known, shown = m.mark(), len(m.faults), len(m.shown)
     m.begin(function.node)  # type: ignore[arg-type]
     earlier = m.is_guessing, m.choose_rank
-    m.is_guessing = True
+    m.is_guessing, m.is_far_fetched = True, False
     m.choose_rank = functools.partial(guess.choose, m) if type(guess) is Search else None
     try:
         ends = check_function(m, function, receiver, guess).ends
+    except Refuted:
+        ends = False
     finally:
         m.is_guessing, m.choose_rank = earlier
         faults = [one for one in m.faults[known:] if ranks.is_error(one) and one.is_usual()]
         del m.faults[known:], m.shown[shown:]
     m.undo(mark)
-    trial = Trial(guess if type(guess) is Guess else None, faults)
+    trial = Trial(guess if type(guess) is Guess else None, faults, m.is_far_fetched)
     return trial if ends or trial.fatal else None
 
 

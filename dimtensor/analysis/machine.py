@@ -43,6 +43,10 @@ class TooLong(Exception):
     """One function has taken `MAX_STEPS` past its budget, and the rest of it is given up."""
 
 
+class Refuted(Exception):
+    """The ranks that a search has chosen so far lead to a fault."""
+
+
 @dataclass(eq=False)
 class Exits:
     """The paths that have left a function or a loop early."""
@@ -104,6 +108,8 @@ class Machine(Paths, abc.ABC):
         """The step after which calls are not followed, until the current one returns."""
         self.lost_rank = False
         """Whether an operand of unknown rank has made that of a result unknown."""
+        self.is_far_fetched = False
+        """Whether the ranks that are being tried have made an op pointless or unusual."""
         self.muted = 0
         self.script: Scope | None = None
         """The variables of the module whose top level is being run."""
@@ -196,7 +202,14 @@ class Machine(Paths, abc.ABC):
                 Site(frame.scope.module, at, frame.scope.function)
                 for frame, at in zip(frames, nodes, strict=True)
             )
-            self.faults.append(Fault(self.forks(), Problem(sites, code, message, severity)))
+            forks = self.forks()
+            self.faults.append(Fault(forks, Problem(sites, code, message, severity)))
+            if (
+                self.choose_rank
+                and code == "shape"
+                and not (forks or any(f.finals for f in frames))
+            ):
+                raise Refuted
         return self.unknown(FAILED)
 
     def note_unknown(self, node: Node, result: Array) -> None:

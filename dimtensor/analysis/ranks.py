@@ -70,12 +70,12 @@ def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) 
             set_axes_apart(axes, is_layer(function))
 
 
-def set_axes_apart(axes: Sequence[Any], of_layer: bool, behind: int = 0) -> None:
+def set_axes_apart(axes: Sequence[Any], is_data: bool, behind: int = 0) -> None:
     """An input's axes differ, but for those of a matrix, of an image or of a table of pairs."""
     rank = len(axes) + behind
     for a, b in itertools.combinations(range(len(axes)), 2):
         is_last, is_inner = (a, b) == (rank - 2, rank - 1), (a, b) == (rank - 3, rank - 2)
-        if not ((is_last or is_inner) if rank > 3 else is_last and not of_layer):
+        if not ((is_last or is_inner) if rank > 3 else is_last and not is_data):
             set_apart([axes[a], axes[b]], of_one_tensor=True)
 
 
@@ -97,6 +97,7 @@ class Trial(NamedTuple):
 
     guess: Guess | None
     faults: list[Fault]
+    is_far_fetched: bool = False
 
     @property
     def fatal(self) -> list[Fault]:
@@ -112,15 +113,28 @@ class Trial(NamedTuple):
 
 def at_every_rank(trials: list[Trial]) -> list[Fault]:
     """The faults that no rank avoids."""
+    usual = [trial for trial in trials if not trial.is_far_fetched]
+    if any(trial.fatal and not is_about_rank(trial.fatal[0]) for trial in usual):
+        trials = usual  # then an unusual rank is no excuse
+    trials = sorted(trials, key=lambda trial: trial.is_far_fetched)
     if allowed := next((trial for trial in trials if not trial.fatal), None):
         return [f for f in allowed.faults if not any(trial.clears(f) for trial in trials)]
     return max(trials, key=_likelihood).fatal if trials else []
+
+
+def is_about_rank(fault: Fault) -> bool:
+    message = fault.what.message
+    return fault.what.code == "shape" and (" differ, " not in message or "ranks " in message)
 
 
 def _likelihood(trial: Trial) -> tuple[bool, bool, list[int], bool]:
     """The rank that was meant runs, or is a common one that gets far and fails over sizes."""
     runs = all(fault.what.code != "shape" for fault in trial.fatal)
     first = trial.fatal[0].what
-    is_about_rank = any(word in first.message for word in (" axes", "rank", "out of range"))
     is_common = trial.guess is None or trial.guess.first not in (0, 6)
-    return runs, is_common, [site.node.lineno for site in first.sites], not is_about_rank
+    return (
+        runs,
+        is_common,
+        [site.node.lineno for site in first.sites],
+        not is_about_rank(trial.fatal[0]),
+    )

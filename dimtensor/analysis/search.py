@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dimtensor.analysis import ranks
 from dimtensor.analysis.language.classes import CONSTRUCTORS
-from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.machine import Machine, Refuted
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import parameters
 from dimtensor.analysis.state import unknowns
@@ -16,9 +17,11 @@ from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import Array, Function, Scope, Unknown
 from dimtensor.shapes.spec import Run
 
-MAX_STEPS, MAX_STEPS_OF_ONE = 8000, 700
+MAX_STEPS, MAX_STEPS_OF_ONE = 10_000, 700
 """The steps for all the ways, and the most that the function may take by itself."""
 RANKS = (2, 3, 4, 1, 0, 5, 6)
+_DATA = re.compile(r"[xX]_?[a-z]*|z\d?|data|points|logits|inputs?|feat.*|emb.*|hidden.*")
+"""Names of inputs that hold rows of features, and so are not square."""
 _OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
 
 
@@ -34,6 +37,13 @@ class Search:
     """For each input in the order of use, the place of its rank among those to try."""
     chosen: list[int] = field(default_factory=list)
     """The ranks that this run has given."""
+    last: str = ""
+    """The input that got the last of those."""
+    outcome: object = None
+    may_be_large: bool = False
+    """Whether 4 axes have been too few, or too many."""
+    has_misfit: bool = False
+    """Whether sizes have differed at usual ranks, so that unusual ones need not be tried."""
     known: int = 0
     """How many faults there were before this run."""
 
@@ -54,19 +64,34 @@ class Search:
             return
         if any(ranks.is_fatal(fault) for fault in m.faults[self.known :]):
             return  # no rank of this one would mend that
+        if m.is_far_fetched and self.has_misfit:
+            raise Refuted
         if len(self.chosen) == len(self.taken):
             self.taken.append(0)
         # An input is most often like the one before it.
         first = self.chosen[-1] if self.chosen else 3 if ranks.is_layer(self.function) else 2
         rank = sorted(RANKS, key=lambda n: n != first)[self.taken[len(self.chosen)]]
         self.chosen.append(rank)
+        self.last = origin.where
         m.learn_rank(run, max(rank - origin.behind, 0))
-        ranks.set_axes_apart(m.resolve_all([run]), False, origin.behind)
+        ranks.set_axes_apart(
+            m.resolve_all([run]), bool(_DATA.fullmatch(origin.where)), origin.behind
+        )
 
-    def advance(self) -> bool:
+    def advance(self, trial: ranks.Trial | None) -> bool:
         """Go on to the next way, if there is one."""
         del self.taken[len(self.chosen) :]
-        while self.taken and self.taken[-1] == len(RANKS) - 1:
+        fault = trial.fatal[0] if trial and trial.fatal else None
+        outcome = self.chosen[:-1], fault and (fault.what.sites[-1].node, fault.what.message)
+        if self.taken and fault and outcome == self.outcome and self.last not in fault.what.message:
+            self.taken.pop()  # the last input makes no difference
+        self.outcome = outcome
+        self.has_misfit |= bool(
+            trial and fault and not (trial.is_far_fetched or ranks.is_about_rank(fault))
+        )
+        self.may_be_large |= not self.has_misfit and 4 in self.chosen
+        last = len(RANKS) - 1 if self.may_be_large else RANKS.index(5) - 1
+        while self.taken and self.taken[-1] >= last:
             self.taken.pop()
         if self.taken:
             self.taken[-1] += 1

@@ -40,7 +40,7 @@ from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
 
 _PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
 """An axis of 1 that these keep was not put there to be stretched."""
-_WINDOWS = re.compile(r"(?i)conv|(max|avg)_?pool")
+_WINDOWS = re.compile(r"(?i)(?:conv|max_?pool|avg_?pool)\D*(\d)d")
 _COUNTS = frozenset({"__getitem__", "where", "nonzero", "argwhere", "masked_select"})
 _RANGES = frozenset({"arange", "linspace"})
 
@@ -87,6 +87,11 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
         ):
             if type(part := as_atom(new)) is Symbol and part.name == NAMELESS and new != old:
                 origin_of(part).varies = any(origin_of(s).of_input for s in symbols(old))
+    if m.is_guessing and type(value) is Array and reader.arrays:
+        old = m.resolve_all(reader.arrays[0].dims)
+        if _divides_by_batch(value.dims) and old and _is_input_axis(old[0]):
+            m.assume_equal(old[0], value.dims[0])  # as `key.view(len(query), -1, d)` is meant
+        m.is_far_fetched |= _is_far_fetched(use, old, m.resolve_all(value.dims))
     if use.entry.name in _COUNTS and not blamed:
         _note_counts(m, value, reader)
     if type(value) is Array and use.library.name == "dimtensor" and len(reader.arrays) == 1:
@@ -130,6 +135,32 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
         return (use.m.number if use.entry.name == "item" else use.m.unknown)(model.reason)
     is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
     return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
+
+
+def _is_input_axis(dim: Any) -> bool:
+    return type(part := as_atom(dim)) is Symbol and origin_of(part).of_input
+
+
+def _divides_by_batch(dims: tuple[Any, ...]) -> bool:
+    terms = [term for dim in dims[1:] if type(dim) is Poly for term in dim.terms]
+    return bool(terms) and _is_input_axis(dims[0]) and any((dims[0].atom, -1) in t for t in terms)
+
+
+def _is_far_fetched(use: Use, old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
+    """Whether an op runs at a rank that it is seldom written for."""
+    name, args = use.entry.name, use.call.args[1:]
+    if Run in map(type, old):
+        return False
+    if window := _WINDOWS.match(name):
+        return len(old) == int(window[1]) + 1  # there is no batch
+    terms = [term for dim in new if type(dim) is Poly for term in dim.terms]
+    if _divides_by_batch(new) or any(term and all(n < 0 for _, n in term) for term in terms):
+        return True
+    if name in ("view", "reshape") and len(args) > 1:
+        return len(args) == len(new) and any(
+            a == -1 and n == 1 for a, n in zip(args, new, strict=True) if type(a) is int
+        )
+    return name in ("T", "t") and len(old) < 2
 
 
 def _note_counts(m: Machine, value: Value, reader: Reader) -> None:

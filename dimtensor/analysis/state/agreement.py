@@ -17,6 +17,7 @@ from dimtensor.analysis.state.facts import Facts, without_common_factor
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
+    ONE,
     Poly,
     Symbol,
     as_atom,
@@ -142,6 +143,8 @@ def _is_product_beside(product: Extent, other: Extent) -> bool:
     parts, others = symbols(product), symbols(other)
     settings = all(origin_of(part).standing <= Standing.SETTING for part in parts | others)
     is_axis = any(origin_of(part).is_axis for part in others)
+    if isinstance(product, Poly) and ONE in product.terms:
+        return False
     return settings and len(parts) > 1 and not others & parts and not is_axis
 
 
@@ -261,7 +264,16 @@ def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
 
 
 def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
-    return ("together", a, b) in facts.known.slots or ("together", b, a) in facts.known.slots
+    """Whether one is a setting, and the other is or holds an axis that has stood beside it."""
+    for setting, size in ((a, b), (b, a)):
+        axes = [size, *(symbol(*part) for part in symbols(size) if size.nesting == 1)]
+        is_added = isinstance(size, Poly) and not symbols(setting) & size.symbols
+        if any(
+            ("together", axis, setting) in facts.known.slots
+            for axis in axes[: None if is_added else 1]
+        ):
+            return True
+    return False
 
 
 def _is_direct(a: Extent, b: Extent) -> bool:
