@@ -114,7 +114,7 @@ class Trial(NamedTuple):
 def at_every_rank(trials: list[Trial]) -> list[Fault]:
     """The faults that no rank avoids."""
     usual = [trial for trial in trials if not trial.is_far_fetched]
-    if any(trial.fatal and not is_about_rank(trial.fatal[0]) for trial in usual):
+    if any(trial.fatal and not is_about_rank(trial.fatal[0]) for trial in usual[:1]):
         trials = usual  # then an unusual rank is no excuse
     trials = sorted(trials, key=lambda trial: trial.is_far_fetched)
     if allowed := next((trial for trial in trials if not trial.fatal), None):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-import re
 from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Effect, Object
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.likelihood import WINDOWS, even_part, note_fit
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use
 from dimtensor.analysis.ops.verdicts import mapped
@@ -32,7 +32,6 @@ from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
     as_atom,
-    assume_exact,
     symbols,
 )
 from dimtensor.shapes.spec import Kind, Run, Spec
@@ -40,7 +39,6 @@ from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
 
 _PICKS = frozenset({"argmax", "argmin", "gather", "max", "min"})
 """An axis of 1 that these keep was not put there to be stretched."""
-_WINDOWS = re.compile(r"(?i)(?:conv|max_?pool|avg_?pool)\D*(\d)d")
 _COUNTS = frozenset({"__getitem__", "where", "nonzero", "argwhere", "masked_select"})
 _RANGES = frozenset({"arange", "linspace"})
 
@@ -81,17 +79,14 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
     value = _value(use, result, model, reader.guess, True)
     if type(value) is Array and not blamed and any(map(is_nameless, value.dims)):
         m.note_unknown(use.call.node, value)
-    if type(value) is Array and _WINDOWS.match(use.entry.name) and reader.arrays:
+    if type(value) is Array and WINDOWS.match(use.entry.name) and reader.arrays:
         for old, new in zip(
             m.resolve_all(reader.arrays[0].dims)[:1:-1], value.dims[::-1], strict=False
         ):
             if type(part := as_atom(new)) is Symbol and part.name == NAMELESS and new != old:
                 origin_of(part).varies = any(origin_of(s).of_input for s in symbols(old))
     if m.is_guessing and type(value) is Array and reader.arrays:
-        old = m.resolve_all(reader.arrays[0].dims)
-        if _divides_by_batch(value.dims) and old and _is_input_axis(old[0]):
-            m.assume_equal(old[0], value.dims[0])  # as `key.view(len(query), -1, d)` is meant
-        m.is_far_fetched |= _is_far_fetched(use, old, m.resolve_all(value.dims))
+        note_fit(use, m.resolve_all(reader.arrays[0].dims), value.dims)
     if use.entry.name in _COUNTS and not blamed:
         _note_counts(m, value, reader)
     if type(value) is Array and use.library.name == "dimtensor" and len(reader.arrays) == 1:
@@ -106,7 +101,7 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
 def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
     if isinstance(result, Spec):
         dims = tuple(
-            map(use.m.simple, map(_even, result.dims) if use.m.is_guessing else result.dims)
+            map(use.m.simple, map(even_part, result.dims) if use.m.is_guessing else result.dims)
         )
         kind = Kind.ANY if result.kind is guess else result.kind
         array = Array(
@@ -137,32 +132,6 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
     return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
 
 
-def _is_input_axis(dim: Any) -> bool:
-    return type(part := as_atom(dim)) is Symbol and origin_of(part).of_input
-
-
-def _divides_by_batch(dims: tuple[Any, ...]) -> bool:
-    terms = [term for dim in dims[1:] if type(dim) is Poly for term in dim.terms]
-    return bool(terms) and _is_input_axis(dims[0]) and any((dims[0].atom, -1) in t for t in terms)
-
-
-def _is_far_fetched(use: Use, old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
-    """Whether an op runs at a rank that it is seldom written for."""
-    name, args = use.entry.name, use.call.args[1:]
-    if Run in map(type, old):
-        return False
-    if window := _WINDOWS.match(name):
-        return len(old) == int(window[1]) + 1  # there is no batch
-    terms = [term for dim in new if type(dim) is Poly for term in dim.terms]
-    if _divides_by_batch(new) or any(term and all(n < 0 for _, n in term) for term in terms):
-        return True
-    if name in ("view", "reshape") and len(args) > 1:
-        return len(args) == len(new) and any(
-            a == -1 and n == 1 for a, n in zip(args, new, strict=True) if type(a) is int
-        )
-    return name in ("T", "t") and len(old) < 2
-
-
 def _note_counts(m: Machine, value: Value, reader: Reader) -> None:
     """Mark the size that a mask gives, which is one size wherever that mask is used."""
     results = [one for one in (value if type(value) is tuple else [value]) if type(one) is Array]
@@ -174,14 +143,6 @@ def _note_counts(m: Machine, value: Value, reader: Reader) -> None:
         for count in counts:
             origin_of(count.atom).varies = True
             m.assume_equal(count, m.interned.setdefault(("count", *masks), count))
-
-
-def _even(dim: Any) -> Any:
-    """A reshape to `(-1, d // heads)` is meant for a `d` that `heads` divides."""
-    if isinstance(dim, Poly) and dim.nesting > 1 and any(n < 0 for t in dim.terms for _, n in t):
-        even = assume_exact(dim)
-        return even if even is not UNKNOWN and len(symbols(even)) < len(dim.symbols) else dim
-    return dim
 
 
 def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:

@@ -23,9 +23,11 @@ from dimtensor.shapes.algebra import (
     as_atom,
     at_least,
     equal,
+    from_terms,
     substitute,
     symbol,
     symbols,
+    terms_of,
 )
 from dimtensor.shapes.spec import show
 from dimtensor.shapes.unknown import UNKNOWN, Extent
@@ -264,14 +266,13 @@ def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
 
 
 def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
-    """Whether one is a setting, and the other is or holds an axis that has stood beside it."""
+    """Whether one is a setting, and the other an axis, or a sum with one, that has stood beside it."""
     for setting, size in ((a, b), (b, a)):
-        axes = [size, *(symbol(*part) for part in symbols(size) if size.nesting == 1)]
-        is_added = isinstance(size, Poly) and not symbols(setting) & size.symbols
-        if any(
-            ("together", axis, setting) in facts.known.slots
-            for axis in axes[: None if is_added else 1]
-        ):
+        is_sum = isinstance(size, Poly) and not (
+            is_nameless(size) or symbols(setting) & size.symbols
+        )
+        summands = [from_terms({term: 1}) for term in terms_of(size)] if is_sum else []
+        if any(("together", axis, setting) in facts.known.slots for axis in (size, *summands)):
             return True
     return False
 
