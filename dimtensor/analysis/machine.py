@@ -195,7 +195,7 @@ class Machine(Paths, abc.ABC):
 
     def report(self, node: Node, code: str, message: str, severity: Severity = "error") -> Unknown:
         """Note a fault on this path. The result stands for what could not be computed."""
-        if not self.muted:
+        if not self.muted and self.is_possible():
             frames = self.frames[self.base :]
             nodes = [frame.call or node for frame in frames[1:]] + [node]
             sites = tuple(

@@ -15,6 +15,7 @@ from dimtensor.analysis.reading.syntax import parameters
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import Array, Function, Scope, Unknown
+from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Run
 
 MAX_STEPS, MAX_STEPS_OF_ONE = 10_000, 700
@@ -40,8 +41,6 @@ class Search:
     last: str = ""
     """The input that got the last of those."""
     outcome: object = None
-    may_be_large: bool = False
-    """Whether 4 axes have been too few, or too many."""
     has_misfit: bool = False
     """Whether sizes have differed at usual ranks, so that unusual ones need not be tried."""
     known: int = 0
@@ -74,9 +73,10 @@ class Search:
         self.chosen.append(rank)
         self.last = origin.where
         m.learn_rank(run, max(rank - origin.behind, 0))
-        ranks.set_axes_apart(
-            m.resolve_all([run]), bool(_DATA.fullmatch(origin.where)), origin.behind
-        )
+        axes, is_data = m.resolve_all([run]), bool(_DATA.fullmatch(origin.where))
+        ranks.set_axes_apart(axes, is_data, origin.behind)
+        for part in (part for axis in axes for part in symbols(axis) if rank == 2 and not is_data):
+            origin_of(part).may_be_setting = True
 
     def advance(self, trial: ranks.Trial | None) -> bool:
         """Go on to the next way, if there is one."""
@@ -89,9 +89,7 @@ class Search:
         self.has_misfit |= bool(
             trial and fault and not (trial.is_far_fetched or ranks.is_about_rank(fault))
         )
-        self.may_be_large |= not self.has_misfit and 4 in self.chosen
-        last = len(RANKS) - 1 if self.may_be_large else RANKS.index(5) - 1
-        while self.taken and self.taken[-1] >= last:
+        while self.taken and self.taken[-1] == len(RANKS) - 1:
             self.taken.pop()
         if self.taken:
             self.taken[-1] += 1

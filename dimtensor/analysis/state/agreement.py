@@ -122,6 +122,7 @@ def _source(size: Extent) -> str:
             }
         elif (
             part.name == NAMELESS
+            or origin.may_be_setting
             or (origin.standing is Standing.SETTING) == origin.is_axis
             or (origin.standing is Standing.FREE and not origin.of_input)
         ):

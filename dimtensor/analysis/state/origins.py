@@ -40,6 +40,8 @@ class Origin:
     """Whether it is the size of an axis, and so is not 0."""
     of_input: bool = False
     """Whether it belongs to an argument of the function that is checked."""
+    may_be_setting: bool = False
+    """Whether it is an axis of an input that is a table, such as a mask."""
     varies: bool = False
     """Whether it counts the items that a mask picks, or the places of a window."""
     is_declared: bool = False

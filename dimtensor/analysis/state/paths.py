@@ -119,6 +119,19 @@ class Paths(Facts):
         """The sides that lead here, those whose other side has returned included."""
         return [*self.known.slots.get(_PASSED, ()), *self.open]
 
+    def is_possible(self) -> bool:
+        """Whether the tests that lead here can all hold, as far as their parts show."""
+        return all(self._by_parts(fork.test) is not False for fork in self.forks())
+
+    def _by_parts(self, test: Test) -> bool | None:
+        for side in (test, test.negated):
+            found = {self._by_parts(part) for part in side.parts}
+            if False in found or found == {True}:
+                return (side is test) == (False not in found)
+            if side.equal and type(gap := self.resolve(side.equal[0] - side.equal[1])) is int:
+                return (side is test) == (gap == 0)
+        return self.decide(test)
+
     def conditions(self) -> list[Test]:
         return [
             fork.test for fork in self.forks() if fork.test.vague or not fork.test.negated.vague
