@@ -92,6 +92,13 @@ class Problem:
     message: str
     severity: Severity
 
+    @property
+    def is_about_rank(self) -> bool:
+        """Whether it is not one of two sizes that differ."""
+        return self.code == "shape" and (
+            " differ, " not in self.message or "ranks " in self.message
+        )
+
 
 class Machine(Paths, abc.ABC):
     def __init__(self, loader: Loader, tests: dict[Hashable, Any] | None = None) -> None:
@@ -210,6 +217,9 @@ class Machine(Paths, abc.ABC):
                 and not (forks or any(f.finals for f in frames))
             ):
                 raise Refuted
+            fault = self.faults[-1]
+            if not (self.is_guessing or fault.is_certain() or fault.what.is_about_rank):
+                return self.unknown("it runs only if some sizes are equal")
         return self.unknown(FAILED)
 
     def note_unknown(self, node: Node, result: Array) -> None:

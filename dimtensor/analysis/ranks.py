@@ -114,17 +114,12 @@ class Trial(NamedTuple):
 def at_every_rank(trials: list[Trial]) -> list[Fault]:
     """The faults that no rank avoids."""
     usual = [trial for trial in trials if not trial.is_far_fetched]
-    if any(trial.fatal and not is_about_rank(trial.fatal[0]) for trial in usual[:1]):
+    if any(trial.fatal and not trial.fatal[0].what.is_about_rank for trial in usual[:1]):
         trials = usual  # then an unusual rank is no excuse
     trials = sorted(trials, key=lambda trial: trial.is_far_fetched)
     if allowed := next((trial for trial in trials if not trial.fatal), None):
         return [f for f in allowed.faults if not any(trial.clears(f) for trial in trials)]
     return max(trials, key=_likelihood).fatal if trials else []
-
-
-def is_about_rank(fault: Fault) -> bool:
-    message = fault.what.message
-    return fault.what.code == "shape" and (" differ, " not in message or "ranks " in message)
 
 
 def _likelihood(trial: Trial) -> tuple[bool, bool, list[int], bool]:
@@ -136,5 +131,5 @@ def _likelihood(trial: Trial) -> tuple[bool, bool, list[int], bool]:
         runs,
         is_common,
         [site.node.lineno for site in first.sites],
-        not is_about_rank(trial.fatal[0]),
+        not trial.fatal[0].what.is_about_rank,
     )

@@ -87,7 +87,7 @@ class Search:
             self.taken.pop()  # the last input makes no difference
         self.outcome = outcome
         self.has_misfit |= bool(
-            trial and fault and not (trial.is_far_fetched or ranks.is_about_rank(fault))
+            trial and fault and not (trial.is_far_fetched or fault.what.is_about_rank)
         )
         while self.taken and self.taken[-1] == len(RANKS) - 1:
             self.taken.pop()

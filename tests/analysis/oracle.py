@@ -19,7 +19,7 @@ import itertools
 import random
 import re
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unittest import mock
 
 import numpy as np
@@ -67,6 +67,8 @@ class Case:
     """The row, with the names `x0`, `x1`, ... for tensors and `p0`, `p1`, ... for settings."""
     tensors: dict = field(default_factory=dict)  # name: (kind's letter, shape)
     settings: dict = field(default_factory=dict)  # name: (value, whether it is made of sizes)
+
+    runs: dict = field(default_factory=dict)  # name: its leading axes that are written as a run
 
     def has_zero(self):
         shapes = [shape for _, shape in self.tensors.values()]
@@ -214,6 +216,7 @@ def _source(subject, case, mode, rng):
         labels = list(map(label, shape))
         if mode is Mode.BATCH and min(lead := shape[: rng.randint(0, len(shape))], default=2) > 1:
             labels[: len(lead)] = ["*s" + "_".join(map(str, lead))]
+            case.runs[name] = lead
         hint = f': {_HINTS[kind]}[{subject.tensor_type}, "{" ".join(labels)}"]'
         parameters[name] = "" if mode is Mode.BARE else hint
         texts[name] = subject.adopt.format(name) if mode is Mode.BARE else name
@@ -388,7 +391,13 @@ def compare(subject, rows, draws=6, seed=0):
 
 
 def _fails_apart(subject, namespace, case):
-    return isinstance(_run(subject, namespace, case, APART), Exception)
+    """Whether a case fails with other sizes, or with other axes, and some, for each run."""
+    tensors = dict(case.tensors)
+    for name, lead in case.runs.items():
+        kind, shape = tensors[name]
+        tensors[name] = kind, (*(8, 9, 10, 12)[: len(lead) or 1], *shape[len(lead) :])
+    cases = case, replace(case, tensors=tensors)
+    return any(isinstance(_run(subject, namespace, one, APART), Exception) for one in cases)
 
 
 def _shown(real):

@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import resource
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -13,6 +14,8 @@ from typing_tests.programs.shrinking import shrink
 from typing_tests.programs.writer import TEMPLATES, write
 
 PER_RUN = 300
+MAX_BYTES = 3 * 2**30
+"""A loop may double a tensor until it fills any memory."""
 
 
 def main():
@@ -38,7 +41,9 @@ def main():
     batches = [seeds[start : start + PER_RUN] for start in range(0, len(seeds), PER_RUN)]
     counts, templates, failures = Counter(), set(), 0
     os.environ["OMP_NUM_THREADS"] = "1"  # the tensors are tiny
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+    limit = resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES)
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.jobs, context, resource.setrlimit, limit) as pool:
         check = judge.check_afresh if options.mypy else audit.check
         for report in pool.map(check, batches):
             counts.update(report.counts)

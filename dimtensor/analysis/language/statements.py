@@ -246,7 +246,7 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
             _forget_names(m, node.body[:-1] or [s for s in node.body if hasattr(s, "body")], scope)
             for cell, key in touched if node.body[1:] or hasattr(node.body[0], "body") else ():
                 unknowns.escape(m, cell, "it is changed in a block that may fail")
-                if type(cell) is Instance and type(key) is str and key[0] != "<":
+                if type(cell) in (Instance, Scope) and type(key) is str and key[0] != "<":
                     m.set(cell, key, m.unknown("it is set in a block that may fail"))
             if handler.name:
                 set_name(m, handler.name, m.unknown("it is an exception"), scope)
