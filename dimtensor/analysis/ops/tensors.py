@@ -125,6 +125,13 @@ def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | Non
     owner = scope.function and scope.function.owner
     in_a_layer = owner and any(base.name == f"{used[0]}.nn.Module" for base in owner.order)
     is_sure = used[0] != "numpy" and (in_a_layer or len(used) == 1)
+    if (
+        is_sure
+        and name == "size"
+        and scope.function
+        and scope.function.name.endswith(("size", "shape"))
+    ):
+        return unknowns.as_tensor(m, value, used[0])  # it passes a tensor's size on as its own
     if used[0] == "torch" and name in _ONLY_IN_TORCH and (is_sure or name not in ("view", "dim")):
         return unknowns.as_tensor(m, value, "torch")
     if name in ("shape", "ndim") or (
