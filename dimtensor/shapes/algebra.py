@@ -297,10 +297,15 @@ def substitute(dim: Extent, values: Mapping[Symbol, Extent]) -> Extent:
         return values.get(dim.atom, dim)
     if dim.symbols.isdisjoint(values) and not dim.factors:
         return dim
-    result = rebuild(dim, values, lambda a, b: _or_unknown(floor_div(a, b)))
+    result = _substituted(dim, frozenset([(s, values[s]) for s in dim.symbols if s in values]))
     if dim.factors:
         return merged(result, [substitute(factor, values) for factor in dim.factors])
     return result
+
+
+@functools.lru_cache(maxsize=4096)
+def _substituted(dim: Poly, values: frozenset[tuple[Symbol, Extent]]) -> Extent:
+    return rebuild(dim, dict(values), lambda a, b: _or_unknown(floor_div(a, b)))
 
 
 def renamed(dim: T, names: Mapping[Symbol, Symbol]) -> T | Extent:

@@ -161,7 +161,7 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
         has_rank = any(
             type(x) is Array and Run not in map(type, m.resolve_all(x.dims)) for x in inputs
         )
-        if has_rank or function.name == "__init__":  # code that builds a model goes on to use it
+        if has_rank or (function.name == "__init__" and not _is_factory(m.frames[m.base].scope)):
             m.widen_budget()
         if is_near or function.name == "forward" or (function.name == "__init__" and not is_own):
             return MAX_STEPS
@@ -176,6 +176,21 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
     if lines > (MAX_ASIDE_LINES if is_aside else most):
         return 0
     return FAR_STEPS if is_near else FEW_STEPS
+
+
+def _is_factory(scope: Scope) -> bool:
+    """Whether a function can only build a model, as it calls none of its own variables."""
+    function, cache = scope.function, scope.module.cache
+    if function is None or function.owner is not None:
+        return False
+    if ("factory", function.node) not in cache:
+        nodes = [*ast.walk(function.node)]
+        own = {n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Store}
+        callees = [n.func for n in nodes if type(n) is ast.Call]
+        is_used = any(getattr(f, "id", "") in own or type(f) is ast.Call for f in callees)
+        returns = isinstance(body := function.node.body, list) and type(body[-1]) is ast.Return
+        cache["factory", function.node] = returns and not is_used
+    return bool(cache["factory", function.node])
 
 
 def _is_one_line(function: Function) -> bool:

@@ -80,8 +80,9 @@ class Facts(Store):
         if not isinstance(dim, Poly):
             return dim
         values: dict[Symbol, Extent] = {}
+        slots = self.known.slots
         for part in dim.symbols:
-            value = self.known.slots.get(part)
+            value = slots.get(part)
             if value is None:
                 if type(origin := part.key) is not Origin:
                     continue

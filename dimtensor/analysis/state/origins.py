@@ -6,7 +6,7 @@ import enum
 from dataclasses import dataclass, field
 
 from dimtensor.analysis.state.values import CLOCK, OUTSIDE, Choice, Pass
-from dimtensor.shapes.algebra import Poly, Symbol, symbol, symbols
+from dimtensor.shapes.algebra import Poly, Symbol, symbol
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import Extent
 
@@ -27,7 +27,7 @@ class Standing(enum.IntEnum):
     """A type variable or a name on a dimtensor tensor. Only a test makes it equal to another."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Origin:
     """The key of a symbol, or of a run of axes."""
 
@@ -66,6 +66,8 @@ class Origin:
     def __str__(self) -> str:  # what orders the symbols of one name
         return f"{self.serial:012}"
 
+    __repr__ = __str__
+
 
 _FOREIGN = Origin(Standing.RIGID)
 
@@ -86,4 +88,6 @@ def is_nameless(dim: Extent | Run) -> bool:
     """Whether nothing can be said of a size, or of a run of axes, in the user's own names."""
     if isinstance(dim, Run):
         return dim.name is None or origin_of(dim).standing is Standing.FREE
-    return not isinstance(dim, int | Poly) or any(s.name == NAMELESS for s in symbols(dim))
+    if isinstance(dim, Poly):
+        return NAMELESS in [part.name for part in dim.symbols]
+    return not isinstance(dim, int)
