@@ -1,4 +1,4 @@
-"""Several inputs without a shape: each gets a rank when it is first used, and all ways are tried."""
+"""Several inputs without a shape: each gets a rank at its first use, and all ways are tried."""
 
 from __future__ import annotations
 

@@ -168,7 +168,7 @@ class Matcher:
             self._agree(wanted, found, subject)
 
     def _check_name(self, name: str, found: Any, subject: Subject) -> None:
-        """Refuse a setting on one axis, if it has the name of another and they have changed places."""
+        """Refuse a setting that has the name of another axis, if the two have changed places."""
         names = [getattr(as_atom(dim), "name", "") for dim in subject.wanted]
         settings = [as_atom(dim) for dim in subject.found]
         have = [

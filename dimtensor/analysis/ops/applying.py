@@ -115,7 +115,7 @@ def _run(use: Use, may_split: bool) -> Value:
 def _settle(
     use: Use, reader: Reader, verdict: Verdict, a: Any, b: Any, stretches: bool
 ) -> set[Symbol] | None:
-    """Let two sizes that a rule refuses be equal, as `reconcile` does, unless the call shows a bug."""
+    """Let two sizes that a rule refuses be equal, unless the call shows a bug."""
     m = use.m
     if _asks_for_a_square(use, reader, verdict, a, b):
         m.assume_equal(a, b)

@@ -269,7 +269,7 @@ def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
 
 
 def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
-    """Whether one is a setting, and the other an axis, or a sum with one, that has stood beside it."""
+    """Whether one is a setting, and the other an axis beside it, or a sum with such an axis."""
     for setting, size in ((a, b), (b, a)):
         is_sum = isinstance(size, Poly) and not (
             is_nameless(size) or symbols(setting) & size.symbols

@@ -81,7 +81,7 @@ def _rounded(name: str, exact: Callable[[Any], int], m: Machine, call: Call) -> 
 
 
 def _scaled(m: Machine, node: Any) -> Value:
-    """In a constructor, `int(dim * ratio)` is one more setting, unless the ratio is 1 by default."""
+    """In a constructor, `int(dim * ratio)` is a new setting, unless the ratio defaults to 1."""
     scope, product = m.frame.scope, next(iter(getattr(node, "args", ())), None)
     is_product = isinstance(product, ast.BinOp) and isinstance(product.op, ast.Mult)
     if not (is_product and scope.function and scope.function.name == "__init__"):
