@@ -191,10 +191,9 @@ def _is_own_reduction(node: Any) -> bool:
     """Whether an operator's right operand is computed from its left, as in `x / x.sum(1)`."""
     left = getattr(getattr(node, "left", None) or getattr(node, "target", None), "id", None)
     right = getattr(node, "right", None) or getattr(node, "value", None)
-    names = (
-        [n.id for n in ast.walk(right) if type(n) is ast.Name] if type(right) is ast.Call else []
-    )
-    return left in names and not is_named(right, "diag", "diagonal")
+    if type(right) is not ast.Call or is_named(right, "diag", "diagonal"):
+        return False
+    return any(type(name) is ast.Name and name.id == left for name in ast.walk(right))
 
 
 def _doubted(use: Use, verdict: Verdict) -> set[Symbol]:
