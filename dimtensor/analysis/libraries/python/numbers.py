@@ -171,7 +171,13 @@ def _extreme(is_max: bool, m: Machine, call: Call) -> Value:
         return sequences.any_item(
             m, [*items, *[call.kwargs.get("default")] * ("default" in call.kwargs)]
         )
-    items = tuple(m.resolve(m.narrow(item)) for item in items)
+    first, *others = (m.resolve(m.narrow(item)) for item in items)
+    if len(others) == 1:
+        return m.each(first, lambda a: m.each(others[0], lambda b: _pick(is_max, m, (a, b))))
+    return _pick(is_max, m, (first, *others))
+
+
+def _pick(is_max: bool, m: Machine, items: tuple[Any, ...]) -> Value:
     if all(type(item) in (int, float) for item in items):
         return (max if is_max else min)(items)
     if all(type(item) is int or isinstance(item, Poly) for item in items):
