@@ -221,7 +221,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
             return None
     if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
         return None
-    if stretches and int in (type(a), type(b)):  # the setting may be 1, and stay so
+    if stretches and not (symbols(a) and symbols(b)):  # the setting may be 1, and stay so
         may_be_one += [part for part in lone if origin_of(part).standing is Standing.SETTING]
     if may_be_one:
         return {max(may_be_one, key=_age)}

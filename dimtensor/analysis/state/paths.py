@@ -50,6 +50,8 @@ class Fork:
     in_callee: bool = False
     unopposed: bool = False
     """Whether too little is known on the other side to tell what happens there."""
+    is_empty: bool = False
+    """Whether the value here is a tensor without items, or its shape, as for an empty list."""
 
 
 @dataclass(eq=False)
@@ -75,7 +77,7 @@ class Fault:
         not, as their tests may be related, and nor is a callee's branch for just this caller.
         """
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
-        if any(fork.test.vague or fork.test.made_in.over for fork in doubts):
+        if any(fork.test.vague or fork.test.made_in.over or fork.is_empty for fork in doubts):
             return False
         if any(fork.test.is_option and fork.test.default for fork in doubts):
             return all(
@@ -199,8 +201,8 @@ class Paths(Facts):
                 fault.forks.remove(fork)
             if fork.choice:
                 own, rival = (fork.choice.yes, fork.choice.no)[:: 1 if fork is sides[0] else -1]
-                is_empty = type(own) is Array and 0 in own.dims  # as for a list without items
-                fork.unopposed = not is_empty and all(map(_tells_nothing, leaves(rival)))
+                fork.is_empty = 0 in own.dims if type(own) is Array else same(own, (0,))
+                fork.unopposed = all(map(_tells_nothing, leaves(rival)))
 
     def likely(self, value: Value, otherwise: Value) -> Value:
         """What something is in most programs, and what it is in the others."""

@@ -22,6 +22,8 @@ Init = Callable[..., Attributes]
 
 
 def _real(*parameters: Spec | None) -> Spec:
+    if all(parameter is None for parameter in parameters):
+        raise Undecided("it is given neither probs nor logits")
     return together(lambda *_: Kind.FLOAT, *parameters)
 
 
