@@ -133,9 +133,11 @@ def _asked(m: Machine, unknown: Unknown, other: Value) -> Test:
     if type(other) not in (*_CONSTANTS, External, Class):
         return m.test(vague=True)
     default = unknowns.default_of(unknown)
-    return unknowns.as_test(
-        unknown, ("==", other), None if default is MISSING else same(default, other)
-    )
+    by_default = None if default is MISSING else same(default, other)
+    test = unknowns.as_test(unknown, ("==", other), by_default)
+    if type(other) is str:
+        test.picks = unknown, other
+    return test
 
 
 def equal(m: Machine, left: Value, right: Value) -> Verdict:

@@ -384,6 +384,9 @@ class Facts(Store):
         slots, negated = self.known.slots, test.negated
         if test in slots:
             return True
+        pick = test.picks or negated.picks
+        if pick and pick[1] not in slots.get(("among", pick[0]), pick[1:]):
+            return test.picks is None
         if not (test.compares or test.parts or negated.parts):
             return False if negated in slots else None
         for side in (test, negated):
@@ -421,6 +424,11 @@ class Facts(Store):
         self.set(self.known, test, True)
         for part in test.parts:
             self.assume(part)
+        picks = [option.negated.picks for option in test.negated.parts or (test.negated,)]
+        if picks[0] and all(pick and pick[0] is picks[0][0] for pick in picks):
+            texts = frozenset(pick[1] for pick in picks if pick)
+            key = "among", picks[0][0]
+            self.set(self.known, key, texts & self.known.slots.get(key, texts))
         if options := test.negated.parts:
             still_open = [part for part in options if self.decide(part) is None]
             if len(still_open) == 1:

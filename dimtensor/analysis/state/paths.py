@@ -85,10 +85,13 @@ class Fault:
             )
         # A default holds beside any branch that the defaults take, but maybe not in the others.
         is_plain = all(fork.test.default for fork in self.forks if fork not in doubts)
+        # A setting that is not the default may go with an argument that is not either.
+        is_unusual = any(fork.test.default is False and not fork.unopposed for fork in doubts)
         granted = [
             fork
             for fork in self.forks
-            if fork.test.default and (is_plain or fork.unopposed or not fork.choice)
+            if fork.test.default
+            and (fork.unopposed or (is_plain if fork.choice else fork.in_callee or not is_unusual))
         ]
         doubts = [fork for fork in doubts if fork not in granted]
         if not all(fork.choice and _FOR_OTHER_CALLERS not in fork.choice.within for fork in doubts):

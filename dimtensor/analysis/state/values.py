@@ -120,6 +120,7 @@ class Test:
         "made_in",
         "negated",
         "parts",
+        "picks",
         "size",
         "vague",
     )
@@ -135,6 +136,8 @@ class Test:
         self.equal: tuple[Extent, Extent] | None = None
         self.at_least: Extent | None = None
         """A size that is 0 or more, exactly if this holds."""
+        self.picks: tuple[Unknown, str] | None = None
+        """An unknown value, and the text that it is exactly if this holds."""
         self.frees: frozenset[Any] = frozenset()
         """Symbols that may be any size if this holds, as the argument that has them is None."""
         self.default: bool | None = None
