@@ -15,6 +15,7 @@ once for each case where less is known. A parameter's annotation says how its ar
 | `Operand` | anything, as the last row has it | a tensor of any shape |
 | `Specs` | a sequence of those; a tensor gives its items | any number of those |
 | `Extent` | one size | its symbol |
+| `Bound` | one size, or a float as it was written | its symbol |
 | `Shape` | a tuple of sizes, from one or a sequence; `*size: Shape` takes both | any sizes |
 | `Sizes` | one size, or a tuple of them, as it was written | `UNKNOWN` |
 | `float` | a number as it was written, else `SOME_FLOAT` | `SOMETHING` |
@@ -46,6 +47,7 @@ F = TypeVar("F", bound=Rule)
 
 Specs: TypeAlias = list[Spec]
 Shape: TypeAlias = tuple[Extent, ...]
+Bound: TypeAlias = Any
 Sizes: TypeAlias = Any
 Operand: TypeAlias = Any
 

@@ -24,12 +24,12 @@ def even_part(dim: Any) -> Any:
 def note_fit(use: Use, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
     """Note an op on an input that runs at a rank that it is seldom written for."""
     m, name = use.m, use.entry.name
-    if any(map(is_nameless, (*old, *new))) or not all(test.default for test in m.conditions()):
+    if any(map(is_nameless, old)) or not all(test.default for test in m.conditions()):
         return
     if window := WINDOWS.match(name):
         has_no_batch = len(old) == int(window[1]) + 1
         m.is_far_fetched |= has_no_batch and all(map(_is_input_axis, old[1:]))
-    elif m.choose_rank and all(map(_is_input_axis, old[:-1])):
+    elif m.choose_rank and all(map(_is_input_axis, old[:-1])) and not any(map(is_nameless, new)):
         if name in ("view", "reshape") and old[1:] and _divides_by_batch(new):
             m.assume_equal(old[0], new[0])  # as `key.view(len(query), -1, d)` is meant
         m.is_far_fetched |= _is_pointless(use, old, m.resolve_all(new))

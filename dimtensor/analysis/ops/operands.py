@@ -77,7 +77,13 @@ class Parameters:
     """The parameters, by place and by name, for which None is no argument."""
 
 
-_MODES = {"Spec": "tensor", "Specs": "tensors", "Extent": "size", "Shape": "shape"}
+_MODES = {
+    "Spec": "tensor",
+    "Specs": "tensors",
+    "Extent": "size",
+    "Bound": "bound",
+    "Shape": "shape",
+}
 _MODES |= {"Sizes": "sizes", "float": "number", "Operand": "operand", "Tensors": "operands"}
 
 
@@ -356,6 +362,9 @@ class Reader:
         if type(value) is Array and value.dims and not value.run and self.library == "dimtensor":
             return self.spec(value)
         return UNKNOWN if type(value) is Array else self.plain(value)
+
+    def bound(self, value: Value) -> Any:
+        return value if type(value) is float else self.size(value)
 
     def shape(self, value: Value) -> Any:
         value = self.facts.narrow(value)

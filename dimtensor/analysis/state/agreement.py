@@ -21,6 +21,7 @@ from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
     as_atom,
+    assume_exact,
     at_least,
     equal,
     from_terms,
@@ -275,7 +276,8 @@ def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
             is_nameless(size) or symbols(setting) & size.symbols
         )
         summands = [from_terms({term: 1}) for term in terms_of(size)] if is_sum else []
-        if any(("together", axis, setting) in facts.known.slots for axis in (size, *summands)):
+        pairs = itertools.product((size, *summands), {setting, assume_exact(setting)})
+        if any(("together", *pair) in facts.known.slots for pair in pairs):
             return True
     return False
 

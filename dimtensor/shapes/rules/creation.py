@@ -17,7 +17,7 @@ from dimtensor.shapes.rules.basics import (
 )
 from dimtensor.shapes.rules.broadcasting import stretch
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
-from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
+from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
 
 
 def from_shape(shape: Any, dtype: Any, **_: Any) -> Spec:
@@ -71,6 +71,13 @@ def arange(start: Any, stop: Any, step: Any, dtype: Any, **_: Any) -> Spec:
     whole = all(isinstance(value, int | Symbolic) for value in (start, stop, step))
     length = _range_length(start, stop, step) if whole else UNKNOWN
     return Spec([length], dtype_kind(dtype, max(Kind.INT, *kinds)))
+
+
+def counted(bound: Any) -> Any:
+    """A float such as 2.0 as the int that gives a range of the same length."""
+    if type(bound) is not float:
+        return bound
+    return int(bound) if bound.is_integer() else SOME_FLOAT
 
 
 def _number(value: Any) -> Kind:

@@ -16,7 +16,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     position,
     vector,
 )
-from dimtensor.analysis.libraries.table import Shape
+from dimtensor.analysis.libraries.table import Bound, Shape
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import creation, curves, diagonals, grids
 from dimtensor.shapes.rules.basics import as_shape, as_size, floating, need_rank, product
@@ -159,13 +159,21 @@ def identity(n: Extent, dtype: Any = None) -> Spec:
 
 @numpy.function("arange")
 def arange(
-    start: Extent = 0, stop: Extent | None = None, step: Any = None, dtype: Any = None, **_: Any
+    start: Bound = 0,
+    stop: Bound | None = None,
+    step: float | None = None,
+    dtype: Any = None,
+    **_: Any,
 ) -> Spec:
     if isinstance(start, Spec | str) or isinstance(stop, Spec | str) or isinstance(step, Spec):
         return vector(kind_of(dtype, Kind.ANY))
-    points = creation.arange(start, stop, 1 if step is None else step, None)
+    step = 1 if step is None else step
+    is_float = float in map(type, (start, stop, step))
+    start, stop, step = map(creation.counted, (start, stop, step))
+    points = creation.arange(start, stop, step, None)
+    kind = Kind.FLOAT if is_float else points.kind
     is_sure = start is not UNKNOWN and stop is not UNKNOWN  # either may be a scalar of any dtype
-    return like(points, kind_of(dtype, points.kind if is_sure else Kind.ANY))
+    return like(points, kind_of(dtype, kind if is_sure else Kind.ANY))
 
 
 @numpy.function("linspace")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor.analysis.libraries.table import Shape
+from dimtensor.analysis.libraries.table import Bound, Shape
 from dimtensor.analysis.libraries.torch.conventions import (
     flag,
     like,
@@ -31,7 +31,7 @@ def _kind_of(value: Any) -> Kind:
         return value.kind
     if isinstance(value, int):
         return Kind.BOOL if isinstance(value, bool) else Kind.INT
-    return Kind.FLOAT if value is SOME_FLOAT else Kind.ANY
+    return Kind.FLOAT if value is SOME_FLOAT or type(value) is float else Kind.ANY
 
 
 @torch.function("zeros ones empty rand randn")
@@ -110,12 +110,13 @@ def new(input: Spec, data: Any = 0, *sizes: Extent, device: Any = None) -> Spec:
 
 @torch.function("arange")
 def arange(
-    start: Extent = 0, end: Extent | None = None, step: Any = 1, *, dtype: Any = None, **_: Any
+    start: Bound = 0, end: Bound | None = None, step: float = 1, *, dtype: Any = None, **_: Any
 ) -> Spec:
     bounds = [0, start, step] if end is None else [start, end, step]
     kind = max(Kind.INT if isinstance(b, Poly) else _kind_of(b) for b in bounds)
+    bounds = list(map(creation.counted, bounds))
     whole = all(isinstance(bound, Extent) for bound in bounds)
-    dims = creation.arange(bounds[0], bounds[1], step, None).dims if whole else [UNKNOWN]
+    dims = creation.arange(bounds[0], bounds[1], bounds[2], None).dims if whole else [UNKNOWN]
     return Spec(dims, dtype_kind(dtype, max(kind, Kind.INT)))
 
 
