@@ -56,7 +56,8 @@ CREATION = [
     "np.size(<f>, $axis)",
     "np.{eye|tri}($a{|, $b|, $b, $int|, k=1|, dtype=int})",
     "np.identity($a{|, bool})",
-    "np.arange({$a|$a, $b|1, $a|$int, $int, $int|0, $a, 2|1.0, $a|0, $a, 2.0|2.5|0, 1, 0.25|$a, dtype=float|stop=$a"
+    "np.arange({$a|$a, $b|1, $a|$int, $int, $int|0, $a, 2|1.0, $a|0, $a, 2.0|2.5"
+    "|0, 1, 0.25|$a, dtype=float|stop=$a"
     "|<f:>})",
     "np.{linspace|geomspace|logspace}({1|<f: ~s>}, {2.0|<f: *s>}{|, $a|, num=$a, axis=$axis})",
     "np.linspace(0, 1, $a, retstep=$flag, dtype={None|int})",

@@ -88,7 +88,8 @@ CREATION = [
     "torch.{|Float|Double|Half|BFloat16}Tensor({$a, $b|[[1.0]]})",
     f"torch.{each('LongTensor IntTensor ShortTensor ByteTensor BoolTensor')}({{$a|[1, 0]|}})",
     "<fi>.new({$a, $b|[1, 2]|$*s|<f>.shape})",
-    f"torch.arange({{$a|$int, $a|0, $a, 2|$a, 0, -1|0, 1, 0.25|end=$a|2.5|1.0, $a|$a, 0, -2.0}}{MAYBE_DTYPE})",
+    f"torch.arange({{$a|$int, $a|0, $a, 2|$a, 0, -1|0, 1, 0.25|end=$a|2.5"
+    f"|1.0, $a|$a, 0, -2.0}}{MAYBE_DTYPE})",
     "torch.{linspace|logspace}(0, 1, {$a|steps=$a})",
     "torch.{hann|hamming|blackman|bartlett|kaiser}_window($a)",
     f"torch.eye({{$a|$a, $b}}{MAYBE_DTYPE})",
