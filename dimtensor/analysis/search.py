@@ -83,8 +83,9 @@ class Search:
         del self.taken[len(self.chosen) :]
         fault = trial.fatal[0] if trial and trial.fatal else None
         outcome = self.chosen[:-1], fault and (fault.what.sites[-1].node, fault.what.message)
-        if self.taken and fault and outcome == self.outcome and self.last not in fault.what.message:
-            self.taken.pop()  # the last input makes no difference
+        told = fault.what.message if fault else ""
+        if self.taken and outcome == self.outcome and ": (" in told and self.last not in told:
+            self.taken.pop()  # the last input makes no difference to the shapes at fault
         self.outcome = outcome
         self.has_misfit |= bool(
             trial and fault and not (trial.is_far_fetched or fault.what.is_about_rank)
