@@ -122,6 +122,8 @@ def _refined(
     mark = m.mark()
     with m.quietly(), contextlib.suppress(Invalid):
         is_worth_it = has_tensors(m, bound) or any(type(v) is tuple for v in bound.values())
+        names = hints.variables_in(tuple(hints.dims_in(signature.result)))
+        is_worth_it |= any(name.name in bound for name in names)  # its sizes are arguments
         if is_worth_it and _has_ranks(m, result := follow(m, function, call, solution)):
             known = dict(solution)
             return solving.check(m, call.node, signature.result, result, "", known, keeps=True)

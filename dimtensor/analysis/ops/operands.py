@@ -250,7 +250,7 @@ class Reader:
             elif isinstance(like := read(self._anonymous(item.item)), Spec):
                 self.counts.append(self.facts.resolve(item.count))
                 found += [like] * self.copies or [Run(like)]
-            elif read == self.size and isinstance(like, tuple | list):
+            elif read == self.size and not isinstance(like, int | Symbolic):
                 found.append(Run())
             else:
                 found.append(Run(like))

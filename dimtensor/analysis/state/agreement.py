@@ -80,9 +80,11 @@ def are_mixed_up(facts: Facts, a: Extent, b: Extent, shapes: Iterable[Sequence[A
     a, b = facts.resolve(a), facts.resolve(b)
     if facts.tested_together(a, b):
         return False
-    for dims in map(facts.resolve_all, shapes):
-        note_together(facts, dims)
-        if a in dims and b in dims and (_are_unlike(a, b) or _are_unlike(b, a)):
+    for written in shapes:
+        note_together(facts, dims := facts.resolve_all(written))
+        # A size that has only turned out to be a number may be the other one.
+        are_there = all(size in (written if isinstance(size, int) else dims) for size in (a, b))
+        if are_there and (_are_unlike(a, b) or _are_unlike(b, a)):
             return True
     return False
 

@@ -283,6 +283,8 @@ class Facts(Store):
                 value = alone if is_alone else solve_for(part, difference, 0)
             except ShapeError:
                 value = None
+            if isinstance(value, Poly) and _is_reciprocal(value):
+                value = UNKNOWN  # `h * w == 1` is no reason to write `1/h` for w
             origin = origin_of(part)
             awkward = value is None or value is UNKNOWN or not _is_plain(value)
             order = (-origin.made_in.depth, awkward, origin.standing, part.name != "?")
@@ -553,6 +555,10 @@ def _holds_if_all_are_equal(size: Poly) -> bool:
         return substitute(size, dict.fromkeys(size.symbols, 5040)) == 0
     except ShapeError:
         return False
+
+
+def _is_reciprocal(size: Poly) -> bool:
+    return all(n == 1 and t and all(power < 0 for _, power in t) for t, n in size.terms.items())
 
 
 def _is_plain(size: Extent) -> bool:
