@@ -121,6 +121,8 @@ class Machine(Paths, abc.ABC):
         self.script: Scope | None = None
         """The variables of the module whose top level is being run."""
         self.made: list[Instance] = []
+        self.within: tuple[ast.AST, ...] = ()
+        """The constructors that are being run for objects that came from elsewhere."""
         self.statement: Any = None
         """The statement that is being checked."""
 
@@ -253,6 +255,6 @@ class Machine(Paths, abc.ABC):
     def apart(self, scope: Scope) -> Iterator[Machine]:
         """Another interpreter, for what is worked out once and holds on every path."""
         other = type(self)(self.loader, self.interned)
-        other.muted = 1
+        other.muted, other.within = 1, self.within
         with other.inside(scope):
             yield other

@@ -326,8 +326,12 @@ def build(m: Machine, instance: Instance) -> None:
     ):
         return
 
+    if init.node in m.within:
+        return  # as for a tree, whose constructor makes more of its kind
+
     def later() -> None:
         with m.apart(init.scope) as other:
+            other.within = (*m.within, init.node)
             other.now = instance.made_in
             call = Call(init.node, (instance,), {}, more=True)
             known = functions.known_variables(m, init, instance)

@@ -251,6 +251,8 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
         return None
     for name in bound.signature.parameters.keys() - bound.arguments.keys() if call.more else ():
         if not name.startswith("_") and name not in _WITHOUT_EFFECT:
+            if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                return None
             bound.arguments[name] = m.unknown(f"the {name} of {entry.name} may come through **")
     if any(type(leaf) in (Test, Unknown) for leaf in leaves(bound.arguments.get("bias"))):
         bound.arguments["bias"] = True  # no shape depends on whether there is one

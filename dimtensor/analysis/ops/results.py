@@ -70,6 +70,7 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
     if type(result) is Spec and result.rank > 3 and _is_blank_run(result.dims[0]):
         fixed = [dims for a in reader.arrays if Run not in map(type, dims := m.resolve_all(a.dims))]
         batches = [d for d in fixed if d and any(origin_of(s).is_axis for s in symbols(d[0]))]
+        batches = [dims for dims in batches if dims[-1] != 1]  # that is the scale itself
         if result.rank - 1 in map(len, batches) and len(fixed) < len(reader.arrays):
             m.lost_rank = True
             if m.is_guessing:  # a mask or a scale seldom has more axes than what it is for

@@ -40,7 +40,7 @@ from dimtensor.shapes.algebra import (
     terms_of,
 )
 from dimtensor.shapes.spec import Run
-from dimtensor.shapes.terms import is_whole
+from dimtensor.shapes.terms import Sum, is_whole
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 _EXACT = "exact"
@@ -558,6 +558,9 @@ def _holds_if_all_are_equal(size: Poly) -> bool:
 
 
 def _is_reciprocal(size: Poly) -> bool:
+    """Whether it is 1 over some sizes, or divides by a sum."""
+    if any(type(atom) is Sum for term in size.terms for atom, _ in term):
+        return True
     return all(n == 1 and t and all(power < 0 for _, power in t) for t, n in size.terms.items())
 
 
