@@ -205,7 +205,8 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     faults = at_every_rank(trials)
     if not faults and checked.search and m.steps < search.MAX_STEPS_OF_ONE:
         faults, is_open = _search(m, function, receiver, checked.search), True
-    for fault in faults:
+    meant = [f.what.sites[-1].node for f in m.faults[known:] if f.what.code == "shape-broadcast"]
+    for fault in (fault for fault in faults if fault.what.sites[-1].node not in meant):
         note = _AT_ANY_RANK * (is_open and fault.what.code == "shape")
         m.faults.append(Fault(fault.forks, replace(fault.what, message=fault.what.message + note)))
 

@@ -117,7 +117,7 @@ def _settle(
 ) -> set[Symbol] | None:
     """Let two sizes that a rule refuses be equal, unless the call shows a bug."""
     m = use.m
-    if _asks_for_a_square(use, reader, verdict, a, b):
+    if _asks_for_a_square(use, reader, verdict, a, b) or _is_square_image(use, reader, a, b):
         m.assume_equal(a, b)
         return set()
     if are_mixed_up(m, a, b, [array.dims for array in reader.arrays]):
@@ -165,6 +165,22 @@ def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: An
     if set(shapes) in ({(a, b), (a, a)}, {(a, b), (b, b)}, {(b, a), (a, a)}, {(b, a), (b, b)}):
         is_mirrored |= is_plain and bool(re.search(r"\b(eye|identity)\(", ast.unparse(node)))
     return is_mirrored or "must be square" in (verdict.error or "")
+
+
+def _is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
+    """Whether the height and the width of an input meet those of a square with a set side."""
+    shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
+    for side, axis in ((a, b), (b, a)):
+        origins = [origin_of(part) for part in symbols(axis)]
+        if (
+            origins
+            and all(origin.standing is Standing.FREE for origin in origins)
+            and all(map(use.m.is_setting, symbols(side)))
+            and any(dims[-2:] == (side, side) for dims in shapes)
+            and any(len(dims) > 3 and {*dims[-2:]} == {a, b} for dims in shapes)
+        ):
+            return use.entry.name.lstrip("_r").rstrip("_") not in (*_PRODUCTS, "Linear", "linear")
+    return False
 
 
 def _lacks_keepdims(use: Use, reader: Reader) -> bool:

@@ -51,6 +51,8 @@ def _is_pointless(use: Use, old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
     asked = [size if type(size) is int else None for size in use.call.args[1:]]
     if len(asked) != len(new) or len(new) < 2 or -1 not in asked:
         return False
+    if asked[0] == -1 and new[0] == 1:
+        return False  # a batch of one
     free = new[asked.index(-1)]
     terms = free.terms if isinstance(free, Poly) else ()
     return free == 1 or any(term and all(power < 0 for _, power in term) for term in terms)

@@ -179,6 +179,10 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
     if 0 in (a, b) and involved and is_data:
         return set(involved)  # what comes from the data may be empty
+    if symbols(a) & symbols(b) and all(
+        part.name == NAMELESS and not origin_of(part).varies for part in involved
+    ):
+        return set(involved)  # one may stand for a size that has stretched it
     if _stand_together(facts, a, b):
         return None
     for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`

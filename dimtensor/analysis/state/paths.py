@@ -79,6 +79,9 @@ class Fault:
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
         if any(fork.test.vague or fork.test.made_in.over or fork.is_empty for fork in doubts):
             return False
+        has_other_side = any(fork.choice and not fork.test.negated.vague for fork in doubts)
+        if has_other_side and self.what.code == "shape-broadcast":
+            return False  # on the other side it is the outer product of two things
         if any(fork.test.is_option and fork.test.default for fork in doubts):
             return all(
                 f.test.is_option or (f.test.default and f.test.negated.vague) for f in self.forks
@@ -192,6 +195,7 @@ class Paths(Facts):
     ) -> None:
         """A fault does not depend on a test whose other side fails too."""
         direct = {fork: [f for f in faults[fork] if f.forks[-1] is fork] for fork in sides}
+        fails = {fork: any(f.what.code != "shape-dyn" for f in direct[fork]) for fork in sides}
         for fork, other in zip(sides, reversed(sides), strict=True):
             if not (fork.choice or fork.in_callee):
                 continue
@@ -199,7 +203,7 @@ class Paths(Facts):
             if refused and (fork.choice or other not in outcomes):
                 cleared = faults[fork]
             else:
-                cleared = direct[fork] if direct[other] else []
+                cleared = direct[fork] if fails[other] else []
             for fault in cleared:
                 fault.forks.remove(fork)
             if fork.choice:
