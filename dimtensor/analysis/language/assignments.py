@@ -29,6 +29,7 @@ from dimtensor.analysis.state.values import (
 )
 from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import show
+from dimtensor.shapes.terms import is_whole
 from dimtensor.shapes.unknown import UNKNOWN
 
 _SPLITTERS = ("chunk", "split", "unbind", "unstack", "tensor_split", "array_split")
@@ -133,7 +134,7 @@ def _check_count(m: Machine, rows: Many, wanted: int, target: ast.expr) -> None:
     """Report an axis that is unpacked, if its length cannot be the number of names."""
     count, mark = m.resolve(rows.count), m.mark()
     if type(rows.item) is Array and rows.item.library != "dimtensor" and isinstance(count, Poly):
-        fits = reconcile(m, count, wanted) is not None
+        fits = not is_whole(count.terms) or reconcile(m, count, wanted) is not None
         m.undo(mark)
         if not fits:
             m.report(target, "shape", f"there are {wanted} names for {show(count)} tensors")

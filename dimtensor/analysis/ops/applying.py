@@ -168,16 +168,18 @@ def _asks_for_a_square(use: Use, reader: Reader, verdict: Verdict, a: Any, b: An
 
 
 def _is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
-    """Whether the height and the width of an input meet those of a square with a set side."""
+    """Whether the height and the width of an input meet those of a square."""
     shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
     for side, axis in ((a, b), (b, a)):
         origins = [origin_of(part) for part in symbols(axis)]
         if (
             origins
             and all(origin.standing is Standing.FREE for origin in origins)
-            and all(map(use.m.is_setting, symbols(side)))
             and any(dims[-2:] == (side, side) for dims in shapes)
-            and any(len(dims) > 3 and {*dims[-2:]} == {a, b} for dims in shapes)
+            and any(
+                len(dims) > 3 and axis in dims[-2:] and symbols_in(dims[-2:]) == symbols_in((a, b))
+                for dims in shapes
+            )
         ):
             return use.entry.name.lstrip("_r").rstrip("_") not in (*_PRODUCTS, "Linear", "linear")
     return False
