@@ -26,7 +26,7 @@ def _lined_up(pattern: Any, tensors: tuple[Any, ...], sizes: dict[str, Any], kin
     if _BEYOND_EINOPS.search(left + right) or len(parts) != len(tensors) or "," in right:
         raise Undecided
     shapes = [tensor.dims if isinstance(tensor, Spec) else () for tensor in tensors]
-    if any(isinstance(tensor, list | tuple) for tensor in tensors):
+    if any(isinstance(tensor, list | tuple | None) for tensor in tensors):
         raise Undecided
     for part, dims in zip(parts, shapes, strict=True):
         if "..." in part:

@@ -177,10 +177,10 @@ class Reader:
             if parameters.star == "tensor" and len(rest) == 1 and self.library == "torch":
                 rest = self._sequence(self._one(rest[0])) or rest
             if parameters.star == "shape":
-                args += (
-                    self.shape(rest[0] if len(rest) == 1 and not is_stretch(rest[0]) else rest)
-                    or ()
-                )
+                sizes = self.shape(rest[0] if len(rest) == 1 and not is_stretch(rest[0]) else rest)
+                if sizes is None:
+                    raise Invalid
+                args += sizes
             elif parameters.star is None or (
                 self.library == "dimtensor"
                 and parameters.star == "plain"
