@@ -174,6 +174,7 @@ def _is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
         origins = [origin_of(part) for part in symbols(axis)]
         if (
             origins
+            and not symbols(a) & symbols(b)
             and all(origin.standing is Standing.FREE for origin in origins)
             and any(dims[-2:] == (side, side) for dims in shapes)
             and any(
