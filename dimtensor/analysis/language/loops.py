@@ -1,11 +1,12 @@
 """Loops. A short one of known length is unrolled; any other runs until its variables are steady.
 
 A loop over something of unknown length is taken to run at least once, unless that length is a
-difference, as in `range(n - 1)`.
+difference, as in `range(n - 1)`. What may follow some known items may also be missing.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,12 +39,18 @@ def over(
         items = [Many(join_all(m, items), sequences.length(m, items))]
     breaks = Exits(m.mark(), len(m.open))
 
+    def on_any(like: Value) -> None:
+        body(renew(m, like))
+
     def run() -> None:
         for item in items:
             if type(item) is Run:
                 item = Many(UNKNOWN)
             if type(item) is Many:
-                _until_steady(m, lambda like=item.item: body(renew(m, like)), breaks, item.count)  # type: ignore[misc]
+                again = functools.partial(on_any, item.item)
+                _until_steady(
+                    m, again, breaks, item.count, len(items) > 1 and item.count is UNKNOWN
+                )
             else:
                 _one_pass(m, lambda one=item: body(one), breaks)  # type: ignore[misc]
         m.frame.ending.append(breaks)
@@ -102,7 +109,10 @@ def _one_pass(m: Machine, body: Callable[[], object], breaks: Exits) -> None:
         frame.loops.pop()
 
 
-def _until_steady(m: Machine, body: Callable[[], object], breaks: Exits, count: Extent) -> None:
+def _until_steady(
+    m: Machine, body: Callable[[], object], breaks: Exits, count: Extent, is_extra: bool = False
+) -> None:
+    """With `is_extra`, the items are what only some paths add to a list: maybe none, or one."""
     mark, outer, returns = m.mark(), m.now, m.frame.returns.outcomes
     broken, returned, shown, known = len(breaks.outcomes), len(returns), len(m.shown), len(m.faults)
     steady: dict[Place, Value] = {}
@@ -115,6 +125,8 @@ def _until_steady(m: Machine, body: Callable[[], object], breaks: Exits, count: 
             _one_pass(m, body, breaks)
         finally:
             m.now, this.over = outer, True
+        if is_extra and attempt:
+            del m.faults[known:]
         before, grown, is_steady = m.originals(mark), {}, True
         for (cell, key), new in m.changes(mark).items():
             old: Any = steady.get((cell, key), before[cell, key])
@@ -143,7 +155,7 @@ def _until_steady(m: Machine, body: Callable[[], object], breaks: Exits, count: 
         del breaks.outcomes[broken:], returns[returned:], m.shown[shown:]
         m.undo(mark)
     count = UNKNOWN if len(breaks.outcomes) > broken else m.resolve(count)
-    if isinstance(count, Poly) and count.terms.get(ONE, 0) < 0:
+    if is_extra or (isinstance(count, Poly) and count.terms.get(ONE, 0) < 0):
         for (cell, key), value in steady.items():
             m.set(cell, key, value if key is ITEMS else renew(m, value))
     for cell, (old, added) in grown.items():
