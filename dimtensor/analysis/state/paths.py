@@ -315,7 +315,8 @@ class Paths(Facts):
         for pair in [(a.value, b.value), *pairs]:
             for outcome, (ours, other) in ((a, pair), (b, pair[::-1])):
                 rivals = [leaf for leaf in leaves(other) if leaf is not None or other is None]
-                if type(ours) is Array and not ours.run and all(map(_tells_nothing, rivals)):
+                has_rank = type(ours) is Array and not ours.run and 0 not in ours.dims
+                if has_rank and all(map(_tells_nothing, rivals)):
                     return [outcome]
         return [a, b]
 
