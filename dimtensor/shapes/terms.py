@@ -199,6 +199,7 @@ def show_terms(terms: Terms) -> str:
     text = ""
     for coefficient, powers in ordered_terms(terms):
         alone = abs(coefficient) == 1 and len(powers) == 1 and powers[0][1] == 1
+        alone &= bool(text) or coefficient > 0  # `-n//2` would be read as `(-n)//2`
         top, bottom = [], []
         for atom, power in powers:
             name = _show_atom(atom)

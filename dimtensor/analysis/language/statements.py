@@ -227,7 +227,8 @@ def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
 @_executes("Try", "TryStar")
 def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     touched: list[Place] = []
-    passes = m.usually()
+    raises = any(type(statement) is ast.Raise for statement in syntax.statements(node.body))
+    passes = m.test(vague=True) if raises else m.usually()
 
     def succeed() -> None:
         mark = m.mark()
