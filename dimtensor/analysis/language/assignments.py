@@ -9,7 +9,7 @@ from dimtensor.analysis.language import objects, operators, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.agreement import reconcile, set_apart
+from dimtensor.analysis.state.agreement import may_be_equal, set_apart
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.joins import FAILED, has_failed
 from dimtensor.analysis.state.values import (
@@ -132,12 +132,11 @@ def _unpack(
 
 def _check_count(m: Machine, rows: Many, wanted: int, target: ast.expr) -> None:
     """Report an axis that is unpacked, if its length cannot be the number of names."""
-    count, mark = m.resolve(rows.count), m.mark()
-    if type(rows.item) is Array and rows.item.library != "dimtensor" and isinstance(count, Poly):
-        fits = not is_whole(count.terms) or reconcile(m, count, wanted) is not None
-        m.undo(mark)
-        if not fits:
-            m.report(target, "shape", f"there are {wanted} names for {show(count)} tensors")
+    if type(rows.item) is not Array or rows.item.library == "dimtensor":
+        return
+    count = m.resolve(rows.count)
+    if isinstance(count, Poly) and is_whole(count.terms) and not may_be_equal(m, count, wanted):
+        m.report(target, "shape", f"there are {wanted} names for {show(count)} tensors")
 
 
 def _is_a_tuple_after_all(m: Machine, result: Value) -> bool:

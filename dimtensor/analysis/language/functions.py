@@ -85,11 +85,12 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     signature, node = signature_of(m, function), function.node
     bound, unsure = bind(m, signature, call)
     receiver = receiver_of(function, call)
-    budget = _budget(m, function, bound)
+    is_near = function.scope.module is m.frames[m.base].scope.module
+    has_shapes = has_tensors(m, bound)
+    budget = _budget(m, function, bound, is_near, has_shapes)
     if not m.in_callee and m.steps < m.ceiling:  # each of its own calls is worth something
         own = FEW_STEPS * (6 if function.name == "__init__" else 1)
         m.limit = m.budget = max(m.budget, m.steps + own)
-    is_near, has_shapes = _is_near(m, function), has_tensors(m, bound)
     outline = None
     if not ((is_near and has_shapes) or function.scope.function or function.name == "__init__"):
         outline = repeats.outline(m, function, bound.values(), is_near)
@@ -139,10 +140,6 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     return result
 
 
-def _is_near(m: Machine, function: Function) -> bool:
-    return function.scope.module is m.frames[m.base].scope.module
-
-
 def has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
     """Whether a call has an argument of which some axis is known."""
     values = (unknowns.settled(m, leaf) for value in bound.values() for leaf in leaves(value))
@@ -151,10 +148,11 @@ def has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
     return not all(map(is_stretch, dims))
 
 
-def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
+def _budget(
+    m: Machine, function: Function, bound: dict[str, Value], is_near: bool, has_shapes: bool
+) -> int:
     """The steps that a call is worth. Most of what gets no tensor is bookkeeping."""
     receiver = next(iter(bound.values()), None)
-    is_near = _is_near(m, function)
     is_own = type(receiver) is Instance and receiver.born < m.frame.scope.born
     if type(receiver) is Instance and any(c.name.endswith(".Module") for c in receiver.cls.order):
         inputs = [one for value in [*bound.values()][1:2] for one in leaves(m.narrow(value))]
@@ -165,7 +163,7 @@ def _budget(m: Machine, function: Function, bound: dict[str, Value]) -> int:
             m.widen_budget()
         if is_near or function.name == "forward" or (function.name == "__init__" and not is_own):
             return MAX_STEPS
-    if has_tensors(m, bound) or function.scope.function is not None:  # a wrapper, or a closure
+    if has_shapes or function.scope.function is not None:  # a wrapper, or a closure
         return MAX_STEPS if is_near else FAR_STEPS
     body = getattr(function.node, "body", None)
     lines = body[-1].end_lineno - body[len(body) > 1].lineno if isinstance(body, list) else 0

@@ -15,7 +15,7 @@ from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.reading.syntax import is_named
-from dimtensor.analysis.state.agreement import are_mixed_up, reconcile, set_apart
+from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, reconcile, set_apart
 from dimtensor.analysis.state.display import if_equal, provenance
 from dimtensor.analysis.state.joins import FAILED
 from dimtensor.analysis.state.origins import Standing, is_nameless, origin_of
@@ -123,7 +123,7 @@ def _settle(
     if are_mixed_up(m, a, b, [array.dims for array in reader.arrays]):
         return None
     if use.entry.effect is Effect.BOUNDS:
-        return set(symbols(a)) if _may_be_equal(m, a, b, stretches) else None
+        return set(symbols(a)) if may_be_equal(m, a, b, stretches) else None
     if not stretches and _is_lost_axis(use, reader, a, b):
         return None
     if (overlooked := reconcile(m, a, b, stretches)) is not None:
@@ -131,9 +131,13 @@ def _settle(
     return overlooked
 
 
+def _is_product(use: Use) -> bool:
+    return use.entry.name.lstrip("_r").rstrip("_") in _PRODUCTS
+
+
 def _is_lost_axis(use: Use, reader: Reader, a: Any, b: Any) -> bool:
     """Whether a product needs an axis to be 1 that has a name, or that stands beside a 1."""
-    if use.entry.name.lstrip("_r").rstrip("_") not in _PRODUCTS or 1 not in (a, b):
+    if not _is_product(use) or 1 not in (a, b):
         return False
     parts = symbols_in((a, b))
     if all(origin_of(part).is_axis and origin_of(part).standing for part in parts):
@@ -182,7 +186,7 @@ def _is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
                 for dims in shapes
             )
         ):
-            return use.entry.name.lstrip("_r").rstrip("_") not in (*_PRODUCTS, "Linear", "linear")
+            return not _is_product(use) and use.entry.name not in ("Linear", "linear")
     return False
 
 
@@ -219,16 +223,9 @@ def _doubted(use: Use, verdict: Verdict) -> set[Symbol]:
     """The sizes over which some cases fail, though those sizes may well be equal."""
     found: set[Symbol] = set()
     for a, b, stretches in dict.fromkeys(filter(None, map(at_fault, verdict.failures))):
-        if _may_be_equal(use.m, a, b, stretches):
+        if may_be_equal(use.m, a, b, stretches):
             found |= {part for part in symbols_in((a, b)) if not part.loose}
     return found
-
-
-def _may_be_equal(m: Machine, a: Any, b: Any, stretches: bool) -> bool:
-    mark = m.mark()
-    fits = reconcile(m, a, b, stretches) is not None
-    m.undo(mark)
-    return fits
 
 
 def _learn_ranks(use: Use, reader: Reader, verdict: Verdict) -> bool:

@@ -241,6 +241,14 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
 
 
+def may_be_equal(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> bool:
+    """Whether `reconcile` would allow two sizes. Nothing is learned of them."""
+    mark = facts.mark()
+    fits = reconcile(facts, a, b, stretches) is not None
+    facts.undo(mark)
+    return fits
+
+
 def _merge_namesakes(facts: Facts, a: Extent, b: Extent) -> bool:
     """Take a name in two annotations, as a function's and a record's, to be one size."""
     for ours, theirs in itertools.product(symbols(a) - symbols(b), symbols(b) - symbols(a)):

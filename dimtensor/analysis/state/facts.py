@@ -462,9 +462,8 @@ class Facts(Store):
                     or origin.standing > Standing.FREE
                     or (origin.rank_of and not most)
                 ):
-                    self.assume_equal(
-                        size, 0
-                    )  # a size that is at most 0, or at most 1, is just that
+                    # A size that is at most 0, or at most 1, is just that.
+                    self.assume_equal(size, 0)
 
     def assume_equal(self, a: Extent, b: Extent) -> None:
         a, b = self.resolve(a), self.resolve(b)
