@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 CODES = {
     "shape": "dims, ranks or dtype kinds that do not fit",
@@ -71,3 +71,5 @@ class Report:
     shapes: list[Shown] = field(default_factory=list)
     read: dict[str, str | None] = field(default_factory=dict)
     """Each path that the result depends on, with the `sources.digest` of its content."""
+    values: dict[Span, list[Any]] = field(default_factory=dict)
+    """On demand, what was kept of each expression, target and parameter, on each path."""

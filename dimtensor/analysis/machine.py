@@ -153,6 +153,9 @@ class Machine(Paths, abc.ABC):
     def check_nested(self, node: Any, scope: Scope) -> None:
         """Check a function or a class that the checked function defines."""
 
+    def note(self, node: ast.AST, value: Value) -> None:
+        """Take note of the value that a target is given. Only `recording.Recorder` does."""
+
     @property
     def frame(self) -> Frame:
         return self.frames[-1]

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from dimtensor.analysis import checking
+from dimtensor.analysis import checking, recording
 from dimtensor.analysis.findings import Finding, Report, Shown
 from dimtensor.analysis.interpreter import Interpreter
 from dimtensor.analysis.language import modules
@@ -39,43 +39,58 @@ class Project:
         self, paths: Sequence[str] = (), unsaved: Mapping[str, bytes] | None = None
     ) -> None:
         self._loader = Loader([os.path.abspath(path) for path in paths], unsaved or {})
-        self._results: dict[ast.AST, tuple[list[Problem], list[Seen]]] = {}
+        self._results: dict[Hashable, tuple[list[Problem], list[Any]]] = {}
 
     def source(self, path: str | os.PathLike[str]) -> Source | None:
         """A file's text and tree, if it has been parsed."""
         return self._loader.load(os.path.abspath(path)).source
 
-    def check(self, path: str | os.PathLike[str]) -> Report:
-        """All that the analysis finds in one file."""
+    def check(
+        self, path: str | os.PathLike[str], describe: recording.Describe | None = None
+    ) -> Report:
+        """All that the analysis finds in one file. With `describe`, also `Report.values`."""
         module = self._loader.load(os.path.abspath(path))
         if (source := module.source) is None:
             return Report([self._loader.failures[module.path].finding], read={module.path: None})
         fruitless: dict[Hashable, Any] = {}
         with _room():
             results = _on_one_block(
-                lambda: [self._check(module, node, fruitless) for node in _units(source)]
+                lambda: [self._check(module, node, fruitless, describe) for node in _units(source)]
             )
             problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
         findings = {
             (f.span.cell, f.span.line, f.code, _subject(f.message)): f
             for f in map(_finding, reversed(problems))
         }
-        shapes = _shapes(source, (one for _, seen in results for one in seen))
+        seen = [one for _, some in results for one in some]
+        shapes = _shapes(source, (one for one in seen if type(one) is Seen))
         ordered = sorted([*source.broken, *findings.values()], key=lambda finding: finding.span)
-        return Report(ordered, shapes, self._loader.reads.files(module))
+        report = Report(ordered, shapes, self._loader.reads.files(module))
+        if describe:
+            notes = recording.by_node(source.tree, (one for one in seen if type(one) is not Seen))
+            report.values = {source.span(node): kept for node, kept in notes.items()}
+        return report
 
     def _check(
-        self, module: Module, node: Any, fruitless: dict[Hashable, Any]
-    ) -> tuple[list[Problem], list[Seen]]:
+        self,
+        module: Module,
+        node: Any,
+        fruitless: dict[Hashable, Any],
+        describe: recording.Describe | None = None,
+    ) -> tuple[list[Problem], list[Any]]:
         """Check the top level of a module, or one of its functions or classes."""
-        if node not in self._results:
-            m = Interpreter(self._loader)
+        if describe or node not in self._results:
+            m = recording.Recorder(self._loader) if describe else Interpreter(self._loader)
+            if describe and isinstance(m, recording.Recorder):
+                m.describe = describe
             m.fruitless = fruitless
             if isinstance(node, ast.Module):
                 checking.check_script(m, module)
             else:
                 checking.check_definition(m, node, modules.scope_of(module))
-            self._results[node] = [f.what for f in m.faults if f.is_certain()], m.shown
+            problems = [f.what for f in m.faults if f.is_certain()]
+            self._results[node] = problems, [one for one in m.shown if type(one) is Seen]
+            return problems, m.shown
         return self._results[node]
 
     def _is_repeated(self, problem: Problem) -> bool:

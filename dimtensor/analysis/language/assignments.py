@@ -41,7 +41,8 @@ def assign(
     """`source` is the expression that gave the value."""
     try:
         if isinstance(target, ast.Name):
-            set_name(m, target.id, _named(m, value, target.id, source), scope)
+            value = _named(m, value, target.id, source)
+            set_name(m, target.id, value, scope)
         elif isinstance(target, ast.Attribute):
             named = _named(m, value, target.attr, source)
             m.each(
@@ -62,6 +63,7 @@ def assign(
                 m.unknown("it does not unpack"),
                 scope,
             )
+    m.note(target, value)
 
 
 def set_name(m: Machine, name: str, value: Value, scope: Scope) -> None:

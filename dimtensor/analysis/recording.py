@@ -1,0 +1,55 @@
+"""The value of every expression, for hover and for mypy's types. A plain check records none."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from dimtensor.analysis.interpreter import Interpreter
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading.syntax import parameters
+from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.values import MISSING, Scope, Value
+
+Describe = Callable[[Machine, Any, Value], Any]
+"""What to keep of the value of a node, or None. Sizes and branches can be resolved only during
+this call, which must leave the machine as it is."""
+
+
+class Noted(NamedTuple):
+    """What was kept of one node, on one path."""
+
+    node: ast.AST
+    kept: Any
+
+
+class Recorder(Interpreter):
+    """Its notes go among the shapes that are shown, and so are taken back as those are."""
+
+    describe: Describe
+
+    def evaluate(self, node: Any, scope: Scope) -> Value:
+        value = super().evaluate(node, scope)
+        self.note(node, value)
+        return value
+
+    def execute(self, body: Sequence[Any], scope: Scope) -> None:
+        if (function := scope.function) and function.node.body is body:
+            for argument, _ in parameters(function.node.args):
+                self.note(argument, scope.slots.get(argument.arg, MISSING))
+        super().execute(body, scope)
+
+    def note(self, node: ast.AST, value: Value) -> None:
+        if self.is_checking and not self.is_guessing and value is not MISSING:
+            kept = self.describe(self, node, unknowns.settled(self, self.narrow(value)))
+            if kept is not None:
+                self.shown.append(Noted(node, kept))
+
+
+def by_node(tree: ast.AST, notes: Iterable[Noted]) -> dict[Any, list[Any]]:
+    """What was kept on each path, for the nodes of a tree. Those of quoted annotations are not."""
+    found: dict[ast.AST, list[Any]] = {}
+    for note in notes:
+        found.setdefault(note.node, []).append(note.kept)
+    return {node: found[node] for node in ast.walk(tree) if node in found}
