@@ -1,13 +1,13 @@
 """The public names of `dimtensor`. A module exports an op by listing it in its `__all__`."""
 
+from dimtensor.chunked.mapping import *
 from dimtensor.core.config import *
 from dimtensor.core.dtype_info import *
 from dimtensor.core.dtypes import *
 from dimtensor.core.inspection import *
 from dimtensor.core.tensor import *
 from dimtensor.dims import *
-from dimtensor.graph.chunks import *
-from dimtensor.graph.inference import *
+from dimtensor.infer.inference import *
 from dimtensor.matmul.attention import *
 from dimtensor.matmul.contractions import *
 from dimtensor.matmul.products import *

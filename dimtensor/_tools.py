@@ -2,4 +2,4 @@
 
 from dimtensor.autograd import *
 from dimtensor.checking import *
-from dimtensor.graph.compiling import *
+from dimtensor.compiler.compiling import *

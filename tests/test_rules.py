@@ -8,7 +8,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor.core.arguments import describe
-from dimtensor.graph.static import evaluate
+from dimtensor.infer.static import evaluate
 from dimtensor.shapes.algebra import Symbol, substitute, symbol
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN

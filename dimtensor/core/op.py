@@ -26,9 +26,9 @@ from dimtensor.core.shortcuts import Shortcuts, repeat, shortcuts_of
 from dimtensor.core.tensor import CLASSES, from_list
 from dimtensor.core.views import link_views, pass_on, way_to_base
 from dimtensor.dims import DynDim, ShapeError
+from dimtensor.shapes.cases import warnings
 from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import Undecided
-from dimtensor.shapes.worlds import warnings
 
 P = ParamSpec("P")
 R = TypeVar("R")

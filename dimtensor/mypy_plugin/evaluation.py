@@ -30,8 +30,8 @@ from dimtensor.mypy_plugin.spelling import Spelling, remember
 from dimtensor.mypy_plugin.values import Reader, frozen, specs_in
 from dimtensor.mypy_plugin.variables import has_unknown_rank, kept_apart, last_value
 from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.cases import Verdict
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
-from dimtensor.shapes.worlds import Verdict
 
 MAX_REMEMBERED = 4096
 
@@ -119,7 +119,7 @@ def _spare(outcome: Outcome, lenient: Outcome) -> None:
 def _outcome(
     function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], declared: Type
 ) -> Outcome:
-    from dimtensor.graph.static import evaluate
+    from dimtensor.infer.static import evaluate
 
     operands = specs_in([*args, *kwargs.values()])
     if name := _type_variable_in(operands):

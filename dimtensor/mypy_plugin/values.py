@@ -44,9 +44,9 @@ from dimtensor.mypy_plugin.internals import Checker, instance
 from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
 from dimtensor.mypy_plugin.spelling import Spelling, spelling_of
 from dimtensor.shapes.algebra import Negated, Poly
+from dimtensor.shapes.cases import OneOf
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT, SOMETHING, UNKNOWN, Opaque
-from dimtensor.shapes.worlds import OneOf
 
 MAX_OPTIONS = 4
 """A union of more tensors than this counts as one, with what they have in common."""

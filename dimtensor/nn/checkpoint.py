@@ -13,13 +13,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dimtensor.compiler.compiling import Compiled, uncompiled
 from dimtensor.core.dtypes import DType
 from dimtensor.core.interrupts import Uninterrupted
 from dimtensor.core.masks import unmasked
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter, _is_private
 from dimtensor.core.tensor import Tensor
-from dimtensor.graph.compiling import Compiled, uncompiled
 from dimtensor.nn.checkpoint_files import Checkpoint, open_checkpoint, write_atomically
 from dimtensor.nn.key_matching import Faults, Rename, pair, renamed, respelled
 from dimtensor.nn.module import Module, implied_state

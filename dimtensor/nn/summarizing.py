@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from dimtensor.compiler.compiling import Compiled, uncompiled
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
-from dimtensor.graph.compiling import Compiled, uncompiled
-from dimtensor.graph.cost import count, flops
-from dimtensor.graph.inference import Inference
-from dimtensor.graph.trees import leaves
+from dimtensor.infer.cost import count, flops
+from dimtensor.infer.inference import Inference
+from dimtensor.infer.trees import leaves
 from dimtensor.nn.module import Module
 from dimtensor.shapes.spec import show, show_shape
 from dimtensor.shapes.unknown import Extent

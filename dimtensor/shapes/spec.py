@@ -38,7 +38,7 @@ class Run:
     """Any number of dims in a shape, or of `item`s in a tuple or a list.
 
     With a name it is a TypeVarTuple, the same wherever its `key` appears. A rule is never handed
-    one (see `worlds`), but may return one among its outputs when their number is not known.
+    one (see `cases`), but may return one among its outputs when their number is not known.
     """
 
     item: Any = UNKNOWN

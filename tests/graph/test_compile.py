@@ -8,7 +8,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
-from dimtensor.graph import compiling
+from dimtensor.compiler import compiling
 
 
 class Batch(dt.Dim): ...

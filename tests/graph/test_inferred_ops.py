@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor.graph.ir import Node, Value
-from dimtensor.graph.rewrites.cleanup import is_fresh
-from dimtensor.graph.rewrites.engine import is_elementwise
-from dimtensor.graph.trees import leaves
+from dimtensor.compiler.ir import Node, Value
+from dimtensor.compiler.rewrites.cleanup import is_fresh
+from dimtensor.compiler.rewrites.engine import is_elementwise
+from dimtensor.infer.trees import leaves
 from dimtensor.shapes.algebra import substitute, symbols
 from tests.table import all_rows
 

@@ -8,7 +8,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import kernels, nn
-from dimtensor.graph.trees import leaves
+from dimtensor.infer.trees import leaves
 
 
 class Batch(dt.Dim): ...

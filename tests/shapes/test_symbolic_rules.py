@@ -9,12 +9,12 @@ import pytest
 
 from dimtensor import ShapeError
 from dimtensor.shapes.algebra import exact_div
+from dimtensor.shapes.cases import explore
 from dimtensor.shapes.rules.broadcasting import broadcast, broadcast_operands
 from dimtensor.shapes.rules.reshaping import reshape
 from dimtensor.shapes.rules.slicing import sliced
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN
-from dimtensor.shapes.worlds import explore
 from tests.shapes.expressions import A, B, C, assignment, at
 
 

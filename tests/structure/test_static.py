@@ -3,7 +3,7 @@
 import pytest
 
 import dimtensor as dt
-from dimtensor.graph.static import evaluate
+from dimtensor.infer.static import evaluate
 from dimtensor.shapes.algebra import symbol
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN

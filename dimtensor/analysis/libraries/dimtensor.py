@@ -20,7 +20,7 @@ from dimtensor.analysis.ops.applying import apply
 from dimtensor.analysis.state.values import Call, Class, External, Module, Native, Value
 from dimtensor.core import dtypes, tensor
 from dimtensor.core.forwarding import ops
-from dimtensor.graph.static import as_rule
+from dimtensor.infer.static import as_rule
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
 

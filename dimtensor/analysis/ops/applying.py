@@ -32,9 +32,9 @@ from dimtensor.shapes.algebra import (
     symbol,
     symbols,
 )
+from dimtensor.shapes.cases import Verdict
 from dimtensor.shapes.spec import Kind, KindError, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Undecided
-from dimtensor.shapes.worlds import Verdict
 
 MAX_SPLITS = 3
 """How many choices among its arguments one call is made separately for."""

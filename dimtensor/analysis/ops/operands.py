@@ -35,6 +35,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.cases import OneOf
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
 from dimtensor.shapes.unknown import (
     SOME_COMPLEX,
@@ -45,7 +46,6 @@ from dimtensor.shapes.unknown import (
     Opaque,
     Symbolic,
 )
-from dimtensor.shapes.worlds import OneOf
 
 MAX_LISTED = 64
 """A longer stretch of like items is not spelled out."""

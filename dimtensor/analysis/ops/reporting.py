@@ -25,10 +25,10 @@ from dimtensor.shapes.algebra import (
     as_atom,
     assume_exact,
 )
+from dimtensor.shapes.cases import Verdict
 from dimtensor.shapes.rules.basics import product
 from dimtensor.shapes.spec import Run, Spec, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN
-from dimtensor.shapes.worlds import Verdict
 
 _SKEWS = "<skews>"
 """A slot in the scope of a function that pads and reshapes to shift each row."""

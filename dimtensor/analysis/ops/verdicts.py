@@ -13,9 +13,9 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Entry, Rule
 from dimtensor.analysis.state.origins import Origin, Standing, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, renamed, stretchable, symbols
+from dimtensor.shapes.cases import RUN_LENGTHS, Verdict, explore
 from dimtensor.shapes.spec import Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Opaque
-from dimtensor.shapes.worlds import RUN_LENGTHS, Verdict, explore
 
 MAX_RUNS = 3
 """The most operands of unknown rank that a rule is run for."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.shapes.algebra import equal, mismatch
+from dimtensor.shapes.cases import warn
 from dimtensor.shapes.rules.basics import (
     axis_index,
     axis_indices,
@@ -16,7 +17,6 @@ from dimtensor.shapes.rules.basics import (
     tensor_spec,
 )
 from dimtensor.shapes.spec import KindError, Spec, show
-from dimtensor.shapes.worlds import warn
 
 
 def reordered(x: Spec, order: Sequence[int]) -> Spec:

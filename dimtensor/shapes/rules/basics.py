@@ -9,9 +9,9 @@ from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, ShapeError, ShapeIndexError, contrast
 from dimtensor.shapes.algebra import Negated, Poly
+from dimtensor.shapes.cases import choose, warn
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
-from dimtensor.shapes.worlds import choose, warn
 
 
 def unify(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:

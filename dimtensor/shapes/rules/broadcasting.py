@@ -10,10 +10,10 @@ from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import equal, stretchable
+from dimtensor.shapes.cases import warn, warnings
 from dimtensor.shapes.rules.basics import is_one, promoted, unify
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent
-from dimtensor.shapes.worlds import warn, warnings
 
 
 def broadcast_dim(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:

@@ -7,6 +7,7 @@ from typing import Any
 
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules.axes import reordered
 from dimtensor.shapes.rules.basics import (
     as_size,
@@ -23,7 +24,6 @@ from dimtensor.shapes.rules.joining import with_dim
 from dimtensor.shapes.rules.resizing import flatten
 from dimtensor.shapes.spec import KindError, Spec, operand, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
-from dimtensor.shapes.worlds import choose
 
 
 def of_rank(least: int) -> Callable[..., Spec]:

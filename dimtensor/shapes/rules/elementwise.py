@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.cases import warnings
 from dimtensor.shapes.rules.basics import dtype_kind, floating, listed, tensor_spec
 from dimtensor.shapes.rules.broadcasting import broadcast_operands, elementwise
 from dimtensor.shapes.rules.searching import nonzero
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
-from dimtensor.shapes.worlds import warnings
 
 
 def boolean(*_: Kind) -> Kind:

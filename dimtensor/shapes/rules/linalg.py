@@ -6,6 +6,7 @@ from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import at_least, equal
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules import diagonals
 from dimtensor.shapes.rules.basics import (
     axis_index,
@@ -22,7 +23,6 @@ from dimtensor.shapes.rules.elementwise import signed
 from dimtensor.shapes.rules.reduction import counted, reduction
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
-from dimtensor.shapes.worlds import choose
 
 Dims = tuple[Extent, ...]
 

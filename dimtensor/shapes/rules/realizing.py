@@ -7,10 +7,10 @@ from typing import Any
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.algebra import Symbol, as_atom, symbols
 from dimtensor.shapes.binding import Bindings, align, name_of
+from dimtensor.shapes.cases import warnings
 from dimtensor.shapes.rules.basics import as_shape, tensor_spec
 from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, Extent, Undecided
-from dimtensor.shapes.worlds import warnings
 
 
 def realize(x: Any, target: Any) -> Spec:

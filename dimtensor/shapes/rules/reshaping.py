@@ -20,11 +20,11 @@ from dimtensor.shapes.algebra import (
     symbol,
     terms_of,
 )
+from dimtensor.shapes.cases import warn, warnings
 from dimtensor.shapes.rules.basics import as_size, listed, product, tensor_spec
 from dimtensor.shapes.spec import Spec, show, show_shape
 from dimtensor.shapes.terms import Terms, is_whole, ratio
 from dimtensor.shapes.unknown import UNKNOWN, Extent
-from dimtensor.shapes.worlds import warn, warnings
 
 
 def reshape(x: Spec, shape: Any, **_: Any) -> Spec:

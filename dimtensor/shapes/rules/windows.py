@@ -7,11 +7,11 @@ from typing import Any
 
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least, exact_div
+from dimtensor.shapes.cases import warnings
 from dimtensor.shapes.rules.basics import as_size, unify
 from dimtensor.shapes.rules.layers import floats, of_rank, per_feature, weight_for
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import Extent, Undecided
-from dimtensor.shapes.worlds import warnings
 
 _SPATIAL = {1: "length", 2: "height, width"}
 

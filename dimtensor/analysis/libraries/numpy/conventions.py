@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Library
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules.basics import axis_index, dtype_kind, unify_shapes
 from dimtensor.shapes.spec import Kind, Spec, operand, show_shape
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Undecided, Unsure
-from dimtensor.shapes.worlds import choose
 
 numpy = Library(
     "numpy",

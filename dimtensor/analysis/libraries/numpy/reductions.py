@@ -16,6 +16,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     position,
 )
 from dimtensor.analysis.libraries.table import Operand, may_be_one
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules import curves, reduction
 from dimtensor.shapes.rules.basics import axis_indices, floating, product, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
@@ -25,7 +26,6 @@ from dimtensor.shapes.rules.reduction import counted
 from dimtensor.shapes.rules.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
-from dimtensor.shapes.worlds import choose
 
 KindRule = Callable[[Kind], Kind]
 

@@ -8,10 +8,10 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Library
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules.basics import axis_index, listed, unify_shapes
 from dimtensor.shapes.spec import Kind, Spec, show, show_shape
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Undecided, Unsure
-from dimtensor.shapes.worlds import choose
 
 torch = Library(
     "torch",

@@ -19,13 +19,13 @@ from dimtensor.analysis.libraries.torch.conventions import (
 from dimtensor.analysis.libraries.torch.elementwise import fits, together
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import Symbol, as_atom
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules.basics import need_rank, product, promoted, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.rules.indexing import check_bounds, take_along_axis
 from dimtensor.shapes.rules.slicing import sliced
 from dimtensor.shapes.spec import Kind, Spec, operand, show_shape
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
-from dimtensor.shapes.worlds import choose
 
 
 def _entries(key: Any) -> list[Any]:

@@ -16,13 +16,13 @@ from dimtensor.analysis.libraries.torch.conventions import (
 from dimtensor.analysis.libraries.torch.reductions import reduced
 from dimtensor.analysis.libraries.torch.views import matrix_transpose
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules import linalg
 from dimtensor.shapes.rules.basics import listed, need_rank, unify
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.rules.reduction import counted
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Undecided
-from dimtensor.shapes.worlds import choose
 
 
 class OldSVD(NamedTuple):

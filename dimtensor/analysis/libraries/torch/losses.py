@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dimtensor.analysis.libraries.torch.conventions import functional, has_shape, torch, within
+from dimtensor.shapes.cases import choose, warn
 from dimtensor.shapes.rules.basics import need_rank, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.spec import Kind, Spec, show_shape
 from dimtensor.shapes.unknown import Extent, Undecided
-from dimtensor.shapes.worlds import choose, warn
 
 Losses = Callable[[Spec, Spec], Sequence[Extent]]
 """The shape of the losses of a prediction and its target, before they are reduced."""

@@ -16,11 +16,11 @@ from dimtensor.analysis.libraries.torch.conventions import (
     torch,
 )
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules import axes, diagonals, joining, reshaping, resizing
 from dimtensor.shapes.rules.basics import as_shape, as_size, listed, need_rank, unify
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
-from dimtensor.shapes.worlds import choose
 
 
 @torch.function("reshape")

@@ -1,0 +1,1 @@
+"""`map_chunks`, which runs a function on each chunk of a Dask tensor."""

@@ -1,0 +1,1 @@
+"""`compile`: tracing, the proof that a trace holds, rewrites and replay."""

@@ -1,0 +1,163 @@
+"""A computation whose sizes are all known: what rewrites work on, and what is replayed."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dimtensor.core.op import Args, Kwargs, Op
+from dimtensor.core.tensor import Tensor
+from dimtensor.infer.placeholders import placeholder
+from dimtensor.infer.trees import leaves, mapped
+from dimtensor.shapes.spec import show_shape
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor in a graph: an input, a tensor that the function captured, or a node's result."""
+
+    spec: Any
+    captured: Tensor | None = None
+    node: Node | None = None
+    fixed: bool = False  # whether `captured` is the graph's own, so that its values never change
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shape: tuple[int, ...] = self.spec.shape
+        return shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.spec.dtype
+
+
+@dataclass(eq=False)
+class Node:
+    """A call of an op, or of a function of tensors that a rewrite put in place of several.
+
+    After a rewrite, a call may give other names and constness than the result's `spec`, which is
+    what the function as written gives. `relabel` then puts those back.
+    """
+
+    function: Callable[..., Any]
+    arguments: Kwargs
+    results: list[Value]
+    op: Op | None = None
+    relabel: bool = False
+
+    def __post_init__(self) -> None:
+        for value in self.results:
+            value.node = self
+
+    @classmethod
+    def of(cls, op: Op, args: Args, kwargs: Kwargs, results: list[Value]) -> Node:
+        return cls(op.function, op.bind(args, kwargs), results, op)
+
+    @property
+    def name(self) -> str:
+        if self.op is not None and self.op.writes and self.op.symbol:
+            return f"{self.op.name}_in_place"
+        return self.op.name if self.op else self.function.__name__
+
+    @property
+    def writes(self) -> bool:
+        return self.op is not None and self.op.writes
+
+    @property
+    def module(self) -> str:
+        """Where the function is defined, which tells its family. Empty for a user's op."""
+        return "" if is_custom(self.op) else self.function.__module__
+
+    def operands(self) -> list[Value]:
+        return values_in(self.arguments)
+
+    def call(self) -> tuple[Args, Kwargs]:
+        """The arguments, by position as far as can be, less the trailing defaults."""
+        signature = inspect.signature(self.function)
+        given = dict(self.arguments)
+        for name, parameter in reversed([*signature.parameters.items()]):
+            if given.get(name, parameter.default) is parameter.default:
+                given.pop(name, None)
+            elif parameter.kind is parameter.POSITIONAL_ONLY:
+                break
+        bound = inspect.BoundArguments(signature, given)
+        return bound.args, bound.kwargs
+
+
+def is_custom(op: Op | None) -> bool:
+    """Whether an op was made by `custom_op`, and so has no rule and may do anything."""
+    return op is not None and op.rule.__module__ == "dimtensor.autograd.custom"
+
+
+def as_placeholder(item: Any) -> Any:
+    """An argument of a node as its op's rule can take it."""
+    return placeholder(item.spec) if isinstance(item, Value) else item
+
+
+def values_in(tree: Any) -> list[Value]:
+    return [item for item in leaves(tree) if isinstance(item, Value)]
+
+
+@dataclass(eq=False)
+class Graph:
+    """Nodes in the order in which they run."""
+
+    inputs: list[Value]
+    nodes: list[Node] = field(default_factory=list)
+    result: Any = None
+    constants: dict[int, Value] = field(default_factory=dict)
+
+    def constant(self, x: Tensor) -> Value:
+        return self.constants.setdefault(id(x), Value(x._spec, x))
+
+    def uses(self) -> Counter[Value]:
+        """How often each value is read, by nodes and by the caller."""
+        return Counter(values_in([[node.arguments for node in self.nodes], self.result]))
+
+    def listing(self) -> str:
+        """The nodes, with the shape of each result."""
+        return Text("\n".join(self._lines()))
+
+    def _lines(self) -> Iterator[str]:
+        used = self.uses()
+        groups = {
+            "x": self.inputs,
+            "c": [value for value in self.constants.values() if used[value]],
+            "t": [value for node in self.nodes for value in node.results],
+        }
+        names = {v: f"{key}{i}" for key, group in groups.items() for i, v in enumerate(group)}
+
+        def declared(value: Value) -> str:
+            return f"{names[value]}: {value.dtype}{show_shape(value.spec.dims)}"
+
+        def written(tree: Any) -> str:
+            return repr(mapped(tree, lambda item: Text(_written(item, names))))
+
+        yield from (f"{declared(value)} = input" for value in groups["x"])
+        for value in groups["c"]:
+            yield f"{declared(value)} = {'constant' if value.fixed else 'captured'}"
+        for node in self.nodes:
+            args, kwargs = node.call()
+            listed = [*map(written, args), *(f"{k}={written(v)}" for k, v in kwargs.items())]
+            call = f"{node.name}({', '.join(listed)})"
+            yield " = ".join(filter(None, [", ".join(map(declared, node.results)), call]))
+        yield f"return {written(self.result)}"
+
+
+class Text(str):
+    """Shows without quotes at a prompt."""
+
+    __repr__ = str.__str__
+
+
+def _written(item: Any, names: dict[Value, str]) -> str:
+    if isinstance(item, Value):
+        return names[item]
+    if isinstance(item, np.ndarray):
+        return f"array{item.shape}"
+    return str(item) if isinstance(item, int | np.dtype) else repr(item)

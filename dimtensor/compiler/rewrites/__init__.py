@@ -1,0 +1,41 @@
+"""Rewrites of a graph. Each is a function that offers a replacement for one node."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dimtensor.compiler.ir import Graph
+from dimtensor.compiler.rewrites import attention, broadcasts, formulas, products
+from dimtensor.compiler.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
+from dimtensor.compiler.rewrites.engine import apply
+from dimtensor.compiler.rewrites.masks import fold_masks
+
+# A larger pattern comes before those that would take a part of it.
+PASSES = (
+    (broadcasts.drop_idle_broadcast, broadcasts.shrink_stretched_operands),
+    (formulas.fuse_norm, formulas.fold_scale_and_shift, formulas.fuse_gelu),
+    (formulas.fuse_softmax, formulas.fuse_relu, formulas.fuse_silu, products.einsum_to_matmul),
+    (attention.fuse_attention,),
+    (products.fuse_gemm,),
+    (products.fuse_activation, products.fuse_residual),
+)
+
+
+def rewrite(graph: Graph) -> Graph:
+    """Make `graph` cheaper to run, in place."""
+    values = [value for node in graph.nodes for value in (*node.operands(), *node.results)]
+    if any(value.spec.xp is not np for value in values):  # the rewrites lead to NumPy's kernels
+        return graph
+    replace_updates(graph)
+    if any(node.writes for node in graph.nodes):  # any view may then change under any node
+        return graph
+    merge_repeats(graph)
+    drop_dead(graph)
+    fold_masks(graph)
+    for rewrites in PASSES:
+        apply(graph, *rewrites)
+        drop_dead(graph)
+    if products.uses_native_kernels(graph):
+        apply(graph, products.move_to_native_pool)
+        drop_dead(graph)
+    return graph

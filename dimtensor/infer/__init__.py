@@ -1,0 +1,1 @@
+"""Ops run without data: for the checkers, for `infer_shape`, and under `compile`."""
