@@ -168,7 +168,7 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
     for one in (instance, *m.made[made:]):
         m.set(one, "<changed>", True)
     for method in methods:
-        if method not in builders:
+        if method not in builders and method.node not in m.skipped:
             mark = m.mark()
             with _guarded(m, method.node):  # type: ignore[arg-type]
                 receiver = {"static": MISSING, "class": Unknown("it may be a subclass")}

@@ -47,6 +47,17 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Remedy:
+    """The edit that a message advises, to one operand of the call or operator at fault."""
+
+    operand: int
+    suffix: str = ""
+    """What to write after it: `.transpose(1, 2)`."""
+    keyword: str = ""
+    """What to set to True in the reduction that it came from: `keepdim`."""
+
+
+@dataclass(frozen=True)
 class Shown:
     """The value of one assignment or return that is, or may be, a tensor or holds tensors."""
 
@@ -71,5 +82,6 @@ class Report:
     shapes: list[Shown] = field(default_factory=list)
     read: dict[str, str | None] = field(default_factory=dict)
     """Each path that the result depends on, with the `sources.digest` of its content."""
+    remedies: dict[Finding, Remedy] = field(default_factory=dict)
     values: dict[Span, list[Any]] = field(default_factory=dict)
     """On demand, what was kept of each expression, target and parameter, on each path."""

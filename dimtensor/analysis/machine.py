@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dimtensor.analysis.findings import Severity
+from dimtensor.analysis.findings import Remedy, Severity
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.state.joins import FAILED
 from dimtensor.analysis.state.paths import Fault, Outcome, Paths
@@ -91,6 +91,7 @@ class Problem:
     code: str
     message: str
     severity: Severity
+    remedy: Remedy | None = None
 
     @property
     def is_about_rank(self) -> bool:
@@ -106,6 +107,8 @@ class Machine(Paths, abc.ABC):
         self.loader = loader
         self.fruitless: dict[Hashable, tuple[int, str]] = {}
         """The calls that came to nothing in this file, each with the steps wasted, and why."""
+        self.skipped: frozenset[ast.AST] = frozenset()
+        """Methods that are not to be checked."""
         self.frames: list[Frame] = []
         self.base = 0
         """The index of the frame that is checked. Those above it are calls that it makes."""
@@ -205,7 +208,14 @@ class Machine(Paths, abc.ABC):
         number.derived[float] = True
         return number
 
-    def report(self, node: Node, code: str, message: str, severity: Severity = "error") -> Unknown:
+    def report(
+        self,
+        node: Node,
+        code: str,
+        message: str,
+        severity: Severity = "error",
+        remedy: Remedy | None = None,
+    ) -> Unknown:
         """Note a fault on this path. The result stands for what could not be computed."""
         if not self.muted and self.is_possible():
             frames = self.frames[self.base :]
@@ -215,7 +225,7 @@ class Machine(Paths, abc.ABC):
                 for frame, at in zip(frames, nodes, strict=True)
             )
             forks = self.forks()
-            self.faults.append(Fault(forks, Problem(sites, code, message, severity)))
+            self.faults.append(Fault(forks, Problem(sites, code, message, severity, remedy)))
             if (
                 self.choose_rank
                 and code == "shape"

@@ -7,8 +7,9 @@ import contextlib
 import gc
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dimtensor.analysis import checking, recording
 from dimtensor.analysis.findings import Finding, Report, Shown
@@ -27,8 +28,37 @@ T = TypeVar("T")
 RECURSION_LIMIT = 3000
 
 
+class Fruitless(dict[Hashable, Any]):
+    """The calls that came to nothing in a file, as one of its parts finds and leaves them."""
+
+    def __init__(self, known: Mapping[Hashable, Any]) -> None:
+        super().__init__(known)
+        self.read: dict[Hashable, Any] = {}
+        self.written: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, default: Any = None) -> Any:
+        self.read.setdefault(key, super().get(key))
+        return super().get(key, default)
+
+    def __setitem__(self, key: Hashable, value: Any) -> None:
+        super().__setitem__(key, value)
+        self.written[key] = value
+
+
+class Result(NamedTuple):
+    """That of the top level of a module, or of one of its functions or classes."""
+
+    problems: list[Problem]
+    shown: list[Any]
+    fruitless: Fruitless
+    is_whole: bool
+
+    def holds_with(self, fruitless: Mapping[Hashable, Any]) -> bool:
+        return all(fruitless.get(key) == found for key, found in self.fruitless.read.items())
+
+
 class Project:
-    """Source files that may import each other. Each is read once, so after an edit make another.
+    """Source files that may import each other. Each is read once: `LiveProject` follows edits.
 
     Args:
         paths: Where absolute imports are looked for, after the importing file's own root.
@@ -36,10 +66,13 @@ class Project:
     """
 
     def __init__(
-        self, paths: Sequence[str] = (), unsaved: Mapping[str, bytes] | None = None
+        self, paths: Sequence[str] = (), unsaved: Mapping[str, bytes | str] | None = None
     ) -> None:
         self._loader = Loader([os.path.abspath(path) for path in paths], unsaved or {})
-        self._results: dict[Hashable, tuple[list[Problem], list[Any]]] = {}
+        self._results: defaultdict[Module, dict[Any, Result]] = defaultdict(dict)
+        """By unit. One that was checked without the rest of its file is under `(unit,)`."""
+        self._leaving_traces: set[str] = set()
+        """The files whose top level changes an object that it imports."""
 
     def source(self, path: str | os.PathLike[str]) -> Source | None:
         """A file's text and tree, if it has been parsed."""
@@ -50,76 +83,118 @@ class Project:
     ) -> Report:
         """All that the analysis finds in one file. With `describe`, also `Report.values`."""
         module = self._loader.load(os.path.abspath(path))
-        if (source := module.source) is None:
+        if module.source is None:
             return Report([self._loader.failures[module.path].finding], read={module.path: None})
-        fruitless: dict[Hashable, Any] = {}
-        with _room():
-            results = _on_one_block(
-                lambda: [self._check(module, node, fruitless, describe) for node in _units(source)]
-            )
-            problems = [p for found, _ in results for p in found if not self._is_repeated(p)]
-        findings = {
-            (f.span.cell, f.span.line, f.code, _subject(f.message)): f
-            for f in map(_finding, reversed(problems))
-        }
-        seen = [one for _, some in results for one in some]
-        shapes = _shapes(source, (one for one in seen if type(one) is Seen))
-        ordered = sorted([*source.broken, *findings.values()], key=lambda finding: finding.span)
-        report = Report(ordered, shapes, self._loader.reads.files(module))
-        if describe:
-            notes = recording.by_node(source.tree, (one for one in seen if type(one) is not Seen))
-            report.values = {source.span(node): kept for node, kept in notes.items()}
+        report = with_room(lambda: self._report(module, self._check_file(module, describe)))
+        report.read = self._loader.reads.files(module)
         return report
 
-    def _check(
+    def _check_file(
+        self, module: Module, describe: recording.Describe | None
+    ) -> dict[ast.AST, Result]:
+        assert module.source is not None
+        return self._check_units(module, units_of(module.source), describe, {})
+
+    def _check_units(
         self,
         module: Module,
-        node: Any,
+        units: Iterable[Any],
+        describe: recording.Describe | None,
         fruitless: dict[Hashable, Any],
-        describe: recording.Describe | None = None,
-    ) -> tuple[list[Problem], list[Any]]:
-        """Check the top level of a module, or one of its functions or classes."""
-        if describe or node not in self._results:
-            m = recording.Recorder(self._loader) if describe else Interpreter(self._loader)
-            if describe and isinstance(m, recording.Recorder):
-                m.describe = describe
-            m.fruitless = fruitless
-            if isinstance(node, ast.Module):
-                checking.check_script(m, module)
-            else:
-                checking.check_definition(m, node, modules.scope_of(module))
-            problems = [f.what for f in m.faults if f.is_certain()]
-            self._results[node] = problems, [one for one in m.shown if type(one) is Seen]
-            return problems, m.shown
-        return self._results[node]
+        skipped: frozenset[ast.AST] = frozenset(),
+    ) -> dict[ast.AST, Result]:
+        """What the top level does to an imported object holds for this file, and for no other."""
+        kept, results, has_traces = self._results[module], {}, False
+        with contextlib.ExitStack() as at_end:
+            for unit in units:
+                result = kept.get(unit)
+                if describe or result is None or not result.holds_with(fruitless):
+                    m = self._interpreter(describe)
+                    m.skipped = skipped
+                    if isinstance(unit, ast.Module):
+                        at_end.callback(m.undo, m.mark())
+                    result = _run(m, module, unit, fruitless)
+                    if isinstance(unit, ast.Module):
+                        self._leaving_traces.discard(module.path)
+                        if has_traces := any(cell.born < 0 for cell, _, _ in m.trail):
+                            self._leaving_traces.add(module.path)
+                            kept.clear()
+                    if not (describe or has_traces):
+                        kept[unit] = result
+                fruitless |= result.fruitless.written
+                results[unit] = result
+        return results
 
-    def _is_repeated(self, problem: Problem) -> bool:
+    def _interpreter(self, describe: recording.Describe | None) -> Interpreter:
+        if describe is None:
+            return Interpreter(self._loader)
+        m = recording.Recorder(self._loader)
+        m.describe = describe
+        return m
+
+    def _report(self, module: Module, results: Mapping[ast.AST, Result]) -> Report:
+        source = module.source
+        assert source is not None
+        problems = [problem for result in results.values() for problem in result.problems]
+        found = [(_finding(p), p) for p in problems if not self._is_repeated(p, results)]
+        firsts = {
+            (f.span.cell, f.span.line, f.code, _subject(f.message)): (f, p)
+            for f, p in reversed(found)
+        }.values()
+        findings = sorted([*source.broken, *(f for f, _ in firsts)], key=lambda f: f.span)
+        seen = [one for result in results.values() for one in result.shown]
+        report = Report(findings, _shapes(source, (one for one in seen if type(one) is Seen)))
+        report.remedies = {f: p.remedy for f, p in firsts if p.remedy and len(p.sites) == 1}
+        if notes := [one for one in seen if type(one) is not Seen]:
+            by_node = recording.by_node(notes)
+            report.values = {source.span(node): kept for node, kept in by_node.items()}
+        return report
+
+    def _is_repeated(self, problem: Problem, at_hand: Mapping[ast.AST, Result]) -> bool:
         """Whether a fault in a callee is there whoever calls it, and so is reported there."""
         return any(
             other.sites[-1].node is problem.sites[-1].node and other.sites[0].node is site.node
             for site in problem.sites[1:]
-            for other in self._problems_around(site)
+            for other in self._problems_around(site, at_hand)
         )
 
-    def _problems_around(self, site: Site) -> list[Problem]:
+    def _problems_around(self, site: Site, at_hand: Mapping[ast.AST, Result]) -> list[Problem]:
         source, line = site.module.source, site.node.lineno
-        units = (
-            [*_units(source)][1:]
-            if source and not site.module.name.startswith("dimtensor.")
-            else []
-        )
-        around = [node for node in units if node.lineno <= line <= node.end_lineno]
-        return self._check(site.module, around[0], {})[0] if around else []
+        if source is None or site.module.name.startswith("dimtensor."):
+            return []
+        for unit in [*units_of(source)][1:]:
+            if unit.lineno <= line <= unit.end_lineno:
+                if unit in at_hand and at_hand[unit].is_whole:
+                    return at_hand[unit].problems
+                kept = self._results[site.module]
+                if (unit,) not in kept:
+                    kept[unit,] = _run(self._interpreter(None), site.module, unit, {})
+                return kept[unit,].problems
+        return []
 
 
-@contextlib.contextmanager
-def _room() -> Iterator[None]:
-    """A deep stack, and few collections: syntax trees are many objects, and no garbage."""
+def _run(m: Interpreter, module: Module, unit: Any, known: Mapping[Hashable, Any]) -> Result:
+    mark = m.mark()
+    m.fruitless = fruitless = Fruitless(known)
+    try:
+        if isinstance(unit, ast.Module):
+            checking.check_script(m, module)
+        else:
+            checking.check_definition(m, unit, modules.scope_of(module))
+    except BaseException:
+        m.undo(mark)
+        raise
+    fruitless.clear()
+    return Result([f.what for f in m.faults if f.is_certain()], m.shown, fruitless, not m.skipped)
+
+
+def with_room(work: Callable[[], T]) -> T:
+    """With a deep stack, and few collections: syntax trees are many objects, and no garbage."""
     limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
     sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
     gc.set_threshold(200_000)
     try:
-        yield
+        return _on_one_block(work)
     finally:
         sys.setrecursionlimit(limit)
         gc.set_threshold(*thresholds)
@@ -134,7 +209,8 @@ def _on_one_block(work: Callable[[], T]) -> T:
 _on_one_block.__code__ = _on_one_block.__code__.replace(co_stacksize=2**17)
 
 
-def _units(source: Source) -> Iterator[Any]:
+def units_of(source: Source) -> Iterator[Any]:
+    """What is checked by itself: the top level, and then each function and class in it."""
     yield source.tree
     for statement in modules.top_level(source.tree.body):
         if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):

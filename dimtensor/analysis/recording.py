@@ -1,4 +1,4 @@
-"""The value of every expression, for hover and for mypy's types. A plain check records none."""
+"""The interpreter for editors and mypy: it can record every value, and can be stopped."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ Describe = Callable[[Machine, Any, Value], Any]
 this call, which must leave the machine as it is."""
 
 
+class Overtaken(BaseException):
+    """A check has given way to newer work."""
+
+
 class Noted(NamedTuple):
     """What was kept of one node, on one path."""
 
@@ -27,29 +31,34 @@ class Noted(NamedTuple):
 class Recorder(Interpreter):
     """Its notes go among the shapes that are shown, and so are taken back as those are."""
 
-    describe: Describe
+    describe: Describe | None = None
+    is_overtaken: Callable[[], bool] | None = None
+    """An interpreter that works out a global has neither, so no value is left half made."""
 
     def evaluate(self, node: Any, scope: Scope) -> Value:
         value = super().evaluate(node, scope)
-        self.note(node, value)
+        if self.describe:
+            self.note(node, value)
         return value
 
     def execute(self, body: Sequence[Any], scope: Scope) -> None:
-        if (function := scope.function) and function.node.body is body:
+        if self.is_overtaken and self.is_overtaken():
+            raise Overtaken
+        if self.describe and (function := scope.function) and function.node.body is body:
             for argument, _ in parameters(function.node.args):
                 self.note(argument, scope.slots.get(argument.arg, MISSING))
         super().execute(body, scope)
 
     def note(self, node: ast.AST, value: Value) -> None:
-        if self.is_checking and not self.is_guessing and value is not MISSING:
+        if self.describe and self.is_checking and not self.is_guessing and value is not MISSING:
             kept = self.describe(self, node, unknowns.settled(self, self.narrow(value)))
             if kept is not None:
                 self.shown.append(Noted(node, kept))
 
 
-def by_node(tree: ast.AST, notes: Iterable[Noted]) -> dict[Any, list[Any]]:
-    """What was kept on each path, for the nodes of a tree. Those of quoted annotations are not."""
+def by_node(notes: Iterable[Noted]) -> dict[Any, list[Any]]:
+    """What was kept on each path, but for the nodes of quoted annotations."""
     found: dict[ast.AST, list[Any]] = {}
     for note in notes:
         found.setdefault(note.node, []).append(note.kept)
-    return {node: found[node] for node in ast.walk(tree) if node in found}
+    return {node: found[node] for node in found if "is_quoted" not in vars(node)}

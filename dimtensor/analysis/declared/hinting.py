@@ -109,7 +109,7 @@ def _parsed(text: str, at: Node) -> ast.expr | None:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     for node in ast.walk(tree):
-        ast.copy_location(node, at)
+        vars(ast.copy_location(node, at))["is_quoted"] = True
     return tree
 
 

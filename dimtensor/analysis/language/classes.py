@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +11,8 @@ from dimtensor.analysis.declared import hinting, hints
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, TensorHint, TupleHint
 from dimtensor.analysis.language.modules import aged
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading import surveys
+from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, statements, targets
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
@@ -19,7 +20,6 @@ from dimtensor.analysis.state.values import (
     Class,
     External,
     Function,
-    Module,
     Scope,
     Unknown,
     Value,
@@ -55,10 +55,8 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
             cls.is_open |= name not in _HARMLESS
     cls.bases, cls.order = tuple(bases), (cls, *_linearized(bases))
     cls.parameters = parameters or tuple(dict.fromkeys(mentioned))
-    source = scope.module.source
-    cls.has_dims = any(base.has_dims for base in bases) or bool(
-        source and "dimtensor" in source.text
-    )
+    cls.has_dims = ask(scope.module, surveys.has_text, "dimtensor")
+    cls.has_dims |= any(base.has_dims for base in bases)
     cls.is_open |= any(base.is_open for base in bases)
     if any(base.record == "dict" for base in bases):
         cls.record = "dict"
@@ -108,7 +106,8 @@ def own_member(m: Machine, cls: Class, name: str) -> Value:
     cls.members[name] = Unknown(f"{cls.name}.{name} refers to itself")
     scope = body_scope(cls)
     statement = unread.statement
-    if (cls.name, name) in _set_from_outside(scope.module) and not isinstance(statement, FUNCTIONS):
+    is_assigned = (cls.name, name) in ask(scope.module, surveys.assigned_members)
+    if is_assigned and not isinstance(statement, FUNCTIONS):
         cls.members[name] = Unknown(f"{cls.name}.{name} is assigned anew", name)
         return cls.members[name]
     try:
@@ -122,19 +121,6 @@ def own_member(m: Machine, cls: Class, name: str) -> Value:
         pass
     cls.members[name] = aged(scope.slots.get(name, cls.members[name]))
     return cls.members[name]
-
-
-def _set_from_outside(module: Module) -> set[tuple[str, str]]:
-    """Each `Name.attribute` that a module assigns to."""
-    if _ASSIGNED not in module.cache:
-        module.cache[_ASSIGNED] = set(
-            _ASSIGNED.findall(module.source.text if module.source else "")
-        )
-    found: set[tuple[str, str]] = module.cache[_ASSIGNED]
-    return found
-
-
-_ASSIGNED = re.compile(r"^[ \t]*([A-Z]\w*)\.(\w+) *[-+*]?=(?!=)", re.MULTILINE)
 
 
 def body_scope(cls: Class) -> Scope:
@@ -233,15 +219,7 @@ def changeable(cls: Class) -> dict[str, list[str]]:
 
 def is_set_from_outside(cls: Class, name: str) -> bool:
     """Whether the class's module assigns an attribute of this name other than through `self`."""
-    module = cls.scope.module if cls.scope else None
-    if module is None or module.source is None:
-        return False
-    if "set from outside" not in module.cache:
-        found = re.findall(
-            r"^\s*(?!self\.\w+ )[\w.\[\]-]+\.(\w+) *[-+]?= ", module.source.text, re.MULTILINE
-        )
-        module.cache["set from outside"] = set(found)
-    return name in module.cache["set from outside"]
+    return cls.scope is not None and name in ask(cls.scope.module, surveys.assigned_attributes)
 
 
 def declared(m: Machine, cls: Class, name: str) -> tuple[Hint, Class] | None:
@@ -270,20 +248,15 @@ def fields(cls: Class) -> dict[str, tuple[ast.AnnAssign, Class]]:
 def twin_parameters(cls: Class) -> dict[str, str]:
     """The constructor's parameters that its module always passes the same variable as another."""
     init = next((method for method in methods(cls) if method.name == "__init__"), None)
-    source = cls.scope.module.source if cls.scope else None
-    if init is None or source is None:
+    if init is None or cls.scope is None:
         return {}
+    calls = ask(cls.scope.module, surveys.arguments_of_calls, cls.name)
     names = [arg.arg for arg in (*init.args.args[1:], *init.args.kwonlyargs)]
-    calls = [
-        {**dict(zip(names, node.args, strict=False)), **{k.arg: k.value for k in node.keywords}}
-        for node in ast.walk(source.tree)
-        if type(node) is ast.Call and is_named(node, cls.name)
-    ]
-    passed = {
-        name: [ast.dump(call[name]) for call in calls]
-        for name in names
-        if calls and all(name in call and type(call[name]) is not ast.Constant for call in calls)
+    given = {
+        name: [call.get(name, call.get(place)) for call in calls]
+        for place, name in enumerate(names)
     }
+    passed = {name: texts for name, texts in given.items() if texts and all(texts)}
     return {b: a for a, b in itertools.combinations(passed, 2) if passed[a] == passed[b]}
 
 
@@ -301,18 +274,4 @@ def has_code(cls: Class, name: str) -> bool:
 def is_overridden(function: Function) -> bool:
     """Whether a subclass in the same module has its own version of a method."""
     owner, module = function.owner, function.scope.module
-    if owner is None or module.source is None:
-        return False
-    if "heirs" not in module.cache:
-        classes = [s for s in statements(module.source.tree.body) if isinstance(s, ast.ClassDef)]
-        module.cache["heirs"] = {
-            (
-                getattr(base.value if isinstance(base, ast.Subscript) else base, "id", ""),
-                method.name,
-            )
-            for node in classes
-            for base in node.bases
-            for method in node.body
-            if isinstance(method, FUNCTIONS)
-        }
-    return (owner.name, function.name) in module.cache["heirs"]
+    return owner is not None and (owner.name, function.name) in ask(module, surveys.overrides)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 import builtins
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from dimtensor.analysis.declared import hints
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading import surveys
+from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.reading.reads import ATTRIBUTES, INNER_IMPORTS, Part, words_in
+from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import bound_names, is_named
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
@@ -40,10 +42,6 @@ MAX_STARS = 40
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_WRITES = re.compile(r"(\.\w+)+\s*[-+*]?=[^=]")
-_CHANGES = re.compile(
-    r"(\[.*\]\s*[-+|]?=[^=]|\.(append|extend|insert|update|setdefault|pop|add|clear|remove)\()"
-)
 
 
 @dataclass
@@ -52,8 +50,6 @@ class Index:
 
     bindings: dict[str, list[ast.stmt]] = field(default_factory=dict)
     stars: list[ast.ImportFrom] = field(default_factory=list)
-    rebound: set[str] = field(default_factory=set)
-    """Names in `global` statements."""
 
 
 def index_of(module: Module) -> Index:
@@ -64,8 +60,6 @@ def index_of(module: Module) -> Index:
                 for name in bound_names(statement):
                     index.bindings.setdefault(name, []).append(statement)
             index.stars = index.bindings.pop("*", [])  # type: ignore[assignment]
-            for names in re.findall(r"\n[ \t]+global +([\w, ]+)", module.source.text):
-                index.rebound.update(re.findall(r"\w+", names))
     found: Index = module.cache[Index]
     return found
 
@@ -137,7 +131,7 @@ def global_value(m: Machine, module: Module, name: str, stars: bool = True) -> V
     index = index_of(module)
     if name not in index.bindings:
         return _from_stars(m, module, name, set()) if stars and index.stars else MISSING
-    _note_mentions(m, module, name, index)
+    note_mentions(m.loader, module, name)
     module.values[name] = _PENDING
     try:
         with m.apart(scope_of(module)) as other:
@@ -150,20 +144,22 @@ def global_value(m: Machine, module: Module, name: str, stars: bool = True) -> V
     return value
 
 
-def _note_mentions(m: Machine, module: Module, name: str, index: Index) -> None:
+def note_mentions(loader: Loader, module: Module, name: str) -> None:
     """A global depends on those that its statements name, whenever they come to be read."""
+    index = index_of(module)
     statements = [s for s in index.bindings[name] if not isinstance(s, _IMPORTS)]
     if statements and module.source is not None:
         words = words_in(module.source, statements)
         names = words if index.stars else words & index.bindings.keys()
-        m.loader.reads.note(Part(module, name), [Part(module, n) for n in (*names, INNER_IMPORTS)])
+        loader.reads.note(Part(module, name), [Part(module, n) for n in (*names, INNER_IMPORTS)])
 
 
 def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     statements = index.bindings[name]
     statement = statements[-1]
     is_wrapped = _is_wrapped_import(module, statements)
-    if _are_alternatives(module, statements) and name not in index.rebound:
+    is_rebound = name in ask(module, surveys.rebound_globals)
+    if _are_alternatives(module, statements) and not is_rebound:
         return _one_of(m, module, name, statements)
     if not is_wrapped and (imports := [s for s in statements if isinstance(s, _IMPORTS)]):
         statement = imports[0]  # the others are for when it fails
@@ -171,7 +167,7 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
         *earlier, _ = statements
         if not all(_is_overload(other) for other in earlier):
             return Unknown(f"{name} has several definitions")
-    elif (len(statements) > 1 and not is_wrapped) or name in index.rebound:
+    elif (len(statements) > 1 and not is_wrapped) or is_rebound:
         return Unknown(f"the global {name} is assigned more than once")
     if module.name.startswith("dimtensor.") and any(
         is_named(d, "op") for d in getattr(statement, "decorator_list", ())
@@ -186,9 +182,11 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     scope = Scope(module, None, None)
     m.execute(statements if is_wrapped else [statement], scope)
     value = scope.slots.get(name, _PENDING)
-    if type(value) in (List, Dict) and (not value.slots[ITEMS] or _has(module, name, _CHANGES)):
+    if type(value) in (List, Dict) and (
+        not value.slots[ITEMS] or ask(module, surveys.changes_items, name)
+    ):
         return Unknown(f"the global {name} is filled as the program runs")
-    if value is None or (type(value) is Instance and _has(module, name, _WRITES)):
+    if value is None or (type(value) is Instance and ask(module, surveys.writes_attributes, name)):
         return Unknown(f"the global {name} is set as the program runs")
     return value
 
@@ -225,17 +223,6 @@ def _is_wrapped_import(module: Module, statements: list[ast.stmt]) -> bool:
     body = module.source.tree.body if module.source else []
     is_assigned = bool(later) and all(type(one) is ast.Assign and one in body for one in later)
     return is_assigned and isinstance(first, _IMPORTS)
-
-
-def _has(module: Module, name: str, pattern: re.Pattern[str]) -> bool:
-    """Whether a name is followed by a pattern anywhere in a module."""
-    text = module.source.text if module.source else ""
-    end = 0
-    while (start := text.find(name, end)) >= 0:
-        end = start + len(name)
-        if pattern.match(text, end) and not re.match(r"\w", text[start - 1 : start]):
-            return True
-    return False
 
 
 def _is_overload(statement: ast.stmt) -> bool:

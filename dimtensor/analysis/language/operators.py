@@ -14,6 +14,8 @@ from dimtensor.analysis.language import conditions, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.ops.operands import as_extent, spelled_out
+from dimtensor.analysis.reading import surveys
+from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed, join_all, renew
 from dimtensor.analysis.state.values import (
@@ -111,11 +113,9 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
     first = min(arrays, key=lambda array: tensors.LIBRARIES.index(array.library))
     if name in ("mul", "pow") and first.library == "numpy" and Unknown in (type(left), type(right)):
         other = next(side for side in (left, right) if type(side) is Unknown)
-        source = m.frame.scope.module.source
-        if (
-            not unknowns.is_number(other)
-            and source
-            and ("sparse" in source.text or "matrix(" in source.text)
+        module = m.frame.scope.module
+        if not unknowns.is_number(other) and any(
+            ask(module, surveys.has_text, text) for text in ("sparse", "matrix(")
         ):
             return m.unknown(other.reason)  # for a sparse matrix, * is a matrix product
     if first is left:

@@ -15,7 +15,7 @@ from dimtensor.analysis.language import conditions, functions, loops, modules, o
 from dimtensor.analysis.language.assignments import assign, delete, set_name
 from dimtensor.analysis.language.expressions import test_of
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.reading import syntax
+from dimtensor.analysis.reading import surveys, syntax
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import record
 from dimtensor.analysis.state.paths import Dead
@@ -70,7 +70,8 @@ def _expression(m: Machine, node: ast.Expr, scope: Scope) -> None:
 @_executes("Assign")
 def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
     is_kept = isinstance(node.value, ast.GeneratorExp) and isinstance(node.targets[0], ast.Name)
-    if is_kept and _reads_what_changes(node, scope):
+    around = scope.function and scope.function.node
+    if is_kept and surveys.ask(scope.module, surveys.reads_what_changes, node, around):
         value: Value = m.unknown("the generator reads a variable that is assigned later")
     else:
         value = m.evaluate(node.value, scope)
@@ -356,13 +357,3 @@ def _declare(m: Machine, node: ast.Global | ast.Nonlocal, scope: Scope) -> None:
         while holder is not None and name not in holder.slots:
             holder = holder.outer
         scope.declared[name] = holder
-
-
-def _reads_what_changes(node: ast.Assign, scope: Scope) -> bool:
-    """Whether a statement after this one assigns a name that its value reads."""
-    source = scope.module.source
-    tree = scope.function.node if scope.function else source and source.tree
-    names = [n for n in ast.walk(tree or node) if isinstance(n, ast.Name)]
-    later = {n.id for n in names if type(n.ctx) is ast.Store and n.lineno > (node.end_lineno or 0)}
-    own = [n for n in ast.walk(node.value) if isinstance(n, ast.Name)]
-    return bool(later & {n.id for n in own} - {n.id for n in own if type(n.ctx) is ast.Store})

@@ -10,7 +10,7 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Effect, Entry, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Reader, Undivided, parameters_of
-from dimtensor.analysis.ops.reporting import fail, note_looseness, warn, worded
+from dimtensor.analysis.ops.reporting import fail, note_looseness, refuse, warn
 from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
@@ -71,7 +71,7 @@ def _run(use: Use, may_split: bool) -> Value:
         if _lacks_keepdims(use, reader):
             advice = "reduce with keepdims=True, or add one with [..., None]"
             reason = f"axes line up from the last: {advice}"
-            return m.report(use.call.node, "shape", worded(use, reason, exact))
+            return refuse(use, "shape", reason, exact)
         loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
         verdict = verdict_of(use.entry, arguments := with_sizes(exact, loose))
         m.steps += 4 + verdict.cases

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.analysis.declared import hints
+from dimtensor.analysis.findings import Remedy
 from dimtensor.analysis.libraries.table import Library
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
@@ -51,7 +52,31 @@ def note_looseness(use: Use, a: Any, b: Any) -> None:
 def fail(use: Use, verdict: Verdict, arguments: Arguments, origins: str) -> Value:
     if verdict.error is None:  # it fails at the ranks that were tried, each for another reason
         return use.m.unknown(f"the rank of an operand of {use.entry.name} is not known")
-    return use.m.report(use.call.node, "shape", worded(use, verdict.error, arguments) + origins)
+    return refuse(use, "shape", verdict.error, arguments, origins)
+
+
+def refuse(use: Use, code: str, reason: str, arguments: Arguments, origins: str = "") -> Value:
+    message = worded(use, reason, arguments) + origins
+    return use.m.report(use.call.node, code, message, remedy=_remedy(use, arguments))
+
+
+def _remedy(use: Use, arguments: Arguments) -> Remedy | None:
+    """For two operands: a transpose of the right one, or the axes that one of them has lost."""
+    name, specs = use.entry.name.strip("_"), [*specs_in(arguments[0])]
+    if len(specs) != 2:
+        return None
+    if name in ("matmul", "mm", "bmm"):
+        left, right = (spec.dims for spec in specs)
+        is_turned = len(right) > 1 and left[-1:] == right[-1:] != right[-2:-1]
+        return Remedy(1, ".mT") if is_turned else None
+    short, long = sorted((spec.dims for spec in specs), key=len)
+    if len(short) == len(long) or not use.entry.name.startswith("__"):
+        return None
+    is_mirrored = name not in _SIGNS and name[0] == "r"
+    is_start = short == long[: len(short)]
+    suffix = f"[...{', None' * (len(long) - len(short))}]" * is_start
+    keyword = _translator(use.library)("keepdims=True").removesuffix("=True")
+    return Remedy(int((short is specs[1].dims) != is_mirrored), suffix, keyword)
 
 
 def worded(use: Use, reason: str, arguments: Arguments) -> str:
@@ -84,7 +109,13 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
                 use, arguments, verdict.result
             ):
                 continue
-            message = _with_transpose(use, message, arguments)
+            if axes := _axes_to_swap(use, arguments):
+                swap = _translator(use.library)(f".swapaxes{axes}")
+                message = worded(use, f"{message.rpartition(';')[0]}; call {swap} first", arguments)
+                is_view = use.library.name == "torch" and use.entry.name in ("view", "view_as")
+                remedy = Remedy(0, swap + ".contiguous()" * is_view)
+                m.report(use.call.node, code, message, remedy=remedy)
+                continue
         if code == "shape-order" and not _is_order_known(use, arguments):
             continue
         if code == "shape-transpose" and m.in_callee:
@@ -95,7 +126,7 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
             and not _repeats_an_axis(use, reader, verdict)
         ):
             continue
-        m.report(use.call.node, code, worded(use, message, arguments))
+        refuse(use, code, message, arguments)
 
 
 def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
@@ -152,8 +183,8 @@ def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:
     return "shape-reshape" in verdict_of(use.entry, with_sizes(arguments, sizes)).warnings
 
 
-def _with_transpose(use: Use, message: str, arguments: Arguments) -> str:
-    """The advice on a reshape, naming two axes if exchanging them is enough."""
+def _axes_to_swap(use: Use, arguments: Arguments) -> tuple[int, int] | None:
+    """Two axes whose exchange is enough to keep a reshape from moving data."""
     x, *rest = arguments[0] or [None]
     for j in range(x.rank if type(x) is Spec and Run not in map(type, x.dims) else 0):
         for i in reversed(range(j)):
@@ -161,8 +192,8 @@ def _with_transpose(use: Use, message: str, arguments: Arguments) -> str:
             dims[i], dims[j] = dims[j], dims[i]
             verdict = verdict_of(use.entry, ([Spec(dims, x.kind), *rest], arguments[1]))
             if verdict.result is not None and not verdict.warnings:
-                return f"{message.rpartition(';')[0]}; call .swapaxes({i}, {j}) first"
-    return message
+                return i, j
+    return None
 
 
 @functools.cache

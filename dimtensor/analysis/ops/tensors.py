@@ -12,6 +12,8 @@ from dimtensor.analysis.libraries.table import Entry, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.applying import apply
 from dimtensor.analysis.ops.results import rebind
+from dimtensor.analysis.reading import surveys
+from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.values import (
@@ -33,9 +35,6 @@ from dimtensor.shapes.spec import Kind
 LIBRARIES = ("dimtensor", "torch", "numpy")
 """Where tensors of two meet, the operator is that of the first."""
 
-_UNLIKE_ARRAYS = re.compile(
-    r"sparse|pandas|xarray|tensorflow|keras|LinearOperator|np\.(as)?mat(rix)?\("
-)
 _SIGNS = {
     "torch": re.compile(r"\b(torch\.|F\.|dim=)"),
     "numpy": re.compile(r"\b(np\.|numpy\.|axis=)"),
@@ -80,21 +79,8 @@ def function_of(library: Library, entry: Entry) -> Native:
 
 def libraries_in(module: Module) -> tuple[str, ...]:
     """The array libraries that a module imports."""
-    if LIBRARIES not in module.cache:
-        text = module.source.text if module.source else ""
-        found = set(
-            re.findall(r"^\s*(?:import|from) +(dimtensor|torch|numpy)\b", text, re.MULTILINE)
-        )
-        module.cache[LIBRARIES] = tuple(name for name in LIBRARIES if name in found)
-    names: tuple[str, ...] = module.cache[LIBRARIES]
-    return names
-
-
-def _has_only_arrays(module: Module) -> bool:
-    """Whether a module never speaks of the things that have a shape but rules of their own."""
-    if _UNLIKE_ARRAYS not in module.cache:
-        module.cache[_UNLIKE_ARRAYS] = module.source and _UNLIKE_ARRAYS.search(module.source.text)
-    return not module.cache[_UNLIKE_ARRAYS]
+    found = ask(module, surveys.imported_libraries)
+    return tuple([name for name in LIBRARIES if name in found])
 
 
 def library_for(function: Function) -> str:
@@ -106,7 +92,7 @@ def library_for(function: Function) -> str:
     if used == ("torch", "numpy") and module.source:
         text = "".join(module.source.lines[function.node.lineno - 1 : function.node.end_lineno])
         used = tuple(name for name in used if _SIGNS[name].search(text))
-    is_plain = used == ("torch",) or (used == ("numpy",) and _has_only_arrays(module))
+    is_plain = used == ("torch",) or (used == ("numpy",) and ask(module, surveys.has_only_arrays))
     return used[0] if is_plain else ""
 
 
@@ -120,7 +106,7 @@ def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | Non
         return None  # `args.dim` and `config.expand` are settings
     if not used:
         return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
-    if used == ("numpy",) and name == "shape" and _has_only_arrays(scope.module):
+    if used == ("numpy",) and name == "shape" and ask(scope.module, surveys.has_only_arrays):
         return unknowns.as_tensor(m, value, "numpy")
     owner = scope.function and scope.function.owner
     in_a_layer = owner and any(base.name == f"{used[0]}.nn.Module" for base in owner.order)

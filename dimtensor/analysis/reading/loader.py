@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,10 +29,14 @@ BY_TABLE = frozenset(
     }
 )
 """Packages whose source is not followed into, as Python's own is not."""
+MAX_LOOKS = 50_000
+"""The paths that a long-lived loader may have looked for, as imports were typed."""
+CLOCK_GRAIN = 2.0
+"""The seconds within which a file system may give two writes the same time."""
 
 
 class Loader:
-    def __init__(self, paths: Sequence[str], unsaved: Mapping[str, bytes]) -> None:
+    def __init__(self, paths: Sequence[str], unsaved: Mapping[str, bytes | str]) -> None:
         self.paths = tuple(paths)
         self.unsaved = unsaved
         self.modules: dict[str, Module] = {}
@@ -41,6 +46,9 @@ class Loader:
         """The value of each name in dimtensor that has been read."""
         self._found: dict[tuple[tuple[str, ...], str], tuple[Module | None, list[str]]] = {}
         self._roots: dict[str, tuple[str, ...]] = {}
+        self._looks: dict[tuple[str, bool], bool] = {}
+        """Whether there was a file at a path, or else a folder."""
+        self._stamps: dict[str, tuple[float, ...] | None] = {}
 
     def load(self, path: str) -> Module:
         """The module in a file. One that cannot be parsed has no source: see `failures`."""
@@ -49,11 +57,37 @@ class Loader:
             is_package = file.stem == "__init__"
             name = file.parent.name if is_package else file.stem
             module = self.modules[path] = Module(name, path, None, (str(file.parent),) * is_package)
-            try:
-                module.source = read(path, self.unsaved.get(path))
-            except Unreadable as failure:
-                self.failures[path] = failure
+            self.read(module)
         return self.modules[path]
+
+    def read(self, module: Module) -> None:
+        """Give a module the source that its file has now."""
+        path = module.path
+        stamp = _stamp(path)
+        is_recent = stamp and abs(time.time() - stamp[1]) < CLOCK_GRAIN
+        self._stamps[path] = None if is_recent or path in self.unsaved else stamp
+        try:
+            module.source = read(path, self.unsaved.get(path))
+        except Unreadable as failure:
+            module.source, self.failures[path] = None, failure.with_traceback(None)
+
+    def is_touched(self, path: str) -> bool:
+        """Whether a file may have changed since it was read."""
+        return self._stamps[path] != _stamp(path)
+
+    def is_outdated(self) -> bool:
+        """Whether an import may now find another file."""
+        return len(self._looks) > MAX_LOOKS or any(
+            self._is_there(*look) != found for look, found in self._looks.items()
+        )
+
+    def _look(self, path: str, for_file: bool = True) -> bool:
+        if (path, for_file) not in self._looks:
+            self._looks[path, for_file] = self._is_there(path, for_file)
+        return self._looks[path, for_file]
+
+    def _is_there(self, path: str, is_file: bool) -> bool:
+        return (path in self.unsaved or os.path.isfile(path)) if is_file else os.path.isdir(path)
 
     def imported(self, importer: Part, name: str, level: int = 0) -> Module | External:
         """The module that an import statement names."""
@@ -83,10 +117,10 @@ class Loader:
         stems = [os.path.join(folder, name) for folder in folders]
         for stem in stems:
             for path in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
-                if path in self.unsaved or os.path.isfile(path):
+                if self._look(path):
                     return self.load(path)
                 absent.append(path)
-        portions = tuple(filter(os.path.isdir, stems))
+        portions = tuple(stem for stem in stems if self._look(stem, for_file=False))
         return (
             Module(name, os.path.join(portions[0], "__init__.py"), None, portions)
             if portions
@@ -98,8 +132,16 @@ class Loader:
         folder = os.path.dirname(importer.module.path)
         if folder not in self._roots:
             root = Path(folder)
-            while (root / "__init__.py").is_file() and root != root.parent:
+            while self._look(str(root / "__init__.py")) and root != root.parent:
                 root = root.parent
             self._roots[folder] = tuple(dict.fromkeys([str(root), *self.paths]))
         self.reads.note(importer, [os.path.join(self._roots[folder][0], "__init__.py")])
         return self._roots[folder]
+
+
+def _stamp(path: str) -> tuple[float, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_ctime, status.st_mtime, status.st_size, status.st_ino

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from dimtensor.analysis.reading.sources import Source
+from dimtensor.analysis.reading.syntax import first_line
 from dimtensor.analysis.state.values import Module
 
 TEXT = "<text>"
@@ -41,6 +42,28 @@ class Reads:
         """A string is the path of a file that would have been read if it were there."""
         self._read[reader.module].setdefault(reader.name, set()).update(read)
 
+    def readers_of(self, parts: Iterable[Part]) -> dict[Module, set[str]]:
+        """Some parts, and all that depend on them, by module."""
+        found: dict[Module, set[str]] = {}
+        new = set(parts)
+        while new:
+            for part in new:
+                found.setdefault(part.module, set()).add(part.name)
+            new = {
+                Part(module, name)
+                for module, own in self._read.items()
+                for name, read in own.items()
+                if not read.isdisjoint(new) and name not in found.get(module, ())
+            }
+        return found
+
+    def drop(self, module: Module, names: Iterable[str] | None = None) -> None:
+        """Forget what some parts of a module have read, or all of them."""
+        if names is None:
+            self._read.pop(module, None)
+        for name in names or ():
+            self._read[module].pop(name, None)
+
     def files(self, module: Module) -> dict[str, str | None]:
         """The digest of each file that anything in a module depends on, or None if it has none."""
         pending: list[Part | str] = [Part(module, name) for name in (TEXT, *self._read[module])]
@@ -60,6 +83,5 @@ def words_in(source: Source, statements: Sequence[ast.stmt]) -> set[str]:
     """Every name that some statements could look up, those in quoted annotations included."""
     lines = []
     for statement in statements:
-        first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-        lines += source.lines[first - 1 : statement.end_lineno]
+        lines += source.lines[first_line(statement) - 1 : statement.end_lineno]
     return set(unicodedata.normalize("NFKC", "\n".join(lines)).translate(_SPACED).split())

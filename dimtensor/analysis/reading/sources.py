@@ -60,8 +60,11 @@ class Source:
 
     def line_at(self, span: Span) -> str:
         """The text of the line on which a span starts."""
-        start = next((start for start, cell in self.cells if cell == span.cell), 1)
-        return self.lines[min(start + span.line - 1, len(self.lines)) - 1]
+        return self.lines[min(self.line_number(span.cell, span.line), len(self.lines)) - 1]
+
+    def line_number(self, cell: int | None, line: int) -> int:
+        """The line of `text` that a line of a cell is."""
+        return next((start for start, own in self.cells if own == cell), 1) + line - 1
 
     def span(self, node: ast.expr | ast.stmt | ast.arg) -> Span:
         last = node.end_lineno or node.lineno
@@ -85,8 +88,12 @@ def digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
-def read(path: str, content: bytes | None = None) -> Source:
-    """Parse a file, or `content` in its place. Raises `Unreadable`."""
+def read(path: str, content: bytes | str | None = None) -> Source:
+    """Parse a file, or `content` in its place: a str is decoded already. Raises `Unreadable`."""
+    text = None
+    if isinstance(content, str):
+        text = re.sub(r"\r\n?", "\n", content).removeprefix("\ufeff")
+        content = content.encode(errors="replace")
     is_notebook = path.endswith(".ipynb")
     limit = MAX_NOTEBOOK_BYTES if is_notebook else MAX_BYTES
     if content is None:
@@ -100,7 +107,7 @@ def read(path: str, content: bytes | None = None) -> Source:
     if is_notebook:
         return _notebook(path, content)
     try:
-        text = importlib.util.decode_source(content)
+        text = importlib.util.decode_source(content) if text is None else text
     except (SyntaxError, UnicodeError, LookupError) as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable("unreadable", f"cannot decode the file: {error}", line) from None

@@ -24,6 +24,11 @@ def text_of(node: ast.AST, limit: int = 40) -> str:
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
+def first_line(statement: ast.stmt) -> int:
+    """That of its first decorator, if it has one."""
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
 def statements(body: Iterable[Any]) -> Iterator[Any]:
     """Each statement of a block and of the blocks in it, but not of the functions and classes."""
     for statement in body:

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
@@ -67,6 +67,26 @@ def record(m: Machine, node: ast.stmt, value: Value) -> None:
         if reader.is_tensor or reader.reason:
             annotated = bool(m.frame.scope.slots.get(ANNOTATED))
             m.shown.append(Seen(node, texts, reader.is_tensor, reader.reason, annotated))
+
+
+class Explained(NamedTuple):
+    texts: tuple[str, ...]
+    is_tensor: bool
+    reason: str
+    sizes: dict[str, Symbol]
+    """The symbols in the texts, by their labels."""
+
+
+def explain(m: Machine, value: Value) -> Explained:
+    """A value as `record` would show it, or a size. Later labels are as they would have been."""
+    labels = m.frame.labels
+    m.frame.labels = {name: [*holders] for name, holders in labels.items()}
+    try:
+        reader = _Explainer(m)
+        texts = reader.options(value, 0)
+    finally:
+        m.frame.labels = labels
+    return Explained(texts, reader.is_tensor, reader.reason, reader.sizes)
 
 
 ANNOTATED = "<annotated>"
@@ -136,3 +156,21 @@ class _Reader:
             text = ", ".join(items if len(items) <= MAX_ITEMS else [*items[:MAX_ITEMS], "..."])
             return f"[{text}]" if depth else text
         return "None" if value is None else "_"
+
+
+class _Explainer(_Reader):
+    def __init__(self, facts: Machine) -> None:
+        super().__init__(facts)
+        self.sizes: dict[str, Symbol] = {}
+
+    def _label(self, part: Symbol) -> str:
+        self.sizes[label := super()._label(part)] = part
+        return label
+
+    def _text(self, value: Value, depth: int) -> str:
+        if type(value) is Unknown and unknowns.is_size(value):
+            value = unknowns.as_size(value)
+        if isinstance(value, Poly) or type(value) in (int, Run):
+            dims = [self._unmistakable(dim) for dim in self.facts.resolve_all([value])]
+            return shape_text(self.facts, dims)[1:-1].removesuffix(",")
+        return super()._text(value, depth)

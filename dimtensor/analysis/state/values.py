@@ -235,6 +235,8 @@ class Module:
     values: dict[str, Value] = field(default_factory=dict)
     """Its globals, each worked out when it is first read."""
     cache: dict[Hashable, Any] = field(default_factory=dict)
+    answers: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+    """What `reading/surveys.py` has been asked about it."""
 
 
 @dataclass(frozen=True)
