@@ -31,7 +31,7 @@ class Cache:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._state = functools.cache(_state)
+        self._state = functools.cache(state_of)
 
     def get(self, target: Target) -> Outcome | None:
         try:
@@ -62,7 +62,7 @@ class Cache:
         return self._folder / digest(os.fsencode(target.path))
 
 
-def _state(path: str) -> str:
+def state_of(path: str) -> str:
     """The digest of a file, or what there is in its place. A bare folder is a package too."""
     if not os.path.isfile(path):
         return "absent" if os.path.isdir(os.path.dirname(path)) else "no folder"
@@ -77,12 +77,12 @@ def _state(path: str) -> str:
 def _seal(target: Target, body: bytes) -> bytes:
     # The packages around a file decide which folder its imports are first looked for in.
     packages = [os.path.isfile(folder / "__init__.py") for folder in Path(target.path).parents]
-    key = ascii((_own_version(), target.path, packages, target.settings.search_paths))
+    key = ascii((own_version(), target.path, packages, target.settings.search_paths))
     return digest(key.encode() + body).encode()
 
 
 @functools.cache
-def _own_version() -> str:
+def own_version() -> str:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest(b"\0".join([sys.version.encode(), *(file.read_bytes() for file in sources)]))
 

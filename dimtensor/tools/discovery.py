@@ -35,7 +35,7 @@ def find(names: Sequence[str], projects: Projects, force_exclude: bool = False) 
         path = absolute(name)
         is_folder = os.path.isdir(path)
         settings = projects.settings(path if is_folder else path.parent)
-        if not (force_exclude and _is_excluded(path, settings)):
+        if not (force_exclude and is_excluded(path, settings)):
             found += _walk(path, projects) if is_folder else [Target(str(path), settings)]
     if not found and not force_exclude:
         places = ", ".join(shown(absolute(name)) for name in names)
@@ -49,7 +49,7 @@ def find(names: Sequence[str], projects: Projects, force_exclude: bool = False) 
     return sorted(unique.values(), key=lambda target: target.path.split(os.sep))
 
 
-def _is_excluded(path: Path, settings: Settings) -> bool:
+def is_excluded(path: Path, settings: Settings) -> bool:
     inside = (one for one in (path, *path.parents) if not settings.home.is_relative_to(one))
     return any(leaves_out(settings.exclude, str(one), os.path.isdir(one)) for one in inside)
 

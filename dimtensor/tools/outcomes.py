@@ -63,7 +63,7 @@ def examine(project: Project, path: str) -> tuple[Outcome, Sequence[Shown]]:
     """Check a file. A fault of ours becomes a finding."""
     try:
         report = project.check(path)
-        return _outcome(path, report, project.source(path)), report.shapes
+        return outcome_of(path, report, project.source(path)), report.shapes
     except Exception as error:
         last = traceback.extract_tb(error.__traceback__)[-1]
         return failure(path, f"{error!r} at {os.path.basename(last.filename)}:{last.lineno}"), ()
@@ -74,7 +74,7 @@ def failure(path: str, reason: str) -> Outcome:
     return Outcome(path, [Entry(Finding(_START, "internal", message))], is_checked=False)
 
 
-def _outcome(path: str, report: Report, source: Source | None) -> Outcome:
+def outcome_of(path: str, report: Report, source: Source | None) -> Outcome:
     if source is None:
         return Outcome(path, [Entry(finding) for finding in report.findings], is_checked=False)
     entries = []

@@ -111,7 +111,7 @@ def test_settings_and_our_own_version_count(project, monkeypatch, checked):
     assert project.paths("a.py") == []
     assert project.paths("a.py", "--search-path=libs", "--disable=shape") == []
     assert project.paths("a.py", "--search-path=libs") == ["a.py"] and len(checked) == 2
-    monkeypatch.setattr(cache, "_own_version", lambda: "next")
+    monkeypatch.setattr(cache, "own_version", lambda: "next")
     assert project.paths("a.py", "--search-path=libs") == ["a.py"] and len(checked) == 3
 
 
