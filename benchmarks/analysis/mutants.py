@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from benchmarks.analysis import corpus
@@ -26,31 +25,11 @@ _read = functools.lru_cache(maxsize=500)(sources.read)
 """Most of a small check is the parsing of what the file imports."""
 
 
-class _Part(Project):
-    """Checks only one of a file's classes and functions, each of which is checked by itself."""
-
-    def __init__(self, path: str, content: bytes, line: int) -> None:
-        super().__init__(corpus.search_path(), {path: content})
-        self.path, self.line = path, line
-
-    def _check(self, module: Any, node: Any, fruitless: Any) -> Any:
-        is_wanted = module.path != self.path or getattr(node, "lineno", 0) == self.line
-        return super()._check(module, node, fruitless) if is_wanted else ([], [])
-
-
 def _errors(path: str, content: bytes, line: int, method: str) -> set[tuple[int, str]]:
     """The errors in the definition at a line. If a method is named, the others are left out."""
-    check = checking.check_at_each_rank
-
-    def check_if_wanted(m: Any, function: Any, receiver: Any) -> None:
-        if not function.owner or method in ("", function.name):
-            check(m, function, receiver)
-
-    with (
-        mock.patch.object(loader, "read", _read),
-        mock.patch.multiple(checking, check_at_each_rank=check_if_wanted, STRICT=True),
-    ):
-        findings = _Part(path, content, line).check(path).findings
+    with mock.patch.object(loader, "read", _read), mock.patch.object(checking, "STRICT", True):
+        project = Project(corpus.search_path(), {path: content})
+        findings = project.check_definition(path, line, method).findings
     errors = [one for one in findings if one.severity == "error" and one.code not in OFF_BY_DEFAULT]
     return {(one.span.line, one.code) for one in errors}
 

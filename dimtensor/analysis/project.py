@@ -19,7 +19,7 @@ from dimtensor.analysis.machine import Problem, Site
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.reading.sources import Source
 from dimtensor.analysis.reading.sources import installed_paths as installed_paths
-from dimtensor.analysis.reading.syntax import FUNCTIONS
+from dimtensor.analysis.reading.syntax import FUNCTIONS, statements
 from dimtensor.analysis.state.display import Seen
 from dimtensor.analysis.state.values import Module
 
@@ -89,6 +89,19 @@ class Project:
         report.read = self._loader.reads.files(module)
         return report
 
+    def check_definition(self, path: str, line: int, method: str = "") -> Report:
+        """Check only the function or the class that starts on a line, or one of its methods."""
+        module = self._loader.load(os.path.abspath(path))
+        if module.source is None:
+            return self.check(path)
+        units = [unit for unit in units_of(module.source) if getattr(unit, "lineno", 0) == line]
+        members = (member for unit in units for member in statements(unit.body))
+        others = (one for one in members if isinstance(one, FUNCTIONS) and one.name != method)
+        skipped = frozenset(others if method else ())
+        return with_room(
+            lambda: self._report(module, self._check_units(module, units, None, {}, skipped))
+        )
+
     def _check_file(
         self, module: Module, describe: recording.Describe | None
     ) -> dict[ast.AST, Result]:
@@ -119,7 +132,7 @@ class Project:
                         if has_traces := any(cell.born < 0 for cell, _, _ in m.trail):
                             self._leaving_traces.add(module.path)
                             kept.clear()
-                    if not (describe or has_traces):
+                    if not (describe or has_traces or skipped):
                         kept[unit] = result
                 fruitless |= result.fruitless.written
                 results[unit] = result

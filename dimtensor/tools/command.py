@@ -87,21 +87,34 @@ def _parser() -> argparse.ArgumentParser:
     )
     shapes.add_argument("paths", nargs="+", metavar="PATH", help="files and folders")
     _add_shared(shapes, formats=("text", "json"))
+
+    lsp = commands.add_parser(
+        "lsp",
+        help="serve an editor",
+        description="Serve an editor by the Language Server Protocol, on stdin and stdout.",
+    )
+    _add_settings(lsp)
+    lsp.add_argument("--stdio", action="store_true", help="as some editors pass; it is the default")
     return parser
 
 
 def _add_shared(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
+    add = parser.add_argument
+    add("--format", "--output-format", choices=formats, default="text", help="how to write results")
+    add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
+    _add_settings(parser)
+    add("--force-exclude", action="store_true", help="leave it out even if it is named as a PATH")
+
+
+def _add_settings(parser: argparse.ArgumentParser) -> None:
     def add_many(flag: str, metavar: str, help: str) -> None:
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
 
     add = parser.add_argument
-    add("--format", "--output-format", choices=formats, default="text", help="how to write results")
-    add("--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal")
     add("--config", metavar="FILE", help="the settings to use, in place of the nearest ones")
     add_many("--enable", "CODES", "switch codes on; commas go between them")
     add_many("--disable", "CODES", "switch codes off")
     add_many("--exclude", "PATTERN", "leave out what matches, as in .gitignore")
-    add("--force-exclude", action="store_true", help="leave it out even if it is named as a PATH")
     add("--no-respect-gitignore", action="store_true", help="check what .gitignore lists too")
     add_many("--search-path", "FOLDER", "look for imports here too")
     add("--environment", metavar="FOLDER", help="the environment that has the code's packages")

@@ -36,7 +36,7 @@ def find(names: Sequence[str], projects: Projects, force_exclude: bool = False) 
         is_folder = os.path.isdir(path)
         settings = projects.settings(path if is_folder else path.parent)
         if not (force_exclude and is_excluded(path, settings)):
-            found += _walk(path, projects) if is_folder else [Target(str(path), settings)]
+            found += walk(path, projects) if is_folder else [Target(str(path), settings)]
     if not found and not force_exclude:
         places = ", ".join(shown(absolute(name)) for name in names)
         raise UsageError(
@@ -54,7 +54,7 @@ def is_excluded(path: Path, settings: Settings) -> bool:
     return any(leaves_out(settings.exclude, str(one), os.path.isdir(one)) for one in inside)
 
 
-def _walk(start: Path, projects: Projects) -> Iterator[Target]:
+def walk(start: Path, projects: Projects) -> Iterator[Target]:
     """As Git does, it follows no link to a folder, which may lead to a loop or to a data set."""
     pending = [(start, projects.settings(start), _ignored_above(start, projects.settings(start)))]
     while pending:

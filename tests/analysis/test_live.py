@@ -11,7 +11,7 @@ import pytest
 from dimtensor.analysis import checking
 from dimtensor.analysis.live import LiveProject
 from dimtensor.analysis.project import Project
-from dimtensor.analysis.reading.sources import read
+from dimtensor.analysis.reading.sources import Unreadable, read
 from dimtensor.analysis.recording import Overtaken
 
 FILES = {
@@ -134,6 +134,13 @@ def edited(text, rng):
     return "\n".join(lines) or "\n"
 
 
+def parsed(path, text):
+    try:
+        return read(path, text)
+    except Unreadable:
+        return None
+
+
 def said(report):
     return report.findings, report.shapes, report.remedies
 
@@ -158,10 +165,8 @@ def follow_edits(folder, files, rng, count):
     for _ in range(count):
         path = rng.choice(paths)
         text = edited(unsaved.get(path) or Path(path).read_text(), rng)
-        try:
-            source = read(path, text)
-        except Exception:
-            source, text = None, files[os.path.relpath(path, folder)] if rng.randrange(4) else text
+        if not (source := parsed(path, text)) and rng.randrange(4):
+            text = files[os.path.relpath(path, folder)]
         if rng.randrange(4):
             unsaved[path] = text
         else:
