@@ -34,13 +34,28 @@ def package_paths(chosen: Path | None, projects: Iterable[Path]) -> list[str]:
     is_base = os.environ.get("CONDA_DEFAULT_ENV") == "base"  # which is active in every shell
     candidates = [
         chosen,
-        os.environ.get("VIRTUAL_ENV"),
+        _active(),
         *(project / name for project in projects for name in (".venv", "venv")),
         None if is_base else os.environ.get("CONDA_PREFIX"),
     ]
     found = (_packages(absolute(candidate)) for candidate in candidates if candidate)
     added = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return [*map(os.path.abspath, added), *(next(filter(None, found), None) or _ours())]
+
+
+def _active() -> str | Path | None:
+    """pre-commit activates a hook's own environment, which has none of the project's packages.
+    The one that was active before is still on the path."""
+    active = os.environ.get("VIRTUAL_ENV")
+    if active and _is_a_hooks(Path(active)):
+        folders = (Path(folder).parent for folder in os.get_exec_path() if os.path.isabs(folder))
+        virtual = (folder for folder in folders if os.path.exists(folder / "pyvenv.cfg"))
+        return next((folder for folder in virtual if not _is_a_hooks(folder)), None)
+    return active
+
+
+def _is_a_hooks(environment: Path) -> bool:
+    return any(environment.glob(".install_state_v*"))
 
 
 def _ours() -> list[str]:
