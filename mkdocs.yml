@@ -56,6 +56,7 @@ nav:
   - Shapes:
       - Finding shape bugs: analysis.md
       - The command: command.md
+      - Notebooks: notebooks.md
       - Dims: dims.md
       - The mypy plugin: plugin.md
       - Checking at run time: checking.md

@@ -36,7 +36,7 @@ else:
     # `matmul` is a package and a function. Python binds a package's name here only on its first
     # import, so that is done now, and the name is left to the function.
     _importlib.import_module("dimtensor.matmul")
-    del globals()["matmul"]
+    globals().pop("matmul", None)
 
     _PARTS = ("_api", "_tools")
 
@@ -66,6 +66,13 @@ else:
 
     def __dir__():
         return sorted({*_exports(), *_SUBMODULES, "__version__"})
+
+    def load_ipython_extension(shell):
+        """What `%load_ext dimtensor` calls."""
+        _importlib.import_module("dimtensor.tools.ipython").load(shell)
+
+    def unload_ipython_extension(shell):
+        _importlib.import_module("dimtensor.tools.ipython").unload(shell)
 
 
 __version__ = "0.1.0"

@@ -45,10 +45,10 @@ _AT_ANY_RANK = "; no other rank of the input works either"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
-def check_script(m: Machine, module: Module) -> None:
-    """Run the top level of a module."""
+def check_script(m: Machine, module: Module, scope: Scope | None = None) -> None:
+    """Run the top level of a module. `scope` holds the variables that there are before."""
     assert module.source is not None
-    m.script = scope = Scope(module, None, None)
+    m.script = scope = scope or Scope(module, None, None)
     with m.inside(scope), contextlib.suppress(Dead, functions.Return):
         for statement in module.source.tree.body:
             with _guarded(m, statement):

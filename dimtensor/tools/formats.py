@@ -22,7 +22,7 @@ def as_text(path: str, entry: Entry, style: Style) -> str:
     text = (
         f"{style.paint(inert(_place(path, entry.finding)), 'bold')}: {said(entry.finding, style)}"
     )
-    return f"{text}\n{_excerpt(entry, style)}" if style.shows_source and entry.line else text
+    return f"{text}\n{excerpt(entry, style)}" if style.shows_source and entry.line else text
 
 
 def said(finding: Finding, style: Style) -> str:
@@ -57,7 +57,7 @@ def _place(path: str, finding: Finding) -> str:
     return f"{shown(path)}:{cell}{span.line}:{span.column}"
 
 
-def _excerpt(entry: Entry, style: Style) -> str:
+def excerpt(entry: Entry, style: Style) -> str:
     """The source line, with marks under the finding."""
     span, line = entry.finding.span, entry.line.rstrip()
     start = span.column - 1

@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> Exit:
             elif outcome.is_checked and (source := project.source(path)):
                 if len(found) > 1:
                     print(style.paint(inert(shown(path)), "bold"))
-                print(*_listing(source, shapes, entries, style), "", sep="\n")
+                print(*listing(source, shapes, entries, style), "", sep="\n")
             else:
                 print(*(formats.as_text(path, entry, style) for entry in entries), "", sep="\n")
     if options.format == "json":
@@ -63,7 +63,7 @@ def _as_json(path: str, shape: Shown) -> dict[str, Any]:
     return {"path": shown(path), **dataclasses.asdict(shape.span), "shape": shape.text, **what}
 
 
-def _listing(
+def listing(
     source: Source, shapes: Sequence[Shown], entries: Sequence[Entry], style: Style
 ) -> Iterator[str]:
     """Each line, with its shapes beside it and its findings below."""

@@ -344,7 +344,7 @@ def _definition(m: Machine, node: Any, scope: Scope) -> None:
 def _import(m: Machine, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
     bindings = modules.index_of(scope.module).bindings
     if scope is not m.script or any(
-        len(bindings.get(name, ())) > 1 for name in syntax.bound_names(node)
+        len(bindings.get(name, ())) != 1 for name in syntax.bound_names(node)
     ):
         for name, value in modules.imported(m, node, scope.module):
             set_name(m, name, value, scope)

@@ -149,7 +149,7 @@ def _notebook(path: str, content: bytes) -> Source:
         own = re.split(r"\r\n?|\n", text)
         cells.append((len(lines) + 1, number))
         try:
-            body += ast.increment_lineno(_parse_cell(own), len(lines)).body
+            body += ast.increment_lineno(parse_cell(own), len(lines)).body
         except Unreadable as error:
             at = error.finding.span
             span = Span(number, at.line, at.column, at.line, at.end_column)
@@ -159,7 +159,7 @@ def _notebook(path: str, content: bytes) -> Source:
     return Source(path, "\n".join(lines), tree, digest(content), tuple(cells), tuple(broken))
 
 
-def _parse_cell(lines: list[str]) -> ast.Module:
+def parse_cell(lines: list[str]) -> ast.Module:
     """A cell, without IPython's magics and shell commands. What they assign is not known."""
     first = next((line.strip() for line in lines if line.strip()), "")
     if first.startswith("%%") and not _TIMED.match(first):

@@ -1,0 +1,1 @@
+"""Checks a notebook's cell against the objects that are alive in its kernel."""
