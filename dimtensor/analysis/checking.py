@@ -21,7 +21,7 @@ from dimtensor.analysis.search import Search
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import ANNOTATED
 from dimtensor.analysis.state.origins import Standing, origin_of
-from dimtensor.analysis.state.paths import Dead, Fault
+from dimtensor.analysis.state.paths import Dead, Fault, Fork
 from dimtensor.analysis.state.values import (
     MISSING,
     Array,
@@ -167,11 +167,15 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
             objects.loosen(check_function(m, builder, instance).types, instance)
     for one in (instance, *m.made[made:]):
         m.set(one, "<changed>", True)
+    for one in m.made[made:]:
+        objects.share_containers(m, instance, one)
     for method in methods:
         if method not in builders and method.node not in m.skipped:
             mark = m.mark()
             with _guarded(m, method.node):  # type: ignore[arg-type]
                 receiver = {"static": MISSING, "class": Unknown("it may be a subclass")}
+                if classes.is_called_by_setting(cls, method.name):
+                    m.pass_by(Fork(m.test(), in_caller=True))
                 check_at_each_rank(m, method, receiver.get(method.binding, instance))
             m.undo(mark)
     for node in statements(cls.node.body if cls.node else ()):
@@ -208,7 +212,7 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     meant = [f.what.sites[-1].node for f in m.faults[known:] if f.what.code == "shape-broadcast"]
     for fault in (fault for fault in faults if fault.what.sites[-1].node not in meant):
         note = _AT_ANY_RANK * (is_open and fault.what.code == "shape")
-        m.faults.append(Fault(fault.forks, replace(fault.what, message=fault.what.message + note)))
+        m.faults.append(replace(fault, what=replace(fault.what, message=fault.what.message + note)))
 
 
 def _search(m: Machine, function: Function, receiver: Value, ways: Search) -> list[Fault]:

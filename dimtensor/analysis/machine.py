@@ -31,6 +31,7 @@ from dimtensor.analysis.state.values import (
     Unknown,
     Value,
 )
+from dimtensor.shapes.algebra import Symbol
 
 MAX_CALL_DEPTH = 12
 MAX_STEPS = 30_000
@@ -92,13 +93,6 @@ class Problem:
     message: str
     severity: Severity
     remedy: Remedy | None = None
-
-    @property
-    def is_about_rank(self) -> bool:
-        """Whether it is not one of two sizes that differ."""
-        return self.code == "shape" and (
-            " differ, " not in self.message or "ranks " in self.message
-        )
 
 
 class Machine(Paths, abc.ABC):
@@ -215,8 +209,13 @@ class Machine(Paths, abc.ABC):
         message: str,
         severity: Severity = "error",
         remedy: Remedy | None = None,
+        of_sizes: bool = False,
+        operands: frozenset[Symbol] = frozenset(),
     ) -> Unknown:
-        """Note a fault on this path. The result stands for what could not be computed."""
+        """Note a fault on this path. The result stands for what could not be computed.
+
+        `of_sizes` says that two sizes differ, and `operands` holds the sizes that took part.
+        """
         if not self.muted and self.is_possible():
             frames = self.frames[self.base :]
             nodes = [frame.call or node for frame in frames[1:]] + [node]
@@ -225,15 +224,16 @@ class Machine(Paths, abc.ABC):
                 for frame, at in zip(frames, nodes, strict=True)
             )
             forks = self.forks()
-            self.faults.append(Fault(forks, Problem(sites, code, message, severity, remedy)))
+            problem = Problem(sites, code, message, severity, remedy)
+            fault = Fault(forks, problem, code == "shape" and not of_sizes, operands)
+            self.faults.append(fault)
             if (
                 self.choose_rank
                 and code == "shape"
                 and not (forks or any(f.finals for f in frames))
             ):
                 raise Refuted
-            fault = self.faults[-1]
-            if not (self.is_guessing or fault.is_certain() or fault.what.is_about_rank):
+            if not (self.is_guessing or fault.is_certain() or fault.is_about_rank):
                 return self.unknown("it runs only if some sizes are equal")
         return self.unknown(FAILED)
 

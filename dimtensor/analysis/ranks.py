@@ -56,6 +56,7 @@ def guesses(function: Function, inputs: Sequence[Array]) -> list[Guess]:
 
 def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) -> None:
     """Give inputs their axes, which differ from the others of their tensor."""
+    m.is_far_fetched |= len(inputs[0].dims) > 1 and not {0, max(LENGTHS)}.isdisjoint(guess)
     for array in inputs:
         run = array.run
         assert run is not None
@@ -114,7 +115,7 @@ class Trial(NamedTuple):
 def at_every_rank(trials: list[Trial]) -> list[Fault]:
     """The faults that no rank avoids."""
     usual = [trial for trial in trials if not trial.is_far_fetched]
-    if any(trial.fatal and not trial.fatal[0].what.is_about_rank for trial in usual[:1]):
+    if any(trial.fatal and not trial.fatal[0].is_about_rank for trial in usual[:1]):
         trials = usual  # then an unusual rank is no excuse
     trials = sorted(trials, key=lambda trial: trial.is_far_fetched)
     if allowed := next((trial for trial in trials if not trial.fatal), None):
@@ -131,5 +132,5 @@ def _likelihood(trial: Trial) -> tuple[bool, bool, list[int], bool]:
         runs,
         is_common,
         [site.node.lineno for site in first.sites],
-        not trial.fatal[0].what.is_about_rank,
+        not trial.fatal[0].is_about_rank,
     )

@@ -15,7 +15,7 @@ from dimtensor.analysis.reading.syntax import parameters
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import Array, Function, Scope, Unknown
-from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.algebra import Symbol, symbols
 from dimtensor.shapes.spec import Run
 
 MAX_STEPS, MAX_STEPS_OF_ONE = 10_000, 700
@@ -38,8 +38,8 @@ class Search:
     """For each input in the order of use, the place of its rank among those to try."""
     chosen: list[int] = field(default_factory=list)
     """The ranks that this run has given."""
-    last: str = ""
-    """The input that got the last of those."""
+    last: frozenset[Symbol] = frozenset()
+    """The axes of the input that got the last of those."""
     outcome: object = None
     has_misfit: bool = False
     """Whether sizes have differed at usual ranks, so that unusual ones need not be tried."""
@@ -71,11 +71,11 @@ class Search:
         first = self.chosen[-1] if self.chosen else 3 if ranks.is_layer(self.function) else 2
         rank = sorted(RANKS, key=lambda n: n != first)[self.taken[len(self.chosen)]]
         self.chosen.append(rank)
-        self.last = origin.where
         m.learn_rank(run, max(rank - origin.behind, 0))
         axes, is_data = m.resolve_all([run]), bool(_DATA.fullmatch(origin.where))
         ranks.set_axes_apart(axes, is_data, origin.behind)
-        for part in (part for axis in axes for part in symbols(axis) if rank == 2 and not is_data):
+        self.last = frozenset(part for axis in axes for part in symbols(axis))
+        for part in self.last if rank == 2 and not is_data else ():
             origin_of(part).may_be_setting = True
 
     def advance(self, trial: ranks.Trial | None) -> bool:
@@ -83,12 +83,12 @@ class Search:
         del self.taken[len(self.chosen) :]
         fault = trial.fatal[0] if trial and trial.fatal else None
         outcome = self.chosen[:-1], fault and (fault.what.sites[-1].node, fault.what.message)
-        told = fault.what.message if fault else ""
-        if self.taken and outcome == self.outcome and ": (" in told and self.last not in told:
+        is_aside = fault and fault.operands and fault.operands.isdisjoint(self.last)
+        if self.taken and outcome == self.outcome and is_aside:
             self.taken.pop()  # the last input makes no difference to the shapes at fault
         self.outcome = outcome
         self.has_misfit |= bool(
-            trial and fault and not (trial.is_far_fetched or fault.what.is_about_rank)
+            trial and fault and not (trial.is_far_fetched or fault.is_about_rank)
         )
         while self.taken and self.taken[-1] == len(RANKS) - 1:
             self.taken.pop()

@@ -7,6 +7,7 @@ is an atom. A polynomial without atoms is a Const, and one past the limits below
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 import operator
@@ -142,28 +143,45 @@ def _product(a: Poly, b: Poly) -> Extent:
     return from_terms(multiply(a.terms, b.terms))
 
 
+class Need(enum.Flag):
+    """What a rule needed of two sizes."""
+
+    EQUAL = enum.auto()
+    OR_ONE = enum.auto()
+    """A size of 1 would have done too."""
+    SQUARE = enum.auto()
+    """They are two axes of one operand."""
+
+
+def needing(error: ShapeError, need: Need) -> ShapeError:
+    """Note on an error that it is about two sizes. `need_of` gives that back."""
+    vars(error)["need"] = need
+    return error
+
+
+def need_of(error: BaseException | None) -> Need:
+    """Nothing if the error is not about two sizes, as one about a rank is not."""
+    if error is None:
+        return Need(0)
+    own: Need = vars(error).get("need", Need(0))
+    return own | need_of(error.__context__)
+
+
 def mismatch(message: str, a: Extent, b: Extent) -> ShapeError:
     """The error for two sizes that had to be equal. `at_fault` gives them back."""
-    error = ShapeError(message)
+    error = needing(ShapeError(message), Need.EQUAL)
     if isinstance(a, Poly) or isinstance(b, Poly):
         vars(error)["sizes"] = a, b
     return error
 
 
-def stretchable(error: ShapeError) -> ShapeError:
-    """Note on an error that a size of 1 would have done too."""
-    vars(error)["stretches"] = True
-    return error
-
-
-def at_fault(error: BaseException | None) -> tuple[Extent, Extent, bool] | None:
-    """The symbolic sizes whose `mismatch` led to an error, and whether it is `stretchable`."""
-    stretches = False
-    while error is not None:
-        stretches |= "stretches" in vars(error)
-        if sizes := vars(error).get("sizes"):
-            return sizes[0], sizes[1], stretches
-        error = error.__context__
+def at_fault(error: BaseException) -> tuple[Extent, Extent, Need] | None:
+    """The symbolic sizes whose `mismatch` led to an error, and what was needed of them."""
+    link: BaseException | None = error
+    while link is not None:
+        if sizes := vars(link).get("sizes"):
+            return sizes[0], sizes[1], need_of(error)
+        link = link.__context__
     return None
 
 

@@ -117,6 +117,8 @@ def explore(
         if len(reasons) > 1 and any(case.open_ended for case in failed):
             return Verdict(failures=failures, fails=True)
         return Verdict(error=str(failed[0].error), failures=failures, fails=True)
+    if all(any(len(dims) > RUN_LENGTHS[-3] for _, dims in c.runs.values()) for c in passed):
+        return Verdict(failures=failures)  # the least rank that works was not tried
     shared = {
         code: message
         for code, message in telling[0].warnings.items()

@@ -3,7 +3,7 @@
 from dimtensor.analysis.libraries.table import Entry, may_be_one
 from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.state.origins import Origin, Standing, new_size
-from dimtensor.shapes.algebra import Negated, at_fault, factors_of
+from dimtensor.shapes.algebra import Need, Negated, at_fault, factors_of
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.rules.reshaping import reshape
 from dimtensor.shapes.spec import Kind, Spec
@@ -29,7 +29,8 @@ def test_a_failure_names_the_sizes_that_were_given():
     for _ in range(2):
         a, b = sizes("ab")
         verdict = verdict_of(entry, ([(a,), (2 * b,)], {}))
-        assert "a and 2*b" in verdict.error and at_fault(verdict.failures[0]) == (a, 2 * b, True)
+        assert "a and 2*b" in verdict.error
+        assert at_fault(verdict.failures[0]) == (a, 2 * b, Need.EQUAL | Need.OR_ONE)
 
 
 def test_what_a_rule_can_see_of_a_size_is_kept():

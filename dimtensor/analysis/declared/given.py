@@ -30,7 +30,14 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.facts import set_default
 from dimtensor.analysis.state.joins import with_symbols
-from dimtensor.analysis.state.origins import NAMELESS_RUN, Origin, Standing, new_run, new_size
+from dimtensor.analysis.state.origins import (
+    NAMELESS_RUN,
+    Origin,
+    Standing,
+    new_run,
+    new_size,
+    origin_of,
+)
 from dimtensor.analysis.state.unknowns import DEFAULT
 from dimtensor.analysis.state.values import (
     ITEMS,
@@ -94,6 +101,8 @@ class Maker:
             case TupleHint():
                 if [*map(type, hint.items)] == [Many]:
                     return (self._item(hint.items[0], name),)
+                if len(hint.items) == 1 and not hint.has_shapes:  # often written for any length
+                    return (self._item(Many(hint.items[0]), name),)
                 return tuple(self._item(item, f"{name}[{i}]") for i, item in enumerate(hint.items))
             case ItemsHint() if hint.item.has_shapes or isinstance(hint.item, TensorHint):
                 made = List((self._item(Many(hint.item), name),))
@@ -266,6 +275,10 @@ class Maker:
             found = tuple(
                 UNKNOWN if type(d) is not Run and hints.variables_in(d) else d for d in found
             )
+        for dim, size in zip(dims, found, strict=False) if len(dims) == len(found) else ():
+            if (variable := hints.lone_variable(dim)) and variable.key is hints.AXIS:
+                for part in symbols(size) if self.is_input or size in new else ():
+                    origin_of(part).tensors |= {name}
         if self.is_input:
             set_apart(dim for axis, dim in enumerate(found) if axis not in lax)
         elif found:  # a size that only a result has is not that of its batch

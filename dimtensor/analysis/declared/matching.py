@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from dimtensor.analysis.declared import hints
 from dimtensor.analysis.declared.given import default_of
@@ -16,8 +16,9 @@ from dimtensor.analysis.declared.hints import (
 )
 from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.state.agreement import are_akin, are_mixed_up, reconcile
+from dimtensor.analysis.state.agreement import are_mixed_up, reconcile
 from dimtensor.analysis.state.display import provenance, shape_text
+from dimtensor.analysis.state.naming import are_akin
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import (
     Node,
@@ -37,10 +38,13 @@ from dimtensor.shapes.spec import Run, show, show_shape
 from dimtensor.shapes.terms import show_operand
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
+About = Literal["ranks", "sizes"] | None
+"""What differs."""
+
 
 class Misfit(Exception):
-    def __init__(self, message: str, code: str = "shape") -> None:
-        self.message, self.code = message, code
+    def __init__(self, message: str, code: str = "shape", about: About = None) -> None:
+        self.message, self.code, self.about = message, code, about
         self.severity: Severity = "warning" if code == "shape-annotation" else "error"
 
 
@@ -103,7 +107,8 @@ class Matcher:
             or (theirs is not None and not is_open and (ours is None or have < least))
         ):
             more = [" or more" * (at is not None) for at in (ours, theirs)]
-            self._refuse(subject, f"the ranks differ, {least}{more[0]} and {have}{more[1]}")
+            ranks = f"{least}{more[0]} and {have}{more[1]}"
+            self._refuse(subject, f"the ranks differ, {ranks}", about="ranks")
         front = min(at for at in (ours, theirs, len(wanted)) if at is not None)
         ends = [
             len(dims) - at - 1 for dims, at in ((wanted, ours), (found, theirs)) if at is not None
@@ -203,11 +208,12 @@ class Matcher:
         reason = f"the dims differ, {show(a)} and {show(b)}"
         if name and source:
             reason = f"{name} is {show(a)} in {source}, but {show(b)} in {subject.name}"
-        self._refuse(
-            subject, reason + provenance(a, b), "shape-annotation" if are_akin(a, b) else "shape"
-        )
+        code = "shape-annotation" if are_akin(a, b) else "shape"
+        self._refuse(subject, reason + provenance(a, b), code, "sizes")
 
-    def _refuse(self, subject: Subject, reason: str, code: str = "shape") -> None:
+    def _refuse(
+        self, subject: Subject, reason: str, code: str = "shape", about: About = None
+    ) -> None:
         # An axis keeps its name if it has only now been given a size.
         own = {key for key, source in self.sources.items() if source == subject.name}
         known = {k: v for k, v in self.solution.items() if k not in own or type(k) is not tuple}
@@ -218,7 +224,7 @@ class Matcher:
         ours, theirs = show_shape(wanted), shape_text(self.m, subject.found)
         if subject.is_size:
             ours, theirs = show(wanted[0]), show(subject.found[0])
-        raise Misfit(f"expected {subject.name} to be {ours}, got {theirs}: {reason}", code)
+        raise Misfit(f"expected {subject.name} to be {ours}, got {theirs}: {reason}", code, about)
 
     def _settle(self) -> None:
         """Check or solve the arithmetic in which at most one variable is left."""

@@ -75,11 +75,14 @@ def solve(
             m.undo(mark)
             return m.split(undivided.choice, lambda: attempt(depth + 1))
         except Misfit as misfit:
-            return m.report(
-                node, misfit.code, f"{title}: " * bool(title) + misfit.message, misfit.severity
-            )
+            return _report(m, node, misfit, title)
 
     return attempt(0)
+
+
+def _report(m: Machine, node: Node, misfit: Misfit, title: str = "") -> Unknown:
+    message = f"{title}: " * bool(title) + misfit.message
+    return m.report(node, misfit.code, message, misfit.severity, of_sizes=misfit.about == "sizes")
 
 
 def check(
@@ -99,7 +102,7 @@ def check(
             solver.fit(hint, value, name)
             solver.finish()
         except Misfit as misfit:  # the value keeps its shape, whatever is declared
-            m.report(node, misfit.code, misfit.message, misfit.severity)
+            _report(m, node, misfit)
             return value
         narrowed = m.narrow(value)
         is_vague = type(narrowed) is Unknown or (type(narrowed) is Array and _is_vague(m, narrowed))
@@ -253,9 +256,7 @@ class Solver(Matcher):
         elif fitting:
             self._give_up(hint)
         else:
-            misfits.sort(
-                key=lambda one: (isinstance(one, _Unlike), "the ranks differ" in one.message)
-            )
+            misfits.sort(key=lambda one: (isinstance(one, _Unlike), one.about == "ranks"))
             raise misfits[0] if misfits else _Unlike("")
 
     def _state(self) -> tuple[Any, ...]:

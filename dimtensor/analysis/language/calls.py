@@ -41,6 +41,7 @@ from dimtensor.analysis.state.values import (
     is_stretch,
     leaves,
 )
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
@@ -80,9 +81,9 @@ def call_function(
         fit_arguments(solver, signature, bound, unsure)
         if is_trusted or signature.result.has_shapes:
             solver.check_result(signature.result)
-            if not is_ours(function) and _leaves_open(
-                signature.result, m.frame.scope.types | solver.solution
-            ):
+            # A name that the caller has too may be how two loose annotations say that sizes agree.
+            shared = m.frame.scope.types if solver.solution else {}
+            if not is_ours(function) and _leaves_open(signature.result, shared | solver.solution):
                 return _refined(m, function, call, signature, bound, solver.solution)
             if (
                 not is_ours(function)
@@ -120,15 +121,34 @@ def _refined(
 ) -> Value:
     """The result that the body gives, where that tells more than its annotation."""
     mark = m.mark()
-    with m.quietly(), contextlib.suppress(Invalid):
-        is_worth_it = has_tensors(m, bound) or any(type(v) is tuple for v in bound.values())
+    with contextlib.suppress(Invalid):
+        is_worth_it = has_tensors(m, bound) or any(type(v) in (tuple, Poly) for v in bound.values())
         names = hints.variables_in(tuple(hints.dims_in(signature.result)))
         is_worth_it |= any(name.name in bound for name in names)  # its sizes are arguments
-        if is_worth_it and _has_ranks(m, result := follow(m, function, call, solution)):
-            known = dict(solution)
-            return solving.check(m, call.node, signature.result, result, "", known, keeps=True)
+        result = _from_body(m, function, call, signature, solution) if is_worth_it else MISSING
+        if _has_ranks(m, result):
+            with m.quietly():
+                known = dict(solution)
+                return solving.check(m, call.node, signature.result, result, "", known, keeps=True)
     m.undo(mark)
     return _trust(m, function, signature, bound, solution, receiver_of(function, call))
+
+
+def _from_body(
+    m: Machine, function: Function, call: Call, signature: Signature, solution: Solution
+) -> Value:
+    """The body has been checked by itself, but for how it relates arguments that are all `...`."""
+    parts = (part for parameter in signature.named for part in hints.walk(parameter.hint))
+    shapes = [part.dims or () for part in parts if isinstance(part, TensorHint)]
+    is_blank = any(
+        all(type(dim) is Run and not dim.name for dim in dims) for dims in shapes if dims
+    )
+    known = len(m.faults)
+    try:
+        with m.quietly(not is_blank):
+            return follow(m, function, call, solution)
+    finally:
+        m.faults[known:] = [f for f in m.faults[known:] if f.what.code == "shape" and f.operands]
 
 
 def _has_ranks(m: Machine, value: Value) -> bool:
@@ -278,7 +298,7 @@ def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:
         Unknown in map(type, arguments) or any(any(map(is_stretch, dims)) for dims in ranks)
     )
     fitting: list[Function] = []
-    misfits: dict[Function, str] = {}
+    misfits: dict[Function, Misfit] = {}
     for overload in function.overloads:
         signature, mark = signature_of(m, overload), m.mark()
         try:
@@ -290,7 +310,7 @@ def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:
         except Invalid:
             pass
         except Misfit as misfit:
-            misfits[overload] = misfit.message
+            misfits[overload] = misfit
         m.undo(mark)
         if fitting and not is_open:
             break
@@ -302,7 +322,7 @@ def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:
                 results.append(call_function(m, function, call, overload))
             m.undo(mark)
         return renew(m, join_all(m, results))
-    nearest = sorted(misfits, key=lambda overload: "the ranks differ" in misfits[overload])
+    nearest = sorted(misfits, key=lambda overload: misfits[overload].about == "ranks")
     return call_function(m, function, call, [*fitting, *nearest, function][0])
 
 

@@ -182,7 +182,7 @@ def _survey_method(method: ast.FunctionDef | ast.AsyncFunctionDef, found: Survey
                 writes.add(str(getattr(call.args[0], "value", "")))
 
 
-def _own_attribute(node: ast.expr) -> str:
+def _own_attribute(node: ast.AST) -> str:
     is_own = isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
     return node.attr if is_own else ""  # type: ignore[attr-defined]
 
@@ -215,6 +215,28 @@ def changeable(cls: Class) -> dict[str, list[str]]:
         cls.cache["changeable"] = found
     result: dict[str, list[str]] = cls.cache["changeable"]
     return result
+
+
+def is_called_by_setting(cls: Class, name: str) -> bool:
+    """Whether a class calls a method, and only behind tests of its own attributes."""
+    if "called freely" not in cls.cache:
+        found = cls.cache["called freely"] = {}
+        for method in methods(cls):
+            nodes = [*ast.walk(method)]
+            spans = [
+                (n.lineno, (method if _returns(n) else n).end_lineno or 0)
+                for n in nodes
+                if isinstance(n, ast.If | ast.IfExp) and any(map(_own_attribute, ast.walk(n.test)))
+            ]
+            for node in (n for n in nodes if isinstance(n, ast.Call)):
+                is_free = not any(start <= node.lineno <= end for start, end in spans)
+                called = _own_attribute(node.func)
+                found[called] = found.get(called) or is_free
+    return cls.cache["called freely"].get(name) is False
+
+
+def _returns(branch: ast.If | ast.IfExp) -> bool:
+    return isinstance(branch, ast.If) and isinstance(branch.body[-1], ast.Return)
 
 
 def is_set_from_outside(cls: Class, name: str) -> bool:

@@ -21,16 +21,19 @@ from dimtensor.analysis.state.values import (
     Call,
     Choice,
     Dict,
+    External,
     Function,
     Invalid,
     List,
     Many,
+    Native,
     Scope,
     Test,
     Unknown,
     Value,
     leaves,
 )
+from dimtensor.shapes.algebra import symbols
 
 Evaluator = Callable[[Machine, Any, Scope], Value]
 EVALUATORS: dict[type, Evaluator] = {}
@@ -52,7 +55,27 @@ def test_of(m: Machine, node: ast.expr, scope: Scope) -> bool | Test:
         return negate(test_of(m, node.operand, scope))
     if isinstance(node, ast.Compare):
         return conditions.truth(m, _compare(m, node, scope, is_test=True), node)
-    return conditions.truth(m, m.evaluate(node, scope), node)
+    holds = conditions.truth(m, value := m.evaluate(node, scope), node)
+    is_guess = type(holds) is Test and holds.vague and type(value) in (Unknown, Test)
+    return (is_guess and isinstance(node, ast.Call) and _on_tensors(m, node, scope)) or holds
+
+
+def _on_tensors(m: Machine, node: ast.Call, scope: Scope) -> Test | None:
+    """The test for a call like `is_square(x)`, which may say anything of its tensors' shapes."""
+    root = node.func
+    while type(root) is ast.Attribute:
+        root = root.value
+    variables = [part.id for part in (root, *node.args) if type(part) is ast.Name]
+    owner, *given = [modules.lookup(m, name, scope) for name in variables] or [None]
+    arrays = [leaf for value in given for leaf in leaves(value) if type(leaf) is Array]
+    is_library = type(owner) is External and owner.name in tensors.LIBRARIES
+    if not arrays or is_library or type(owner) in (Native, Array):
+        return None
+    test = m.test(vague=True)
+    sizes = (dim for array in arrays for dim in m.resolve_all(array.dims))
+    test.frees = test.negated.frees = frozenset(part for dim in sizes for part in symbols(dim))
+    test.asks_of = test.negated.asks_of = test.frees
+    return test
 
 
 def _all_or_any(m: Machine, nodes: Sequence[ast.expr], is_all: bool, scope: Scope) -> bool | Test:

@@ -47,6 +47,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import Poly, equal, symbols
+from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 _RECONFIGURES = re.compile(r"_?(set|reset|resize|prune|tie|init|load)_")
 _SETTINGS = (int, bool, float, str, type(None), tuple)
@@ -178,7 +179,8 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
         receiver = value.receiver
         if name == "__init__" and type(receiver) is Instance:
             return Native(name, lambda m, call: initialize(m, receiver, call, value.after))
-        heir = receiver.cls if type(receiver) is Instance else receiver
+        own = receiver.source if type(receiver) is Array else receiver
+        heir = own.cls if type(own) is Instance else own
         if type(heir) is Class:
             found = _bound(m, classes.find(m, heir, name, value.after)[0], receiver, node)
     elif cls is Class or cls is ClassHint:
@@ -253,8 +255,12 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
     if name == "_replace" and instance.cls.record == "tuple":
         return Partial(m.external("dataclasses.replace"), (instance,))
     member, _ = classes.find(m, instance.cls, name)
-    if isinstance(member, Function | Native):
-        return _bound(m, member, instance, node)
+    if isinstance(member, Function | Native) and name not in instance.lazy:
+        value = _bound(m, member, instance, node)
+        label = f"{instance.name}.{name}"
+        if not (instance.given and unknowns.is_setting(label) and _is_an_unknown_int(m, value)):
+            return value
+        instance.lazy[name] = unknowns.as_size(Unknown("", label, instance.made_in, is_input=True))
     if name not in instance.lazy:
         annotation = classes.declared(m, instance.cls, name)
         if (
@@ -281,6 +287,16 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             return value  # a method that was not followed has set it, and may do so again
         instance.lazy[name] = value
     return instance.lazy[name]
+
+
+def _is_an_unknown_int(m: Machine, value: Value) -> bool:
+    """A config's property that gives one is a setting, like its fields."""
+    sizes = [m.resolve(leaf) for leaf in leaves(value) if leaf is not None]
+    parts = [part for size in sizes for part in symbols(size)]
+    is_open = any(size is UNKNOWN for size in sizes) or any(
+        not origin_of(s).standing for s in parts
+    )
+    return is_open and all(isinstance(size, int | Symbolic) for size in sizes)
 
 
 def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotation: Any) -> Value:
@@ -377,6 +393,15 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
     m.set(instance, name, value)
     m.set(instance, ("set", name), True)
     return value
+
+
+def share_containers(m: Machine, owner: Instance, part: Instance) -> None:
+    """Forget what a list or a dict holds that an object has handed to one that changes it."""
+    for name in classes.changeable(part.cls):
+        held = part.slots.get(name.removesuffix("[]")) if name.endswith("[]") else None
+        for leaf in leaves(held):
+            if type(leaf) in (List, Dict) and any(leaf is own for own in owner.slots.values()):
+                unknowns.escape(m, leaf, f"{part.cls.name} may change it")
 
 
 def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:

@@ -212,9 +212,12 @@ def _with_unknown(m: Machine, name: str, a: Value, b: Value) -> Value:
     sides = [side for side in (a, b) if type(side) is Unknown]
     blamed = next(filter(has_failed, sides), sides[0])
     are_ints = name in _ON_SIZES and all(type(v) is Unknown or _is_int(v) for v in (a, b))
-    if are_ints and all(unknowns.is_one_size(v) for v in sides) and not has_failed(blamed):
+    are_sizes = are_ints and all(map(unknowns.is_one_size, sides)) and not has_failed(blamed)
+    if are_sizes and not any(map(unknowns.may_be_lengths, sides)):
         return _sizes(m, name, as_extent(m, _counted(a)), as_extent(m, _counted(b)))
     result = Unknown(blamed.reason, made_in=m.now, is_input=all(side.is_input for side in sides))
+    if are_sizes:
+        result.derived[unknowns.LENGTHS] = True
     numbers = (int, float, Quotient, Symbolic)
     if all(
         unknowns.is_number(v) if type(v) is Unknown else isinstance(v, numbers) or v is SOME_FLOAT

@@ -32,7 +32,6 @@ from dimtensor.analysis.state.values import (
     Test,
     Unknown,
     Value,
-    is_stretch,
     leaves,
 )
 from dimtensor.shapes.unknown import UNKNOWN
@@ -320,11 +319,13 @@ def _fits(m: Machine, pattern: ast.pattern, value: Value, scope: Scope) -> bool 
                 set_name(m, name, value, scope)
             return inner is None or _fits(m, inner, value, scope)
         case ast.MatchSequence(patterns=parts) if ast.MatchStar not in map(type, parts):
-            if isinstance(value, tuple) and not any(map(is_stretch, value)):
-                pairs = zip(parts, value, strict=False)
-                return len(parts) == len(value) and m.all_of(
-                    [_fits(m, *pair, scope) for pair in pairs]
-                )
+            if isinstance(value, tuple):
+                items = sequences.items_of(m, value, pattern)  # type: ignore[arg-type]
+                if (is_as_long := m.equals(sequences.length(m, items), len(parts))) is False:
+                    return False
+                picked = [sequences.pick(m, items, place) for place in range(len(parts))]
+                pairs = zip(parts, picked, strict=True)
+                return m.all_of([is_as_long, *[_fits(m, *pair, scope) for pair in pairs]])
     for part in ast.walk(pattern):
         if name := getattr(part, "name", None) or getattr(part, "rest", None):
             set_name(m, name, m.unknown("it is bound by a pattern"), scope)

@@ -1,8 +1,9 @@
-"""The elementwise functions of einx, whose patterns say how the operands line up."""
+"""The elementwise functions of einx and its `get_at`: patterns say how the operands line up."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.analysis.libraries.einops.functions import transformed
@@ -20,7 +21,13 @@ _BEYOND_EINOPS = re.compile(r"[^\w\s(),.]|[\w)]\.\.\.|\b_|\([^)]*\(")
 """Brackets, sums, named ellipses, blanks and nested groups."""
 
 
-def _lined_up(pattern: Any, tensors: tuple[Any, ...], sizes: dict[str, Any], kind: Kind) -> Spec:
+def _lined_up(
+    pattern: Any,
+    tensors: tuple[Any, ...],
+    sizes: dict[str, Any],
+    kind: Kind,
+    indexed: Sequence[str] = (),
+) -> Spec:
     left, arrow, right = pattern_text(pattern).partition("->")
     parts = left.split(",")
     if _BEYOND_EINOPS.search(left + right) or len(parts) != len(tensors) or "," in right:
@@ -42,6 +49,7 @@ def _lined_up(pattern: Any, tensors: tuple[Any, ...], sizes: dict[str, Any], kin
             raise Undecided  # a diagonal, or a group that a later operand may solve
         found = solved(f"{part} ->", dims, {n: known[n] for n in names if n in known}, "reduce")[2]
         known |= {name: found[name] for name in names}
+    known = {name: size for name, size in known.items() if name not in indexed}
     if not arrow:
         right = max(parts, key=lambda part: len(_NAME.findall(part)))
     if "..." in right or set(_NAME.findall(right)) != set(known):
@@ -57,3 +65,14 @@ def arithmetic(description: Any, *tensors: Operand, **parameters: Extent) -> Spe
 @LIBRARY.function("equal not_equal less less_equal greater greater_equal logical_and logical_or")
 def comparison(description: Any, *tensors: Operand, **parameters: Extent) -> Spec:
     return _lined_up(description, tensors, parameters, Kind.BOOL)
+
+
+@LIBRARY.function("get_at")
+def get_at(description: Any, *tensors: Operand, **parameters: Extent) -> Spec:
+    """With one tensor of indices for each axis in brackets."""
+    own, comma, rest = pattern_text(description).partition(",")
+    indexed = " ".join(re.findall(r"\[([\w ]*)\]", own)).split()
+    if len(indexed) != len(tensors) - 1 or "->" not in rest:
+        raise Undecided
+    pattern = re.sub(r"[][]", " ", own) + comma + rest
+    return _lined_up(pattern, tensors, parameters, Kind.ANY, indexed)

@@ -361,7 +361,14 @@ class Reader:
         value = self._one(value)
         if type(value) is Array and value.dims and not value.run and self.library == "dimtensor":
             return self.spec(value)
-        return UNKNOWN if type(value) is Array else self.plain(value)
+        if type(value) is not Array:
+            return self.plain(value)
+        if value.dims or value.kind is Kind.FLOAT or self.library == "dimtensor":
+            return UNKNOWN
+        if (key := ("item", value)) not in self.facts.interned:
+            self.facts.interned[key] = size = self.facts.size()
+            origin_of(size.atom).varies = True  # type: ignore[arg-type]
+        return self.facts.resolve(self.facts.interned[key])
 
     def bound(self, value: Value) -> Any:
         return value if type(value) is float else self.size(value)

@@ -25,6 +25,7 @@ from dimtensor.shapes.algebra import (
     Symbol,
     as_atom,
     assume_exact,
+    need_of,
 )
 from dimtensor.shapes.cases import Verdict
 from dimtensor.shapes.rules.basics import product
@@ -52,12 +53,21 @@ def note_looseness(use: Use, a: Any, b: Any) -> None:
 def fail(use: Use, verdict: Verdict, arguments: Arguments, origins: str) -> Value:
     if verdict.error is None:  # it fails at the ranks that were tried, each for another reason
         return use.m.unknown(f"the rank of an operand of {use.entry.name} is not known")
-    return refuse(use, "shape", verdict.error, arguments, origins)
+    of_sizes = bool(need_of(verdict.failures[0]))
+    return refuse(use, "shape", verdict.error, arguments, origins, of_sizes)
 
 
-def refuse(use: Use, code: str, reason: str, arguments: Arguments, origins: str = "") -> Value:
-    message = worded(use, reason, arguments) + origins
-    return use.m.report(use.call.node, code, message, remedy=_remedy(use, arguments))
+def refuse(
+    use: Use,
+    code: str,
+    reason: str,
+    arguments: Arguments,
+    origins: str = "",
+    of_sizes: bool = False,
+) -> Value:
+    message, remedy = worded(use, reason, arguments) + origins, _remedy(use, arguments)
+    operands = frozenset(symbols_in(arguments))
+    return use.m.report(use.call.node, code, message, "error", remedy, of_sizes, operands)
 
 
 def _remedy(use: Use, arguments: Arguments) -> Remedy | None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from dimtensor.analysis.libraries.table import Entry, Rule
 from dimtensor.analysis.state.origins import Origin, Standing, origin_of
-from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, renamed, stretchable, symbols
+from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, needing, renamed, symbols
 from dimtensor.shapes.cases import RUN_LENGTHS, Verdict, explore
 from dimtensor.shapes.spec import Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Opaque
@@ -61,8 +61,8 @@ def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
     def restored(error: Exception) -> Exception:
         if (fault := at_fault(error)) is None:
             return error
-        own = mismatch(str(error), renamed(fault[0], back), renamed(fault[1], back))
-        return stretchable(own) if fault[2] else own
+        a, b, need = fault
+        return needing(mismatch(str(error), renamed(a, back), renamed(b, back)), need)
 
     result = mapped(verdict.result, lambda part: renamed(part, back))
     failures = tuple(map(restored, verdict.failures))

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dimtensor.analysis.state.facts import Facts, without_common_factor
+from dimtensor.analysis.state.naming import are_akin, have_unlike_roles, names_another
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
@@ -135,15 +136,6 @@ def _source(size: Extent) -> str:
     return "" if "" in found else min(found, default="")
 
 
-def are_akin(a: Extent, b: Extent) -> bool:
-    """Whether two names say that they are much the same size, as `pos` and `kv_pos` do."""
-    parts = [part for part in map(as_atom, (a, b)) if isinstance(part, Symbol)]
-    if [origin_of(part).standing for part in parts] != [Standing.NAMED] * 2:
-        return False
-    first, second = (set(part.name.lower().split("_")) for part in parts)
-    return first <= second or second <= first
-
-
 def _is_product_beside(product: Extent, other: Extent) -> bool:
     """Whether these are like `heads * head_dim` and `hidden`, which many configs keep equal."""
     parts, others = symbols(product), symbols(other)
@@ -206,6 +198,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         and (not involved or all(test.default for test in conditions))
     ):
         return set(involved) if stretches and 1 in defaults and involved else None
+    if not trusted and len(lone) == 2 and have_unlike_roles(*lone):
+        return None
     if all(test.default for test in conditions) and _differ_by_default(facts, a, b):
         return None
     at_stake = symbols(without_common_factor(a - b))
@@ -226,7 +220,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         number = a if isinstance(a, int) else b
         if any(_is_apart(facts, symbol(*part), number) for part in involved):
             return None
-    if not trusted and len(lone) == 2 and (_names_another(*lone) or _names_another(*lone[::-1])):
+    if not trusted and len(lone) == 2 and (names_another(*lone) or names_another(*lone[::-1])):
         return None
     if stretches and not (symbols(a) and symbols(b)):  # the setting may be 1, and stay so
         may_be_one += [part for part in lone if origin_of(part).standing is Standing.SETTING]
@@ -238,6 +232,12 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
             facts.bind(part, value)
             return set()
     unsolved = {part for part, value in solutions if value is UNKNOWN}
+    if (
+        len(involved) == 1
+        and symbols(a) == symbols(b)
+        and all(origin_of(s).tensors for s in involved)
+    ):
+        return None  # an axis is not a part of itself, as `n // 2` is
     return unsolved if unsolved and (trusted or not _is_apart(facts, a, b)) else None
 
 
@@ -301,22 +301,6 @@ def _is_direct(a: Extent, b: Extent) -> bool:
     return not symbols(a) & symbols(b)
 
 
-def _names_another(name: Symbol, setting: Symbol) -> bool:
-    """Whether an annotation's `d_model` meets a setting other than `cfg.d_model`."""
-    if (origin_of(name).standing, origin_of(setting).standing) != (
-        Standing.NAMED,
-        Standing.SETTING,
-    ):
-        return False
-    return name.name != setting.name and any(
-        isinstance(part := as_atom(size), Symbol)
-        and (part.name, origin_of(part).standing) == (other.name, origin_of(own).standing)
-        for own, other in ((name, setting), (setting, name))
-        for pair in origin_of(own).apart
-        for size in pair
-    )
-
-
 def _age(part: Symbol) -> int:
     return origin_of(part).serial
 
@@ -371,8 +355,8 @@ def _is_plausible(part: Symbol, value: Extent, is_direct: bool) -> bool:
         return is_direct
     if origin.standing is Standing.NAMED and len(symbols(value)) == 1:
         (other,) = symbols(value)  # as `b` is not `s - 1`
-        owners = {origin_of(one).where.rpartition(" of ")[2] for one in (part, other)}
-        if origin_of(other).standing is Standing.NAMED and len(owners) == 1 and all(owners):
+        is_beside = origin.tensors & origin_of(other).tensors and origin_of(other).standing
+        if is_beside and not are_akin(symbol(*part), symbol(*other)):
             return False
     firm = [origin_of(other).standing >= Standing.NAMED for other in symbols(value)]
     return origin.standing is Standing.SETTING or is_direct or not any(firm)

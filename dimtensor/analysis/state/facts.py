@@ -371,6 +371,7 @@ class Facts(Store):
             else:
                 both.size = both.negated.size = 1
             both.vague = both.negated.vague = any(part.vague for part in parts)
+            both.asks_of = both.negated.asks_of = frozenset(s for p in parts for s in p.asks_of)
             defaults = {part.default for part in parts}
             if False in defaults or None not in defaults:
                 set_default(both, False not in defaults)

@@ -43,9 +43,11 @@ class Origin:
     may_be_setting: bool = False
     """Whether it is an axis of an input that is a table, such as a mask."""
     varies: bool = False
-    """Whether it counts the items that a mask picks, or the places of a window."""
+    """Whether it counts the items that a mask picks or the places of a window, or is an item."""
     is_declared: bool = False
     """Whether an argument's annotation has it, be it only as `...` or `_`."""
+    tensors: frozenset[str] = frozenset()
+    """The annotations that name it, each by the name of its value."""
     choice: Choice | None = None
     """The sizes that it is one of."""
     quotient: Extent | None = None

@@ -7,7 +7,7 @@ value that belongs to it. An op on a choice runs once for each side.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dimtensor.analysis.state.facts import Facts
@@ -20,13 +20,14 @@ from dimtensor.analysis.state.values import (
     Array,
     Cell,
     Choice,
+    Instance,
     Invalid,
     Test,
     Unknown,
     Value,
     leaves,
 )
-from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.algebra import Poly, Symbol
 
 _PASSED = "passed"
 _FOR_OTHER_CALLERS = Test()
@@ -52,6 +53,8 @@ class Fork:
     """Whether too little is known on the other side to tell what happens there."""
     is_empty: bool = False
     """Whether the value here is a tensor without items, or its shape, as for an empty list."""
+    in_caller: bool = False
+    """Whether all calls of the function that is checked stand behind it."""
 
 
 @dataclass(eq=False)
@@ -59,11 +62,15 @@ class Fault:
     """Something that goes wrong on one path."""
 
     forks: list[Fork]
-    what: Any = field(default=None)
+    what: Any
+    is_about_rank: bool = False
+    """Whether the line cannot run, for another reason than two sizes that differ."""
+    operands: frozenset[Symbol] = frozenset()
+    """The symbols in the shapes that the line was given, if it calls an op."""
 
     def is_on_main_path(self) -> bool:
         """Whether it lies in no branch of the code, or in those that the defaults take."""
-        return all(fork.choice or fork.test.default for fork in self.forks)
+        return all(fork.choice or fork.test.default or fork.in_caller for fork in self.forks)
 
     def is_usual(self) -> bool:
         """Whether each value that it depends on is a default, or all that is known of it."""
@@ -76,6 +83,8 @@ class Fault:
         Each branch that the function itself has is taken to be reachable. A combination of two is
         not, as their tests may be related, and nor is a callee's branch for just this caller.
         """
+        if any(fork.test.asks_of & self.operands for fork in self.forks):
+            return False
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
         if any(fork.test.vague or fork.test.made_in.over or fork.is_empty for fork in doubts):
             return False
@@ -126,6 +135,10 @@ class Paths(Facts):
     def forks(self) -> list[Fork]:
         """The sides that lead here, those whose other side has returned included."""
         return [*self.known.slots.get(_PASSED, ()), *self.open]
+
+    def pass_by(self, fork: Fork) -> None:
+        """All that follows is on one side of a test."""
+        self.set(self.known, _PASSED, (*self.known.slots.get(_PASSED, ()), fork))
 
     def is_possible(self) -> bool:
         """Whether the tests that lead here can all hold, as far as their parts show."""
@@ -183,7 +196,7 @@ class Paths(Facts):
             raise Dead(left)
         value = self.merge(mark, list(outcomes.values()), choice)
         if left and len(outcomes) == 1:
-            self.set(self.known, _PASSED, (*self.known.slots.get(_PASSED, ()), *outcomes))
+            self.pass_by(*outcomes)
         return value
 
     def _weigh(
@@ -298,12 +311,25 @@ class Paths(Facts):
                     for index, outcome in enumerate(outcomes)
                     if outcome.clock > cell.born
                 ]
+                if type(cell) is Instance and len(rows) == 2:
+                    rows = self._where_set(place, rows, guards)
                 merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
         value = combined([(index, outcome.value) for index, outcome in enumerate(outcomes)])
         for (cell, key), new in merged.items():
             if cell.slots.get(key, MISSING) is not new:
                 self.set(cell, key, new)
         return value
+
+    def _where_set(
+        self, place: Place, rows: list[tuple[int, Value]], guards: list[bool | Test]
+    ) -> list[tuple[int, Value]]:
+        """An attribute that is set twice, and only behind one test, never keeps its first value."""
+        guard, earlier = self.interned.get(key := ("set behind", place), (None, None))
+        for (index, value), (_, other) in (rows, rows[::-1]):
+            if other is MISSING or (other is earlier and guard is guards[index]):
+                self.interned[key] = guards[index], value
+                return [(index, value)]
+        return rows
 
     def _better_known(self, a: Outcome, b: Outcome) -> list[Outcome]:
         """Of two paths, only the one that knows a tensor's rank, if the other loses it."""

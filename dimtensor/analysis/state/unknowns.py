@@ -25,7 +25,7 @@ from dimtensor.analysis.state.values import (
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
 
-SIZE, FORMULA, DEFAULT, WHOLE = "size", "formula", "default", "whole"
+SIZE, FORMULA, DEFAULT, WHOLE, LENGTHS = "size", "formula", "default", "whole", "lengths"
 
 _SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
 _ONE_SIZE = re.compile(
@@ -80,7 +80,14 @@ def is_one_size(value: Unknown) -> bool:
     """Whether it has been used as an int, or is a setting whose name says that it is one."""
     name = value.name.rpartition(".")[2].lower()
     is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
-    return is_size(value) or int in value.derived or bool(is_named)
+    return is_size(value) or int in value.derived or LENGTHS in value.derived or bool(is_named)
+
+
+def may_be_lengths(value: Unknown) -> bool:
+    """Whether only its name says that it is one size. It may be one for each item of a batch."""
+    name = value.name.rpartition(".")[2].lower()
+    is_named = name.endswith(("len", "length")) and "max" not in name
+    return (is_named or LENGTHS in value.derived) and not is_number(value)
 
 
 def text(made_in: Pass) -> Unknown:
@@ -92,8 +99,12 @@ def text(made_in: Pass) -> Unknown:
 
 def is_number(value: Unknown) -> bool:
     """Whether it is no tensor, as a size, a field of a config or what is computed from those."""
-    is_setting = value.is_input and Array not in value.derived and _SETTING.search(value.name)
-    return float in value.derived or is_size(value) or int in value.derived or bool(is_setting)
+    is_field = value.is_input and Array not in value.derived and is_setting(value.name)
+    return float in value.derived or is_size(value) or int in value.derived or is_field
+
+
+def is_setting(name: str) -> bool:
+    return bool(_SETTING.search(name))
 
 
 def as_tensor(facts: Facts, value: Unknown, library: str = "") -> Array:

@@ -111,6 +111,7 @@ class Test:
     """A bool that is not known. Tests of the same thing are the same object."""
 
     __slots__ = (
+        "asks_of",
         "at_least",
         "compares",
         "default",
@@ -144,6 +145,8 @@ class Test:
         """What it is when every setting has its default."""
         self.is_option = False
         """Whether it picks the first shape of a union, which may not be meant for every branch."""
+        self.asks_of: frozenset[Any] = frozenset()
+        """The symbols of the tensors that it is about, if it is a call that was not followed."""
         self.vague = False
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)

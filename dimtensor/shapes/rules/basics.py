@@ -8,13 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, ShapeError, ShapeIndexError, contrast
-from dimtensor.shapes.algebra import Negated, Poly
+from dimtensor.shapes.algebra import Need, Negated, Poly, needing
 from dimtensor.shapes.cases import choose, warn
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic, Undecided
 
 
-def unify(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
+def unify(a: Extent, b: Extent, what: str, hint: str = "", need: Need = Need.EQUAL) -> Extent:
     """The dim that both are, by DimEq. `what` names the two in the error: "the inner dims"."""
     dim = a if isinstance(a, (Dim, Symbolic)) else ConstDim(a)
     try:
@@ -25,7 +25,7 @@ def unify(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
         reason = f"{what} differ, {show(a)} and {show(b)}"
         if isinstance(a, Dim) and isinstance(b, Dim):
             reason = f"{what} differ, {contrast(a, b)}"
-        raise ShapeError(f"{reason}; {hint}" if hint else reason) from None
+        raise needing(ShapeError(f"{reason}; {hint}" if hint else reason), need) from None
     if isinstance(a, Poly) and isinstance(b, Poly) and _reordered(a.factors, b.factors):
         warn(
             "shape-order",
@@ -33,6 +33,10 @@ def unify(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
             "swap the axes of one before merging them",
         )
     return result
+
+
+def square_side(rows: Extent, columns: Extent) -> Extent:
+    return unify(rows, columns, "the matrix must be square, but its last two dims", "", Need.SQUARE)
 
 
 def _reordered(a: tuple[Extent, ...], b: tuple[Extent, ...]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
-from dimtensor.shapes.algebra import equal, stretchable
+from dimtensor.shapes.algebra import Need, equal
 from dimtensor.shapes.cases import warn, warnings
 from dimtensor.shapes.rules.basics import is_one, promoted, unify
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show_shape
@@ -22,15 +22,7 @@ def broadcast_dim(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
         return b if is_one(a) and isinstance(a, ConstDim) else a  # a Dyn stays Dyn
     if is_one(a):
         return b
-    return _meet(a, b, what, _never_stretches(a, b) or hint)
-
-
-def _meet(a: Extent, b: Extent, what: str, hint: str) -> Extent:
-    try:
-        return unify(a, b, what, hint)
-    except ShapeError as error:
-        stretchable(error)
-        raise
+    return unify(a, b, what, _never_stretches(a, b) or hint, Need.OR_ONE)
 
 
 def _never_stretches(a: Extent, b: Extent) -> str:
@@ -66,7 +58,8 @@ def stretch(shape: Sequence[Extent], target: Sequence[Extent]) -> None:
             hint = "" if is_one(want) else _never_stretches(have, want)
             if equal(have, want) is False and list(shape) == list(target)[::-1]:
                 hint = "is a transpose missing?"
-            (unify if is_one(want) else _meet)(have, want, f"the dims of axis {axis}", hint)
+            need = Need.EQUAL if is_one(want) else Need.OR_ONE
+            unify(have, want, f"the dims of axis {axis}", hint, need)
 
 
 def _measured(value: Any) -> Spec:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import Need
 from dimtensor.shapes.rules.basics import promoted, unify
 from dimtensor.shapes.rules.broadcasting import broadcast_dim
 from dimtensor.shapes.spec import KindError, Spec, operand
@@ -82,7 +83,9 @@ def label_dims(inputs: Sequence[Labels], shapes: Sequence[Sequence[Extent]]) -> 
         own: dict[str, Extent] = {}
         for label, dim in zip(labels, shape, strict=True):
             hint = "a label that is repeated in one operand takes its diagonal"
-            own[label] = unify(own[label], dim, _what(label), hint) if label in own else dim
+            if label in own:
+                dim = unify(own[label], dim, _what(label), hint, Need.SQUARE)
+            own[label] = dim
         for label, dim in own.items():
             dims[label] = broadcast_dim(dims[label], dim, _what(label)) if label in dims else dim
     return dims

@@ -15,6 +15,7 @@ from dimtensor.shapes.rules.basics import (
     listed,
     need_rank,
     product,
+    square_side,
     tensor_spec,
     unify,
 )
@@ -35,7 +36,7 @@ def _matrix(x: Any) -> tuple[Dims, Extent, Extent]:
 
 def _square(x: Any) -> tuple[Dims, Extent]:
     batch, rows, columns = _matrix(x)
-    return batch, unify(rows, columns, "the matrix must be square, but its last two dims")
+    return batch, square_side(rows, columns)
 
 
 def _lesser(a: Extent, b: Extent) -> Extent:

@@ -15,6 +15,7 @@ ROWS = [
     "|'a b 1, a -> a b'|'a b c, 1 -> a b c'}, <f: a b c>, <f: a>)",
     "einx.add('a b, a -> a b d', <f: a b>, <f: a>, d=$d)",
     "einx.multiply({'... i, ... j -> ... i j'|'... i, ... -> ... i'}, <f: *s a>, <f: *s b>)",
+    "einx.get_at({'a [m] c, a p -> a p c'|'... [m] c, ... p -> ... p c'}, <f: a b c>, 0*<i: a d>)",
     "einx.where({'a, a b, -> a b'|'a, a b, '|'b, a b, -> a b'}, <b: a>, <f: a b>, 0.0)",
 ]
 

@@ -182,9 +182,9 @@ def _pick(is_max: bool, m: Machine, items: tuple[Any, ...]) -> Value:
         return (max if is_max else min)(items)
     if all(type(item) is int or isinstance(item, Poly) for item in items):
         for a in items:
-            if all(at_least(a, b) if is_max else at_least(b, a) for b in items) and all(
-                type(b) is int or at_least(b, 0) for b in items
-            ):
+            pairs = [(a, b) if is_max else (b, a) for b in items]
+            are_sizes = all(type(b) is int or at_least(b, 0) for b in items)
+            if all((are_sizes and at_least(*pair)) or _is_shown(m, *pair) for pair in pairs):
                 return a
         return m.opaque("max" if is_max else "min", *items)
     if all(
@@ -196,6 +196,12 @@ def _pick(is_max: bool, m: Machine, items: tuple[Any, ...]) -> Value:
         isinstance(item, int | float | Symbolic | Quotient) or item is SOME_FLOAT for item in items
     )
     return SOME_FLOAT if is_real else sequences.any_item(m, items)
+
+
+def _is_shown(m: Machine, high: Any, low: Any) -> bool:
+    """Whether the tests on this path show that one size is at least another."""
+    holds = m.at_least(high, low)
+    return bool(m.decide(holds)) if isinstance(holds, Test) else holds
 
 
 native("builtins", "max")(functools.partial(_extreme, True))

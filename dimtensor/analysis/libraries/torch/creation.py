@@ -80,7 +80,7 @@ def _legacy(data: Any, sizes: tuple[Extent, ...], kind: Kind) -> Spec:
     """`Tensor(2, 3)` takes sizes, and `Tensor([2, 3])` data. A tuple may be a `Size`, or data."""
     if sizes or isinstance(data, Extent):
         return _made((data, *sizes), None, kind)
-    if isinstance(data, Spec):
+    if isinstance(data, Spec) and data.rank:  # one of NumPy's ints is a size
         return like(data, Kind.ANY)
     dims = []
     while isinstance(data, list):

@@ -13,7 +13,7 @@ from dimtensor.analysis.libraries.table import Rule, Shape
 from dimtensor.analysis.libraries.torch.conventions import like, torch
 from dimtensor.analysis.libraries.torch.dense import Attributes
 from dimtensor.analysis.libraries.torch.elementwise import together
-from dimtensor.shapes.rules.basics import as_shape, need_rank, unify
+from dimtensor.shapes.rules.basics import as_shape, need_rank, square_side
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Undecided
@@ -117,7 +117,7 @@ def multivariate_normal(
     need_rank(loc, 1, "loc")
     need_rank(given[0], 2, "the matrix")
     *batch, rows, columns = given[0].dims
-    size = unify(rows, columns, "the matrix must be square, but its last two dims")
+    size = square_side(rows, columns)
     batch = broadcast(loc.dims[:-1], batch)
     matrix = Spec([*batch, size, size], Kind.FLOAT)
     matrices = dict.fromkeys(("covariance_matrix", "precision_matrix", "scale_tril"), matrix)

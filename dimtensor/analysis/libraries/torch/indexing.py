@@ -18,7 +18,7 @@ from dimtensor.analysis.libraries.torch.conventions import (
 )
 from dimtensor.analysis.libraries.torch.elementwise import fits, together
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import Symbol, as_atom
+from dimtensor.shapes.algebra import Symbol, as_atom, symbols
 from dimtensor.shapes.cases import choose
 from dimtensor.shapes.rules.basics import need_rank, product, promoted, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast
@@ -181,7 +181,10 @@ def _is_mixed_up(tensor: Spec, index: Spec, axis: int, free: int) -> bool:
     limit, count = tensor.dims[axis], index.dims[axis]
     is_moved = limit in index.dims or count in tensor.dims
     are_names = all(type(as_atom(dim)) is Symbol for dim in (limit, count))
-    return are_names and (is_moved or tensor.dims[free] == index.dims[free])
+    are_others = len(symbols(limit)) == len(symbols(count)) == 1 and symbols(limit) != symbols(
+        count
+    )
+    return (are_others and is_moved) or (are_names and tensor.dims[free] == index.dims[free])
 
 
 @torch.function("gather", method=True, effect=Effect.BOUNDS)

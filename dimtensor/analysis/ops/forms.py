@@ -1,0 +1,116 @@
+"""What the form of a call says of two sizes: that they are meant to be equal, or are mixed up."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import re
+from typing import Any
+
+from dimtensor.analysis.ops.operands import Reader
+from dimtensor.analysis.ops.uses import Use, symbols_in
+from dimtensor.analysis.reading.syntax import is_named
+from dimtensor.analysis.state.origins import Standing, is_nameless, origin_of
+from dimtensor.shapes.algebra import (
+    Need,
+    Symbol,
+    as_atom,
+    symbols,
+)
+from dimtensor.shapes.spec import Run
+
+_PRODUCTS = frozenset({"matmul", "mm", "bmm", "Linear", "linear"})
+_ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
+
+
+def _is_product(use: Use) -> bool:
+    return use.entry.name.lstrip("_r").rstrip("_") in _PRODUCTS
+
+
+def is_lost_axis(use: Use, reader: Reader, a: Any, b: Any) -> bool:
+    """Whether a product needs an axis to be 1 that has a name, or that stands beside a 1."""
+    if not _is_product(use) or 1 not in (a, b):
+        return False
+    parts = symbols_in((a, b))
+    if any(origin_of(part).choice for part in parts):
+        return False
+    if all(origin_of(part).is_axis and origin_of(part).standing for part in parts):
+        return True
+    shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
+    is_known = not any(is_nameless(size) or use.m.tested_together(size, 1) for size in (a, b))
+    return is_known and any(a in dims and b in dims for dims in shapes)
+
+
+def asks_for_a_square(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> bool:
+    """Whether the call itself says that two plain axes are equal, as `inv(x)` and `x + x.T`."""
+    sides = [as_atom(a), as_atom(b)]
+    origins = [origin_of(side) for side in sides if isinstance(side, Symbol)]
+    if len(origins) < 2:
+        is_plain = any(origin.standing is Standing.FREE and origin.of_input for origin in origins)
+        return Need.SQUARE in need and is_plain and not symbols(a) & symbols(b)
+    is_plain = all(origin.standing is Standing.FREE for origin in origins)
+    if not (
+        any(origin.is_declared for origin in origins)
+        or (is_plain and (use.m.choose_rank or not use.m.is_guessing))
+    ):
+        return False
+    shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
+    are_neighbours = all({(a, b), (b, a)} & {*itertools.pairwise(dims)} for dims in shapes)
+    node, is_mirrored = use.call.node, False
+    if are_neighbours and len({*map(len, shapes)}) == 1 and isinstance(node, ast.BinOp):
+        texts = sorted(map(ast.unparse, (node.left, node.right)), key=len)
+        has_itself = re.search(rf"\b{re.escape(texts[0])}(?!\w|\.shape|\.size)", texts[1])
+        is_mirrored = bool(has_itself) and (shapes[0] != shapes[-1] or use.m.is_guessing)
+    if set(shapes) in ({(a, b), (a, a)}, {(a, b), (b, b)}, {(b, a), (a, a)}, {(b, a), (b, b)}):
+        is_mirrored |= is_plain and bool(re.search(r"\b(eye|identity)\(", ast.unparse(node)))
+    return is_mirrored or Need.SQUARE in need
+
+
+def is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
+    """Whether the height and the width of an input meet those of a square."""
+    shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
+    for side, axis in ((a, b), (b, a)):
+        origins = [origin_of(part) for part in symbols(axis)]
+        if (
+            origins
+            and not symbols(a) & symbols(b)
+            and all(origin.standing is Standing.FREE for origin in origins)
+            and any(dims[-2:] == (side, side) for dims in shapes)
+            and any(
+                len(dims) > 3 and axis in dims[-2:] and symbols_in(dims[-2:]) == symbols_in((a, b))
+                for dims in shapes
+            )
+        ):
+            return not _is_product(use) and use.entry.name not in ("Linear", "linear")
+    return False
+
+
+def lacks_keepdims(use: Use, reader: Reader) -> bool:
+    """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
+    if len(reader.arrays) != 2 or not _ARITHMETIC.fullmatch(use.entry.name):
+        return False
+    short, long = sorted((use.m.resolve_all(a.dims) for a in reader.arrays), key=len)
+    if not short or short != long[:-1] or short[-1] in (1, long[-1]) or long[-1] == 1:
+        return False
+    if use.m.choose_rank and not use.m.in_callee and _is_own_reduction(use.call.node):
+        return Run not in map(type, long) and not use.m.tested_together(*long[-2:])
+    if type(long[-1]) is Run or is_nameless(long[-1]):
+        return False
+    if type(short[-1]) is Run:
+        is_firm = all(origin_of(part).standing for part in symbols(long[-1]))
+        run = origin_of(short[-1])
+        may_be_scalar = not (run.standing or run.is_declared or run.behind or symbols(long[-1]))
+        return bool(short[-1].name) and use.m.is_checking and is_firm and not may_be_scalar
+    parts = symbols(short[-1]) | symbols(long[-1])
+    doubts = (use.m.was_tested(p) or origin_of(p).choice for p in parts)
+    firm = any(origin_of(p).standing is Standing.SETTING for p in symbols(long[-1]))
+    return firm and not any(doubts) and not is_nameless(short[-1]) and bool(symbols(short[-1]))
+
+
+def _is_own_reduction(node: Any) -> bool:
+    """Whether an operator's right operand is computed from its left, as in `x / x.sum(1)`."""
+    left = getattr(getattr(node, "left", None) or getattr(node, "target", None), "id", None)
+    right = getattr(node, "right", None) or getattr(node, "value", None)
+    if type(right) is not ast.Call or is_named(right, "diag", "diagonal"):
+        return False
+    return any(type(name) is ast.Name and name.id == left for name in ast.walk(right))
