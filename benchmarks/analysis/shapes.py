@@ -89,6 +89,11 @@ def contradictions(trace: Trace, shown: Mapping[int, Shown]) -> Iterator[tuple[i
                 sizes = fits[0] or {}
 
 
+def _tells_nothing(text: str) -> bool:
+    """Whether no branch shows a size."""
+    return not re.search(r"[^\W_]", text.replace("None", ""))
+
+
 def run(subjects: Mapping[str, Verdicts], show: bool) -> None:
     for name, verdicts in subjects.items():
         project, wrong = Project(corpus.search_path()), {}
@@ -115,8 +120,10 @@ def run(subjects: Mapping[str, Verdicts], show: bool) -> None:
             )
             for reason, count in reasons.most_common(15):
                 print(f"  {count:4} unknown: {reason}")
+        blank = sum(one is None or _tells_nothing(one.text) for one in unknown.values())
         print(
             f"{name}: of the statements that gave a tensor, {corpus.share(len(unknown), len(ran))} "
-            f"are not fully known; {len(wrong)} are contradicted",
+            f"are not fully known, and {corpus.share(blank, len(ran))} not at all; "
+            f"{len(wrong)} are contradicted",
             flush=True,
         )

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import factors_of, merged, symbol, symbols
+from dimtensor.shapes.algebra import Symbol, factors_of, merged, symbol, symbols
 from dimtensor.shapes.spec import Kind, KindError, Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
 
@@ -207,6 +207,11 @@ def _axes(name: str, key: Hashable, loose: bool, count: int) -> list[Extent]:
     """A symbol for each axis of a run."""
     names = [Run(name=name).label()] if count == 1 else [f"{name}[{i}]" for i in range(count)]
     return [symbol(own, (name, key), loose) for own in names]
+
+
+def is_axis_of_run(part: Symbol) -> bool:
+    """Whether a symbol stands for an axis in one case, and means nothing outside it."""
+    return type(part.key) is tuple
 
 
 def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> Any:

@@ -63,6 +63,8 @@ class Effect(enum.Enum):
     NONE = enum.auto()
     RESHAPES = enum.auto()
     """Its first argument has the result's shape from then on, as after `x.unsqueeze_(0)`."""
+    ALIKE = enum.auto()
+    """Its tensors all have one shape, as those of `stack` do."""
     BOUNDS = enum.auto()
     """Sizes that it compares need only be in order, so it does not show them to be equal."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Effect, Entry, Library
@@ -15,6 +16,7 @@ from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, reconcile, set_apart
 from dimtensor.analysis.state.display import if_equal, provenance
 from dimtensor.analysis.state.joins import FAILED
+from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.values import (
     Call,
     Invalid,
@@ -28,8 +30,8 @@ from dimtensor.shapes.algebra import (
     symbol,
     symbols,
 )
-from dimtensor.shapes.cases import Verdict
-from dimtensor.shapes.spec import Kind, KindError, Spec
+from dimtensor.shapes.cases import Verdict, is_axis_of_run
+from dimtensor.shapes.spec import Kind, KindError, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Undecided
 
 MAX_SPLITS = 3
@@ -54,6 +56,8 @@ def _split(use: Use, depth: int) -> Value:
 def _run(use: Use, may_split: bool) -> Value:
     """Try the rule until it passes, or until the sizes that it refuses are set apart."""
     m = use.m
+    if use.entry.effect is Effect.ALIKE:
+        _share_runs(use, may_split)
     overlooked: set[Symbol] = set()
     guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
     for _ in range(MAX_RETRIES):
@@ -106,6 +110,17 @@ def _run(use: Use, may_split: bool) -> Value:
     return conclude(use, reader, with_sizes(result, firm))
 
 
+def _share_runs(use: Use, may_split: bool) -> None:
+    """Operands of one shape have the same axes, where they leave them open in the same place."""
+    shapes = [use.m.resolve_all(array.dims) for array in use.read(may_split)[0].arrays]
+    for first, other in itertools.pairwise(shapes):
+        if [type(dim) is Run for dim in first] == [type(dim) is Run for dim in other]:
+            for ours, theirs in zip(*map(use.m.resolve_all, (first, other)), strict=True):
+                is_open = type(theirs) is Run and theirs.name and not origin_of(theirs).standing
+                if is_open and ours.name and ours is not theirs:
+                    use.m.bind_run(theirs, [ours])
+
+
 def _settle(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> set[Symbol] | None:
     """Let two sizes that a rule refuses be equal, unless the call shows a bug."""
     m, stretches = use.m, Need.OR_ONE in need
@@ -114,6 +129,8 @@ def _settle(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> set[Symbol]
         return set()
     if are_mixed_up(m, a, b, [array.dims for array in reader.arrays]):
         return None
+    if any(map(is_axis_of_run, symbols(a) | symbols(b))):
+        return (may_be_equal(m, a, b, stretches) and symbols_in((a, b))) or None
     if use.entry.effect is Effect.BOUNDS:
         return set(symbols(a)) if may_be_equal(m, a, b, stretches) else None
     if not stretches and forms.is_lost_axis(use, reader, a, b):

@@ -20,7 +20,7 @@ from dimtensor.shapes.algebra import (
 from dimtensor.shapes.spec import Run
 
 _PRODUCTS = frozenset({"matmul", "mm", "bmm", "Linear", "linear"})
-_ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
+ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
 
 
 def _is_product(use: Use) -> bool:
@@ -87,7 +87,7 @@ def is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
 
 def lacks_keepdims(use: Use, reader: Reader) -> bool:
     """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
-    if len(reader.arrays) != 2 or not _ARITHMETIC.fullmatch(use.entry.name):
+    if len(reader.arrays) != 2 or not ARITHMETIC.fullmatch(use.entry.name):
         return False
     short, long = sorted((use.m.resolve_all(a.dims) for a in reader.arrays), key=len)
     if not short or short != long[:-1] or short[-1] in (1, long[-1]) or long[-1] == 1:

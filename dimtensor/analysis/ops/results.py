@@ -8,6 +8,7 @@ from typing import Any
 
 from dimtensor.analysis.libraries.table import Effect, Object
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.forms import ARITHMETIC
 from dimtensor.analysis.ops.likelihood import WINDOWS, even_part, note_fit
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use
@@ -75,6 +76,14 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
             m.lost_rank = True
             if m.is_guessing:  # a mask or a scale seldom has more axes than what it is for
                 result = Spec(result.dims[1:], result.kind)
+    if (
+        type(result) is Spec
+        and blamed
+        and reader.arrays[1:]
+        and ARITHMETIC.fullmatch(use.entry.name)
+    ):
+        dims = [UNKNOWN if _may_be_stretched(dim) else dim for dim in result.dims]
+        result = Spec(dims, result.kind, spelled=result.spelled)
     if result is None and use.entry.rule.__annotations__.get("return") == "Spec":
         result = Spec([Run()], Kind.ANY)
     value = _value(use, result, model, reader.guess, True)
@@ -177,6 +186,12 @@ def rebind(m: Machine, old: Value, new: Value) -> None:
         for name, value in list(cell.slots.items()):
             if (changed := renewed(value)) is not value:
                 m.set(cell, name, changed)
+
+
+def _may_be_stretched(dim: Any) -> bool:
+    """Whether a size is 1 on some path."""
+    choice = type(part := as_atom(dim)) is Symbol and origin_of(part).choice
+    return bool(choice and 1 in (choice.yes, choice.no))
 
 
 def _is_blank_run(dim: object) -> bool:

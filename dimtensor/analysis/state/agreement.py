@@ -13,9 +13,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dimtensor.analysis.state.facts import Facts, without_common_factor
+from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.naming import are_akin, have_unlike_roles, names_another
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
+from dimtensor.analysis.state.sizes import without_common_factor
 from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
     ONE,

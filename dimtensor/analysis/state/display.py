@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.facts import Facts, made_in
+from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
+from dimtensor.analysis.state.sizes import made_in
 from dimtensor.analysis.state.values import ITEMS, Array, List, Many, Unknown, Value, leaves
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, symbols
 from dimtensor.shapes.spec import Run, show
@@ -112,7 +113,7 @@ class _Reader:
         """Its name, or else `config.width` in full, or `width_2`."""
         m, where = self.facts, origin_of(part).where
         if part.name == NAMELESS:
-            return NAMELESS
+            return origin_of(part).label or NAMELESS
         own = m.frame.scope.slots.get(part.name)
         is_taken = isinstance(own, int | Poly) and as_atom(m.resolve(own)) != part
         if is_taken and where.endswith(f".{part.name}"):
@@ -133,12 +134,12 @@ class _Reader:
     def _text(self, value: Value, depth: int) -> str:
         if type(value) is Array:
             self.is_tensor = True
-            dims = self.facts.resolve_all(value.dims)
+            dims = tuple(map(self._unmistakable, self.facts.resolve_all(value.dims)))
             if any(
                 is_nameless(d) and not (type(d) is Run and origin_of(d).is_declared) for d in dims
             ):
                 self.reason = self.reason or value.reason or "a size depends on the data"
-            text = shape_text(self.facts, [self._unmistakable(dim) for dim in dims])
+            text = shape_text(self.facts, dims)
             return NAMELESS if text == "(...)" and not origin_of(dims[0]).is_declared else text
         if type(value) is Unknown:
             if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:

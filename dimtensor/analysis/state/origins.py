@@ -46,6 +46,8 @@ class Origin:
     """Whether it counts the items that a mask picks or the places of a window, or is an item."""
     is_declared: bool = False
     """Whether an argument's annotation has it, be it only as `...` or `_`."""
+    label: str = ""
+    """What to show for a size that has no name, as `n%w`."""
     tensors: frozenset[str] = frozenset()
     """The annotations that name it, each by the name of its value."""
     choice: Choice | None = None

@@ -7,7 +7,14 @@ import re
 from collections.abc import Hashable
 
 from dimtensor.analysis.state.facts import Facts, set_default
-from dimtensor.analysis.state.origins import NAMELESS_RUN, Origin, Standing, new_run, new_size
+from dimtensor.analysis.state.origins import (
+    NAMELESS_RUN,
+    Origin,
+    Standing,
+    new_run,
+    new_size,
+    origin_of,
+)
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
@@ -22,6 +29,7 @@ from dimtensor.analysis.state.values import (
     Value,
     leaves,
 )
+from dimtensor.shapes.algebra import Symbol, as_atom
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
 
@@ -62,6 +70,8 @@ def as_size(value: Unknown) -> Extent:
     if SIZE not in value.derived:
         if (formula := value.derived.get(FORMULA)) is not None:
             value.derived[SIZE] = formula()
+            if type(part := as_atom(value.derived[SIZE])) is Symbol and value.name.isidentifier():
+                origin_of(part).label = origin_of(part).label or value.name
         else:
             standing = Standing.SETTING if value.is_input else Standing.FREE
             name = value.name.rpartition(".")[2]

@@ -13,7 +13,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     like,
     numpy,
 )
-from dimtensor.analysis.libraries.table import Operand, Specs
+from dimtensor.analysis.libraries.table import Effect, Operand, Specs
 from dimtensor.shapes.rules import grids, joining
 from dimtensor.shapes.rules.basics import need_rank
 from dimtensor.shapes.spec import Kind, Spec
@@ -37,7 +37,7 @@ def concatenate(
     return _typed(joining.concat(_inputs(arrays), axis), dtype, out)
 
 
-@numpy.function("stack")
+@numpy.function("stack", effect=Effect.ALIKE)
 def stack(
     arrays: Specs, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = None
 ) -> Spec:

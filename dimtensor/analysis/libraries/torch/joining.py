@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dimtensor.analysis.libraries.table import Sizes, Specs
+from dimtensor.analysis.libraries.table import Effect, Sizes, Specs
 from dimtensor.analysis.libraries.torch.conventions import position, ranked, resized, spread, torch
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import joining
@@ -32,7 +32,7 @@ def cat(tensors: Specs, dim: Any = 0, *, axis: Any = None, out: Any = None) -> S
     return Spec(joined.dims, kind, spelled=joined.spelled)
 
 
-@torch.function("stack")
+@torch.function("stack", effect=Effect.ALIKE)
 def stack(tensors: Specs, dim: Any = 0, *, axis: Any = None, out: Any = None) -> Spec:
     if not tensors:
         raise Undecided
