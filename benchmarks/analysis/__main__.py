@@ -5,6 +5,7 @@ shapes    inferred shapes against those of real runs: how many are unknown, and 
 reports   errors, warnings and crashes on the unmodified code
 census    the share of calls to PyTorch, NumPy and einops that have an entry
 cost      time and memory
+editor    how soon the language server answers an edit, and its memory over 10,000
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from collections.abc import Sequence
 
 from benchmarks.analysis import corpus, cost, mutants, reports, shapes, verdicts
 
-PARTS = ("mutants", "shapes", "reports", "census", "cost")
+PARTS = ("mutants", "shapes", "reports", "census", "cost", "editor")
 RUNNABLE = (*corpus.ANNOTATED, *corpus.MODELS, *corpus.HELD_OUT)
 READABLE = (*corpus.ANNOTATED, *corpus.HELD_OUT_PACKAGES, *corpus.PLAIN)
 
@@ -64,6 +65,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 importlib.import_module("benchmarks.analysis.census").run(names, given.list)
             case "cost":
                 cost.run(given.jobs)
+            case "editor":
+                importlib.import_module("benchmarks.analysis.editor").run()
 
 
 if __name__ == "__main__":

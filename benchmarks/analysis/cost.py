@@ -39,7 +39,7 @@ def measure(folder: Path, jobs: int, *options: str) -> tuple[float, float, float
     return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, megabytes
 
 
-def _copy(path: Path, folder: Path) -> Path:
+def copy(path: Path, folder: Path) -> Path:
     """A model as a user's own file, which imports the rest from the installed transformers."""
     package = ["transformers", "models", path.parent.name]
 
@@ -64,7 +64,7 @@ def run(jobs: int) -> None:
     runs: list[tuple[float, float, float]] = []
     for path in sorted(models, key=lambda path: abs(lines[path] - FILE_LINES))[:5]:
         with tempfile.TemporaryDirectory() as name:
-            _copy(path, Path(name))
+            copy(path, Path(name))
             if not runs:
                 measure(Path(name), jobs, "--no-cache")
             runs.append(measure(Path(name), jobs, "--no-cache"))
@@ -75,7 +75,7 @@ def run(jobs: int) -> None:
         for size in SIZES:
             while total < size:
                 total += lines[path := next(pending)]
-                _copy(path, folder)
+                copy(path, folder)
             options = () if size == SIZES[-1] else ("--no-cache",)
             _show(f"{total:,} lines, cold, {jobs} jobs", [measure(folder, jobs, *options)])
         _show("  unchanged", [measure(folder, jobs)])
