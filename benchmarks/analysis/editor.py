@@ -65,7 +65,9 @@ class Session:
     def usage(self) -> tuple[float, float]:
         """The server's seconds of CPU, and its megabytes."""
         assert self.client._server is not None
-        fields = Path(f"/proc/{self.client._server.pid}/stat").read_text().rpartition(")")[2].split()
+        fields = (
+            Path(f"/proc/{self.client._server.pid}/stat").read_text().rpartition(")")[2].split()
+        )
         ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
         return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
@@ -73,7 +75,9 @@ class Session:
 @contextlib.asynccontextmanager
 async def _serving(folder: Path) -> AsyncIterator[Session]:
     client = (session := Session()).client
-    await client.start_io(sys.executable, "-m", "dimtensor", "lsp", cwd=folder, env=cost.ENVIRONMENT)
+    await client.start_io(
+        sys.executable, "-m", "dimtensor", "lsp", cwd=folder, env=cost.ENVIRONMENT
+    )
     wishes = types.InitializeParams(types.ClientCapabilities(), root_uri=folder.as_uri())
     await client.initialize_async(wishes)
     try:

@@ -80,6 +80,20 @@ def test_a_fix_speaks_pytorch(editor, body, expected):
     assert mended(editor, head, body) == expected
 
 
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("^x - x.mean(-1)", "x - x.mean(-1, keepdims=True)"),
+        ("^x @ x", "x @ x.mT"),
+        ("^x.reshape((d, n))", "x.swapaxes(0, 1).reshape((d, n))"),
+    ],
+)
+def test_a_fix_speaks_dimtensor(editor, body, expected):
+    head = "import dimtensor as dt\nclass N(dt.Dim): ...\nclass D(dt.Dim): ...\n"
+    head += "def f(x: dt.Tensor[N, D]):\n    n, d = x.dims\n    return "
+    assert mended(editor, head, body) == expected
+
+
 def test_a_fix_in_code_without_annotations(editor):
     (after,) = offered(editor, MODEL, "^y.reshape", "Add")
     assert after == MODEL.replace("y.reshape", "y.transpose(1, 2).reshape")

@@ -19,11 +19,13 @@ from dimtensor.shapes.unknown import UNKNOWN, Opaque
 
 MAX_RUNS = 3
 """The most operands of unknown rank that a rule is run for."""
-MAX_REMEMBERED = 50_000
+MAX_REMEMBERED, MAX_RECENT = 50_000, 2000
+"""Answers on stand-ins, and those on a function's own symbols, which are soon of no use."""
 _FEW_RANKS = (1, 0, 7)
 _RANKS_OF_SEVERAL = (1, 2, 0, 3, 4, 5)
 Arguments = tuple[list[Any], dict[str, Any]]
 _verdicts: dict[Hashable, Verdict] = {}
+_recent: dict[Hashable, Verdict] = {}
 
 
 def verdict_of(entry: Entry, arguments: Arguments) -> Verdict:
@@ -34,15 +36,16 @@ def _remembered(
     work: Callable[[Rule, Arguments], Verdict], rule: Rule, arguments: Arguments
 ) -> Verdict:
     args, kwargs = arguments
-    key = (work, rule, frozen(args), *kwargs, *map(frozen, kwargs.values()))
-    if (verdict := _verdicts.get(key)) is None:
+    memo, most = (_verdicts, MAX_REMEMBERED) if work is _explore else (_recent, MAX_RECENT)
+    key = (rule, frozen(args), *kwargs, *map(frozen, kwargs.values()))
+    if (verdict := memo.get(key)) is None:
         try:
             verdict = work(rule, arguments)
         except (TypeError, AttributeError):  # a call that does not fit the parameters
             verdict = Verdict()
-        if len(_verdicts) >= MAX_REMEMBERED:
-            _verdicts.clear()
-        _verdicts[key] = verdict
+        if len(memo) >= most:
+            memo.clear()
+        memo[key] = verdict
     return verdict
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import importlib.util
 import sys
 
@@ -21,7 +20,6 @@ def run(options: argparse.Namespace) -> Exit:
     from dimtensor.tools.lsp.server import Server
 
     server = Server(Flags.of(options))
-    gc.enable()
     sys.setswitchinterval(SWITCH_SECONDS)
     # Only messages may reach the editor's pipe. pygls closes it at the end.
     with open(sys.stdout.fileno(), "wb", closefd=False) as pipe:

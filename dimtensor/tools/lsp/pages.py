@@ -77,4 +77,5 @@ class Page:
         old = self.moved(part.lines)
         entries = [entry for entry in old.entries if not covers(entry.finding.span)]
         shapes = [shown for shown in old.shapes if not covers(shown.span)]
-        return Page(part.lines, [*entries, *part.entries], [*shapes, *part.shapes])
+        entries += (entry for entry in part.entries if covers(entry.finding.span))
+        return Page(part.lines, entries, [*shapes, *part.shapes])

@@ -17,6 +17,7 @@ from dimtensor.analysis.reading.sources import Source
 from dimtensor.analysis.reading.syntax import (
     FUNCTIONS,
     bound_names,
+    first_line,
     is_generator,
     is_named,
     parameters,
@@ -56,6 +57,8 @@ def annotating(project: LiveProject, draft: Draft, cell: Cell, line: int) -> Fix
     found = (n for n in ast.walk(source.tree) if isinstance(n, FUNCTIONS) and n.lineno == number)
     if (function := next(found, None)) is None or is_generator(function):
         return None
+    if any(is_named(one, "script", "script_method") for one in function.decorator_list):
+        return None  # TorchScript reads annotations, and refuses these
     before, forms, result = _infer(project, source, function, (cell, line))
     writer = _Writer(source, function, forms, result)
     try:
@@ -171,7 +174,7 @@ class _Writer:
         for module, names in sorted(self.missing.items(), key=lambda one: (bool(one[1]), one[0])):
             listed = ", ".join(sorted(names))
             lines.append(f"from {module} import {listed}\n" if listed else f"import {module}\n")
-        line = 1
+        line = 1 if cell else first_line(self.source.tree.body[0])
         for place, statement in enumerate(self.earlier):
             is_docstring = not place and ast.get_docstring(self.source.tree) is not None
             at = self.source.span(statement)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from dimtensor.analysis.recording import Overtaken
+from dimtensor.tools.lsp.garbage import Collector
 from dimtensor.tools.lsp.texts import Buffer
 from dimtensor.tools.lsp.workspace import View, Workspace
 from dimtensor.tools.settings import Flags
@@ -59,11 +60,13 @@ class Worker:
         return is_asked or self._buffers is not self._taken
 
     def _run(self) -> None:
+        collector = Collector()
         while self._wake.wait():
             self._wake.clear()
             waiting = len(self._waiting)
             while self._step():
-                pass
+                collector.tidy(is_idle=False)
+            collector.tidy(is_idle=not self._wake.is_set())
             for future in [self._waiting.popleft() for _ in range(waiting)]:
                 if future.set_running_or_notify_cancel():
                     future.set_result(None)
@@ -87,7 +90,6 @@ class Worker:
             pass
         except Exception:
             logging.exception("dimtensor failed, by a fault of its own")
-            return not self._is_in_background
         return True
 
     def _answer(self, future: Future[Any], question: Callable[[Workspace], Any]) -> None:

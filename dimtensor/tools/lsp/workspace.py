@@ -92,8 +92,9 @@ class Workspace:
         self._projects: dict[tuple[str, ...], LiveProject] = {}
         self._importers = Importers()
         self._due: dict[str, None] = {}
-        self._edited: dict[str, bool] = {}
-        """The open files that have been edited, and whether their dependants have been found."""
+        self._edited: set[str] = set()
+        self._unexplored: dict[str, None] = {}
+        """The edited files whose dependants are still to be found."""
         self._is_synced, self._looked = True, 0.0
 
     def take_up(self, buffers: Mapping[str, Buffer]) -> None:
@@ -104,20 +105,21 @@ class Workspace:
         for path, buffer in buffers.items():
             file = self.files.setdefault(path, File(path))
             if not file.draft or file.draft.buffer is not buffer:
-                if file.draft:
-                    self._edited.setdefault(path, False)
-                else:
+                if not file.draft:
                     file.pages = {}
+                elif path not in self._edited and not buffer.is_notebook:
+                    self._edited.add(path)
+                    self._unexplored[path] = None
                 file.draft, file.answers = Draft.of(buffer, file.draft), {}
                 self._is_synced, self._due = False, {path: None} | self._due
         for file in self.files.values():
-            if file.draft and file.pages and not _is_shown(file):
+            if file.draft and file.pages and file.is_checked and not _is_shown(file):
                 self._sketch(file)
 
     def look_around(self, folders: Sequence[Path]) -> None:
         """Anything on the disk may have changed, the settings too."""
         self._folders, self._settings, self._baselines = folders, Projects(self._flags), {}
-        self._edited = dict.fromkeys(self._edited, False)
+        self._unexplored = dict.fromkeys(self._edited)
         self._is_synced, self._looked = False, 0.0
         for file in self.files.values():
             if file.project is not self.project_of(file):
@@ -131,9 +133,10 @@ class Workspace:
         """Do the most pressing thing that is left, if there is one."""
         self.sync()
         due = sorted(map(self.files.__getitem__, self._due), key=lambda file: file.draft is None)
-        unexplored = [path for path, is_done in self._edited.items() if not is_done]
+        unexplored = [*self._unexplored]
         if unexplored and not (due and due[0].draft):
-            self._explore(unexplored[0])
+            with _crossing_off(self._unexplored, unexplored[0]):
+                self._explore(unexplored[0])
         elif due:
             self.check(due[0])
         return bool(due or unexplored)
@@ -157,10 +160,15 @@ class Workspace:
 
     def check(self, file: File) -> None:
         self.sync()
+        with _crossing_off(self._due, file.path):
+            if file.draft or os.path.isfile(file.path):
+                self._check(file)
+            else:
+                file.is_dependant = False
+                self._close(file)
+
+    def _check(self, file: File) -> None:
         file.project = project = self.project_of(file)
-        if not (file.draft or os.path.isfile(file.path)):
-            file.is_dependant = False
-            return self._close(file)
         outcome, shapes = examine(project, file.path)
         if file.draft:
             texts = file.draft.texts
@@ -169,13 +177,12 @@ class Workspace:
             texts, shapes = {None: Text(uri, source.text if source else "")}, ()
         file.pages, file.is_checked = _pages(texts, outcome, shapes), outcome.is_checked
         file.read = frozenset([file.path, *outcome.read])
-        self._due.pop(file.path, None)
         self._publish(file)
 
     def project_of(self, file: File) -> LiveProject:
         try:
             paths = self._settings_of(file.path).search_paths
-        except UsageError:
+        except (UsageError, OSError):
             paths = ()
         if paths not in self._projects:
             self._projects[paths] = LiveProject(paths, self._is_overtaken)
@@ -229,11 +236,10 @@ class Workspace:
             if other not in self.files:
                 self.files[other], self._due[other] = File(other), None
             self.files[other].is_dependant = True
-        self._edited[path] = True
 
     def _close(self, file: File) -> None:
         file.draft, file.pages, self._is_synced = None, {}, False
-        self._edited.pop(file.path, None)
+        self._edited.discard(file.path)
         self._due[file.path] = None
         self._show_only(file, {})
         if not file.is_dependant:
@@ -251,7 +257,7 @@ class Workspace:
         ]
         try:
             findings = self._reported(Outcome(file.path, entries, file.is_checked))
-        except UsageError as error:
+        except (UsageError, OSError) as error:
             start = Span(next(iter(texts), None), 1, 1, 1, 2)
             findings = [Finding(start, SETTINGS, str(error))] * bool(file.draft)
         views = {}
@@ -284,6 +290,17 @@ class Workspace:
         loose = [entry for entry in entries if not outcome.is_firm(entry)]
         new = self._baselines[settings.baseline].sift(outcome.path, loose)[0]
         return [entry.finding for entry in (*filter(outcome.is_firm, entries), *new)]
+
+
+@contextlib.contextmanager
+def _crossing_off(tasks: dict[str, None], path: str) -> Iterator[None]:
+    """A task that is overtaken stays. One that fails goes, or it would hold up the others."""
+    try:
+        yield
+    except Exception:
+        tasks.pop(path, None)
+        raise
+    tasks.pop(path, None)
 
 
 def _is_shown(file: File) -> bool:

@@ -1,0 +1,35 @@
+"""Collects garbage between checks, without a scan of all the syntax trees that are kept.
+
+Python's own collector would scan them every few edits, which takes half a second with one
+transformers model open.
+"""
+
+from __future__ import annotations
+
+import gc
+
+WHEN_IDLE, WHEN_BUSY = 20_000, 1_000_000
+"""How many objects are made before a collection."""
+MAX_SCANNED = 150_000
+"""Once so many have survived, they are left out of later collections."""
+
+
+class Collector:
+    def __init__(self) -> None:
+        gc.disable()
+        self._frozen = 0
+        self._limit = 10 * MAX_SCANNED
+        """What is left out may die too, so all is scanned whenever that has doubled."""
+
+    def tidy(self, is_idle: bool) -> None:
+        if gc.get_count()[0] < (WHEN_IDLE if is_idle else WHEN_BUSY):
+            return
+        gc.collect()
+        if (survivors := len(gc.get_objects())) > MAX_SCANNED:
+            self._frozen += survivors
+            if self._frozen > self._limit:
+                gc.unfreeze()
+                gc.collect()
+                self._frozen = len(gc.get_objects())
+                self._limit = max(2 * self._frozen, 10 * MAX_SCANNED)
+            gc.freeze()
