@@ -15,7 +15,7 @@ import numpy as np
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.missing import module_hooks
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Count, Data, Tensor
 from dimtensor.shapes.rules import fourier as rules
@@ -79,7 +79,7 @@ def _hfft_gradient(xp: Any, g: Tensor, x: Tensor, axis: int, norm: _Norm) -> Any
     return _irfftn_gradient(xp, g, x, None, [axis], _OTHER_WAY[norm])
 
 
-@op(rules.over_axis(rules.whole), grad=Grad.MISSING)
+@op(rules.over_axis(rules.whole), Does.COMPUTE, grad=Grad.MISSING)
 def fft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
@@ -87,7 +87,7 @@ def fft(
     return xp.fft.fft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axis(rules.whole), grad=Grad.MISSING)
+@op(rules.over_axis(rules.whole), Does.COMPUTE, grad=Grad.MISSING)
 def ifft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
@@ -95,7 +95,7 @@ def ifft(
     return xp.fft.ifft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axis(rules.halved), grad=Grad.MISSING)
+@op(rules.over_axis(rules.halved), Does.COMPUTE, grad=Grad.MISSING)
 def rfft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
@@ -107,7 +107,7 @@ def rfft(
     return xp.fft.rfft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axis(rules.doubled), grad={"x": _irfft_gradient})
+@op(rules.over_axis(rules.doubled), Does.COMPUTE, grad={"x": _irfft_gradient})
 def irfft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
@@ -115,7 +115,7 @@ def irfft(
     return xp.fft.irfft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axis(rules.doubled), grad={"x": _hfft_gradient})
+@op(rules.over_axis(rules.doubled), Does.COMPUTE, grad={"x": _hfft_gradient})
 def hfft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
@@ -123,7 +123,7 @@ def hfft(
     return xp.fft.hfft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axis(rules.halved), grad=Grad.MISSING)
+@op(rules.over_axis(rules.halved), Does.COMPUTE, grad=Grad.MISSING)
 def ihfft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:
@@ -131,7 +131,7 @@ def ihfft(
     return xp.fft.ihfft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+@op(rules.over_axes(rules.whole), Does.PICK, grad=Grad.MISSING)
 def fftn(
     xp: Namespace,
     x: Data,
@@ -144,7 +144,7 @@ def fftn(
     return _several(xp, "fftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+@op(rules.over_axes(rules.whole), Does.PICK, grad=Grad.MISSING)
 def ifftn(
     xp: Namespace,
     x: Data,
@@ -157,7 +157,7 @@ def ifftn(
     return _several(xp, "ifftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.halved), grad=Grad.MISSING)
+@op(rules.over_axes(rules.halved), Does.COMPUTE, grad=Grad.MISSING)
 def rfftn(
     xp: Namespace,
     x: Data,
@@ -170,7 +170,7 @@ def rfftn(
     return _several(xp, "rfftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.doubled), grad={"x": _irfftn_gradient})
+@op(rules.over_axes(rules.doubled), Does.COMPUTE, grad={"x": _irfftn_gradient})
 def irfftn(
     xp: Namespace,
     x: Data,
@@ -183,7 +183,7 @@ def irfftn(
     return _several(xp, "irfftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+@op(rules.over_axes(rules.whole), Does.PICK, grad=Grad.MISSING)
 def fft2(
     xp: Namespace,
     x: Data,
@@ -196,7 +196,7 @@ def fft2(
     return _several(xp, "fftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.whole), grad=Grad.MISSING)
+@op(rules.over_axes(rules.whole), Does.PICK, grad=Grad.MISSING)
 def ifft2(
     xp: Namespace,
     x: Data,
@@ -209,7 +209,7 @@ def ifft2(
     return _several(xp, "ifftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.halved), grad=Grad.MISSING)
+@op(rules.over_axes(rules.halved), Does.COMPUTE, grad=Grad.MISSING)
 def rfft2(
     xp: Namespace,
     x: Data,
@@ -222,7 +222,7 @@ def rfft2(
     return _several(xp, "rfftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.doubled), grad={"x": _irfftn_gradient})
+@op(rules.over_axes(rules.doubled), Does.COMPUTE, grad={"x": _irfftn_gradient})
 def irfft2(
     xp: Namespace,
     x: Data,
@@ -245,7 +245,7 @@ def _spacing_gradient(g: Tensor, out: Tensor, d: Tensor) -> Tensor:
     return -(g * out).sum() / d
 
 
-@op(rules.frequencies(rules.whole), grad={"d": _spacing_gradient})
+@op(rules.frequencies(rules.whole), Does.COMPUTE, grad={"d": _spacing_gradient})
 def fftfreq(
     xp: Namespace,
     n: int,
@@ -259,7 +259,7 @@ def fftfreq(
     return _frequencies(xp, "fftfreq", n, d, dtype)
 
 
-@op(rules.frequencies(rules.halved), grad={"d": _spacing_gradient})
+@op(rules.frequencies(rules.halved), Does.COMPUTE, grad={"d": _spacing_gradient})
 def rfftfreq(
     xp: Namespace,
     n: int,
@@ -273,7 +273,7 @@ def rfftfreq(
     return _frequencies(xp, "rfftfreq", n, d, dtype)
 
 
-@op(rules.shift, grad={"x": lambda xp, g, axes: xp.fft.ifftshift(g, axes=axes)})
+@op(rules.shift, Does.COMPUTE, grad={"x": lambda xp, g, axes: xp.fft.ifftshift(g, axes=axes)})
 def fftshift(xp: Namespace, x: Tensor, /, axes: int | Sequence[int] | None = None) -> AnyTensor:
     """Move the zero frequency to the middle of `axes`, or of all axes."""
     if not x.ndim or (isinstance(axes, Sequence) and not axes):
@@ -281,7 +281,7 @@ def fftshift(xp: Namespace, x: Tensor, /, axes: int | Sequence[int] | None = Non
     return xp.fft.fftshift(x, axes=axes)
 
 
-@op(rules.shift, grad={"x": lambda xp, g, axes: xp.fft.fftshift(g, axes=axes)})
+@op(rules.shift, Does.COMPUTE, grad={"x": lambda xp, g, axes: xp.fft.fftshift(g, axes=axes)})
 def ifftshift(xp: Namespace, x: Tensor, /, axes: int | Sequence[int] | None = None) -> AnyTensor:
     """The inverse of `fftshift`."""
     if not x.ndim or (isinstance(axes, Sequence) and not axes):

@@ -3,14 +3,14 @@
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.shapes.spec import Kind, Spec
 
 STEP = 1e-6
 DIRECTIONS = 2
 
 
-@op(lambda **_: Spec((), Kind.FLOAT), grad={"y": lambda g, weights: g * weights})
+@op(lambda **_: Spec((), Kind.FLOAT), Does.REDUCE, grad={"y": lambda g, weights: g * weights})
 def weighted_sum(xp, y, weights):
     """One op, so that a fault in another op's gradient fails that op's test alone."""
     return xp.sum(y * weights)

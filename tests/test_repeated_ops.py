@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor.core.scalars import is_scalar
+from dimtensor.core.access import is_scalar
 from tests.table import all_rows
 from tests.table.row import Call
 

@@ -9,7 +9,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import kernels, nn
-from dimtensor.core.op import op, op_of
+from dimtensor.core.op import Does, op, op_of
 from dimtensor.core.shortcuts import repeat
 from dimtensor.shapes.rules.layers import activation
 
@@ -118,7 +118,7 @@ def test_a_result_with_no_axes_is_a_value_or_storage_each_time():
 def test_a_size_or_a_dtype_that_depends_on_the_data():
     assert_repeats(dt.nonzero, *[((dt.asarray(row),), {}) for row in ([1, 0, 0], [1, 1, 0])])
 
-    @op(activation, grad={})
+    @op(activation, Does.PICK, grad={})
     def moody(xp, x):
         return x[:1] if x[0] > 1 else x.astype(xp.float64) if x[0] > 0 else x
 
@@ -130,7 +130,7 @@ def test_a_size_or_a_dtype_that_depends_on_the_data():
 
 
 def test_an_argument_that_cannot_be_hashed():
-    @op(lambda x, extra: x, grad={})
+    @op(lambda x, extra: x, Does.MAP, grad={})
     def ignoring(xp, x, extra):
         return x + 1
 

@@ -12,7 +12,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
-from dimtensor.core.op import OPEN_TAPES, Grad, op
+from dimtensor.core.op import OPEN_TAPES, Does, Grad, op
 from dimtensor.shapes.spec import Spec
 
 
@@ -350,7 +350,7 @@ def test_a_gradient_through_another_thread_is_refused_rather_than_lost(work):
 
 
 def test_an_op_without_a_gradient_names_itself():
-    @op(lambda x: Spec(x.dims, x.kind), grad=Grad.MISSING)
+    @op(lambda x: Spec(x.dims, x.kind), Does.MAP, grad=Grad.MISSING)
     def opaque(xp, x):
         return x + 1
 

@@ -12,7 +12,7 @@ from dimtensor.autograd.recording import Recording
 from dimtensor.core.access import is_traced, is_tracked
 from dimtensor.core.derived import follow, only_weights
 from dimtensor.core.formulas import mapped
-from dimtensor.core.op import ACTIVE, Kwargs, Op
+from dimtensor.core.op import ACTIVE, Does, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
 
 F = TypeVar("F", bound=Callable[..., Tensor | tuple[Any, ...]])
@@ -44,7 +44,7 @@ def custom_op(**gradients: Callable[..., Tensor | Sequence[Tensor] | None]) -> C
         if taken := sorted({*CONTEXT, "out"}.intersection(signature.parameters)):
             raise TypeError(f"{name}: rename its parameter {taken[0]}, a name that gradients use")
         formulas: Any = gradients
-        op = Op(name, signature, function, lambda **_: None, formulas, None, None, False)
+        op = Op(name, signature, function, lambda **_: None, Does.ANYTHING, formulas)
         recipe = Recipe(op)
 
         @functools.wraps(function)

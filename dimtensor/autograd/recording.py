@@ -292,7 +292,7 @@ class Recording:
                 value = value.reshape(value.shape[value.ndim - region.ndim :])
         else:
             value = result_of(op, args, kwargs)
-            if op.pure:
+            if op.out_of_place:
                 op, args = _ASSIGN, (x, ..., value)
         node = self._sources(value)
         op.run(args, kwargs)
@@ -327,7 +327,7 @@ class Recording:
     def _write_foreign(self, op: Op, args: Args, kwargs: Kwargs) -> None:
         """Another library's memory has no addresses, but each view there knows its base."""
         x, value = args[0], result_of(op, args, kwargs)
-        if op.pure:
+        if op.out_of_place:
             op, args = _ASSIGN, (x, ..., value)
         while (view := written_view(x)) and view.op.grad is not Grad.ZERO:
             x, value = view.base, assigned(view.base, key_of(view), value)

@@ -111,8 +111,8 @@ def scattered(x: Tensor, value: Any, write: Callable[[Array, Array], object]) ->
 def result_of(op: Op, args: Args, kwargs: Kwargs) -> Tensor:
     """The new value of the tensor that an op writes to, which is left as it is."""
     x = args[0]
-    if op.pure:
-        result: Tensor = op.pure(*args)
+    if op.out_of_place:
+        result: Tensor = op.out_of_place(*args)
         return result if result.dtype == x.dtype else result.astype(x.dtype)
     bound = op.signature.bind(*args, **kwargs)
     name = next((name for name in ("value", "values") if name in bound.arguments), None)

@@ -18,12 +18,11 @@ from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.proof.memory import check_sharing
 from dimtensor.compiler.replay import Replay
 from dimtensor.compiler.rewrites import rewrite
-from dimtensor.compiler.rewrites.cleanup import is_pure, replace_updates
+from dimtensor.compiler.rewrites.cleanup import replace_updates
 from dimtensor.compiler.trace import Trace
 from dimtensor.compiler.tracing import Tracer, is_input
-from dimtensor.core.access import RECORDER, is_tracked
+from dimtensor.core.access import RECORDER, is_scalar, is_tracked
 from dimtensor.core.op import ACTIVE, Args, Kwargs
-from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
 from dimtensor.infer.inference import Inference
@@ -173,7 +172,7 @@ class Compiled(Generic[F]):
             check_sharing(graph, state)
             if handles:
                 replace_updates(graph)
-                if not all(map(is_pure, graph.nodes)):
+                if not all(node.is_pure for node in graph.nodes):
                     raise Unprovable("may catch an error after a write in place or a random draw")
 
         if (replay := entry.replay(inputs, check)) is None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.op import Args, Kwargs, Op
+from dimtensor.core.op import Args, Does, Kwargs, Op
 from dimtensor.core.tensor import Tensor
 from dimtensor.infer.placeholders import placeholder
 from dimtensor.infer.trees import leaves, mapped
@@ -39,6 +39,8 @@ class Value:
 @dataclass(eq=False)
 class Node:
     """A call of an op, or of a function of tensors that a rewrite put in place of several.
+
+    Such a function must only compute, and give new memory.
 
     After a rewrite, a call may give other names and constness than the result's `spec`, which is
     what the function as written gives. `relabel` then puts those back.
@@ -69,9 +71,18 @@ class Node:
         return self.op is not None and self.op.writes
 
     @property
-    def module(self) -> str:
-        """Where the function is defined, which tells its family. Empty for a user's op."""
-        return "" if is_custom(self.op) else self.function.__module__
+    def does(self) -> Does:
+        return self.op.does if self.op else Does.COMPUTE
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether it only computes."""
+        return self.op is None or self.op.is_pure
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it only computes, and its results are sure to be no views of an operand."""
+        return self.op is None or self.op.is_fresh
 
     def operands(self) -> list[Value]:
         return values_in(self.arguments)
@@ -87,11 +98,6 @@ class Node:
                 break
         bound = inspect.BoundArguments(signature, given)
         return bound.args, bound.kwargs
-
-
-def is_custom(op: Op | None) -> bool:
-    """Whether an op was made by `custom_op`, and so has no rule and may do anything."""
-    return op is not None and op.rule.__module__ == "dimtensor.autograd.custom"
 
 
 def as_placeholder(item: Any) -> Any:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from dimtensor.compiler.ir import Graph, Node, Value, values_in
-from dimtensor.compiler.rewrites.cleanup import is_pure
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.op import ACTIVE
@@ -120,7 +119,7 @@ def _run(step: _Step, held: list[Any]) -> None:
 
 def _may_donate(value: Value, node: Node) -> bool:
     """Whether the node is plain float arithmetic, whose result is laid out like `value`."""
-    if node.name not in _UFUNCS or not is_pure(node) or value.node is None or value in node.results:
+    if node.name not in _UFUNCS or not node.is_pure or value.node is None or value in node.results:
         return False
     (result,) = node.results
     plain = all(

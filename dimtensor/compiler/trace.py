@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.compiler.ir import Graph, Node, Value, as_placeholder, is_custom
-from dimtensor.core.access import RECORDER
-from dimtensor.core.op import Args, Kwargs, Op
+from dimtensor.compiler.ir import Graph, Node, Value, as_placeholder
+from dimtensor.core.access import RECORDER, TraceError
+from dimtensor.core.facts import by_trial
+from dimtensor.core.op import Args, Does, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
 from dimtensor.infer.inference import infer_shape
@@ -101,16 +102,15 @@ class Trace:
 
 def results_of(op: Op, args: Args, kwargs: Kwargs) -> Any:
     """The outlines of an op's results. A size that depends on data is no int."""
-    if is_custom(op):
+    if op.does is Does.ANYTHING:
         apart = contextvars.copy_context()
         apart.run(RECORDER.set, None)
         args, kwargs = mapped(
             (args, kwargs), lambda x: placeholder(x._spec) if _is_tensor(x) else x
         )
         found = apart.run(infer_shape, op.body, *args, **kwargs)
-    elif _is_sized_by_constants(op, args, kwargs):
-        args = mapped(args, lambda x: _zeros_like(x) if _is_tensor(x) else x)
-        found = op.run(args, kwargs)
+    elif _needs_a_trial(op, args, kwargs):
+        found = op.run(mapped(args, lambda x: _zeros_like(x) if _is_tensor(x) else x), kwargs)
     else:
         return outlines(op, args, kwargs, fresh)
     return mapped(found, lambda x: Outline(x._spec.dims, x.dtype, x._spec.xp))
@@ -124,14 +124,12 @@ def _zeros_like(x: Any) -> Tensor:
     return tensor(np.broadcast_to(np.zeros((), x.dtype), x._spec.shape), x._spec.dims)
 
 
-def _is_sized_by_constants(op: Op, args: Args, kwargs: Kwargs) -> bool:
+def _needs_a_trial(op: Op, args: Args, kwargs: Kwargs) -> bool:
     """Whether a run on zeros would tell sizes that the rule leaves open, as for a NumPy mask."""
-    others = leaves((args[1:], kwargs))
-    arrays = [x for x in others if isinstance(x, np.ndarray)]
-    if any(map(_is_tensor, others)):
+    if op.sizes is not by_trial or any(map(_is_tensor, leaves((args[1:], kwargs)))):
         return False
-    if op.name in ("tril_indices", "triu_indices"):
-        return not any(map(_is_tensor, args))
-    if op.name == "index":
-        return any(x.dtype == bool for x in arrays) or any(type(x) is bool for x in others)
-    return op.name in ("delete", "repeat") or (op.name.endswith("split") and bool(arrays))
+    try:
+        found = leaves(outlines(op, args, kwargs, fresh))
+    except TraceError:  # not even the number of results is known
+        return True
+    return not all(isinstance(dim, int) for spec in found for dim in spec.dims)

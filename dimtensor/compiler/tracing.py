@@ -13,9 +13,8 @@ from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.proof.watching import Watcher
 from dimtensor.compiler.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
-from dimtensor.core.access import RECORDER, is_tracked
+from dimtensor.core.access import RECORDER, is_scalar, is_tracked
 from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op
-from dimtensor.core.scalars import gives_scalars, is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
 from dimtensor.infer.placeholders import Placeholder, TraceError, placeholder
@@ -213,7 +212,7 @@ class Tracer:
                 unsized = [_Unsized(op.name)] * spec.rank
                 return placeholder(spec, unsized, unsized, (self, slot))
             made = self._tensor(spec, slot)
-            made._scalar = not spec.dims and gives_scalars(op.body)
+            made._scalar = not spec.dims and op.gives_scalars
             return made
 
         return args[0] if op.writes else mapped(specs, result)

@@ -83,3 +83,12 @@ def before_export(x: Tensor, how: str = "np.asarray") -> None:
                 observer.note_export(x)
     if x._is_weight:
         x._count_export()
+
+
+def is_scalar(x: object) -> bool:
+    """Whether `x` is a value, as NumPy's scalars are, and no storage: see `Does`.
+
+    It can be the key of a dict, and `total += x` replaces it, or else the list that `total` was
+    appended to would change too.
+    """
+    return getattr(x, "_scalar", False)

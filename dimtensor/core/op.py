@@ -13,21 +13,21 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
-from dimtensor.core import masters
+from dimtensor.core import facts, masters
 from dimtensor.core.access import RECORDER, before_write
 from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
 from dimtensor.core.callers import with_layer_path
 from dimtensor.core.devices import namespace_on, one_namespace
+from dimtensor.core.fast import OnTensors, Way, way_for
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.scalars import gives_scalars
 from dimtensor.core.sharing import note_views
 from dimtensor.core.shortcuts import Shortcuts, repeat, shortcuts_of
 from dimtensor.core.tensor import CLASSES, from_list
 from dimtensor.core.views import link_views, pass_on, way_to_base
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.cases import warnings
-from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
+from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import Undecided
 
 P = ParamSpec("P")
@@ -45,6 +45,26 @@ class Grad(enum.Enum):
     DERIVED = "The body is run on tensors, with dimtensor as `xp`, and its steps are recorded."
     MISSING = "Asking for the gradient is an error that names the op."
 
+
+class Does(enum.Enum):
+    """What an op does with memory and with the process: all that `compile` may take for granted.
+
+    A result without axes is a value, which `+=` replaces, unless the op gives storage.
+    """
+
+    MAP = "Computes new memory, each element from those at its place, with broadcasting."
+    REDUCE = "Computes new memory by combining the elements of its first argument."
+    COMPUTE = "Computes new memory in another way."
+    PICK = "Gives values that may lie in an operand's memory, as indexing does."
+    MAKE = "Gives new storage, which it fills or copies to."
+    VIEW = "Gives storage: views of its first argument, wherever NumPy can make them."
+    CONVERT = "Gives storage: an argument's own, or a copy."
+    DRAW = "Draws random numbers, so that no two calls are alike."
+    WRITE = "Writes into its first argument, and returns that."
+    ANYTHING = "Runs a user's code, and has no rule."
+
+
+_USUAL_COST = {Does.MAP: facts.per_result, Does.REDUCE: facts.per_input}
 
 Gradients = Mapping[str | tuple[str, ...], Callable[..., Any]]
 
@@ -86,6 +106,7 @@ class Plan:
 
     outputs: Any
     xp: Any
+    fast: Way
     layouts: dict[Spec, Layout] = field(default_factory=dict)  # each output's, when last seen
 
 
@@ -97,23 +118,28 @@ class Op:
     signature: inspect.Signature
     body: Callable[..., Any]
     rule: Callable[..., Any]
+    does: Does
     grad: Gradients | Grad
-    native: Callable[..., Any] | None
-    symbol: str | None
-    writes: bool
-    packed: Callable[..., Any] | None = None
-    direct: Callable[..., Any] | None = None
+    fast: Callable[..., Way] | None = None
+    cost: Callable[..., Any] = facts.free
+    dtype: Callable[..., Any] | None = None
+    sizes: Callable[..., Any] | None = None
+    validates: Kind | None = None
+    symbol: str | None = None
     plans: Cache[object, Plan] = field(default_factory=Cache)
     function: Callable[..., Any] = field(init=False)  # the public function, which dispatches it
     shortcuts: Shortcuts = field(init=False)
     takes_lists: list[int] = field(init=False)  # the positions of its `Data` parameters
-    is_smooth: bool = field(init=False)  # whether its result varies smoothly with some input
-    pure: Callable[..., Any] | None = field(init=False, default=None)  # `+`, if this is `+=`
+    out_of_place: Callable[..., Any] | None = field(init=False, default=None)  # `+`, for `+=`
 
     def __post_init__(self) -> None:
         parameters = enumerate(self.signature.parameters.values())
         self.takes_lists = [i for i, parameter in parameters if parameter.annotation == "Data"]
-        self.is_smooth = self.grad is not Grad.ZERO
+        self.is_smooth = self.grad is not Grad.ZERO  # its result varies smoothly with some input
+        self.writes, self.views = self.does is Does.WRITE, self.does is Does.VIEW
+        self.is_pure = self.does not in (Does.DRAW, Does.WRITE, Does.ANYTHING)
+        self.is_fresh = self.does in (Does.MAP, Does.REDUCE, Does.COMPUTE, Does.MAKE)
+        self.gives_scalars = self.does not in (Does.MAKE, Does.VIEW, Does.CONVERT)
         self.shortcuts = shortcuts_of(self)
         _BY_NAME[self._full_name()] = self
 
@@ -182,9 +208,12 @@ class Op:
         except TypeError:  # an argument that cannot be hashed
             key = None
         try:
-            plan = Plan(self.infer(args, kwargs), self.namespace(args, kwargs))
+            outputs, xp = self.infer(args, kwargs), self.namespace(args, kwargs)
         except Undecided:
             raise TypeError(f"{self.name}: got a float where an int is needed") from None
+        plan = Plan(outputs, xp, None)
+        if self.fast and xp is np:
+            plan.fast = way_for(self.fast, args, kwargs, is_operator=bool(self.symbol))
         return plan if key is None else self.plans.keep(key, plan)
 
     def run(self, args: Args, kwargs: Kwargs) -> Any:
@@ -199,7 +228,9 @@ class Op:
     def carry_out(self, plan: Plan, args: Args, kwargs: Kwargs) -> Any:
         if self.writes:
             return self._write(plan, args, kwargs)
-        result = self.packed(*args, **kwargs) if self.packed and plan.xp is np else None
+        fast, result = plan.fast, None
+        if isinstance(fast, OnTensors):
+            fast, result = None, fast.function(*args, **kwargs)
         if result is None:
             arrays = [*map(unwrap, args)]
             named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
@@ -207,7 +238,7 @@ class Op:
                 data = plan.xp.run(self.name, self.body, arrays, named)
                 link_views(self, args, kwargs, result := self.wrap(data, plan.outputs, plan))
                 return result
-            if not self.native or (result := self.native(*arrays, **named)) is None:
+            if fast is None or (result := fast(*arrays, **named)) is None:
                 result = self.body(np, *arrays, **named)
             for given in args:
                 if isinstance(given, np.ndarray):
@@ -218,7 +249,8 @@ class Op:
         # Read first: an operand that follows the target would else pass for being up to date.
         arrays = [*map(unwrap, args)]
         named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
-        write = masters.writer(args[0], self._write_into) if self.pure else self._write_into
+        write = self._write_into
+        write = masters.writer(args[0], write) if self.out_of_place else write
         if plan.xp is np:
             before_write(args[0])
             write(np, arrays, named)
@@ -232,7 +264,7 @@ class Op:
     def _write_into(self, xp: Any, arrays: list[Any], named: Kwargs) -> None:
         if xp is not np:
             xp.run(self.name, self.body, arrays, named)
-        elif not self.native or self.native(*arrays, **named) is None:
+        else:
             self.body(np, *arrays, **named)
 
     def wrap(self, result: Any, spec: Any, plan: Plan) -> Any:
@@ -252,7 +284,7 @@ class Op:
         wrapped._data = result
         wrapped._spec = layout
         if not spec.dims:
-            wrapped._scalar = gives_scalars(self.body)
+            wrapped._scalar = self.gives_scalars
         return wrapped
 
     def _layout(self, data: Array, spec: Spec) -> Layout:
@@ -280,42 +312,54 @@ def specs_in(value: Any) -> Iterator[Spec]:
 
 def op(
     rule: Callable[..., Any],
+    does: Does,
     *,
     grad: Gradients | Grad,
-    native: Callable[..., Any] | None = None,
-    packed: Callable[..., Any] | None = None,
-    direct: Callable[..., Any] | None = None,
+    fast: Callable[..., Any] | None = None,
+    cost: Callable[..., Any] | None = None,
+    dtype: Callable[..., Any] | None = None,
+    sizes: Callable[..., Any] | None = None,
+    validates: Kind | None = None,
     symbol: str | None = None,
     name: str | None = None,
-    writes: bool = False,
 ) -> Callable[[Callable[Concatenate[Namespace, P], R]], Callable[P, R]]:
     """Make an op of its portable implementation.
 
     The decorated function gives the public signature and docstring. Its body is Array API code: it
     gets the namespace of the data as `xp`, and arrays of that namespace in place of tensors.
 
+    `cost`, `dtype` and `sizes` speak for the op where it runs without data. Each takes one value
+    and then the op's arguments by name, and `facts.py` has the usual ones.
+
     Args:
-        rule: The shape rule, from `dimtensor.shapes.rules`.
+        rule: The shape rule: see `dimtensor.shapes.rules`.
+        does: Whether it is pure, and whether its result is new memory.
         grad: For each differentiable parameter, or tuple of them, a function that maps the
             result's gradient to theirs, in public ops. It is handed only what it names, of: `xp`
             (dimtensor), `g` (the result's gradient), `out` (the result) and the op's parameters.
             The tape undoes broadcasting and promotion.
-        native: A fast path for NumPy data. It takes the body's arguments but `xp`, and returns its
-            result, or None to leave the call to the body.
-        packed: The same with tensors still wrapped, as reading a weight's data would unpack it.
-        direct: The quickest way to repeat a call. It gets a `kernels.StandIn` for each tensor and
-            float, and returns a `kernels.Launch`, a function like `native`, or None.
+        fast: Chooses a quicker way than the body for NumPy data: see `fast.py`.
+        cost: From the result to its FLOPs, where a multiplication and an addition count as two. By
+            default a `MAP` or a `REDUCE` counts one an element, and any other op nothing.
+        dtype: From the dtype that promotion gives to the result's, if that is another. A `dtype`
+            argument overrides both.
+        sizes: From the rule's answer to one with the sizes that follow from Python values which
+            a rule does not read, such as a list's length.
+        validates: The kind of operand whose values it may refuse, `INT` or `ANY`. Such a call runs
+            even if nothing needs its result. By default all but a `MAP`, a `MAKE` and a `VIEW`
+            are taken to check integers, which may be positions.
         symbol: The operator that messages put between two shapes.
         name: The op's name in messages, if not the function's.
-        writes: Whether the body writes into its first argument, which the op then returns.
     """
 
     def define(body: Callable[Concatenate[Namespace, P], R]) -> Callable[P, R]:
         signature = inspect.signature(body)
         parameters = list(signature.parameters.values())[1:]
         signature = signature.replace(parameters=parameters)
-        title = name or body.__name__
-        this = Op(title, signature, body, rule, grad, native, symbol, writes, packed, direct)
+        title, flops = name or body.__name__, cost or _USUAL_COST.get(does, facts.free)
+        usual = None if does in (Does.MAP, Does.MAKE, Does.VIEW) else Kind.INT
+        options = fast, flops, dtype, sizes, validates or usual, symbol
+        this = Op(title, signature, body, rule, does, grad, *options)
         function: Any = functools.wraps(body)(_entry(this))
         function.__signature__ = signature
         function.op, this.function = this, function

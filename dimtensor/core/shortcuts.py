@@ -15,6 +15,7 @@ import numpy as np
 from dimtensor import kernels
 from dimtensor.core.arguments import cache_key, unwrap
 from dimtensor.core.derived import Weight, follow, only_weights
+from dimtensor.core.fast import OnTensors, Way
 from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.tensor import Tensor, with_layout
 from dimtensor.shapes.spec import Spec
@@ -35,7 +36,7 @@ class Step(NamedTuple):
     """The first of four ways that gives a result computes the call."""
 
     launch: kernels.Launch | None
-    packed: Callable[..., Any] | None
+    packed: Callable[..., Any] | None  # takes tensors
     native: Callable[..., Any] | None
     body: Callable[..., Any]
     outputs: Output | tuple[Output, ...]
@@ -68,7 +69,8 @@ def shortcuts_of(op: Op) -> Shortcuts:
         viewed = args if type(result) is tuple else args[:1]
         if not op.symbol and any(isinstance(x, np.ndarray) for x in viewed):
             outputs = None  # the result may be a view of the ndarray, which must be noted
-        steps.keep(key, outputs and _step(op, args, kwargs, outputs))
+        has_ndarray = any(isinstance(x, np.ndarray) for x in (*args, *kwargs.values()))
+        steps.keep(key, outputs and _step(op, plan.fast, outputs, has_ndarray=has_ndarray))
         return result
 
     def mend(data: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -93,36 +95,22 @@ def _outputs(result: Any, spec: Any) -> Any:
     )
 
 
-def _step(op: Op, args: Args, kwargs: Kwargs, outputs: Any) -> Step | None:
-    direct = None
-    if op.direct and all(map(_can_stand_in, (*args, *kwargs.values()))):
-        by_type = (int, float) if op.symbol else (float,)
-        positional = [_stand_in(place, value, by_type) for place, value in enumerate(args)]
-        named = {name: _stand_in(name, value, by_type) for name, value in kwargs.items()}
-        direct = op.direct(*positional, **named)
+def _step(op: Op, way: Way, outputs: Any, *, has_ndarray: bool) -> Step | None:
     body = functools.partial(op.body, np)
     if type(outputs) is Output and not outputs.shape:  # NumPy gives a scalar, and we hold arrays
-        if op.packed or (op.native and not op.symbol):
+        if isinstance(way, OnTensors) or (way and not op.symbol):  # it may decline
             return None
-        return Step(None, None, None, functools.partial(_as_array, direct or body), outputs)
-    if isinstance(direct, kernels.Launch):
-        return Step(direct, op.packed, op.native, body, outputs)
-    return Step(None, op.packed, direct or op.native, body, outputs)
+        return Step(None, None, None, functools.partial(_as_array, way or body), outputs)
+    # C finds a launch's operands in the attributes of tensors.
+    if isinstance(way, OnTensors):
+        return Step(None if has_ndarray else way.launch, way.function, None, body, outputs)
+    if isinstance(way, kernels.Launch) and not has_ndarray:
+        return Step(way, None, None, body, outputs)
+    return Step(None, None, way, body, outputs)
 
 
 def _as_array(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return np.asarray(function(*args, **kwargs))
-
-
-def _can_stand_in(value: Any) -> bool:
-    return isinstance(value, Tensor) or type(value) in (type(None), bool, int, float, str)
-
-
-def _stand_in(place: int | str, value: Any, by_type: tuple[type, ...]) -> Any:
-    """The value itself if it is in the key, and else a stand-in."""
-    if isinstance(value, Tensor):
-        return kernels.StandIn(place, "_data", value.shape, value.dtype, value.ndim, value.size)
-    return kernels.StandIn(place) if type(value) in by_type else value
 
 
 def _whole_way(shortcuts: Shortcuts, args: Args, kwargs: Kwargs) -> Any:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
 import numpy as np
 from typing_extensions import TypeVarTuple
 
-from dimtensor.core.access import before_export, before_read, is_tracked
+from dimtensor.core.access import before_export, before_read, is_scalar, is_tracked
 from dimtensor.core.annotations import subscript
 from dimtensor.core.devices import device_of, namespace_on
 from dimtensor.core.dtypes import DType
@@ -25,7 +25,6 @@ from dimtensor.core.methods import TensorMethods
 from dimtensor.core.namespace import Array
 from dimtensor.core.operators import TensorOperators
 from dimtensor.core.printing import show_tensor
-from dimtensor.core.scalars import is_scalar
 from dimtensor.core.sharing import lent
 from dimtensor.dims import Dim, ShapeError
 from dimtensor.shapes.spec import show_shape
@@ -64,7 +63,7 @@ class Tensor(TensorOperators, TensorMethods, Generic[*_Dims]):
 
     _data: Array
     _spec: Layout
-    _scalar: bool  # set only on a tensor with no axes; see `scalars.py`
+    _scalar: bool  # set only on a tensor with no axes; see `is_scalar`
     _origin: Version  # set only on a tensor that another follows, or that follows one
     _settled: Any = None  # only a parameter has packed operands
     _held: Any = None  # only a module's own parameter has a `Held`; see `formulas.py`

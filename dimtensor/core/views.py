@@ -13,15 +13,6 @@ from dimtensor.core.tensor import Tensor
 if TYPE_CHECKING:
     from dimtensor.core.op import Args, Kwargs, Op
 
-_VIEWING = frozenset(
-    """
-    array_split atleast_1d atleast_2d atleast_3d broadcast_to detach dsplit expand_dims flatten flip
-    hsplit matrix_transpose merge_heads moveaxis permute_dims ravel realize rearrange reshape split
-    split_heads squeeze swapaxes transpose transpose_matrix unstack vsplit
-    """.split()  # noqa: SIM905
-)
-"""The ops, besides indexing, that NumPy answers with a view where it can."""
-
 
 def is_basic(key: Any) -> bool:
     """Whether a key has only ints, slices, None and `...`, and so selects a view."""
@@ -48,8 +39,7 @@ def link_views(op: Op, args: Args, kwargs: Kwargs, result: Any) -> None:
             key = args[1]
             viewing = is_basic(key) and bool(x.ndim or key is ... or with_ellipsis(key) is key)
         else:
-            named = op.body.__name__ in _VIEWING and not kwargs.get("copy")
-            viewing = named or x._data is args[0]._data
+            viewing = (op.views and not kwargs.get("copy")) or x._data is args[0]._data
         if viewing:
             link_view(op, args, kwargs, index, x)
 
@@ -70,7 +60,7 @@ def key_of(view: View) -> Any:
     """The key that selects a view from its base; or None if it is all of it, in order."""
     if view.op.name == "index":
         return unwrap(view.args[0])
-    if view.op.name in ("detach", "realize", "reshape", "ravel", "flatten", "asarray", "astype"):
+    if view.op.name in ("detach", "realize", "reshape", "ravel", "asarray", "astype"):
         return None
     shape = view.base.shape
     places = view.of_array(np.arange(view.base.size).reshape(shape))

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Iterable
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,11 +15,12 @@ from dimtensor.core.access import TraceError as TraceError
 from dimtensor.core.arguments import describe, namespaces_in
 from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.op import Args, Kwargs, Op
+from dimtensor.core.op import Args, Kwargs, Op, specs_in
 from dimtensor.core.tensor import CLASSES, BoolTensor, IntTensor, Tensor
+from dimtensor.dims import ShapeError
 from dimtensor.infer.dtypes import result_dtypes
-from dimtensor.infer.literals import with_literal_sizes
-from dimtensor.shapes.spec import Run, Spec, show_shape
+from dimtensor.infer.trees import leaves
+from dimtensor.shapes.spec import KindError, Run, Spec, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
 
 
@@ -103,13 +106,38 @@ def _namespace(args: Args, kwargs: Kwargs) -> Any:
     return next((xp for xp in found if xp is not np), np)
 
 
+def _with_literal_sizes(op: Op, args: Args, kwargs: Kwargs) -> Any:
+    """The rule's answer, with the sizes that follow from plain Python arguments.
+
+    A rule reads neither a list's length nor a float's value, as mypy cannot know them.
+    """
+    specs = op.infer(args, kwargs)
+    if op.sizes and _is_open(specs):
+        specs = op.sizes(specs, **op.bind(args, kwargs))
+    if isinstance(specs, Spec) and _is_open(specs):
+        with contextlib.suppress(ShapeError, KindError):
+            return op.infer(_as_arrays(args), {k: _as_arrays(v) for k, v in kwargs.items()})
+    return specs
+
+
+def _is_open(specs: Any) -> bool:
+    return any(dim is UNKNOWN for spec in specs_in(specs) for dim in spec.dims)
+
+
+def _as_arrays(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_as_arrays, value))
+    numbers = type(value) is list and value and all(isinstance(x, Real) for x in leaves(value))
+    return np.asarray(value) if numbers or type(value) is range else value
+
+
 def outlines(op: Op, args: Args, kwargs: Kwargs, unknown: Callable[[], Extent]) -> Any:
     """The `Outline` of each result of an op, in the container that the op returns.
 
     One that writes in place has none. `unknown` is asked for each size that the rule leaves open.
     """
     try:
-        specs = with_literal_sizes(op, args, kwargs, op.infer(args, kwargs))
+        specs = _with_literal_sizes(op, args, kwargs)
     except Undecided:
         raise TraceError(f"{op.name}: the result's shape cannot be told without data") from None
     if op.writes:

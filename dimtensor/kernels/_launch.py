@@ -29,6 +29,13 @@ class Launch(NamedTuple):
     allocate: Callable[[], Array]
     sources: tuple[Any, ...]
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Array | None:
+        """Make the call from Python, with the values that the stand-ins stood for."""
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        out = self.allocate()
+        values = [given[s[0]] if type(s) is tuple else s for s in self.sources]
+        return out if self.kernel(out, *values) else None
+
 
 def launch(name: str, shape: tuple[int, ...], x: Any, *rest: Any) -> Array | None:
     """The result of a kernel whose first input is float32, or None. For stand-ins, a `Launch`."""

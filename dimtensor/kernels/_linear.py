@@ -1,6 +1,8 @@
 """Matrix products on the kernels' own threads."""
 
-from dimtensor.kernels._launch import StandIn, launch
+from typing import cast
+
+from dimtensor.kernels._launch import Launch, StandIn, launch
 from dimtensor.kernels._memory import FLOAT32, Array, allocator
 from dimtensor.kernels._packed import PackedMatrix
 from dimtensor.kernels._rows import ACTIVATION_CODES, Activation
@@ -33,9 +35,10 @@ def linear(
     return out if done else None
 
 
-def linear_launch(x: StandIn, weight: StandIn, bias: StandIn | None) -> object:
+def linear_launch(x: StandIn, weight: StandIn, bias: StandIn | None) -> Launch | None:
     """How to repeat `linear`. The weight's attribute holds a packed matrix's `operands`."""
-    return launch("linear", (*x.shape[:-1], weight.shape[0]), x, bias, None, 0, weight)
+    shape = (*x.shape[:-1], weight.shape[0])
+    return cast("Launch | None", launch("linear", shape, x, bias, None, 0, weight))
 
 
 def matmul(

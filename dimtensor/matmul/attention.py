@@ -9,13 +9,20 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.arguments import unwrap
+from dimtensor.core.facts import (
+    count,
+    dims_of,
+    like,
+)
+from dimtensor.core.fast import always
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.promotion import promote_to_float
 from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.matmul.blas import product
 from dimtensor.matmul.scores import Scores, by_group, dropout_factors, grouped
 from dimtensor.shapes.rules import matmul as rules
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["attention"]
 
@@ -146,7 +153,18 @@ def _gradients(
     return tuple(None if x is None else tensor(x) for x in arrays)
 
 
-@op(rules.attention, grad={("q", "k", "v", "bias"): _gradients}, native=kernels.attention)
+def _cost(out: Any, q: Any, k: Any, **_: Any) -> Extent:
+    return 2 * dims_of(k)[-2] * (count(q) + count(out))
+
+
+@op(
+    rules.attention,
+    Does.COMPUTE,
+    grad={("q", "k", "v", "bias"): _gradients},
+    fast=always(kernels.attention),
+    cost=_cost,
+    dtype=like("q", "k", "v"),
+)
 def attention(
     xp: Namespace,
     q: Tensor,
@@ -190,8 +208,11 @@ def _natively_dropped(
 
 @op(
     rules.attention,
+    Does.COMPUTE,
     grad={("q", "k", "v", "bias"): _gradients},
-    native=_natively_dropped,
+    fast=always(_natively_dropped),
+    cost=_cost,
+    dtype=like("q", "k", "v"),
 )
 def dropped_attention(
     xp: Namespace,

@@ -7,13 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.facts import (
+    count,
+    dims_of,
+    over_last_axis,
+)
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.matmul.blas import product
 from dimtensor.shapes.rules import matmul as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["dot", "inner", "kron", "outer", "tensordot", "vecdot"]
 
@@ -38,7 +44,12 @@ def _rank(x: Any) -> int:
     return len(getattr(x, "shape", ()))
 
 
-@op(rules.tensordot, grad=Grad.DERIVED)
+def _tensordot_cost(out: Any, x1: Any, x2: Any, axes: Any) -> Extent:
+    summed, _ = rules.contracted_axes(len(dims_of(x1)), len(dims_of(x2)), axes)
+    return 2 * count(out) * math.prod(dims_of(x1)[axis] for axis in summed)
+
+
+@op(rules.tensordot, Does.COMPUTE, grad=Grad.DERIVED, cost=_tensordot_cost)
 def tensordot(
     xp: Namespace, x1: Operand, x2: Operand, /, axes: int | Sequence[int | Sequence[int]] = 2
 ) -> AnyTensor:
@@ -50,7 +61,7 @@ def tensordot(
     return _contract(xp, x1, x2, axes)
 
 
-@op(rules.dot, grad=Grad.DERIVED)
+@op(rules.dot, Does.COMPUTE, grad=Grad.DERIVED, cost=over_last_axis)
 def dot(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """NumPy's `dot`: `@` for vectors and matrices, but batch axes are not matched up."""
     a, b = promote(xp, x1, x2)
@@ -59,20 +70,24 @@ def dot(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return _contract(xp, a, b, (-1, max(_rank(b) - 2, 0)))
 
 
-@op(rules.inner, grad=Grad.DERIVED)
+@op(rules.inner, Does.COMPUTE, grad=Grad.DERIVED, cost=over_last_axis)
 def inner(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """Sum products over the last axis of each: `[*A, K]` and `[*B, K]` give `[*A, *B]`."""
     return _contract(xp, x1, x2, (-1, -1))
 
 
-@op(rules.outer, grad=Grad.DERIVED)
+@op(rules.outer, Does.COMPUTE, grad=Grad.DERIVED, cost=lambda out, **_: 2 * count(out))
 def outer(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """Every product of two vectors' elements: `[M]` and `[N]` give `[M, N]`."""
     a, b = promote(xp, x1, x2)
     return xp.multiply(a[:, None], b[None, :])
 
 
-@op(rules.vecdot, grad=Grad.DERIVED)
+def _vecdot_cost(out: Any, x1: Any, x2: Any, axis: int) -> Extent:
+    return 2 * count(out) * max(dims_of(x1), dims_of(x2), key=len)[axis]
+
+
+@op(rules.vecdot, Does.COMPUTE, grad=Grad.DERIVED, cost=_vecdot_cost)
 def vecdot(xp: Namespace, x1: Operand, x2: Operand, /, *, axis: int = -1) -> AnyTensor:
     """The dot product along one axis, with `x1` conjugated. The other axes broadcast."""
     a, b = (xp.moveaxis(x, axis, -1) for x in promote(xp, x1, x2))
@@ -82,7 +97,7 @@ def vecdot(xp: Namespace, x1: Operand, x2: Operand, /, *, axis: int = -1) -> Any
     return result
 
 
-@op(rules.kron, grad=Grad.DERIVED)
+@op(rules.kron, Does.COMPUTE, grad=Grad.DERIVED, cost=lambda out, **_: 2 * count(out))
 def kron(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The Kronecker product: `[M, N]` and `[P, Q]` give `[M * P, N * Q]`."""
     a, b = promote(xp, x1, x2)

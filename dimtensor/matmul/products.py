@@ -7,10 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.facts import (
+    over_last_axis,
+)
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
+from dimtensor.kernels import StandIn
 from dimtensor.matmul.blas import product, small_product
 from dimtensor.shapes.rules import matmul as rules
 
@@ -40,11 +44,18 @@ def _right_gradient(xp: Any, g: Any, x1: Any, x2: Any) -> Any:
     return (a.mT @ g)[..., 0] if x2.ndim == 1 else a.mT @ g
 
 
+def _fast_product(a: Any, b: Any) -> Any:
+    alike = type(a) is type(b) is StandIn and a.dtype == b.dtype  # else NumPy would widen
+    return small_product(a, b) if alike else None
+
+
 @op(
     rules.matmul,
+    Does.COMPUTE,
     symbol="@",
-    direct=lambda a, b: small_product(a, b) if a.dtype == b.dtype else None,  # NumPy would widen
+    fast=_fast_product,
     grad={"x1": _left_gradient, "x2": _right_gradient},
+    cost=over_last_axis,
 )
 def matmul(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The matrix product `x1 @ x2`: `[*B, M, K]` and `[*B, K, N]` give `[*B, M, N]`.
@@ -59,7 +70,7 @@ def matmul(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return result
 
 
-@op(rules.gemm, grad=Grad.DERIVED)
+@op(rules.gemm, Does.COMPUTE, grad=Grad.DERIVED, cost=over_last_axis)
 def gemm(
     xp: Namespace,
     a: Operand,

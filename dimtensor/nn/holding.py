@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, cast
 
-from dimtensor.core.access import RECORDER
+from dimtensor.core.access import RECORDER, is_scalar
 from dimtensor.core.callers import running_layers
 from dimtensor.core.derived import (
     Derived,
@@ -32,7 +32,6 @@ from dimtensor.core.devices import copied
 from dimtensor.core.formulas import Formula, alive, hold, tensors_in
 from dimtensor.core.op import OPEN_TAPES, Args, Kwargs, Op
 from dimtensor.core.parameter import Parameter
-from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import CLASSES, Tensor, tensor, with_layout
 from dimtensor.nn.state import imply
 

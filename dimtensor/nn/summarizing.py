@@ -9,9 +9,9 @@ from types import FrameType
 from typing import Any
 
 from dimtensor.compiler.compiling import Compiled, uncompiled
+from dimtensor.core.facts import count
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
-from dimtensor.infer.cost import count, flops
 from dimtensor.infer.inference import Inference
 from dimtensor.infer.trees import leaves
 from dimtensor.nn.module import Module
@@ -140,7 +140,7 @@ class _Watcher(Inference):
         sys.setprofile(None)  # no module is called in here
         try:
             result = super().dispatch(op, args, kwargs)
-            self._add(flops(op, op.bind(args, kwargs), result))
+            self._add(op.cost(result, **op.bind(args, kwargs)))
         finally:
             sys.setprofile(self._event)
         return result

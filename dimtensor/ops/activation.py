@@ -7,8 +7,11 @@ import math
 from typing import Any, Literal, TypeAlias
 
 from dimtensor import kernels
+from dimtensor.core.facts import (
+    per_result,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op, op_of
+from dimtensor.core.op import Does, op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import gradient_kernel, narrowed, widened
 from dimtensor.ops.special import erf
@@ -65,9 +68,9 @@ def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
 
 @op(
     rules.activation,
+    Does.MAP,
     grad={"x": _gelu_gradient},
-    native=_gelu_kernel,
-    direct=_gelu_kernel,
+    fast=_gelu_kernel,
 )
 def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> AnyTensor:
     """`x` times the normal distribution's CDF at `x`. GPT-2 uses the "tanh" approximation.
@@ -96,9 +99,9 @@ def _relu_gradient(xp: Any, g: Any, out: Any) -> Any:
 
 @op(
     rules.activation,
+    Does.MAP,
     grad={"x": _relu_gradient},
-    native=_relu_kernel,
-    direct=_relu_kernel,
+    fast=_relu_kernel,
 )
 def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`max(x, 0)`.
@@ -126,9 +129,9 @@ def _silu(xp: Namespace, x: Array) -> AnyTensor:
 
 @op(
     rules.activation,
+    Does.MAP,
     grad={"x": _silu_gradient},
-    native=_silu_kernel,
-    direct=_silu_kernel,
+    fast=_silu_kernel,
 )
 def silu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`x * sigmoid(x)`, also called swish.
@@ -146,9 +149,10 @@ def _swiglu_gradients(xp: Any, g: Any, gate: Any, up: Any) -> Any:
 
 @op(
     rules.gated,
+    Does.COMPUTE,
     grad={("gate", "up"): _swiglu_gradients},
-    native=kernels.swiglu,
-    direct=kernels.swiglu,
+    fast=kernels.swiglu,
+    cost=per_result,
 )
 def swiglu(xp: Namespace, gate: Tensor, up: Tensor, /) -> AnyTensor:
     """`silu(gate) * up`, for two tensors of one shape.

@@ -11,7 +11,7 @@ import numpy as np
 from dimtensor import kernels
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_array, as_float, promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand, Tensor
 from dimtensor.ops.ufuncs import with_ufunc_methods
@@ -25,6 +25,7 @@ from dimtensor.shapes.rules.elementwise import (
     signed,
     whole,
 )
+from dimtensor.shapes.spec import Kind
 
 __all__ = [
     "abs",
@@ -61,7 +62,6 @@ _ARRAYS = (np.ndarray, Foreign)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SPLIT = 256  # cuts a 32-bit integer into two that float32 holds
 _SMALL = 512  # elements, below which NumPy's call is the quicker
-_LARGE = 1 << 15  # elements, from which a sum is worth several threads
 
 
 def _on_floats(ufunc: np.ufunc) -> Callable[..., np.ufunc | None]:
@@ -70,13 +70,15 @@ def _on_floats(ufunc: np.ufunc) -> Callable[..., np.ufunc | None]:
     So do integers of one dtype, where no number is among them and the result is whole.
     """
 
-    def direct(*operands: Any) -> np.ufunc | None:
-        found: list[Any] = [getattr(x, "dtype", None) for x in operands]
+    def fast(*operands: Any) -> np.ufunc | None:
+        if not all(type(x) is kernels.StandIn for x in operands):
+            return None
+        found = [x.dtype for x in operands]
         dtypes = set(found) - {None}
         whole = ufunc in (np.add, np.subtract) and all(dtype is not None for dtype in found)
         return ufunc if len(dtypes) == 1 and dtypes.pop().char in "fd" + "ilq" * whole else None
 
-    return direct
+    return fast
 
 
 def _offset(xp: Namespace, function: Any, x1: Any, x2: Any) -> AnyTensor:
@@ -116,26 +118,19 @@ def _float_beside(whole: Any, other: Any) -> Any:
     return np.float32 if isinstance(other, _FLOATS) else None
 
 
-def _add_on_the_pool(a: Any, b: Any) -> Any:
-    """The sum of large float32 arrays of one shape, as in a residual stream."""
-    large = type(a) is type(b) is np.ndarray and a.size >= _LARGE and a.shape == b.shape
-    return kernels.add(a, b) if large else None
-
-
-def _add_directly(a: Any, b: Any) -> Any:
+def _fast_sum(a: Any, b: Any) -> Any:
     """Between other kernels NumPy's machinery has left the cache, and theirs has not."""
     arrays = type(a) is type(b) is kernels.StandIn
-    if arrays and a.size >= _SMALL and a.shape == b.shape and a.dtype == b.dtype == np.float32:
-        return kernels.add(a, b)
-    return _on_floats(np.add)(a, b)
+    alike = arrays and a.shape == b.shape and a.dtype == b.dtype == np.float32
+    return (kernels.add(a, b) if alike and a.size >= _SMALL else None) or _on_floats(np.add)(a, b)
 
 
 @with_ufunc_methods
 @op(
     elementwise(promoted),
+    Does.MAP,
     symbol="+",
-    direct=_add_directly,
-    native=_add_on_the_pool,
+    fast=_fast_sum,
     grad={"x1": lambda g: g, "x2": lambda g: g},
 )
 def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -150,8 +145,9 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 @with_ufunc_methods
 @op(
     elementwise(signed),
+    Does.MAP,
     symbol="-",
-    direct=_on_floats(np.subtract),
+    fast=_on_floats(np.subtract),
     grad={"x1": lambda g: g, "x2": lambda g: -g},
 )
 def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -166,8 +162,9 @@ def _has_mask(a: Any, b: Any) -> bool:
 @with_ufunc_methods
 @op(
     elementwise(promoted),
+    Does.MAP,
     symbol="*",
-    direct=_on_floats(np.multiply),
+    fast=_on_floats(np.multiply),
     grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1},
 )
 def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -180,8 +177,9 @@ def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 @with_ufunc_methods
 @op(
     elementwise(floating),
+    Does.MAP,
     symbol="/",
-    direct=_on_floats(np.divide),
+    fast=_on_floats(np.divide),
     grad={"x1": lambda g, x2: g / x2, "x2": lambda g, out, x2: -g * out / x2},
 )
 def divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -193,7 +191,7 @@ def divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.divide(*promote_to_float(xp, x1, x2))
 
 
-@op(elementwise(real_numeric), symbol="//", grad=Grad.ZERO)
+@op(elementwise(real_numeric), Does.MAP, symbol="//", grad=Grad.ZERO)
 def floor_divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 // x2`, the quotient rounded down."""
     return xp.floor_divide(*promote(xp, x1, x2))
@@ -201,6 +199,7 @@ def floor_divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 @op(
     elementwise(real_numeric),
+    Does.MAP,
     symbol="%",
     grad={"x1": lambda g: g, "x2": lambda xp, g, x1, x2: -g * xp.floor_divide(x1, x2)},
 )
@@ -211,6 +210,7 @@ def remainder(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 @op(
     elementwise(real_numeric),
+    Does.MAP,
     grad={"x1": lambda g: g, "x2": lambda xp, g, out, x1, x2: -g * xp.round((x1 - out) / x2)},
 )
 def fmod(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
@@ -236,7 +236,13 @@ def _exponent_gradient(xp: Any, g: Tensor, out: Tensor, x1: Any) -> Any:
 
 
 @with_ufunc_methods
-@op(elementwise(numeric), symbol="**", grad={"x1": _base_gradient, "x2": _exponent_gradient})
+@op(
+    elementwise(numeric),
+    Does.MAP,
+    symbol="**",
+    grad={"x1": _base_gradient, "x2": _exponent_gradient},
+    validates=Kind.INT,
+)
 def pow(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 ** x2`."""
     base, exponent = promote(xp, x1, x2)
@@ -245,31 +251,31 @@ def pow(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return base**exponent if quick else xp.pow(base, exponent)
 
 
-@op(elementwise(signed), grad={"x": lambda g: -g})
+@op(elementwise(signed), Does.MAP, grad={"x": lambda g: -g})
 def negative(xp: Namespace, x: Operand, /) -> AnyTensor:
     """`-x`."""
     return xp.negative(as_array(xp, x))
 
 
-@op(elementwise(signed), grad={"x": lambda g: g})
+@op(elementwise(signed), Does.MAP, grad={"x": lambda g: g})
 def positive(xp: Namespace, x: Operand, /) -> AnyTensor:
     """`+x`, a copy."""
     return xp.positive(as_array(xp, x))
 
 
-@op(elementwise(real_part), grad={"x": lambda xp, g, x: g * xp.sign(x)})
+@op(elementwise(real_part), Does.MAP, grad={"x": lambda xp, g, x: g * xp.sign(x)})
 def abs(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The absolute value, which is real for a complex `x`. Its gradient at 0 is 0."""
     return xp.abs(as_array(xp, x))
 
 
-@op(elementwise(real_float), grad=Grad.DERIVED)
+@op(elementwise(real_float), Does.MAP, grad=Grad.DERIVED)
 def fabs(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The absolute value of a real number, always as a float."""
     return xp.abs(as_float(xp, x))
 
 
-@op(elementwise(real_float), grad=Grad.DERIVED)
+@op(elementwise(real_float), Does.MAP, grad=Grad.DERIVED)
 def heaviside(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The step function: 0 where `x1` is negative, 1 where it is positive, and `x2` at 0."""
     a, b = promote_to_float(xp, x1, x2)
@@ -279,7 +285,9 @@ def heaviside(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.where(a == 0, b, xp.where(xp.isnan(a), a, xp.astype(a > 0, a.dtype)))
 
 
-@op(elementwise(signed), grad={"x": lambda: None})  # not ZERO, as it is smooth for complex x
+@op(
+    elementwise(signed), Does.MAP, grad={"x": lambda: None}
+)  # not ZERO, as it is smooth for complex x
 def sign(xp: Namespace, x: Operand, /) -> AnyTensor:
     """-1, 0 or 1; for a complex number, `x / abs(x)`."""
     return xp.sign(as_array(xp, x))
@@ -287,6 +295,7 @@ def sign(xp: Namespace, x: Operand, /) -> AnyTensor:
 
 @op(
     elementwise(real_float),
+    Does.MAP,
     grad={
         "x1": lambda xp, g, out, x1: g * xp.sign(x1) * xp.sign(out),
         "x2": lambda: None,
@@ -297,26 +306,26 @@ def copysign(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return xp.copysign(*promote_to_float(xp, x1, x2))
 
 
-@op(elementwise(numeric), grad={"x": lambda g, x: 2 * g * x})
+@op(elementwise(numeric), Does.MAP, grad={"x": lambda g, x: 2 * g * x})
 def square(xp: Namespace, x: Operand, /) -> AnyTensor:
     """`x * x`."""
     return xp.square(as_array(xp, x))
 
 
-@op(elementwise(floating), grad={"x": lambda g, out: g / (2 * out)})
+@op(elementwise(floating), Does.MAP, grad={"x": lambda g, out: g / (2 * out)})
 def sqrt(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The square root."""
     return xp.sqrt(as_float(xp, x))
 
 
-@op(elementwise(real_float), grad={"x": lambda g, out: g / (3 * out * out)})
+@op(elementwise(real_float), Does.MAP, grad={"x": lambda g, out: g / (3 * out * out)})
 def cbrt(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The real cube root."""
     a = as_float(xp, x)
     return xp.cbrt(a) if xp is NUMPY else xp.copysign(xp.abs(a) ** (1 / 3), a)
 
 
-@op(elementwise(floating), grad={"x": lambda g, out: -g * out * out})
+@op(elementwise(floating), Does.MAP, grad={"x": lambda g, out: -g * out * out})
 def reciprocal(xp: Namespace, x: Operand, /) -> AnyTensor:
     """`1 / x`, a float for an integer too."""
     return xp.reciprocal(as_float(xp, x))
@@ -325,6 +334,7 @@ def reciprocal(xp: Namespace, x: Operand, /) -> AnyTensor:
 @with_ufunc_methods
 @op(
     elementwise(real_float),
+    Does.MAP,
     grad={
         "x1": lambda xp, g, out, x1: g * x1 / xp.where(out == 0, 1, out),
         "x2": lambda xp, g, out, x2: g * x2 / xp.where(out == 0, 1, out),
@@ -345,14 +355,14 @@ def _gcd(xp: Namespace, a: Array, b: Array) -> AnyTensor:
 
 
 @with_ufunc_methods
-@op(elementwise(whole), grad=Grad.ZERO)
+@op(elementwise(whole), Does.MAP, grad=Grad.ZERO)
 def gcd(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The greatest common divisor of two integers."""
     return _gcd(xp, *promote(xp, x1, x2))
 
 
 @with_ufunc_methods
-@op(elementwise(whole), grad=Grad.ZERO)
+@op(elementwise(whole), Does.MAP, grad=Grad.ZERO)
 def lcm(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """The least common multiple of two integers."""
     a, b = promote(xp, x1, x2)

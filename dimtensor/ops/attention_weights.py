@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from dimtensor.core.facts import (
+    count,
+    dims_of,
+    like,
+)
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
 from dimtensor.matmul.scores import Scores
 from dimtensor.ops.fused import narrowed, widened
 from dimtensor.shapes.rules import layers as rules
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["attention_weights"]
 
@@ -29,7 +35,17 @@ def _gradients(xp: Any, g: Any, out: Any, q: Any, k: Any, scale: float | None) -
     )
 
 
-@op(rules.attention_weights, grad={("q", "k", "bias"): _gradients})
+def _cost(out: Any, q: Any, **_: Any) -> Extent:
+    return 2 * count(out) * dims_of(q)[-1]
+
+
+@op(
+    rules.attention_weights,
+    Does.COMPUTE,
+    grad={("q", "k", "bias"): _gradients},
+    cost=_cost,
+    dtype=like("q"),
+)
 def attention_weights(
     xp: Namespace,
     q: Tensor,

@@ -6,14 +6,14 @@ from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import elementwise as rules
 
 __all__ = ["astype", "copy"]
 
 
-@op(rules.cast, grad={"x": lambda g: g})
+@op(rules.cast, Does.CONVERT, grad={"x": lambda g: g})
 def astype(
     xp: Namespace, x: Tensor, dtype: DTypeLike, /, *, copy: bool = True, device: Any = None
 ) -> AnyTensor:
@@ -25,13 +25,13 @@ def astype(
     return xp.astype(x if device is None else xp.asarray(x), dtype, copy=copy)
 
 
-@op(rules.unchanged, grad={"x": lambda g: g})
+@op(rules.unchanged, Does.MAKE, grad={"x": lambda g: g})
 def copy(xp: Namespace, x: Data, /) -> AnyTensor:
     """The same values and dims in new, writable storage."""
     return xp.asarray(x, order="C", copy=True) if xp is NUMPY else xp.asarray(x, copy=True)
 
 
-@op(rules.unchanged, grad=Grad.ZERO)
+@op(rules.unchanged, Does.VIEW, grad=Grad.ZERO)
 def detach(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """The same data, as a tensor that no tape tracks."""
     return xp.asarray(x)

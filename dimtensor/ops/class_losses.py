@@ -11,8 +11,11 @@ import numpy as np
 from dimtensor import kernels
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.devices import checked
+from dimtensor.core.facts import (
+    like,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.accumulation import total
@@ -91,7 +94,7 @@ def _nll_gradient(
     return rows.scatter(-rows.spread(g, reduction) * rows.weight)
 
 
-@op(rules.classification, grad={"log_probs": _nll_gradient})
+@op(rules.classification, Does.REDUCE, grad={"log_probs": _nll_gradient}, dtype=like("log_probs"))
 def nll_loss(
     xp: Namespace,
     log_probs: Tensor,
@@ -167,7 +170,12 @@ def _cross_entropy_gradient(
     return tensor(_row_gradients(rows, scores, float(label_smoothing), scale))
 
 
-@op(rules.classification, grad={"logits": _cross_entropy_gradient})
+@op(
+    rules.classification,
+    Does.REDUCE,
+    grad={"logits": _cross_entropy_gradient},
+    dtype=like("logits"),
+)
 def cross_entropy(
     xp: Namespace,
     logits: Tensor,

@@ -5,8 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from dimtensor.core.facts import (
+    free,
+)
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_array, as_float, comparable, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.ops.ufuncs import with_ufunc_methods
@@ -34,84 +37,84 @@ __all__ = [
 
 
 @with_ufunc_methods
-@op(elementwise(boolean), symbol="==", grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, symbol="==", grad=Grad.ZERO, cost=free)
 def equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 == x2`."""
     return xp.equal(*comparable(xp, x1, x2))
 
 
 @with_ufunc_methods
-@op(elementwise(boolean), symbol="!=", grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, symbol="!=", grad=Grad.ZERO, cost=free)
 def not_equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 != x2`."""
     return xp.not_equal(*comparable(xp, x1, x2))
 
 
 @with_ufunc_methods
-@op(elementwise(boolean), symbol="<", grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, symbol="<", grad=Grad.ZERO, cost=free)
 def less(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 < x2`."""
     return xp.less(*comparable(xp, x1, x2))
 
 
 @with_ufunc_methods
-@op(elementwise(boolean), symbol="<=", grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, symbol="<=", grad=Grad.ZERO, cost=free)
 def less_equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 <= x2`."""
     return xp.less_equal(*comparable(xp, x1, x2))
 
 
 @with_ufunc_methods
-@op(elementwise(boolean), symbol=">", grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, symbol=">", grad=Grad.ZERO, cost=free)
 def greater(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 > x2`."""
     return xp.greater(*comparable(xp, x1, x2))
 
 
 @with_ufunc_methods
-@op(elementwise(boolean), symbol=">=", grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, symbol=">=", grad=Grad.ZERO, cost=free)
 def greater_equal(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 >= x2`."""
     return xp.greater_equal(*comparable(xp, x1, x2))
 
 
-@op(elementwise(boolean), grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, grad=Grad.ZERO, cost=free)
 def isnan(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where `x` is NaN."""
     return xp.isnan(as_array(xp, x))
 
 
-@op(elementwise(boolean), grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, grad=Grad.ZERO, cost=free)
 def isinf(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where `x` is infinite."""
     return xp.isinf(as_array(xp, x))
 
 
-@op(elementwise(boolean), grad=Grad.ZERO)
+@op(elementwise(boolean), Does.MAP, grad=Grad.ZERO, cost=free)
 def isfinite(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where `x` is neither infinite nor NaN."""
     return xp.isfinite(as_array(xp, x))
 
 
-@op(elementwise(real_boolean), grad=Grad.ZERO)
+@op(elementwise(real_boolean), Does.MAP, grad=Grad.ZERO, cost=free)
 def isposinf(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where `x` is positive infinity."""
     return xp.equal(as_float(xp, x), math.inf)
 
 
-@op(elementwise(real_boolean), grad=Grad.ZERO)
+@op(elementwise(real_boolean), Does.MAP, grad=Grad.ZERO, cost=free)
 def isneginf(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where `x` is negative infinity."""
     return xp.equal(as_float(xp, x), -math.inf)
 
 
-@op(elementwise(real_boolean), grad=Grad.ZERO)
+@op(elementwise(real_boolean), Does.MAP, grad=Grad.ZERO, cost=free)
 def signbit(xp: Namespace, x: Operand, /) -> AnyTensor:
     """Where the sign bit is set, as it is in -0.0."""
     return xp.signbit(as_float(xp, x))
 
 
-@op(rules.close, grad=Grad.ZERO)
+@op(rules.close, Does.MAP, grad=Grad.ZERO, cost=free)
 def isclose(
     xp: Namespace,
     a: Operand,
@@ -129,7 +132,7 @@ def isclose(
     return _close(xp, a, b, rtol, atol, equal_nan)
 
 
-@op(rules.all_close, grad=Grad.ZERO)
+@op(rules.all_close, Does.COMPUTE, grad=Grad.ZERO)
 def allclose(
     xp: Namespace,
     a: Operand,
@@ -143,7 +146,7 @@ def allclose(
     return bool(xp.all(_close(xp, a, b, rtol, atol, equal_nan)))
 
 
-@op(rules.any_operands, grad=Grad.ZERO)
+@op(rules.any_operands, Does.COMPUTE, grad=Grad.ZERO)
 def array_equal(xp: Namespace, a1: Operand, a2: Operand, /, *, equal_nan: bool = False) -> bool:
     """Whether the sizes and the elements are the same. The names of dims are not compared."""
     a, b = comparable(xp, a1, a2)

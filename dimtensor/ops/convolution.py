@@ -10,12 +10,18 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor._forks import uses_blas
+from dimtensor.core.facts import (
+    count,
+    dims_of,
+    like,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import along_channels, narrowed, on_arrays, sum_per_channel, widened
 from dimtensor.ops.windows import Pair, Window, each_axis
 from dimtensor.shapes.rules import windows as rules
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["conv1d", "conv2d", "conv_transpose2d"]
 
@@ -141,7 +147,11 @@ def _gradients(
 _GRADIENTS: Any = {("x", "weight"): _gradients, "bias": sum_per_channel}
 
 
-@op(rules.convolution(1), grad=_GRADIENTS)
+def _cost(out: Any, weight: Any, **_: Any) -> Extent:
+    return 2 * count(out) * math.prod(dims_of(weight)[1:])
+
+
+@op(rules.convolution(1), Does.COMPUTE, grad=_GRADIENTS, cost=_cost, dtype=like("x"))
 def conv1d(
     xp: Namespace,
     x: Tensor,
@@ -161,7 +171,7 @@ def conv1d(
     return _convolved(xp, x, weight, bias, groups, stride, padding, dilation)
 
 
-@op(rules.convolution(2), grad=_GRADIENTS)
+@op(rules.convolution(2), Does.COMPUTE, grad=_GRADIENTS, cost=_cost, dtype=like("x"))
 def conv2d(
     xp: Namespace,
     x: Tensor,
@@ -197,7 +207,10 @@ def _transposed_gradients(
 
 @op(
     rules.transposed_convolution,
+    Does.COMPUTE,
     grad={("x", "weight"): _transposed_gradients, "bias": sum_per_channel},
+    cost=lambda out, x, weight, **_: _cost(x, weight),
+    dtype=like("x"),
 )
 def conv_transpose2d(
     xp: Namespace,

@@ -12,7 +12,7 @@ import numpy as np
 from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Count, Data, Tensor
 from dimtensor.dims import ShapeIndexError
@@ -41,7 +41,11 @@ def _tally(xp: Namespace, bins: Array, weights: Array | None, least: int) -> Any
     return xp.asarray(sum_at(xp, bins, xp.ones_like(bins) if weights is None else weights, size))
 
 
-@op(rules.bincount, grad={"weights": lambda xp, g, x: g[xp.asarray(x, dtype=xp.int64)]})
+@op(
+    rules.bincount,
+    Does.COMPUTE,
+    grad={"weights": lambda xp, g, x: g[xp.asarray(x, dtype=xp.int64)]},
+)
 def bincount(
     xp: Namespace, x: Data, /, weights: Data | None = None, minlength: Count = 0
 ) -> AnyTensor:
@@ -95,7 +99,7 @@ def _flat(xp: Namespace, weights: Any) -> Array | None:
     return None if weights is None else xp.reshape(as_operand(xp, weights), (-1,))
 
 
-@op(rules.histogram, grad=Grad.DERIVED)
+@op(rules.histogram, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 def histogram(
     xp: Namespace,
     x: Data,
@@ -134,7 +138,7 @@ def histogram(
     return counts, xp.astype(edges, dtype)
 
 
-@op(rules.histogram2d, grad=Grad.DERIVED)
+@op(rules.histogram2d, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 def histogram2d(
     xp: Namespace,
     x: Data,
@@ -174,7 +178,7 @@ def _check_classes(shape: tuple[int, ...], count: int, xp: Namespace, classes: A
             raise ShapeIndexError(f"one_hot: {tuple(shape)}: {reason}")
 
 
-@op(rules.one_hot, grad=Grad.ZERO)
+@op(rules.one_hot, Does.COMPUTE, grad=Grad.ZERO)
 def one_hot(
     xp: Namespace,
     indices: Tensor | Sequence[int] | int,

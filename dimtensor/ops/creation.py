@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.facts import (
+    as_data,
+)
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.narrowing import LARGE
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, ShapeLike
 from dimtensor.ops.data import as_operand
 from dimtensor.shapes.rules import creation as rules
@@ -32,7 +35,7 @@ def or_float32(xp: Namespace, dtype: Any) -> Any:
     return xp.float32 if dtype is None else dtype
 
 
-@op(rules.from_shape, grad=Grad.ZERO)
+@op(rules.from_shape, Does.MAKE, grad=Grad.ZERO)
 def zeros(
     xp: Namespace, shape: ShapeLike, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -44,7 +47,7 @@ def zeros(
     return xp.zeros(shape, dtype=or_float32(xp, dtype), device=device)
 
 
-@op(rules.from_shape, grad=Grad.ZERO)
+@op(rules.from_shape, Does.MAKE, grad=Grad.ZERO)
 def ones(
     xp: Namespace, shape: ShapeLike, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -52,7 +55,7 @@ def ones(
     return xp.ones(shape, dtype=or_float32(xp, dtype), device=device)
 
 
-@op(rules.from_shape, grad=Grad.ZERO)
+@op(rules.from_shape, Does.MAKE, grad=Grad.ZERO)
 def empty(
     xp: Namespace, shape: ShapeLike, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -60,7 +63,7 @@ def empty(
     return xp.empty(shape, dtype=or_float32(xp, dtype), device=device)
 
 
-@op(rules.full, grad={"fill_value": lambda g: g})
+@op(rules.full, Does.MAKE, grad={"fill_value": lambda g: g}, dtype=as_data("fill_value"))
 def full(
     xp: Namespace,
     shape: ShapeLike,
@@ -81,7 +84,7 @@ def full(
     return xp.full(shape, fill_value, dtype=dtype, device=device)
 
 
-@op(rules.like, grad=Grad.ZERO)
+@op(rules.like, Does.MAKE, grad=Grad.ZERO)
 def zeros_like(
     xp: Namespace, x: Data, /, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -90,7 +93,7 @@ def zeros_like(
     return xp.zeros(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-@op(rules.like, grad=Grad.ZERO)
+@op(rules.like, Does.MAKE, grad=Grad.ZERO)
 def ones_like(
     xp: Namespace, x: Data, /, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -99,7 +102,7 @@ def ones_like(
     return xp.ones(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-@op(rules.like, grad=Grad.ZERO)
+@op(rules.like, Does.MAKE, grad=Grad.ZERO)
 def empty_like(
     xp: Namespace, x: Data, /, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -108,7 +111,7 @@ def empty_like(
     return xp.empty(x.shape, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-@op(rules.like, grad={"x": lambda: None, "fill_value": lambda g: g})
+@op(rules.like, Does.MAKE, grad={"x": lambda: None, "fill_value": lambda g: g})
 def full_like(
     xp: Namespace,
     x: Data,
@@ -123,7 +126,7 @@ def full_like(
     return xp.full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, device=device)
 
 
-@op(rules.matrix, grad=Grad.ZERO)
+@op(rules.matrix, Does.MAKE, grad=Grad.ZERO)
 def eye(
     xp: Namespace,
     n_rows: Count,
@@ -138,7 +141,7 @@ def eye(
     return xp.eye(n_rows, n_cols, k=k, dtype=or_float32(xp, dtype), device=device)
 
 
-@op(rules.matrix, grad=Grad.ZERO)
+@op(rules.matrix, Does.MAKE, grad=Grad.ZERO)
 def identity(
     xp: Namespace, n_rows: Count, /, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -146,7 +149,7 @@ def identity(
     return xp.eye(n_rows, dtype=or_float32(xp, dtype))
 
 
-@op(rules.matrix, grad=Grad.ZERO)
+@op(rules.matrix, Does.MAKE, grad=Grad.ZERO)
 def tri(
     xp: Namespace,
     n_rows: Count,

@@ -5,8 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.facts import (
+    in_64_bits,
+    per_result,
+)
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
 from dimtensor.ops.accumulation import accumulated
@@ -40,7 +44,7 @@ def _product_gradient(xp: Any, g: Any, x: Any, axis: int | None, include_initial
     return xp.where(zeros == 0, before / xp.where(x == 0, 1, x), xp.where(first, at, 0))
 
 
-@op(rules.cumulative, grad={"x": _sum_gradient})
+@op(rules.cumulative, Does.COMPUTE, grad={"x": _sum_gradient}, cost=per_result, dtype=in_64_bits)
 def cumulative_sum(
     xp: Namespace,
     x: Data,
@@ -54,7 +58,9 @@ def cumulative_sum(
     return accumulated(xp, xp.cumulative_sum, x, axis, dtype, include_initial=include_initial)
 
 
-@op(rules.cumulative, grad={"x": _product_gradient})
+@op(
+    rules.cumulative, Does.COMPUTE, grad={"x": _product_gradient}, cost=per_result, dtype=in_64_bits
+)
 def cumulative_prod(
     xp: Namespace,
     x: Data,
@@ -68,7 +74,7 @@ def cumulative_prod(
     return accumulated(xp, xp.cumulative_prod, x, axis, dtype, include_initial=include_initial)
 
 
-@op(rules.flat_cumulative, grad=Grad.DERIVED)
+@op(rules.flat_cumulative, Does.COMPUTE, grad=Grad.DERIVED, cost=per_result, dtype=in_64_bits)
 def cumsum(
     xp: Namespace, x: Data, /, axis: int | None = None, *, dtype: DTypeLike | None = None
 ) -> AnyTensor:
@@ -81,7 +87,7 @@ def cumsum(
     return accumulated(xp, xp.cumulative_sum, line, axis, dtype)
 
 
-@op(rules.flat_cumulative, grad=Grad.DERIVED)
+@op(rules.flat_cumulative, Does.COMPUTE, grad=Grad.DERIVED, cost=per_result, dtype=in_64_bits)
 def cumprod(
     xp: Namespace, x: Data, /, axis: int | None = None, *, dtype: DTypeLike | None = None
 ) -> AnyTensor:
@@ -90,7 +96,7 @@ def cumprod(
     return accumulated(xp, xp.cumulative_prod, line, axis, dtype)
 
 
-@op(rules.diff, grad=Grad.DERIVED)
+@op(rules.diff, Does.COMPUTE, grad=Grad.DERIVED, cost=per_result)
 def diff(
     xp: Namespace,
     x: Data,

@@ -7,8 +7,12 @@ from typing import Any
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.dtypes import DTypeLike, kind_of
+from dimtensor.core.facts import (
+    count,
+    in_64_bits,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand
 from dimtensor.ops.accumulation import summable, total
@@ -60,7 +64,7 @@ def _exact(xp: Namespace, x: Array) -> Array:
     return xp.astype(x, xp.float64) if kind_of(x.dtype) < Kind.FLOAT else x
 
 
-@op(rules.gradient, grad=Grad.DERIVED)
+@op(rules.gradient, Does.COMPUTE, grad=Grad.DERIVED)
 def gradient(xp: Namespace, f: Data, /, *spacing: Operand, axis: int | None = None) -> AnyTensor:
     """The slope of samples, by central differences, and by one-sided ones at the ends.
 
@@ -80,7 +84,7 @@ def gradient(xp: Namespace, f: Data, /, *spacing: Operand, axis: int | None = No
     return result  # type: ignore[no-any-return]
 
 
-@op(rules.trapezoid, grad=Grad.DERIVED)
+@op(rules.trapezoid, Does.COMPUTE, grad=Grad.DERIVED)
 def trapezoid(
     xp: Namespace, y: Data, /, x: Operand | None = None, dx: Operand = 1.0, axis: int = -1
 ) -> AnyTensor:
@@ -96,7 +100,7 @@ def trapezoid(
     return xp.astype(xp.asarray(area), samples.dtype, copy=False)
 
 
-@op(rules.unwrap, grad={"p": lambda g: g})
+@op(rules.unwrap, Does.COMPUTE, grad={"p": lambda g: g})
 def unwrap(xp: Namespace, p: Data, /, *, axis: int = -1, period: float = 2 * math.pi) -> AnyTensor:
     """Phases, with whole periods added so that no two neighbours differ by more than half of one.
 
@@ -111,7 +115,7 @@ def unwrap(xp: Namespace, p: Data, /, *, axis: int = -1, period: float = 2 * mat
     return narrowed(xp, xp.moveaxis(joined, -1, axis), p)
 
 
-@op(rules.vander, grad=Grad.DERIVED)
+@op(rules.vander, Does.COMPUTE, grad=Grad.DERIVED, dtype=in_64_bits)
 def vander(
     xp: Namespace, x: Data, /, N: Count | None = None, *, increasing: bool = False
 ) -> AnyTensor:
@@ -127,7 +131,12 @@ def vander(
     return powers if increasing else xp.flip(powers, axis=1)
 
 
-@op(rules.polyval, grad=Grad.DERIVED)
+@op(
+    rules.polyval,
+    Does.COMPUTE,
+    grad=Grad.DERIVED,
+    cost=lambda out, p, **_: 2 * count(out) * count(p),
+)
 def polyval(xp: Namespace, p: Operand, x: Operand, /) -> AnyTensor:
     """The polynomial whose coefficients are `p`, highest power first, at each `x`.
 
@@ -143,7 +152,7 @@ def polyval(xp: Namespace, p: Operand, x: Operand, /) -> AnyTensor:
     return total
 
 
-@op(rules.polyfit, grad=Grad.DERIVED)
+@op(rules.polyfit, Does.COMPUTE, grad=Grad.DERIVED)
 @uses_blas
 def polyfit(xp: Namespace, x: Data, y: Data, /, deg: Count) -> AnyTensor:
     """The `deg + 1` coefficients, highest power first, that fit `y` `[N]` at `x` `[N]` best.
@@ -171,7 +180,7 @@ def _cosine_sum(xp: Namespace, size: Count, dtype: Any, *weights: float) -> AnyT
     return xp.astype(sum(waves[1:], waves[0]), or_float32(xp, dtype))
 
 
-@op(rules.taper, grad=Grad.ZERO)
+@op(rules.taper, Does.COMPUTE, grad=Grad.ZERO)
 def hanning(
     xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> AnyTensor:
@@ -183,7 +192,7 @@ def hanning(
     return _cosine_sum(xp, size, dtype, 0.5, 0.5)
 
 
-@op(rules.taper, grad=Grad.ZERO)
+@op(rules.taper, Does.COMPUTE, grad=Grad.ZERO)
 def hamming(
     xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> AnyTensor:
@@ -191,7 +200,7 @@ def hamming(
     return _cosine_sum(xp, size, dtype, 0.54, 0.46)
 
 
-@op(rules.taper, grad=Grad.ZERO)
+@op(rules.taper, Does.COMPUTE, grad=Grad.ZERO)
 def blackman(
     xp: Namespace, size: Count, /, *, dtype: DTypeLike | None = None, device: Any = None
 ) -> AnyTensor:

@@ -10,15 +10,19 @@ import numpy as np
 
 from dimtensor.core.devices import adopted, namespace_on
 from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.facts import (
+    as_data,
+)
 from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.masks import unmasked
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.narrowing import needs_float64
-from dimtensor.core.op import ACTIVE, op, op_of
+from dimtensor.core.op import ACTIVE, Does, op, op_of
 from dimtensor.core.sharing import borrowed
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
-from dimtensor.dims import ShapeError
+from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.rules import creation as rules
+from dimtensor.shapes.spec import Spec
 from dimtensor.shapes.unknown import Unsure
 
 __all__ = ["array", "asarray", "from_dlpack"]
@@ -135,8 +139,17 @@ def _unraise(g: Any, obj: Any) -> Any:
     return _unnest(g[(0,) * added] if added else g, obj)
 
 
+def _list_sizes(spec: Spec, obj: Any, **_: Any) -> Spec:
+    lengths = []
+    while isinstance(obj, list | tuple | range):
+        lengths.append(len(obj))
+        obj = obj[0] if obj else None
+    lengths = [1] * (spec.rank - len(lengths) - getattr(obj, "ndim", 0)) + lengths  # for `ndmin`
+    return Spec([*map(DynDim, lengths), *spec.dims[len(lengths) :]], spec.kind)
+
+
 @_reads_any_data
-@op(rules.from_data, grad={"obj": _unnest})
+@op(rules.from_data, Does.CONVERT, grad={"obj": _unnest}, dtype=as_data("obj"), sizes=_list_sizes)
 def asarray(
     xp: Namespace,
     obj: Any,
@@ -161,7 +174,7 @@ def asarray(
 
 
 @_reads_any_data
-@op(rules.from_data, grad={"obj": _unraise})
+@op(rules.from_data, Does.CONVERT, grad={"obj": _unraise}, dtype=as_data("obj"), sizes=_list_sizes)
 def array(
     xp: Namespace,
     obj: Any,

@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.facts import (
+    in_64_bits,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
 from dimtensor.ops.accumulation import total
 from dimtensor.ops.indexing import setitem
@@ -17,13 +20,13 @@ from dimtensor.shapes.rules.editing import of_rank
 __all__ = ["diag", "diagonal", "fill_diagonal", "trace", "tril", "triu"]
 
 
-@op(of_rank(2), grad={"x": lambda xp, g, k: xp.tril(g, k=k)})
+@op(of_rank(2), Does.COMPUTE, grad={"x": lambda xp, g, k: xp.tril(g, k=k)})
 def tril(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     """Matrices `[*B, M, N]` with zeros above diagonal `k`."""
     return xp.tril(x, k=k)
 
 
-@op(of_rank(2), grad={"x": lambda xp, g, k: xp.triu(g, k=k)})
+@op(of_rank(2), Does.COMPUTE, grad={"x": lambda xp, g, k: xp.triu(g, k=k)})
 def triu(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     """Matrices `[*B, M, N]` with zeros below diagonal `k`.
 
@@ -45,7 +48,7 @@ def diagonal_of(xp: Namespace, x: Array, offset: Any, axis1: int, axis2: int) ->
     return xp.take(flat, xp.arange(length) * (columns + 1) + first, axis=-1)
 
 
-@op(rules.diagonal, grad=Grad.DERIVED)
+@op(rules.diagonal, Does.PICK, grad=Grad.DERIVED)
 def diagonal(
     xp: Namespace, x: Data, /, offset: Count = 0, axis1: int = 0, axis2: int = 1
 ) -> AnyTensor:
@@ -53,7 +56,7 @@ def diagonal(
     return diagonal_of(xp, x, offset, axis1, axis2)
 
 
-@op(rules.trace, grad=Grad.DERIVED)
+@op(rules.trace, Does.COMPUTE, grad=Grad.DERIVED, dtype=in_64_bits)
 def trace(
     xp: Namespace, x: Data, /, offset: Count = 0, axis1: int = 0, axis2: int = 1
 ) -> AnyTensor:
@@ -61,7 +64,7 @@ def trace(
     return total(xp, diagonal_of(xp, x, offset, axis1, axis2), -1)
 
 
-@op(rules.diag, grad=Grad.DERIVED)
+@op(rules.diag, Does.PICK, grad=Grad.DERIVED)
 def diag(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     """The matrix `[N, N]` with the vector `[N]` on its diagonal, or a matrix's diagonal `k`.
 
@@ -79,7 +82,7 @@ def diag(xp: Namespace, x: Data, /, k: Count = 0) -> AnyTensor:
     return xp.where(on_diagonal, columns, xp.zeros((), dtype=x.dtype))
 
 
-@op(rules.fill_diagonal, grad=Grad.MISSING, writes=True)
+@op(rules.fill_diagonal, Does.WRITE, grad=Grad.MISSING)
 def fill_diagonal(xp: Namespace, x: Tensor, value: Operand, /) -> AnyTensor:
     """Set the diagonal of a matrix to a number or a vector, in place, and return the matrix.
 

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dimtensor.core.facts import (
+    by_trial,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.ops.indexing import along, along_lines, setitem
@@ -16,19 +19,19 @@ from dimtensor.shapes.rules import editing as rules
 __all__ = ["delete", "fliplr", "flipud", "insert", "put_along_axis", "rot90"]
 
 
-@op(rules.of_rank(2), grad=Grad.DERIVED)
+@op(rules.of_rank(2), Does.PICK, grad=Grad.DERIVED)
 def fliplr(xp: Namespace, x: Data, /) -> AnyTensor:
     """`flip(x, axis=1)`."""
     return xp.flip(x, axis=1)
 
 
-@op(rules.of_rank(1), grad=Grad.DERIVED)
+@op(rules.of_rank(1), Does.PICK, grad=Grad.DERIVED)
 def flipud(xp: Namespace, x: Data, /) -> AnyTensor:
     """`flip(x, axis=0)`."""
     return xp.flip(x, axis=0)
 
 
-@op(rules.rot90, grad=Grad.DERIVED)
+@op(rules.rot90, Does.PICK, grad=Grad.DERIVED)
 def rot90(xp: Namespace, x: Data, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> AnyTensor:
     """`x` turned `k` quarters, from the first of `axes` to the second: `[H, W]` gives `[W, H]`.
 
@@ -48,7 +51,7 @@ def _line(xp: Namespace, x: Array, axis: int | None) -> tuple[Array, int]:
     return (xp.reshape(x, (-1,)), 0) if axis is None else (x, axis % x.ndim)
 
 
-@op(rules.delete, grad=Grad.DERIVED)
+@op(rules.delete, Does.COMPUTE, grad=Grad.DERIVED, sizes=by_trial)
 def delete(
     xp: Namespace,
     x: Data,
@@ -75,7 +78,7 @@ def delete(
     return xp.take(source, xp.nonzero(kept)[0], axis=axis)
 
 
-@op(rules.insert, grad=Grad.DERIVED)
+@op(rules.insert, Does.COMPUTE, grad=Grad.DERIVED)
 def insert(
     xp: Namespace,
     x: Data,
@@ -107,7 +110,7 @@ def insert(
     return xp.concat([before, xp.moveaxis(block, 0, axis), after], axis=axis)
 
 
-@op(rules.put_along_axis, grad=Grad.MISSING, writes=True)
+@op(rules.put_along_axis, Does.WRITE, grad=Grad.MISSING)
 def put_along_axis(
     xp: Namespace, x: Tensor, indices: Tensor, /, values: Operand, axis: int
 ) -> AnyTensor:

@@ -9,8 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.facts import (
+    dims_of,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.matmul.blas import product
@@ -19,6 +22,7 @@ from dimtensor.ops.diagonals import diagonal_of
 from dimtensor.shapes.rules import einsum as rules
 from dimtensor.shapes.rules.einsum import Labels
 from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["einsum"]
 
@@ -26,7 +30,31 @@ Step: TypeAlias = Callable[[Namespace, list[Array]], None]
 """One step of a plan. It replaces one or two of the operands in the list with its result."""
 
 
-@op(rules.einsum, grad=Grad.DERIVED)
+def _flops(out: Any, subscripts: str, operands: tuple[Any, ...], **_: Any) -> Extent:
+    """Operands are multiplied in pairs, the cheapest first where the sizes tell."""
+    shapes = [dims_of(x) for x in operands]
+    inputs, output = rules.labelled(subscripts, tuple(map(len, shapes)))
+    pairs = (pair for x in zip(inputs, shapes, strict=True) for pair in zip(*x, strict=True))
+    sizes = {label: dim for label, dim in pairs if dim != 1}
+    terms = [set(labels) for labels in inputs]
+
+    def work(labels: set[str]) -> Any:
+        return math.prod(sizes.get(label, 1) for label in labels)
+
+    def rank(pair: tuple[int, int]) -> tuple[bool, float]:
+        a, b = (terms[i] for i in pair)
+        return a.isdisjoint(b), work(a | b) if isinstance(work(a | b), int) else math.inf
+
+    total = work(terms[0]) if len(terms) == 1 and terms[0] != set(output) else 0
+    while len(terms) > 1:
+        i, j = min(itertools.combinations(range(len(terms)), 2), key=rank)
+        joined = terms.pop(j) | terms.pop(i)
+        total += 2 * work(joined)
+        terms.append(joined & set(output).union(*terms))
+    return total
+
+
+@op(rules.einsum, Does.PICK, grad=Grad.DERIVED, cost=_flops)
 def einsum(
     xp: Namespace, subscripts: str, /, *operands: Operand, optimize: bool | str = True
 ) -> AnyTensor:

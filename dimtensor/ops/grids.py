@@ -10,7 +10,7 @@ import numpy as np
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Data, IntTensor, ShapeLike, Tensor
 from dimtensor.ops.axes import raised
 from dimtensor.ops.data import as_operand
@@ -36,7 +36,7 @@ def _stretched(xp: Namespace, lines: Sequence[Array]) -> list[Array]:
     return [xp.broadcast_to(line, shape) for line in lines]
 
 
-@op(rules.meshgrid, grad=Grad.DERIVED)
+@op(rules.meshgrid, Does.COMPUTE, grad=Grad.DERIVED)
 def meshgrid(
     xp: Namespace, *arrays: Data, indexing: str = "xy", sparse: bool = False
 ) -> tuple[AnyTensor, ...]:
@@ -51,7 +51,7 @@ def meshgrid(
     return tuple(xp.asarray(x, copy=True) for x in (lines if sparse else _stretched(xp, lines)))
 
 
-@op(rules.indices, grad=Grad.ZERO)
+@op(rules.indices, Does.COMPUTE, grad=Grad.ZERO)
 def indices(
     xp: Namespace, dimensions: ShapeLike, dtype: DTypeLike | None = None, *, device: Any = None
 ) -> AnyTensor:
@@ -61,7 +61,7 @@ def indices(
     return xp.stack(_stretched(xp, lines)) if lines else xp.zeros(0, dtype=dtype)
 
 
-@op(rules.ix, grad=Grad.ZERO)
+@op(rules.ix, Does.COMPUTE, grad=Grad.ZERO)
 def ix_(
     xp: Namespace, *vectors: Tensor | np.ndarray[Any, Any] | Sequence[int]
 ) -> tuple[IntTensor, ...]:
@@ -92,7 +92,7 @@ def _pieces(xp: Namespace, key: Any) -> Sequence[Array]:
     return [xp.astype(part, xp.result_type(*parts), copy=False) for part in parts]
 
 
-@op(rules.mgrid, name="mgrid", grad=Grad.ZERO)
+@op(rules.mgrid, Does.COMPUTE, name="mgrid", grad=Grad.ZERO)
 def _mgrid(xp: Namespace, key: Any, /) -> AnyTensor:
     """A grid for each slice, stacked: `mgrid[:h, :w]` is `[2, H, W]`.
 
@@ -103,14 +103,14 @@ def _mgrid(xp: Namespace, key: Any, /) -> AnyTensor:
     return xp.stack(_stretched(xp, lines)) if isinstance(key, tuple) else lines[0]
 
 
-@op(rules.ogrid, name="ogrid", grad=Grad.ZERO)
+@op(rules.ogrid, Does.COMPUTE, name="ogrid", grad=Grad.ZERO)
 def _ogrid(xp: Namespace, key: Any, /) -> Any:
     """As `mgrid`, but a tuple that is left to broadcast: `ogrid[:h, :w]` is `[H, 1]`, `[1, W]`."""
     lines = _lines(xp, _pieces(xp, key))
     return lines if isinstance(key, tuple) else lines[0]
 
 
-@op(rules.rows, name="r_", grad=Grad.DERIVED)
+@op(rules.rows, Does.COMPUTE, name="r_", grad=Grad.DERIVED)
 def _rows(xp: Namespace, key: Any, /) -> AnyTensor:
     """Tensors, numbers and ranges, joined along the first axis: `r_[0, x]` is `[N + 1]`.
 
@@ -120,7 +120,7 @@ def _rows(xp: Namespace, key: Any, /) -> AnyTensor:
     return xp.concat([raised(xp, piece, 1) for piece in _pieces(xp, key)], axis=0)
 
 
-@op(rules.columns, name="c_", grad=Grad.DERIVED)
+@op(rules.columns, Does.COMPUTE, name="c_", grad=Grad.DERIVED)
 def _columns(xp: Namespace, key: Any, /) -> AnyTensor:
     """As `r_`, along the last axis, where a vector is a column: `c_[v, x]` is `[N, D + 1]`."""
     return xp.concat(as_columns(xp, _pieces(xp, key)), axis=-1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.shapes.rules import layers as rules
 
@@ -19,7 +19,7 @@ def _split_gradient(g: Tensor) -> Tensor:
     return merge_heads(g)
 
 
-@op(rules.split_heads, grad={"x": _split_gradient})
+@op(rules.split_heads, Does.VIEW, grad={"x": _split_gradient})
 def split_heads(xp: Namespace, x: Tensor, /, heads: int) -> AnyTensor:
     """From `[*B, S, D]` to `[*B, H, S, Div[D, H]]`.
 
@@ -29,7 +29,7 @@ def split_heads(xp: Namespace, x: Tensor, /, heads: int) -> AnyTensor:
     return _swapped(xp, xp.reshape(x, (*x.shape[:-1], heads, x.shape[-1] // heads)))
 
 
-@op(rules.merge_heads, grad={"x": lambda g, x: split_heads(g, x.shape[-3])})
+@op(rules.merge_heads, Does.VIEW, grad={"x": lambda g, x: split_heads(g, x.shape[-3])})
 def merge_heads(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """From `[*B, H, S, Dh]` to `[*B, S, Mul[H, Dh]]`.
 

@@ -8,7 +8,7 @@ import operator
 from dimtensor.core.devices import checked
 from dimtensor.core.libraries.indexing import check_range
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.indexing import along
@@ -20,6 +20,7 @@ __all__ = ["index_add"]
 
 @op(
     rules.index_add,
+    Does.COMPUTE,
     grad={"x": lambda g: g, "values": lambda g, indices, axis: g.take(indices, axis)},
 )
 def index_add(

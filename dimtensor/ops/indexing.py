@@ -13,10 +13,13 @@ from dimtensor.core.access import before_write
 from dimtensor.core.derived import follow
 from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.facts import (
+    by_trial,
+)
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.libraries.indexing import check_range
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import ACTIVE, OPEN_TAPES, Grad, op, op_of
+from dimtensor.core.op import ACTIVE, OPEN_TAPES, Does, Grad, op, op_of
 from dimtensor.core.tensor import CLASSES, AnyTensor, Data, Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError, ShapeIndexError
 from dimtensor.ops.scatter import scatter_add
@@ -112,7 +115,7 @@ def _put_back(g: Any, x: Any, key: Any) -> Any:
 
 
 @_quick_on_basic_keys
-@op(rules.getitem, name="index", grad={"x": _put_back})
+@op(rules.getitem, Does.PICK, name="index", grad={"x": _put_back}, sizes=by_trial)
 def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
     """`x[key]`, as in NumPy. An axis that a mask selects from is Dyn.
 
@@ -126,7 +129,7 @@ def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
     return picked
 
 
-@op(rules.unindex, grad={"values": lambda g, key: g[key]})
+@op(rules.unindex, Does.COMPUTE, grad={"values": lambda g, key: g[key]})
 def unindex(xp: Namespace, values: Tensor, shape: tuple[int, ...], key: Any, /) -> AnyTensor:
     """The gradient of `x[key]`: zeros of the `shape` of `x`, plus `values` at `key`."""
     total: AnyTensor = scatter_add(xp, shape, key if isinstance(key, tuple) else (key,), values)
@@ -165,7 +168,7 @@ def _through_a_view(general: F) -> F:
 
 
 @_through_a_view
-@op(rules.setitem, name="assign", grad=Grad.MISSING, writes=True)
+@op(rules.setitem, Does.WRITE, name="assign", grad=Grad.MISSING)
 def setitem(xp: Namespace, x: Any, key: Any, value: Any, /) -> AnyTensor:
     """`x[key] = value`, in place. The value broadcasts to `x[key]`.
 
@@ -198,7 +201,7 @@ def _untake(g: Any, x: Any, indices: Any, axis: int | None) -> Any:
     return unindex(g, x.shape, along(axis, x.ndim, indices))
 
 
-@op(rules.take, grad={"x": _untake})
+@op(rules.take, Does.COMPUTE, grad={"x": _untake})
 def take(
     xp: Namespace, x: Data, indices: Tensor | Sequence[int] | int, /, axis: int | None = None
 ) -> AnyTensor:
@@ -237,6 +240,7 @@ def untake_along_axis(xp: Any, g: Any, shape: Any, indices: Any, axis: int) -> A
 
 @op(
     rules.take_along_axis,
+    Does.COMPUTE,
     grad={"x": lambda xp, g, x, indices, axis: untake_along_axis(xp, g, x.shape, indices, axis)},
 )
 def take_along_axis(xp: Namespace, x: Tensor, indices: Tensor, /, axis: int = -1) -> AnyTensor:

@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from dimtensor.core.access import is_scalar
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.promotion import promote
-from dimtensor.core.scalars import is_scalar
 from dimtensor.core.tensor import Operand, Tensor
 from dimtensor.matmul.products import matmul
 from dimtensor.ops import arithmetic, logic
@@ -63,9 +63,9 @@ def _in_place(pure: Callable[..., Any]) -> InPlace:
         x[...] = plain.body(xp, x, other)
         return x
 
-    symbol = f"{plain.symbol}="
-    function = op(rule, grad=Grad.MISSING, symbol=symbol, name=plain.name, writes=True)(write)
-    op_of(function).pure = pure
+    symbol, name, cost = f"{plain.symbol}=", plain.name, plain.cost
+    function = op(rule, Does.WRITE, grad=Grad.MISSING, cost=cost, symbol=symbol, name=name)(write)
+    op_of(function).out_of_place = pure
 
     def apply(x: Any, other: Any, /) -> Any:
         if not is_scalar(x):

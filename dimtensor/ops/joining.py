@@ -6,8 +6,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from dimtensor.core.facts import (
+    by_trial,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.axes import raised
@@ -54,7 +57,7 @@ def _unconcat(xp: Any, g: Any, arrays: Any, axis: int | None) -> Any:
     return [part.reshape(x.dims) for part, x in zip(parts, arrays, strict=True)]
 
 
-@op(rules.concat, grad={"arrays": _unconcat})
+@op(rules.concat, Does.MAKE, grad={"arrays": _unconcat})
 def concat(xp: Namespace, arrays: Sequence[Data], /, axis: int | None = 0) -> AnyTensor:
     """Join tensors along an axis that they have: `[P, D]` and `[T, D]` give `[P + T, D]`.
 
@@ -69,13 +72,13 @@ def concat(xp: Namespace, arrays: Sequence[Data], /, axis: int | None = 0) -> An
 concatenate = concat
 
 
-@op(rules.stack, grad={"arrays": lambda xp, g, axis: xp.unstack(g, axis=axis)})
+@op(rules.stack, Does.MAKE, grad={"arrays": lambda xp, g, axis: xp.unstack(g, axis=axis)})
 def stack(xp: Namespace, arrays: Sequence[Operand], /, axis: int = 0) -> AnyTensor:
     """Join tensors of one shape along a new axis: three of `[N]` give `[3, N]`."""
     return xp.stack(alike(xp, arrays), axis=axis)
 
 
-@op(rules.append, grad=Grad.DERIVED)
+@op(rules.append, Does.MAKE, grad=Grad.DERIVED)
 def append(
     xp: Namespace, x: Operand, /, values: Operand | Sequence[Any], axis: int | None = None
 ) -> AnyTensor:
@@ -88,19 +91,19 @@ def _stacked_along(xp: Namespace, arrays: Sequence[Any], axis: int, rank: int) -
     return xp.concat(parts, axis=min(axis, parts[0].ndim - 1))
 
 
-@op(rules.stacked_along(1, 1), grad=Grad.DERIVED)
+@op(rules.stacked_along(1, 1), Does.MAKE, grad=Grad.DERIVED)
 def hstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     """Join along axis 1, or vectors end to end."""
     return _stacked_along(xp, arrays, 1, 1)
 
 
-@op(rules.stacked_along(0, 2), grad=Grad.DERIVED)
+@op(rules.stacked_along(0, 2), Does.MAKE, grad=Grad.DERIVED)
 def vstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     """Join along axis 0, where a vector is one row."""
     return _stacked_along(xp, arrays, 0, 2)
 
 
-@op(rules.stacked_along(2, 3), grad=Grad.DERIVED)
+@op(rules.stacked_along(2, 3), Does.MAKE, grad=Grad.DERIVED)
 def dstack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     """Join along axis 2, where a matrix is one layer."""
     return _stacked_along(xp, arrays, 2, 3)
@@ -111,13 +114,13 @@ def as_columns(xp: Namespace, arrays: Sequence[Array]) -> list[Array]:
     return [xp.reshape(x, rules.column_shape(x.shape)) for x in arrays]
 
 
-@op(rules.column_stack, grad=Grad.DERIVED)
+@op(rules.column_stack, Does.MAKE, grad=Grad.DERIVED)
 def column_stack(xp: Namespace, arrays: Sequence[Operand], /) -> AnyTensor:
     """Join along axis 1, where a vector is one column: `[N]` and `[N, D]` give `[N, D + 1]`."""
     return xp.concat(as_columns(xp, alike(xp, arrays)), axis=1)
 
 
-@op(rules.unstack, grad={"x": lambda xp, g, axis: xp.stack(g, axis=axis)})
+@op(rules.unstack, Does.VIEW, grad={"x": lambda xp, g, axis: xp.stack(g, axis=axis)})
 def unstack(xp: Namespace, x: Tensor, /, axis: int = 0) -> tuple[AnyTensor, ...]:
     """The items along an axis, as views: `[3, N]` gives three of `[N]`."""
     data: Array = x
@@ -154,7 +157,7 @@ def _cut_again(x: Any, indices_or_sections: int, axis: int = 0) -> Any:
     return lambda x, *_, **__: tuple([x[key] for key in keys])
 
 
-@op(rules.split, grad={"x": _uncut}, direct=_cut_again)
+@op(rules.split, Does.VIEW, grad={"x": _uncut}, fast=_cut_again, sizes=by_trial)
 def split(
     xp: Namespace, x: Data, /, indices_or_sections: Cuts, axis: int = 0
 ) -> tuple[AnyTensor, ...]:
@@ -168,7 +171,7 @@ def split(
     return _cut(x, indices_or_sections, axis)
 
 
-@op(rules.array_split, grad={"x": _uncut})
+@op(rules.array_split, Does.VIEW, grad={"x": _uncut}, sizes=by_trial)
 def array_split(
     xp: Namespace, x: Data, /, indices_or_sections: Cuts, axis: int = 0
 ) -> tuple[AnyTensor, ...]:
@@ -176,19 +179,19 @@ def array_split(
     return _cut(x, indices_or_sections, axis, equal=False)
 
 
-@op(rules.hsplit, grad=Grad.DERIVED)
+@op(rules.hsplit, Does.VIEW, grad=Grad.DERIVED, sizes=by_trial)
 def hsplit(xp: Namespace, x: Data, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 1, or along a vector's only axis."""
     return _cut(x, indices_or_sections, min(1, xp.asarray(x).ndim - 1))
 
 
-@op(rules.vsplit, grad=Grad.DERIVED)
+@op(rules.vsplit, Does.VIEW, grad=Grad.DERIVED, sizes=by_trial)
 def vsplit(xp: Namespace, x: Data, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 0."""
     return _cut(x, indices_or_sections, 0)
 
 
-@op(rules.dsplit, grad=Grad.DERIVED)
+@op(rules.dsplit, Does.VIEW, grad=Grad.DERIVED, sizes=by_trial)
 def dsplit(xp: Namespace, x: Data, /, indices_or_sections: Cuts) -> tuple[AnyTensor, ...]:
     """`split` along axis 2."""
     return _cut(x, indices_or_sections, 2)

@@ -11,8 +11,13 @@ import numpy as np
 from dimtensor import kernels
 from dimtensor._forks import uses_blas
 from dimtensor.core.devices import checked
+from dimtensor.core.facts import (
+    like,
+    over_last_axis,
+)
+from dimtensor.core.fast import OnTensors, always
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
 from dimtensor.dims import ShapeIndexError
@@ -63,10 +68,12 @@ def native_linear(
     )
 
 
-def _on_settled_weights(x: Any, weight: Any, bias: Any = None) -> object:
-    if bias is not None and bias.dtype != _FLOAT32:
-        return None
-    return kernels.linear_launch(x, kernels.StandIn(weight.place, "_settled", weight.shape), bias)
+def _on_packed_weights(x: Any, weight: Any, bias: Any = None) -> OnTensors:
+    plain = bias is None or getattr(bias, "dtype", None) == _FLOAT32
+    if not (plain and type(x) is type(weight) is kernels.StandIn):
+        return OnTensors(native_linear)
+    settled = kernels.StandIn(weight.place, "_settled", weight.shape)
+    return OnTensors(native_linear, kernels.linear_launch(x, settled, bias))
 
 
 def _input_gradient(g: Tensor, weight: Tensor) -> Any:
@@ -81,13 +88,15 @@ def _weight_gradient(g: Tensor, x: Tensor) -> Any:
 
 @op(
     rules.linear,
-    packed=native_linear,
-    direct=_on_settled_weights,
+    Does.COMPUTE,
+    fast=_on_packed_weights,
     grad={
         "x": _input_gradient,
         "weight": _weight_gradient,
         "bias": lambda xp, g: widened(xp, _matrix(g)).sum(axis=0),
     },
+    cost=over_last_axis,
+    dtype=like("x"),
 )
 @uses_blas
 def linear(xp: Namespace, x: Tensor, /, weight: Tensor, bias: Tensor | None = None) -> AnyTensor:
@@ -141,7 +150,13 @@ def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | N
     return kernels.lookup(weight._data, index)
 
 
-@op(rules.embedding, packed=_rows, grad={"weight": _embedding_gradient})
+@op(
+    rules.embedding,
+    Does.COMPUTE,
+    fast=always(OnTensors(_rows)),
+    grad={"weight": _embedding_gradient},
+    dtype=lambda stored, **_: np.result_type(stored, np.float32),
+)
 def embedding(
     xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None
 ) -> AnyTensor:

@@ -8,11 +8,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from dimtensor.core.devices import checked
+from dimtensor.core.facts import (
+    like,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote_to_float
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.shapes.rules import losses as rules
+from dimtensor.shapes.spec import Kind
 
 __all__ = [
     "binary_cross_entropy",
@@ -56,7 +60,7 @@ def _widened(xp: Namespace, prediction: Array, target: Array) -> tuple[Array, Ar
     return cast_to(xp, prediction, wide), cast_to(xp, target, wide), dtype
 
 
-@op(rules.pointwise, grad=Grad.DERIVED)
+@op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED)
 def mse_loss(
     xp: Namespace, prediction: Tensor, target: Tensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
@@ -71,7 +75,7 @@ def mse_loss(
     return reduced(xp, xp.square(x - y), reduction, dtype)
 
 
-@op(rules.pointwise, grad=Grad.DERIVED)
+@op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED)
 def l1_loss(
     xp: Namespace, prediction: Tensor, target: Tensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
@@ -86,7 +90,7 @@ def _huber(xp: Namespace, error: Array, delta: float) -> Array:
     return inner * (size - 0.5 * inner)
 
 
-@op(rules.pointwise, grad=Grad.DERIVED)
+@op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED)
 def huber_loss(
     xp: Namespace,
     prediction: Tensor,
@@ -102,7 +106,7 @@ def huber_loss(
     return reduced(xp, _huber(xp, x - y, float(delta)), reduction, dtype)
 
 
-@op(rules.pointwise, grad=Grad.DERIVED)
+@op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED)
 def smooth_l1_loss(
     xp: Namespace,
     prediction: Tensor,
@@ -152,7 +156,13 @@ def _from_0_to_1(xp: Namespace, x: Array, fault: str) -> Array:
     return checked(xp, x, check)
 
 
-@op(rules.pointwise, grad={("prediction", "target"): _binary_gradients})
+@op(
+    rules.pointwise,
+    Does.REDUCE,
+    grad={("prediction", "target"): _binary_gradients},
+    dtype=like("prediction", "target"),
+    validates=Kind.ANY,
+)
 def binary_cross_entropy(
     xp: Namespace,
     prediction: Tensor,
@@ -186,7 +196,7 @@ def _softplus(xp: Namespace, x: Array) -> Array:
     return xp.where(positive, x, 0.0) + xp.log1p(xp.exp(xp.where(positive, -x, x)))
 
 
-@op(rules.pointwise, grad=Grad.DERIVED)
+@op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED, dtype=like("logits", "target"))
 def binary_cross_entropy_with_logits(
     xp: Namespace,
     logits: Tensor,
@@ -212,7 +222,7 @@ def binary_cross_entropy_with_logits(
     return reduced(xp, losses, reduction, dtype)
 
 
-@op(rules.pointwise, grad=Grad.DERIVED)
+@op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED)
 def kl_div(
     xp: Namespace,
     log_probs: Tensor,

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.core.facts import (
+    by_trial,
+)
+from dimtensor.core.fast import always
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Axes, Count, Data, Operand, ShapeLike, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.axes import reshaped_back
@@ -18,6 +22,7 @@ from dimtensor.ops.indexing import unindex
 from dimtensor.shapes.rules import axes, reshaping, resizing
 from dimtensor.shapes.rules.basics import as_shape, listed
 from dimtensor.shapes.rules.broadcasting import broadcast
+from dimtensor.shapes.spec import Kind
 
 __all__ = [
     "broadcast_arrays",
@@ -38,7 +43,7 @@ def _reshape_numpy(x: Any, shape: Any, copy: bool | None = None) -> Any:
     return x.reshape(shape) if copy is None and type(x) is np.ndarray else None
 
 
-@op(reshaping.reshape, grad={"x": reshaped_back}, native=_reshape_numpy)
+@op(reshaping.reshape, Does.VIEW, grad={"x": reshaped_back}, fast=always(_reshape_numpy))
 def reshape(xp: Namespace, x: Data, /, shape: ShapeLike, *, copy: bool | None = None) -> AnyTensor:
     """The same elements in a new shape. One size may be -1. An untouched axis keeps its name.
 
@@ -55,7 +60,7 @@ def _merged(xp: Namespace, x: Any, first: int, last: int, copy: bool | None) -> 
     return xp.reshape(x, tuple(shape), copy=copy)
 
 
-@op(resizing.flatten, grad={"x": reshaped_back})
+@op(resizing.flatten, Does.MAKE, grad={"x": reshaped_back})
 def flatten(xp: Namespace, x: Tensor, /, start_axis: int = 0, end_axis: int = -1) -> AnyTensor:
     """A copy of `x` with the axes from `start_axis` to `end_axis`, both included, merged.
 
@@ -65,7 +70,7 @@ def flatten(xp: Namespace, x: Tensor, /, start_axis: int = 0, end_axis: int = -1
     return _merged(xp, x, start_axis, end_axis, copy=True)
 
 
-@op(resizing.flatten, grad={"x": reshaped_back})
+@op(resizing.flatten, Does.VIEW, grad={"x": reshaped_back})
 def ravel(xp: Namespace, x: Data, /) -> AnyTensor:
     """The elements of `x` as a vector, which is a view where the strides allow."""
     return _merged(xp, x, 0, -1, copy=None)
@@ -80,7 +85,7 @@ def _with_unit_axes(x: Any, shape: Any) -> Any:
     return view
 
 
-@op(resizing.broadcast_to, grad={"x": lambda g: g}, native=_with_unit_axes)
+@op(resizing.broadcast_to, Does.VIEW, grad={"x": lambda g: g}, fast=always(_with_unit_axes))
 def broadcast_to(xp: Namespace, x: Operand, /, shape: ShapeLike) -> AnyTensor:
     """A read-only view of `x` stretched to `shape`. Nothing is copied.
 
@@ -90,7 +95,7 @@ def broadcast_to(xp: Namespace, x: Operand, /, shape: ShapeLike) -> AnyTensor:
     return xp.broadcast_to(as_operand(xp, x), tuple(listed(shape)))
 
 
-@op(resizing.broadcast_arrays, grad={"arrays": lambda g: g})
+@op(resizing.broadcast_arrays, Does.CONVERT, grad={"arrays": lambda g: g})
 def broadcast_arrays(xp: Namespace, *arrays: Operand) -> tuple[AnyTensor, ...]:
     """Views of the tensors, stretched to their common shape."""
     operands = [as_operand(xp, array) for array in arrays]
@@ -110,7 +115,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> tuple[int, ...]:
         raise ShapeError(f"broadcast_shapes: {', '.join(map(str, shapes))}: {error}") from None
 
 
-@op(axes.along, grad={"x": lambda xp, g, axis: xp.flip(g, axis=axis)})
+@op(axes.along, Does.VIEW, grad={"x": lambda xp, g, axis: xp.flip(g, axis=axis)})
 def flip(xp: Namespace, x: Data, /, axis: Axes = None) -> AnyTensor:
     """A view of `x` with the order of its elements reversed along `axis`, or along all axes."""
     return xp.flip(x, axis=axis)
@@ -120,7 +125,7 @@ def _rolled_back(xp: Any, g: Any, shift: Any, axis: Any) -> Any:
     return xp.roll(g, tuple(-s for s in listed(shift)), axis=axis)
 
 
-@op(resizing.roll, grad={"x": _rolled_back})
+@op(resizing.roll, Does.MAKE, grad={"x": _rolled_back})
 def roll(xp: Namespace, x: Data, /, shift: ShapeLike, axis: Axes = None) -> AnyTensor:
     """`x` shifted along `axis`, or in flat order. What leaves at one end enters at the other."""
     x = xp.asarray(x)
@@ -138,7 +143,7 @@ def _repeats_summed(xp: Any, g: Any, x: Any, repeats: Any, axis: int | None) -> 
     return unindex(g, source, (*[slice(None)] * axis, origins)).reshape(x.dims)
 
 
-@op(resizing.repeat, grad={"x": _repeats_summed})
+@op(resizing.repeat, Does.MAKE, grad={"x": _repeats_summed}, sizes=by_trial, validates=Kind.INT)
 def repeat(
     xp: Namespace,
     x: Data,
@@ -166,7 +171,7 @@ def _tiles_summed(g: Any, x: Any, reps: Any) -> Any:
     return g.reshape(shape).sum(axis=tuple(range(0, len(shape), 2))).reshape(x.dims)
 
 
-@op(resizing.tile, grad={"x": _tiles_summed})
+@op(resizing.tile, Does.MAKE, grad={"x": _tiles_summed})
 def tile(xp: Namespace, x: Data, /, reps: ShapeLike) -> AnyTensor:
     """The whole of `x`, so many times along each axis. The counts line up with the last axes.
 
@@ -195,7 +200,7 @@ def _padding_sources(xp: Namespace, size: int, start: int, stop: int, mode: str)
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
-@op(resizing.pad, grad=Grad.DERIVED)
+@op(resizing.pad, Does.MAKE, grad=Grad.DERIVED)
 def pad(
     xp: Namespace,
     x: Data,

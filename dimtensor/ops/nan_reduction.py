@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.facts import (
+    in_64_bits,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Axes, Data, IntTensor
 from dimtensor.ops.accumulation import sum_of_squares, summable, total
 from dimtensor.ops.statistics import float_dtype
@@ -66,13 +69,13 @@ def _extreme(xp: Namespace, name: str, x: Array, filler: float, **options: Any) 
     return xp.where(xp.all(xp.isnan(x), **options), math.nan, result)
 
 
-@op(reduction(counted), grad=Grad.DERIVED)
+@op(reduction(counted), Does.REDUCE, grad=Grad.DERIVED, dtype=in_64_bits)
 def nansum(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`sum` of the elements that are not NaN."""
     return total(xp, _filled(xp, x, 0), axis, keepdims)
 
 
-@op(reduction(floating), grad=Grad.DERIVED)
+@op(reduction(floating), Does.REDUCE, grad=Grad.DERIVED)
 def nanmean(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`mean` of the elements that are not NaN.
 
@@ -82,7 +85,7 @@ def nanmean(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = Fa
     return _narrowed(xp, _mean(xp, summable(xp, x), axis, keepdims), x)
 
 
-@op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)
+@op(reduction(lambda _: Kind.FLOAT), Does.REDUCE, grad=Grad.DERIVED)
 def nanvar(
     xp: Namespace, x: Data, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> AnyTensor:
@@ -90,7 +93,7 @@ def nanvar(
     return _narrowed(xp, _variance(xp, x, axis, keepdims, ddof), x)
 
 
-@op(reduction(lambda _: Kind.FLOAT), grad=Grad.DERIVED)
+@op(reduction(lambda _: Kind.FLOAT), Does.REDUCE, grad=Grad.DERIVED)
 def nanstd(
     xp: Namespace, x: Data, /, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False
 ) -> AnyTensor:
@@ -100,13 +103,13 @@ def nanstd(
     return _narrowed(xp, xp.where(flat, 0, xp.sqrt(xp.where(flat, 1, variance))), x)
 
 
-@op(reduction(promoted, picks=True), grad=Grad.DERIVED)
+@op(reduction(promoted, picks=True), Does.REDUCE, grad=Grad.DERIVED)
 def nanmax(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`max` of the elements that are not NaN."""
     return _extreme(xp, "max", x, -math.inf, axis=axis, keepdims=keepdims)
 
 
-@op(reduction(promoted, picks=True), grad=Grad.DERIVED)
+@op(reduction(promoted, picks=True), Does.REDUCE, grad=Grad.DERIVED)
 def nanmin(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`min` of the elements that are not NaN."""
     return _extreme(xp, "min", x, math.inf, axis=axis, keepdims=keepdims)
@@ -121,7 +124,7 @@ def _position(
     return xp.argmax(xp.astype(xp.asarray(found), xp.uint8), axis=axis, keepdims=keepdims)
 
 
-@op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.INT, picks=True), Does.REDUCE, grad=Grad.ZERO, validates=Kind.ANY)
 def nanargmax(
     xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
 ) -> IntTensor:
@@ -129,7 +132,7 @@ def nanargmax(
     return _position(xp, "nanargmax", nanmax, x, axis, keepdims)
 
 
-@op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.INT, picks=True), Does.REDUCE, grad=Grad.ZERO, validates=Kind.ANY)
 def nanargmin(
     xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
 ) -> IntTensor:

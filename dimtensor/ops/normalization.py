@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor.core.facts import (
+    like,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.accumulation import DOT, sum_of_squares, total
 from dimtensor.ops.fused import along_channels, gradient_kernel, narrowed, sum_per_channel, widened
@@ -61,9 +64,10 @@ def _layer_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float) -> A
 
 @op(
     rules.norm,
+    Does.REDUCE,
     grad={("x", "weight", "bias"): _layer_norm_gradients},
-    native=kernels.layer_norm,
-    direct=kernels.layer_norm,
+    fast=kernels.layer_norm,
+    dtype=like("x"),
 )
 def layer_norm(
     xp: Namespace,
@@ -99,9 +103,10 @@ def _rms_norm_kernel(x: Any, weight: Any = None, eps: float | None = None) -> An
 
 @op(
     rules.norm,
+    Does.REDUCE,
     grad={("x", "weight"): _rms_norm_gradients},
-    native=_rms_norm_kernel,
-    direct=_rms_norm_kernel,
+    fast=_rms_norm_kernel,
+    dtype=like("x"),
 )
 def rms_norm(
     xp: Namespace, x: Tensor, /, weight: Tensor | None = None, eps: float | None = None
@@ -136,7 +141,12 @@ def _batch_norm_gradients(
     )
 
 
-@op(rules.per_channel, grad={("x", "mean", "var", "weight", "bias"): _batch_norm_gradients})
+@op(
+    rules.per_channel,
+    Does.REDUCE,
+    grad={("x", "mean", "var", "weight", "bias"): _batch_norm_gradients},
+    dtype=like("x"),
+)
 def batch_norm(
     xp: Namespace,
     x: Tensor,

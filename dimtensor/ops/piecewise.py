@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_array
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Operand
 from dimtensor.ops.joining import alike
@@ -19,7 +19,7 @@ __all__ = ["select"]
 Condition: TypeAlias = BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool | Sequence[bool]
 
 
-@op(rules.select, grad=Grad.DERIVED)
+@op(rules.select, Does.PICK, grad=Grad.DERIVED)
 def select(
     xp: Namespace,
     condlist: Sequence[Condition],

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.accumulation import added, mean_of
 from dimtensor.ops.fused import narrowed, on_arrays, widened
@@ -59,7 +59,7 @@ def _maximum_gradient(
     )
 
 
-@op(rules.pooling(1), grad={"x": _maximum_gradient})
+@op(rules.pooling(1), Does.REDUCE, grad={"x": _maximum_gradient})
 def max_pool1d(
     xp: Namespace,
     x: Tensor,
@@ -77,7 +77,7 @@ def max_pool1d(
     return _maximum(xp, x, kernel_size, stride, padding, dilation)
 
 
-@op(rules.pooling(2), grad={"x": _maximum_gradient})
+@op(rules.pooling(2), Does.REDUCE, grad={"x": _maximum_gradient})
 def max_pool2d(
     xp: Namespace,
     x: Tensor,
@@ -125,7 +125,7 @@ def _mean_gradient(
     return on_arrays(_shared_out, g, window, count_include_pad)
 
 
-@op(rules.pooling(1), grad={"x": _mean_gradient})
+@op(rules.pooling(1), Does.REDUCE, grad={"x": _mean_gradient})
 def avg_pool1d(
     xp: Namespace,
     x: Tensor,
@@ -144,7 +144,7 @@ def avg_pool1d(
     return _mean(xp, x, count_include_pad, kernel_size, stride, padding)
 
 
-@op(rules.pooling(2), grad={"x": _mean_gradient})
+@op(rules.pooling(2), Does.REDUCE, grad={"x": _mean_gradient})
 def avg_pool2d(
     xp: Namespace,
     x: Tensor,
@@ -177,7 +177,7 @@ def _adaptive(
     return narrowed(xp, y, x)
 
 
-@op(rules.adaptive_pooling, grad=Grad.DERIVED)
+@op(rules.adaptive_pooling, Does.REDUCE, grad=Grad.DERIVED)
 def adaptive_avg_pool2d(xp: Namespace, x: Tensor, /, output_size: Pair) -> AnyTensor:
     """The means of windows that are sized to bring images `[B, C, H, W]` to `output_size`.
 
@@ -187,7 +187,7 @@ def adaptive_avg_pool2d(xp: Namespace, x: Tensor, /, output_size: Pair) -> AnyTe
     return _adaptive(xp, x, output_size, lambda part, axis: mean_of(xp, part, axis, True))
 
 
-@op(rules.adaptive_pooling, grad=Grad.DERIVED)
+@op(rules.adaptive_pooling, Does.REDUCE, grad=Grad.DERIVED)
 def adaptive_max_pool2d(xp: Namespace, x: Tensor, /, output_size: Pair) -> AnyTensor:
     """The maxima of windows that are sized to bring images `[B, C, H, W]` to `output_size`.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from operator import index
 from typing import Any
 
@@ -11,16 +12,29 @@ import numpy as np
 
 from dimtensor.core.devices import checked
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import Count, IntTensor, ShapeLike, Tensor
-from dimtensor.dims import ShapeIndexError
+from dimtensor.dims import DynDim, ShapeIndexError
 from dimtensor.shapes.rules import searching as rules
 from dimtensor.shapes.rules.basics import listed
+from dimtensor.shapes.spec import Kind, Spec
 
 __all__ = ["tril_indices", "triu_indices", "unravel_index"]
 
 
-@op(rules.triangle_indices, grad=Grad.ZERO)
+def _lower_sizes(specs: Any, n: Any, k: Any, m: Any, **_: Any) -> Any:
+    m = n if m is None else m
+    if not all(isinstance(x, Integral) for x in (n, k, m)):
+        return specs
+    length = np.clip(np.arange(index(n)) + index(k) + 1, 0, index(m)).sum()
+    return (Spec([DynDim(length)], Kind.INT),) * 2
+
+
+def _upper_sizes(specs: Any, n: Any, k: Any, m: Any, **_: Any) -> Any:
+    return _lower_sizes(specs, n if m is None else m, -k, n) if isinstance(k, Integral) else specs
+
+
+@op(rules.triangle_indices, Does.COMPUTE, grad=Grad.ZERO, sizes=_lower_sizes)
 def tril_indices(
     xp: Namespace, n: Count, k: Count = 0, m: Count | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
@@ -29,7 +43,7 @@ def tril_indices(
     return xp.asarray(rows), xp.asarray(columns)
 
 
-@op(rules.triangle_indices, grad=Grad.ZERO)
+@op(rules.triangle_indices, Does.COMPUTE, grad=Grad.ZERO, sizes=_upper_sizes)
 def triu_indices(
     xp: Namespace, n: Count, k: Count = 0, m: Count | None = None, *, device: Any = None
 ) -> tuple[IntTensor, IntTensor]:
@@ -38,7 +52,7 @@ def triu_indices(
     return xp.asarray(rows), xp.asarray(columns)
 
 
-@op(rules.unravel_index, grad=Grad.ZERO)
+@op(rules.unravel_index, Does.COMPUTE, grad=Grad.ZERO)
 def unravel_index(
     xp: Namespace, indices: Tensor | Sequence[int] | int, shape: ShapeLike
 ) -> tuple[IntTensor, ...]:

@@ -8,13 +8,17 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from dimtensor.core.facts import (
+    like,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand
 from dimtensor.ops.accumulation import is_half, reduced_count
 from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import axis_indices
+from dimtensor.shapes.spec import Kind
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -73,7 +77,7 @@ def _quantile(
     return xp.reshape(result, (*fractions.shape, *shape))
 
 
-@op(rules.quantile, grad=Grad.DERIVED)
+@op(rules.quantile, Does.REDUCE, grad=Grad.DERIVED, dtype=like("x"), validates=Kind.ANY)
 def quantile(
     xp: Namespace,
     x: Data,
@@ -92,7 +96,7 @@ def quantile(
     return _quantile(xp, x, q, axis, keepdims, method)
 
 
-@op(rules.quantile, grad=Grad.DERIVED)
+@op(rules.quantile, Does.REDUCE, grad=Grad.DERIVED, dtype=like("x"), validates=Kind.ANY)
 def percentile(
     xp: Namespace,
     x: Data,
@@ -107,7 +111,7 @@ def percentile(
     return _quantile(xp, x, np.asarray(q) / 100, axis, keepdims, method)
 
 
-@op(rules.median, grad=Grad.DERIVED)
+@op(rules.median, Does.REDUCE, grad=Grad.DERIVED)
 def median(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The middle element, or the mean of the middle two."""
     x = xp.asarray(x)
@@ -116,7 +120,7 @@ def median(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = Fal
     return _quantile(xp, x, 0.5, axis, keepdims, "linear")
 
 
-@op(rules.quantile, grad=Grad.DERIVED)
+@op(rules.quantile, Does.REDUCE, grad=Grad.DERIVED, dtype=like("x"), validates=Kind.ANY)
 def nanquantile(
     xp: Namespace,
     x: Data,
@@ -131,7 +135,7 @@ def nanquantile(
     return _quantile(xp, x, q, axis, keepdims, method, skip_nan=True)
 
 
-@op(rules.quantile, grad=Grad.DERIVED)
+@op(rules.quantile, Does.REDUCE, grad=Grad.DERIVED, dtype=like("x"), validates=Kind.ANY)
 def nanpercentile(
     xp: Namespace,
     x: Data,
@@ -146,7 +150,7 @@ def nanpercentile(
     return _quantile(xp, x, np.asarray(q) / 100, axis, keepdims, method, skip_nan=True)
 
 
-@op(rules.median, grad=Grad.DERIVED)
+@op(rules.median, Does.REDUCE, grad=Grad.DERIVED)
 def nanmedian(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`median` of the elements that are not NaN."""
     x = as_float(xp, x)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
 from typing import Any, cast
+
+import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.narrowing import LARGE, blurs_steps
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
+from dimtensor.dims import DynDim
 from dimtensor.shapes.rules import creation as rules
-from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Symbolic
 
 __all__ = ["arange", "geomspace", "linspace", "logspace"]
@@ -30,7 +34,7 @@ def _default_dtype(xp: Namespace, *values: Any) -> Any:
     return None
 
 
-def steps_need_float64(
+def _steps_need_float64(
     start: Any, stop: Any, step: Any = 1, num: Any = None, endpoint: bool = True, **_: Any
 ) -> bool:
     """Whether float32 would spoil an `arange` or a `linspace` of these Python numbers."""
@@ -43,7 +47,19 @@ def steps_need_float64(
     return blurs_steps(largest, abs(gap))
 
 
-@op(rules.arange, grad=Grad.ZERO)
+def _steps_dtype(promoted: Any, **arguments: Any) -> Any:
+    return np.float64 if promoted.kind == "f" and _steps_need_float64(**arguments) else promoted
+
+
+def _arange_size(spec: Spec, start: Any, stop: Any, step: Any, **_: Any) -> Spec:
+    start, stop = (0, start) if stop is None else (start, stop)
+    known = (isinstance(x, Real) and math.isfinite(x) for x in (start, stop, step))
+    if not (all(known) and step):
+        return spec
+    return Spec([DynDim(max(0, math.ceil((stop - start) / step)))], spec.kind)
+
+
+@op(rules.arange, Does.COMPUTE, grad=Grad.ZERO, dtype=_steps_dtype, sizes=_arange_size)
 def arange(
     xp: Namespace,
     start: Number,
@@ -66,7 +82,7 @@ def arange(
         return xp.arange(start, stop, step, dtype=dtype, device=device)
     # Counted in float64: NumPy rounds the step to the dtype first, and the error would add up.
     exact = xp.arange(start, stop, step, dtype=xp.float64, device=device)
-    narrow = xp.float64 if steps_need_float64(start, stop, step) else narrow
+    narrow = xp.float64 if _steps_need_float64(start, stop, step) else narrow
     return xp.astype(exact, narrow if dtype is None else dtype, copy=False)
 
 
@@ -89,7 +105,7 @@ def _bounds_gradient(xp: Any, g: Any, num: int, endpoint: bool, retstep: bool) -
     return xp.sum(g * (1 - share)) - of_step, xp.sum(g * share) + of_step
 
 
-@op(rules.spaced, grad={("start", "stop"): _bounds_gradient})
+@op(rules.spaced, Does.COMPUTE, grad={("start", "stop"): _bounds_gradient}, dtype=_steps_dtype)
 def linspace(
     xp: Namespace,
     start: complex | Tensor,
@@ -109,7 +125,7 @@ def linspace(
     [0.0, 0.5, 1.0]
     """
     points = _spaced(xp, start, stop, num, endpoint, device)
-    fine = steps_need_float64(start, stop, num=num, endpoint=endpoint)
+    fine = _steps_need_float64(start, stop, num=num, endpoint=endpoint)
     floats = xp.float64 if fine else _default_dtype(xp, start, stop, 0.0)
     if dtype is not None and kind_of(xp.result_type(dtype)) is Kind.INT:
         points = xp.floor(points)
@@ -130,7 +146,7 @@ def _between(xp: Namespace, start: Any, stop: Any, num: Any, endpoint: bool) -> 
     return xp.where((place > 0) & (place == int(num) - endpoint), last, first + step * place)
 
 
-@op(rules.spaced, grad=Grad.DERIVED)
+@op(rules.spaced, Does.COMPUTE, grad=Grad.DERIVED)
 def logspace(
     xp: Namespace,
     start: Number,
@@ -147,7 +163,7 @@ def logspace(
     return xp.astype(powers, _default_dtype(xp, start, stop, 0.0) if dtype is None else dtype)
 
 
-@op(rules.spaced, grad=Grad.DERIVED)
+@op(rules.spaced, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 def geomspace(
     xp: Namespace,
     start: Number,

@@ -7,7 +7,7 @@ from typing import Any
 from dimtensor.core.annotations import tensor_type
 from dimtensor.core.layout import Layout
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.shapes.rules import realizing
 from dimtensor.shapes.spec import KindError, Spec
@@ -22,7 +22,7 @@ def _rule(x: Any, target: Any) -> Spec:
     return realizing.realize(x, annotated.spec if annotated else target)
 
 
-@op(_rule, grad={"x": lambda g, x: g.realize(x.dims)})
+@op(_rule, Does.VIEW, grad={"x": lambda g, x: g.realize(x.dims)})
 def realize(xp: Namespace, x: Tensor, /, target: Any) -> AnyTensor:
     """The same data with the dims of `target`, once its rank, sizes and dtype kind are checked.
 

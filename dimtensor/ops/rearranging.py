@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.joining import alike
@@ -25,7 +25,7 @@ def _steps(pattern: str, shape: tuple[int, ...], sizes: tuple[tuple[str, int], .
         raise ShapeError(f"rearrange: {shape}: {error}") from None
 
 
-@op(rules.rearrange, grad=Grad.DERIVED)
+@op(rules.rearrange, Does.VIEW, grad=Grad.DERIVED)
 def rearrange(
     xp: Namespace, tensor: Tensor | Sequence[Tensor], pattern: str, /, **sizes: int
 ) -> AnyTensor:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from dimtensor.core.facts import (
+    like,
+    per_result,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.activation import logistic
 from dimtensor.ops.fused import along_channels, narrowed, sum_per_channel, widened
@@ -14,7 +18,7 @@ from dimtensor.shapes.rules import layers as rules
 __all__ = ["elu", "hardswish", "leaky_relu", "mish", "prelu", "sigmoid", "softplus"]
 
 
-@op(rules.activation, grad={"x": lambda g, out: g * out * (1 - out)})
+@op(rules.activation, Does.MAP, grad={"x": lambda g, out: g * out * (1 - out)})
 def sigmoid(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`1 / (1 + exp(-x))`.
 
@@ -30,7 +34,7 @@ def _leaky_gradient(xp: Any, g: Any, x: Any, negative_slope: float) -> Any:
     return xp.where(x > 0, g, g * negative_slope)
 
 
-@op(rules.activation, grad={"x": _leaky_gradient})
+@op(rules.activation, Does.MAP, grad={"x": _leaky_gradient})
 def leaky_relu(xp: Namespace, x: Tensor, /, negative_slope: float = 0.01) -> AnyTensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere.
 
@@ -54,10 +58,13 @@ def _slope_gradient(xp: Any, g: Any, x: Any, weight: Any) -> Any:
 
 @op(
     rules.prelu,
+    Does.COMPUTE,
     grad={
         "x": lambda xp, g, x, weight: xp.where(x > 0, g, g * _slopes(xp, x, weight)),
         "weight": _slope_gradient,
     },
+    cost=per_result,
+    dtype=like("x"),
 )
 def prelu(xp: Namespace, x: Tensor, /, weight: Tensor) -> AnyTensor:
     """`leaky_relu` with slopes `[1]` for all of `x`, or `[C]` for the channels of `[B, C, ...]`.
@@ -72,7 +79,7 @@ def _elu_gradient(xp: Any, g: Any, x: Any, alpha: float) -> Any:
     return xp.where(x > 0, g, g * alpha * xp.exp(xp.clip(x, None, 0.0)))
 
 
-@op(rules.activation, grad={"x": _elu_gradient})
+@op(rules.activation, Does.MAP, grad={"x": _elu_gradient})
 def elu(xp: Namespace, x: Tensor, /, alpha: float = 1.0) -> AnyTensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
 
@@ -86,7 +93,7 @@ def _softplus(xp: Any, x: Array) -> Array:
     return xp.clip(x, 0.0, None) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
-@op(rules.activation, grad={"x": lambda g, x, beta: g * sigmoid(x * beta)})
+@op(rules.activation, Does.MAP, grad={"x": lambda g, x, beta: g * sigmoid(x * beta)})
 def softplus(xp: Namespace, x: Tensor, /, beta: float = 1.0) -> AnyTensor:
     """`log(1 + exp(beta * x)) / beta`, which does not overflow.
 
@@ -101,7 +108,7 @@ def _mish_gradient(xp: Any, g: Any, x: Any) -> Any:
     return g * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
-@op(rules.activation, grad={"x": _mish_gradient})
+@op(rules.activation, Does.MAP, grad={"x": _mish_gradient})
 def mish(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`x * tanh(softplus(x))`.
 
@@ -116,7 +123,7 @@ def _hardswish_gradient(xp: Any, g: Any, x: Any) -> Any:
     return xp.where(x <= -3, 0.0, xp.where(x >= 3, g, g * (widened(xp, x) / 3 + 0.5)))
 
 
-@op(rules.activation, grad={"x": _hardswish_gradient})
+@op(rules.activation, Does.MAP, grad={"x": _hardswish_gradient})
 def hardswish(xp: Namespace, x: Tensor, /) -> AnyTensor:
     """`x * clip(x / 6 + 1 / 2, 0, 1)`.
 

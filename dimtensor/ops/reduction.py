@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike
+from dimtensor.core.facts import (
+    in_64_bits,
+)
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Axes, BoolTensor, Data, IntTensor
 from dimtensor.ops.accumulation import accumulated, total
 from dimtensor.ops.fused import widened
@@ -55,7 +58,9 @@ def _product_gradient(xp: Any, g: Any, x: Any, axis: Axes) -> Any:
 
 @op(
     reduction(counted),
+    Does.REDUCE,
     grad={"x": lambda xp, g, x, axis: xp.broadcast_to(with_axes(g, x.shape, axis), x.shape)},
+    dtype=in_64_bits,
 )
 def sum(
     xp: Namespace,
@@ -74,7 +79,7 @@ def sum(
     return total(xp, x, axis, keepdims, dtype)
 
 
-@op(reduction(counted), grad={"x": _product_gradient})
+@op(reduction(counted), Does.REDUCE, grad={"x": _product_gradient}, dtype=in_64_bits)
 def prod(
     xp: Namespace,
     x: Data,
@@ -89,13 +94,13 @@ def prod(
     return accumulated(xp, function, x, axis, dtype, keepdims=keepdims)
 
 
-@op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})
+@op(reduction(promoted, picks=True), Does.REDUCE, grad={"x": _extreme_gradient})
 def max(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The greatest element, or NaN if there is one."""
     return xp.max(x, axis=axis, keepdims=keepdims)
 
 
-@op(reduction(promoted, picks=True), grad={"x": _extreme_gradient})
+@op(reduction(promoted, picks=True), Does.REDUCE, grad={"x": _extreme_gradient})
 def min(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The least element, or NaN if there is one."""
     return xp.min(x, axis=axis, keepdims=keepdims)
@@ -104,13 +109,13 @@ def min(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False)
 amax, amin = max, min
 
 
-@op(reduction(promoted, picks=True), grad=Grad.DERIVED)
+@op(reduction(promoted, picks=True), Does.REDUCE, grad=Grad.DERIVED)
 def ptp(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """The greatest element minus the least."""
     return xp.max(x, axis=axis, keepdims=keepdims) - xp.min(x, axis=axis, keepdims=keepdims)
 
 
-@op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.INT, picks=True), Does.REDUCE, grad=Grad.ZERO)
 def argmax(
     xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
 ) -> IntTensor:
@@ -118,7 +123,7 @@ def argmax(
     return xp.argmax(x, axis=axis, keepdims=keepdims)
 
 
-@op(reduction(lambda _: Kind.INT, picks=True), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.INT, picks=True), Does.REDUCE, grad=Grad.ZERO)
 def argmin(
     xp: Namespace, x: Data, /, axis: int | None = None, *, keepdims: bool = False
 ) -> IntTensor:
@@ -126,7 +131,7 @@ def argmin(
     return xp.argmin(x, axis=axis, keepdims=keepdims)
 
 
-@op(reduction(lambda _: Kind.INT), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.INT), Does.REDUCE, grad=Grad.ZERO)
 def count_nonzero(
     xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False
 ) -> IntTensor:
@@ -135,13 +140,13 @@ def count_nonzero(
     return xp.asarray(count, dtype=np.intp) if isinstance(count, int) else count
 
 
-@op(reduction(lambda _: Kind.BOOL), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.BOOL), Does.REDUCE, grad=Grad.ZERO)
 def all(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
     """Whether no element is zero."""
     return xp.all(x, axis=axis, keepdims=keepdims)
 
 
-@op(reduction(lambda _: Kind.BOOL), grad=Grad.ZERO)
+@op(reduction(lambda _: Kind.BOOL), Does.REDUCE, grad=Grad.ZERO)
 def any(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> BoolTensor:
     """Whether some element is not zero."""
     return xp.any(x, axis=axis, keepdims=keepdims)

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import narrowed, on_arrays, widened
 from dimtensor.ops.windows import Pair, each_axis
@@ -82,7 +82,7 @@ def _gradient(g: Any, x: Any, mode: Mode, align_corners: bool) -> Tensor:
     return on_arrays(_adjoint, g, x.shape, mode, align_corners)
 
 
-@op(rules.interpolate, grad={"x": _gradient})
+@op(rules.interpolate, Does.COMPUTE, grad={"x": _gradient})
 def interpolate(
     xp: Namespace,
     x: Tensor,

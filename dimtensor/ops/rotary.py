@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor import kernels
+from dimtensor.core.facts import (
+    per_result,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import narrowed
 from dimtensor.shapes.rules import layers as rules
@@ -34,11 +37,13 @@ def _kernel(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
 
 @op(
     rules.rotary,
+    Does.COMPUTE,
     grad={
         "x": _turned_back,
         ("cos", "sin"): _angle_gradients,
     },
-    native=_kernel,
+    fast=_kernel,
+    cost=per_result,
 )
 def rotary(
     xp: Namespace, x: Tensor, /, cos: Tensor, sin: Tensor, *, interleaved: bool = False

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import Literal
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import comparable
 from dimtensor.core.tensor import Data, IntTensor, Operand, Tensor
 from dimtensor.shapes.rules import searching as rules
+from dimtensor.shapes.spec import Kind
 
 __all__ = ["argwhere", "digitize", "flatnonzero", "nonzero", "searchsorted"]
 
 
-@op(rules.nonzero, grad=Grad.ZERO)
+@op(rules.nonzero, Does.COMPUTE, grad=Grad.ZERO)
 def nonzero(xp: Namespace, x: Data, /) -> tuple[IntTensor, ...]:
     """The indices of the elements that are not zero: for each axis of `x`, one `[Dyn]`.
 
@@ -24,13 +25,13 @@ def nonzero(xp: Namespace, x: Data, /) -> tuple[IntTensor, ...]:
     return tuple(xp.nonzero(x))
 
 
-@op(rules.flatnonzero, grad=Grad.ZERO)
+@op(rules.flatnonzero, Does.COMPUTE, grad=Grad.ZERO)
 def flatnonzero(xp: Namespace, x: Data, /) -> IntTensor:
     """The indices, `[Dyn]`, of the elements of the flattened `x` that are not zero."""
     return xp.nonzero(xp.reshape(x, (-1,)))[0]
 
 
-@op(rules.argwhere, grad=Grad.ZERO)
+@op(rules.argwhere, Does.COMPUTE, grad=Grad.ZERO)
 def argwhere(xp: Namespace, x: Data, /) -> IntTensor:
     """The indices of the elements that are not zero, one row for each: `[Dyn, rank]`."""
     if xp is NUMPY:
@@ -38,7 +39,7 @@ def argwhere(xp: Namespace, x: Data, /) -> IntTensor:
     return xp.stack(xp.nonzero(xp.expand_dims(x, axis=0)), axis=1)[:, 1:]
 
 
-@op(rules.searchsorted, grad=Grad.ZERO)
+@op(rules.searchsorted, Does.COMPUTE, grad=Grad.ZERO)
 def searchsorted(
     xp: Namespace,
     x1: Data,
@@ -62,7 +63,7 @@ def beside(xp: Namespace, value: Array, other: Array) -> Array:
     return xp.asarray(comparable(xp, value, other)[0])
 
 
-@op(rules.digitize, grad=Grad.ZERO)
+@op(rules.digitize, Does.COMPUTE, grad=Grad.ZERO, validates=Kind.ANY)
 def digitize(
     xp: Namespace, x: Operand, /, bins: Data | Sequence[float], *, right: bool = False
 ) -> IntTensor:

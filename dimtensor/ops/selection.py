@@ -8,7 +8,7 @@ from typing import Any, cast
 from dimtensor.core.dtype_info import finfo
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.namespace import NUMPY, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_array, promote
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.ufuncs import with_ufunc_methods
@@ -23,6 +23,7 @@ __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "nan_to_num", "where"]
 
 @op(
     rules.where,
+    Does.MAP,
     grad={
         "x1": lambda xp, g, condition: xp.where(condition, g, 0),
         "x2": lambda xp, g, condition: xp.where(condition, 0, g),
@@ -60,6 +61,7 @@ def _share(xp: Any, g: Tensor, wins: Tensor, ties: Tensor) -> Any:
 @with_ufunc_methods
 @op(
     elementwise(promoted),
+    Does.MAP,
     grad={
         "x1": lambda xp, g, x1, x2: _share(xp, g, x1 > x2, x1 == x2),
         "x2": lambda xp, g, x1, x2: _share(xp, g, x2 > x1, x2 == x1),
@@ -73,6 +75,7 @@ def maximum(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 @with_ufunc_methods
 @op(
     elementwise(promoted),
+    Does.MAP,
     grad={
         "x1": lambda xp, g, x1, x2: _share(xp, g, x1 < x2, x1 == x2),
         "x2": lambda xp, g, x1, x2: _share(xp, g, x2 < x1, x2 == x1),
@@ -90,7 +93,7 @@ def _without_nan(xp: Namespace, x1: Operand, x2: Operand) -> tuple[AnyTensor, An
 
 
 @with_ufunc_methods
-@op(elementwise(real_valued), grad=Grad.DERIVED)
+@op(elementwise(real_valued), Does.MAP, grad=Grad.DERIVED)
 def fmax(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """As `maximum`, but a number wins over a NaN."""
     if xp is NUMPY:
@@ -99,7 +102,7 @@ def fmax(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
 
 
 @with_ufunc_methods
-@op(elementwise(real_valued), grad=Grad.DERIVED)
+@op(elementwise(real_valued), Does.MAP, grad=Grad.DERIVED)
 def fmin(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """As `minimum`, but a number wins over a NaN."""
     if xp is NUMPY:
@@ -118,6 +121,7 @@ def _max_gradient(xp: Any, g: Tensor, out: Tensor, x: Any, min: Any, a_min: Any)
 
 @op(
     rules.clip,
+    Does.MAP,
     grad={
         "x": lambda xp, g, out, x: xp.where(out == x, g, 0),
         "min": _min_gradient,
@@ -153,6 +157,7 @@ def clip(
 
 @op(
     rules.of_x(promoted),
+    Does.MAP,
     grad={
         "x": lambda xp, g, x: xp.where(xp.isfinite(x), g, 0),
         "nan": lambda xp, g, x: xp.where(xp.isnan(x), g, 0),

@@ -9,7 +9,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Data, IntTensor, Operand, Tensor
 from dimtensor.ops.data import as_operand
 from dimtensor.ops.indexing import along, unindex
@@ -77,13 +77,13 @@ def _to_first_occurrences(g: Any, x: Any, axis: int | None = None) -> Any:
     return unindex(g, (x.size,), first).reshape(x.dims)
 
 
-@op(rules.unique_parts(), grad={"x": _to_first_occurrences})
+@op(rules.unique_parts(), Does.COMPUTE, grad={"x": _to_first_occurrences})
 def unique_values(xp: Namespace, x: Data, /) -> AnyTensor:
     """The distinct values of `x`: `[Dyn]`. As in all `unique_` functions, no two NaNs are equal."""
     return _values(xp, x)
 
 
-@op(rules.unique_parts("counts"), grad={"x": _to_first_occurrences})
+@op(rules.unique_parts("counts"), Does.COMPUTE, grad={"x": _to_first_occurrences})
 def unique_counts(xp: Namespace, x: Data, /) -> UniqueCounts:
     """The distinct `values` of `x`, and their `counts`.
 
@@ -93,19 +93,23 @@ def unique_counts(xp: Namespace, x: Data, /) -> UniqueCounts:
     return UniqueCounts(*_distinct(xp, x, False, False, True))
 
 
-@op(rules.unique_parts("inverse"), grad={"x": _to_first_occurrences})
+@op(rules.unique_parts("inverse"), Does.COMPUTE, grad={"x": _to_first_occurrences})
 def unique_inverse(xp: Namespace, x: Data, /) -> UniqueInverse:
     """The distinct `values`, and `inverse_indices` such that `values[inverse_indices]` is `x`."""
     return UniqueInverse(*_distinct(xp, x, False, True, False))
 
 
-@op(rules.unique_parts("index", "inverse", "counts"), grad={"x": _to_first_occurrences})
+@op(
+    rules.unique_parts("index", "inverse", "counts"),
+    Does.COMPUTE,
+    grad={"x": _to_first_occurrences},
+)
 def unique_all(xp: Namespace, x: Data, /) -> UniqueAll:
     """The distinct `values`, their first flat `indices`, the `inverse_indices` and the `counts`."""
     return UniqueAll(*_distinct(xp, x, True, True, True))
 
 
-@op(rules.unique, grad={"x": _to_first_occurrences})
+@op(rules.unique, Does.COMPUTE, grad={"x": _to_first_occurrences})
 def unique(
     xp: Namespace,
     x: Data,
@@ -127,7 +131,7 @@ def unique(
     return tuple(map(xp.asarray, found)) if any(flags) else xp.asarray(found)
 
 
-@op(rules.isin, grad=Grad.ZERO)
+@op(rules.isin, Does.COMPUTE, grad=Grad.ZERO)
 def isin(
     xp: Namespace, x1: Operand, x2: Operand | Sequence[complex], /, *, invert: bool = False
 ) -> BoolTensor:
@@ -146,20 +150,20 @@ def _among(xp: Namespace, x1: Array, x2: Array, invert: bool) -> AnyTensor:
     return values[xp.isin(values, x2, invert=invert)]
 
 
-@op(rules.set_operation, grad=Grad.DERIVED)
+@op(rules.set_operation, Does.COMPUTE, grad=Grad.DERIVED)
 def union1d(xp: Namespace, x1: Members, x2: Members, /) -> AnyTensor:
     """The distinct values that are in either tensor."""
     return _values(xp, xp.concat(alike(xp, (x1, x2)), axis=None))
 
 
-@op(rules.set_operation, grad=Grad.DERIVED)
+@op(rules.set_operation, Does.COMPUTE, grad=Grad.DERIVED)
 def intersect1d(xp: Namespace, x1: Members, x2: Members, /) -> AnyTensor:
     """The distinct values that are in both tensors."""
     first, second = alike(xp, (x1, x2))
     return _among(xp, xp.astype(first, xp.result_type(first, second)), second, invert=False)
 
 
-@op(rules.set_difference, grad=Grad.DERIVED)
+@op(rules.set_difference, Does.COMPUTE, grad=Grad.DERIVED)
 def setdiff1d(xp: Namespace, x1: Members, x2: Members, /) -> AnyTensor:
     """The distinct values of `x1` that are not in `x2`."""
     return _among(xp, as_operand(xp, x1), beside(xp, x2, x1), invert=True)

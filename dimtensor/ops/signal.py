@@ -9,13 +9,18 @@ import numpy as np
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.dtypes import kind_of
+from dimtensor.core.facts import (
+    count,
+)
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.promotion import promote, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.ops.accumulation import added, is_half
+from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.rules import searching as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["convolve", "correlate", "interp"]
 
@@ -26,7 +31,7 @@ def _wide(xp: Namespace, x: Any) -> Array:
     return xp.asarray(x, dtype=xp.complex128 if is_complex else xp.float64)
 
 
-@op(rules.interp, grad=Grad.DERIVED)
+@op(rules.interp, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 def interp(
     xp: Namespace,
     x: Operand | Sequence[float],
@@ -62,7 +67,12 @@ def interp(
     return xp.astype(xp.reshape(line, at.shape), dtype)
 
 
-@op(rules.convolve, grad=Grad.DERIVED)
+def _cost(out: Any, a: Any, v: Any, mode: str) -> Extent:
+    n, m = count(a), count(v)
+    return 2 * (n * m if mode == "full" else count(out) * (n if at_least(m, n) else m))
+
+
+@op(rules.convolve, Does.COMPUTE, grad=Grad.DERIVED, cost=_cost)
 @uses_blas
 def convolve(
     xp: Namespace,
@@ -94,7 +104,7 @@ def convolve(
     return xp.asarray(added(terms))
 
 
-@op(rules.convolve, grad=Grad.DERIVED)
+@op(rules.convolve, Does.COMPUTE, grad=Grad.DERIVED, cost=_cost)
 def correlate(
     xp: Namespace,
     a: Operand | Sequence[complex],

@@ -9,7 +9,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data
 from dimtensor.matmul.weights import shifted_exp
@@ -41,7 +41,7 @@ def _log_softmax_gradient(xp: Any, g: Any, out: Any, axis: Axes) -> Any:
     return g - xp.exp(widened(xp, out)) * widened(xp, g).sum(axis=axis, keepdims=True)
 
 
-@op(rules.normalized, grad={"x": _softmax_gradient}, native=_native_softmax)
+@op(rules.normalized, Does.REDUCE, grad={"x": _softmax_gradient}, fast=_native_softmax)
 def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`exp(x) / sum(exp(x))` along `axis`. A row that is all -inf gives NaN.
 
@@ -56,7 +56,7 @@ def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     return xp.astype(weights, dtype, copy=False)
 
 
-@op(rules.normalized, grad={"x": _log_softmax_gradient})
+@op(rules.normalized, Does.REDUCE, grad={"x": _log_softmax_gradient})
 def log_softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`x - logsumexp(x)` along `axis`."""
     wide, dtype = _widened(xp, x)
@@ -68,6 +68,7 @@ def log_softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
 
 @op(
     rules.reduction(floating),
+    Does.REDUCE,
     grad={"x": lambda xp, g, x, axis: with_axes(g, x.shape, axis) * xp.softmax(x, axis)},
 )
 def logsumexp(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:

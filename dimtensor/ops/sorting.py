@@ -9,7 +9,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, IntTensor, SortKind, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.data import as_operand
@@ -40,7 +40,7 @@ def _unsort(xp: Any, g: Any, x: Any, axis: int | None, descending: bool) -> Any:
     return untake_along_axis(xp, g, g.shape, order, axis or 0).reshape(x.dims)
 
 
-@op(rules.sort, grad={"x": _unsort})
+@op(rules.sort, Does.COMPUTE, grad={"x": _unsort})
 def sort(
     xp: Namespace,
     x: Data,
@@ -62,7 +62,7 @@ def sort(
     return xp.flip(ordered, axis=axis) if descending else ordered
 
 
-@op(rules.argsort, grad=Grad.ZERO)
+@op(rules.argsort, Does.COMPUTE, grad=Grad.ZERO)
 def argsort(
     xp: Namespace,
     x: Data,
@@ -83,7 +83,7 @@ def argsort(
     return order
 
 
-@op(rules.lexsort, grad=Grad.ZERO)
+@op(rules.lexsort, Does.COMPUTE, grad=Grad.ZERO)
 def lexsort(
     xp: Namespace, keys: Tensor | np.ndarray[Any, Any] | Sequence[Data], /, axis: int = -1
 ) -> IntTensor:
@@ -102,7 +102,7 @@ def lexsort(
     return order
 
 
-@op(rules.partition, grad=Grad.DERIVED)
+@op(rules.partition, Does.COMPUTE, grad=Grad.DERIVED)
 def partition(
     xp: Namespace, x: Data, /, kth: Count | Sequence[int], axis: int | None = -1
 ) -> AnyTensor:
@@ -116,7 +116,7 @@ def partition(
     return xp.partition(x, kth, axis=axis) if xp is NUMPY else op_of(sort).body(xp, x, axis)
 
 
-@op(rules.argpartition, grad=Grad.ZERO)
+@op(rules.argpartition, Does.COMPUTE, grad=Grad.ZERO)
 def argpartition(
     xp: Namespace, x: Data, /, kth: Count | Sequence[int], axis: int | None = -1
 ) -> IntTensor:
@@ -139,6 +139,7 @@ def _candidates(x: Array, k: int, axis: int, largest: bool) -> Array | None:
 
 @op(
     rules.top_k,
+    Does.COMPUTE,
     grad={"x": lambda xp, g, x, out, axis: untake_along_axis(xp, g[0], x.shape, out[1], axis)},
 )
 def top_k(xp: Namespace, x: Tensor, k: Count, /, axis: int = -1, *, largest: bool = True) -> TopK:

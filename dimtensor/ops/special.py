@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import op
+from dimtensor.core.op import Does, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Operand
 from dimtensor.kernels import activate
@@ -32,13 +32,14 @@ _DOUBLE_LIMIT = 6.0
 _BLOCK = 16384  # elements; so few that the many passes over them stay in the cache
 
 
-def _native(x: Any, /) -> Array:
-    return activate(x, "erf") if isinstance(x, np.ndarray) else None
+def _kernel(x: Any, /) -> Array:
+    return activate(x, "erf") if getattr(x, "dtype", None) == np.float32 else None
 
 
 @op(
     elementwise(real_float),
-    native=_native,
+    Does.MAP,
+    fast=_kernel,
     grad={"x": lambda xp, g, x: g * _SLOPE * xp.exp(-x * x)},
 )
 def erf(xp: Namespace, x: Operand, /) -> AnyTensor:

@@ -10,8 +10,12 @@ import numpy as np
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.dtypes import DTypeLike, kind_of
+from dimtensor.core.facts import (
+    count,
+    dims_of,
+)
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote_to_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Operand
 from dimtensor.ops.accumulation import (
@@ -28,6 +32,7 @@ from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import axis_indices, floating
 from dimtensor.shapes.spec import Kind
+from dimtensor.shapes.unknown import Extent
 
 __all__ = ["average", "corrcoef", "cov", "mean", "std", "var"]
 
@@ -98,7 +103,7 @@ def _correction(correction: float, ddof: float) -> float:
     return correction or ddof
 
 
-@op(rules.reduction(floating), grad={"x": _mean_gradient})
+@op(rules.reduction(floating), Does.REDUCE, grad={"x": _mean_gradient})
 def mean(
     xp: Namespace,
     x: Data,
@@ -121,7 +126,7 @@ def mean(
     return xp.astype(xp.asarray(found), dtype, copy=False)
 
 
-@op(rules.reduction(lambda _: Kind.FLOAT), grad={"x": _var_gradient})
+@op(rules.reduction(lambda _: Kind.FLOAT), Does.REDUCE, grad={"x": _var_gradient})
 def var(
     xp: Namespace,
     x: Data,
@@ -136,7 +141,7 @@ def var(
     return _spread(xp, x, axis, _correction(correction, ddof), keepdims, root=False)
 
 
-@op(rules.reduction(lambda _: Kind.FLOAT), grad={"x": _std_gradient})
+@op(rules.reduction(lambda _: Kind.FLOAT), Does.REDUCE, grad={"x": _std_gradient})
 def std(
     xp: Namespace,
     x: Data,
@@ -151,7 +156,7 @@ def std(
     return _spread(xp, x, axis, _correction(correction, ddof), keepdims, root=True)
 
 
-@op(rules.average, grad=Grad.DERIVED)
+@op(rules.average, Does.REDUCE, grad=Grad.DERIVED)
 def average(
     xp: Namespace,
     x: Data,
@@ -186,7 +191,11 @@ def _covariance(xp: Namespace, x: Any, y: Any, rowvar: bool, ddof: float) -> tup
     return xp.divide(products, max(table.shape[1] - ddof, 0)), float_dtype(xp, *given)
 
 
-@op(rules.covariance, grad=Grad.DERIVED)
+def _cost(out: Any, x: Any, rowvar: bool, **_: Any) -> Extent:
+    return 2 * count(out) * dims_of(x)[-1 if rowvar else 0]
+
+
+@op(rules.covariance, Does.REDUCE, grad=Grad.DERIVED, cost=_cost)
 @uses_blas
 def cov(
     xp: Namespace,
@@ -208,7 +217,7 @@ def cov(
     return xp.astype(matrix[0, 0] if y is None and x.ndim == 1 else matrix, dtype, copy=False)
 
 
-@op(rules.covariance, grad=Grad.DERIVED)
+@op(rules.covariance, Does.REDUCE, grad=Grad.DERIVED, cost=_cost)
 @uses_blas
 def corrcoef(xp: Namespace, x: Data, y: Data | None = None, /, *, rowvar: bool = True) -> AnyTensor:
     """The correlation matrix: `cov`, with each variable scaled to variance 1."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.accumulation import norm_of
@@ -13,7 +13,7 @@ from dimtensor.shapes.rules import reduction as rules
 __all__ = ["normalize"]
 
 
-@op(lambda x, axis, eps: rules.normalized(x, axis), grad=Grad.DERIVED)
+@op(lambda x, axis, eps: rules.normalized(x, axis), Does.REDUCE, grad=Grad.DERIVED)
 def normalize(xp: Namespace, x: Tensor, /, *, axis: int = -1, eps: float = 1e-12) -> AnyTensor:
     """`x / max(norm(x), eps)`, by the Euclidean norm along `axis`.
 

@@ -11,7 +11,7 @@ from dimtensor.core.devices import checked
 from dimtensor.core.dtypes import DTypeLike
 from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Operand, ShapeLike, Tensor
 from dimtensor.ops.data import as_operand
 from dimtensor.shapes.rules import sampling as rules
@@ -74,7 +74,7 @@ def _affine(xp: Namespace, noise: Array, scale: Any, shift: Any) -> AnyTensor:
     return xp.add(xp.multiply(xp.asarray(noise), scale), shift)
 
 
-@op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
+@op(rules.draws(Kind.FLOAT), Does.DRAW, grad=Grad.ZERO)
 def standard_normal(
     xp: Namespace,
     size: ShapeLike | None = None,
@@ -87,7 +87,7 @@ def standard_normal(
     return xp.asarray(_normal(rng, shape_of(size), float_dtype(dtype)))
 
 
-@op(rules.draws(Kind.FLOAT), grad=Grad.ZERO)
+@op(rules.draws(Kind.FLOAT), Does.DRAW, grad=Grad.ZERO)
 def random(
     xp: Namespace,
     size: ShapeLike | None = None,
@@ -100,7 +100,7 @@ def random(
     return xp.asarray(_unit(rng, shape_of(size), float_dtype(dtype)))
 
 
-@op(rules.sizes, grad=Grad.ZERO)
+@op(rules.sizes, Does.DRAW, grad=Grad.ZERO)
 def randn(
     xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None, device: Any = None
 ) -> AnyTensor:
@@ -109,7 +109,7 @@ def randn(
     return xp.asarray(_normal(rng, shape, float_dtype(dtype)))
 
 
-@op(rules.sizes, grad=Grad.ZERO)
+@op(rules.sizes, Does.DRAW, grad=Grad.ZERO)
 def rand(
     xp: Namespace, *size: Any, dtype: DTypeLike | None = None, rng: Rng = None, device: Any = None
 ) -> AnyTensor:
@@ -123,7 +123,7 @@ def _check_scale(xp: Namespace, scale: Any) -> None:
         raise ValueError("normal: scale cannot be negative")
 
 
-@op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.DERIVED)
+@op(rules.draws(Kind.FLOAT, "loc", "scale"), Does.DRAW, grad=Grad.DERIVED)
 def normal(
     xp: Namespace,
     loc: Values = 0.0,
@@ -143,7 +143,7 @@ def normal(
     return _affine(xp, noise, scale, loc)
 
 
-@op(rules.draws(Kind.FLOAT, "low", "high"), grad=Grad.DERIVED)
+@op(rules.draws(Kind.FLOAT, "low", "high"), Does.DRAW, grad=Grad.DERIVED)
 def uniform(
     xp: Namespace,
     low: Values = 0.0,
@@ -160,7 +160,7 @@ def uniform(
     return _affine(xp, noise, xp.subtract(high, low), low)
 
 
-@op(rules.draws(Kind.INT, "low", "high"), grad=Grad.ZERO)
+@op(rules.draws(Kind.INT, "low", "high"), Does.DRAW, grad=Grad.ZERO)
 def integers(
     xp: Namespace,
     low: int | Tensor,
@@ -185,7 +185,7 @@ def integers(
 randint = integers
 
 
-@op(rules.draws(Kind.BOOL, "p"), grad=Grad.ZERO)
+@op(rules.draws(Kind.BOOL, "p"), Does.DRAW, grad=Grad.ZERO)
 def bernoulli(
     xp: Namespace,
     p: Values = 0.5,
@@ -201,7 +201,7 @@ def bernoulli(
     return xp.asarray(stream(rng).random(shape_of(size, p)) < chance)
 
 
-@op(rules.categorical, grad=Grad.ZERO)
+@op(rules.categorical, Does.DRAW, grad=Grad.ZERO)
 def categorical(xp: Namespace, logits: Tensor, /, axis: int = -1, *, rng: Rng = None) -> IntTensor:
     """One class for each line of `logits`, by its softmax: `[*B, V]` gives `[*B]`.
 
@@ -221,7 +221,7 @@ def _items(xp: Namespace, x: Any) -> Array:
     return items if items.ndim else xp.arange(int(x))
 
 
-@op(rules.permutation, grad=Grad.DERIVED)
+@op(rules.permutation, Does.DRAW, grad=Grad.DERIVED)
 def permutation(
     xp: Namespace,
     x: int | Tensor | Sequence[Any],
@@ -236,7 +236,7 @@ def permutation(
     return xp.take(items, xp.asarray(stream(rng).permutation(items.shape[axis])), axis=axis)
 
 
-@op(rules.shuffle, grad=Grad.MISSING, writes=True)
+@op(rules.shuffle, Does.WRITE, grad=Grad.MISSING)
 def shuffle(xp: Namespace, x: Tensor, /, axis: int = 0, *, rng: Rng = None) -> AnyTensor:
     """Shuffle `x` along `axis`, in place, and return it."""
     data: Array = x
@@ -244,7 +244,7 @@ def shuffle(xp: Namespace, x: Tensor, /, axis: int = 0, *, rng: Rng = None) -> A
     return xp.asarray(data)
 
 
-@op(rules.choice, grad=Grad.DERIVED)
+@op(rules.choice, Does.DRAW, grad=Grad.DERIVED)
 def choice(
     xp: Namespace,
     a: int | Tensor | Sequence[Any],

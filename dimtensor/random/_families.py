@@ -8,7 +8,7 @@ import numpy as np
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, IntTensor, ShapeLike
 from dimtensor.random._draws import Rng, Values, float_dtype, shape_of, stream
 from dimtensor.shapes.rules import sampling as rules
@@ -27,7 +27,7 @@ def _drawn(xp: Namespace, name: str, rng: Rng, size: Any, *parameters: Any) -> A
     )
 
 
-@op(rules.draws(Kind.FLOAT, "scale"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "scale"), Does.DRAW, grad=Grad.MISSING)
 def exponential(
     xp: Namespace,
     scale: Values = 1.0,
@@ -44,7 +44,7 @@ def exponential(
     return _drawn(xp, "exponential", rng, size, scale)
 
 
-@op(rules.draws(Kind.FLOAT, "mean", "sigma"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "mean", "sigma"), Does.DRAW, grad=Grad.MISSING)
 def lognormal(
     xp: Namespace,
     mean: Values = 0.0,
@@ -58,7 +58,7 @@ def lognormal(
     return _drawn(xp, "lognormal", rng, size, mean, sigma)
 
 
-@op(rules.draws(Kind.FLOAT, "shape", "scale"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "shape", "scale"), Does.DRAW, grad=Grad.MISSING)
 def gamma(
     xp: Namespace,
     shape: Values,
@@ -72,7 +72,7 @@ def gamma(
     return _drawn(xp, "gamma", rng, size, shape, scale)
 
 
-@op(rules.draws(Kind.FLOAT, "a", "b"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "a", "b"), Does.DRAW, grad=Grad.MISSING)
 def beta(
     xp: Namespace,
     a: Values,
@@ -86,7 +86,7 @@ def beta(
     return _drawn(xp, "beta", rng, size, a, b)
 
 
-@op(rules.draws(Kind.FLOAT, "loc", "scale"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "loc", "scale"), Does.DRAW, grad=Grad.MISSING)
 def laplace(
     xp: Namespace,
     loc: Values = 0.0,
@@ -100,7 +100,7 @@ def laplace(
     return _drawn(xp, "laplace", rng, size, loc, scale)
 
 
-@op(rules.draws(Kind.FLOAT, "df"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "df"), Does.DRAW, grad=Grad.MISSING)
 def chisquare(
     xp: Namespace,
     df: Values,
@@ -113,7 +113,7 @@ def chisquare(
     return _drawn(xp, "chisquare", rng, size, df)
 
 
-@op(rules.draws(Kind.FLOAT, "df"), grad=Grad.MISSING)
+@op(rules.draws(Kind.FLOAT, "df"), Does.DRAW, grad=Grad.MISSING)
 def standard_t(
     xp: Namespace,
     df: Values,
@@ -126,7 +126,7 @@ def standard_t(
     return _drawn(xp, "standard_t", rng, size, df)
 
 
-@op(rules.draws(Kind.INT, "p", whole=False), grad=Grad.ZERO)
+@op(rules.draws(Kind.INT, "p", whole=False), Does.DRAW, grad=Grad.ZERO)
 def geometric(
     xp: Namespace,
     p: Values,
@@ -139,7 +139,7 @@ def geometric(
     return _drawn(xp, "geometric", rng, size, p)
 
 
-@op(rules.draws(Kind.INT, "lam", whole=False), grad=Grad.ZERO)
+@op(rules.draws(Kind.INT, "lam", whole=False), Does.DRAW, grad=Grad.ZERO)
 def poisson(
     xp: Namespace,
     lam: Values = 1.0,
@@ -152,7 +152,7 @@ def poisson(
     return _drawn(xp, "poisson", rng, size, lam)
 
 
-@op(rules.draws(Kind.INT, "n", "p", whole=False), grad=Grad.ZERO)
+@op(rules.draws(Kind.INT, "n", "p", whole=False), Does.DRAW, grad=Grad.ZERO)
 def binomial(
     xp: Namespace,
     n: Values,
@@ -166,7 +166,7 @@ def binomial(
     return _drawn(xp, "binomial", rng, size, n, p)
 
 
-@op(rules.multinomial, grad=Grad.ZERO)
+@op(rules.multinomial, Does.DRAW, grad=Grad.ZERO)
 def multinomial(
     xp: Namespace,
     n: Count,
@@ -183,7 +183,7 @@ def multinomial(
     return _drawn(xp, "multinomial", rng, size, int(n), chances)
 
 
-@op(rules.multivariate_normal, grad=Grad.MISSING)
+@op(rules.multivariate_normal, Does.DRAW, grad=Grad.MISSING)
 @uses_blas
 def multivariate_normal(
     xp: Namespace,
@@ -198,7 +198,7 @@ def multivariate_normal(
     return _drawn(xp, "multivariate_normal", rng, size, mean, cov)
 
 
-@op(rules.dirichlet, grad=Grad.MISSING)
+@op(rules.dirichlet, Does.DRAW, grad=Grad.MISSING)
 def dirichlet(
     xp: Namespace,
     alpha: Values,

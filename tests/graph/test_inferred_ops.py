@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor.compiler.ir import Node, Value
-from dimtensor.compiler.rewrites.cleanup import is_fresh
-from dimtensor.compiler.rewrites.engine import is_elementwise
+from dimtensor.core.op import Does
 from dimtensor.infer.trees import leaves
 from dimtensor.shapes.algebra import substitute, symbols
 from tests.table import all_rows
@@ -65,18 +63,20 @@ def test_symbolic_sizes_evaluate_to_the_real_ones(row):
 
 
 @ROWS
-def test_rewrites_class_each_op_rightly(row):
-    """They go by an op's module, so one that is added to a family must behave like it."""
+def test_an_op_does_what_it_declares(row):
     if (op := getattr(row.function, "op", None)) is None or op.writes:
         return
+    assert ("rng" in op.signature.parameters) == (op.does is Does.DRAW)
     for call in row.calls(6):
-        results = leaves(call.tensors()(row.function))
-        node = Node(op.function, {}, [Value(x._spec) for x in results], op)
+        result = call.tensors()(row.function)
+        results = leaves(result)
         arrays = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, np.ndarray)]
-        if is_fresh(node):
+        if op.is_fresh:
             assert not any(np.shares_memory(np.asarray(y), x) for y in results for x in arrays)
-        if is_elementwise(node) and arrays:
-            assert results[0].shape == np.broadcast_shapes(*(x.shape for x in arrays))
+        if op.does is Does.MAP and arrays and isinstance(result, dt.Tensor):
+            assert result.shape == np.broadcast_shapes(*(x.shape for x in arrays))
+        tensors = call.tensors()
+        assert op.cost(result, **op.bind(tensors.args, tensors.kwargs)) >= 0
 
 
 @ROWS

@@ -22,7 +22,7 @@ import numpy as np
 from dimtensor.compiler.proof import known
 from dimtensor.compiler.proof.captured import MISSING, UNKNOWN, Captured
 from dimtensor.compiler.proof.known import Unprovable
-from dimtensor.core.scalars import is_scalar
+from dimtensor.core.access import is_scalar
 from dimtensor.core.tensor import Tensor
 from dimtensor.infer.ownership import package_of
 from dimtensor.infer.placeholders import Placeholder

@@ -9,7 +9,6 @@ import numpy as np
 from dimtensor.compiler.ir import Graph, Value, values_in
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
-from dimtensor.compiler.rewrites.cleanup import is_fresh
 from dimtensor.infer.trees import leaves
 
 
@@ -30,7 +29,7 @@ def check_sharing(graph: Graph, state: Captured) -> None:
             raise Unprovable("writes into a tensor that shares its memory with an ndarray")
         if node.name == "asarray" and node.arguments["copy"]:
             copies.update(map(id, found))
-        if not is_fresh(node):
+        if not node.is_fresh:
             sources.update(dict.fromkeys(node.results, found))
     for value in values_in(graph.result):
         arrays = [x for x in viewed(value) if isinstance(x, np.ndarray) and id(x) not in copies]

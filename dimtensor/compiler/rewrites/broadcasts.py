@@ -11,13 +11,13 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor.compiler.ir import Node, Value
-from dimtensor.compiler.rewrites.engine import Builder, is_elementwise, made_by
+from dimtensor.compiler.rewrites.engine import Builder, made_by
+from dimtensor.core.op import Does
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import DynDim
 from dimtensor.infer.placeholders import Outline
 
 FILLS = {"zeros": 0, "zeros_like": 0, "ones": 1, "ones_like": 1, "full": None, "full_like": None}
-VIEWS = ("T", "expand_dims", "matrix_transpose", "reshape", "squeeze", "swapaxes", "transpose")
 
 
 def expand(x: Tensor, shape: tuple[int, ...]) -> Any:
@@ -37,7 +37,7 @@ def drop_idle_broadcast(node: Node, builder: Builder) -> Value | None:
 def shrink_stretched_operands(node: Node, builder: Builder) -> Value | None:
     """`x * broadcast_to(y, big)` is `x * y`, and `x + ones(big)` is `x + 1`, then stretched."""
     (result,) = node.results
-    if not is_elementwise(node):
+    if node.does is not Does.MAP or not all(isinstance(size, int) for size in result.shape):
         return None
     arguments = {name: _unstretched(item, builder) for name, item in node.arguments.items()}
     if all(arguments[name] is item for name, item in node.arguments.items()):
@@ -61,8 +61,9 @@ def _unstretched(item: Any, builder: Builder) -> Any:
 
 def _fill(item: Any) -> Any:
     """The number that all of an operand's elements were made from, if there is one."""
-    if made := made_by(item, "index", *VIEWS):
-        return _fill(made["x"])
+    node = item.node if isinstance(item, Value) else None
+    if node and (node.does is Does.VIEW or made_by(item, "index")):
+        return _fill(next(iter(node.arguments.values())))
     if not (made := made_by(item, *FILLS)):
         return None
     fill = made.get("fill_value", FILLS[item.node.name])

@@ -6,47 +6,25 @@ from typing import Any
 
 import numpy as np
 
-import dimtensor as dt
 from dimtensor.compiler.ir import Graph, Node, Value, values_in
-from dimtensor.compiler.rewrites.broadcasts import FILLS, VIEWS
-from dimtensor.compiler.rewrites.engine import is_elementwise
-from dimtensor.infer.trees import leaves, mapped
+from dimtensor.core.op import Does, op_of
+from dimtensor.infer.trees import mapped
 from dimtensor.shapes.spec import Kind
 
-_PURE_PACKAGES = ("dimtensor.compiler.", "dimtensor.matmul.", "dimtensor.ops.")
 
-_UPDATES = ("add", "subtract", "multiply", "divide")
-_FRESH_FAMILIES = ("activation", "attention", "linear", "normalization", "products", "softmax")
-
-
-def is_pure(node: Node) -> bool:
-    """Whether a node only computes. One that draws random numbers, or is a user's op, may not."""
-    return node.module.startswith(_PURE_PACKAGES) and not node.writes
-
-
-def is_fresh(node: Node) -> bool:
-    """Whether a node's result is sure to be no view of an operand."""
-    family = node.module.rpartition(".")[2]
-    made = node.name in ("concat", "copy", "mean", *FILLS)
-    return is_pure(node) and (made or family in _FRESH_FAMILIES or is_elementwise(node))
-
-
-def _checks_data(node: Node) -> bool:
-    """Whether a node may raise on its operands' values: a bad index, a singular matrix."""
-    if node.name in ("broadcast_to", "expand", *FILLS, *VIEWS):
-        return False
-    if is_elementwise(node) and node.name != "pow":
-        return False
+def _may_raise(node: Node) -> bool:
+    """Whether a node may refuse its operands' values: a bad index, a singular matrix."""
+    if (kind := node.op and node.op.validates) is not Kind.INT:
+        return kind is Kind.ANY
     indexed = any(value.spec.kind is Kind.INT for value in node.operands())
-    arrays = any(isinstance(item, np.ndarray | list) for item in node.arguments.values())
-    return indexed or arrays or ".linalg" in node.module
+    return indexed or any(isinstance(item, np.ndarray | list) for item in node.arguments.values())
 
 
 def drop_dead(graph: Graph) -> None:
     """Remove each node whose results are not needed, unless running it can be noticed."""
     needed, kept = set(values_in(graph.result)), []
     for node in reversed(graph.nodes):
-        if needed.intersection(node.results) or not is_pure(node) or _checks_data(node):
+        if needed.intersection(node.results) or not node.is_pure or _may_raise(node):
             kept.append(node)
             needed.update(node.operands())
     graph.nodes = kept[::-1]
@@ -56,7 +34,7 @@ def escaping(graph: Graph) -> set[Value]:
     """The values whose memory the caller may get."""
     found = set(values_in(graph.result))
     for node in reversed(graph.nodes):
-        if found.intersection(node.results) and not is_fresh(node):
+        if found.intersection(node.results) and not node.is_fresh:
             found.update(node.operands())
     return found
 
@@ -75,7 +53,7 @@ def merge_repeats(graph: Graph) -> None:
         node.arguments = mapped(node.arguments, current)
         key = (node.function, repr(mapped(node.arguments, _identity)))
         earlier = first.setdefault(key, node)
-        if earlier is node or not is_pure(node) or visible.intersection(node.results):
+        if earlier is node or not node.is_pure or visible.intersection(node.results):
             kept.append(node)
         else:
             same.update(zip(node.results, earlier.results, strict=True))
@@ -98,15 +76,16 @@ def replace_updates(graph: Graph) -> None:
     for place, node in enumerate(graph.nodes):
         written = next(iter(node.arguments.values()), None)
         node.arguments = mapped(node.arguments, current)
-        if node.op is not None and node.writes and node.op.name in _UPDATES:
+        if (pure := node.op and node.op.out_of_place) and op_of(pure).does is Does.MAP:
             x, other = node.arguments.values()
-            dtypes = {item.dtype for item in leaves(other) if hasattr(item, "dtype")}
-            if x in private and dtypes <= {x.dtype}:
-                pure, result = getattr(dt, node.op.name), Value(x.spec)
-                arguments = pure.op.bind((x, other), {})
-                node = graph.nodes[place] = Node(pure, arguments, [result], pure.op, relabel=True)
+            listed = isinstance(other, list | tuple | range)
+            if x in private and not listed and getattr(other, "dtype", x.dtype) == x.dtype:
+                arguments, result = op_of(pure).bind((x, other), {}), Value(x.spec)
+                node = graph.nodes[place] = Node(
+                    pure, arguments, [result], op_of(pure), relabel=True
+                )
                 latest[written] = result  # type: ignore[index]
-        if is_fresh(node):
+        if node.is_fresh:
             private.update(node.results)
         elif not node.writes:
             private.difference_update(node.operands())

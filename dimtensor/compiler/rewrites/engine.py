@@ -11,10 +11,6 @@ from dimtensor.infer.placeholders import Outline
 from dimtensor.infer.trees import mapped
 from dimtensor.shapes.spec import KindError
 
-_ELEMENTWISE = frozenset(
-    {"arithmetic", "comparison", "exponentials", "logic", "selection", "special", "trigonometry"}
-)
-
 
 class Builder:
     """What a rewrite is handed beside its node. The nodes that it adds take that node's place."""
@@ -52,14 +48,7 @@ Rewrite = Callable[[Node, Builder], Value | None]
 def made_by(value: Any, *names: str) -> Any:
     """The arguments of the node that makes `value`, if it has one of these names, or else None."""
     node = value.node if isinstance(value, Value) else None
-    built_in = node is not None and node.module.startswith("dimtensor.")
-    return node.arguments if node and built_in and node.name in names else None
-
-
-def is_elementwise(node: Node) -> bool:
-    """Whether a node maps elements to elements, with broadcasting, into new memory."""
-    package, _, family = node.module.rpartition(".")
-    return package == "dimtensor.ops" and family in _ELEMENTWISE and len(node.results) == 1
+    return node.arguments if node and node.is_pure and node.name in names else None
 
 
 def _offer(rewrite: Rewrite, node: Node, builder: Builder) -> Value | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.compiler.ir import Graph, Node, Value, is_custom, values_in
-from dimtensor.compiler.rewrites.cleanup import escaping, is_pure
+from dimtensor.compiler.ir import Graph, Node, Value, values_in
+from dimtensor.compiler.rewrites.cleanup import escaping
+from dimtensor.core.op import Does
 from dimtensor.core.tensor import tensor
 from dimtensor.infer.trees import leaves, mapped
 from dimtensor.shapes.spec import Kind
@@ -18,11 +19,13 @@ LARGEST_KEPT = 1 << 20  # elements
 
 def fold_masks(graph: Graph) -> None:
     """Make constants of such masks, and remove the nodes that only they needed."""
-    if any(is_custom(node.op) for node in graph.nodes):  # it could keep a mask, or write to it
+    if any(
+        node.does is Does.ANYTHING for node in graph.nodes
+    ):  # it could keep a mask, or write to it
         return
     fixed: dict[Node, None] = {}  # in order
     for node in graph.nodes:
-        if is_pure(node) and all(_is_fixed(item, fixed) for item in leaves(node.arguments)):
+        if node.is_pure and all(_is_fixed(item, fixed) for item in leaves(node.arguments)):
             fixed[node] = None
     visible = escaping(graph)
     masks = [

@@ -11,6 +11,7 @@ import dimtensor as dt
 from dimtensor import kernels
 from dimtensor.compiler.ir import Graph, Node, Value
 from dimtensor.compiler.rewrites.arithmetic import Term, is_float, terms
+from dimtensor.compiler.rewrites.broadcasts import expand
 from dimtensor.compiler.rewrites.engine import Builder, made_by
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import tensor
@@ -19,16 +20,6 @@ from dimtensor.ops import activation as activations
 from dimtensor.ops.linear import linear, native_linear
 
 _PRODUCT = re.compile(r"(.*)(\w)(\w),(\1|)(\w\w)->\1\2(\w)")
-_POOLED = (
-    "attention",
-    "dropped_attention",
-    "fused_linear",
-    "gelu",
-    "layer_norm",
-    "linear",
-    "rms_norm",
-    "softmax",
-)
 
 
 def scaled_product(term: Term, builder: Builder) -> tuple[float, Value, Value] | None:
@@ -172,7 +163,10 @@ def fuse_residual(node: Node, builder: Builder) -> Value | None:
 
 
 def uses_native_kernels(graph: Graph) -> bool:
-    return kernels.path() != "portable" and any(node.name in _POOLED for node in graph.nodes)
+    """The fast paths of operators and views are NumPy's, and the others are kernels."""
+    ops = [node.op for node in graph.nodes if node.function is not expand]
+    pooled = (op is None or (op.fast and not op.symbol and not op.views) for op in ops)
+    return kernels.path() != "portable" and any(pooled)
 
 
 def move_to_native_pool(node: Node, builder: Builder) -> Value | None:

@@ -228,7 +228,7 @@ class Library:
 
     def run(self, name: str, body: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """The result of an op on its unwrapped arguments."""
-        fused = self.fused.get(name) if body.__module__.startswith("dimtensor.") else None
+        fused = self.fused.get(name)
         try:
             result = fused(self, body, *args, **kwargs) if fused else None
             return body(self, *args, **kwargs) if result is None else result

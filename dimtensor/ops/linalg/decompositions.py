@@ -6,10 +6,11 @@ from typing import Any, Literal, NamedTuple, cast
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import linalg as rules
+from dimtensor.shapes.spec import Kind
 
 
 class EigResult(NamedTuple):
@@ -62,7 +63,7 @@ def _cholesky_gradient(xp: Any, g: Tensor, out: Tensor, upper: bool) -> Any:
     return lower.mT if upper else lower
 
 
-@op(rules.same_square, grad={"x": _cholesky_gradient})
+@op(rules.same_square, Does.COMPUTE, grad={"x": _cholesky_gradient}, validates=Kind.ANY)
 @uses_blas
 def cholesky(xp: Namespace, x: Data, /, *, upper: bool = False) -> AnyTensor:
     """The lower triangular `L` for which `L @ L.mT` is the positive definite `x`, `[*B, N, N]`.
@@ -78,7 +79,7 @@ def _eigh_gradient(xp: Any, g: Any, out: Any) -> Any:
     return _onto_lower_triangle(xp, (vectors * g[0][..., None, :] + turned) @ vectors.mT)
 
 
-@op(rules.eigh, grad={"x": _eigh_gradient})
+@op(rules.eigh, Does.COMPUTE, grad={"x": _eigh_gradient}, validates=Kind.ANY)
 @uses_blas
 def eigh(xp: Namespace, x: Data, /) -> EigResult:
     """The eigenvalues `[*B, N]`, ascending, and eigenvectors (columns) of a Hermitian matrix.
@@ -96,7 +97,7 @@ def _eigvalsh_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
     return _onto_lower_triangle(xp, (vectors * g[..., None, :]) @ vectors.mT)
 
 
-@op(rules.eigvalsh, grad={"x": _eigvalsh_gradient})
+@op(rules.eigvalsh, Does.COMPUTE, grad={"x": _eigvalsh_gradient}, validates=Kind.ANY)
 @uses_blas
 def eigvalsh(xp: Namespace, x: Data, /) -> AnyTensor:
     """The eigenvalues that `eigh` gives."""
@@ -108,14 +109,14 @@ def _as_complex(xp: Namespace, x: Array) -> AnyTensor:
     return xp.astype(x, xp.result_type(x.dtype, xp.complex64), copy=False)
 
 
-@op(rules.eig, grad=Grad.MISSING)
+@op(rules.eig, Does.COMPUTE, grad=Grad.MISSING, validates=Kind.ANY)
 @uses_blas
 def eig(xp: Namespace, x: Data, /) -> EigResult:
     """The eigenvalues `[*B, N]` and eigenvectors (columns) of any square matrix, always complex."""
     return EigResult(*(_as_complex(xp, part) for part in xp.linalg.eig(as_float(xp, x))))
 
 
-@op(rules.eigvals, grad=Grad.MISSING)
+@op(rules.eigvals, Does.COMPUTE, grad=Grad.MISSING, validates=Kind.ANY)
 @uses_blas
 def eigvals(xp: Namespace, x: Data, /) -> AnyTensor:
     """The eigenvalues that `eig` gives."""
@@ -135,7 +136,7 @@ def _qr_gradient(xp: Any, g: Any, out: Any) -> Any:
     return xp.concat([first, q @ g_r[..., k:]], axis=-1)
 
 
-@op(rules.qr, grad={"x": _qr_gradient})
+@op(rules.qr, Does.COMPUTE, grad={"x": _qr_gradient})
 @uses_blas
 def qr(xp: Namespace, x: Data, /, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """`x` `[*B, M, N]` as an orthonormal `Q` `[*B, M, K]` times a triangular `R` `[*B, K, N]`.
@@ -166,7 +167,7 @@ def _svd_gradient(xp: Any, g: Any, out: Any, x: Tensor, compute_uv: bool) -> Any
     return result
 
 
-@op(rules.svd, grad={"x": _svd_gradient})
+@op(rules.svd, Does.COMPUTE, grad={"x": _svd_gradient}, validates=Kind.ANY)
 @uses_blas
 def svd(
     xp: Namespace, x: Data, /, full_matrices: bool = True, *, compute_uv: bool = True
@@ -189,7 +190,7 @@ def _svdvals_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
     return (u * g[..., None, :]) @ vh
 
 
-@op(rules.svdvals, grad={"x": _svdvals_gradient})
+@op(rules.svdvals, Does.COMPUTE, grad={"x": _svdvals_gradient}, validates=Kind.ANY)
 @uses_blas
 def svdvals(xp: Namespace, x: Data, /) -> AnyTensor:
     """The singular values `[*B, K]`, descending."""

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
 from dimtensor.ops.accumulation import norm_of, total
 from dimtensor.ops.fused import widened
 from dimtensor.ops.reduction import with_axes
 from dimtensor.shapes.rules import linalg as rules
+from dimtensor.shapes.spec import Kind
 
 MatrixOrder = float | Literal["fro", "nuc"]
 
@@ -35,7 +36,7 @@ def _vector_norm_gradient(xp: Any, g: Tensor, out: Tensor, x: Tensor, axis: Any,
     return xp.where(flat, 0, g * xp.sign(x) * xp.where(flat, 1, xp.abs(ratio)) ** (ord - 1))
 
 
-@op(rules.vector_norm, grad={"x": _vector_norm_gradient})
+@op(rules.vector_norm, Does.COMPUTE, grad={"x": _vector_norm_gradient})
 def vector_norm(
     xp: Namespace, x: Data, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> AnyTensor:
@@ -50,7 +51,7 @@ def vector_norm(
     return norm_of(xp, as_float(xp, x), axis, keepdims, ord)
 
 
-@op(rules.matrix_norm, grad=Grad.DERIVED)
+@op(rules.matrix_norm, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 def matrix_norm(
     xp: Namespace, x: Data, /, *, keepdims: bool = False, ord: MatrixOrder = "fro"
 ) -> AnyTensor:
@@ -79,7 +80,7 @@ def _matrix_norm(xp: Namespace, x: Array, ord: MatrixOrder) -> AnyTensor:
     return norm_of(xp, candidates, -1, ord=math.copysign(math.inf, float(ord)))
 
 
-@op(rules.norm, grad=Grad.DERIVED)
+@op(rules.norm, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 def norm(
     xp: Namespace,
     x: Data,
@@ -106,7 +107,7 @@ def norm(
     return xp.expand_dims(result, axis=axes) if keepdims else result
 
 
-@op(rules.cond, grad=Grad.DERIVED)
+@op(rules.cond, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 @uses_blas
 def cond(xp: Namespace, x: Data, /, p: MatrixOrder | None = None) -> AnyTensor:
     """The condition number in the matrix norm `p`, by default 2: `[*B, M, N]` to `[*B]`."""

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Grad, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
 from dimtensor.core.tensor import AnyTensor, Data, IntTensor, Tensor
 from dimtensor.ops.accumulation import sum_of_squares
 from dimtensor.shapes.rules import linalg as rules
+from dimtensor.shapes.spec import Kind
 
 
 class SlogdetResult(NamedTuple):
@@ -32,7 +33,7 @@ def _solve_gradients(xp: Any, g: Tensor, out: Tensor, x1: Any, x2: Any) -> tuple
     return left, right[..., 0] if vector else right
 
 
-@op(rules.solve, grad={("x1", "x2"): _solve_gradients})
+@op(rules.solve, Does.COMPUTE, grad={("x1", "x2"): _solve_gradients}, validates=Kind.ANY)
 @uses_blas
 def solve(xp: Namespace, x1: Data, x2: Data, /) -> AnyTensor:
     """The `y` for which `x1 @ y` is `x2`. `x1` is `[*B, N, N]`, and `x2` is `[N]` or `[*B, N, K]`.
@@ -43,7 +44,12 @@ def solve(xp: Namespace, x1: Data, x2: Data, /) -> AnyTensor:
     return xp.linalg.solve(*promote_to_float(xp, x1, x2))
 
 
-@op(rules.same_square, grad={"x": lambda g, out: -out.mT @ g @ out.mT})
+@op(
+    rules.same_square,
+    Does.COMPUTE,
+    grad={"x": lambda g, out: -out.mT @ g @ out.mT},
+    validates=Kind.ANY,
+)
 @uses_blas
 def inv(xp: Namespace, x: Data, /) -> AnyTensor:
     """The inverse of `[*B, N, N]`. A singular matrix raises `LinAlgError`."""
@@ -58,14 +64,18 @@ def _det_gradient(xp: Any, g: Tensor, x: Tensor) -> Any:
     return signed[..., None, None] * ((u * others[..., None, :]) @ vh)
 
 
-@op(rules.det, grad={"x": _det_gradient})
+@op(rules.det, Does.COMPUTE, grad={"x": _det_gradient})
 @uses_blas
 def det(xp: Namespace, x: Data, /) -> AnyTensor:
     """The determinant: `[*B, N, N]` to `[*B]`."""
     return xp.linalg.det(as_float(xp, x))
 
 
-@op(rules.slogdet, grad={"x": lambda xp, g, x: g[1][..., None, None] * xp.linalg.inv(x).mT})
+@op(
+    rules.slogdet,
+    Does.COMPUTE,
+    grad={"x": lambda xp, g, x: g[1][..., None, None] * xp.linalg.inv(x).mT},
+)
 @uses_blas
 def slogdet(xp: Namespace, x: Data, /) -> SlogdetResult:
     """The sign of the determinant and the logarithm of its magnitude, each `[*B]`."""
@@ -85,7 +95,9 @@ def _through_pseudoinverse(g: Tensor, x: Tensor, inverse: Tensor) -> Tensor:
 
 @op(
     rules.pinv,
+    Does.COMPUTE,
     grad={"x": lambda g, out, x: _through_pseudoinverse(g, x, out), "rtol": lambda: None},
+    validates=Kind.ANY,
 )
 @uses_blas
 def pinv(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> AnyTensor:
@@ -96,7 +108,7 @@ def pinv(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> An
     return xp.linalg.pinv(as_float(xp, x), rtol=rtol)
 
 
-@op(rules.matrix_rank, grad=Grad.ZERO)
+@op(rules.matrix_rank, Does.COMPUTE, grad=Grad.ZERO, validates=Kind.ANY)
 @uses_blas
 def matrix_rank(xp: Namespace, x: Data, /, *, rtol: float | Tensor | None = None) -> IntTensor:
     """How many singular values are above `rtol` times the largest: `[*B, M, N]` to `[*B]`."""
@@ -128,7 +140,7 @@ def _lstsq_gradients(
     return of_a, of_b[:, 0] if vector else of_b
 
 
-@op(rules.lstsq, grad={("a", "b"): _lstsq_gradients})
+@op(rules.lstsq, Does.COMPUTE, grad={("a", "b"): _lstsq_gradients}, validates=Kind.ANY)
 @uses_blas
 def lstsq(xp: Namespace, a: Data, b: Data, /, rcond: float | None = None) -> LstsqResult:
     """The least-squares solution of `a @ y = b`, for `a` `[M, N]` and `b` `[M]` or `[M, K]`.
