@@ -11,7 +11,7 @@ import dimtensor as dt
 HEAVY = Path(__file__).parent / "tests" / "heavy"
 
 # Looking for doctests would import these, and with them libraries that are optional.
-collect_ignore = [f"dimtensor/core/libraries/{n}.py" for n in ("cupy", "dask", "jax", "torch")]
+collect_ignore = [f"dimtensor/backends/{n}.py" for n in ("cupy", "dask", "jax", "torch")]
 
 
 class Batch(dt.Dim): ...

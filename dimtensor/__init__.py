@@ -29,15 +29,16 @@ if _typing.TYPE_CHECKING:
 else:
     # The names are loaded on first use. mypy imports this package to reach the plugin, and must
     # not wait for NumPy when it checks code without tensors.
-    from dimtensor import _forks
+    from dimtensor import _moved, matmul
+    from dimtensor.system import forks as _forks
+
+    # `matmul` is a package and a function. Python binds a package's name here on its first import
+    # alone, which is now over, so the name is free for the function.
+    del matmul
+
+    _sys.meta_path.append(_moved.Finder())
 
     _SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
-
-    # `matmul` is a package and a function. Python binds a package's name here only on its first
-    # import, so that is done now, and the name is left to the function.
-    _importlib.import_module("dimtensor.matmul")
-    globals().pop("matmul", None)
-
     _PARTS = ("_api", "_tools")
 
     def _may_be_exported(name):
@@ -62,7 +63,7 @@ else:
                 globals().update(_exports([part]))
                 if name in globals():
                     return globals()[name]
-        _importlib.import_module("dimtensor.core.missing").refuse(__name__, name)
+        _importlib.import_module("dimtensor._missing").refuse(__name__, name)
 
     def __dir__():
         return sorted({*_exports(), *_SUBMODULES, "__version__"})

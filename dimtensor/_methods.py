@@ -3,9 +3,9 @@
 from dimtensor._api import *
 from dimtensor._numpy import apply_function as apply_function
 from dimtensor._numpy import apply_ufunc as apply_ufunc
-from dimtensor.ops.axes import transpose_matrix as transpose_matrix
-from dimtensor.ops.casting import detach as detach
-from dimtensor.ops.indexing import getitem as getitem
-from dimtensor.ops.indexing import setitem as setitem
-from dimtensor.ops.inplace import *
-from dimtensor.ops.realizing import *
+from dimtensor.ops.elementwise.inplace import *
+from dimtensor.ops.indexing.keys import getitem as getitem
+from dimtensor.ops.indexing.keys import setitem as setitem
+from dimtensor.ops.shaping.axes import transpose_matrix as transpose_matrix
+from dimtensor.ops.shaping.casting import detach as detach
+from dimtensor.ops.shaping.realizing import *

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from dimtensor import _api
 from dimtensor.core.access import before_export, before_write
-from dimtensor.core.arguments import describe
+from dimtensor.core.arguments import describe, unmasked
 from dimtensor.core.deferring import is_overridden
-from dimtensor.core.masks import unmasked
 from dimtensor.core.op import Args, Kwargs, op_of
 from dimtensor.core.sharing import lent
 from dimtensor.core.tensor import Tensor, tensor
@@ -41,7 +40,7 @@ def _op_for(function: Any) -> Any:
     name = function.__name__
     if getattr(np, name, None) is not function:
         return None
-    found = getattr(importlib.import_module("dimtensor._api"), _SYNONYMS.get(name, name), None)
+    found = getattr(_api, _SYNONYMS.get(name, name), None)
     return found if hasattr(found, "op") else None
 
 

@@ -2,4 +2,6 @@
 
 from dimtensor.autograd import *
 from dimtensor.checking import *
+from dimtensor.chunked.mapping import *
 from dimtensor.compiler.compiling import *
+from dimtensor.infer.inference import *

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from dimtensor._missing import module_hooks
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.missing import module_hooks
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float

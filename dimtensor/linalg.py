@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from numpy.linalg import LinAlgError
 
-from dimtensor.core.missing import module_hooks
+from dimtensor._missing import module_hooks
 from dimtensor.matmul.contractions import outer, tensordot, vecdot
 from dimtensor.matmul.products import matmul
-from dimtensor.ops.axes import matrix_transpose
 from dimtensor.ops.linalg.decompositions import (
     cholesky,
     eig,
@@ -25,6 +24,7 @@ from dimtensor.ops.linalg.diagonals import diagonal, trace
 from dimtensor.ops.linalg.norms import cond, matrix_norm, norm, vector_norm
 from dimtensor.ops.linalg.products import cross, matrix_power
 from dimtensor.ops.linalg.solvers import det, inv, lstsq, matrix_rank, pinv, slogdet, solve
+from dimtensor.ops.shaping.axes import matrix_transpose
 
 __all__ = [
     "LinAlgError",

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dimtensor._missing import module_hooks
 from dimtensor.core.annotations import tensor_type
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.missing import module_hooks
 from dimtensor.core.tensor import Operand, Tensor
 from dimtensor.dims import Dim, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify_shapes

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-import dimtensor as dt
+from dimtensor import _api as dt
 from dimtensor.autograd.placing import dimtensor_beside
 from dimtensor.autograd.recipe import Needs
 from dimtensor.autograd.saved import WRITTEN, Seal
-from dimtensor.core.devices import device_of
-from dimtensor.core.formulas import tensors_in
+from dimtensor.backends.devices import device_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.formulas import tensors_in
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.spec import Kind
 

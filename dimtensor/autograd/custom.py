@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 from dimtensor.autograd.recipe import CONTEXT, Recipe
 from dimtensor.autograd.recording import Recording
 from dimtensor.core.access import is_traced, is_tracked
-from dimtensor.core.derived import follow, only_weights
-from dimtensor.core.formulas import mapped
 from dimtensor.core.op import ACTIVE, Does, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.derived import follow, only_weights
+from dimtensor.core.weights.formulas import mapped
 
 F = TypeVar("F", bound=Callable[..., Tensor | tuple[Any, ...]])
 

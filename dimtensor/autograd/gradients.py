@@ -8,7 +8,7 @@ from typing import Any, TypeVarTuple
 
 import numpy as np
 
-import dimtensor as dt
+from dimtensor import _api as dt
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.core.devices import device_of
+from dimtensor.backends.devices import device_of
 from dimtensor.core.op import Op
 
 

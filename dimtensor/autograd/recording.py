@@ -19,7 +19,12 @@ from dimtensor.autograd.saved import Vault, outline, without_names
 from dimtensor.autograd.writes import Region, Write, assigned, overlay, result_of
 from dimtensor.core.access import OBSERVERS, RECORDER, Observer
 from dimtensor.core.arguments import unwrap
-from dimtensor.core.derived import (
+from dimtensor.core.dtypes import kind_of
+from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op, op_of
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.sharing import owner_of
+from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.derived import (
     OUTDATED,
     Derived,
     View,
@@ -29,14 +34,9 @@ from dimtensor.core.derived import (
     only_weights,
     view_of,
 )
-from dimtensor.core.dtypes import kind_of
-from dimtensor.core.formulas import alive
-from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op, op_of
-from dimtensor.core.parameter import Parameter
-from dimtensor.core.sharing import owner_of
-from dimtensor.core.tensor import Tensor, tensor
-from dimtensor.core.views import is_basic, key_of, link_views, with_ellipsis, written_view
-from dimtensor.ops.indexing import setitem
+from dimtensor.core.weights.formulas import alive
+from dimtensor.core.weights.views import is_basic, key_of, link_views, with_ellipsis, written_view
+from dimtensor.ops.indexing.keys import setitem
 from dimtensor.shapes.spec import Kind
 
 _COMPLEX = "gradients through complex values are not supported"

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimtensor.core.derived import base_of
-from dimtensor.core.libraries.arrays import Foreign
+from dimtensor.backends.arrays import Foreign
 from dimtensor.core.namespace import Array
 from dimtensor.core.sharing import is_shared, owner_of
 from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.derived import base_of
 from dimtensor.dims import Dim
 
 WRITTEN = (

@@ -7,7 +7,7 @@ import functools
 import weakref
 from typing import TYPE_CHECKING, Any, Self
 
-import dimtensor as dt
+from dimtensor import _api as dt
 from dimtensor.autograd.backward import Backward, Node, unshared
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.recording import Recording

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import dimtensor as dt
+from dimtensor import _api as dt
 from dimtensor.autograd.backward import Node
 from dimtensor.autograd.recipe import Formula, Needs
 from dimtensor.core.arguments import unwrap
-from dimtensor.core.formulas import mapped
 from dimtensor.core.namespace import Array
 from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.formulas import mapped
 
 
 class Region(NamedTuple):

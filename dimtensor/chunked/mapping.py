@@ -9,9 +9,9 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
+from dimtensor.backends.devices import adopted
+from dimtensor.backends.library import imported
 from dimtensor.chunked.snapshots import Snapshot
-from dimtensor.core.devices import adopted
-from dimtensor.core.libraries.library import imported
 from dimtensor.core.op import ACTIVE, Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import Dim, DynDim, ShapeError

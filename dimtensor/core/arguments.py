@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.devices import adopted
+from dimtensor.backends.devices import adopted
 from dimtensor.core.dtypes import is_dtype, kind_of
 from dimtensor.core.layout import layout_of
-from dimtensor.core.masks import unmasked
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import ConstDim, Dim, DynDim
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT
@@ -115,3 +114,18 @@ def _is_bulk(value: Any) -> bool:
         count *= len(value)
         value = value[0]
     return count > BULK and isinstance(value, int | float | complex | np.generic)
+
+
+def unmasked(value: Any) -> Any:
+    """An instance of a subclass of ndarray as a plain one, unless some of its elements are masked.
+
+    Any other value is returned as it is.
+    """
+    if type(value) is np.ndarray or not isinstance(value, np.ndarray):
+        return value
+    if np.ma.is_masked(value):
+        raise ValueError(
+            "a masked array has elements that are masked, and a tensor has no mask; pass "
+            "a.filled(np.nan), which dt.nanmean and its kin skip, a.filled(0), or a.compressed()"
+        )
+    return np.asarray(value)

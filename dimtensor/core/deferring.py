@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.devices import is_supported
+from dimtensor.backends.devices import is_supported
 from dimtensor.core.forwarding import ops
 
 _MOST_CLASSES = 1024

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from dimtensor._forks import imports
+from dimtensor.system.forks import imports
 
 __all__ = ["ops"]
 

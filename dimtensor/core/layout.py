@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dimtensor.backends.arrays import Foreign
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import Array
 from dimtensor.dims import DynDim
-from dimtensor.shapes.spec import Spec
+from dimtensor.shapes.spec import Spec, show_shape
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -53,3 +53,17 @@ def layout_of(data: Array, dims: tuple[int, ...] | None = None) -> Layout:
     if (layout := _LAYOUTS.get(key)) is None:
         layout = _LAYOUTS.keep(key, Layout(dims or map(DynDim, data.shape), data))
     return layout
+
+
+def show_tensor(name: str, data: Array, layout: Layout) -> str:
+    """A tensor's repr. The values follow NumPy's print options."""
+    prefix = f"{name}("
+    values, device = "...", ""  # showing a lazy tensor does not compute it
+    if layout.xp is np or layout.xp.has_values(data.raw):
+        values = np.array2string(np.asarray(data), separator=", ", prefix=prefix, suffix=",")
+    if layout.xp is not np:
+        device = f", device={data.device!r}"
+    head = f"{prefix}{values},"
+    tail = f"dims={show_shape(layout.dims)}, dtype={layout.dtype}{device})"
+    fits = len(head.rpartition("\n")[2]) + len(tail) < np.get_printoptions()["linewidth"]
+    return head + (" " if fits else "\n" + " " * len(prefix)) + tail

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
+from dimtensor.backends.arrays import Array as Array
+
 if TYPE_CHECKING:
     from dimtensor.core.tensor import AnyTensor
-
-Array: TypeAlias = Any
-"""An array of the library that holds a tensor's data."""
 
 
 class Functions(Protocol):
@@ -44,3 +43,6 @@ class Namespace(Functions, Protocol):
 
 NUMPY = cast(Namespace, np)
 """NumPy, typed so that a body can ask `xp is NUMPY` before it takes a shortcut."""
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+"""Those of the standard that dimtensor's own namespace follows."""

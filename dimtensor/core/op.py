@@ -13,18 +13,19 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
-from dimtensor.core import facts, masters
+from dimtensor.backends.devices import namespace_on, one_namespace
+from dimtensor.core import facts
 from dimtensor.core.access import RECORDER, before_write
 from dimtensor.core.arguments import call_key, describe, namespaces_in, unwrap
 from dimtensor.core.callers import with_layer_path
-from dimtensor.core.devices import namespace_on, one_namespace
 from dimtensor.core.fast import OnTensors, Way, way_for
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.sharing import note_views
 from dimtensor.core.shortcuts import Shortcuts, repeat, shortcuts_of
-from dimtensor.core.tensor import CLASSES, from_list
-from dimtensor.core.views import link_views, pass_on, way_to_base
+from dimtensor.core.tensor import CLASSES, from_list, with_layout
+from dimtensor.core.weights import masters
+from dimtensor.core.weights.views import link_views, pass_on, way_to_base
 from dimtensor.dims import DynDim, ShapeError
 from dimtensor.shapes.cases import warnings
 from dimtensor.shapes.spec import Kind, KindError, Run, Spec, show_shape
@@ -32,6 +33,7 @@ from dimtensor.shapes.unknown import Undecided
 
 P = ParamSpec("P")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
@@ -387,3 +389,37 @@ def _entry(this: Op) -> Callable[..., Any]:
         return result
 
     return dispatch
+
+
+def composite(*, case: Callable[..., object], fast: Callable[..., Any]) -> Callable[[F], F]:
+    """Make an op of a function of ops, so that one kernel can stand for all of them.
+
+    The function takes its arguments by position and returns a tensor. It is the definition: a
+    handler sees the ops within it, and the first call of each case runs them, which makes every
+    check and gives the result its dims. Later calls of that case take the fast path.
+
+    Args:
+        case: From the arguments to a key, equal only for calls that the ops treat alike but for
+            their values; or to None, for a call that the ops must carry out.
+        fast: Asked with the same arguments after a case's first call. It answers with None, or
+            with a function of the arguments, which returns the result's data or else None.
+    """
+
+    def define(function: F) -> F:
+        known: Cache[object, tuple[Any, Layout]] = Cache()
+
+        @functools.wraps(function)
+        def dispatch(*args: Any) -> Any:
+            if ACTIVE.get() is not None or OPEN_TAPES or (key := case(*args)) is None:
+                return function(*args)
+            if (found := known.get(key)) is None:
+                result = function(*args)
+                known.keep(key, (fast(*args), result._spec))
+                return result
+            way, layout = found
+            data = way and way(*args)
+            return function(*args) if data is None else with_layout(data, layout)
+
+        return cast(F, dispatch)
+
+    return define

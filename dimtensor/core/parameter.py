@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor._forks import held_over_forks
+from dimtensor.backends.devices import copied
 from dimtensor.core.access import RECORDER
-from dimtensor.core.derived import Weight
-from dimtensor.core.devices import copied
-from dimtensor.core.formulas import hold
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor
+from dimtensor.core.weights.derived import Weight
+from dimtensor.core.weights.formulas import hold
 from dimtensor.kernels import PackedMatrix
+from dimtensor.system.forks import held_over_forks
 
 FEWEST_OUTPUTS = 32
 """A matrix with fewer is not packed, as its panel would be mostly padding."""

@@ -14,10 +14,10 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.core.arguments import cache_key, unwrap
-from dimtensor.core.derived import Weight, follow, only_weights
 from dimtensor.core.fast import OnTensors, Way
 from dimtensor.core.layout import Cache, Layout
 from dimtensor.core.tensor import Tensor, with_layout
+from dimtensor.core.weights.derived import Weight, follow, only_weights
 from dimtensor.shapes.spec import Spec
 
 if TYPE_CHECKING:

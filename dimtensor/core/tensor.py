@@ -13,18 +13,16 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, Unpack
 import numpy as np
 from typing_extensions import TypeVarTuple
 
+from dimtensor.backends.arrays import Foreign
+from dimtensor.backends.devices import device_of, namespace_on
 from dimtensor.core.access import before_export, before_read, is_scalar, is_tracked
 from dimtensor.core.annotations import subscript
-from dimtensor.core.devices import device_of, namespace_on
 from dimtensor.core.dtypes import DType
 from dimtensor.core.forwarding import ops
-from dimtensor.core.inspection import API_VERSIONS
-from dimtensor.core.layout import Layout, layout_of
-from dimtensor.core.libraries.arrays import Foreign
+from dimtensor.core.layout import Layout, layout_of, show_tensor
 from dimtensor.core.methods import TensorMethods
-from dimtensor.core.namespace import Array
+from dimtensor.core.namespace import API_VERSIONS, Array
 from dimtensor.core.operators import TensorOperators
-from dimtensor.core.printing import show_tensor
 from dimtensor.core.sharing import lent
 from dimtensor.dims import Dim, ShapeError
 from dimtensor.shapes.spec import show_shape

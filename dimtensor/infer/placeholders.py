@@ -11,9 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dimtensor.backends.devices import namespace_on
 from dimtensor.core.access import TraceError as TraceError
 from dimtensor.core.arguments import describe, namespaces_in
-from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import kind_of
 from dimtensor.core.op import Args, Kwargs, Op, specs_in
 from dimtensor.core.tensor import CLASSES, BoolTensor, IntTensor, Tensor

@@ -1,1 +1,1 @@
-"""matmul, gemm and attention, and their choice between BLAS and native kernels."""
+"""Matrix products and attention, and their choice between BLAS and the native kernels."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Array, Namespace
+from dimtensor.system.forks import uses_blas
 
 SMALL = 4096
 """Up to this many elements an operand is cheaper to copy than to inspect."""

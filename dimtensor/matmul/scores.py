@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from dimtensor.core.namespace import Array
+from dimtensor.core.tensor import Axes
 from dimtensor.matmul.blas import product
-from dimtensor.matmul.weights import shifted_exp
 
 BLOCK_SCORES = 1 << 22
 """A block has about this many scores, which bounds the portable path's memory."""
@@ -96,3 +98,13 @@ def dropout_factors(xp: Any, query_seeds: Array, key_seeds: Array, p: float, dty
     bits = (bits ^ (xp.bitwise_right_shift(bits, 16) & 0xFFFF)) * 0x297A2D39
     kept = bits >= min(int(p * 2**32) - 2**31, 2**31 - 1)
     return xp.astype(kept, dtype) * (1 / (1 - p) if p < 1 else 0.0)
+
+
+def shifted_exp(xp: Any, x: Array, axis: Axes) -> tuple[Array, Array]:
+    """`exp(x - shift)` and the shift, which is the maximum wherever that is finite."""
+    if 0 in x.shape:
+        return xp.exp(x), xp.sum(x, axis=axis, keepdims=True)
+    shift = xp.max(x, axis=axis, keepdims=True)
+    shift = xp.where(xp.isinf(shift), 0, shift)
+    shifted = x - shift
+    return (np.exp(shifted, out=shifted) if xp is np and x.ndim else xp.exp(shifted)), shift

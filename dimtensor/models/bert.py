@@ -7,11 +7,11 @@ from typing import Generic, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
-from dimtensor.models import formats, pretrained
 from dimtensor.models.config import BertConfig
 from dimtensor.models.feed_forward import FeedForward
-from dimtensor.models.initialization import initialize
+from dimtensor.models.from_scratch import initialize
 from dimtensor.models.inputs import check_context, check_inputs, positions_of
+from dimtensor.models.loading import formats, pretrained
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # tokens

@@ -12,10 +12,10 @@ from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
-from dimtensor.models import generation
 from dimtensor.models.config import DecoderConfig
+from dimtensor.models.generation.loop import Generation
+from dimtensor.models.generation.options import Options
 from dimtensor.models.inputs import check_context, check_inputs, positions_of
-from dimtensor.models.options import Options
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens
@@ -184,7 +184,7 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
             eos_token_id: The token, or tokens, that end a row: the config's, or none for `()`.
             seed: Fixes the samples. Without one they follow `dt.random.seed`.
         """
-        run = generation.Generation(self, ids, key_mask, max_new_tokens, options)
+        run = Generation(self, ids, key_mask, max_new_tokens, options)
         return run.as_lists() if isinstance(ids, list | tuple) else run.appended_to(ids)
 
     def stream(
@@ -196,7 +196,7 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         **options: Unpack[Options],
     ) -> Iterator[IntTensor[B]]:
         """As `generate`, but yields the next token of every row as soon as it is chosen."""
-        run = generation.Generation(self, ids, key_mask, max_new_tokens, options)
+        run = Generation(self, ids, key_mask, max_new_tokens, options)
         batch = dt.dyn(len(ids)) if isinstance(ids, list | tuple) else ids.dims[0]
         return (run.as_tensor(tokens).realize((batch,)) for tokens in run.steps())
 

@@ -8,11 +8,11 @@ from os import PathLike
 from typing import Generic, TypeVar
 
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
-from dimtensor.models import formats, pretrained
 from dimtensor.models.config import GPT2Config
 from dimtensor.models.decoder import Decoder
 from dimtensor.models.feed_forward import FeedForward
-from dimtensor.models.initialization import initialize
+from dimtensor.models.from_scratch import initialize
+from dimtensor.models.loading import formats, pretrained
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens

@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Div, Dyn, IntTensor, Tensor, nn
-from dimtensor.models import formats, pretrained
 from dimtensor.models.config import LlamaConfig
 from dimtensor.models.decoder import Decoder
-from dimtensor.models.initialization import initialize
+from dimtensor.models.from_scratch import initialize
+from dimtensor.models.loading import formats, pretrained
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens

@@ -7,7 +7,23 @@ from typing import TypeVarTuple
 import dimtensor as dt
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.module import Module
-from dimtensor.ops import activation, rectifiers
+from dimtensor.ops.neural import activation, rectifiers
+
+__all__ = [
+    "ELU",
+    "GELU",
+    "Hardswish",
+    "Identity",
+    "LeakyReLU",
+    "LogSoftmax",
+    "Mish",
+    "ReLU",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+]
 
 Dims = TypeVarTuple("Dims")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple
 
@@ -9,8 +10,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 import dimtensor as dt
-from dimtensor.core.devices import one_namespace
-from dimtensor.core.interrupts import Uninterrupted
+from dimtensor.backends.devices import one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
@@ -18,6 +18,9 @@ from dimtensor.core.tensor import Tensor, with_layout
 from dimtensor.dims import Dyn, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import show_shape
+from dimtensor.system.interrupts import Uninterrupted
+
+__all__ = ["KVCache"]
 
 B = TypeVar("B", default=Dyn)
 G = TypeVar("G", default=Dyn)
@@ -101,6 +104,33 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
     def transaction(*caches: KVCache | None) -> AbstractContextManager[None]:
         """If the block raises, put the caches back as they were."""
         return _Transaction(caches)
+
+    def _last_appended(self) -> tuple[Any, ...]:
+        """The layouts of the keys and the values that `append` was last given."""
+        return self._last_fit[:2]
+
+    def _append_by(
+        self, kernel: Callable[..., Any], given: tuple[Any, ...], layouts: tuple[Layout, Layout]
+    ) -> Any:
+        """Have `kernel(*given, room, length)` write keys and values of these layouts in place.
+
+        This returns its result. If that is None, nothing is appended.
+        """
+        (keys, values), fit, room = layouts, self._last_fit, self._room
+        stop = self._length + keys.shape[2]
+        same = self._length and keys is fit.keys and values is fit.values
+        if not (same and room and stop <= room[0].shape[2]):
+            room = self._room_for(keys, values)
+        if (result := kernel(*given, room, self._length)) is not None:
+            self._length, self._held = stop, None
+        return result
+
+    def _names(self) -> tuple[type, ...]:
+        """The classes of the batch, the heads and the two head sizes that are held."""
+        if not self._held:
+            return self._last_fit.names if self._held is None else ()
+        (batch, heads, _, size), values = self._held[0].dims, self._held[1].dims
+        return type(batch), type(heads), type(size), type(values[3])
 
     def _unseen(self, memory: Tensor) -> Tensor:
         """What of `memory` `[B, S, D]` is yet to be appended. What another one left is dropped."""
@@ -186,6 +216,8 @@ def _with_length(fitted: list[tuple[Any, ...]], length: int) -> list[tuple[Any, 
 
 class _Transaction:
     """A class, as a generator would take several times as long for every token."""
+
+    __slots__ = ("_before", "_caches")
 
     def __init__(self, caches: tuple[KVCache | None, ...]) -> None:
         self._caches = caches

@@ -10,13 +10,15 @@ from typing_extensions import TypeVar
 import dimtensor as dt
 from dimtensor.core.tensor import IntTensor, Tensor
 from dimtensor.dims import Const, Div, Dyn, Size
-from dimtensor.nn import checks, initial
-from dimtensor.nn.initial import per_feature
+from dimtensor.nn import checks, defaults
+from dimtensor.nn.defaults import per_feature
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import buffer
 from dimtensor.ops.accumulation import is_half
-from dimtensor.ops.normalization import batch_norm, layer_norm
-from dimtensor.ops.rectifiers import prelu
+from dimtensor.ops.neural.normalization import batch_norm, layer_norm
+from dimtensor.ops.neural.rectifiers import prelu
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "Bias2d", "GroupNorm", "PReLU"]
 
 B = TypeVar("B")
 C = TypeVar("C", default=Dyn)
@@ -51,8 +53,8 @@ class _BatchNorm(Module, Generic[C]):
         self.eps = eps
         self.momentum = momentum
         self.track_running_stats = track_running_stats
-        self.weight = per_feature(self, num_features, scale=scale) if affine else initial.ABSENT
-        self.bias = per_feature(self, num_features, shift=shift) if affine else initial.ABSENT
+        self.weight = per_feature(self, num_features, scale=scale) if affine else defaults.ABSENT
+        self.bias = per_feature(self, num_features, shift=shift) if affine else defaults.ABSENT
         if track_running_stats:
             self.running_mean = buffer(dt.zeros(num_features))
             self.running_var = buffer(dt.ones(num_features))
@@ -134,8 +136,8 @@ class GroupNorm(Module, Generic[G, C]):
         self.num_channels = num_channels
         self.group_size = num_channels // num_groups
         self.eps = eps
-        self.weight = per_feature(self, num_channels, scale=scale) if affine else initial.ABSENT
-        self.bias = per_feature(self, num_channels, shift=shift) if affine else initial.ABSENT
+        self.weight = per_feature(self, num_channels, scale=scale) if affine else defaults.ABSENT
+        self.bias = per_feature(self, num_channels, shift=shift) if affine else defaults.ABSENT
 
     def __call__(self, x: Tensor[B, C, *Rest]) -> Tensor[B, C, *Rest]:
         rest = dict.fromkeys(f"axis {axis}" for axis in range(2, x.ndim))

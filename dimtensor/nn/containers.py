@@ -13,6 +13,8 @@ from dimtensor.nn.module import Module
 from dimtensor.shapes.rules.basics import unify_shapes
 from dimtensor.shapes.spec import show_shape
 
+__all__ = ["Residual", "Sequential"]
+
 Layers = TypeVarTuple("Layers", default=Unpack[tuple[Any, ...]])
 
 

@@ -13,10 +13,12 @@ from typing_extensions import TypeAliasType, TypeVar
 
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Add, Const, Dyn, FloorDiv, Mul, ShapeError, Size, Sub
-from dimtensor.nn import checks, initial
+from dimtensor.nn import checks, defaults
 from dimtensor.nn.module import Module
-from dimtensor.ops.convolution import conv1d, conv2d, conv_transpose2d
-from dimtensor.ops.windows import Pair
+from dimtensor.ops.neural.convolution import conv1d, conv2d, conv_transpose2d
+from dimtensor.ops.neural.windows import Pair
+
+__all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
 
 B = TypeVar("B")
 H = TypeVar("H")
@@ -89,8 +91,8 @@ class _Convolution(Module, Generic[In, Out]):
     def _set_weights(self, whole: int, grouped: int, kernel: tuple[int, ...], bias: bool) -> None:
         shape = (whole, grouped if self.groups == 1 else grouped // self.groups, *kernel)
         fan_in = math.prod(shape[1:])
-        self.weight: Tensor = initial.by_fan_in(shape, fan_in)
-        self.bias = initial.by_fan_in((self.out_channels,), fan_in) if bias else initial.ABSENT
+        self.weight: Tensor = defaults.by_fan_in(shape, fan_in)
+        self.bias = defaults.by_fan_in((self.out_channels,), fan_in) if bias else defaults.ABSENT
 
 
 class Conv1d(_Convolution[In, Out], Generic[In, Out, K, S, P, D]):

@@ -8,11 +8,13 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import IntTensor, Tensor
 from dimtensor.dims import Dyn, Size
-from dimtensor.nn import checks, initial
+from dimtensor.nn import checks, defaults
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import UNINITIALIZED
-from dimtensor.ops.activation import swiglu
-from dimtensor.ops.linear import check_padding_idx, embedding, linear
+from dimtensor.ops.neural.activation import swiglu
+from dimtensor.ops.neural.linear import check_padding_idx, embedding, linear
+
+__all__ = ["Bias1d", "Embedding", "Linear", "SwiGLU"]
 
 B = TypeVarTuple("B")
 In = TypeVar("In", default=Dyn)
@@ -36,8 +38,8 @@ class Linear(Module, Generic[In, Out]):
         checks.sizes(self, in_features=in_features, out_features=out_features)
         self.in_features = in_features
         self.out_features = out_features
-        self.weight = initial.by_fan_in((out_features, in_features), in_features)
-        self.bias = initial.by_fan_in((out_features,), in_features) if bias else initial.ABSENT
+        self.weight = defaults.by_fan_in((out_features, in_features), in_features)
+        self.bias = defaults.by_fan_in((out_features,), in_features) if bias else defaults.ABSENT
 
     def __call__(self, x: Tensor[*B, In]) -> Tensor[*B, Out]:
         return linear(x, self.weight, self.bias)
@@ -59,7 +61,7 @@ class Embedding(Module, Generic[V, D]):
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
         self.padding_idx = padding_idx
-        self.weight = initial.normal((num_embeddings, embedding_dim))
+        self.weight = defaults.normal((num_embeddings, embedding_dim))
         if padding_idx is not None:
             check_padding_idx(padding_idx, num_embeddings)
             if not UNINITIALIZED.get():
@@ -88,7 +90,7 @@ class Bias1d(Module, Generic[D]):
 
     def __init__(self, features: Size[D], shift: float | Tensor[()] | Tensor[D] = 0.0) -> None:
         checks.sizes(self, features=features)
-        self.bias = initial.per_feature(self, features, shift=shift)
+        self.bias = defaults.per_feature(self, features, shift=shift)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         checks.expect(self, x, any_batch=True, features=self.bias.dims[0])

@@ -9,6 +9,8 @@ from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
 
+__all__ = ["Dropout", "Dropout2d", "dropout"]
+
 Dims = TypeVarTuple("Dims")
 B = TypeVar("B")
 C = TypeVar("C")

@@ -15,9 +15,13 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, cast
 
+from dimtensor.backends.devices import copied
 from dimtensor.core.access import RECORDER, is_scalar
 from dimtensor.core.callers import running_layers
-from dimtensor.core.derived import (
+from dimtensor.core.op import OPEN_TAPES, Args, Kwargs, Op
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.tensor import CLASSES, Tensor, tensor, with_layout
+from dimtensor.core.weights.derived import (
     Derived,
     Mode,
     Weight,
@@ -28,11 +32,7 @@ from dimtensor.core.derived import (
     view_of,
     weights_behind,
 )
-from dimtensor.core.devices import copied
-from dimtensor.core.formulas import Formula, alive, hold, tensors_in
-from dimtensor.core.op import OPEN_TAPES, Args, Kwargs, Op
-from dimtensor.core.parameter import Parameter
-from dimtensor.core.tensor import CLASSES, Tensor, tensor, with_layout
+from dimtensor.core.weights.formulas import Formula, alive, hold, tensors_in
 from dimtensor.nn.state import imply
 
 _HOLDERS = (Weight, dict, list, tuple, FunctionType, functools.partial)

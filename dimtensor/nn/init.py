@@ -14,10 +14,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.core.generator import GENERATOR
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.state import UNINITIALIZED
+from dimtensor.system.generator import GENERATOR
 
 __all__ = [
     "constant_",

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from dimtensor.backends.devices import namespace_on
 from dimtensor.compiler.compiling import Compiled, uncompiled
 from dimtensor.core.access import is_tracked
-from dimtensor.core.derived import Derived
-from dimtensor.core.devices import namespace_on
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import CLASSES, Tensor
+from dimtensor.core.weights.derived import Derived
 from dimtensor.nn.holding import (
     captured_by,
     constructing,
@@ -30,6 +30,8 @@ from dimtensor.nn.holding import (
 )
 from dimtensor.nn.state import Buffer, Implied, adopt, buffer, imply
 from dimtensor.shapes.spec import Kind, show, show_shape
+
+__all__ = ["Module"]
 
 _Named: TypeAlias = list[tuple[str, Tensor]]
 

@@ -8,9 +8,11 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dyn, Size
-from dimtensor.nn import checks, initial
+from dimtensor.nn import checks, defaults
 from dimtensor.nn.module import Module
-from dimtensor.ops.normalization import layer_norm, rms_norm
+from dimtensor.ops.neural.normalization import layer_norm, rms_norm
+
+__all__ = ["LayerNorm", "RMSNorm"]
 
 B = TypeVarTuple("B")
 D = TypeVar("D", default=Dyn)
@@ -41,11 +43,11 @@ class LayerNorm(Module, Generic[D]):
         checks.sizes(self, normalized_shape=normalized_shape)
         self.normalized_shape = normalized_shape
         self.eps = eps
-        self.weight = self.bias = initial.ABSENT
+        self.weight = self.bias = defaults.ABSENT
         if elementwise_affine:
-            self.weight = initial.per_feature(self, normalized_shape, scale=scale)
+            self.weight = defaults.per_feature(self, normalized_shape, scale=scale)
         if elementwise_affine and bias:
-            self.bias = initial.per_feature(self, normalized_shape, shift=shift)
+            self.bias = defaults.per_feature(self, normalized_shape, shift=shift)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         if self.weight is None:
@@ -72,9 +74,9 @@ class RMSNorm(Module, Generic[D]):
         checks.sizes(self, normalized_shape=normalized_shape)
         self.normalized_shape = normalized_shape
         self.eps = eps
-        self.weight = initial.ABSENT
+        self.weight = defaults.ABSENT
         if elementwise_affine:
-            self.weight = initial.per_feature(self, normalized_shape, scale=scale)
+            self.weight = defaults.per_feature(self, normalized_shape, scale=scale)
 
     def __call__(self, x: Tensor[*B, D]) -> Tensor[*B, D]:
         if self.weight is None:

@@ -11,8 +11,17 @@ from dimtensor.dims import Const, Dyn, Size
 from dimtensor.nn import checks
 from dimtensor.nn.convolutions import Slid
 from dimtensor.nn.module import Module
-from dimtensor.ops import pooling
-from dimtensor.ops.windows import Pair
+from dimtensor.ops.neural import pooling
+from dimtensor.ops.neural.windows import Pair
+
+__all__ = [
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "MaxPool1d",
+    "MaxPool2d",
+]
 
 B = TypeVar("B")
 C = TypeVar("C")

@@ -8,15 +8,18 @@ import numpy as np
 from typing_extensions import TypeVar
 
 import dimtensor as dt
-from dimtensor.core.devices import device_of
+from dimtensor.backends.devices import device_of
+from dimtensor.core.layout import Layout
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import IntTensor, Tensor
 from dimtensor.dims import Const, Div, Dyn, Size
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
-from dimtensor.ops.rotary import rotary
+from dimtensor.ops.neural.rotary import rotary
 from dimtensor.shapes.rules.basics import is_one
 from dimtensor.shapes.rules.layers import half_of
+
+__all__ = ["RotaryEmbedding", "SinusoidalPositions"]
 
 B = TypeVar("B")
 H = TypeVar("H")
@@ -90,18 +93,20 @@ class RotaryEmbedding(Module, Generic[D]):
     ) -> Tensor[B, H, S, D]:
         """Rotate queries or keys. `positions` is that of the first, or gives each its own."""
         checks.expect(self, x, batch=None, heads=None, length=None, head_dim=self.head_dim)
-        cos, sin = self._turns(positions, x)
+        cos, sin = self._turns(positions, x.dims[0], x.dims[2], x._spec)
         return rotary(x, cos, sin, interleaved=self.interleaved)
 
-    def _turns(self, positions: int | Tensor, x: Any) -> tuple[Tensor, Tensor]:
-        """The cosines and sines for a tensor or a layout. The last are kept for the next layer."""
-        key, xp = None, getattr(x, "_spec", x).xp
+    def _turns(
+        self, positions: int | Tensor, batch: int, length: int, x: Layout
+    ) -> tuple[Tensor, Tensor]:
+        """The cosines and sines, in the dtype of `x`. The last are kept for the next layer."""
+        key, xp = None, x.xp
         # A handler must see how they are computed, and another library's may be lazy or traced.
         if ACTIVE.get() is None and xp is np:
-            key = _identity(positions), x.dims[::2], type(x.dims[0]), type(x.dims[2]), x.dtype
+            key = _identity(positions), batch, length, type(batch), type(length), x.dtype
             if (last := self._last) and last[0] == key:
                 return last[1]
-        angles = _angles(self, positions, x.dims[0], x.dims[2], self._frequencies, device_of(xp))
+        angles = _angles(self, positions, batch, length, self._frequencies, device_of(xp))
         if angles.ndim == 3:
             angles = angles[:, None]
         turns = dt.cos(angles).astype(x.dtype), dt.sin(angles).astype(x.dtype)

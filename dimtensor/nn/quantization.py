@@ -12,6 +12,8 @@ from dimtensor.nn.attention import MultiheadAttention
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.module import Module
 
+__all__ = ["quantize"]
+
 M = TypeVar("M", bound=Module)
 
 

@@ -11,7 +11,9 @@ from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Add, Const, Mul, Size
 from dimtensor.nn import checks
 from dimtensor.nn.module import Module
-from dimtensor.ops.resizing import Mode, check_mode, interpolate
+from dimtensor.ops.neural.resizing import Mode, check_mode, interpolate
+
+__all__ = ["Flatten", "Upsample"]
 
 B = TypeVar("B")
 C = TypeVar("C")

@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
+from dimtensor.backends.devices import copied
 from dimtensor.core.access import before_write
-from dimtensor.core.derived import Weight
-from dimtensor.core.devices import copied
 from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter, Vector
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
+from dimtensor.core.weights.derived import Weight
 from dimtensor.shapes.spec import Kind
+
+__all__ = ["buffer", "parameter", "uninitialized"]
 
 T = TypeVar("T", bound=Tensor)
 

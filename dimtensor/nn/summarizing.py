@@ -18,6 +18,8 @@ from dimtensor.nn.module import Module
 from dimtensor.shapes.spec import show, show_shape
 from dimtensor.shapes.unknown import Extent
 
+__all__ = ["summary"]
+
 
 @dataclass
 class Layer:

@@ -14,7 +14,7 @@ from typing_extensions import TypeVar
 
 from dimtensor.core.tensor import BoolTensor, Tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Size
-from dimtensor.nn import checks, initial
+from dimtensor.nn import checks, defaults
 from dimtensor.nn.attention import Mask, MultiheadAttention, Past
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
@@ -22,7 +22,15 @@ from dimtensor.nn.dropping import Dropout
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
 from dimtensor.nn.state import UNINITIALIZED, parameter
-from dimtensor.ops.activation import gelu, relu
+from dimtensor.ops.neural.activation import gelu, relu
+
+__all__ = [
+    "Transformer",
+    "TransformerDecoder",
+    "TransformerDecoderLayer",
+    "TransformerEncoder",
+    "TransformerEncoderLayer",
+]
 
 D = TypeVar("D", default=Dyn)
 H = TypeVar("H", default=Dyn)
@@ -292,7 +300,7 @@ class Transformer(Module, Generic[D, H, F]):
         )
         for weight in self.parameters():
             if weight.ndim > 1 and not UNINITIALIZED.get():
-                weight[...] = initial.xavier(weight.dims).detach()
+                weight[...] = defaults.xavier(weight.dims).detach()
 
     def __call__(
         self,

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dimtensor.backends.arrays import Foreign
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.libraries.arrays import Foreign
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.tensor import AnyTensor, Axes, Tensor
 from dimtensor.shapes.rules.basics import axis_indices

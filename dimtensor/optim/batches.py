@@ -8,11 +8,11 @@ from typing import Generic, Literal, TypeVar, overload
 
 import numpy as np
 
-from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import IntTensor, Tensor, tensor
 from dimtensor.dims import ConstDim, Dim, Dyn, DynDim, Size
 from dimtensor.optim.state import checked_state
+from dimtensor.system.generator import GENERATOR
 
 B = TypeVar("B")
 

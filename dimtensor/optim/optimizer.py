@@ -13,13 +13,13 @@ import numpy as np
 
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.core.access import before_write
-from dimtensor.core.interrupts import Uninterrupted
-from dimtensor.core.masters import in_step
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.masters import in_step
 from dimtensor.optim.state import checked_state
 from dimtensor.shapes.spec import Kind
+from dimtensor.system.interrupts import Uninterrupted
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[object]

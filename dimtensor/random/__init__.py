@@ -10,7 +10,7 @@ makes a whole run repeatable. To keep a stream apart, draw from a `default_rng`.
 
 from typing import TYPE_CHECKING
 
-from dimtensor.core.missing import module_hooks
+from dimtensor._missing import module_hooks
 from dimtensor.random._draws import (
     bernoulli,
     categorical,

@@ -7,16 +7,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dimtensor.core.devices import checked
+from dimtensor.backends.devices import checked
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.generator import GENERATOR
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Operand, ShapeLike, Tensor
-from dimtensor.ops.data import as_operand
+from dimtensor.ops.constructors.data import as_operand
 from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.rules.basics import listed
 from dimtensor.shapes.spec import Kind
+from dimtensor.system.generator import GENERATOR
 
 
 class Stream:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, IntTensor, ShapeLike
 from dimtensor.random._draws import Rng, Values, float_dtype, shape_of, stream
 from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.system.forks import uses_blas
 
 
 def _drawn(xp: Namespace, name: str, rng: Rng, size: Any, *parameters: Any) -> AnyTensor:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor._forks import held_over_forks
 from dimtensor.core.access import TraceError, is_traced
-from dimtensor.core.generator import Unseeded, current_state, restore_state
 from dimtensor.random import _draws, _families
 from dimtensor.random._draws import Rng, Stream
+from dimtensor.system.forks import held_over_forks
+from dimtensor.system.generator import Unseeded, current_state, restore_state
 
 
 def seed(seed: int | None = None) -> None:

@@ -19,7 +19,10 @@ SECTIONS = {
     "access": "Inference and compile",
     "autograd": "Gradients",
     "checking": "Checking",
-    "graph": "Inference and compile",
+    "chunked": "Inference and compile",
+    "compiler": "Inference and compile",
+    "infer": "Inference and compile",
+    "keys": "Indexing",
     "kernels": "Config",
     "matmul": "Products",
 }

@@ -8,9 +8,10 @@ import torch
 import transformers
 
 import dimtensor as dt
-from dimtensor.models import GPT2, Bert, Llama, config_json, generation_json
-from dimtensor.models.generation import Generation
-from dimtensor.models.options import Options
+from dimtensor.models import GPT2, Bert, Llama
+from dimtensor.models.generation.loop import Generation
+from dimtensor.models.generation.options import Options
+from dimtensor.models.loading import config_json, generation_json
 from tests.models import tiny
 
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 0.5, "high_freq_factor": 2.0}

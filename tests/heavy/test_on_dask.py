@@ -9,11 +9,11 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
-from tests.libraries import table
-from tests.libraries.behaviour import *  # noqa: F403
-from tests.libraries.behaviour import Batch, assert_close, values
-from tests.libraries.hazards import *  # noqa: F403
-from tests.libraries.table import nothing_computed
+from tests.backends import table
+from tests.backends.behaviour import *  # noqa: F403
+from tests.backends.behaviour import Batch, assert_close, values
+from tests.backends.hazards import *  # noqa: F403
+from tests.backends.table import nothing_computed
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ import torch
 
 import dimtensor as dt
 from dimtensor.models import GPT2, Llama
-from tests.libraries import gradients, table
-from tests.libraries.behaviour import *  # noqa: F403
-from tests.libraries.behaviour import assert_close, values
-from tests.libraries.hazards import *  # noqa: F403
-from tests.libraries.training import *  # noqa: F403
+from tests.backends import gradients, table
+from tests.backends.behaviour import *  # noqa: F403
+from tests.backends.behaviour import assert_close, values
+from tests.backends.hazards import *  # noqa: F403
+from tests.backends.training import *  # noqa: F403
 from tests.models import tiny
 
 PRESENT = {

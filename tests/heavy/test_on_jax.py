@@ -8,10 +8,10 @@ import pytest
 import dimtensor as dt
 from dimtensor import nn
 from dimtensor.models import Llama
-from tests.libraries import table
-from tests.libraries.behaviour import *  # noqa: F403
-from tests.libraries.behaviour import assert_close, values
-from tests.libraries.hazards import *  # noqa: F403
+from tests.backends import table
+from tests.backends.behaviour import *  # noqa: F403
+from tests.backends.behaviour import assert_close, values
+from tests.backends.hazards import *  # noqa: F403
 from tests.models import tiny
 
 jax.config.update("jax_disable_most_optimizations", True)  # compiling is most of these tests' time

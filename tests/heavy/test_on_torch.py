@@ -8,12 +8,12 @@ import torch
 import dimtensor as dt
 from dimtensor import nn
 from dimtensor.models import GPT2
-from tests.libraries import table
-from tests.libraries.behaviour import *  # noqa: F403
-from tests.libraries.behaviour import values
-from tests.libraries.gradients import test_gradients_are_those_on_numpy  # noqa: F401
-from tests.libraries.hazards import *  # noqa: F403
-from tests.libraries.training import *  # noqa: F403
+from tests.backends import table
+from tests.backends.behaviour import *  # noqa: F403
+from tests.backends.behaviour import values
+from tests.backends.gradients import test_gradients_are_those_on_numpy  # noqa: F401
+from tests.backends.hazards import *  # noqa: F403
+from tests.backends.training import *  # noqa: F403
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
-from tests import long_sums
-from tests.test_optim import push
+from tests.ops import long_sums
+from tests.optim.test_optim import push
 
 pytestmark = pytest.mark.parametrize("device", ["torch", "jax:cpu", "dask"])
 

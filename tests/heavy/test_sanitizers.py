@@ -18,7 +18,7 @@ def project(tmp_path):
     built = shutil.ignore_patterns("*.so", "__pycache__")
     for folder in "dimtensor", "tests/kernels":
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
-    tests = "tests/__init__.py", "tests/test_shortcuts.py", "tests/test_packing.py"
+    tests = "tests/__init__.py", "tests/core/test_shortcuts.py", "tests/core/test_packing.py"
     for name in "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", *tests:
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path

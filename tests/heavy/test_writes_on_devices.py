@@ -6,8 +6,8 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
+from tests.autograd.writing_programs import PROGRAMS, START, expected, loss_of, recorded
 from tests.nn.test_derived import Tied
-from tests.writing_programs import PROGRAMS, START, expected, loss_of, recorded
 
 pytestmark = pytest.mark.parametrize("device", ["torch", "jax", "dask"])
 

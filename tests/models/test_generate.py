@@ -3,7 +3,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor.models import GPT2, GPT2Config, Llama
-from dimtensor.models.sampling import Sampler
+from dimtensor.models.generation.sampling import Sampler
 from tests.models import tiny
 
 PROMPTS = [[5, 36, 0, 11], [7], [2, 19]]

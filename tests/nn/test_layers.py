@@ -7,7 +7,7 @@ import pytest
 import dimtensor as dt
 from conftest import Batch, Seq
 from dimtensor import nn
-from dimtensor.ops.windows import Window
+from dimtensor.ops.neural.windows import Window
 
 
 class Width(dt.Dim): ...

@@ -1,13 +1,13 @@
-"""Self-attention's direct way to the kernels agrees with the way through the ops."""
+"""Self-attention's one kernel agrees with the way through the ops."""
 
+import inspect
 import itertools
 
 import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor import nn
-from dimtensor.nn import attention
+from dimtensor import kernels, nn
 
 
 class Batch(dt.Dim): ...
@@ -27,8 +27,9 @@ def outcome(call):
 
 
 def assert_both_ways_agree(call, monkeypatch):
-    direct = [outcome(call), outcome(call)]  # the second finds every cache warm
-    monkeypatch.setattr(attention, "attend", lambda *_: None)
+    direct = [outcome(call) for _ in range(3)]  # the first of each case goes through the ops
+    by_ops = inspect.unwrap(nn.MultiheadAttention._attend)
+    monkeypatch.setattr(nn.MultiheadAttention, "_attend", by_ops)
     expected = outcome(call)
     monkeypatch.undo()
     for found in direct:
@@ -108,3 +109,19 @@ def test_a_cache_that_holds_an_empty_append_can_be_reset():
     cache.append(nothing, nothing)
     cache.truncate()
     assert cache.append(keys, keys)[0].shape == keys.shape
+
+
+@pytest.mark.skipif(kernels.path() == "portable", reason="needs the native kernels")
+def test_each_step_of_padded_decoding_takes_the_kernel(monkeypatch):
+    layer = nn.MultiheadAttention(24, 4, rotary=nn.RotaryEmbedding(6))
+    x, cache, calls, kernel = dt.ones((2, 1, 24)), nn.KVCache(), [], kernels.self_attention
+    monkeypatch.setattr(kernels, "self_attention", lambda *args: calls.append(1) or kernel(*args))
+    for length in range(1, 8):
+        calls.clear()
+        layer(x, cache=cache, key_mask=dt.ones((2, dt.dyn(length)), dtype=dt.bool))
+        assert calls or length <= 2
+    with pytest.raises(dt.ShapeError, match="key_mask"):
+        layer(x, cache=cache, key_mask=dt.ones((2, dt.dyn(7)), dtype=dt.bool))
+    with pytest.raises(dt.ShapeError, match="KVCache"):
+        layer(dt.ones((3, 1, 24)), cache=cache)
+    assert cache.length == 7

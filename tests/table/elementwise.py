@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.ops.casting import detach
+from dimtensor.ops.shaping.casting import detach
 from tests.table.row import Row, call
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.ops.indexing import getitem, setitem, unindex
+from dimtensor.ops.indexing.keys import getitem, setitem, unindex
 from tests.table.row import Row, call
 
 

@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.ops.axes import transpose_matrix
+from dimtensor.ops.shaping.axes import transpose_matrix
 from tests.table.row import Row, call
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import dimtensor as dt
-from dimtensor.ops.realizing import realize
+from dimtensor.ops.shaping.realizing import realize
 from tests.table.row import Row, call
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from dimtensor._forks import held_over_forks
+from dimtensor.system.forks import held_over_forks
 
 Event = Callable[[FrameType, str, Any], Any]
 

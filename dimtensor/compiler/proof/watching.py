@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import re
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -17,22 +16,32 @@ from dimtensor.core.access import TraceError
 from dimtensor.core.op import Args, Kwargs
 from dimtensor.infer.ownership import is_library, package_of
 
-_CLOSED = re.compile(
-    r"dimtensor\.(checking|chunked|compiler(?!\.compiling)|core\.op$|dims|infer|shapes)"
-)
-"""Modules that read nothing of a user's but their arguments' shapes."""
+_CLOSED = ("checking", "chunked", "compiler", "core.op", "dims", "infer", "shapes")
+"""Our modules that read nothing of a user's but their arguments' shapes."""
 
-_OUTWARD = re.compile(
-    r"dimtensor\.(.*(files|checkpoint|hub|pretrained|stored)|core\.config|kernels|optim|testing|"
-    r"random\._streams|autograd\.(?!custom))"
+_OUTWARD = (
+    *("autograd", "kernels", "models.loading", "nn.checkpoints", "ops.io", "optim"),
+    *("random._streams", "system.config", "system.files", "testing"),
 )
-"""Modules that deal with files, tapes or the state of the process."""
+"""Those that deal with files, tapes or the state of the process."""
 
-_LAYERS = ("dimtensor.autograd.custom", "dimtensor.compiler.", "dimtensor.models.", "dimtensor.nn.")
-"""Modules that read users' settings and call their functions."""
+_LAYERS = ("autograd.custom", "compiler.compiling", "models", "nn")
+"""Those that read users' settings and call their functions."""
+
+_ROLES = {f"dimtensor.{name}": role for role in (_CLOSED, _OUTWARD, _LAYERS) for name in role}
 
 _PURE = ("importlib", "numpy", "re", "typing", "typing_extensions")
 """Packages whose code is run by what `known` takes to be constant, or by an import that is done."""
+
+
+def _role_of(frame: FrameType) -> tuple[str, ...] | None:
+    """The list that names the module of our code, or else the nearest package around it."""
+    if frame.f_code is _call.__code__:
+        return _LAYERS
+    module = str(frame.f_globals.get("__name__"))
+    while module and module not in _ROLES:
+        module = module.rpartition(".")[0]
+    return _ROLES.get(module)
 
 
 class Watcher:
@@ -89,17 +98,18 @@ class Watcher:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         direct = frame.f_back in self._followed
         if is_ours(frame.f_code):
+            role = _role_of(frame)
             if (
                 direct
                 and code.co_name in ("__repr__", "__str__")
                 and "Placeholder" in code.co_qualname
             ):
                 raise Unprovable("turns a tensor into text")
-            if direct and _OUTWARD.match(module):
+            if direct and role is _OUTWARD:
                 raise Unprovable(f"calls {code.co_qualname}")
-            if code is not _call.__code__ and (_CLOSED.match(module) or code.co_name == "<module>"):
+            if role is _CLOSED or code.co_name == "<module>":
                 return None
-            layer = module.startswith(_LAYERS)
+            layer = role is _LAYERS
             return Follower(frame, self.state, trusted=True) if direct or layer else None
         if not self._is_the_functions(frame, module, direct):
             return None
@@ -128,7 +138,7 @@ class Watcher:
         asked = frame
         while (caller := frame.f_back) is not None and caller.f_code.co_name != "<module>":
             if is_ours(caller.f_code):
-                layer = str(caller.f_globals.get("__name__")).startswith(_LAYERS)
+                layer = _role_of(caller) is _LAYERS
                 users = not is_library(asked.f_globals.get("__name__"))
                 if not (layer and users and frame is asked and caller in self._followed):
                     break

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import dimtensor as dt
+from dimtensor import _api as dt
 from dimtensor.compiler.ir import Node, Value
 from dimtensor.compiler.rewrites.arithmetic import is_float, terms
 from dimtensor.compiler.rewrites.engine import Builder, made_by

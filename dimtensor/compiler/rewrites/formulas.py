@@ -9,9 +9,9 @@ from dimtensor.compiler.ir import Node, Value
 from dimtensor.compiler.rewrites.arithmetic import factors, is_float, number, polynomial, terms
 from dimtensor.compiler.rewrites.engine import Builder, made_by
 from dimtensor.core.access import RECORDER
-from dimtensor.ops.activation import gelu, relu, silu
-from dimtensor.ops.normalization import layer_norm, rms_norm
-from dimtensor.ops.softmax import softmax
+from dimtensor.ops.neural.activation import gelu, relu, silu
+from dimtensor.ops.neural.normalization import layer_norm, rms_norm
+from dimtensor.ops.reductions.softmax import softmax
 
 _ROOT = math.sqrt(2 / math.pi)
 _GELU = {"tanh": ("tanh", {1: _ROOT, 3: 0.044715 * _ROOT}), "erf": ("none", {1: math.sqrt(0.5)})}

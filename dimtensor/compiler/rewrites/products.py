@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import dimtensor as dt
+from dimtensor import _api as dt
 from dimtensor import kernels
 from dimtensor.compiler.ir import Graph, Node, Value
 from dimtensor.compiler.rewrites.arithmetic import Term, is_float, terms
@@ -16,8 +16,8 @@ from dimtensor.compiler.rewrites.engine import Builder, made_by
 from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import tensor
 from dimtensor.infer.placeholders import Outline
-from dimtensor.ops import activation as activations
-from dimtensor.ops.linear import linear, native_linear
+from dimtensor.ops.neural import activation as activations
+from dimtensor.ops.neural.linear import linear, native_linear
 
 _PRODUCT = re.compile(r"(.*)(\w)(\w),(\1|)(\w\w)->\1\2(\w)")
 

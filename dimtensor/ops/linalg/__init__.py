@@ -1,1 +1,1 @@
-"""The ops of `dimtensor.linalg`."""
+"""The ops of `dimtensor.linalg`, and `einsum`."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple, cast
 
-from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Data, Tensor
 from dimtensor.shapes.rules import linalg as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.system.forks import uses_blas
 
 
 class EigResult(NamedTuple):

@@ -10,7 +10,7 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor
 from dimtensor.ops.accumulation import total
-from dimtensor.ops.diagonals import diagonal_of
+from dimtensor.ops.shaping.diagonals import diagonal_of
 from dimtensor.shapes.rules import linalg as rules
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any, Literal
 
-from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Axes, Data, Tensor
 from dimtensor.ops.accumulation import norm_of, total
 from dimtensor.ops.fused import widened
-from dimtensor.ops.reduction import with_axes
+from dimtensor.ops.reductions.reduction import with_axes
 from dimtensor.shapes.rules import linalg as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.system.forks import uses_blas
 
 MatrixOrder = float | Literal["fro", "nuc"]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor._forks import uses_blas
 from dimtensor.core.facts import (
     count,
     dims_of,
@@ -17,6 +16,7 @@ from dimtensor.matmul.contractions import vecdot
 from dimtensor.shapes.rules import linalg as rules
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
+from dimtensor.system.forks import uses_blas
 
 __all__ = ["cross", "vdot"]  # those that NumPy has in its main namespace
 

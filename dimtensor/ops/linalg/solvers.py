@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from dimtensor._forks import uses_blas
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float, promote_to_float
@@ -12,6 +11,7 @@ from dimtensor.core.tensor import AnyTensor, Data, IntTensor, Tensor
 from dimtensor.ops.accumulation import sum_of_squares
 from dimtensor.shapes.rules import linalg as rules
 from dimtensor.shapes.spec import Kind
+from dimtensor.system.forks import uses_blas
 
 
 class SlogdetResult(NamedTuple):

@@ -7,7 +7,16 @@ from typing import Any
 
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.shapes.algebra import at_least
-from dimtensor.shapes.rules.basics import as_shape, axis_index, is_one, product, tensor_spec, unify
+from dimtensor.shapes.rules.basics import (
+    as_shape,
+    axis_index,
+    is_one,
+    product,
+    promoted,
+    tensor_spec,
+    unify,
+    unify_shapes,
+)
 from dimtensor.shapes.rules.broadcasting import broadcast, broadcast_dim, stretch
 from dimtensor.shapes.rules.creation import scalar_or_tensor
 from dimtensor.shapes.rules.slicing import sliced
@@ -160,3 +169,14 @@ def take_along_axis(x: Spec, indices: Any, axis: Any) -> Spec:
         for i, (a, b) in enumerate(zip(x.dims, picked.dims, strict=True))
     ]
     return Spec(dims, x.kind, spelled=indices.spelled)
+
+
+def index_add(x: Spec, indices: Any, values: Any, axis: Any) -> Spec:
+    taken = take(x, tensor_spec(indices), axis)
+    if Kind.BOOL in (x.kind, tensor_spec(values).kind):
+        raise KindError("bools do not add up; convert them with astype")
+    try:
+        unify_shapes(taken.dims, values.dims)
+    except ShapeError as reason:
+        raise ShapeError(f"the values must be {show_shape(taken.dims)}: {reason}") from None
+    return Spec(x.dims, promoted(x.kind, values.kind))

@@ -36,7 +36,7 @@ from dimtensor.shapes.spec import Run
 @native(
     "torch.nn.utils", "spectral_norm parametrizations.weight_norm parametrizations.spectral_norm"
 )
-@native("dimtensor", "checked compile")
+@native("dimtensor", "checked compile composite")
 def same_function(m: Machine, call: Call) -> Value:
     """A decorator that changes no shape, or a call that makes one."""
     first = call.get(0, default=None)

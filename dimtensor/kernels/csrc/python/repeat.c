@@ -278,7 +278,7 @@ static bool count_weights(PyObject *const *op, PyObject *value, int depth, Py_ss
     return ok;
 }
 
-/* `only_weights` of core/derived.py. */
+/* `only_weights` of core/weights/derived.py. */
 static bool only_weights(PyObject *const *op, PyObject *args, PyObject *kwargs) {
     Py_ssize_t count = 0, position = 0;
     bool ok = count_weights(op, args, 0, &count);

@@ -1,0 +1,1 @@
+"""Turns a model's logits into tokens, one step after another."""

@@ -1,0 +1,123 @@
+"""Gets a model's files, from a folder or from the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from dimtensor.nn import CheckpointError
+from dimtensor.nn.checkpoints.files import INDEX, NEVER_UNPICKLED, WEIGHTS, shard_names
+
+CONFIG = "config.json"
+
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+
+
+def import_extra(module: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ImportError(
+            f"{purpose} needs {module}: `pip install {module}`, "
+            "or install dimtensor with its 'pretrained' extra"
+        ) from None
+
+
+class Folder:
+    """A model on the disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_disk(self, name: str) -> Path | None:
+        return self.path / name if (self.path / name).is_file() else None
+
+    file = on_disk
+
+    def weights(self, name: str | None) -> Path | None:
+        return self.file(name) if name else self.path
+
+
+class HubModel:
+    """A model on the hub. Its client downloads, retries, and falls back on its cache."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        self.hub = import_extra("huggingface_hub", f"{name} is not a folder, and downloading it")
+        self.name, self.revision = name, revision
+        self.config = self._download(CONFIG)
+        if self.config:  # its folder is named for its commit, from which the rest must come too
+            self.revision = self.config.parent.name
+
+    def on_disk(self, name: str) -> Path | None:
+        return Folder(self.config.parent).file(name) if self.config else None
+
+    def file(self, name: str) -> Path | None:
+        """The file's place in the cache, or None if the model has no such file."""
+        if name == CONFIG:
+            return self.config
+        if self.hub.try_to_load_from_cache(self.name, name, revision=self.revision):
+            return self.on_disk(name)  # the cache also knows of files that a commit lacks
+        return self._download(name)
+
+    def weights(self, name: str | None) -> Path | None:
+        """The file or index of that name, or else the usual one, with any shards beside it."""
+        if name:
+            path = self.file(name)
+        elif not (path := self.on_disk(WEIGHTS) or self.on_disk(INDEX)):
+            path = self.file(WEIGHTS) or self.file(INDEX)
+            if not path:
+                raise CheckpointError(
+                    f"{self.name} has no {WEIGHTS}. It may have pickled weights, {NEVER_UNPICKLED}"
+                )
+        if path and path.suffix == ".json":
+            for shard in shard_names(path):
+                self.file(Path(name or INDEX).parent.joinpath(shard).as_posix())
+        return path
+
+    def _download(self, name: str) -> Path | None:
+        """Gives each of the client's failures the built-in class that docs/models.md lists."""
+        errors = importlib.import_module("huggingface_hub.errors")
+        try:
+            return Path(self.hub.hf_hub_download(self.name, name, revision=self.revision))
+        except Exception as error:  # its class depends on which HTTP library the client uses
+            uncached = isinstance(error, errors.LocalEntryNotFoundError)
+            cause = (error.__cause__ or error) if uncached else error
+            status = getattr(getattr(cause, "response", None), "status_code", None)
+            if isinstance(error, errors.EntryNotFoundError) and not uncached:
+                return None
+            if isinstance(error, errors.GatedRepoError):
+                reason = "it is gated: accept its terms on the hub, and run `hf auth login`"
+            elif name == CONFIG and (
+                status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
+            ):
+                at = f" at revision {self.revision}" if self.revision else ""
+                raise FileNotFoundError(
+                    f"{self.name} is neither a folder nor a model that you can read on the hub{at}"
+                ) from error
+            elif status == 404:  # a mirror does not say that it is only the file that is missing
+                return None
+            elif uncached or status or isinstance(error, RuntimeError):  # the client gave up
+                reason = f"{name} is not cached, and the hub cannot be reached ({_gist(cause)})"
+            elif getattr(error, "errno", None) and not isinstance(error, ConnectionError):
+                raise  # the disk's fault, which it names
+            else:
+                reason = f"{name} did not arrive whole ({_gist(error)}); try again"
+            raise ConnectionError(f"cannot download {self.name}: {reason}") from error
+
+
+def _gist(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def locate(name_or_folder: str | os.PathLike[str], revision: str | None) -> Folder | HubModel:
+    path = Path(name_or_folder).expanduser()
+    if path.is_dir():
+        return Folder(path)
+    if path.is_file():
+        raise NotADirectoryError(f"{path} is a file; name the folder that holds it and {CONFIG}")
+    if isinstance(name_or_folder, str) and _HUB_NAME.fullmatch(name_or_folder):
+        return HubModel(name_or_folder, revision)
+    raise FileNotFoundError(f"there is no folder {path}")

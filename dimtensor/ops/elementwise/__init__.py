@@ -1,0 +1,1 @@
+"""Ops on each element, with broadcasting."""

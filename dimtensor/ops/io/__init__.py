@@ -1,0 +1,1 @@
+"""Tensors in files: NumPy's, and tables of text."""

@@ -1,0 +1,1 @@
+"""The ops behind the layers, and the losses. `dimtensor.nn` exports them."""

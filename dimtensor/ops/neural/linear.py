@@ -1,0 +1,193 @@
+"""The two ops that hold most of a model's weights: the linear map and the lookup of rows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from dimtensor import kernels
+from dimtensor.backends.devices import checked
+from dimtensor.core.facts import (
+    like,
+    over_last_axis,
+)
+from dimtensor.core.fast import OnTensors, always
+from dimtensor.core.namespace import NUMPY, Array, Namespace
+from dimtensor.core.op import Does, op
+from dimtensor.core.parameter import Parameter
+from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
+from dimtensor.dims import ShapeIndexError
+from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
+from dimtensor.ops.indexing.keys import unindex
+from dimtensor.shapes.rules import layers as rules
+from dimtensor.system.forks import uses_blas
+
+__all__ = ["embedding", "linear"]
+
+_FLOAT32 = np.dtype(np.float32)
+_OPTIONAL = (Tensor, type(None))
+
+
+def _matrix(x: Tensor) -> Tensor:
+    return x.reshape(as_rows(x))
+
+
+def native_linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: kernels.Activation | None = None,
+    residual: Tensor | None = None,
+    transposed: bool = False,
+) -> Array | None:
+    """`activation(x @ weight.T + bias) + residual` in one kernel, or None if none applies.
+
+    The tensors hold NumPy data, and their shapes are already checked: `weight` is `[Out, In]`, or
+    `[In, Out]` if `transposed`, `bias` is `[Out]`, and `residual` has the shape of the result.
+    A weight that is a parameter is packed where it may be.
+    """
+    if not (isinstance(x, Tensor) and isinstance(weight, Tensor) and isinstance(bias, _OPTIONAL)):
+        return None
+    if x._spec.dtype != _FLOAT32:
+        return None
+    if isinstance(weight, Parameter):
+        matrix = weight._for_product(transposed)
+    else:
+        matrix = weight._data.T if transposed else weight._data
+    # Packing 16-bit weights for this one call takes half the memory of widening them.
+    if isinstance(matrix, np.ndarray) and matrix.itemsize == 2:
+        matrix = kernels.pack(matrix) or matrix
+    shift = None if bias is None else bias._data
+    if shift is not None and shift.itemsize == 2:
+        shift = shift.astype(_FLOAT32)
+    return kernels.linear(
+        x._data, matrix, shift, activation, None if residual is None else residual._data
+    )
+
+
+def _on_packed_weights(x: Any, weight: Any, bias: Any = None) -> OnTensors:
+    plain = bias is None or getattr(bias, "dtype", None) == _FLOAT32
+    if not (plain and type(x) is type(weight) is kernels.StandIn):
+        return OnTensors(native_linear)
+    settled = kernels.StandIn(weight.place, "_settled", weight.shape)
+    return OnTensors(native_linear, kernels.linear_launch(x, settled, bias))
+
+
+def _input_gradient(g: Tensor, weight: Tensor) -> Any:
+    return linear(g, weight.T)
+
+
+def _weight_gradient(g: Tensor, x: Tensor) -> Any:
+    columns, rows = _matrix(g).T, _matrix(x)
+    found = gradient_kernel(kernels.matmul, columns, rows)  # BLAS's threads would fight the pool's
+    return columns @ rows if found is None else found
+
+
+@op(
+    rules.linear,
+    Does.COMPUTE,
+    fast=_on_packed_weights,
+    grad={
+        "x": _input_gradient,
+        "weight": _weight_gradient,
+        "bias": lambda xp, g: widened(xp, _matrix(g)).sum(axis=0),
+    },
+    cost=over_last_axis,
+    dtype=like("x"),
+)
+@uses_blas
+def linear(xp: Namespace, x: Tensor, /, weight: Tensor, bias: Tensor | None = None) -> AnyTensor:
+    """`x @ weight.T + bias`: from `[*B, In]`, `[Out, In]` and `[Out]` to `[*B, Out]`.
+
+    A weight that is stored as float16 or bfloat16 takes float32 input.
+
+    >>> dt.nn.linear(dt.zeros((Batch(2), 3)), dt.zeros((5, 3))).dims
+    (Batch(2), Const(5))
+    """
+    rows = xp.reshape(widened(xp, x), as_rows(x))  # one GEMM, where matmul would loop over a batch
+    y: Array = xp.matmul(rows, xp.matrix_transpose(widened(xp, weight)))
+    if bias is not None:
+        y += widened(xp, bias)
+    return xp.reshape(narrowed(xp, y, x), (*x.shape[:-1], weight.shape[0]))
+
+
+def _summed_by_id(g: Array, ids: Array, count: int) -> Array:
+    """For each id below `count`, the sum of the rows of `g` that have it."""
+    total = np.zeros((count, g.shape[1]), g.dtype)
+    order = np.argsort(ids, kind="stable")
+    present, starts = np.unique(ids[order], return_index=True)
+    total[present] = np.add.reduceat(g[order], starts, axis=0)
+    return total
+
+
+def _embedding_gradient(
+    xp: Any, g: Tensor, ids: Tensor, weight: Tensor, padding_idx: int | None
+) -> Any:
+    count, rows, ids = weight.shape[0], _matrix(g), ids.reshape(math.prod(ids.shape))
+    if padding_idx is not None:
+        rows = xp.where(ids[:, None] == padding_idx % count, 0.0, rows)
+    if (total := gradient_kernel(_summed_by_id, rows, ids, count)) is not None:
+        return total
+    return unindex(rows, (count, rows.shape[1]), (ids,))
+
+
+def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
+    """A table that is also a packed weight, as under a tied head, stays packed."""
+    if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
+        return None
+    count, index = weight._spec.shape[0], ids._data
+    if padding_idx is not None:
+        check_padding_idx(padding_idx, count)
+    held = weight._packed if isinstance(weight, Parameter) else None
+    if held is not None and not held[1]:
+        rows = held[0].gather(index)
+        if rows is None:
+            check_ids(NUMPY, index, count)
+        return widened(NUMPY, rows)
+    return kernels.lookup(weight._data, index)
+
+
+@op(
+    rules.embedding,
+    Does.COMPUTE,
+    fast=always(OnTensors(_rows)),
+    grad={"weight": _embedding_gradient},
+    dtype=lambda stored, **_: np.result_type(stored, np.float32),
+)
+def embedding(
+    xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None
+) -> AnyTensor:
+    """The rows of `weight` `[V, D]` that `ids` `[*B]` name, as `[*B, D]`.
+
+    An id outside `range(V)` is an error. The row `padding_idx` gets no gradient. Rows that are
+    stored as float16 or bfloat16 come back as float32.
+
+    >>> dt.nn.embedding(dt.asarray([2, 0]), dt.asarray([[1.0], [2.0], [3.0]])).tolist()
+    [[3.0], [1.0]]
+    """
+    count, width = weight.shape
+    flat = xp.reshape(ids, (math.prod(ids.shape),))
+    flat = checked(xp, flat, functools.partial(check_ids, count=count))
+    if padding_idx is not None:
+        check_padding_idx(padding_idx, count)
+    rows = xp.take(weight, xp.astype(flat, xp.int64, copy=False), axis=0)
+    return xp.reshape(widened(xp, rows), (*ids.shape, width))
+
+
+def check_ids(xp: Namespace, ids: Array, count: int) -> None:
+    """Raise unless every id is in `range(count)`."""
+    for extreme in (xp.min(ids), xp.max(ids)) if math.prod(ids.shape) else ():
+        if not 0 <= int(extreme) < count:
+            raise ShapeIndexError(
+                f"embedding: the id {int(extreme)} is out of range for a table of {count} rows"
+            )
+
+
+def check_padding_idx(padding_idx: int, count: int) -> None:
+    if not -count <= padding_idx < count:
+        raise ShapeIndexError(
+            f"embedding: padding_idx {padding_idx} is out of range for a table of {count} rows"
+        )

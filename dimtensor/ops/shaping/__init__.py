@@ -1,0 +1,1 @@
+"""Ops that keep the elements, and change their arrangement, their dims or their dtype."""

@@ -1,0 +1,1 @@
+"""Ops on sampled curves and signals. The Fourier transforms are in `dimtensor.fft`."""

@@ -1,0 +1,1 @@
+"""The process around the tensors: forks, signals, files, threads and the source of randomness."""
