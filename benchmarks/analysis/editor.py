@@ -85,7 +85,7 @@ async def _serving(folder: Path) -> AsyncIterator[Session]:
     finally:
         await client.shutdown_async(None)
         client.exit(None)
-        await client.stop()
+        await client.stop()  # type: ignore[no-untyped-call]
 
 
 def _assignments(path: Path) -> Iterator[ast.Assign]:

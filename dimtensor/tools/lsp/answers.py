@@ -86,7 +86,7 @@ def hover_at(
     content = types.MarkupContent(types.MarkupKind.PlainText, text)
     if is_markdown:
         content = types.MarkupContent(types.MarkupKind.Markdown, hover.as_markdown(text))
-    return types.Hover(content, span and typed.range(span))
+    return types.Hover(content, typed.range(span) if span else None)
 
 
 def actions(

@@ -28,7 +28,8 @@ class Importers:
         """Those that import it, then those that import them, up to `MAX_TOTAL_BYTES`."""
         left = {one: imports for one in candidates if (imports := self._imports(one))}
         left.pop(path, None)
-        found, newest, room = [], [path], MAX_TOTAL_BYTES
+        found: list[str] = []
+        newest, room = [path], MAX_TOTAL_BYTES
         while newest:
             names = set(map(_name, newest))
             newest = [one for one, imports in left.items() if not names.isdisjoint(imports.words)]

@@ -57,8 +57,9 @@ def mending(project: LiveProject, draft: Draft, finding: Finding) -> Fix | None:
     source, place = draft.source, (finding.span.cell, finding.span.line)
 
     def check(edits: Sequence[Edit]) -> Report | None:
-        edited = draft.edited(edits)
-        return edited and project.sketch(edited, [place], _kind, whole_classes=True).report
+        if (edited := draft.edited(edits)) is None:
+            return None
+        return project.sketch(edited, [place], _kind, whole_classes=True).report
 
     before = project.sketch(source, [place], _kind, whole_classes=True).report
     own = next((one for one in before.remedies if _key(one) == _key(finding)), None)

@@ -27,7 +27,7 @@ class Worker:
         self._workspace = Workspace(flags, encoding, show, self._is_overtaken)
         self._wake = threading.Event()
         self._buffers: Mapping[str, Buffer] = {}
-        self._taken = self._buffers
+        self._taken: Mapping[str, Buffer] = self._buffers
         self._folders: deque[Sequence[Path]] = deque(maxlen=1)
         self._questions: deque[tuple[Future[Any], Callable[[Workspace], Any]]] = deque()
         self._waiting: deque[Future[None]] = deque()

@@ -170,11 +170,10 @@ class Workspace:
     def _check(self, file: File) -> None:
         file.project = project = self.project_of(file)
         outcome, shapes = examine(project, file.path)
-        if file.draft:
-            texts = file.draft.texts
-        else:
+        texts = file.draft.texts if file.draft else {}
+        if not file.draft:
             source, uri = project.source(file.path), Path(file.path).as_uri()
-            texts, shapes = {None: Text(uri, source.text if source else "")}, ()
+            texts[None], shapes = Text(uri, source.text if source else ""), ()
         file.pages, file.is_checked = _pages(texts, outcome, shapes), outcome.is_checked
         file.read = frozenset([file.path, *outcome.read])
         self._publish(file)
