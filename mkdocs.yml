@@ -56,6 +56,7 @@ nav:
   - Shapes:
       - Finding shape bugs: analysis.md
       - The command: command.md
+      - In the editor: editors.md
       - Notebooks: notebooks.md
       - Dims: dims.md
       - The mypy plugin: plugin.md

@@ -72,6 +72,8 @@ class Shown:
     """Why it is not known."""
     annotated: bool = False
     """Whether its function has a shape in its signature."""
+    each: str = ""
+    """What each name gets, if a tensor is unpacked."""
 
 
 @dataclass

@@ -25,6 +25,9 @@ from dimtensor.analysis.state.values import Class, Module, Scope, Value
 from dimtensor.shapes.algebra import Poly, symbols
 from dimtensor.shapes.spec import Run
 
+STATEMENTS_AHEAD = 20
+"""How far past an edit a sketch runs the top level."""
+
 Place = tuple[int | None, int]
 """A cell, if any, and a line."""
 
@@ -79,35 +82,37 @@ class LiveProject(Project):
         source: Source,
         places: Iterable[Place],
         describe: recording.Describe | None = None,
-        whole_classes: bool = False,
+        whole: bool = False,
     ) -> Sketch:
         """Check just the functions or methods around some lines, in any text of a file.
 
-        It leaves no trace. As the rest of the file is left out, `check` may now and then differ.
+        With `whole`, all of a class or of the top level is checked. No result is kept. As the rest
+        of the file is left out, `check` may now and then differ.
         """
         real = self._loader.load(source.path)
         twin = Module(real.name, real.path, source, real.folders)
         lines = {source.line_number(*place) for place in places}
         _, *units = units_of(source)
         chosen = [unit for unit in units if _holds(unit, lines)]
-        top = [s for s in source.tree.body if s not in units]
-        outside = {line for line in lines if not any(_holds(unit, [line]) for unit in chosen)}
-        has_script = any(_holds(statement, outside) for statement in top)
-        has_script |= real.path in self._leaving_traces
-        skipped = [
+        inside = _lines_of(chosen)
+        top = [s for s in source.tree.body if type(s) not in (*FUNCTIONS, ast.ClassDef)]
+        hit = [place for place, statement in enumerate(top) if _holds(statement, lines - inside)]
+        has_script = bool(hit) or real.path in self._leaving_traces
+        skipped = top[hit[-1] + 1 + STATEMENTS_AHEAD :] if hit and not whole else []
+        skipped += [
             member
             for unit in chosen
-            if isinstance(unit, ast.ClassDef) and not whole_classes
+            if isinstance(unit, ast.ClassDef) and not whole
             for member in statements(unit.body)
             if isinstance(member, FUNCTIONS) and member.name not in classes.CONSTRUCTORS
             if not _holds(member, lines)
         ]
-        left_out = [*skipped, *(unit for unit in units if unit not in chosen)]
+        if has_script:
+            inside |= _lines_of(top) - _lines_of(units)
+        inside -= _lines_of(skipped)
 
         def covers(span: Span) -> bool:
-            line = [source.line_number(span.cell, span.line)]
-            is_inside = has_script or any(_holds(unit, line) for unit in chosen)
-            return is_inside and not any(_holds(node, line) for node in left_out)
+            return source.line_number(span.cell, span.line) in inside
 
         def work() -> Report:
             wanted = [source.tree] * has_script + chosen
@@ -218,6 +223,10 @@ class LiveProject(Project):
 def _holds(node: ast.stmt, lines: Iterable[int]) -> bool:
     first, last = first_line(node), node.end_lineno or 0
     return any(first <= line <= last for line in lines)
+
+
+def _lines_of(nodes: Iterable[ast.stmt]) -> set[int]:
+    return {line for node in nodes for line in range(first_line(node), (node.end_lineno or 0) + 1)}
 
 
 def _is_among(key: Any, names: set[str]) -> bool:

@@ -102,7 +102,7 @@ class Machine(Paths, abc.ABC):
         self.fruitless: dict[Hashable, tuple[int, str]] = {}
         """The calls that came to nothing in this file, each with the steps wasted, and why."""
         self.skipped: frozenset[ast.AST] = frozenset()
-        """Methods that are not to be checked."""
+        """Methods that are not to be checked, and statements at which the top level ends."""
         self.frames: list[Frame] = []
         self.base = 0
         """The index of the frame that is checked. Those above it are calls that it makes."""

@@ -270,6 +270,7 @@ def _shapes(source: Source, seen: Iterable[Seen]) -> list[Shown]:
                 is_tensor,
                 reason,
                 paths[0].annotated,
+                paths[0].each * (len(texts) == 1),
             )
         )
     return sorted(shapes, key=lambda shown: shown.span)

@@ -10,6 +10,7 @@ from dimtensor.analysis.interpreter import Interpreter
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import parameters
 from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import MISSING, Scope, Value
 
 Describe = Callable[[Machine, Any, Value], Any]
@@ -44,6 +45,8 @@ class Recorder(Interpreter):
     def execute(self, body: Sequence[Any], scope: Scope) -> None:
         if self.is_overtaken and self.is_overtaken():
             raise Overtaken
+        if scope is self.script and not self.skipped.isdisjoint(body):
+            raise Dead
         if self.describe and (function := scope.function) and function.node.body is body:
             for argument, _ in parameters(function.node.args):
                 self.note(argument, scope.slots.get(argument.arg, MISSING))

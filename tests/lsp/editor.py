@@ -165,6 +165,7 @@ class Editor:
         """Each label, by the text of the line before it."""
         hints = self.ask("inlayHint", name, range=WHOLE)
         ends = {self.offset(name, hint["position"]): hint["label"] for hint in hints}
+        ends = {end: label.removeprefix(" # ") for end, label in ends.items()}
         return {self.texts[name][:end].split("\n")[-1].strip(): ends[end] for end in ends}
 
     def at(self, name, marked):

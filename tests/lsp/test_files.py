@@ -53,7 +53,8 @@ def test_a_finding_comes_and_goes_in_unsaved_text(editor):
 
 def test_hints_give_each_assignment_and_return(editor):
     editor.open("model.py", MODEL.replace("y.reshape", "y.transpose(1, 2).reshape"))
-    assert [*editor.hints("model.py").items()][2:] == [
+    assert [*editor.hints("model.py").items()][1:] == [
+        ("q, k, v = qkv.permute(2, 0, 3, 1, 4)", "each (b, heads, s, width/heads)"),
         ("scores = q @ k.transpose(-2, -1)", "(b, heads, s, s)"),
         ("y = scores.softmax(dim=-1) @ v", "(b, heads, s, width/heads)"),
         ("return self.out(y.transpose(1, 2).reshape(b, s, d))", "(b, s, width)"),
@@ -109,6 +110,15 @@ def test_half_typed_code_keeps_the_last_good_results(editor):
     editor.replace("model.py", "import xformers", "import xformers\n\nif (")
     assert editor.hover("model.py", "^scores.softmax")[0] == "scores: (b, heads, s, s)"
     assert editor.actions("model.py", "^y.reshape") == {}
+
+
+def test_a_long_script_is_answered_from_its_start_and_then_in_full(editor):
+    editor.open("a.py", f"{HEAD}x = np.ones((2, 3))\ny = x.T\n{'pass;' * 30}\nz = x @ np.ones(3)\n")
+    assert editor.found("a.py") == []
+    editor.replace("a.py", "(2, 3)", "(2, 4)")
+    assert editor.answer("a.py") == []
+    assert editor.found("a.py") == [(5, "shape")]
+    assert [*editor.hints("a.py").values()] == ["(2, 4)", "(4, 2)"]
 
 
 def test_a_file_that_is_opened_broken_has_the_commands_error(editor):
@@ -194,7 +204,7 @@ def test_after_a_burst_of_random_edits_it_shows_what_the_command_finds(editor):
                 (f.span.line, f.message) for f in cold.findings if f.code != "shape-dyn"
             ]
             labels = [hint["label"] for hint in editor.ask("inlayHint", name, range=WHOLE)]
-            assert labels == [shown.text for shown in cold.shapes if shown.is_tensor]
+            assert labels == [f" # {shown.text}" for shown in cold.shapes if shown.is_tensor]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32"])
@@ -268,4 +278,4 @@ def test_without_pygls_it_says_what_to_install():
     command = [sys.executable, "-c", f"{code}; sys.exit(main(['lsp']))"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)
-    assert 'pip install "dimtensor[lsp]"' in run.stderr
+    assert 'pip install "pygls>=3"' in run.stderr

@@ -31,6 +31,8 @@ class Seen:
     reason: str
     """Why it is not known in full, if it is not."""
     annotated: bool
+    each: str = ""
+    """What each name gets, if a tensor is unpacked."""
 
 
 def shape_text(facts: Facts, dims: Iterable[Any]) -> str:
@@ -67,7 +69,13 @@ def record(m: Machine, node: ast.stmt, value: Value) -> None:
         texts = reader.options(value, 0)
         if reader.is_tensor or reader.reason:
             annotated = bool(m.frame.scope.slots.get(ANNOTATED))
-            m.shown.append(Seen(node, texts, reader.is_tensor, reader.reason, annotated))
+            each = reader.rows(value) if _unpacks(node) else ""
+            m.shown.append(Seen(node, texts, reader.is_tensor, reader.reason, annotated, each))
+
+
+def _unpacks(node: ast.stmt) -> bool:
+    targets = getattr(node, "targets", ())
+    return len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
 
 
 class Explained(NamedTuple):
@@ -103,6 +111,14 @@ class _Reader:
     def options(self, value: Value, depth: int) -> tuple[str, ...]:
         value = self.facts.narrow(value)
         return tuple(dict.fromkeys(self._text(leaf, depth) for leaf in leaves(value)))
+
+    def rows(self, value: Value) -> str:
+        """The shape of a tensor's items, if that is known."""
+        is_tensor = type(value := self.facts.narrow(value)) is Array
+        dims = self.facts.resolve_all(value.dims) if is_tensor else ()
+        if not dims or type(dims[0]) is Run:
+            return ""
+        return shape_text(self.facts, [self._unmistakable(dim) for dim in dims[1:]])
 
     def _unmistakable(self, dim: Any) -> Any:
         """A size in which no name is also that of another size in this function."""

@@ -15,8 +15,10 @@ SWITCH_SECONDS = 0.0005
 
 def run(options: argparse.Namespace) -> Exit:
     if not importlib.util.find_spec("pygls"):
-        install = f'{sys.executable} -m pip install "dimtensor[lsp]"'
-        raise UsageError(f"the language server needs pygls; install it with: {install}")
+        install = f'{sys.executable} -m pip install "pygls>=3"'
+        raise UsageError(
+            f"the language server needs pygls, from the extra dimtensor[lsp]; run: {install}"
+        )
     from dimtensor.tools.lsp.server import Server
 
     server = Server(Flags.of(options))

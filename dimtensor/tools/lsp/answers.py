@@ -41,11 +41,11 @@ def _diagnostic(text: Text, finding: Finding) -> types.Diagnostic:
 
 
 def hints(view: View, within: types.Range) -> list[types.InlayHint]:
-    """At the end of each statement that is certain to involve tensors."""
+    """At the end of each statement that is certain to involve tensors, as a comment would be."""
     return [
         types.InlayHint(
             position=view.text.position(shown.span.end_line, shown.span.end_column),
-            label=inert(shown.text),
+            label=f" # {inert(f'each {shown.each}' if shown.each else shown.text)}",
             kind=types.InlayHintKind.Type,
             tooltip=f"not known: {inert(shown.reason)}" if shown.reason else None,
             padding_left=True,

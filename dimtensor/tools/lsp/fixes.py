@@ -59,9 +59,9 @@ def mending(project: LiveProject, draft: Draft, finding: Finding) -> Fix | None:
     def check(edits: Sequence[Edit]) -> Report | None:
         if (edited := draft.edited(edits)) is None:
             return None
-        return project.sketch(edited, [place], _kind, whole_classes=True).report
+        return project.sketch(edited, [place], _kind, whole=True).report
 
-    before = project.sketch(source, [place], _kind, whole_classes=True).report
+    before = project.sketch(source, [place], _kind, whole=True).report
     own = next((one for one in before.remedies if _key(one) == _key(finding)), None)
     if own is None or not (operand := _operand(source, own.span, before.remedies[own], before)):
         return None

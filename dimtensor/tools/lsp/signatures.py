@@ -71,7 +71,7 @@ def annotating(project: LiveProject, draft: Draft, cell: Cell, line: int) -> Fix
     if (edited := draft.edited([*imports, *edits])) is None:
         return None
     place = cell, line + sum(edit.text.count("\n") for edit in imports)
-    after = project.sketch(edited, [place], whole_classes=True).report
+    after = project.sketch(edited, [place], whole=True).report
     if Counter(f.code for f in after.findings) - Counter(f.code for f in before.findings):
         return None
     note = " (imports jaxtyping)" * ("jaxtyping" in writer.missing)
@@ -93,7 +93,7 @@ def _infer(
             return {arg: _form(m, one) for arg, one in given.items()}, _form(m, value)
         return None
 
-    report = project.sketch(source, [place], describe, whole_classes=True).report
+    report = project.sketch(source, [place], describe, whole=True).report
     paths = [one for kept in report.values.values() for one in kept]
     agreed = {arg: _only([forms.get(arg) for forms, _ in paths]) for arg in given}
     is_whole = _ends(function.body) and len(report.values) == len(returns)
