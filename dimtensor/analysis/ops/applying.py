@@ -15,7 +15,7 @@ from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, reconcile, set_apart
 from dimtensor.analysis.state.display import if_equal, provenance
-from dimtensor.analysis.state.joins import FAILED
+from dimtensor.analysis.state.joins import FAILED, has_failed
 from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.values import (
     Call,
@@ -91,7 +91,11 @@ def _run(use: Use, may_split: bool) -> Value:
             if (more := _settle(use, reader, a, b, pair[2])) is not None:
                 overlooked |= more
                 continue
-            return fail(use, verdict, arguments, provenance(a, b) + if_equal(a, b))
+            failed = fail(use, verdict, arguments, provenance(a, b) + if_equal(a, b))
+            if has_failed(failed) or not (more := symbols_in((a, b)) - overlooked):
+                return failed
+            overlooked |= more  # no run may take this path, so what follows is checked too
+            continue
         if reader.supposed:
             return m.unknown(reader.supposed[0].reason)
         blank = verdict_of(use.entry, with_sizes(exact, dict.fromkeys(symbols_in(exact), UNKNOWN)))
