@@ -105,6 +105,10 @@ def as_placeholder(item: Any) -> Any:
     return placeholder(item.spec) if isinstance(item, Value) else item
 
 
+def substituted(tree: Any, new: dict[Value, Value]) -> Any:
+    return mapped(tree, lambda item: new.get(item, item) if isinstance(item, Value) else item)
+
+
 def values_in(tree: Any) -> list[Value]:
     return [item for item in leaves(tree) if isinstance(item, Value)]
 

@@ -41,6 +41,17 @@ def promote_to_float(xp: Namespace, *values: Any) -> tuple[Array, ...]:
     return _promote(xp, values, Kind.FLOAT)
 
 
+def in_wide_floats(xp: Namespace, *arrays: Array) -> tuple[list[Array], Any]:
+    """The arrays in one float of at least 32 bits, in which sums and squares are safe.
+
+    With them comes the dtype that their result is to have.
+    """
+    floats = promote_to_float(xp, *arrays)
+    dtype = xp.result_type(*[x.dtype for x in floats])
+    wide = xp.result_type(dtype, xp.float32)
+    return [x if x.dtype == wide else xp.astype(x, wide) for x in floats], dtype
+
+
 def as_float(xp: Namespace, x: Any) -> Array:
     """`x` if it holds floats or complex numbers, else `x` as float32."""
     if type(x) is np.ndarray and x.dtype.kind == "f":

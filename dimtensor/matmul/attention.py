@@ -17,7 +17,7 @@ from dimtensor.core.facts import (
 from dimtensor.core.fast import always
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, op
-from dimtensor.core.promotion import promote_to_float
+from dimtensor.core.promotion import in_wide_floats
 from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.matmul.blas import product
 from dimtensor.matmul.scores import Scores, by_group, dropout_factors, grouped
@@ -28,13 +28,6 @@ __all__ = ["attention"]
 
 Dropout = tuple[Array, Array, float]
 """The seeds of the queries and of the keys, and the probability."""
-
-
-def _widened(xp: Any, *operands: Array) -> tuple[list[Array], Any]:
-    """The operands in one dtype of 32 bits or more, as 16-bit scores overflow; and their own."""
-    floats = promote_to_float(xp, *operands)
-    dtype = xp.result_type(*floats)
-    return [xp.astype(x, xp.result_type(dtype, xp.float32), copy=False) for x in floats], dtype
 
 
 def _factors(scores: Scores, dropout: Dropout, start: int, stop: int, keys: int) -> Array:
@@ -55,7 +48,7 @@ def _average(xp: Any, scores: Array, weights: Array, v: Array) -> Array:
 
 
 def _attend(xp: Any, q: Array, k: Array, v: Array, dropout: Dropout | None, *options: Any) -> Any:
-    (q, k, v), dtype = _widened(xp, q, k, v)
+    (q, k, v), dtype = in_wide_floats(xp, q, k, v)
     scores, blocks = Scores(xp, q, k, *options), []
     with np.errstate(invalid="ignore"):
         for start, stop, seen in scores.spans():
@@ -147,7 +140,7 @@ def _gradients(
     natively = xp is np and not wanted[-1]  # the kernel has no gradient for the bias
     if natively and (found := kernels.attention_backward(g, q, k, v, dropout=dropout, **options)):
         return (*map(tensor, found), None)
-    (g, out, q, k, v), _ = _widened(xp, g, out, q, k, v)
+    (g, out, q, k, v), _ = in_wide_floats(xp, g, out, q, k, v)
     with np.errstate(invalid="ignore"):
         arrays = _portable_gradients(Scores(xp, q, k, **options), g, out, v, dropout, wanted[-1])
     return tuple(None if x is None else tensor(x) for x in arrays)

@@ -55,7 +55,8 @@ def summable(xp: Namespace, x: Array) -> Array:
     return xp.astype(x, xp.float32) if is_half(x) else x
 
 
-def _as(xp: Namespace, x: Array, dtype: Any) -> AnyTensor:
+def cast_to(xp: Namespace, x: Array, dtype: Any) -> AnyTensor:
+    """`x`, converted only if it has another dtype."""
     same: AnyTensor = x
     return same if x.dtype == dtype else xp.astype(xp.asarray(x), dtype)
 
@@ -76,9 +77,9 @@ def accumulated(
     if dtype is None and x.size <= CHAIN and x.dtype.itemsize != 2:
         return function(x, axis=axis, **options)  # type: ignore[no-any-return]
     if dtype is not None and kind_of(dtype) >= Kind.FLOAT:
-        x, dtype = _as(xp, x, dtype), None
+        x, dtype = cast_to(xp, x, dtype), None
     if dtype is None and (wide := _accumulator(xp, x, reduced_count(x.shape, axis))):
-        return _as(xp, function(x, axis=axis, dtype=wide, **options), x.dtype)
+        return cast_to(xp, function(x, axis=axis, dtype=wide, **options), x.dtype)
     result: AnyTensor = function(x, axis=axis, dtype=dtype, **options)
     return result
 
@@ -152,7 +153,7 @@ def mean_of(xp: Namespace, x: Array, axis: Axes = None, keepdims: bool = False) 
     if isinstance(x, Tensor) or not x.size:
         return xp.mean(x, axis=axis, keepdims=keepdims)
     sums = _unrounded(xp, x, axis, keepdims)
-    return _as(xp, sums / (x.size // sums.size), x.dtype)
+    return cast_to(xp, sums / (x.size // sums.size), x.dtype)
 
 
 def sum_of_squares(
@@ -184,14 +185,14 @@ def norm_of(
     if isinstance(x, Tensor):
         return xp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     if is_half(x):
-        return _as(xp, norm_of(xp, summable(xp, x), axis, keepdims, ord), x.dtype)
+        return cast_to(xp, norm_of(xp, summable(xp, x), axis, keepdims, ord), x.dtype)
     if ord == 2:
         return xp.sqrt(sum_of_squares(xp, x, axis, keepdims))
     if math.isinf(ord):
         return xp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     sizes, power = xp.abs(x), float(ord)
     if power == 0:
-        return _as(xp, xp.sum(sizes != 0, axis=axis, keepdims=keepdims), sizes.dtype)
+        return cast_to(xp, xp.sum(sizes != 0, axis=axis, keepdims=keepdims), sizes.dtype)
     if power == 1:
         return total(xp, sizes, axis, keepdims)
     return xp.pow(total(xp, sizes**power, axis, keepdims), 1 / power)

@@ -11,6 +11,7 @@ import numpy as np
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
+from dimtensor.ops.accumulation import cast_to
 
 
 def widened(xp: Namespace, x: Array) -> Array:
@@ -22,8 +23,7 @@ def widened(xp: Namespace, x: Array) -> Array:
 
 def narrowed(xp: Namespace, result: Array, x: Array) -> AnyTensor:
     """A result that was computed from `widened(x)`, in the dtype of `x`."""
-    same: AnyTensor = result
-    return same if result.dtype == x.dtype else xp.astype(result, x.dtype)
+    return cast_to(xp, result, x.dtype)
 
 
 def as_rows(x: Array) -> tuple[int, int]:

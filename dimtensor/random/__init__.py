@@ -11,71 +11,11 @@ makes a whole run repeatable. To keep a stream apart, draw from a `default_rng`.
 from typing import TYPE_CHECKING
 
 from dimtensor._missing import module_hooks
-from dimtensor.random._draws import (
-    bernoulli,
-    categorical,
-    choice,
-    integers,
-    normal,
-    permutation,
-    rand,
-    randint,
-    randn,
-    random,
-    shuffle,
-    standard_normal,
-    uniform,
-)
-from dimtensor.random._families import (
-    beta,
-    binomial,
-    chisquare,
-    dirichlet,
-    exponential,
-    gamma,
-    geometric,
-    laplace,
-    lognormal,
-    multinomial,
-    multivariate_normal,
-    poisson,
-    standard_t,
-)
-from dimtensor.random._streams import Generator, default_rng, get_state, seed, set_state
-
-__all__ = [
-    "Generator",
-    "bernoulli",
-    "beta",
-    "binomial",
-    "categorical",
-    "chisquare",
-    "choice",
-    "default_rng",
-    "dirichlet",
-    "exponential",
-    "gamma",
-    "geometric",
-    "get_state",
-    "integers",
-    "laplace",
-    "lognormal",
-    "multinomial",
-    "multivariate_normal",
-    "normal",
-    "permutation",
-    "poisson",
-    "rand",
-    "randint",
-    "randn",
-    "random",
-    "seed",
-    "set_state",
-    "shuffle",
-    "standard_normal",
-    "standard_t",
-    "uniform",
-]
+from dimtensor.random import _draws, _families, _streams
+from dimtensor.random._draws import *  # noqa: F403
+from dimtensor.random._families import *  # noqa: F403
+from dimtensor.random._streams import *  # noqa: F403
 
 if not TYPE_CHECKING:  # a checker would take any name for found
+    __all__ = [*_draws.__all__, *_families.__all__, *_streams.__all__]
     __getattr__, __dir__ = module_hooks(__name__)

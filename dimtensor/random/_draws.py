@@ -18,6 +18,22 @@ from dimtensor.shapes.rules.basics import listed
 from dimtensor.shapes.spec import Kind
 from dimtensor.system.generator import GENERATOR
 
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "choice",
+    "integers",
+    "normal",
+    "permutation",
+    "rand",
+    "randint",
+    "randn",
+    "random",
+    "shuffle",
+    "standard_normal",
+    "uniform",
+]
+
 
 class Stream:
     """The base of `dt.random.Generator`, which holds one of NumPy's."""

@@ -14,6 +14,22 @@ from dimtensor.shapes.rules import sampling as rules
 from dimtensor.shapes.spec import Kind
 from dimtensor.system.forks import uses_blas
 
+__all__ = [
+    "beta",
+    "binomial",
+    "chisquare",
+    "dirichlet",
+    "exponential",
+    "gamma",
+    "geometric",
+    "laplace",
+    "lognormal",
+    "multinomial",
+    "multivariate_normal",
+    "poisson",
+    "standard_t",
+]
+
 
 def _drawn(xp: Namespace, name: str, rng: Rng, size: Any, *parameters: Any) -> AnyTensor:
     """NumPy's draws of that name, as floats no wider than the parameters."""

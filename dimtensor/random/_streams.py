@@ -14,6 +14,8 @@ from dimtensor.random._draws import Rng, Stream
 from dimtensor.system.forks import held_over_forks
 from dimtensor.system.generator import Unseeded, current_state, restore_state
 
+__all__ = ["Generator", "default_rng", "get_state", "seed", "set_state"]
+
 
 def seed(seed: int | None = None) -> None:
     """Restart the stream where `numpy.random.default_rng(seed)` starts."""

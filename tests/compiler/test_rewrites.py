@@ -306,3 +306,16 @@ def test_random_programs(seed):
         assert error_of(compiled, inputs) == error
         if error is None:
             assert_alike(function, compiled, inputs)
+
+
+def test_an_unused_op_runs_only_if_it_may_refuse_its_values():
+    def function(x):
+        dt.fft.rfft(x**2)
+        dt.geomspace(x[0], x[1], 3)
+        return x + 1
+
+    compiled = dt.compile(function)
+    graph = compiled.graph(dt.asarray([1.0, 2.0]))
+    assert "geomspace" in graph and "rfft" not in graph and "pow" not in graph
+    with pytest.raises(ValueError, match="both positive"):
+        compiled(dt.asarray([1.0, -2.0]))

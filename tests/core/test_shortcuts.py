@@ -178,3 +178,20 @@ def test_malformed_shortcuts_are_refused():
     for shortcuts in wrong + [good._replace(steps={key: bad}) for bad in steps]:
         with pytest.raises((TypeError, SystemError)):
             repeat(shortcuts, (x,), {})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_fast_path_serves_tensors_ndarrays_and_numbers_that_a_rule_takes_alike(order):
+    data = np.linspace(-2, 2, 1024, dtype="f4").reshape(2, 512)[:, : 512 - (order < 0)].copy()
+    x, scale = dt.asarray(data), data[0] + 3
+    for _ in range(3):
+        for weight in (dt.asarray(scale), scale)[::order]:
+            for eps in (0.5, np.float32(0.25), np.float32(2), 1.5, 1):
+                spread = np.sqrt(data.var(axis=1, keepdims=True) + eps)
+                expected = (data - data.mean(axis=1, keepdims=True)) / spread * scale
+                np.testing.assert_allclose(
+                    dt.nn.layer_norm(x, weight, eps=eps), expected, atol=1e-5
+                )
+        for other in (x, data, data.tolist(), np.float64(2), np.float32(3), True, 4)[::order]:
+            expected = data + np.asarray(other, "f4")
+            np.testing.assert_array_equal(np.asarray(x + other), expected, strict=True)

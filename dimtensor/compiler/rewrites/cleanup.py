@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.compiler.ir import Graph, Node, Value, values_in
+from dimtensor.compiler.ir import Graph, Node, Value, substituted, values_in
 from dimtensor.core.op import Does, op_of
 from dimtensor.infer.trees import mapped
 from dimtensor.shapes.spec import Kind
@@ -45,12 +45,9 @@ def merge_repeats(graph: Graph) -> None:
     first: dict[object, Node] = {}
     same: dict[Value, Value] = {}
 
-    def current(item: Any) -> Any:
-        return same.get(item, item) if isinstance(item, Value) else item
-
     kept = []
     for node in graph.nodes:
-        node.arguments = mapped(node.arguments, current)
+        node.arguments = substituted(node.arguments, same)
         key = (node.function, repr(mapped(node.arguments, _identity)))
         earlier = first.setdefault(key, node)
         if earlier is node or not node.is_pure or visible.intersection(node.results):
@@ -70,12 +67,9 @@ def replace_updates(graph: Graph) -> None:
     private: set[Value] = set()
     latest: dict[Value, Value] = {}
 
-    def current(item: Any) -> Any:
-        return latest.get(item, item) if isinstance(item, Value) else item
-
     for place, node in enumerate(graph.nodes):
         written = next(iter(node.arguments.values()), None)
-        node.arguments = mapped(node.arguments, current)
+        node.arguments = substituted(node.arguments, latest)
         if (pure := node.op and node.op.out_of_place) and op_of(pure).does is Does.MAP:
             x, other = node.arguments.values()
             listed = isinstance(other, list | tuple | range)
@@ -89,4 +83,4 @@ def replace_updates(graph: Graph) -> None:
             private.update(node.results)
         elif not node.writes:
             private.difference_update(node.operands())
-    graph.result = mapped(graph.result, current)
+    graph.result = substituted(graph.result, latest)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dimtensor.compiler.ir import Graph, Node, Value, as_placeholder
+from dimtensor.compiler.ir import Graph, Node, Value, as_placeholder, substituted
 from dimtensor.dims import ShapeError
 from dimtensor.infer.placeholders import Outline
 from dimtensor.infer.trees import mapped
@@ -66,11 +66,8 @@ def apply(graph: Graph, *rewrites: Rewrite) -> None:
     builder = Builder(graph)
     replaced: dict[Value, Value] = {}
 
-    def current(item: Any) -> Any:
-        return replaced.get(item, item) if isinstance(item, Value) else item
-
     for node in graph.nodes:
-        node.arguments = mapped(node.arguments, current)
+        node.arguments = substituted(node.arguments, replaced)
         offers = (_offer(rewrite, node, builder) for rewrite in rewrites)
         if (value := next(filter(None, offers), None)) is None:
             builder.nodes.append(node)
@@ -78,4 +75,4 @@ def apply(graph: Graph, *rewrites: Rewrite) -> None:
         replaced[node.results[0]] = value
         builder.uses[value] += builder.uses[node.results[0]]
         builder.retire(node)
-    graph.nodes, graph.result = builder.nodes, mapped(graph.result, current)
+    graph.nodes, graph.result = builder.nodes, substituted(graph.result, replaced)

@@ -18,8 +18,8 @@ from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import ShapeIndexError
-from dimtensor.ops.accumulation import total
-from dimtensor.ops.neural.losses import Reduction, cast_to, reduced, weighted
+from dimtensor.ops.accumulation import cast_to, total
+from dimtensor.ops.neural.losses import Reduction, reduced, weighted
 from dimtensor.shapes.rules import losses as rules
 
 __all__ = ["cross_entropy", "nll_loss"]

@@ -13,8 +13,9 @@ from dimtensor.core.facts import (
 )
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
-from dimtensor.core.promotion import promote_to_float
+from dimtensor.core.promotion import in_wide_floats
 from dimtensor.core.tensor import AnyTensor, Tensor
+from dimtensor.ops.accumulation import cast_to
 from dimtensor.shapes.rules import losses as rules
 from dimtensor.shapes.spec import Kind
 
@@ -33,10 +34,6 @@ Reduction: TypeAlias = Literal["mean", "sum", "none"]
 _LEAST_LOG = -100.0  # PyTorch's floor, which keeps a certain and wrong prediction finite
 
 
-def cast_to(xp: Namespace, x: Array, dtype: Any) -> Array:
-    return x if x.dtype == dtype else xp.astype(x, dtype)
-
-
 def reduced(
     xp: Namespace, losses: Array, reduction: str, dtype: Any, count: Any = None
 ) -> AnyTensor:
@@ -52,14 +49,6 @@ def reduced(
     return result
 
 
-def _widened(xp: Namespace, prediction: Array, target: Array) -> tuple[Array, Array, Any]:
-    """Both in one float of at least 32 bits, in which squares are safe, and the result's dtype."""
-    prediction, target = promote_to_float(xp, prediction, target)
-    dtype = xp.result_type(prediction.dtype, target.dtype)
-    wide = xp.result_type(dtype, xp.float32)
-    return cast_to(xp, prediction, wide), cast_to(xp, target, wide), dtype
-
-
 @op(rules.pointwise, Does.REDUCE, grad=Grad.DERIVED)
 def mse_loss(
     xp: Namespace, prediction: Tensor, target: Tensor, *, reduction: Reduction = "mean"
@@ -71,7 +60,7 @@ def mse_loss(
     >>> dt.nn.mse_loss(dt.asarray([1.0, 3.0]), dt.asarray([1.0, 1.0])).item()
     2.0
     """
-    x, y, dtype = _widened(xp, prediction, target)
+    (x, y), dtype = in_wide_floats(xp, prediction, target)
     return reduced(xp, xp.square(x - y), reduction, dtype)
 
 
@@ -80,7 +69,7 @@ def l1_loss(
     xp: Namespace, prediction: Tensor, target: Tensor, *, reduction: Reduction = "mean"
 ) -> AnyTensor:
     """The mean absolute error of two tensors of one shape."""
-    x, y, dtype = _widened(xp, prediction, target)
+    (x, y), dtype = in_wide_floats(xp, prediction, target)
     return reduced(xp, xp.abs(x - y), reduction, dtype)
 
 
@@ -102,7 +91,7 @@ def huber_loss(
     """Half the squared error up to an error of `delta`, and a line of slope `delta` beyond it."""
     if not delta > 0:
         raise ValueError(f"huber_loss: delta must be above 0, got {delta}")
-    x, y, dtype = _widened(xp, prediction, target)
+    (x, y), dtype = in_wide_floats(xp, prediction, target)
     return reduced(xp, _huber(xp, x - y, float(delta)), reduction, dtype)
 
 
@@ -118,7 +107,7 @@ def smooth_l1_loss(
     """`huber_loss` with `delta=beta`, divided by `beta`. With `beta=0` it is `l1_loss`."""
     if not beta >= 0:
         raise ValueError(f"smooth_l1_loss: beta must be 0 or more, got {beta}")
-    x, y, dtype = _widened(xp, prediction, target)
+    (x, y), dtype = in_wide_floats(xp, prediction, target)
     losses = _huber(xp, x - y, float(beta)) / float(beta) if beta else xp.abs(x - y)
     return reduced(xp, losses, reduction, dtype)
 
@@ -138,7 +127,7 @@ def _binary_gradients(
     reduction: str,
     wanted: tuple[bool, bool],
 ) -> tuple[Tensor, Tensor | None]:
-    p, y, _ = _widened(xp, prediction, target)
+    (p, y), _ = in_wide_floats(xp, prediction, target)
     scale = cast_to(xp, g, p.dtype) / (max(p.size, 1) if reduction == "mean" else 1)
     scale = scale if weight is None else scale * weight
     of_prediction = scale * (p - y) / xp.clip(p * (1 - p), 1e-12, None)
@@ -176,7 +165,7 @@ def binary_cross_entropy(
     `weight` broadcasts to that shape. Logarithms stop at -100, as in PyTorch; after a sigmoid,
     `binary_cross_entropy_with_logits` is more exact.
     """
-    p, y, dtype = _widened(xp, prediction, target)
+    (p, y), dtype = in_wide_floats(xp, prediction, target)
     hint = "; for logits use binary_cross_entropy_with_logits"
     p = _from_0_to_1(xp, p, f"prediction must be probabilities, from 0 to 1{hint}")
     y = _from_0_to_1(xp, y, "target must be from 0 to 1")
@@ -214,7 +203,7 @@ def binary_cross_entropy_with_logits(
     >>> dt.nn.binary_cross_entropy_with_logits(logits, dt.ones((2,)), reduction="none").tolist()
     [0.0, 1000.0]
     """
-    x, y, dtype = _widened(xp, logits, target)
+    (x, y), dtype = in_wide_floats(xp, logits, target)
     yes, no = (y if pos_weight is None else y * pos_weight), 1 - y
     if weight is not None:
         yes, no = yes * weight, no * weight
@@ -237,7 +226,7 @@ def kl_div(
     loss. As in PyTorch, "mean" is over all elements; "batchmean" divides the sum by the size of the
     first axis, and so is the mean divergence of `[B, V]` rows.
     """
-    x, y, dtype = _widened(xp, log_probs, target)
+    (x, y), dtype = in_wide_floats(xp, log_probs, target)
     p = xp.exp(y) if log_target else y
     never = p == 0
     log_p = xp.where(never, 0.0, y) if log_target else xp.log(xp.where(never, 1.0, y))

@@ -10,7 +10,7 @@ import numpy as np
 from dimtensor import kernels
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, op
-from dimtensor.core.promotion import as_float
+from dimtensor.core.promotion import in_wide_floats
 from dimtensor.core.tensor import AnyTensor, Axes, Data
 from dimtensor.matmul.scores import shifted_exp
 from dimtensor.ops.accumulation import total
@@ -20,12 +20,6 @@ from dimtensor.shapes.rules import reduction as rules
 from dimtensor.shapes.rules.basics import floating
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
-
-
-def _widened(xp: Namespace, x: Array) -> tuple[Array, Any]:
-    """`x` in a float of at least 32 bits, in which a long sum is safe, and the result's dtype."""
-    x = as_float(xp, x)
-    return xp.astype(x, xp.result_type(x.dtype, xp.float32), copy=False), x.dtype
 
 
 def _native_softmax(x: Array, axis: Axes = -1) -> Array | None:
@@ -48,7 +42,7 @@ def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     >>> dt.softmax(dt.asarray([1000.0, 1000.0, -dt.inf])).tolist()
     [0.5, 0.5, 0.0]
     """
-    wide, dtype = _widened(xp, x)
+    (wide,), dtype = in_wide_floats(xp, x)
     with np.errstate(invalid="ignore", over="ignore"):
         weights, _ = shifted_exp(xp, wide, axis)
         sums = total(xp, weights, axis, True)
@@ -59,7 +53,7 @@ def softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
 @op(rules.normalized, Does.REDUCE, grad={"x": _log_softmax_gradient})
 def log_softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
     """`x - logsumexp(x)` along `axis`."""
-    wide, dtype = _widened(xp, x)
+    (wide,), dtype = in_wide_floats(xp, x)
     with np.errstate(all="ignore"):
         weights, shift = shifted_exp(xp, wide, axis)
         result = (wide - shift) - xp.log(total(xp, weights, axis, True))
@@ -73,7 +67,7 @@ def log_softmax(xp: Namespace, x: Data, /, axis: Axes = -1) -> AnyTensor:
 )
 def logsumexp(xp: Namespace, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> AnyTensor:
     """`log(sum(exp(x)))` over `axis`, or over all axes."""
-    wide, dtype = _widened(xp, x)
+    (wide,), dtype = in_wide_floats(xp, x)
     with np.errstate(all="ignore"):
         weights, shift = shifted_exp(xp, wide, axis)
         logs = xp.log(total(xp, weights, axis, keepdims))
