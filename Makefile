@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements/limits.txt
 C_SOURCES = $(shell find dimtensor/kernels/csrc -type f)
+WITHOUT_KERNELS = $(addprefix --ignore=tests/,analysis lsp shapes tools test_analysis_benchmark.py)
 
 .PHONY: demo test lint test-all test-versions bench docs clean
 
@@ -12,7 +13,7 @@ demo: $(VENV)/.package
 
 test: lint
 	$(BIN)/python -m pytest -q -n auto
-	DIMTENSOR_KERNELS=portable $(BIN)/python -m pytest -q -n auto dimtensor tests
+	DIMTENSOR_KERNELS=portable $(BIN)/python -m pytest -q -n auto dimtensor tests $(WITHOUT_KERNELS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check
@@ -22,7 +23,7 @@ lint: $(VENV)/.test
 
 # The tests that need PyTorch, JAX, downloaded models or sanitizers.
 test-all: $(VENV)/.heavy
-	$(BIN)/python -m pytest -q tests/heavy
+	$(BIN)/python -m pytest -q -n auto --dist loadfile tests/heavy
 
 # Beside ONNX Runtime, PyTorch and llama.cpp. For one part: make bench BENCH=minilm
 # What `dimtensor check` finds in published code: make bench BENCH="analysis mutants"
