@@ -195,7 +195,10 @@ LONG = "    pass\n" * 70
         ["x = !echo a\nnp.array(x).reshape(1)"],
         ["from numpy import *\nsum(x, 0) @ w"],
         ["try:\n    w @ x\nexcept ValueError:\n    pass"],
-        ["m = np.matrix(x)", "m * w"],
+        ["%%timeit -n1 -r1 x = w.T\nw @ x"],
+        ["class C:\n    n = 2\ndef grow():\n    C.n = 3", "grow()\nnp.ones(C.n) @ w"],
+        ["class D(dict): ...\nd = D(n=2)\nd.__dict__ = d", "d['n'] = 3\nnp.ones(d.n) @ w"],
+        ["m = x.view(np.matrix)", "m * w"],
         ["import scipy.sparse\ns = scipy.sparse.csr_matrix(x)", "(s * w) @ w.T"],
         ["import argparse\nargs = argparse.Namespace(n=2)", "args.n = 3\nnp.ones(args.n) @ w"],
         ["import argparse\na = argparse.Namespace(n=2)", "vars(a).update(n=3)\nnp.ones(a.n) @ w"],
@@ -219,6 +222,7 @@ LONG = "    pass\n" * 70
     ],
     ids=lambda cells: cells[-1][:24],
 )
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_a_value_that_may_have_changed_gives_no_error(shell, cells):
     shell.run(DATA, *cells)
 
@@ -241,6 +245,17 @@ def test_a_module_is_what_was_imported(shell, tmp_path, monkeypatch):
     os.utime(file, (2**32, 2**32))
     shell.fails("own_code.f(w)")
     shell.knows("own_code.f(x)")
+
+
+def test_a_module_that_changes_within_the_cell(shell, tmp_path, monkeypatch):
+    file = tmp_path / "own_sizes.py"
+    file.write_text("M = 2\nN = 2\ndef grow():\n    global M\n    M = 3\n")
+    monkeypatch.setitem(sys.modules, "own_sizes", None)
+    del sys.modules["own_sizes"]
+    shell.run(DATA, "import importlib, own_sizes", "own_sizes.grow()\nnp.ones(own_sizes.M) @ w")
+    file.write_text("N = 3\n")
+    shell.fails("np.ones(own_sizes.N) @ w")
+    shell.run("importlib.reload(own_sizes)\nnp.ones(own_sizes.N) @ w")
 
 
 SPIES = """

@@ -80,7 +80,8 @@ class _Later(Kernel):
         if name in modules.index_of(self.main).bindings:
             return MISSING
         value = super().variable(name)
-        is_data = value is None or type(value) in (Array, List, Dict)
+        parts = value if isinstance(value, tuple) else [value]
+        is_data = value is None or any(type(part) in (Array, List, Dict) for part in parts)
         if is_data or name in self.rebound or layers.is_layer(self.namespace.get(name)):
             return Unknown(f"{name} may change before the function is called")
         return value

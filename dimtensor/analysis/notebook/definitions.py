@@ -125,9 +125,7 @@ def class_of(kernel: Kernel, real: type) -> Value:
     _take_bases(kernel, cls, real)
     for name, member in members.items():
         is_special = name.startswith("__") and name not in functions
-        if name in kernel.assigned:
-            cls.members[name] = Unknown(f"the cell assigns {name}")
-        elif name in own and name in cls.members and kernel.source_of(own[name])[2] is node:
+        if name in own and name in cls.members and kernel.source_of(own[name])[2] is node:
             _take_own_defaults(kernel, cls, name, own[name])
         elif name in functions:
             if not (has_table(home_of(functions[name])) or _is_generated(functions[name])):

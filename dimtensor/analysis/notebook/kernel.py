@@ -18,6 +18,7 @@ from dimtensor.analysis.notebook import peeking
 from dimtensor.analysis.notebook.names import has_table
 from dimtensor.analysis.notebook.texts import Files, History, Script, Stretch, is_installed
 from dimtensor.analysis.notebook.values import Values
+from dimtensor.analysis.reading import surveys
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.state.values import (
     MISSING,
@@ -56,13 +57,10 @@ class Kernel(Loader):
         self.values = Values(self)
         self.main = Module("__main__", script.source.path, script.source)
         self.main.values = Globals(self.variable)
-        self.assigned = {
-            node.attr
-            for node in ast.walk(script.source.tree)
-            if type(node) is ast.Attribute and type(node.ctx) is not ast.Load
-            if getattr(node.value, "id", "") != "self"
-        }
-        """The attributes that the cell assigns, which on a class or a module is not followed."""
+        self.assigned: set[str] = set()
+        """The attributes that have been assigned on a module, which is not followed."""
+        self.reloaded: set[str] = set()
+        """The files that the cell has imported anew, of which the source now counts."""
         self.machine: Machine = Interpreter(self)
         """It makes values, and reports nothing."""
         self.machine.muted = 1
@@ -97,14 +95,16 @@ class Kernel(Loader):
 
     def _module(self, path: str, live: Callable[[], Mapping[str, Any]]) -> Module:
         def read(name: str) -> Value:
-            if name in self.assigned and name in live():
-                return Unknown(f"the cell assigns {name}")
-            return self.values.of(live()[name], name) if name in live() else MISSING
+            if name in self.assigned or name in surveys.ask(module, surveys.rebound_globals):
+                return Unknown(f"the global {name} may be assigned anew")
+            is_live = name in live() and path not in self.reloaded
+            return self.values.of(live()[name], name) if is_live else MISSING
 
         folder, stem = os.path.split(path.removesuffix(".py"))
         is_package, file = stem == "__init__", self.files.get(path)
         name = os.path.basename(folder) if is_package else stem
-        return Module(name, path, file and file.source, (folder,) * is_package, Globals(read))
+        module = Module(name, path, file and file.source, (folder,) * is_package, Globals(read))
+        return module
 
     def module_of(self, live: dict[str, Any]) -> Module | External:
         """The module that has some globals."""

@@ -119,7 +119,7 @@ def _complete(instance: Instance, children: list[str]) -> None:
     if is_of("torch.nn.Sequential", "torch.nn.ModuleList"):
         slots[CONTENT] = List(tuple(slots[key] for key in children))
     elif is_of("torch.nn.ModuleDict"):
-        slots[CONTENT] = Dict(tuple((key, slots[key]) for key in children))
+        slots[CONTENT] = Dict(tuple((key, slots.pop(key)) for key in children))
     elif is_of("torch.nn.ParameterList") and type(slots.get("_size")) is int:
         slots[CONTENT] = List(tuple(inner(str(place)) for place in range(slots["_size"])))
     elif is_of("torch.nn.ParameterDict") and type(keys := slots.get("_keys")) is Dict:

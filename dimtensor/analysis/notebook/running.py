@@ -17,9 +17,11 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.notebook import layers
 from dimtensor.analysis.notebook.kernel import Kernel
 from dimtensor.analysis.notebook.names import has_table
+from dimtensor.analysis.reading.syntax import targets
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import record
 from dimtensor.analysis.state.values import (
+    CONTENT,
     MISSING,
     Array,
     Call,
@@ -27,7 +29,9 @@ from dimtensor.analysis.state.values import (
     Dict,
     External,
     Function,
+    Instance,
     List,
+    Module,
     Native,
     Node,
     Scope,
@@ -109,18 +113,22 @@ class Runner(Timed):
     entered = 0
 
     def execute(self, body: Sequence[Any], scope: Scope) -> None:
-        if scope is not self.script:
-            return super().execute(body, scope)
         for statement in body:
             super().execute([statement], scope)
-            scope.types.clear()  # `Batch` may be another number in the next annotation
-            line = self.loader.script.cell.lines[statement.lineno - 1]
-            magic = _MAGIC.match(line)
-            if magic and magic[1] not in _HARMLESS:
-                self.loader.lose_all(self, f"%{magic[1]} may have changed it")
-            elif type(statement) is ast.ImportFrom and statement.names[0].name == "*":
-                self.loader.lose_all(self, "import * may have changed it")
-        return None
+            for target in targets(statement):
+                self._assigned(target, statement, scope)
+            if scope is self.script:
+                self._after_top_level(statement, scope)
+
+    def _after_top_level(self, statement: ast.stmt, scope: Scope) -> None:
+        scope.types.clear()  # `Batch` may be another number in the next annotation
+        line = self.loader.script.cell.lines[statement.lineno - 1]
+        if (magic := _MAGIC.match(line)) and magic[1] not in _HARMLESS:
+            self.loader.lose_all(self, f"%{magic[1]} may have changed it")
+        elif line.startswith("%%") and "=" in line:
+            self.loader.lose_all(self, "the magic's own code may have changed it")
+        elif type(statement) is ast.ImportFrom and statement.names[0].name == "*":
+            self.loader.lose_all(self, "import * may have changed it")
 
     def evaluate(self, node: Any, scope: Scope) -> Value:
         value = super().evaluate(node, scope)
@@ -136,14 +144,28 @@ class Runner(Timed):
             self._hand_over([value], name)
         return super().attribute(value, name, node)
 
-    def assign(self, target: Any, value: Value, scope: Scope) -> None:
-        """A tensor deep inside a model is not among those that `rebind` looks at."""
-        is_data = type(target) is ast.Attribute and target.attr == "data"
-        if is_data and type(target.value) is ast.Attribute:
+    def _assigned(self, target: Any, statement: ast.stmt, scope: Scope) -> None:
+        if type(target) in (ast.Attribute, ast.Subscript) and _is_a_path(target.value):
             with self.quietly():
-                is_tensor = type(self.evaluate(target.value, scope)) is Array
-            target = target.value if is_tensor else target
-        super().assign(target, value, scope)
+                holder = self.evaluate(target.value, scope)
+            name, is_inner = getattr(target, "attr", ""), type(target.value) is ast.Attribute
+            is_replaced = name in ("data", "shape") and type(statement) is ast.Assign
+            if is_replaced and is_inner and type(holder) is Array:
+                # `rebind` does not look for a tensor deep inside a model.
+                self.assign(target.value, self.unknown(f"its {name} was assigned"), scope)
+            for one in leaves(holder):
+                self._write_to(one, name)
+
+    def _write_to(self, holder: Value, name: str) -> None:
+        """Forget what an attribute or, without `name`, an item changes besides itself."""
+        if type(holder) is Module and name:
+            self.loader.assigned.add(name)
+        elif type(holder) is Class and holder.node and name:
+            holder.members[name] = Unknown(f"{holder.name}.{name} is assigned anew")
+        elif type(holder) is Instance and type(holder.slots.get(name)) is Instance:
+            unknowns.escape(self, holder.slots.get(CONTENT), f"its {name} was assigned")
+        elif type(holder) is Unknown and not name:
+            self._hand_over([holder], "an item that is assigned")
 
     def inside(self, scope: Scope, call: Any = None) -> Any:
         self.entered += 1
@@ -162,6 +184,8 @@ class Runner(Timed):
         elif cls is Native and callee.name.endswith((".Module.train", ".Module.eval")):
             mode = callee.name.endswith("train") and call.get(1, "mode", True)
             layers.set_training(self, call.get(0), mode)
+        elif cls is External and callee.name == "importlib.reload":
+            self.loader.reloaded.add(getattr(call.get(0), "path", ""))
         elif cls in (External, Native) and callee.name in _OPENERS:
             if callee.name.endswith(".vars") or type(call.get(0)) is Unknown:
                 self._hand_over(call.args[:1], callee.name.rpartition(".")[2])
@@ -183,6 +207,11 @@ class Runner(Timed):
                 kernel.lose_track(self, reason)
                 for name in {getattr(node, "id", "") for node in ast.walk(value.node)}:
                     kernel.values.forget(kernel.variable(name), reason, self.set)
+
+
+def _is_a_path(node: ast.expr) -> bool:
+    """Whether evaluating an expression once more changes nothing."""
+    return not any(type(part) in (ast.Call, ast.NamedExpr) for part in ast.walk(node))
 
 
 def _make_plain(cls: Class) -> None:

@@ -116,7 +116,7 @@ async function tell({ text, command }) {
     ...(command && { "Copy command": () => vscode.env.clipboard.writeText(command) }),
     "Choose Python": () =>
       vscode.commands.executeCommand("workbench.action.openSettings", "dimtensor.python"),
-    "Not here": () => memory.update("isDismissed", true),
+    "Don't show again": () => memory.update("isDismissed", true),
   };
   // A notification makes a link of `[text](target)`, which a folder's name could spell.
   const message = (command ? `${text}: ${command}` : `${text}.`).replaceAll("](", "] (");

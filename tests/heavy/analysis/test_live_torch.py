@@ -162,6 +162,12 @@ def test_data_that_a_reshape_scrambles(torch_shell):
         ["net = nn.Linear(2, 2)\nnet.forward = lambda a: a", "net(x)"],
         ["net = nn.Linear(2, 2)", "net.weight.data = torch.ones(2, 3)\nnet(x)"],
         ["net = nn.Sequential(nn.Linear(2, 2))", "net[0] = nn.Linear(3, 2)\nnet(x)"],
+        [
+            "net = nn.Sequential()\nnet.fc = nn.Linear(2, 2)",
+            "net.fc = nn.Linear(3, 2)\nnet(x)",
+            "net[0].weight.data = torch.ones(2, 7)\nnet(x.T)",
+        ],
+        ["net = nn.ModuleDict({'a': nn.Linear(2, 2)})", "net['a'] = nn.Linear(3, 2)\nnet.a(x)"],
         ["def f(a):\n    return a.dot(a)\ng = torch.vmap(f)", "g(x).view(7)"],
         ["s = x.to_sparse()", "s @ x.T"],
         [
