@@ -18,7 +18,9 @@ def project(tmp_path):
     built = shutil.ignore_patterns("*.so", "__pycache__")
     for folder in "dimtensor", "tests/kernels":
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
-    tests = "tests/__init__.py", "tests/core/test_shortcuts.py", "tests/core/test_packing.py"
+    (tmp_path / "tests/core").mkdir()
+    core = [f"tests/core/{name}.py" for name in ("__init__", "test_shortcuts", "test_packing")]
+    tests = "tests/__init__.py", *core
     for name in "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", *tests:
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path
