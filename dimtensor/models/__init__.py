@@ -5,6 +5,7 @@ from dimtensor.models.config import BertConfig, GPT2Config, LlamaConfig, RopeSca
 from dimtensor.models.decoder import Decoder, DecoderCache
 from dimtensor.models.gpt2 import GPT2
 from dimtensor.models.llama import Llama
+from dimtensor.models.loading.hub import download
 
 __all__ = [
     "GPT2",
@@ -16,4 +17,5 @@ __all__ = [
     "Llama",
     "LlamaConfig",
     "RopeScaling",
+    "download",
 ]

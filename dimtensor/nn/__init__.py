@@ -9,6 +9,7 @@ from dimtensor.nn.activations import *
 from dimtensor.nn.attention import *
 from dimtensor.nn.cache import *
 from dimtensor.nn.channels import *
+from dimtensor.nn.checkpoints.key_map import *
 from dimtensor.nn.checkpoints.saving import *
 from dimtensor.nn.checkpoints.stored import *
 from dimtensor.nn.containers import *

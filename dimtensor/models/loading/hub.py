@@ -112,6 +112,21 @@ def _gist(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+def download(
+    name_or_folder: str | os.PathLike[str], *files: str, revision: str | None = None
+) -> Path:
+    """The folder with a model's config.json, its safetensors weights and these other `files`.
+
+    A name is looked up on the Hugging Face Hub, and a folder is returned as it is.
+    """
+    source = locate(name_or_folder, revision)
+    paths = [source.file(file) for file in (CONFIG, *files)]
+    if paths[0] is None or None in paths:
+        raise FileNotFoundError(f"{name_or_folder} has no {(CONFIG, *files)[paths.index(None)]}")
+    source.weights(None)
+    return paths[0].parent
+
+
 def locate(name_or_folder: str | os.PathLike[str], revision: str | None) -> Folder | HubModel:
     path = Path(name_or_folder).expanduser()
     if path.is_dir():

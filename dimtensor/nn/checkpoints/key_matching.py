@@ -14,7 +14,8 @@ from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
 _SHOWN = 200  # faults in one message
-_FLOATS = ("bfloat16", "float16", "float32", "float64")
+FLOATS = ("bfloat16", "float16", "float32", "float64")
+_INTS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _WRAPPERS = ((), ("_orig_mod",), ("_orig_mod", "module"))  # of torch.compile and DataParallel
 
 
@@ -82,6 +83,7 @@ def pair(
     faults: Faults,
     *,
     rounding: bool = False,
+    describe: Callable[[str], str] = str,
 ) -> dict[str, Stored]:
     """What to read for each wanted tensor. A tied one needs one of its names, and gets its first.
 
@@ -96,7 +98,7 @@ def pair(
         misfits = [m for n in present for m in _misfits(n, wanted[n], found[n], rounding)]
         faults += misfits
         if not present:
-            faults.append(f"missing: {' or '.join(names)}")
+            faults.append(f"missing: {' or '.join(map(describe, names))}")
         elif not misfits:
             first = pairs[names[0]] = found[present[0]]
             faults += [
@@ -115,8 +117,8 @@ def _misfits(name: str, tensor: Tensor, stored: Stored, rounding: bool) -> Itera
         yield f"shape: {name} is {stored.shape}, but {tensor.shape} in the model{hint}"
     have, want = stored.dtype, tensor.dtype.name
     found = f"dtype: {name} is {have}, but {want} in the model"
-    if have in _FLOATS and want in _FLOATS:
+    if have in FLOATS and want in FLOATS:
         if not (rounding or have == want or int(have[-2:]) < int(want[-2:])):
             yield f"{found}, which would round it; convert the model with astype, or the tensor"
-    elif have != want and not ("int" in have and "int" in want and np.can_cast(have, want)):
+    elif have != want and not (have in _INTS and want in _INTS and np.can_cast(have, want)):
         yield found

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter, _is_private
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.checkpoints.files import Checkpoint, open_checkpoint, write_atomically
+from dimtensor.nn.checkpoints.key_map import KeyMap, Placed
 from dimtensor.nn.checkpoints.key_matching import Faults, Rename, pair, renamed, respelled
 from dimtensor.nn.checkpoints.resuming import TRAINING, Resumable, Training
 from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
@@ -41,12 +42,14 @@ def save(
     model: Model,
     path: str | os.PathLike[str],
     *,
+    rename: KeyMap | None = None,
     optimizer: Resumable | None = None,
     batches: Resumable | None = None,
 ) -> None:
     """Write the parameters and buffers to a safetensors file, a tied one once.
 
     `model` may also be tensors by name, such as the adapters of a fine-tune, or modules by name.
+    With `rename`, they are written in the layout from which `load` reads them with that map.
     With `optimizer` or `batches`, their state and that of `dt.random` go into the same file.
     The file is replaced in one step, so a save that fails or is killed leaves the old one whole.
     """
@@ -54,10 +57,16 @@ def save(
     first_names = {id(x): name for name, x in reversed(every_name.items())}
     tensors = {name: x for name, x in every_name.items() if first_names[id(x)] == name}
     tied = {name: first_names[id(x)] for name, x in every_name.items() if name not in tensors}
+    if rename is not None:
+        if not isinstance(rename, KeyMap):
+            raise TypeError("save: rename must be an nn.KeyMap, which can be run backwards")
+        tensors, tied = {}, {}
     metadata = {"format": "pt", _VERSION_KEY: _VERSION, _TIED_KEY: json.dumps(tied)}
     training = Training(optimizer, batches)
     metadata |= training.metadata(first_names)
     arrays = {name: _array(name, x) for name, x in (tensors | training.tensors()).items()}
+    if rename is not None:
+        arrays |= _placed("save", rename, model, optimizer).scatter()
     write_atomically(Path(path).expanduser(), arrays, metadata)
 
 
@@ -65,7 +74,7 @@ def load(
     model: Model,
     source: str | os.PathLike[str] | Mapping[str, Tensor | NDArray[Any]],
     *,
-    rename: Rename | None = None,
+    rename: Rename | KeyMap | None = None,
     optimizer: Resumable | None = None,
     batches: Resumable | None = None,
 ) -> None:
@@ -76,7 +85,8 @@ def load(
             narrower floats are widened, and none is rounded.
         source: A safetensors file, a shard index, a folder with either, or tensors by key.
         rename: Maps a key, or its leading parts, to the model's spelling, or to None to leave it
-            out. It may be a function of the whole key.
+            out. It may be a function of the whole key, or a `KeyMap`, which can also join, split
+            and transpose.
         optimizer: Restored too, with the state of `dt.random`. So is `batches`.
 
     Raises:
@@ -92,10 +102,16 @@ def load(
         if not isinstance(x, Parameter | Buffer):  # it may get new storage: a view would not do
             raise TypeError(f"load: {name} is no parameter or buffer; the model comes first")
     with _open(source) as checkpoint:
-        found = renamed(weights_of(checkpoint, faults), rename or {}, faults)
-        found, implied = respelled(wanted, found), _implied_keys(model)
+        found, implied = weights_of(checkpoint, faults), _implied_keys(model)
+        describe: Callable[[str], str] = str
+        if isinstance(rename, KeyMap):
+            placed = _placed("load", rename, model, optimizer)
+            found, describe = placed.gather(found, faults), placed.describe
+        else:
+            found = respelled(wanted, renamed(found, rename or {}, faults))
         needed = {id(x) for name, x in wanted.items() if name in found or name not in implied}
-        pairs = pair({name: x for name, x in wanted.items() if id(x) in needed}, found, faults)
+        sought = {name: x for name, x in wanted.items() if id(x) in needed}
+        pairs = pair(sought, found, faults, describe=describe)
         loaded = [(wanted[name], stored) for name, stored in pairs.items()]
         loose = {
             id(x) for x in map(wanted.get, implied) if isinstance(x, Parameter) and not x._held
@@ -169,6 +185,22 @@ def _tensors_of(who: str, model: object) -> dict[str, Tensor]:
             raise ValueError(f"{who}: two tensors are named {min(twice)}; rename a key")
         tensors |= inner
     return tensors
+
+
+def _placed(who: str, keys: KeyMap, model: object, optimizer: object) -> Placed:
+    if optimizer is not None:
+        raise ValueError(
+            f"{who}: an optimizer's state follows the model's own tensors, not a KeyMap; "
+            "keep a run that is to be resumed in a file without rename="
+        )
+    return Placed(keys, _tensors_of(who, model), _modules_of(model))
+
+
+def _modules_of(model: object) -> list[Module]:
+    if isinstance(model := uncompiled(model), Module):
+        return model.modules()
+    parts = model.values() if isinstance(model, Mapping) else ()
+    return [module for part in parts for module in _modules_of(part)]
 
 
 def _implied_keys(model: object) -> set[str]:
