@@ -21,11 +21,16 @@ def fused_attention(
     bias: Array = None,
     causal: bool = False,
     scale: float | None = None,
+    window: int | None = None,
+    dropout: Any = 0.0,
 ) -> Array | None:
     """Attention by `xp.attend`, which takes the library's own arrays, with one batch axis.
 
     Kernels let a NaN or an infinity through a mask, so a result that holds one is computed again.
+    They have neither our dropout nor a window, for which a mask would cost as much as all the keys.
     """
+    if dropout or (window is not None and window < max(q.shape[-2], k.shape[-2])):
+        return None
     alike = q.dtype == k.dtype == v.dtype and q.dtype.kind in "fV"  # V is bfloat16's kind
     if not (alike and q.size and k.size and v.size and xp.can_attend(q, v)):
         return None

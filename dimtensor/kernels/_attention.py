@@ -19,6 +19,7 @@ def attention(
     bias: Array | None = None,
     causal: bool = False,
     scale: float | None = None,
+    window: int | None = None,
     dropout: Dropout | None = None,
 ) -> Array | None:
     """`softmax(q @ k.mT * scale + bias) @ v`, as `[*B, H, Q, Dv]`.
@@ -26,7 +27,7 @@ def attention(
     q is `[*B, H, Q, D]`, k `[*B, G, K, D]` and v `[*B, G, K, Dv]`, with G dividing H. `mask` (bool)
     and `bias` are `[Q, K]` or `[*B, H, Q, K]`, and `key_mask` (bool) is `[*B, K]`; their axes of
     size 1 stretch. False, or a bias of -inf, hides a key, along with any NaN in it or its value.
-    `causal` aligns the last query with the last key. A query that sees no key gives zeros.
+    `causal` and `window` align the last query with the last key. One that sees no key gives zeros.
 
     The result's memory is `[*B, Q, H, Dv]`, so that merging the heads copies nothing.
     """
@@ -34,7 +35,7 @@ def attention(
     if native is None or q.dtype != FLOAT32 or not q.ndim == v.ndim >= 3:
         return None
     out = _empty_heads((*q.shape[:-1], v.shape[-1]))
-    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, dropout)
+    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, window, dropout)
     return out if native.attention(out, *problem) else None
 
 
@@ -47,6 +48,9 @@ def self_attention(
     turns: tuple[Array, Array] | None = None,
     cache: tuple[Array, ...] | None = None,
     past: int = 0,
+    *,
+    scale: float | None = None,
+    window: int | None = None,
 ) -> Array | None:
     """From queries, keys and values `[B, S, (H + 2G) * D]` to the merged heads `[B, S, H * D]`.
 
@@ -56,9 +60,11 @@ def self_attention(
     if (native := runtime.native) is None:
         return None
     batch, length, width = projected.shape
-    out = allocator((batch, length, width // (heads + 2 * groups) * heads))()
+    depth = width // (heads + 2 * groups)
+    out = allocator((batch, length, depth * heads))()
     arrays = out, projected, *(cache or (None, None)), *(turns or (None, None)), key_mask
-    return out if native.self_attention(*arrays, heads, groups, past, bool(causal)) else None
+    settings = _settings(causal, window, scale, depth)
+    return out if native.self_attention(*arrays, heads, groups, past, *settings) else None
 
 
 def attention_backward(
@@ -72,6 +78,7 @@ def attention_backward(
     bias: Array | None = None,
     causal: bool = False,
     scale: float | None = None,
+    window: int | None = None,
     dropout: Dropout | None = None,
 ) -> tuple[Array, ...] | None:
     """The gradients of `attention` with respect to q, k and v, given that of its result.
@@ -82,7 +89,7 @@ def attention_backward(
     if native is None or q.dtype != FLOAT32 or not q.ndim == k.ndim == v.ndim >= 3:
         return None
     results = _empty_heads(q.shape), _empty_heads(k.shape), _empty_heads(v.shape)
-    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, dropout)
+    problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, window, dropout)
     return results if native.attention_backward(*results, grad, *problem) else None
 
 
@@ -100,6 +107,7 @@ def _problem(
     bias: Array | None,
     causal: bool,
     scale: float | None,
+    window: int | None,
     dropout: Dropout | None,
 ) -> tuple[object, ...]:
     """The arguments of csrc/kernels/attention_problem.h."""
@@ -107,6 +115,11 @@ def _problem(
         mask = mask[(None,) * (q.ndim - 2)]
     if bias is not None and bias.ndim == 2:
         bias = bias[(None,) * (q.ndim - 2)]
-    if scale is None:
-        scale = (q.shape[-1] or 1) ** -0.5
-    return q, k, v, mask, key_mask, bias, bool(causal), scale, *(dropout or (None, None, 0.0))
+    settings = _settings(causal, window, scale, q.shape[-1])
+    return q, k, v, mask, key_mask, bias, *settings, *(dropout or (None, None, 0.0))
+
+
+def _settings(
+    causal: bool, window: int | None, scale: float | None, depth: int
+) -> tuple[bool, int, float]:
+    return bool(causal), int(window or 0), (depth or 1) ** -0.5 if scale is None else float(scale)

@@ -1,9 +1,12 @@
-"""Scaled dot-product attention, with or without dropout, in memory linear in the length."""
+"""Scaled dot-product attention, in memory linear in the length."""
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -16,23 +19,26 @@ from dimtensor.core.facts import (
 )
 from dimtensor.core.fast import always
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Does, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import in_wide_floats
-from dimtensor.core.tensor import AnyTensor, BoolTensor, IntTensor, Tensor, tensor
+from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor, tensor
 from dimtensor.matmul.blas import product
 from dimtensor.matmul.scores import Scores, by_group, dropout_factors, grouped
 from dimtensor.shapes.rules import matmul as rules
 from dimtensor.shapes.unknown import Extent
+from dimtensor.system.generator import GENERATOR
 
 __all__ = ["attention"]
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 Dropout = tuple[Array, Array, float]
 """The seeds of the queries and of the keys, and the probability."""
 
 
-def _factors(scores: Scores, dropout: Dropout, start: int, stop: int, keys: int) -> Array:
+def _factors(scores: Scores, dropout: Dropout, queries: slice, keys: slice) -> Array:
     query_seeds, key_seeds, p = dropout
-    seeds = query_seeds[..., start:stop], key_seeds[:keys]
+    seeds = query_seeds[..., queries], key_seeds[keys]
     return dropout_factors(scores.xp, *seeds, p, scores.q.dtype)
 
 
@@ -51,12 +57,12 @@ def _attend(xp: Any, q: Array, k: Array, v: Array, dropout: Dropout | None, *opt
     (q, k, v), dtype = in_wide_floats(xp, q, k, v)
     scores, blocks = Scores(xp, q, k, *options), []
     with np.errstate(invalid="ignore"):
-        for start, stop, seen in scores.spans():
-            block = scores.block(start, stop, seen)
+        for queries, keys in scores.spans():
+            block = scores.block(queries, keys)
             weights = scores.weights(block)
             if dropout:
-                weights = weights * _factors(scores, dropout, start, stop, seen)
-            blocks.append(_average(xp, block, weights, v[..., :seen, :]))
+                weights = weights * _factors(scores, dropout, queries, keys)
+            blocks.append(_average(xp, block, weights, v[..., keys, :]))
     return xp.astype(_joined(xp, blocks), dtype, copy=False)
 
 
@@ -64,56 +70,78 @@ def _joined(xp: Any, blocks: list[Array]) -> Array:
     return blocks[0] if len(blocks) == 1 else xp.concat(blocks, axis=-2)
 
 
-def _padded(xp: Any, x: Array, axis: int, length: int) -> Array:
-    """`x`, with zeros for the keys that its block skipped."""
-    shape = list(x.shape)
-    shape[axis] = length - shape[axis]
-    if not shape[axis]:
-        return x
-    return xp.concat([x, xp.zeros(tuple(shape), dtype=x.dtype)], axis=axis)
+def _padded(xp: Any, x: Array, axis: int, before: int, length: int) -> Array:
+    """`x` from place `before` on, with zeros for the other keys, which its block skipped."""
+
+    def zeros(size: int) -> list[Array]:
+        shape = list(x.shape)
+        shape[axis] = size
+        return [xp.zeros(tuple(shape), dtype=x.dtype)] if size else []
+
+    parts = [*zeros(before), x, *zeros(length - before - x.shape[axis])]
+    return xp.concat(parts, axis=axis) if parts[1:] else x
 
 
-def _summed_to(xp: Any, d_scores: Array, bias: Array) -> Array:
+def _summed_to(xp: Any, d_scores: Array, bias: Array, keys: slice) -> Array:
     """A block's share of the gradient of the bias, which may have been stretched."""
     sizes = (1,) * (d_scores.ndim - bias.ndim) + bias.shape
     axes = tuple(axis for axis, size in enumerate(sizes) if size == 1)
-    return _padded(xp, xp.sum(d_scores, axis=axes, keepdims=True), -1, sizes[-1])
+    share = xp.sum(d_scores, axis=axes, keepdims=True)
+    return share if sizes[-1] == 1 else _padded(xp, share, -1, keys.start, sizes[-1])
+
+
+class _KeySums:
+    """Adds up blocks' shares `[*B, G, keys, N]`. Their keys only move on, up to the last."""
+
+    def __init__(self, xp: Any, groups: int) -> None:
+        self.xp, self.groups = xp, groups
+        self.done: list[Array] = []  # for the keys before `start`, to which no block will add
+        self.open: Array = None
+        self.start = 0
+
+    def add(self, keys: slice, weights: Array, rows: Array) -> None:
+        xp, groups = self.xp, self.groups
+        share = product(
+            xp, xp.matrix_transpose(grouped(xp, weights, groups)), grouped(xp, rows, groups)
+        )
+        if self.open is not None:
+            left = keys.start - self.start
+            self.done += [xp.asarray(self.open[..., :left, :], copy=True)] if left else []
+            share = share + _padded(xp, self.open[..., left:, :], -2, 0, share.shape[-2])
+        self.open, self.start = share, keys.start
+
+    def total(self, length: int) -> Array:
+        sums = _joined(self.xp, [*self.done, self.open])
+        return _padded(self.xp, sums, -2, length - sums.shape[-2], length)
 
 
 def _portable_gradients(
     scores: Scores, g: Array, out: Array, v: Array, dropout: Dropout | None, of_bias: bool
 ) -> list[Array]:
     xp, q, groups, length = scores.xp, scores.q, v.shape[-3], v.shape[-2]
-
-    def add_to_keys(total: Array, weights: Array, rows: Array) -> Array:
-        share = product(
-            xp, xp.matrix_transpose(grouped(xp, weights, groups)), grouped(xp, rows, groups)
-        )
-        share = _padded(xp, share, -2, length)
-        return share if total is None else total + share
-
     # What is masked out may hold anything, and must not reach a gradient through a weight of zero.
     k, v = (xp.where(xp.isfinite(x), x, 0) for x in (scores.k, v))
     expected = xp.sum(g * out, axis=-1, keepdims=True)
     d_q: list[Array] = []
     d_bias: list[Array] = []
-    d_k = d_v = None
-    # Each block adds to all the keys, which fewer queries than their width would not pay for.
-    for start, stop, seen in scores.spans(fewest=q.shape[-1]):
-        rows = ..., slice(start, stop), slice(None)
-        kept = weights = scores.weights(scores.block(start, stop, seen))
-        d_weights = by_group(xp, g[rows], xp.matrix_transpose(v[..., :seen, :]))
+    d_k, d_v = _KeySums(xp, groups), _KeySums(xp, groups)
+    # Each block adds to all its keys, which fewer queries than their width would not pay for.
+    for queries, keys in scores.spans(fewest=q.shape[-1]):
+        rows = ..., queries, slice(None)
+        kept = weights = scores.weights(scores.block(queries, keys))
+        d_weights = by_group(xp, g[rows], xp.matrix_transpose(v[..., keys, :]))
         if dropout:
-            factors = _factors(scores, dropout, start, stop, seen)
+            factors = _factors(scores, dropout, queries, keys)
             kept, d_weights = weights * factors, d_weights * factors
         d_scores = weights * (d_weights - expected[rows])
-        d_q.append(by_group(xp, d_scores, k[..., :seen, :]) * scores.factor)
-        d_k = add_to_keys(d_k, d_scores, q[rows] * scores.factor)
-        d_v = add_to_keys(d_v, kept, g[rows])
+        d_q.append(by_group(xp, d_scores, k[..., keys, :]) * scores.factor)
+        d_k.add(keys, d_scores, q[rows] * scores.factor)
+        d_v.add(keys, kept, g[rows])
         if of_bias and (bias := scores.bias) is not None:
-            share = _summed_to(xp, d_scores, bias)
+            share = _summed_to(xp, d_scores, bias, keys)
             d_bias.append(d_bias.pop() + share if d_bias and bias.shape[-2] == 1 else share)
-    return [_joined(xp, d_q), d_k, d_v, _joined(xp, d_bias) if d_bias else None]
+    sums = d_k.total(length), d_v.total(length)
+    return [_joined(xp, d_q), *sums, _joined(xp, d_bias) if d_bias else None]
 
 
 def _gradients(
@@ -127,16 +155,14 @@ def _gradients(
     bias: Any,
     causal: bool,
     scale: float | None,
+    window: int | None,
+    dropout: Any,
     wanted: tuple[bool, ...],
-    query_seeds: Any = None,
-    key_seeds: Any = None,
-    p: float = 0.0,
 ) -> tuple[Any, ...]:
     xp = g._spec.xp
-    g, out, q, k, v = map(unwrap, (g, out, q, k, v))
+    g, out, q, k, v, dropout = map(unwrap, (g, out, q, k, v, dropout or None))
     masks = {"mask": unwrap(mask), "key_mask": unwrap(key_mask), "bias": unwrap(bias)}
-    options = {**masks, "causal": causal, "scale": scale}
-    dropout = None if query_seeds is None else (unwrap(query_seeds), unwrap(key_seeds), p)
+    options = {**masks, "causal": causal, "scale": scale, "window": unwrap(window)}
     natively = xp is np and not wanted[-1]  # the kernel has no gradient for the bias
     if natively and (found := kernels.attention_backward(g, q, k, v, dropout=dropout, **options)):
         return (*map(tensor, found), None)
@@ -146,15 +172,55 @@ def _gradients(
     return tuple(None if x is None else tensor(x) for x in arrays)
 
 
-def _cost(out: Any, q: Any, k: Any, **_: Any) -> Extent:
-    return 2 * dims_of(k)[-2] * (count(q) + count(out))
+def _cost(out: Any, q: Any, k: Any, causal: bool, window: Any, **_: Any) -> Extent:
+    keys = dims_of(k)[-2]
+    if window is not None:  # a length that is not known is taken to be longer
+        seen = window if causal else 2 * window - 1
+        keys = min(keys, seen) if isinstance(keys, int) and isinstance(seen, int) else seen
+    return 2 * keys * (count(q) + count(out))
 
 
+@op(rules.dropout_seeds, Does.DRAW, grad=Grad.ZERO)
+def dropout_seeds(xp: Namespace, q: Tensor, k: Tensor) -> tuple[AnyTensor, AnyTensor]:
+    """32 random bits for each query, `[*B, H, Q]`, and for each key, `[K]`."""
+    shapes = q.shape[:-1], k.shape[-2:-1]
+    of_q, of_k = (xp.asarray(GENERATOR.integers(-(2**31), 2**31, s, np.int32)) for s in shapes)
+    return of_q, of_k
+
+
+def _drawing(attend: F) -> F:
+    """Hands the op a `Dropout` for a probability. So it draws nothing, and keeps no mask."""
+
+    @functools.wraps(attend)
+    def draw(*args: Any, **kwargs: Any) -> Any:
+        if "dropout" in kwargs and isinstance(p := kwargs["dropout"], Real) and 0 < float(p) <= 1:
+            given = dict(zip("qk", args, strict=False)) | kwargs
+            if isinstance(q := given.get("q"), Tensor) and isinstance(k := given.get("k"), Tensor):
+                kwargs["dropout"] = (*dropout_seeds(q, k), float(p))
+        return attend(*args, **kwargs)
+
+    return cast(F, draw)
+
+
+def _drawn(dropout: Any) -> Dropout | None:
+    if isinstance(dropout, tuple):
+        return dropout
+    if not isinstance(dropout, Real) or dropout:
+        raise ValueError(f"attention: dropout must be a number from 0 to 1, got {dropout!r}")
+    return None
+
+
+def _natively(q: Array, k: Array, v: Array, dropout: Any = None, **options: Any) -> Array | None:
+    drawn = None if dropout is None else _drawn(dropout)
+    return kernels.attention(q, k, v, dropout=drawn, **options)
+
+
+@_drawing
 @op(
     rules.attention,
     Does.COMPUTE,
     grad={("q", "k", "v", "bias"): _gradients},
-    fast=always(kernels.attention),
+    fast=always(_natively),
     cost=_cost,
     dtype=like("q", "k", "v"),
 )
@@ -169,6 +235,8 @@ def attention(
     bias: Tensor | None = None,
     causal: bool = False,
     scale: float | None = None,
+    window: int | None = None,
+    dropout: float = 0.0,
 ) -> AnyTensor:
     """`softmax(q @ k.mT * scale + bias) @ v`, for each head.
 
@@ -188,45 +256,10 @@ def attention(
         bias: Added to the scores; shaped as `mask`.
         causal: Attend to no later key. The last query lines up with the last key.
         scale: `1 / sqrt(Dh)` by default.
+        window: Attend only to keys that are less than this away, lined up as for `causal`: with
+            that, to the last `window` keys. The time taken is in proportion to it.
+        dropout: The probability that a weight is dropped. Pass 0 outside training.
     """
-    result: AnyTensor = _attend(xp, q, k, v, None, mask, key_mask, bias, causal, scale)
-    return result
-
-
-def _natively_dropped(
-    q: Array, k: Array, v: Array, query_seeds: Array, key_seeds: Array, p: float, **options: Any
-) -> Array | None:
-    return kernels.attention(q, k, v, dropout=(query_seeds, key_seeds, p), **options)
-
-
-@op(
-    rules.attention,
-    Does.COMPUTE,
-    grad={("q", "k", "v", "bias"): _gradients},
-    fast=always(_natively_dropped),
-    cost=_cost,
-    dtype=like("q", "k", "v"),
-)
-def dropped_attention(
-    xp: Namespace,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    query_seeds: IntTensor,
-    key_seeds: IntTensor,
-    p: float,
-    *,
-    mask: BoolTensor | None = None,
-    key_mask: BoolTensor | None = None,
-    bias: Tensor | None = None,
-    causal: bool = False,
-    scale: float | None = None,
-) -> AnyTensor:
-    """`attention`, with dropout of probability `p` on its weights.
-
-    The seeds are random int32, `[*B, H, Q]` and `[K]`. They decide which weights are dropped, so
-    the op itself draws nothing, and its gradient needs no mask to be kept.
-    """
-    dropout = query_seeds, key_seeds, p
-    result: AnyTensor = _attend(xp, q, k, v, dropout, mask, key_mask, bias, causal, scale)
+    options = mask, key_mask, bias, causal, scale, window
+    result: AnyTensor = _attend(xp, q, k, v, _drawn(dropout), *options)
     return result

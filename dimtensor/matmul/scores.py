@@ -16,8 +16,8 @@ from dimtensor.matmul.blas import product
 BLOCK_SCORES = 1 << 22
 """A block has about this many scores, which bounds the portable path's memory."""
 
-CAUSAL_QUERIES = 128
-"""A causal block has at most so many queries, and skips the keys that lie ahead of them."""
+BAND_QUERIES = 128
+"""Causal or in a window, a block has at most so many queries, and skips the keys that none sees."""
 
 
 @dataclass
@@ -32,38 +32,52 @@ class Scores:
     bias: Array | None
     causal: bool
     scale: float | None
+    window: int | None = None
 
     @property
     def factor(self) -> float:
         return 1 / math.sqrt(max(self.q.shape[-1], 1)) if self.scale is None else float(self.scale)
 
-    def spans(self, fewest: int = 1) -> Iterator[tuple[int, int, int]]:
+    def spans(self, fewest: int = 1) -> Iterator[tuple[slice, slice]]:
         """The arguments of `block` that cover the scores, with `fewest` queries or more in each."""
         count, length = self.q.shape[-2], self.k.shape[-2]
-        step = max(BLOCK_SCORES // max(math.prod(self.q.shape[:-2]) * length, 1), fewest, 1)
-        step = min(step, CAUSAL_QUERIES) if self.causal else step
+        behind, ahead = self._reach()
+        seen = min(length, behind + BAND_QUERIES + ahead)
+        step = max(BLOCK_SCORES // max(math.prod(self.q.shape[:-2]) * seen, 1), fewest, 1)
+        step = min(step, BAND_QUERIES) if self.causal or self.window else step
         for start in range(0, max(count, 1), step):
             stop = min(start + step, count)
-            yield start, stop, max(stop + length - count, 0) if self.causal else length
+            ends = start + length - count - behind, stop + length - count + ahead
+            yield slice(start, stop), slice(*(min(max(end, 0), length) for end in ends))
 
-    def block(self, start: int, stop: int, keys: int) -> Array:
-        """Queries `start:stop` against the first `keys` keys; -inf where they do not attend."""
-        xp, q = self.xp, self.q[..., start:stop, :]
+    def _reach(self) -> tuple[int, int]:
+        """How many keys before its own a query sees at most, and how many after it."""
+        every = max(self.q.shape[-2], self.k.shape[-2])
+        behind = min(self.window - 1, every) if self.window else every
+        return behind, 0 if self.causal else behind
+
+    def block(self, queries: slice, keys: slice) -> Array:
+        """These queries against these keys; -inf where they do not attend."""
+        xp, q, k = self.xp, self.q[..., queries, :], self.k[..., keys, :]
 
         def part(x: Array) -> Array:
-            return (x if x.shape[-2] == 1 else x[..., start:stop, :])[..., :keys]
+            x = x if x.shape[-2] == 1 else x[..., queries, :]
+            return x if x.shape[-1] == 1 else x[..., keys]
 
-        scores = by_group(xp, q * self.factor, xp.matrix_transpose(self.k[..., :keys, :]))
+        scores = by_group(xp, q * self.factor, xp.matrix_transpose(k))
         allowed = [] if self.mask is None else [part(self.mask)]
         if self.bias is not None:
             scores = scores + xp.astype(part(self.bias), scores.dtype)
             allowed.append(part(self.bias) != -math.inf)
         if self.key_mask is not None:
-            allowed.append(self.key_mask[..., None, None, :keys])
-        ahead = self.k.shape[-2] - self.q.shape[-2]
-        if self.causal and start + ahead < keys - 1:
-            last = xp.arange(start + ahead, stop + ahead, device=q.device)
-            allowed.append(last[:, None] >= xp.arange(keys, device=q.device))
+            allowed.append(self.key_mask[..., None, None, keys])
+        (behind, ahead), shift = self._reach(), self.k.shape[-2] - self.q.shape[-2]
+        first, end = queries.start + shift, queries.stop + shift
+        if first + ahead < keys.stop - 1 or end - 1 - behind > keys.start:
+            own = xp.arange(first, end, device=q.device)[:, None]
+            places = xp.arange(keys.start, keys.stop, device=q.device)
+            near = places <= own + ahead
+            allowed.append(near & (places >= own - behind) if self.window else near)
         for mask in allowed:
             scores = xp.where(mask, scores, -math.inf)
         return scores

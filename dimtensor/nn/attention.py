@@ -10,14 +10,14 @@ from typing_extensions import TypeAliasType, TypeVar
 import dimtensor as dt
 from dimtensor import kernels
 from dimtensor.core.op import composite
-from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
+from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
-from dimtensor.matmul.attention import dropped_attention
 from dimtensor.nn import checks, defaults
 from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
-from dimtensor.nn.dropping import probability, seeds
+from dimtensor.nn.dropping import probability
 from dimtensor.nn.module import Module
+from dimtensor.nn.norms import LayerNorm, RMSNorm
 from dimtensor.nn.positions import RotaryEmbedding
 from dimtensor.nn.state import parameter
 from dimtensor.ops.neural.heads import merge_heads, split_heads
@@ -30,6 +30,7 @@ H = TypeVar("H", default=Dyn)
 G = TypeVar("G", default=H)
 Dk = TypeVar("Dk", default=D)
 Dv = TypeVar("Dv", default=Dk)
+Dh = TypeVar("Dh", default=Div[D, H])
 B = TypeVar("B")
 Q = TypeVar("Q")
 K = TypeVar("K", default=Q)
@@ -42,6 +43,8 @@ Mask = TypeAliasType(
 )
 """`[Q, K]` or `[B, H, Q, K]`, where axes of size 1 stretch."""
 
+_PLAIN_NORMS = frozenset({type(None), RMSNorm, LayerNorm})
+
 
 def _case(layer: Any, query: Any, cache: Any, key_mask: Any, _: bool, at: Any, more: Any) -> object:
     """All that decides the checks and the dims of a call that one kernel can carry out."""
@@ -49,6 +52,8 @@ def _case(layer: Any, query: Any, cache: Any, key_mask: Any, _: bool, at: Any, m
     if more or weight is None or type(query) is not Tensor or (layer.training and layer.dropout):
         return None
     if cache is not None and type(cache) is not KVCache:
+        return None
+    if type(layer.q_norm) not in _PLAIN_NORMS or type(layer.k_norm) not in _PLAIN_NORMS:
         return None
     if rotary is not None:
         if type(rotary) is not RotaryEmbedding or rotary.interleaved:
@@ -62,31 +67,39 @@ def _case(layer: Any, query: Any, cache: Any, key_mask: Any, _: bool, at: Any, m
         if key_mask.shape[1] != (cache.length if cache else 0) + query.shape[1]:
             return None
         key_mask = key_mask._spec.xp, key_mask.shape[0], *map(type, key_mask.dims)
-    heads, groups = layer.num_heads, layer.num_kv_heads
-    sizes = layer.embed_dim, layer.head_dim, heads, type(heads), groups, type(groups)
-    return query._spec, weight._spec, sizes, rotary, key_mask, cache and cache._names()
+    heads, groups, size = layer.num_heads, layer.num_kv_heads, layer.head_dim
+    sizes = layer.embed_dim, size, type(size), heads, type(heads), groups, type(groups)
+    settings = sizes, rotary, layer.window, layer.scale
+    return query._spec, weight._spec, settings, key_mask, cache and cache._names()
 
 
 def _in_one_kernel(layer: Any, query: Tensor, cache: KVCache | None, *_: Any) -> Any:
     """Decoding attends for each layer and token, where a dozen ops take longer to call than run."""
     spec, heads, groups = query._spec, int(layer.num_heads), int(layer.num_kv_heads)
-    batch, length, width = query.dims
+    (batch, length, _width), size = query.dims, int(layer.head_dim)
     if kernels.path() == "portable" or spec.xp is not np or spec.dtype != np.float32:
         return None
-    rows = len(layer.in_proj_weight)
-    if (width, rows) != (heads * layer.head_dim, (heads + 2 * groups) * layer.head_dim):
+    if len(layer.in_proj_weight) != (heads + 2 * groups) * size:
         return None
-    appended = cache and cache._last_appended()
+    appended, settings = cache and cache._last_appended(), (layer.scale, layer.window)
+
+    def kernel(*given: Any) -> Any:
+        return kernels.self_attention(*given, scale=settings[0], window=settings[1])
 
     def run(layer: Any, x: Tensor, cache: Any, key_mask: Any, causal: bool, at: Any, _: Any) -> Any:
-        stacked, turns = linear(x, layer.in_proj_weight, layer.in_proj_bias)._data, None
+        stacked, turns = layer._project(x)._data, None
+        if layer.q_norm is not None or layer.k_norm is not None:
+            split = stacked.reshape(batch, length, heads + 2 * groups, size)
+            parts = split[:, :, :heads], split[:, :, heads : heads + groups]
+            for norm, part in zip((layer.q_norm, layer.k_norm), parts, strict=True):
+                if norm is not None:
+                    part[...] = norm(tensor(part))._data
+            stacked = split.reshape(stacked.shape)
         if layer.rotary is not None:
             cos, sin = layer.rotary._turns(_start(at, cache), batch, length, spec)
             turns = cos._data, sin._data
         given = stacked, heads, groups, causal, None if key_mask is None else key_mask._data, turns
-        if cache is None:
-            return kernels.self_attention(*given)
-        return cache._append_by(kernels.self_attention, given, appended)
+        return kernel(*given) if cache is None else cache._append_by(kernel, given, appended)
 
     return run
 
@@ -95,29 +108,48 @@ def _start(positions: int | IntTensor | None, cache: KVCache | None) -> int | In
     return (cache.length if cache else 0) if positions is None else positions
 
 
-class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
-    """Attention with `H` heads over a width `D`, whose head size is `Div[D, H]`.
-
-    With `num_kv_heads`, groups of query heads share `G` heads of keys and values. `kdim` and `vdim`
-    are the widths of what cross-attention reads. As `value` defaults to `key`, `vdim` defaults to
-    `kdim`, where PyTorch's is `embed_dim`. `rotary` turns the queries and keys. The weights are
-    PyTorch's: `in_proj_weight` stacks the rows for queries, keys and values, unless the widths
-    differ, when there are `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
+class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
+    """Attention with `H` heads of size `Dh`, by default `Div[D, H]`, over a width `D`.
 
     >>> dt.nn.MultiheadAttention(16, 4)(dt.zeros((Batch(2), Seq(5), 16)), causal=True).dims
     (Batch(2), Seq(5), Const(16))
+
+    The weights are PyTorch's: `in_proj_weight` stacks the rows for queries, keys and values, unless
+    the widths differ, when there are `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
+
+    Args:
+        embed_dim: The width of the queries and of the result.
+        num_heads: The number of heads of the queries.
+        dropout: The probability that a weight of attention is dropped, in training.
+        bias: Whether the projections have biases.
+        num_kv_heads: The `G` heads of keys and values, which groups of query heads share.
+        kdim: The width of what cross-attention makes its keys from.
+        vdim: The same for values. It defaults to `kdim`, where PyTorch's is `embed_dim`.
+        head_dim: A head size other than `embed_dim / num_heads`.
+        out_bias: Whether `out_proj` has a bias, if not as `bias` says.
+        scale: The factor on the scores, if not `1 / sqrt(head_dim)`.
+        window: Attend only to keys that are less than this away: see `dimtensor.attention`.
+        q_norm: Normalises each head's queries, before `rotary`.
+        k_norm: The same for the keys.
+        rotary: Turns the queries and keys.
+        batch_first: Taken from PyTorch's code, but only as True.
     """
 
-    head_dim: Size[Div[D, H]]
+    head_dim: Size[Dh]
     num_kv_heads: Size[G]
     group_size: Size[Div[H, G]]
     kdim: Size[Dk]
     vdim: Size[Dv]
-    in_proj_weight: Tensor[Add[D, Mul[Const[2], Mul[G, Div[D, H]]]], D]
-    in_proj_bias: Tensor[Add[D, Mul[Const[2], Mul[G, Div[D, H]]]]]
-    q_proj_weight: Tensor[D, D]
-    k_proj_weight: Tensor[Mul[G, Div[D, H]], Dk]
-    v_proj_weight: Tensor[Mul[G, Div[D, H]], Dv]
+    in_proj_weight: Tensor[Mul[Add[H, Mul[Const[2], G]], Dh], D]
+    in_proj_bias: Tensor[Mul[Add[H, Mul[Const[2], G]], Dh]]
+    q_proj_weight: Tensor[Mul[H, Dh], D]
+    k_proj_weight: Tensor[Mul[G, Dh], Dk]
+    v_proj_weight: Tensor[Mul[G, Dh], Dv]
+    out_proj: Linear[Mul[H, Dh], D]
+    scale: float | None = None
+    window: int | None = None
+    q_norm: RMSNorm[Dh] | LayerNorm[Dh] | None = None
+    k_norm: RMSNorm[Dh] | LayerNorm[Dh] | None = None
 
     def __init__(
         self,
@@ -129,40 +161,51 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         num_kv_heads: Size[G] | None = None,
         kdim: Size[Dk] | None = None,
         vdim: Size[Dv] | None = None,
-        rotary: RotaryEmbedding[Div[D, H]] | None = None,
+        head_dim: Size[Dh] | None = None,
+        out_bias: bool | None = None,
+        scale: float | None = None,
+        window: int | None = None,
+        q_norm: RMSNorm[Dh] | LayerNorm[Dh] | None = None,
+        k_norm: RMSNorm[Dh] | LayerNorm[Dh] | None = None,
+        rotary: RotaryEmbedding[Dh] | None = None,
         batch_first: Literal[True] = True,
     ) -> None:
         checks.batch_first(batch_first)
         self.embed_dim = embed_dim
         self.num_heads = num_heads
         self.num_kv_heads = checks.given(num_kv_heads, num_heads)
-        checks.divides(self, embed_dim=embed_dim, num_heads=num_heads)
+        if head_dim is None:
+            checks.divides(self, embed_dim=embed_dim, num_heads=num_heads)
         checks.divides(self, num_heads=num_heads, num_kv_heads=self.num_kv_heads)
-        self.head_dim = embed_dim // num_heads
+        self.head_dim = checks.given(head_dim, embed_dim // num_heads)
+        checks.sizes(self, embed_dim=embed_dim, head_dim=self.head_dim)
         self.group_size = num_heads // self.num_kv_heads
         self.kdim = checks.given(kdim, embed_dim)
         self.vdim = checks.given(vdim, self.kdim)
         self.dropout = probability(dropout)
-        if rotary is not None and rotary.head_dim != self.head_dim:
-            raise dt.ShapeError(
-                f"MultiheadAttention: the head size is {self.head_dim}, "
-                f"but rotary was made for {rotary.head_dim}"
-            )
-        self.rotary = rotary
+        self.scale = scale
+        self.window = None if window is None else checks.single(self, "window", window)
+        for name, part in {"q_norm": q_norm, "k_norm": k_norm, "rotary": rotary}.items():
+            size = getattr(part, "head_dim", getattr(part, "normalized_shape", self.head_dim))
+            if size != self.head_dim:
+                raise dt.ShapeError(
+                    f"MultiheadAttention: the head size is {self.head_dim}, "
+                    f"but {name} was made for {size}"
+                )
+        self.q_norm, self.k_norm, self.rotary = q_norm, k_norm, rotary
 
+        width = embed_dim if head_dim is None else num_heads * head_dim
         kv_width = self.num_kv_heads * self.head_dim
         self.in_proj_weight = defaults.ABSENT
         if self.kdim == self.vdim == embed_dim:
-            self.in_proj_weight = defaults.xavier((embed_dim + 2 * kv_width, embed_dim))
+            self.in_proj_weight = defaults.xavier((width + 2 * kv_width, embed_dim))
         else:
-            self.q_proj_weight = defaults.xavier((embed_dim, embed_dim))
+            self.q_proj_weight = defaults.xavier((width, embed_dim))
             self.k_proj_weight = defaults.xavier((kv_width, self.kdim))
             self.v_proj_weight = defaults.xavier((kv_width, self.vdim))
-        self.in_proj_bias = (
-            parameter(dt.zeros(embed_dim + 2 * kv_width)) if bias else defaults.ABSENT
-        )
-        self.out_proj = Linear(embed_dim, embed_dim, bias)
-        if bias:
+        self.in_proj_bias = parameter(dt.zeros(width + 2 * kv_width)) if bias else defaults.ABSENT
+        self.out_proj = Linear(width, embed_dim, bias if out_bias is None else out_bias)
+        if self.out_proj.bias is not None:
             self.out_proj.bias = parameter(dt.zeros(embed_dim))
 
     def __call__(
@@ -171,7 +214,8 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         key: Tensor[B, K, Dk] | None = None,
         value: Tensor[B, K, Dv] | None = None,
         *,
-        cache: KVCache[B, G, Div[D, H], Div[D, H], Past] | None = None,
+        cache: KVCache[B, G, Dh, Dh, Past] | None = None,
+        memory_cache: KVCache[B, G, Dh] | None = None,
         mask: Mask[Q] | None = None,
         key_mask: BoolTensor[B, Add[Past, K]] | None = None,
         bias: Tensor | None = None,
@@ -183,68 +227,94 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv]):
         `mask`, `key_mask`, `bias` and `causal` are those of `dimtensor.attention`: True means
         attend. The keys and values are appended to `cache`, and the masks then cover all that it
         holds. `positions`, for `rotary`, start by default where the cache ends.
+
+        `memory_cache` is for cross-attention, where each call passes the whole of `key` and
+        `value`. It keeps their projections for as long as they stay the same.
         """
+        if memory_cache is not None and (key is None or cache is not None):
+            raise TypeError("MultiheadAttention: memory_cache goes with a key, and with no cache")
         key = query if key is None else key
         value = key if value is None else value
         plain = key is query and value is query and mask is None and bias is None
-        more = None if plain else (key, value, mask, bias)
-        if cache is None:
+        more = None if plain and memory_cache is None else (key, value, mask, bias, memory_cache)
+        if cache is None and memory_cache is None:
             return self.out_proj(self._attend(query, None, key_mask, causal, positions, more))
-        with KVCache.transaction(cache):
+        with KVCache.transaction(memory_cache if cache is None else cache):
             return self.out_proj(self._attend(query, cache, key_mask, causal, positions, more))
 
     @composite(case=_case, fast=_in_one_kernel)
     def _attend(
         self,
         query: Tensor[B, Q, D],
-        cache: KVCache[B, G, Div[D, H], Div[D, H], Past] | None,
+        cache: KVCache[B, G, Dh, Dh, Past] | None,
         key_mask: BoolTensor | None,
         causal: bool,
         positions: int | IntTensor | None,
-        more: tuple[Tensor, Tensor, BoolTensor | None, Tensor | None] | None,
-    ) -> Tensor[B, Q, D]:
+        more: tuple[Tensor, Tensor, BoolTensor | None, Tensor | None, KVCache | None] | None,
+    ) -> Tensor[B, Q, Mul[H, Dh]]:
         """All but the output's projection. `more` is what goes beyond plain self-attention."""
         checks.expect(self, query, batch=None, length=None, width=self.embed_dim)
         if self.rotary is None and positions is not None:
             raise TypeError("MultiheadAttention: positions are for a layer made with rotary=")
-        key, value, mask, bias = more or (query, query, None, None)
-        if key is query and value is query and self.in_proj_weight is not None:
-            stacked = linear(query, self.in_proj_weight, self.in_proj_bias)
-            queries, keys, values = dt.split(stacked, self._cuts(), axis=-1)
+        key, value, mask, bias, memory = more or (query, query, None, None, None)
+        if key is query and value is query and self.in_proj_weight is not None and memory is None:
+            queries, keys, values = dt.split(self._project(query), self._cuts(), axis=-1)
+            k, v = self._heads(keys, values)
         else:
-            queries, keys, values = self._project_apart(query, key, value)
+            queries = self._project_one(0, query)
+            k, v = self._recall(key, value, memory)
         q = split_heads(queries, self.num_heads)
-        k = split_heads(keys, self.num_kv_heads)
-        v = split_heads(values, self.num_kv_heads)
+        if self.q_norm is not None:
+            q = self.q_norm(q)
         if self.rotary is not None:
             at = _start(positions, cache)
             q, k = self.rotary(q, at), self.rotary(k, at)
         if cache is not None:
             k, v = cache.append(k, v)
-        if self.training and (p := probability(self.dropout)):
-            bits = seeds(q.dims[:3], q.device), seeds(k.dims[2:3], k.device)
-            y = dropped_attention(
-                q, k, v, *bits, float(p), mask=mask, key_mask=key_mask, bias=bias, causal=causal
-            )
-        else:
-            y = dt.attention(q, k, v, mask=mask, key_mask=key_mask, bias=bias, causal=causal)
+        y = dt.attention(
+            q,
+            k,
+            v,
+            mask=mask,
+            key_mask=key_mask,
+            bias=bias,
+            causal=causal,
+            scale=self.scale,
+            window=self.window,
+            dropout=self.dropout if self.training else 0.0,
+        )
         return merge_heads(y)
+
+    def _heads(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        k, v = split_heads(keys, self.num_kv_heads), split_heads(values, self.num_kv_heads)
+        return k if self.k_norm is None else self.k_norm(k), v
+
+    def _recall(self, key: Tensor, value: Tensor, memory: KVCache | None) -> tuple[Tensor, Tensor]:
+        """The heads' keys and values. What `memory` has of them is not projected again."""
+        checks.expect(self, key, batch=None, length=None, kdim=self.kdim)
+        checks.expect(self, value, batch=None, length=None, vdim=self.vdim)
+        if memory is None:
+            return self._heads(self._project_one(1, key), self._project_one(2, value))
+        seen = memory._seen(key if value is key else dt.concat([key, value], axis=-1))
+        if not seen or seen < key.shape[1]:
+            memory.append(*self._recall(key[:, seen:], value[:, seen:], None))
+        return memory.keys, memory.values
 
     def _cuts(self) -> list[int]:
         """Where the keys and the values start among the rows of `in_proj_weight`."""
-        return [self.embed_dim, self.embed_dim + self.num_kv_heads * self.head_dim]
+        width = self.num_heads * self.head_dim
+        width = self.embed_dim if width == self.embed_dim else width  # which may have a name
+        return [width, width + self.num_kv_heads * self.head_dim]
 
-    def _project_apart(
-        self, query: Tensor[B, Q, D], key: Tensor, value: Tensor
-    ) -> tuple[
-        Tensor[B, Q, D], Tensor[B, Dyn, Mul[G, Div[D, H]]], Tensor[B, Dyn, Mul[G, Div[D, H]]]
-    ]:
-        cuts = self._cuts()
-        checks.expect(self, key, batch=None, length=None, kdim=self.kdim)
-        checks.expect(self, value, batch=None, length=None, vdim=self.vdim)
+    def _project(self, x: Tensor) -> Tensor:
+        """The queries, the keys and the values, side by side in new memory."""
+        return linear(x, self.in_proj_weight, self.in_proj_bias)
+
+    def _project_one(self, part: int, x: Tensor) -> Tensor:
+        """The queries, the keys or the values."""
+        cuts, bias = self._cuts(), self.in_proj_bias
         if self.in_proj_weight is None:
-            wq, wk, wv = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+            weight = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)[part]
         else:
-            wq, wk, wv = dt.split(self.in_proj_weight, cuts)
-        bq, bk, bv = [None] * 3 if self.in_proj_bias is None else dt.split(self.in_proj_bias, cuts)
-        return linear(query, wq, bq), linear(key, wk, bk), linear(value, wv, bv)
+            weight = dt.split(self.in_proj_weight, cuts)[part]
+        return linear(x, weight, None if bias is None else dt.split(bias, cuts)[part])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple
 
@@ -14,7 +14,7 @@ from dimtensor.backends.devices import one_namespace
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
-from dimtensor.core.tensor import Tensor, with_layout
+from dimtensor.core.tensor import IntTensor, Tensor, with_layout
 from dimtensor.dims import Dyn, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import show_shape
@@ -64,12 +64,27 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         self._held: tuple[Tensor, ...] | None = ()  # keys and values; None if only the room has all
         self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
         self._last_fit = _NO_FIT  # decoding repeats it
-        self._source: tuple[Any, Any] = None, None  # a decoder's memory, and a copy of its values
+        self._source: tuple[Any, Any] = None, None  # what was projected, and a copy of its values
 
     @property
     def length(self) -> int:
         """The number of positions held."""
         return self._length
+
+    @property
+    def keys(self) -> Tensor[B, G, Dyn, Dh]:
+        """The keys that are held, after any norm and rotation. Later calls leave them alone."""
+        return self._read()[0]
+
+    @property
+    def values(self) -> Tensor[B, G, Dyn, Dv]:
+        """The values that are held."""
+        return self._read()[1]
+
+    def _read(self) -> tuple[Tensor, ...]:
+        if not (held := self._tensors()):
+            raise ValueError("KVCache: it is empty, and has no dims yet; test its length first")
+        return held
 
     def append(
         self, keys: Tensor[B, G, S, Dh], values: Tensor[B, G, S, Dv]
@@ -99,6 +114,24 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
             # The room is given up, as tensors that were handed out still read the rest of it.
             held = tuple(x[:, :, : dt.dyn(length)] for x in self._tensors() if length)
             self._length, self._held, self._room = int(length), held, ()
+
+    def reorder(self, rows: IntTensor[B] | Sequence[int]) -> None:
+        """Keep these rows of the batch, as beam search does. A row may be named more than once."""
+        if not (held := self._tensors()):
+            return
+        batch, device = held[0].dims[0], held[0].device
+        if not isinstance(rows, Tensor):
+            rows = dt.asarray(rows, dtype=None if len(rows) else dt.int64)
+            rows = rows.realize((batch if len(rows) == batch else DynDim(len(rows)),))
+        if not isinstance(rows, IntTensor) or rows.ndim != 1:
+            raise TypeError("KVCache: rows must be ints along one axis")
+        places = rows.to_device(device)
+        chosen = KVCache(max(self._capacity, self._length + 1))
+        chosen.append(held[0][places], held[1][places])
+        source, values = self._source
+        if source is not None:  # only its values can still tell that a memory is the same
+            source, values = False, None if values is None else values[np.asarray(rows)]
+        vars(self).update(vars(chosen), _capacity=self._capacity, _source=(source, values))
 
     @staticmethod
     def transaction(*caches: KVCache | None) -> AbstractContextManager[None]:
@@ -132,11 +165,11 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         (batch, heads, _, size), values = self._held[0].dims, self._held[1].dims
         return type(batch), type(heads), type(size), type(values[3])
 
-    def _unseen(self, memory: Tensor) -> Tensor:
-        """What of `memory` `[B, S, D]` is yet to be appended. What another one left is dropped."""
+    def _seen(self, memory: Tensor) -> int:
+        """How much of `memory` `[B, S, D]` has been appended. What another left is dropped."""
         (source, values), length = self._source, self._length
         # Under a tape it must be the same tensor, and another library may have no values yet.
-        readable = ACTIVE.get() is None and isinstance(memory, Tensor) and memory._spec.xp is NUMPY
+        readable = ACTIVE.get() is None and memory._spec.xp is NUMPY
         same = source is memory
         if readable and values is not None:
             same = np.array_equal(values[:, :length], memory._data[:, :length])
@@ -144,7 +177,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
             self.truncate()
         if not same or length < memory.shape[1]:
             self._source = memory, memory._data.copy() if readable else None
-        return memory[:, self._length :]
+        return self._length
 
     def _tensors(self) -> tuple[Tensor, ...]:
         """The keys and the values that are held, or nothing if there has been no append."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 import dimtensor as dt
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor
@@ -23,11 +23,6 @@ def probability(p: float) -> float:
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: the probability must be from 0 to 1, got {p}")
     return p
-
-
-def seeds(dims: tuple[Any, ...], device: str) -> IntTensor:
-    """32 random bits for each element, from which attention's dropout is hashed."""
-    return dt.random.integers(-(2**31), 2**31, dims, dt.int32, device=device)
 
 
 def _dropped(x: Tensor[*Dims], p: float, together: int = 0) -> Tensor[*Dims]:

@@ -166,9 +166,8 @@ class TransformerDecoderLayer(_Layer[D, H, F]):
             return self.self_attn(y, mask=mask, key_mask=key_mask, causal=causal, cache=cache)
 
         def recall(y: Tensor[B, T, D]) -> Tensor[B, T, D]:
-            unseen = memory if memory_cache is None else memory_cache._unseen(memory)
             return self.multihead_attn(
-                y, unseen, mask=memory_mask, key_mask=memory_key_mask, cache=memory_cache
+                y, memory, mask=memory_mask, key_mask=memory_key_mask, memory_cache=memory_cache
             )
 
         with KVCache.transaction(cache, memory_cache):

@@ -36,7 +36,7 @@ def repeated(*shape):
 
 
 def attend(native, out, q, k, v):
-    return native.attention(out, q, k, v, None, None, None, False, 1.0, None, None, 0.0)
+    return native.attention(out, q, k, v, None, None, None, False, 0, 1.0, None, None, 0.0)
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -44,7 +44,7 @@ def attend(native, out, q, k, v):
 def test_ctrl_c_ends_a_long_kernel(native, name, threads):
     q, k = repeated(2, 200_000, 8), repeated(2, 20_000, 8)
     out = np.full(q.shape, -1, np.float32)
-    problem = q, k, k, None, None, None, False, 1.0, None, None, 0.0
+    problem = q, k, k, None, None, None, False, 0, 1.0, None, None, 0.0
     arguments = {
         "attention": problem,
         "attention_backward": (k.copy(), k.copy(), q, *problem),

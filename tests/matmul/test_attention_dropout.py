@@ -8,8 +8,6 @@ import pytest
 import dimtensor as dt
 from dimtensor import nn
 from dimtensor.matmul import scores
-from dimtensor.matmul.attention import dropped_attention
-from dimtensor.nn.dropping import seeds
 
 
 @pytest.fixture(autouse=True)
@@ -17,19 +15,24 @@ def seeded():
     dt.random.seed(0)
 
 
-def factors_of(bits, p, dtype=dt.float32):
+def dropped(q, k, v, p, **options):
+    dt.random.seed(1)
+    return dt.attention(q, k, v, dropout=p, **options)
+
+
+def factors_of(shape, p, dtype=dt.float32):
     """What each weight is multiplied by: the weights are equal, and the values pick them out."""
-    (*heads, queries), (keys,) = (x.shape for x in bits)
+    *heads, queries, keys = shape
     q, k = (dt.zeros((*heads, n, 1), dtype=dtype) for n in (queries, keys))
     v = dt.broadcast_to(dt.eye(keys, dtype=dtype), (*heads, keys, keys))
-    return dropped_attention(q, k, v, *bits, p) * keys
+    return dropped(q, k, v, p) * keys
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.9])
 def test_weights_are_dropped_independently(p):
-    bits = seeds((2, 3, 200), "cpu"), seeds((256,), "cpu")
-    factors = np.asarray(factors_of(bits, p))
-    np.testing.assert_allclose(factors, factors_of(bits, p, dt.float64), rtol=1e-6)
+    shape = 2, 3, 200, 256
+    factors = np.asarray(factors_of(shape, p))
+    np.testing.assert_allclose(factors, factors_of(shape, p, dt.float64), rtol=1e-6)
     np.testing.assert_allclose(factors[factors != 0], 1 / (1 - p), rtol=1e-6)
     z = ((factors == 0) - p) / (p * (1 - p)) ** 0.5  # mean 0 and variance 1
     pairs = [z * np.roll(z, 1, axis) for axis in range(4)]
@@ -45,14 +48,14 @@ def test_weights_are_dropped_independently(p):
 @pytest.mark.parametrize("bias_shape", [None, (9, 7), (1, 7), (9, 1), (1, 4, 9, 7), (2, 1, 1, 7)])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("p", [0.0, 0.3])
-def test_it_is_dropout_of_the_weights(monkeypatch, p, causal, bias_shape, dtype):
+@pytest.mark.parametrize("window", [None, 2])
+def test_it_is_dropout_of_the_weights(monkeypatch, window, p, causal, bias_shape, dtype):
     monkeypatch.setattr(scores, "BLOCK_SCORES", 1)
     shapes = [(2, 4, 9, 2), (2, 2, 7, 2), (2, 2, 7, 3), *filter(None, [bias_shape])]
     q, k, v, *bias = inputs = [dt.random.randn(shape, dtype=dtype) for shape in shapes]
-    options = {"causal": causal, "key_mask": dt.random.bernoulli(0.8, (2, 7))}
+    options = {"causal": causal, "window": window, "key_mask": dt.random.bernoulli(0.8, (2, 7))}
     options["bias"] = bias[0] if bias else None
-    bits, grad = (seeds((2, 4, 9), "cpu"), seeds((7,), "cpu")), dt.random.randn(2, 4, 9, 3)
-    factors = factors_of(bits, p, dtype)
+    grad, factors = dt.random.randn(2, 4, 9, 3), factors_of((2, 4, 9, 7), p, dtype)
 
     def results(attend):
         with dt.Tape() as tape:
@@ -61,7 +64,7 @@ def test_it_is_dropout_of_the_weights(monkeypatch, p, causal, bias_shape, dtype)
         grads = tape.gradients(loss)
         return [y, *(grads[x] for x in inputs)]
 
-    found = results(lambda: dropped_attention(q, k, v, *bits, p, **options))
+    found = results(lambda: dropped(q, k, v, p, **options))
     expected = results(
         lambda: (nn.attention_weights(q, k, **options) * factors) @ dt.repeat(v, 2, axis=1)
     )

@@ -154,3 +154,37 @@ def test_attention_drops_weights_only_in_training():
     attention, x = nn.MultiheadAttention(4, 2, dropout=1.0, num_kv_heads=1), noise(2, 3, 4)
     assert not np.asarray(attention(x)).any()
     assert np.asarray(attention.eval()(x)).all()
+
+
+def test_a_cache_is_read_and_reordered():
+    cache, keys = filled()
+    before = cache.keys
+    assert repr(before.dims) == repr((Batch(2), *keys.dims[1:2], dt.dyn(4), keys.dims[3]))
+    cache.reorder([1, 0])
+    assert type(cache.values.dims[0]) is Batch
+    cache.reorder(dt.asarray([1, 1, 0]))
+    cache.append(step := noise(3, 3, 1, 5), step)
+    assert cache.values.tolist() == dt.concat([keys[dt.asarray([0, 0, 1])], step], axis=2).tolist()
+    assert before.tolist() == keys.tolist()
+    with pytest.raises(IndexError):
+        cache.reorder([3])
+    with pytest.raises(TypeError, match="rows must be ints"):
+        cache.reorder([True, False, True])
+    assert cache.keys.shape == (3, 3, 5, 5)
+    with pytest.raises(ValueError, match="it is empty"):
+        _ = nn.KVCache().keys
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_cross_attention_projects_its_memory_once(apart):
+    layer = nn.MultiheadAttention(8, 2, kdim=6, head_dim=3, k_norm=nn.RMSNorm(3))
+    x, key, cache, rows = noise(2, 1, 8), noise(2, 5, 6), nn.KVCache(), dt.asarray([1, 1, 0])
+    memory = [key, noise(2, 5, 6)] if apart else [key]
+    layer(x, *memory, memory_cache=cache)
+    memory[-1][0, 0] = 3.0
+    expected = layer(x, *memory)
+    np.testing.assert_allclose(layer(x, *memory, memory_cache=cache), expected, atol=1e-6)
+    layer.v_proj_weight[...] = 0  # which shows if the memory is projected again
+    cache.reorder(rows)
+    found = layer(x[rows], *(m[rows] for m in memory), memory_cache=cache)
+    np.testing.assert_allclose(found, expected[rows], atol=1e-6)

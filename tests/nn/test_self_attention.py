@@ -115,7 +115,9 @@ def test_a_cache_that_holds_an_empty_append_can_be_reset():
 def test_each_step_of_padded_decoding_takes_the_kernel(monkeypatch):
     layer = nn.MultiheadAttention(24, 4, rotary=nn.RotaryEmbedding(6))
     x, cache, calls, kernel = dt.ones((2, 1, 24)), nn.KVCache(), [], kernels.self_attention
-    monkeypatch.setattr(kernels, "self_attention", lambda *args: calls.append(1) or kernel(*args))
+    monkeypatch.setattr(
+        kernels, "self_attention", lambda *a, **k: calls.append(1) or kernel(*a, **k)
+    )
     for length in range(1, 8):
         calls.clear()
         layer(x, cache=cache, key_mask=dt.ones((2, dt.dyn(length)), dtype=dt.bool))
@@ -125,3 +127,27 @@ def test_each_step_of_padded_decoding_takes_the_kernel(monkeypatch):
     with pytest.raises(dt.ShapeError, match="KVCache"):
         layer(dt.ones((3, 1, 24)), cache=cache)
     assert cache.length == 7
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"window": 3},
+        {"scale": 1.0},
+        {"head_dim": 10, "out_bias": False},
+        {"q_norm": nn.RMSNorm(6, scale=2.0), "k_norm": nn.LayerNorm(6, shift=dt.arange(6.0))},
+        {"k_norm": nn.RMSNorm(6, scale=dt.arange(6.0)), "rotary": nn.RotaryEmbedding(6)},
+    ],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_the_kernel_follows_every_setting(settings, monkeypatch):
+    layer = nn.MultiheadAttention(24, 4, num_kv_heads=2, **settings)
+    x = dt.random.randn(Batch(2), 7, 24)
+    nn.MultiheadAttention(24, 4, num_kv_heads=2)(x)  # whose case must not be taken for the same
+
+    def in_steps():
+        cache = nn.KVCache()
+        return dt.concat([layer(x[:, i : i + 1], cache=cache) for i in range(7)], axis=1)
+
+    whole = assert_both_ways_agree(lambda: layer(x, causal=True), monkeypatch)
+    np.testing.assert_allclose(assert_both_ways_agree(in_steps, monkeypatch), whole, atol=1e-5)

@@ -41,10 +41,11 @@ def attention_call(draw):
         bias=draw.choice(None, draw.array(like_scores(), dtype)),
         causal=draw.choice(False, True),
         scale=draw.choice(None, 0.7),
+        window=draw.choice(None, None, 1, 2),
     )
 
 
-def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None):
+def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None, window=None):
     """One query at a time, over just the keys that it attends to."""
     shape = (*q.shape[:-1], k.shape[-2])
     allowed = np.broadcast_to(True if mask is None else mask, shape)
@@ -52,6 +53,9 @@ def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=
         allowed = allowed & key_mask[..., None, None, :]
     if causal:
         allowed = allowed & np.tri(*shape[-2:], shape[-1] - shape[-2], dtype=bool)
+    if window:
+        own = np.arange(shape[-1] - shape[-2], shape[-1])[:, None]
+        allowed = allowed & (abs(own - np.arange(shape[-1])) < window)
     bias = np.broadcast_to(0 if bias is None else bias, shape)
     out = np.zeros((*q.shape[:-1], v.shape[-1]), q.dtype)
     for at in np.ndindex(q.shape[:-1]):

@@ -259,7 +259,11 @@ class Matcher:
             self._broadcast(key, found)
         for variable, name in left_out:
             is_given = variable in self.sources and variable not in self.solution
-            if not is_given and (size := default_of(self.m, variable, self.solution)) is not None:
+            try:
+                size = None if is_given else default_of(self.m, variable, self.solution)
+            except ShapeError as error:  # the default is arithmetic on the others
+                raise Misfit(f"{error}, as the default of {name} needs") from None
+            if size is not None:
                 source, found = self.sources.get(variable, ""), self.solution.get(variable, size)
                 self.solution[variable], self.sources[variable] = size, f"the default of {name}"
                 self._match(variable.dim, found, Subject(source, (size,), (found,), is_size=True))

@@ -56,11 +56,13 @@ def attention_weights(
     bias: Tensor | None = None,
     causal: bool = False,
     scale: float | None = None,
+    window: int | None = None,
 ) -> AnyTensor:
     """How much each query attends to each key, `[*B, H, Q, K]`. See `dimtensor.attention`.
 
     >>> dt.nn.attention_weights(dt.zeros((1, 2, 4)), dt.zeros((1, 2, 4)), causal=True).tolist()
     [[[1.0, 0.0], [0.5, 0.5]]]
     """
-    scores = Scores(xp, widened(xp, q), widened(xp, k), mask, key_mask, bias, causal, scale)
-    return narrowed(xp, scores.weights(scores.block(0, q.shape[-2], k.shape[-2])), q)
+    scores = Scores(xp, widened(xp, q), widened(xp, k), mask, key_mask, bias, causal, scale, window)
+    whole = scores.block(slice(0, q.shape[-2]), slice(0, k.shape[-2]))
+    return narrowed(xp, scores.weights(whole), q)

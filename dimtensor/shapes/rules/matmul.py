@@ -7,6 +7,7 @@ from typing import Any
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import equal
 from dimtensor.shapes.rules.basics import (
+    as_size,
     axis_index,
     axis_indices,
     floating,
@@ -45,12 +46,16 @@ def gemm(a: Any, b: Any, z: Any, **_: Any) -> Spec:
     return Spec(broadcast_operands(product, z), floating(product.kind, operand(z).kind))
 
 
-def attention(q: Spec, k: Spec, v: Spec, mask: Any, key_mask: Any, bias: Any, **_: Any) -> Spec:
+def attention(
+    q: Spec, k: Spec, v: Spec, mask: Any, key_mask: Any, bias: Any, window: Any, **_: Any
+) -> Spec:
     """q `[*B, H, Q, Dh]`, k `[*B, G, K, Dh]` and v `[*B, G, K, Dv]` give `[*B, H, Q, Dv]`."""
     if not tensor_spec(q).rank == tensor_spec(k).rank == tensor_spec(v).rank >= 3:
         raise ShapeError("q, k and v must all be (*batch, heads, length, head size)")
     if Kind.COMPLEX in (q.kind, k.kind, v.kind):
         raise KindError("q, k and v must be real")
+    if window is not None and isinstance(size := as_size(window), int) and size < 1:
+        raise ShapeError("window must be at least 1, or None for all the keys")
     batch = [
         unify(unify(a, b, "the batch dims of q and k"), c, "the batch dims of q and v")
         for a, b, c in zip(q.dims[:-3], k.dims, v.dims, strict=False)
@@ -78,6 +83,11 @@ def attention(q: Spec, k: Spec, v: Spec, mask: Any, key_mask: Any, bias: Any, **
         for axis, (have, want) in enumerate(zip(key_mask.dims, [*batch, keys], strict=True)):
             unify(have, want, f"axis {axis} of key_mask and (*batch, keys)")
     return Spec((*batch, heads, queries, v.dims[-1]), Kind.FLOAT)
+
+
+def dropout_seeds(q: Spec, k: Spec) -> tuple[Spec, Spec]:
+    """An int for each query and for each key. What does not fit is for `attention` to refuse."""
+    return Spec(q.dims[:-1], Kind.INT), Spec(k.dims[-2:-1], Kind.INT)
 
 
 def _fits_scores(name: str, value: Spec, scores: list[Extent]) -> None:

@@ -50,7 +50,7 @@ static void attention_task(const void *args, isize index, void *scratch) {
     const Problem *p = &a->p;
     isize batch = index / a->blocks / p->heads, head = index / a->blocks % p->heads;
     isize first = index % a->blocks * PANEL, queries = min(PANEL, p->queries - first);
-    Head h = head_of(p, batch, head);
+    Head h = from_query(head_of(p, batch, head), first);
     Matrix result = matrix_from(head_matrix(p, &a->out, batch, head), first, 0);
     float *out = (float *)result.data;
     if (queries > FEW_QUERIES) {

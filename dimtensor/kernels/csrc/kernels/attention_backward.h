@@ -126,6 +126,7 @@ static void attention_backward_task(const void *args, isize index, void *scratch
             if (interrupted())
                 return;
             isize queries = min(PANEL, p->queries - first);
+            h = from_query(h, first);
             backward_block(&h, &s, grad, first, queries);
             store_transposed((float *)row_at(dq, first), dq.row_stride, s.dq, p->depth, queries);
         }

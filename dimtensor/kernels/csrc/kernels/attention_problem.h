@@ -5,12 +5,13 @@
  *     query_seeds [*B, H, Q] and key_seeds [K], for attention_dropout.h; or absent
  *
  * Query head h uses key head h / (H / G). Axes of size 1 in the masks and the bias stretch. A key
- * is hidden from a query by a false mask, by a bias of -inf, or by `causal`, under which query i
- * sees keys up to i + K - Q. */
+ * is hidden from a query by a false mask, by a bias of -inf, or by where it is. Query i stands at
+ * key i + K - Q: under `causal` it sees no later key, and with a `window` other than 0 only those
+ * that are less than that away. */
 
 typedef struct {
     Array q, k, v, mask, key_mask, bias, query_seeds, key_seeds;
-    int64_t causal;
+    int64_t causal, window;
     double scale, dropout;
     int32_t lowest_kept; /* of the hashes */
     float kept_scale;
@@ -22,8 +23,9 @@ typedef struct {
     IN(Args, p.q, FLOAT32, VECTORS), IN(Args, p.k, FLOAT32, VECTORS),                          \
     IN(Args, p.v, FLOAT32, VECTORS), MAYBE_IN(Args, p.mask, BOOL, STRIDED),                    \
     MAYBE_IN(Args, p.key_mask, BOOL, STRIDED), MAYBE_IN(Args, p.bias, FLOAT32, STRIDED),       \
-    INT(Args, p.causal), NUMBER(Args, p.scale), MAYBE_IN(Args, p.query_seeds, INT32, DENSE),   \
-    MAYBE_IN(Args, p.key_seeds, INT32, DENSE), NUMBER(Args, p.dropout)
+    INT(Args, p.causal), INT(Args, p.window), NUMBER(Args, p.scale),                           \
+    MAYBE_IN(Args, p.query_seeds, INT32, DENSE), MAYBE_IN(Args, p.key_seeds, INT32, DENSE),    \
+    NUMBER(Args, p.dropout)
 
 static Status check_dropout(Problem *p) {
     const Array *seeds = &p->query_seeds;
@@ -60,6 +62,9 @@ static Status check_problem(Problem *p, const Array *result) {
             "key_mask must fit [*B, K]");
     /* A broadcast array can claim any size; this keeps sums of scratch sizes from overflowing. */
     REQUIRE(max(p->keys, max(p->depth, p->value_depth)) <= INT32_MAX / PANEL, DECLINED);
+    REQUIRE(p->window >= 0, "window cannot be negative");
+    if (p->window >= max(p->queries, p->keys))
+        p->window = 0; /* it hides nothing */
     p->batches = 1;
     for (int axis = 0; axis < b; axis++)
         p->batches *= shape[axis];
@@ -67,7 +72,8 @@ static Status check_problem(Problem *p, const Array *result) {
 }
 
 INLINE double problem_cycles(const Problem *p) {
-    double pairs = (double)p->q.rows * (double)p->keys;
+    isize seen = p->window ? min(p->keys, p->causal ? p->window : 2 * p->window) : p->keys;
+    double pairs = (double)p->q.rows * (double)seen;
     /* A lone query is bound by reading the keys, which costs as much as a few queries. */
     return pairs * (double)(p->depth + p->value_depth) / (p->queries < 4 ? 4 : FMAS_PER_CYCLE);
 }
@@ -124,10 +130,26 @@ static Head head_of(const Problem *p, isize batch, isize head) {
     return h;
 }
 
+/* The key at which a query stands. */
+INLINE isize place_of(const Problem *p, isize query) {
+    return query + p->keys - p->queries;
+}
+
+/* How many keys after its own a query sees, at most. */
+INLINE isize keys_ahead(const Problem *p) {
+    return p->causal ? 0 : p->window ? p->window - 1 : p->queries;
+}
+
+/* The view of the queries from this one on, whose windows have left the first keys behind. */
+INLINE Head from_query(Head h, isize query) {
+    if (h.p->window)
+        h.first_key = max(h.first_key, place_of(h.p, query) - h.p->window + 1);
+    return h;
+}
+
 /* No key from this one on is attended to by `query`, or by any query before it. */
 INLINE isize end_key_for(const Head *h, isize query) {
-    const Problem *p = h->p;
-    return p->causal ? min(h->end_key, query + p->keys - p->queries + 1) : h->end_key;
+    return min(h->end_key, place_of(h->p, query) + keys_ahead(h->p) + 1);
 }
 
 /* What mask and bias add to a score: -inf if they hide the key. */

@@ -60,7 +60,7 @@ static void attend_row(const Head *h, isize query, float *out) {
     float peak = -FLT_MAX;
     double total = 0;
     memset(out, 0, (size_t)width * sizeof(float));
-    for (isize first = h->first_key; first < end; first += ROW_KEY_BLOCK) {
+    for (isize first = from_query(*h, query).first_key; first < end; first += ROW_KEY_BLOCK) {
         KeyList list;
         score_keys(&list, h, query, first, min(first + ROW_KEY_BLOCK, end));
         float higher = fmaxf(peak, row_max(list.scores, list.count));

@@ -6,12 +6,12 @@ typedef struct {
     isize lane; /* where its first query is in the panel */
 } Span;
 
-/* How many queries from `first_query` on do not see `key`, for causality alone; may be negative. */
+/* How many queries from `first_query` on do not see `key`, as it is ahead; may be negative. */
 INLINE isize blind_queries(const Problem *p, isize key, isize first_query) {
-    return p->causal ? key - (p->keys - p->queries) - first_query : 0;
+    return key - place_of(p, first_query) - keys_ahead(p);
 }
 
-/* Tiles follow the causal diagonal in stairs, leaving out queries that see none of their keys. */
+/* Tiles follow the diagonal in stairs, leaving out queries that see none of their keys. */
 enum { STAIR = PANEL / 2 };
 
 /* The end of the keys that have a score in the given lane of a panel of queries. */
@@ -49,6 +49,13 @@ static void hide_scores(const Head *h, float *scores, Span span) {
         for (isize i = 0; i < blind; i += LANES) {
             vmask is_blind = v_less(v_load(counting), v_set((float)(blind - i)));
             v_store(scores + i, v_select(is_blind, hidden, v_load(scores + i)));
+        }
+        if (!h->p->window)
+            continue;
+        isize last = key + h->p->window - 1 - place_of(h->p, span.first_query); /* that sees it */
+        for (isize i = max(last + 1, 0) / LANES * LANES; i < span.queries; i += LANES) {
+            vmask is_past = v_less(v_set((float)(last - i)), v_load(counting));
+            v_store(scores + i, v_select(is_past, hidden, v_load(scores + i)));
         }
     }
 }

@@ -9,7 +9,8 @@
 
 typedef struct {
     Array out, projected, keys, values, cos, sin, key_mask;
-    int64_t heads, groups, past, causal;
+    int64_t heads, groups, past, causal, window;
+    double scale;
     isize depth;
 } SelfAttentionArgs;
 
@@ -79,7 +80,7 @@ static Status self_attention(void *args) {
         .p = {.q = heads_in(&a->projected, 0, heads, depth),
               .k = heads_in(&a->projected, heads, groups, depth),
               .v = heads_in(&a->projected, heads + groups, groups, depth),
-              .key_mask = a->key_mask, .causal = a->causal, .scale = pow((double)depth, -0.5)},
+              .key_mask = a->key_mask, .causal = a->causal, .window = a->window, .scale = a->scale},
     };
     if (a->keys.data) {
         if ((status = each_row(append_position, a, a->out.rows, 2 * groups * depth)))
@@ -102,4 +103,6 @@ KERNEL(self_attention, SelfAttentionArgs,
        INT(SelfAttentionArgs, heads),
        INT(SelfAttentionArgs, groups),
        INT(SelfAttentionArgs, past),
-       INT(SelfAttentionArgs, causal));
+       INT(SelfAttentionArgs, causal),
+       INT(SelfAttentionArgs, window),
+       NUMBER(SelfAttentionArgs, scale));
