@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from dimtensor.tools.terminal import Style, inert
 MAX_SECONDS = 1.0
 """The CPU time after which a cell is no longer kept waiting."""
 
+_OF_CELLS = re.compile(r"ipython-input-|ipykernel_\d")  # IPython 7, as on Colab, gives them a time
 _LOADED: dict[Any, Extension] = {}
 
 
@@ -44,14 +45,14 @@ def load(shell: Any) -> None:
         extension.show(line, cell)
 
     shell.register_magic_function(shapes, "line_cell")
-    shell.events.register("pre_execute", extension.go_last)
-    shell.events.register("pre_run_cell", extension.check)
+    for event, hook in extension.hooks.items():
+        shell.events.register(event, hook)
 
 
 def unload(shell: Any) -> None:
     if extension := _LOADED.pop(shell, None):
-        shell.events.unregister("pre_execute", extension.go_last)
-        shell.events.unregister("pre_run_cell", extension.check)
+        for event, hook in extension.hooks.items():
+            shell.events.unregister(event, hook)
         for magics in shell.magics_manager.magics.values():
             magics.pop("shapes", None)
 
@@ -59,10 +60,16 @@ def unload(shell: Any) -> None:
 class Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._notebook = Notebook(shell.user_global_ns, self)
+        self._inputs = Inputs(shell)
+        self._notebook = Notebook(shell.user_global_ns, self._inputs)
+        self.hooks: dict[str, Callable[..., None]] = {
+            "pre_execute": self._go_last,
+            "pre_run_cell": self.check,
+            "post_execute": self._inputs.count,
+        }
         self._codes_in: dict[Path, frozenset[str]] = {}
 
-    def go_last(self) -> None:
+    def _go_last(self) -> None:
         """Check after the other hooks, as that of `%autoreload` changes what is alive."""
         self._shell.events.unregister("pre_run_cell", self.check)
         self._shell.events.register("pre_run_cell", self.check)
@@ -123,15 +130,36 @@ class Extension:
         is_wanted = self._shell.colors.lower() != "nocolor" and not os.environ.get("NO_COLOR")
         return Style(color=is_shown and is_wanted, shows_source=True)
 
-    def cell(self, filename: str) -> Cell | None:
-        label = self._shell.compile.format_code_name(filename)
-        if label and (number := re.search(r"\d+", label[1])):
-            return Cell(int(number[0]), "".join(linecache.getlines(filename)))
-        return None
 
-    def cells(self) -> Iterator[Cell]:
-        found = filter(None, map(self.cell, list(linecache.cache)))
-        return iter(sorted(found, key=lambda cell: cell.number)[::-1])
+class Inputs:
+    """The cells that have been run. IPython keeps them in `linecache`, as files without a time."""
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._dropped = 0
+        """The inputs that `%reset` has taken from the history, though their numbers stay used."""
+
+    def count(self) -> None:
+        self._dropped = self._shell.execution_count - len(self._texts)
+
+    @property
+    def _texts(self) -> list[str]:
+        texts: list[str] = self._shell.history_manager.input_hist_parsed
+        return texts
+
+    def cell(self, filename: str) -> Cell | None:
+        return next(self._numbered([filename]), None)
+
+    def cells(self) -> list[Cell]:
+        return sorted(self._numbered(list(linecache.cache)), key=lambda cell: cell.number)[::-1]
+
+    def _numbered(self, filenames: list[str]) -> Iterator[Cell]:
+        numbers = {text.strip(): n for n, text in enumerate(self._texts, start=self._dropped)}
+        for filename in filenames:
+            match linecache.cache.get(filename):
+                case (_, time, list() as lines, _) if time is None or _OF_CELLS.search(filename):
+                    text = "".join(lines)
+                    yield Cell(numbers.get(text.strip(), 0), text)
 
 
 def _apologize(error: Exception) -> None:

@@ -370,4 +370,5 @@ def test_unloading_and_reloading(shell):
     assert not shell.said("w @ x")
     assert "not found" in shell.said("%%shapes\nx")
     shell.run("%load_ext dimtensor", "%reset -f", "import numpy as np", DATA)
-    shell.fails("w @ x")
+    shell.run("def f():\n    return w @ x")
+    shell.fails("f()", f"in f (cell {shell.result.execution_count}, line 2)")
