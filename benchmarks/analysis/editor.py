@@ -23,7 +23,20 @@ from dimtensor.tools.lsp.server import IDLE
 FILES, EDITS_A_FILE = 5, 12
 MANY_EDITS = 10_000
 TARGET_SECONDS = 0.2
-SMALL_FILE = Path(__file__).parents[2] / "examples/plain_pytorch.py"
+SMALL_FILE = """\
+import torch
+from jaxtyping import Float
+
+def attend(x: Float[torch.Tensor, "b s d"], heads: int):
+    b, s, d = x.shape
+    q = x.view(b, s, heads, d // heads).transpose(1, 2)
+    scores = q @ q.mT
+    return (scores.softmax(-1) @ q).reshape(b, s, d)
+
+def center(x: Float[torch.Tensor, "n d"]):
+    mean = x.mean(-1, keepdim=True)
+    return x - mean
+"""
 
 
 class Session:
@@ -97,6 +110,10 @@ def _assignments(path: Path) -> Iterator[ast.Assign]:
                 yield node
 
 
+def _spread(ordered: list[float]) -> str:
+    return f"{median(ordered):5.2f} {ordered[len(ordered) * 9 // 10]:5.2f} {ordered[-1]:5.2f}"
+
+
 async def _latency(folder: Path, paths: list[Path]) -> None:
     rng, times = random.Random(0), dict[str, list[tuple[float, float]]]()
     async with _serving(folder) as session:
@@ -117,19 +134,17 @@ async def _latency(folder: Path, paths: list[Path]) -> None:
                 await session.replace(line, 2, "")
                 await timed("then the rest of the file", session.idle())
                 await timed("a hover", session.hover(line, node.col_offset))
-        print(f"{'':28}median    90%   most  (median of CPU)  within {TARGET_SECONDS} s")
+        print(f"{'':26}seconds: median, 90%, most; the same of CPU; within {TARGET_SECONDS} s")
         for title, rows in times.items():
             clock, cpu = (sorted(column) for column in zip(*rows, strict=True))
-            spread = f"{median(clock):6.3f} {clock[len(clock) * 9 // 10]:6.3f} {clock[-1]:6.3f}"
             within = corpus.share(sum(one < TARGET_SECONDS for one in clock), len(clock))
-            print(f"{title:28}{spread} s     ({median(cpu):.2f} s)  {within}")
+            print(f"{title:26}{_spread(clock)};  {_spread(cpu)};  {within}")
         print(f"with {len(paths)} files open: {session.usage()[1]:.0f} MB", flush=True)
 
 
 async def _memory(folder: Path) -> None:
     """Each edit is new, and is checked to the end."""
-    path = folder / SMALL_FILE.name
-    path.write_bytes(SMALL_FILE.read_bytes())
+    (path := folder / "model.py").write_text(SMALL_FILE)
     rng, nodes = random.Random(0), [*_assignments(path)]
     async with _serving(folder) as session:
         await session.open(path)

@@ -239,6 +239,40 @@ def test_only_what_an_edit_reaches_is_checked_again(tmp_path, checked, old, new,
     assert checked - {"gram"} == expected  # it has a finding inside a string, which cannot move
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "LATE = 4",
+        "def grow():\n    global EARLY",
+        "ROWS.append(1)",
+        "Box.side = 1",
+        "box.width = 1",
+        "class Heir(Box):\n    def make(self): ...",
+    ],
+)
+def test_a_line_elsewhere_can_change_what_a_function_sees(line):
+    text = dedent("""
+        import torch
+        EARLY, ROWS = 2, [3]
+        class Box:
+            side = 5
+            def __init__(self):
+                self.width = 6
+            def make(self):
+                return torch.ones(self.width)
+            def use(self):
+                return self.make()
+        def f():
+            return torch.ones(EARLY, ROWS[0], Box.side, LATE)
+    """)
+    live, reports = LiveProject(), []
+    for content in (text, text + line, text):
+        live.update({"/a.py": content})
+        reports.append(said(live.check("/a.py")))
+        assert reports[-1] == said(Project([], {"/a.py": content}).check("/a.py"))
+    assert reports[0] != reports[1]
+
+
 def test_a_sketch_checks_one_method(tmp_path, checked):
     write(tmp_path, FILES)
     source = read(str(tmp_path / "kit/layers.py"))

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import gc
 
+from dimtensor.shapes import algebra, ordering
+
 WHEN_IDLE, WHEN_BUSY = 20_000, 1_000_000
 """How many objects are made before a collection."""
 MAX_SCANNED = 150_000
@@ -24,6 +26,9 @@ class Collector:
     def tidy(self, is_idle: bool) -> None:
         if gc.get_count()[0] < (WHEN_IDLE if is_idle else WHEN_BUSY):
             return
+        for memo in (*vars(algebra).values(), *vars(ordering).values()):
+            if hasattr(memo, "cache_clear"):  # it is full of the symbols of finished checks
+                memo.cache_clear()
         gc.collect()
         if (survivors := len(gc.get_objects())) > MAX_SCANNED:
             self._frozen += survivors

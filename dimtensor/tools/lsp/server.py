@@ -136,6 +136,9 @@ class Server(LanguageServer):
         else:
             self._buffers[path] = Buffer(path, tuple(cells))
         self._worker.hand(self._buffers)
+        futures = self.protocol._request_futures  # pygls keeps that of each notification for good
+        for key in [key for key, future in futures.items() if future.done()]:
+            del futures[key]
 
     def _open(self, params: types.DidOpenTextDocumentParams) -> None:
         uri = params.text_document.uri
