@@ -3,8 +3,10 @@
 from dimtensor.models.bert import Bert
 from dimtensor.models.config import BertConfig, GPT2Config, LlamaConfig, RopeScaling
 from dimtensor.models.decoder import Decoder, DecoderCache
+from dimtensor.models.generation.functions import generate, stream
 from dimtensor.models.gpt2 import GPT2
 from dimtensor.models.llama import Llama
+from dimtensor.models.loading.generation_json import generation_defaults
 from dimtensor.models.loading.hub import download
 
 __all__ = [
@@ -18,4 +20,7 @@ __all__ = [
     "LlamaConfig",
     "RopeScaling",
     "download",
+    "generate",
+    "generation_defaults",
+    "stream",
 ]

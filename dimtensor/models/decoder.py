@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
 from dimtensor.models.config import DecoderConfig
+from dimtensor.models.generation.decoders import DecoderSource
 from dimtensor.models.generation.loop import Generation
 from dimtensor.models.generation.options import Options
 from dimtensor.models.inputs import check_context, check_inputs, positions_of
@@ -30,7 +31,7 @@ class DecoderCache:
 
     def __init__(self, layers: int, capacity: int) -> None:
         self._layers = [nn.KVCache(capacity) for _ in range(layers)]
-        self._batch: int | None = None
+        self._ids: list[IntTensor[Dyn, Dyn]] = []  # those of each call
         self._key_mask: BoolTensor[Dyn, Dyn] | None = None
 
     @property
@@ -42,25 +43,33 @@ class DecoderCache:
         """A cache that continues by itself, as a beam of a search does."""
         fork = DecoderCache(0, 0)
         fork._layers = [copy.copy(layer) for layer in self._layers]
-        fork._batch, fork._key_mask = self._batch, self._key_mask
+        fork._ids, fork._key_mask = list(self._ids), self._key_mask
         return fork
 
-    def _of_rows(self, places: IntTensor[B]) -> DecoderCache:
-        """A cache of these rows, with room for the one token that a search adds before it asks."""
-        chosen = DecoderCache(len(self._layers), self.length + 1)
-        for old, new in zip(self._layers, chosen._layers, strict=True):
-            keys, values = old._tensors()
-            new.append(keys[places], values[places])
-        chosen._batch = len(places)
-        chosen._key_mask = None if self._key_mask is None else self._key_mask[places]
-        return chosen
+    def truncate(self, length: int = 0) -> None:
+        """Keep only the first `length` tokens of each row. Once empty, it takes any batch again."""
+        for layer in self._layers:
+            layer.truncate(length)
+        kept, mask = slice(dt.dyn(length)), self._key_mask
+        self._ids = [dt.concat(self._ids, axis=1)[:, kept]] if length else []
+        self._key_mask = mask[:, kept] if length and mask is not None else None
+
+    def reorder(self, rows: IntTensor[B] | Sequence[int]) -> None:
+        """Keep these rows of the batch, as beam search does. A row may be named more than once."""
+        if self._ids:
+            ids = dt.concat(self._ids, axis=1)
+            places: IntTensor = dt.asarray(rows, device=ids.device)
+            for layer in self._layers:
+                layer.reorder(places)
+            self._ids = [ids[places]]
+            self._key_mask = None if self._key_mask is None else self._key_mask[places]
 
     def _mask_with(
         self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None
     ) -> BoolTensor[B, Dyn] | None:
         """The mask over the cached tokens and the new ones, if any of them needs one."""
-        if self._batch not in (None, len(ids)):
-            raise ShapeError(f"the cache holds a batch of {self._batch}, but ids has {len(ids)}")
+        if self._ids and (batch := len(self._ids[0])) != len(ids):
+            raise ShapeError(f"the cache holds a batch of {batch}, but ids has {len(ids)}")
         if key_mask is None and self._key_mask is None:
             return None
         old = self._key_mask
@@ -128,20 +137,24 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
     ) -> Tensor[B, S, D]:
         """What the head reads. With a `cache`, `ids` follow the tokens in it, and join them."""
         check_inputs(self, ids, key_mask)
-        if not isinstance(cache, DecoderCache | None):
-            raise TypeError(f"cache must come from new_cache, not be a {type(cache).__name__}")
+        self._check_cache(cache)
         past = 0 if cache is None else cache.length
         check_context(self, past + ids.shape[1], self.config.max_position_embeddings)
         if cache is None:
             caches = [None] * self.config.num_hidden_layers
             return self.transform(ids, _positions(ids, key_mask, 0), key_mask, caches)
-        if len(cache._layers) != self.config.num_hidden_layers:
-            raise ValueError("the cache was made by another model; use this one's new_cache")
         mask = cache._mask_with(ids, key_mask)
         with nn.KVCache.transaction(*cache._layers):
             x = self.transform(ids, _positions(ids, mask, past), mask, cache._layers)
-        cache._batch, cache._key_mask = len(ids), mask
+        cache._ids.append(ids.astype(dt.int64, copy=True))
+        cache._key_mask = mask
         return x
+
+    def _check_cache(self, cache: DecoderCache | None) -> None:
+        if not isinstance(cache, DecoderCache | None):
+            raise TypeError(f"cache must come from new_cache, not be a {type(cache).__name__}")
+        if cache is not None and len(cache._layers) != self.config.num_hidden_layers:
+            raise ValueError("the cache was made by another model; use this one's new_cache")
 
     def new_cache(self, capacity: int = 0) -> DecoderCache:
         """An empty cache, which starts with room for `capacity` tokens and grows as needed."""
@@ -154,12 +167,18 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         *,
         max_new_tokens: int,
         key_mask: BoolTensor[B, S] | None = None,
+        cache: DecoderCache | None = None,
         **options: Unpack[Options],
     ) -> IntTensor[B, Dyn]: ...
 
     @overload
     def generate(
-        self, ids: list[list[int]], *, max_new_tokens: int, **options: Unpack[Options]
+        self,
+        ids: list[list[int]],
+        *,
+        max_new_tokens: int,
+        cache: DecoderCache | None = None,
+        **options: Unpack[Options],
     ) -> list[list[int]]: ...
 
     def generate(
@@ -168,6 +187,7 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         *,
         max_new_tokens: int,
         key_mask: BoolTensor[B, S] | None = None,
+        cache: DecoderCache | None = None,
         **options: Unpack[Options],
     ) -> IntTensor[B, Dyn] | list[list[int]]:
         """Continue each prompt, and return prompts and continuations. Dropout is off meanwhile.
@@ -175,7 +195,9 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         A tensor gives a tensor, in which a row that ends early repeats its end token. Lists, which
         may differ in length, give lists. A prompt gets the same tokens in a batch as alone.
 
-        An option that is left out comes from `generation_defaults`. docs/models.md lists them all.
+        With a `cache`, `ids` are still the whole conversation, and what it holds of their start is
+        not read again. Options that are left out come from `generation_defaults`.
+        docs/generation.md lists them all.
 
         Options:
             temperature: 0 takes the likeliest token. Above 0, tokens are sampled.
@@ -184,7 +206,8 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
             eos_token_id: The token, or tokens, that end a row: the config's, or none for `()`.
             seed: Fixes the samples. Without one they follow `dt.random.seed`.
         """
-        run = Generation(self, ids, key_mask, max_new_tokens, options)
+        self._check_cache(cache)
+        run = Generation(DecoderSource(self, cache), ids, key_mask, max_new_tokens, options)
         return run.as_lists() if isinstance(ids, list | tuple) else run.appended_to(ids)
 
     def stream(
@@ -193,12 +216,13 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         *,
         max_new_tokens: int,
         key_mask: BoolTensor[B, S] | None = None,
+        cache: DecoderCache | None = None,
         **options: Unpack[Options],
     ) -> Iterator[IntTensor[B]]:
         """As `generate`, but yields the next token of every row as soon as it is chosen."""
-        run = Generation(self, ids, key_mask, max_new_tokens, options)
-        batch = dt.dyn(len(ids)) if isinstance(ids, list | tuple) else ids.dims[0]
-        return (run.as_tensor(tokens).realize((batch,)) for tokens in run.steps())
+        self._check_cache(cache)
+        run = Generation(DecoderSource(self, cache), ids, key_mask, max_new_tokens, options)
+        return run.as_tensors(ids)
 
 
 def _positions(ids: IntTensor[B, S], mask: BoolTensor[B, K] | None, past: int) -> IntTensor[B, S]:

@@ -15,7 +15,7 @@ def check_inputs(
     model: object, ids: object, key_mask: object = None, token_type_ids: object = None
 ) -> None:
     """`ids` is a matrix of integers, and the others, where given, have its dims."""
-    name = type(model).__name__
+    name = model if isinstance(model, str) else type(model).__name__
     ids = _holding(name, "ids", ids, "integral")
     if ids.ndim != 2:
         fix = "; add a batch axis with ids[None]" if ids.ndim == 1 else ""

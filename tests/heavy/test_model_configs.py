@@ -9,6 +9,7 @@ import transformers
 
 import dimtensor as dt
 from dimtensor.models import GPT2, Bert, Llama
+from dimtensor.models.generation.decoders import DecoderSource
 from dimtensor.models.generation.loop import Generation
 from dimtensor.models.generation.options import Options
 from dimtensor.models.loading import config_json, generation_json
@@ -207,9 +208,9 @@ def test_the_distribution_that_is_sampled(tmp_path, settings):
             output_scores=True,
             return_dict_in_generate=True,
         ).scores[0][0]
-        run = Generation(ours, [prompt], None, 1, {})
+        run = Generation(DecoderSource(ours), [prompt], None, 1, {})
         logits = np.asarray(ours.next_logits(dt.asarray([prompt])))[0]
-        tokens, weights = run.sample.candidates(run.steer(logits, prompt, 0))
+        tokens, weights = run.sample.candidates(run.steer(logits, prompt, 0, prompt))
         shares = np.bincount(tokens, weights / weights.sum(), 130)
         np.testing.assert_allclose(shares, scores.softmax(0), atol=1e-5)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import TypeVar
 
@@ -9,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor
+from dimtensor import BoolTensor, Dyn, IntTensor, Tensor
 from dimtensor.models.generation import beams
+from dimtensor.models.generation.ending import Ending
 from dimtensor.models.generation.options import Options, as_list, check, check_tokens, settled
-from dimtensor.models.generation.reading import Model, Reader, as_tensor
+from dimtensor.models.generation.reading import Reader, Source, as_tensor
 from dimtensor.models.generation.sampling import Sampler
 from dimtensor.models.generation.steering import Steering
 from dimtensor.models.inputs import check_inputs
@@ -28,72 +30,89 @@ class Generation:
 
     def __init__(
         self,
-        model: Model,
+        source: Source,
         ids: IntTensor[B, S] | list[list[int]],
         key_mask: BoolTensor[B, S] | None,
         max_new_tokens: int,
         options: Options,
+        source_ids: list[list[int]] | None = None,
     ) -> None:
-        size = int(model.config.vocab_size)
-        self.options = settled(options, model.generation_defaults, size)
         check("max_new_tokens", max_new_tokens)
-        self.model, self.max_new_tokens = model, int(max_new_tokens)
-        self.prompts = _prompts(model, ids, key_mask)
-        self.device = (ids if isinstance(ids, Tensor) else model.head.weight).device
-        self.width = max(map(len, self.prompts))
-        self._check_length()
-        for row, prompt in enumerate(self.prompts):
+        self.source, self.given, self.max_new_tokens = source, options, int(max_new_tokens)
+        self.prompts = _prompts(ids, key_mask)
+        self.encoded = self.prompts if source_ids is None else _prompts(source_ids, None)
+        if len(self.encoded) != len(self.prompts):
+            raise ValueError("generate: source_ids must have a row for each prompt")
+        self.device = ids.device if isinstance(ids, Tensor) else source.device
+        self.options = self._checked(source.vocab_size or sys.maxsize)
+        source.check(self.prompts, self.max_new_tokens)
+        ends = as_list(self.options.get("eos_token_id", source.end_tokens))
+        self.ends = Ending(self.options, ends)
+        self.steer = Steering(self.options, ends, self.max_new_tokens)
+        self.sample = Sampler(self.prompts, self.options)
+        self.lengths: dict[int, int] = {}  # of the continuation of each row that has ended
+
+    def _checked(self, vocab_size: int) -> Options:
+        source = self.source
+        options = settled(self.given, source.defaults, source.defaults_name, vocab_size)
+        for row, (prompt, encoded) in enumerate(zip(self.prompts, self.encoded, strict=True)):
             if not prompt:
                 raise ValueError(f"generate: prompt {row} is empty; give at least one token")
-            check_tokens(prompt, f"prompt {row}", size)
-        ends = as_list(self.options.get("eos_token_id", model.config.eos_token_id))
-        self.end_tokens = [token for token in ends if 0 <= token < size]  # a config's may not be
-        self.steer = Steering(self.options, self.end_tokens, self.max_new_tokens)
-        self.sample = Sampler(self.prompts, self.options)
-
-    def _check_length(self) -> None:
-        limit = self.model.config.max_position_embeddings
-        if self.width + self.max_new_tokens > limit:
-            room = limit - self.width
-            fix = f"lower max_new_tokens to {room}" if room > 0 else "shorten the prompt"
-            raise ShapeError(
-                f"generate: a prompt of {self.width} tokens and {self.max_new_tokens} new ones "
-                f"are past the context length of {limit}; {fix}"
-            )
+            check_tokens(prompt, f"prompt {row}", vocab_size)
+            if encoded is not prompt:
+                check_tokens(encoded, "source_ids", vocab_size)
+        return options
 
     def steps(self) -> Iterator[list[int]]:
         """The next token of every row. A row that has ended repeats its end token."""
         return self._searched() if (self.options.get("num_beams") or 1) > 1 else self._chosen()
 
     def _chosen(self) -> Iterator[list[int]]:
-        reader = self._reader(self.prompts, min(self.max_new_tokens, _RESERVED_TOKENS))
-        ended: dict[int, int] = {}  # the end token of each row that has one
+        reader = self._reader(None, min(self.max_new_tokens, _RESERVED_TOKENS))
+        ended: dict[int, int] = {}  # what fills each row that has ended
         for new in range(self.max_new_tokens):
-            logits = reader.logits()
+            logits = self._logits(reader, new)
             if self.steer.active:
-                rows = enumerate(zip(logits, reader.rows, strict=True))
+                rows = enumerate(zip(logits, reader.rows, self.encoded, strict=True))
                 logits = np.stack(
-                    [x if i in ended else self.steer(x, y, new) for i, (x, y) in rows]
+                    [x if i in ended else self.steer(x, y, new, z) for i, (x, y, z) in rows]
                 )
             # Lists, as after each pass over the weights all of NumPy has left the caches.
             tokens = [ended.get(row, token) for row, token in enumerate(self.sample(logits))]
-            ended = {row: token for row, token in enumerate(tokens) if token in self.end_tokens}
+            for row, token in enumerate(tokens):
+                if row not in ended and self.ends(reader.rows[row], token):
+                    ended[row], self.lengths[row] = self._filler(token), new + 1
             reader.append(tokens)
             yield tokens
             if len(ended) == len(tokens):
                 return
 
     def _searched(self) -> Iterator[list[int]]:
-        rows = [beams.search(self._reader([prompt], 1), self.steer) for prompt in self.prompts]
+        rows = [
+            beams.search(self._reader(row, 1), self._logits, self.steer, self.ends, encoded)
+            for row, encoded in enumerate(self.encoded)
+        ]
+        self.lengths = dict(enumerate(map(len, rows)))
         for step in range(max(map(len, rows))):
-            yield [row[min(step, len(row) - 1)] for row in rows]
+            yield [row[step] if step < len(row) else self._filler(row[-1]) for row in rows]
 
-    def _reader(self, prompts: list[list[int]], room: int) -> Reader:
+    def _reader(self, only: int | None, room: int) -> Reader:
         use_cache = bool(self.options.get("use_cache", True))
-        return Reader(self.model, prompts, self.device, self.width + room, use_cache)
+        return self.source.reader(self.prompts, only, self.device, room, use_cache)
 
-    def as_tensor(self, tokens: list[int]) -> IntTensor:
-        return as_tensor(tokens, self.device)
+    def _logits(self, reader: Reader, new: int) -> NDArray[np.floating]:
+        logits = reader.logits()
+        if not new and self.source.vocab_size is None:
+            self._checked(logits.shape[1])
+        return logits
+
+    def _filler(self, last: int) -> int:
+        """What follows a row's last token, which after a stop string is no end token."""
+        return last if last in self.ends.tokens else next(iter(self.ends.tokens), last)
+
+    def as_tensors(self, ids: IntTensor[B, S] | list[list[int]]) -> Iterator[IntTensor[B]]:
+        batch = dt.dyn(len(ids)) if isinstance(ids, list | tuple) else ids.dims[0]
+        return (as_tensor(tokens, self.device).realize((batch,)) for tokens in self.steps())
 
     def _continuations(self) -> NDArray[np.int64]:
         return np.array(list(self.steps()), np.int64).reshape(-1, len(self.prompts)).T
@@ -105,14 +124,11 @@ class Generation:
         )
 
     def as_lists(self) -> list[list[int]]:
-        rows = []
-        for prompt, new in zip(self.prompts, self._continuations().tolist(), strict=True):
-            ends = (i + 1 for i, token in enumerate(new) if token in self.end_tokens)
-            rows.append([*map(int, prompt), *new[: next(ends, None)]])
-        return rows
+        rows = enumerate(zip(self.prompts, self._continuations().tolist(), strict=True))
+        return [[*map(int, old), *new[: self.lengths.get(row)]] for row, (old, new) in rows]
 
 
-def _prompts(model: object, ids: object, key_mask: object) -> list[list[int]]:
+def _prompts(ids: object, key_mask: object) -> list[list[int]]:
     """Each row's tokens, without padding."""
     if isinstance(ids, str):
         raise TypeError("generate: ids must be token ids, not text; encode it with a tokenizer")
@@ -122,7 +138,7 @@ def _prompts(model: object, ids: object, key_mask: object) -> list[list[int]]:
         if key_mask is not None:
             raise TypeError("generate: lists have no padding, so they take no key_mask")
         return [list(prompt) for prompt in ids]
-    check_inputs(model, ids, key_mask)
+    check_inputs("generate", ids, key_mask)
     rows = np.asarray(ids)
     real = np.ones(rows.shape, bool) if key_mask is None else np.asarray(key_mask)
     return [row[kept].tolist() for row, kept in zip(rows, real, strict=True)]

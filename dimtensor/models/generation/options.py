@@ -5,13 +5,19 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, Protocol, TypedDict, cast
 
 from dimtensor.dims import ShapeIndexError
 
 
+class Detokenizer(Protocol):
+    """A tokenizer of the tokenizers package, or of transformers."""
+
+    def decode(self, ids: list[int], /, *, skip_special_tokens: bool) -> str: ...
+
+
 class Options(TypedDict, total=False):
-    """See docs/models.md. The names are those of transformers, and None turns an option off."""
+    """See docs/generation.md. The names are those of transformers, and None turns an option off."""
 
     temperature: float
     top_k: int | None
@@ -42,6 +48,8 @@ class Options(TypedDict, total=False):
     early_stopping: bool | Literal["never"] | None
     renormalize_logits: bool | None
     use_cache: bool | None
+    stop_strings: str | Sequence[str] | None
+    tokenizer: Detokenizer | None
 
 
 def _is_count(value: object, least: int = 0) -> bool:
@@ -63,6 +71,12 @@ _NEEDS: list[tuple[str, Callable[[Any], object], str]] = [
     ("a bool", lambda x: x in (True, False), "remove_invalid_values renormalize_logits use_cache"),
     ("a bool or 'never'", lambda x: x in (True, False, "never"), "early_stopping"),
     ("lists of tokens", lambda x: isinstance(x, Collection) and all(map(len, x)), "bad_words_ids"),
+    (
+        "a string or a list of them, and none empty",
+        lambda x: isinstance(x, Collection) and x != "" and all(map(str.encode, x)),
+        "stop_strings",
+    ),
+    ("a tokenizer, with a decode method", lambda x: hasattr(x, "decode"), "tokenizer"),
     (
         "pairs of a list of tokens and a bias",
         lambda x: isinstance(x, Sequence) and all(len(run) and b < math.inf for run, b in x),
@@ -86,21 +100,22 @@ _OF_SAMPLING = ("top_k", "top_p", "min_p", "top_h", "typical_p", "epsilon_cutoff
 _OF_SEARCH = ("length_penalty", "early_stopping", "renormalize_logits", "num_beam_groups")
 
 
-def settled(given: Options, defaults: Mapping[str, Any], vocab_size: int) -> Options:
+def settled(given: Options, defaults: Mapping[str, Any], origin: str, vocab_size: int) -> Options:
     """The options that are on, checked. Each that names tokens is a list, if only of one."""
     if unknown := given.keys() - Options.__optional_keys__:
         known = ", ".join(Options.__annotations__)
         raise TypeError(f"generate: there is no option {min(unknown)}, only {known}")
     options = {name: _checked(name, x, vocab_size) for name, x in given.items() if x is not None}
+    _check_tokenizer(options)
     for name, value in _inherited(given, defaults).items():
         try:
             if name not in Options.__optional_keys__:
                 raise ValueError(f"generate: {name} = {value!r} is not implemented")
             options[name] = _checked(name, value, vocab_size)
+            _check_tokenizer(options)
         except (ValueError, TypeError, IndexError) as error:
             raise ValueError(
-                f"{error}. The model came with it; "
-                f"`del model.generation_defaults[{name!r}]` goes without it"
+                f"{error}. The model came with it; `del {origin}[{name!r}]` goes without it"
             ) from None
     if options.get("temperature") and options.get("num_beams", 1) > 1:
         raise ValueError(
@@ -108,6 +123,11 @@ def settled(given: Options, defaults: Mapping[str, Any], vocab_size: int) -> Opt
             "pass num_beams=1 to sample, or temperature=0 to search"
         )
     return cast(Options, options)
+
+
+def _check_tokenizer(options: Mapping[str, Any]) -> None:
+    if options.get("stop_strings") and "tokenizer" not in options:
+        raise ValueError("generate: stop_strings are text, so pass the model's tokenizer= too")
 
 
 def _inherited(given: Options, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -143,6 +163,8 @@ def _checked(name: str, value: Any, vocab_size: int) -> Any:
         check_tokens(tokens := as_list(value), name, vocab_size)
         return tokens
     check(name, value)
+    if name == "stop_strings":
+        return [value] if isinstance(value, str) else list(value)
     if name in ("bad_words_ids", "sequence_bias"):
         for entry in value:
             check_tokens(entry if name == "bad_words_ids" else entry[0], name, vocab_size)

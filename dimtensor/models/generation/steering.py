@@ -45,17 +45,20 @@ class Steering:
             (word, -math.inf) for word in words if len(word) > 1 or word[0] not in end_tokens
         )
 
-    def __call__(self, scores: Scores, row: list[int], new: int) -> Scores:
-        """The scores `[V]` of what follows `row`, whose last `new` tokens were generated."""
+    def __call__(self, scores: Scores, row: list[int], new: int, encoded: list[int]) -> Scores:
+        """The scores `[V]` of what follows `row`, whose last `new` tokens were generated.
+
+        `encoded` is what an encoder has read, or else the prompt.
+        """
         options, prompt = self.options, row[: len(row) - new]
         scores = scores.copy()
         self.biases.add(scores, row)
         if penalty := options.get("encoder_repetition_penalty"):
-            _penalize(scores, prompt, 1 / penalty)
+            _penalize(scores, encoded, 1 / penalty)
         if penalty := options.get("repetition_penalty"):
             _penalize(scores, row, penalty)
         scores[_repeats(row, row, options.get("no_repeat_ngram_size"))] = -math.inf
-        scores[_repeats(prompt, row, options.get("encoder_no_repeat_ngram_size"))] = -math.inf
+        scores[_repeats(encoded, row, options.get("encoder_no_repeat_ngram_size"))] = -math.inf
         self.bad_words.add(scores, row)
         least = options.get("min_new_tokens")
         if new < ((options.get("min_length") or 0) - len(prompt) if least is None else least):
@@ -98,7 +101,7 @@ def _penalize(scores: Scores, tokens: list[int], penalty: float) -> None:
 
 def _repeats(text: list[int], row: list[int], size: int | None) -> list[int]:
     """The tokens that would make `row` end in a run of this size that `text` has."""
-    if not size or len(text) < size:
+    if not size or len(text) < size or len(row) < size - 1:
         return []
     runs = sliding_window_view(text, size)
     return list(runs[(runs[:, :-1] == row[len(row) - size + 1 :]).all(axis=1), -1])

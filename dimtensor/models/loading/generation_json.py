@@ -5,10 +5,15 @@ Nothing is refused here, as a model is of use without generating. `generate` che
 
 from __future__ import annotations
 
+import os
+import sys
 from typing import Any
 
-from dimtensor.models.generation.options import Options
+from dimtensor.models.generation.options import Options, as_list
+from dimtensor.models.loading import hub
 from dimtensor.models.loading.config_json import Json
+from dimtensor.nn import CheckpointError
+from dimtensor.nn.checkpoints.files import read_json
 
 # These change the tokens that transformers gives. `generate` refuses them, as it lacks them.
 _NOT_IMPLEMENTED = (
@@ -19,7 +24,6 @@ _NOT_IMPLEMENTED = (
     "max_time",
     "num_beam_groups",
     "penalty_alpha",
-    "stop_strings",
     "token_healing",
     "watermarking_config",
 )
@@ -33,7 +37,23 @@ _OFF: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("early_stopping", "remove_invalid_values", "renormalize_logits"), (False,)),
     "top_k": (0, -1),
 }
+_OF_A_CALL = {"eos_token_id", "seed", "tokenizer"}
 _TOP_K = 50  # what transformers samples among, unless a file says otherwise
+
+
+def generation_defaults(
+    name_or_folder: str | os.PathLike[str], *, revision: str | None = None
+) -> dict[str, Any]:
+    """The options that come with a checkpoint of any architecture, for `generate`'s `defaults`."""
+    files = hub.locate(name_or_folder, revision)
+    paths = filter(None, map(files.file, (hub.CONFIG, "generation_config.json")))
+    if not (found := list(map(read_json, paths))):
+        raise CheckpointError(f"{name_or_folder} has no generation_config.json or {hub.CONFIG}")
+    config, file = found[0], found[-1]
+    size = config.get("vocab_size") or sys.maxsize
+    end = config.get("eos_token_id") if file.get("eos_token_id") is None else file["eos_token_id"]
+    ends = [token for token in as_list(end) if not isinstance(token, int) or 0 <= token < size]
+    return read_defaults(file, size) | ({"eos_token_id": ends} if ends else {})
 
 
 def read_defaults(file: Json, vocab_size: int) -> dict[str, Any]:
@@ -52,5 +72,5 @@ def read_defaults(file: Json, vocab_size: int) -> dict[str, Any]:
     for name in ("suppress_tokens", "begin_suppress_tokens"):
         if isinstance(tokens := file.get(name), list):  # one that is no token is never chosen
             file[name] = [t for t in tokens if not isinstance(t, int) or 0 <= t < vocab_size]
-    names = (Options.__optional_keys__ - {"eos_token_id", "seed"}).union(_NOT_IMPLEMENTED)
+    names = (Options.__optional_keys__ - _OF_A_CALL).union(_NOT_IMPLEMENTED)
     return {k: value for k, value in file.items() if k in names and value not in _OFF.get(k, ())}
