@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dimtensor.analysis import ranks, search
-from dimtensor.analysis.declared import arguments, hints, signatures, solving
+from dimtensor.analysis.declared import arguments, conforming, hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, Refuted, TooLong
@@ -157,6 +157,8 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
         if not is_stub(node) or node.returns or node.args.args[1:]
         if node.name != "__init__" or not any(is_named(d, "overload") for d in node.decorator_list)
     ]
+    if cls.has_dims:
+        conforming.check_fields(m, cls)
     made = len(m.made)
     builders = [method for method in methods if method.name in ("__init__", "__post_init__")]
     if methods and not any(method.name == "__init__" for method in builders):
@@ -276,6 +278,12 @@ def check_function(
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
         if instance and instance.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
+        if not m.is_guessing:
+            is_first = function.name == "__init__"
+            known = {} if is_first else functions.known_variables(m, function, instance)
+            conforming.check_defaults(m, signature.named, known)
+            if instance and instance.cls.has_dims and signature.has_shapes:
+                conforming.check_parameters(m, function, signature, instance)
         if signature.has_shapes:
             m.widen_budget()
         for run in filter(None, (array.run for array in inputs)):

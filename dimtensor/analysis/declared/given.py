@@ -110,7 +110,9 @@ class Maker:
                 return made
             case MappingHint() if hint.has_shapes:
                 item = self._item(Many(hint.item), name).item
-                return Dict((Many((Unknown(self.reason), item)),))
+                entries = Dict((Many((Unknown(self.reason), item)),))
+                entries.declared = (hint.item, self.solution) if hints.is_ours(hint) else None
+                return entries
             case ClassHint() if hint.cls.record == "dict":
                 return self._typed_dict(hint.cls, name)
             case ClassHint() if hint.cls.node is not None or hint.cls.members:
@@ -294,6 +296,7 @@ class Maker:
             maker = replace(self, solution={})
             for key in classes.fields(cls):
                 if declared := classes.declared(self.m, cls, key):
+                    whole.derived["declared", key] = declared[0]
                     whole.derived["part", ("item", key)] = maker.value(
                         declared[0], f"{name}[{key!r}]"
                     )

@@ -49,6 +49,7 @@ from dimtensor.shapes.unknown import Extent
 _SCALARS = {"int": hints.INT, "bool": hints.BOOL, "float": Plain("float"), "str": Plain("str")}
 _SCALARS |= {"Self": hints.SELF}
 _ITEMS = "list List Sequence MutableSequence Iterable Iterator Generator Collection deque Deque"
+_ITEMS += " AsyncIterable AsyncIterator AsyncGenerator"
 _MAPPINGS = "dict Dict Mapping MutableMapping OrderedDict defaultdict DefaultDict"
 _WRAPPERS = "Annotated Final ClassVar Required NotRequired InitVar"
 _STANDARD = ("builtins", "typing", "typing_extensions", "collections", "dataclasses")
@@ -159,6 +160,8 @@ def _standard(name: str, values: tuple[Value, ...], items: list[Hint]) -> Hint:
         return ANY
     if name in ("Optional", "Union"):
         return union([*items, NONE] if name == "Optional" else items)
+    if name in ("Awaitable", "Coroutine"):  # `await` passes a value on as it is
+        return items[-1] if items[-1].has_shapes else ANY
     if name == "Unpack":
         return unpacked(items[0])
     if name in _MAPPINGS.split():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import functools
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state.values import MISSING, Class, Many, Scope
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, symbols
@@ -29,6 +31,11 @@ class Hint:
     @functools.cached_property
     def has_shapes(self) -> bool:
         return any(part.is_shaped for part in walk(self))
+
+    @functools.cached_property
+    def is_checked(self) -> bool:
+        """Whether a value can fail to fit it: by a shape, a dtype kind or a member."""
+        return self.has_shapes or any(map(_asks_more, walk(self)))
 
     @property
     def is_shaped(self) -> bool:
@@ -168,6 +175,26 @@ NONE, INT, BOOL, SELF = Plain("None"), Plain("int"), Plain("bool"), Plain("Self"
 Solution: TypeAlias = dict[Hashable, Any]
 """By `key_of`: a size for each variable and dims for each run. A variable that is no dim has its
 value under `(VALUE, variable)`."""
+
+
+def _asks_more(hint: Hint) -> bool:
+    if isinstance(hint, TensorHint):
+        return hint.library == "dimtensor" and hint.kind < Kind.FLOAT
+    return isinstance(hint, ClassHint) and hint.cls.has_dims and is_structural(hint.cls)
+
+
+def is_structural(cls: Class) -> bool:
+    """Whether a value fits a class by its members: those of a typed dict or a protocol."""
+    bases = cls.node.bases if cls.node else ()
+    written = (base.value if isinstance(base, ast.Subscript) else base for base in bases)
+    return cls.record == "dict" or any(is_named(base, "Protocol") for base in written)
+
+
+def is_ours(hint: Hint) -> bool:
+    """Whether it asks something of dimtensor's tensors. Such an annotation binds more firmly than a
+    jaxtyping string on another library's, which is often loose."""
+    tensors = [part for part in walk(hint) if isinstance(part, TensorHint)]
+    return hint.is_checked and bool(tensors) and all(one.library == "dimtensor" for one in tensors)
 
 
 def key_of(item: Any) -> Hashable:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dimtensor.analysis.declared import hinting, hints
@@ -29,7 +29,6 @@ from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Undivided, as_extent, spelled_out
 from dimtensor.analysis.ops.tensors import libraries_in
-from dimtensor.analysis.reading.syntax import is_stub
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed
 from dimtensor.analysis.state.origins import is_nameless
@@ -51,7 +50,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.spec import Kind, Run
+from dimtensor.shapes.spec import Kind, Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 MAX_SPLITS = 4
@@ -93,9 +92,11 @@ def check(
     name: str,
     known: Solution,
     keeps: bool = False,
+    holds: bool = False,
 ) -> Value:
     """Report a value that does not fit its annotation. Return the better known of the two, or if
-    it `keeps` it, the value with the annotation's names for the sizes that had none."""
+    it `keeps` it, the value with the annotation's names for the sizes that had none. If the
+    annotation `holds` from now on, so must what is later put in a list or a dict."""
 
     def work(solver: Solver) -> Value:
         try:
@@ -116,6 +117,8 @@ def check(
         return value
 
     fitted = solve(m, node, "", work, known)
+    if isinstance(hint, ItemsHint | MappingHint) and type(fitted) in (List, Dict) and holds:
+        fitted.declared = hint.item, known
     return Maker(m, dict(known), False).value(hint) if has_failed(fitted) else fitted
 
 
@@ -151,6 +154,11 @@ def _is_vague(m: Machine, array: Array) -> bool:
     return any(map(is_nameless, m.resolve_all(array.dims)))
 
 
+def _is_trusted(m: Machine, dims: Sequence[Any]) -> bool:
+    """Whether a dim that was not known has been taken to be the one that is wanted."""
+    return any(is_nameless(dim) and m.resolve_all([dim]) != (dim,) for dim in dims)
+
+
 class Solver(Matcher):
     """Fits values of any kind to hints, and hands their dims to the matcher."""
 
@@ -181,7 +189,7 @@ class Solver(Matcher):
             self.solution.setdefault((hints.VALUE, hint), value)
         elif isinstance(hint, Literally) and type(value) is int and value not in hint.values:
             raise _Unlike("")
-        elif not hint.has_shapes or has_failed(value):
+        elif not hint.is_checked or has_failed(value):
             return
         elif type(value) is Choice:
             self._fit_choice(hint, value, name)
@@ -198,6 +206,8 @@ class Solver(Matcher):
             self.later.append(lambda: self._fit_callable(hint, value, name))
         elif isinstance(hint, ClassHint) and type(value) is Instance:
             self._fit_instance(hint, value, name)
+        elif isinstance(hint, ClassHint) and type(value) is Dict:
+            self._fit_entries(hint, value, name)
         elif type(value) is Unknown:
             self._give_up(hint)
         elif isinstance(hint, MappingHint) and type(value) is Dict:
@@ -279,7 +289,10 @@ class Solver(Matcher):
 
     def _fit_instance(self, hint: ClassHint, instance: Instance, name: str) -> None:
         if hint.cls not in instance.cls.order:
-            self._fit(_as_callable(self.m, hint), instance, name)
+            for method, wanted in _methods_of(self.m, hint):
+                with contextlib.suppress(Invalid):
+                    member = self.m.attribute(instance, method, self.node)
+                    self._fit(wanted, member, name if method == "__call__" else f"{name}.{method}")
             return
         own = arguments_of(self.m, instance, hint.cls)
         for parameter, argument in hinting.paired(hint.cls.parameters, hint.arguments).items():
@@ -288,8 +301,18 @@ class Solver(Matcher):
                 wanted = hints.as_dims(argument)
                 label = f"{hint.cls.name}'s {parameter.name} in {name}"
                 self._match(wanted[0], found, Subject(label, wanted, (found,), is_size=True))
+            elif (hints.VALUE, parameter) in own:
+                self.fit(argument, own[hints.VALUE, parameter], f"the {parameter.name} of {name}")
             else:
                 self._give_up(argument)
+
+    def _fit_entries(self, hint: ClassHint, entries: Dict, name: str) -> None:
+        """A dict that stands for a typed dict."""
+        arguments = hinting.paired(hint.cls.parameters, hint.arguments)
+        for pairs in leaves(self.m.narrow(entries.items)):
+            for key, value in (pair for pair in pairs if type(pair) is tuple):
+                if type(key) is str and (declared := classes.declared(self.m, hint.cls, key)):
+                    self.fit(hints.replaced(declared[0], arguments), value, f"{name}[{key!r}]")
 
     def _fit_callable(self, hint: CallableHint, callee: Value, name: str) -> None:
         if hint.parameters is None:
@@ -301,15 +324,19 @@ class Solver(Matcher):
 
     def _fit_tensor(self, hint: TensorHint, value: Array | Unknown, name: str) -> None:
         array = value if isinstance(value, Array) else unknowns.as_tensor(self.m, value)
+        self.check_kind(hint, array, name)
         if hint.dims is None:
             return
-        self.check_kind(hint, array, name)
         found = self.m.resolve_all(array.dims)
         wanted = tuple(
             (Run() if type(dim) is Run else UNKNOWN) if axis in hint.lax else dim
             for axis, dim in enumerate(hint.dims)
         )
         self._match_shape(wanted, found, subject := Subject(name, hint.dims, found))
+        if hint.library == "dimtensor" and self.m.is_checking and _is_trusted(self.m, found):
+            self.m.report(
+                self.node, "shape-dyn", f"only run time checks {name} {show_shape(found)}"
+            )
         for axis in hint.lax:
             if type(run := hint.dims[axis]) is Run and run.name:
                 found, after = self.m.resolve_all(found), len(hint.dims) - axis - 1
@@ -333,15 +360,17 @@ class Solver(Matcher):
             raise Misfit(f"expected {name} to be {wanted}; convert it with astype")
 
 
-def _as_callable(m: Machine, hint: ClassHint) -> Hint:
-    """What a protocol with `__call__` asks for."""
-    method = classes.find(m, hint.cls, "__call__")[0]
-    if type(method) is not Function or not is_stub(method.node):  # type: ignore[arg-type]
+def _methods_of(m: Machine, hint: ClassHint) -> Iterator[tuple[str, Hint]]:
+    """What a protocol asks of each method."""
+    arguments = hinting.paired(hint.cls.parameters, hint.arguments)
+    if not hints.is_structural(hint.cls):
         raise _Unlike("")
-    signature = signature_of(m, method)
-    own = CallableHint(tuple(p.hint for p in signature.named[1:]), signature.result)
-    wanted: Hint = hints.replaced(own, hinting.paired(hint.cls.parameters, hint.arguments))
-    return wanted
+    for node in classes.methods(hint.cls):
+        method = classes.find(m, hint.cls, node.name)[0]
+        if type(method) is Function and method.binding == "instance" and not method.overloads:
+            signature = signature_of(m, method)
+            own = CallableHint(tuple(p.hint for p in signature.named[1:]), signature.result)
+            yield node.name, hints.replaced(own, arguments)
 
 
 def _is_plainly_not(hint: Hint, value: Value) -> bool:

@@ -68,7 +68,7 @@ def call_function(
     receiver = receiver_of(function, call)
     known = known_variables(m, function, receiver)
     is_trusted = is_ours(function) and not is_plain_layer and function.name != "__init__"
-    if not (signature.has_shapes or is_trusted):
+    if not (signature.has_shapes or is_trusted or _asks_more(signature)):
         return follow(m, function, call, known)
 
     def work(solver: Solver) -> Value:
@@ -95,6 +95,11 @@ def call_function(
         return follow(m, function, call, solver.solution)
 
     return solving.solve(m, call.node, title_of(function), work, known)
+
+
+def _asks_more(signature: Signature) -> bool:
+    stars = signature.stars is not None and hints.is_ours(signature.stars.hint)
+    return stars or any(parameter.hint.is_checked for parameter in signature.named)
 
 
 def _leaves_open(result: Hint, solution: Solution) -> bool:
@@ -195,6 +200,8 @@ def fit_arguments(
         seen.update(hint.variables)
     if (star := signature.star) and star.hint.has_shapes:
         solver.fit(hints.ItemsHint(star.hint), bound[star.name], star.name)
+    if (stars := signature.stars) and hints.is_ours(stars.hint):
+        solver.fit(hints.MappingHint(stars.hint), bound[stars.name], stars.name)
     solver.finish(left_out)
 
 

@@ -316,7 +316,7 @@ def _formatted(m: Machine, node: ast.JoinedStr, scope: Scope) -> Value:
 def _yield(m: Machine, node: ast.Yield | ast.YieldFrom, scope: Scope) -> Value:
     value, frame = m.evaluate(node.value, scope) if node.value else None, m.frame
     added = (value,) if isinstance(node, ast.Yield) else sequences.items_of(m, value, node)
-    if isinstance(frame.result, ItemsHint) and frame.result.has_shapes:
+    if isinstance(frame.result, ItemsHint) and frame.result.is_checked:
         solving.check(m, node, frame.result, added, "what is yielded", scope.types)
     if frame.yields is not None:
         sequences.update(m, frame.yields, lambda items: (*items, *added))

@@ -55,7 +55,8 @@ _SETTINGS = (int, bool, float, str, type(None), tuple)
 
 def construct(m: Machine, cls: Class | ClassHint, call: Call) -> Value:
     if type(cls) is Class and cls.record == "dict":
-        return m.call(m.external("builtins.dict"), call)
+        made = m.call(m.external("builtins.dict"), call)
+        return solving.check(m, call.node, ClassHint(cls), made, cls.name, {})
     if isinstance(cls, ClassHint):
         instance = Maker(m, dict(m.frame.scope.types), False).value(cls)
         instance.given, cls = False, cls.cls
@@ -445,12 +446,13 @@ def set_attribute(
     if type(target) is Instance:
         member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
         if type(member) is Function and member.binding == "property":
+            _check_setter(m, target, member, value, node)
             m.set(target, f"_{name}", m.unknown(f"the setter of {name} is not followed"))
             return
         annotation = classes.declared(m, target.cls, name) if target.cls.node else None
-        if annotation and annotation[0].has_shapes and not (value is None or _is_post_init(scope)):
+        if annotation and annotation[0].is_checked and not (value is None or _is_post_init(scope)):
             known = scope.types | solving.arguments_of(m, target, annotation[1])
-            value = solving.check(m, node, annotation[0], value, f"self.{name}", known)
+            value = solving.check(m, node, annotation[0], value, f"self.{name}", known, holds=True)
         elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
             value = _keeping_dims(m, target, name, value, node, scope)
         m.set(target, name, value)
@@ -463,6 +465,17 @@ def set_attribute(
         target.derived["part", name] = Unknown(target.reason, made_in=m.now)
         if name == "shape":
             target.derived.pop(Array, None)
+
+
+def _check_setter(m: Machine, target: Instance, getter: Function, value: Value, node: Node) -> None:
+    """Hold what a property is given to the annotation of its setter."""
+    owner = getter.owner
+    for method in classes.methods(owner) if owner and owner.has_dims else ():
+        if method.name == getter.name and any(is_named(d, "setter") for d in method.decorator_list):
+            setter = Function(method, getter.scope, owner)
+            known = functions.known_variables(m, setter, target)
+            for parameter in signature_of(m, setter).named[1:2]:
+                solving.check(m, node, parameter.hint, value, getter.name, known)
 
 
 def _keeping_dims(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
 
-from dimtensor.analysis.declared import hinting, solving
+from dimtensor.analysis.declared import hinting, hints, solving
 from dimtensor.analysis.language import conditions, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
@@ -286,6 +286,7 @@ def in_place(m: Machine, name: str, target: Value, value: Value, node: Node, sco
     target = unknowns.settled(m, target)
     if type(target) is List and name == "add":
         added = sequences.items_of(m, value, node)
+        check_items(m, target, added, node)
         sequences.update(m, target, lambda items: (*items, *added))
         return target
     if type(target) is Instance and any(
@@ -341,7 +342,7 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
             index, lambda key: sequences.look_up(m, sequences.flattened(m, base.items), key)
         )
     if cls is Instance:
-        if "<tuple>" in base.slots:
+        if sequences.fields_of(base):
             return _from_items(m, sequences.items_of(m, base, node), index)
         if FIELDS in base.slots:
             return _from_fields(m, base, base.slots[FIELDS], index, node)
@@ -393,19 +394,25 @@ def assign_item(m: Machine, base: Value, index: Value, value: Value, node: Node)
             if type(key) is slice
             else value
         )
-        check_item(m, base, stored, node)
+        check_items(m, base, (stored,), node)
         sequences.update(m, base, lambda items: sequences.with_item(m, items, key, stored))
     elif type(base) is Dict:
+        check_items(m, base, (value,), node)
         sequences.update(m, base, lambda pairs: sequences.with_pair(pairs, m.narrow(index), value))
     elif type(base) is Instance:
         m.call(m.attribute(base, "__setitem__", node), Call(node, (index, value)))
     elif type(base) is Unknown:
+        entry = base.derived.get(("declared", index)) if type(index) is str else None
+        if entry and hints.is_ours(entry):
+            solving.check(m, node, entry, value, f"the entry {index!r}", {})
         keys = [key for key in base.derived if type(key) is tuple and key[0] == "part"]
         for key in [("part", ("item", index))] if type(index) is str else keys:
             base.derived[key] = renew(m, Unknown(base.reason))
 
 
-def check_item(m: Machine, target: List, item: Value, node: Node) -> None:
-    """Hold what is put in a list to the list's annotation."""
-    if target.declared and target.declared[0].has_shapes:
-        solving.check(m, node, target.declared[0], item, "the item", target.declared[1])
+def check_items(m: Machine, target: List | Dict, items: Iterable[Value], node: Node) -> None:
+    """Hold what is put in a list or a dict to its annotation."""
+    if target.declared and target.declared[0].is_checked:
+        for item in items:
+            item = item.item if type(item) is Many else item
+            solving.check(m, node, target.declared[0], item, "the item", target.declared[1])

@@ -8,6 +8,7 @@ from typing import Any
 
 from dimtensor.analysis.declared import hinting
 from dimtensor.analysis.declared.hints import Hint
+from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import MAX_LISTED, as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
@@ -93,8 +94,8 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
     if isinstance(value, Hint):
         return (hinting.unpacked(value),)
     if cls is Instance:
-        if "<tuple>" in value.slots:
-            return tuple(value.slots[name] for name in value.slots["<tuple>"])
+        if names := fields_of(value):
+            return tuple(m.attribute(value, name, node) for name in names)
         if type(method := m.attribute(value, "__iter__", node)) is not Unknown:
             iterator = m.call(method, Call(node, ()))
             if type(iterator) is not Instance:
@@ -105,6 +106,13 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
     reason = value.reason if cls is Unknown else "it is an item of something that is not followed"
     count = size_of(m, value) if cls is Unknown else UNKNOWN
     return (Many(Unknown(reason), count),)
+
+
+def fields_of(instance: Instance) -> tuple[str, ...]:
+    """The names of a named tuple's items."""
+    if "<tuple>" in instance.slots or instance.cls.record != "tuple":
+        return tuple(instance.slots.get("<tuple>", ()))
+    return tuple(classes.fields(instance.cls))
 
 
 def size_of(facts: Facts, value: Unknown) -> Extent:

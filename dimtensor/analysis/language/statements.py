@@ -79,7 +79,21 @@ def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
     if value is UNKNOWN and len(node.targets) > 1:  # `h = w = ...` is one size
         value = m.size(getattr(node.targets[0], "id", ""))
     for target in node.targets:
+        if type(target) is ast.Name and m.is_checking and (hint := _declared(m, target.id, scope)):
+            value = solving.check(m, node.value, hint, value, target.id, scope.types, holds=True)
         assign(m, target, value, scope, node.value)
+
+
+def _declared(m: Machine, name: str, scope: Scope) -> hints.Hint | None:
+    """The annotation that a variable must keep to. A parameter may be given any other shape."""
+    if not surveys.ask(scope.module, surveys.has_text, "dimtensor"):
+        return None
+    is_global = scope.function is None or scope.declared.get(name, scope) is None
+    around = None if is_global or scope.function is None else scope.function.node
+    text = surveys.ask(scope.module, surveys.annotated_variables, around).get(name)
+    with m.quietly():
+        hint = hinting.as_hint(m, text, m.statement, scope) if text else hints.ANY
+    return hint if hints.is_ours(hint) else None
 
 
 @_executes("AnnAssign")
@@ -90,11 +104,14 @@ def _annotated(m: Machine, node: ast.AnnAssign, scope: Scope) -> None:
     hint = (
         hinting.read(m, node.annotation, scope) if isinstance(node.target, ast.Name) else hints.ANY
     )
-    if hint.has_shapes:
-        value = solving.check(m, node.value, hint, value, syntax.text_of(node.target), scope.types)
-        if type(value) is List and isinstance(hint, hints.ItemsHint):
-            value.declared = hint.item, scope.types
-    elif type(value) is Unknown and isinstance(hint, hints.TensorHint | hints.ClassHint):
+    if hint.is_checked:
+        name = syntax.text_of(node.target)
+        value = solving.check(m, node.value, hint, value, name, scope.types, holds=True)
+    if (
+        not hint.has_shapes
+        and type(value) is Unknown
+        and isinstance(hint, hints.TensorHint | hints.ClassHint)
+    ):
         value = Maker(m, {}, False, value.reason).value(hint)
     record(m, node, value)
     assign(m, node.target, value, scope, node.value)
@@ -133,7 +150,7 @@ def _delete(m: Machine, node: ast.Delete, scope: Scope) -> None:
 @_executes("Return")
 def _return(m: Machine, node: ast.Return, scope: Scope) -> None:
     value, frame = m.evaluate(node.value, scope) if node.value else None, m.frame
-    if node.value and frame.result and frame.result.has_shapes and frame.yields is None:
+    if node.value and frame.result and frame.result.is_checked and frame.yields is None:
         value = solving.check(m, node.value, frame.result, value, "the result", scope.types)
     record(m, node, value)
     functions.leave(m, value)
@@ -326,6 +343,11 @@ def _fits(m: Machine, pattern: ast.pattern, value: Value, scope: Scope) -> bool 
                 picked = [sequences.pick(m, items, place) for place in range(len(parts))]
                 pairs = zip(parts, picked, strict=True)
                 return m.all_of([is_as_long, *[_fits(m, *pair, scope) for pair in pairs]])
+        case ast.MatchClass(cls=cls, patterns=[]) if type(value) is Instance:
+            if m.evaluate(cls, scope) in value.cls.order:
+                fields = zip(pattern.kwd_patterns, pattern.kwd_attrs, strict=True)
+                at: Any = pattern
+                return m.all_of([_fits(m, p, m.attribute(value, n, at), scope) for p, n in fields])
     for part in ast.walk(pattern):
         if name := getattr(part, "name", None) or getattr(part, "rest", None):
             set_name(m, name, m.unknown("it is bound by a pattern"), scope)

@@ -39,15 +39,19 @@ def _entry(name: str, function: Callable[..., Any]) -> Entry:
         str(signature.return_annotation).partition("[")[0]
     )
     if hasattr(named, "_fields"):
-        rule = functools.partial(
-            lambda plain, *args, **kwargs: named._make(plain(*args, **kwargs)), rule
-        )
+        rule = functools.partial(_with_names, named, rule)
         vars(rule)["__annotations__"] = {}
     parameters = [p.replace(annotation=_reading(p)) for p in signature.parameters.values()]
     vars(rule)["__signature__"] = signature.replace(parameters=parameters)
     if signature.return_annotation in ("AnyTensor", "T"):
         rule.__annotations__ = {"return": "Spec"}
     return Entry(name, rule)
+
+
+def _with_names(cls: Any, rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """An option, as `compute_uv` is, may leave one tensor of a named tuple."""
+    result = rule(*args, **kwargs)
+    return cls._make(result) if isinstance(result, tuple) else result
 
 
 def _reading(parameter: inspect.Parameter) -> str:
@@ -57,7 +61,7 @@ def _reading(parameter: inspect.Parameter) -> str:
     if text == "ShapeLike" or (name == "shape" and parameter.kind is parameter.VAR_POSITIONAL):
         return "Shape | None"
     if text == "Count":
-        return "Extent | None"
+        return "Count | None"
     if text in ("Sequence[Data]", "Sequence[Operand]"):
         return "Specs"
     is_tensor = any(word in text for word in ("Tensor", "Operand", "Data"))

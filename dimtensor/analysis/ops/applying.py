@@ -14,9 +14,9 @@ from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
 from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, reconcile, set_apart
-from dimtensor.analysis.state.display import if_equal, provenance
+from dimtensor.analysis.state.display import if_equal, provenance, shape_text
 from dimtensor.analysis.state.joins import FAILED, has_failed
-from dimtensor.analysis.state.origins import origin_of
+from dimtensor.analysis.state.origins import is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     Call,
     Invalid,
@@ -44,6 +44,13 @@ def apply(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     return _split(Use(m, library, entry, call, parameters_of(entry.rule)), 0)
 
 
+def _unchecked(m: Machine, reader: Reader) -> str:
+    """The shape of an operand that has an unknown size, and must fit another."""
+    shapes = [m.resolve_all(array.dims) for array in reader.arrays if array.dims and m.is_checking]
+    vague = [dims for dims in shapes if any(map(is_nameless, dims))]
+    return shape_text(m, vague[0]) if vague and len(shapes) > 1 else ""
+
+
 def _split(use: Use, depth: int) -> Value:
     try:
         return _run(use, depth < (MAX_SPLITS if use.m.steps < use.m.budget else 1))
@@ -60,8 +67,10 @@ def _run(use: Use, may_split: bool) -> Value:
         _share_runs(use, may_split)
     overlooked: set[Symbol] = set()
     guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
+    trusted = ""
     for _ in range(MAX_RETRIES):
         reader, exact = use.read(may_split, guess=guesses[-1])
+        trusted = trusted or (_unchecked(m, reader) if use.library.name == "dimtensor" else "")
         if FAILED in [value.reason for value in reader.unknowns + reader.arrays]:
             return m.unknown(FAILED)
         if reader.refusal:
@@ -108,6 +117,8 @@ def _run(use: Use, may_split: bool) -> Value:
     if reader.supposed and not reader.arrays and getattr(verdict.result, "dims", None) == ():
         return m.number(reader.supposed[0].reason)
     warn(use, verdict, reader, arguments)
+    if trusted:
+        m.report(use.call.node, "shape-dyn", f"only run time checks the operand of shape {trusted}")
     set_apart(reader.written)
     firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
     result = _counted(use, reader, verdict.result) or verdict.result

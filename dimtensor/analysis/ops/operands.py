@@ -85,6 +85,7 @@ _MODES = {
     "Shape": "shape",
 }
 _MODES |= {"Sizes": "sizes", "float": "number", "Operand": "operand", "Tensors": "operands"}
+_MODES |= {"Count": "count"}
 
 
 @functools.cache
@@ -369,6 +370,15 @@ class Reader:
             self.facts.interned[key] = size = self.facts.size()
             origin_of(size.atom).varies = True  # type: ignore[arg-type]
         return self.facts.resolve(self.facts.interned[key])
+
+    def count(self, value: Value) -> Any:
+        """A size, which a tensor can give only if it is one int."""
+        tensor = self.facts.narrow(value)
+        if type(tensor) is Array and tensor.library == "dimtensor":
+            dims = [dim for dim in self.facts.resolve_all(tensor.dims) if type(dim) is not Run]
+            if dims or (tensor.kind >= Kind.FLOAT and not tensor.untyped):
+                self.refusal = "a tensor that stands for an int must be an IntTensor with no axes"
+        return self.size(value)
 
     def bound(self, value: Value) -> Any:
         return value if type(value) is float else self.size(value)

@@ -116,3 +116,13 @@ def reads_what_changes(source: Source, node: ast.Assign, around: ast.AST | None)
     later = {n.id for n in names if type(n.ctx) is ast.Store and n.lineno > (node.end_lineno or 0)}
     own = [n for n in ast.walk(node.value) if isinstance(n, ast.Name)]
     return bool(later & {n.id for n in own} - {n.id for n in own if type(n.ctx) is ast.Store})
+
+
+def annotated_variables(source: Source, function: ast.AST | None) -> dict[str, str]:
+    """The annotation of each variable that has one, in a function or at the top level."""
+    body = getattr(function or source.tree, "body", None)
+    return {
+        node.target.id: ast.unparse(node.annotation)
+        for node in statements(body if isinstance(body, list) else ())
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name)
+    }

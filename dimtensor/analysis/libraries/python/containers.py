@@ -44,19 +44,21 @@ def _place(items: tuple[Value, ...], index: Value) -> int | None:
 @native("builtins.list", "append")
 def _append(m: Machine, call: Call) -> None:
     item = call.get(1)
-    operators.check_item(m, call.args[0], item, call.node)
+    operators.check_items(m, call.args[0], (item,), call.node)
     sequences.update(m, call.args[0], lambda items: (*items, item))
 
 
 @native("builtins.list", "extend")
 def _extend(m: Machine, call: Call) -> None:
     added = sequences.items_of(m, call.get(1), call.node)
+    operators.check_items(m, call.args[0], added, call.node)
     sequences.update(m, call.args[0], lambda items: (*items, *added))
 
 
 @native("builtins.list", "insert")
 def _insert(m: Machine, call: Call) -> None:
     index, item = m.resolve(call.get(1)), call.get(2)
+    operators.check_items(m, call.args[0], (item,), call.node)
 
     def change(items: tuple[Value, ...]) -> tuple[Value, ...]:
         if type(index) is int and (index == 0 or not any(map(is_stretch, items))):
@@ -77,6 +79,17 @@ def _pop(m: Machine, call: Call) -> Value:
     item = operators.subscript(m, call.args[0], index, call.node, m.frame.scope)
     sequences.update(m, call.args[0], change)
     return item
+
+
+@native("builtins.list", "appendleft")
+def _append_left(m: Machine, call: Call) -> None:
+    """A deque is a list here."""
+    _insert(m, call.passing(call.get(0), 0, call.get(1)))
+
+
+@native("builtins.list", "popleft")
+def _pop_left(m: Machine, call: Call) -> Value:
+    return _pop(m, call.passing(call.get(0), 0))
 
 
 @native("builtins.list", "reverse")
@@ -161,6 +174,7 @@ def _update(m: Machine, call: Call) -> None:
     else:
         added = pairs_of(m, source.slots.get(CONTENT) if type(source) is Instance else source)
     added = (*added, *pairs_of(m, None) * call.more, *call.kwargs.items())
+    operators.check_items(m, call.args[0], sequences.column(added, 1), call.node)
     sequences.update(m, call.args[0], lambda pairs: sequences.distinct(m, [*pairs, *added]))
 
 

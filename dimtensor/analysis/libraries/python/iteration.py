@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from dimtensor.analysis.declared.signatures import signature_of
 from dimtensor.analysis.language import loops, sequences
 from dimtensor.analysis.libraries.natives import native
 from dimtensor.analysis.machine import Machine
@@ -13,11 +14,14 @@ from dimtensor.analysis.state.joins import join_all
 from dimtensor.analysis.state.values import (
     Array,
     Call,
+    Class,
     Dict,
+    Function,
     Instance,
     Invalid,
     List,
     Many,
+    Native,
     Range,
     Unknown,
     Value,
@@ -187,3 +191,19 @@ def _chain(m: Machine, call: Call) -> Value:
 def _repeat(m: Machine, call: Call) -> Value:
     count = as_extent(m, call.get(1, "times", None))
     return List((Many(call.get(0), UNKNOWN if count is None else count),))
+
+
+@native("contextlib", "contextmanager")
+def _context_manager(m: Machine, call: Call) -> Value:
+    """`with` gives what the generator is declared to yield."""
+    function = call.get(0)
+    if type(function) is not Function or not signature_of(m, function).result.has_shapes:
+        return m.unknown("it is a context manager")
+
+    def make(m: Machine, inner: Call) -> Value:
+        item = sequences.any_item(m, sequences.items_of(m, m.call(function, inner), inner.node))
+        manager = Instance(Class("contextmanager"), m.now)
+        manager.slots["__enter__"] = Native("__enter__", lambda m, call: item)
+        return manager
+
+    return Native(function.name, make)
