@@ -60,6 +60,7 @@ nav:
       - Notebooks: notebooks.md
       - Dims: dims.md
       - The mypy plugin: plugin.md
+      - Assumptions: assumptions.md
       - Checking at run time: checking.md
       - Inference and compile: graphs.md
   - Coming from:

@@ -60,7 +60,7 @@ def tool(folder: Path, *command: str, allowed: tuple[int, ...] = (0, 1)) -> None
 
 
 def configure(folder: Path, name: str, *, plugin: bool) -> str:
-    settings = f"[mypy]\nstrict = true\nallow_redefinition = true\ncache_dir = .{name}\n"
+    settings = f"[mypy]\nstrict = true\ncache_dir = .{name}\n"
     (folder / f"{name}.ini").write_text(settings + "plugins = dimtensor.mypy_plugin\n" * plugin)
     return f"--config-file={name}.ini"
 

@@ -123,7 +123,7 @@ class Dim(int):
     def __str__(self) -> str:
         return int.__repr__(self)
 
-    if not TYPE_CHECKING:  # To a type checker these are int's own; the plugin refines them.
+    if not TYPE_CHECKING:  # To a type checker these are int's own.
         __add__ = __radd__ = _arithmetic(operator.add)
         __mul__ = __rmul__ = _arithmetic(operator.mul)
         __sub__ = _arithmetic(operator.sub)
@@ -187,8 +187,7 @@ def dyn(size: SupportsIndex, /) -> int:
     return DynDim(size)
 
 
-# These spellings raise no false error in a type checker that lacks the plugin. The plugin swaps
-# the aliases for types that keep their arguments.
+# These spellings raise no false error in a type checker: only the analysis reads their arguments.
 if TYPE_CHECKING:
     from typing import Literal as Const
     from typing import TypeAlias

@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 CACHE = ROOT / ".mypy_cache"
 
 _LINE = re.compile(r"(.+?):(\d+): (error|note): (.*?)(?:  \[([a-z-]+)\])?")
-_EXPECTED = re.compile(r"# E: ([a-z-]+)(?:: (.*))?$")
+_EXPECTED = re.compile(r"# E: ([a-z-]+)(?:: (.+))?$")
+_REVEALED = re.compile(r"# R: (.*)$")
 _QUALIFIER = re.compile(r"\b(?:\w+\.)+(?=\w)|`-?\d+")
 
 
@@ -67,16 +68,23 @@ def run_mypy(*arguments, cache=CACHE, config=ROOT / "pyproject.toml", python=sys
 def disagreements(path, messages):
     """Where mypy's errors in a file are not those of its `# E: code: part of the text` comments.
 
-    A line with such a comment must have exactly one error, and any other line none.
+    A line with such a comment must have exactly one error, and any other line none. A line with
+    `# R: type` must reveal just that type.
     """
-    errors = [m for m in messages if m.path == path.resolve() and m.severity == "error"]
+    own = [m for m in messages if m.path == path.resolve()]
+    errors = [m for m in own if m.severity == "error"]
     problems = []
-    for number, source in enumerate(path.read_text().splitlines(), start=1):
+    for number, source in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1):
         found = [error for error in errors if error.line == number]
         expected = _EXPECTED.search(source)
-        if expected and found and found[0].code == expected[1]:
-            found = found[(expected[2] or "") in found[0].text :]
+        if expected and not expected[2]:
+            problems.append(f"{path.name}:{number}: give a part of the error's text")
+        elif expected and found and found[0].code == expected[1]:
+            found = found[expected[2] in found[0].text :]
         elif expected:
             problems.append(f"{path.name}:{number}: missing {expected[0]}")
         problems += [f"unexpected {error}" for error in found]
+        if wanted := _REVEALED.search(source):
+            shown = [m.revealed for m in own if m.line == number and m.revealed]
+            problems += [f"{path.name}:{number}: reveals {shown}"] * (shown != [wanted[1]])
     return problems

@@ -50,13 +50,13 @@ def test_a_wrong_analysis_is_found_out(monkeypatch, lie, failure):
 @pytest.mark.parametrize(
     ("text", "right", "wrong"),
     [
-        ("Tensor[B, Literal[3]]", ("IntTensor", (6, 3)), ("Tensor", (3, 6))),
-        ("IntTensor[Any]", ("IntTensor", (9,)), ("Tensor", (9,))),
-        ("Tensor[*Bs, Div[B, Literal[2]]]", ("Tensor", (2, 5, 3)), ("Tensor", (5, 3))),
-        ("Tensor[*tuple[Any, ...], B]", ("Tensor", (6,)), ("Tensor", ())),
+        ("Tensor[B, Const[3]]", ("IntTensor", (6, 3)), ("Tensor", (3, 6))),
+        ("IntTensor[Dyn]", ("IntTensor", (9,)), ("Tensor", (9,))),
+        ("Tensor[*Bs, Div[B, Const[2]]]", ("Tensor", (2, 5, 3)), ("Tensor", (5, 3))),
+        ("Tensor[*tuple[Dyn, ...], B]", ("Tensor", (6,)), ("Tensor", ())),
         ("Tensor[()] | Tensor[B]", ("Tensor", ()), ("Tensor", (5,))),
-        ("Tensor[Div[B, Literal[4]]] | Tensor[B]", ("Tensor", (6,)), ("Tensor", (1,))),
-        ("Size[FloorDiv[Add[B, Literal[1]], Literal[2]]]", 3, 4),
+        ("Tensor[Div[B, Const[4]]] | Tensor[B]", ("Tensor", (6,)), ("Tensor", (1,))),
+        ("Size[FloorDiv[Add[B, Const[1]], Const[2]]]", 3, 4),
     ],
 )
 def test_revealed_types_are_read(text, right, wrong):

@@ -1,12 +1,11 @@
-"""What changes with mypy's settings, and what must not change with its cache or its daemon."""
+"""What changes with mypy's settings and dimtensor's, and with comments."""
 
+import json
 import subprocess
 import sys
 import textwrap
 
-import pytest
-
-from typing_tests.running import ROOT, disagreements, environment, parse, run_mypy
+from typing_tests.running import ROOT, disagreements, environment, run_mypy
 
 HEADER = """\
 from typing import Generic, TypeVar, assert_type
@@ -20,37 +19,42 @@ DYN = """
     def f(x: Tensor[B, D], loose: Tensor[Dyn, D], n: int, layer: nn.Linear[Const[3], H]) -> None:
         x @ x.T
         loose * 2
-        picked = x[:n]  # E: shape-dyn: (Dyn, D)
+        picked = x[x[:, 0] > 0]  # E: shape-dyn: the result's shape is not known
         x + loose  # E: shape-dyn: only run time checks
-        layer(loose.T)  # E: shape-dyn: only run time checks x (D, Dyn)
+        layer(loose.T)  # E: shape-dyn: only run time checks
         picked.realize((len(x), 3))
 """
 
-FIXED_VARIABLES = """
-    # mypy: allow-redefinition=False
+REDEFINED = """
+    # mypy: allow-redefinition
     def f(x: Tensor[B, D]) -> None:
         y = x * 2
-        y = y.T  # E: shape: set allow_redefinition
-        n = len(x)
-        n = n * 2
-        assert_type(dt.zeros(n), Tensor[Mul[B, Const[2]]])
-        rows, _ = x.shape
-        rows, _ = x.T.shape
-        assert_type(dt.zeros(rows), Tensor[D])
+        y = y.T
+        shape = y.shape
+        shape = shape[1:]
+        assert_type(shape, tuple[Size[B]])
+        y + x  # E: shape: (D, B) + (B, D)
 """
 
-ONE_CODE_OFF = """
+COMMENTS = """
     # mypy: disable-error-code="shape-transpose"
     def f(x: Tensor[B, D]) -> Tensor[D, B]:
         x.transpose(0, 1)
         x + x.T  # type: ignore[shape]
-        x @ x  # E: shape
+        x + x.T  # type: ignore
+        x + x.T  # dimtensor: ignore[shape]
+        x + x.T  # dimtensor: ignore[shape-order]  # E: shape: differ, B and D
+        x + x  # type: ignore[shape]  # E: unused-ignore: Unused
+        print(
+            x @ x,
+        )  # type: ignore[shape]
         return x  # type: ignore[shape]
 """
 
 
-def write(path, source):
-    path.write_text(HEADER + textwrap.dedent(source))
+def write(path, source, header=HEADER):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(header + textwrap.dedent(source))
     return path
 
 
@@ -61,77 +65,102 @@ def huge_dims():
         nested = f"Mul[dt.Add[{nested}, D], dt.FloorDiv[H, dt.Add[B, Const[1]]]]"
     return f"""
         def f(x: Tensor[{nested}], b: Size[B], d: Size[D], h: Size[H]) -> None:
-            assert_type(x, Tensor[Dyn])
+            reveal_type(x)  # R: Tensor[Dyn]
             n = {" * ".join(["(b + d + h + 1)"] * 60)}
-            assert_type(dt.zeros(n), Tensor[Dyn])
-            assert_type(dt.zeros({" * ".join(["10 ** 18"] * 50)}), Tensor[Dyn])
+            reveal_type(dt.zeros(n))  # R: Tensor[Dyn]
+            reveal_type(dt.zeros({" * ".join(["10 ** 18"] * 50)}))  # R: Tensor[Dyn]
             dt.zeros(3){"[None]" * 40}.sum(tuple(range(n)))
             {"nn.gelu(" * 12}x{")" * 12}
     """
 
 
-def test_settings_of_one_file(tmp_path):
-    sources = {"dyn": DYN, "fixed": FIXED_VARIABLES, "off": ONE_CODE_OFF, "huge": huge_dims()}
-    paths = [write(tmp_path / f"{name}.py", source) for name, source in sources.items()]
-    messages = run_mypy(*paths)
+def assert_as_marked(paths, messages):
     problems = [problem for path in paths for problem in disagreements(path, messages)]
     assert not problems, "\n".join(problems)
 
 
+def test_settings_of_one_file(tmp_path):
+    sources = {"dyn": DYN, "redefined": REDEFINED, "comments": COMMENTS, "huge": huge_dims()}
+    paths = [write(tmp_path / f"{name}.py", source) for name, source in sources.items()]
+    paths.append(
+        write(tmp_path / "whole.py", "dt.ones(2) + dt.ones(3)", "# type: ignore\n" + HEADER)
+    )
+    assert_as_marked(paths, run_mypy(*paths))
+
+
+THREE_BUGS = """
+    def f(x: Tensor[B, D]) -> None:
+        x + x.T
+        x.transpose(0, 1)
+        x[x > 0]
+"""
+
+
+def test_the_settings_and_the_baseline_of_the_command(tmp_path):
+    tables = {
+        "usual": "",
+        "chosen": 'disable = ["shape-transpose"]\nenable = ["shape-dyn"]',
+        "excluded": 'exclude = ["*.py"]',
+        "accepted": "",
+        "wrong": 'disable = ["shapes"]',
+    }
+    paths = {name: write(tmp_path / name / f"set_{name}.py", THREE_BUGS) for name in tables}
+
+    def configure():
+        for name, table in tables.items():
+            (tmp_path / name / "pyproject.toml").write_text(f"[tool.dimtensor]\n{table}")
+
+    def codes():
+        messages = run_mypy(*paths.values())
+        return {name: [m.code for m in messages if m.path == path] for name, path in paths.items()}
+
+    configure()
+    accepted = {"code": "shape", "source": "x + x.T", "scope": "f"}
+    baseline = tmp_path / "accepted" / "dimtensor-baseline.json"
+    baseline.write_text(json.dumps({"format": 1, "files": {"set_accepted.py": [accepted]}}))
+    usual = ["shape", "shape-transpose"]
+    assert codes() == {
+        "usual": usual,
+        "chosen": ["shape", "shape-dyn"],
+        "excluded": [],
+        "accepted": ["shape-transpose"],
+        "wrong": ["misc"],
+    }
+    tables = dict.fromkeys(tables, "")  # mypy's cache must not hide the change
+    configure()
+    baseline.unlink()
+    assert codes() == dict.fromkeys(tables, usual)
+
+
+def test_code_that_is_in_no_file(tmp_path):
+    bug = "import dimtensor as dt\nreveal_type(dt.ones(2))\ndt.ones(2) + dt.ones(3)\n"
+    saved, unsaved = write(tmp_path / "saved.py", ""), write(tmp_path / "unsaved.txt", bug, "")
+    for arguments in (["-c", bug], ["--shadow-file", str(saved), str(unsaved), saved]):
+        note, error = run_mypy(*arguments)
+        assert (note.revealed, error.line, error.code) == ("Tensor[Const[2]]", 3, "shape")
+
+
 def test_type_parameter_syntax(tmp_path):
-    """The case is kept as text, since Python 3.11 cannot parse it."""
+    """The case is kept as text, since Python 3.11 cannot parse it. Only mypy can, there."""
     path = tmp_path / "new_syntax.py"
     path.write_text((ROOT / "typing_tests" / "new_syntax.py.txt").read_text())
-    assert not disagreements(path, run_mypy("--python-version", "3.13", "--native-parser", path))
+    messages = run_mypy("--python-version", "3.13", "--native-parser", path)
+    if sys.version_info >= (3, 13):
+        assert_as_marked([path], messages)
+    else:
+        (error,) = messages
+        assert error.text.startswith("shapes are not checked in this file") and "3.1" in error.text
 
 
-INNER = """
-    class Inner(nn.Module, Generic[D, H]):
-        def __init__(self, width: Size[D], heads: Size[H], stride: Size[B] = 2) -> None:
-            self.weight = dt.zeros((width, heads)){}
-"""
-OUTER = """
-    import inner
-    class Outer(nn.Module, Generic[D, H]):
-        def __init__(self, width: Size[D], heads: Size[H]) -> None:
-            self.layers = [inner.Inner(width, heads)]
-    def strided(x: Tensor[D], stride: Size[H] = 2) -> Tensor[Mul[D, H]]:
-        return dt.repeat(x, stride)
-"""
-MAIN = """
-    import outer
-    def build() -> None:
-        outer.Outer(768, 7)
-        assert_type(outer.strided(dt.zeros(3)), Tensor[Const[6]])
-"""
-SPLIT = "[:, 0].reshape(heads, -1)"
-
-
-@pytest.fixture
-def daemon(tmp_path):
-    def dmypy(*arguments):
-        command = [sys.executable, "-m", "mypy.dmypy", "--status-file", tmp_path / "status"]
-        done = subprocess.run(
-            [*command, *arguments], cwd=ROOT, env=environment(), capture_output=True, text=True
-        )
-        assert done.returncode in (0, 1), done.stdout + done.stderr
-        return parse(done.stdout)
-
-    yield lambda *paths: dmypy("run", "--timeout", "120", "--", *paths)
-    dmypy("kill")
-
-
-@pytest.mark.parametrize("runner", ["cache", "daemon"])
-def test_a_division_two_modules_away_is_checked_after_each_edit(tmp_path, runner, request):
-    check = request.getfixturevalue("daemon") if runner == "daemon" else run_mypy
-    inner = write(tmp_path / "inner.py", INNER.format(""))
-    paths = inner, write(tmp_path / "outer.py", OUTER), write(tmp_path / "main.py", MAIN)
-    assert not check(*paths)
-    write(inner, INNER.format(SPLIT))
-    (error,) = check(*paths)
-    assert (error.path.name, error.code) == ("main.py", "shape")
-    assert "768 is not divisible by 7, but Outer.layers.weight needs D/H" in error.text
-    write(paths[2], MAIN + "    print(1)\n")  # now only this file is checked, the others are cached
-    assert check(*paths) == [error]
-    write(inner, INNER.format(""))
-    assert not check(*paths)
+def test_mypy_says_what_the_command_says():
+    paths = [
+        ROOT / "examples" / "plain_pytorch.py",
+        *(ROOT / "typing_tests" / "cases").glob("b*.py"),
+    ]
+    command = [sys.executable, "-m", "dimtensor", "check", "--no-cache", "--format=json", *paths]
+    done = subprocess.run(command, cwd=ROOT, env=environment(), capture_output=True, text=True)
+    found = json.loads(done.stdout)["findings"]
+    wanted = [(ROOT / f["path"], f["line"], f["message"], f["code"]) for f in found]
+    said = [(m.path, m.line, m.text, m.code) for m in run_mypy(*paths) if "shape" in (m.code or "")]
+    assert len({path for path, *_ in wanted}) == len(paths)
+    assert sorted(said) == sorted(wanted)

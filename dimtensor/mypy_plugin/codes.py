@@ -1,18 +1,16 @@
-"""The plugin's error codes. A rule names one of them when it warns."""
+"""The analysis's codes, as mypy's. It must know them before it reads its options."""
 
-from mypy.errorcodes import ErrorCode
+from mypy.errorcodes import ErrorCode, error_codes
 
-_CATEGORY = "dimtensor"
+from dimtensor.analysis.findings import CODES, OFF_BY_DEFAULT
 
-SHAPE = ErrorCode("shape", "Check that shapes and dtype kinds fit", _CATEGORY)
-DYN = ErrorCode("shape-dyn", "Show where shape checking stops", _CATEGORY, default_enabled=False)
+ENABLED = {
+    name: error_codes.get(name) or ErrorCode(name, f"Report {what}", "dimtensor")
+    for name, what in CODES.items()
+}
+"""Each code as it is where `[tool.dimtensor]` has it on: mypy's options can still switch it off."""
 
-WARNINGS = {
-    name: ErrorCode(name, description, _CATEGORY)
-    for name, description in {
-        "shape-broadcast": "Check that operands of different rank do not stretch each other",
-        "shape-order": "Check that merged axes meet with their factors in one order",
-        "shape-reshape": "Check that a reshape moves no data across axes",
-        "shape-transpose": "Check that a transpose changes something",
-    }.items()
+BY_DEFAULT = ENABLED | {
+    name: ErrorCode(name, f"Report {CODES[name]}", "dimtensor", default_enabled=False)
+    for name in OFF_BY_DEFAULT
 }

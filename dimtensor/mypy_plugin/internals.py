@@ -2,304 +2,265 @@
 
 from __future__ import annotations
 
-import functools
-from collections import deque
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, cast
 
-from mypy.checker import is_unreachable_map
+from mypy.build import BuildManager
 from mypy.checker_state import checker_state
 from mypy.errorcodes import ErrorCode
 from mypy.errors import ErrorInfo, ErrorWatcher
-from mypy.messages import format_type_bare, format_type_distinctly
+from mypy.lookup import lookup_fully_qualified
+from mypy.modulefinder import BuildSource
 from mypy.nodes import (
+    GDEF,
+    Block,
+    ClassDef,
     Context,
     Expression,
     FuncDef,
-    FuncItem,
     MypyFile,
-    NameExpr,
-    Node,
-    Statement,
     SymbolNode,
+    SymbolTable,
+    SymbolTableNode,
     TypeInfo,
+    Var,
 )
 from mypy.plugin import AnalyzeTypeContext, Plugin
 from mypy.server.subexpr import get_subexpressions
-from mypy.server.trigger import make_wildcard_trigger
-from mypy.subtypes import is_same_type
-from mypy.types import (
-    CallableType,
-    Instance,
-    PlaceholderType,
-    ProperType,
-    Type,
-    get_proper_type,
-)
+from mypy.server.trigger import make_trigger
+from mypy.types import Instance, ProperType, Type, TypeAliasType, UnboundType, get_proper_type
 
-from dimtensor.mypy_plugin.syntax import conditional_operands, statements
+from dimtensor.analysis.findings import Span
 
-RECENT_TYPES = 64
-
-_modules: dict[str, MypyFile] = {}
+FIRST_QUESTION = "builtins.str"
+"""mypy offers no hook for a module as a whole. But it starts on each by declaring `__name__`, and
+asks plugins about this type for that: in a worker too, and whenever the daemon goes over it."""
 
 
-def use_modules(modules: dict[str, MypyFile]) -> None:
-    """Look classes up in this build's modules from now on."""
-    global _modules
-    _modules = modules
+class Build:
+    """One run of mypy, one of its workers, or one daemon."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        """Plugins are handed nothing that leads to mypy's state, but it leads to their options."""
+        holders = gc.get_referrers(plugin.options)
+        managers: list[Any] = [one for one in holders if isinstance(one, BuildManager)]
+        (self._manager,) = [one for one in managers if plugin in one.plugin._plugins]
+        self._others = [other for other in self._manager.plugin._plugins if other is not plugin]
+        self._semantics: Any = self._manager.semantic_analyzer
+        self._errors: Any = self._manager.errors
+        self._watchers: object = None
+        self.modules: dict[str, MypyFile] = self._manager.modules
+        self.texts = self._texts()
+        """The code that mypy has in place of a file's: that of `-c` and `--shadow-file`."""
+
+    def _texts(self) -> dict[str, bytes]:
+        shadows = self._manager.options.shadow_file or ()
+        texts = {str(Path(path).absolute()): Path(other).read_bytes() for path, other in shadows}
+        for one in gc.get_objects() if self._manager.source_set.source_text_present else ():
+            if type(one) is BuildSource and one.text is not None:
+                texts[str(Path(one.path or "<string>").absolute())] = one.text.encode()
+        return texts
+
+    # Modules.
+
+    def module_that_starts(self) -> MypyFile | None:
+        """The module for which `FIRST_QUESTION` is asked, if it is asked for that reason."""
+        tree: MypyFile = self._semantics.cur_mod_node
+        return None if "__name__" in tree.names else tree
+
+    @property
+    def analyzed_module(self) -> str:
+        """The module whose annotations are being read."""
+        return str(self._semantics.cur_mod_id)
+
+    @property
+    def checker(self) -> Checker | None:
+        """The type checker at work, or None while annotations are read."""
+        api = checker_state.type_checker
+        return None if api is None else Checker(api)
+
+    def imports_of(self, module: str) -> Iterable[str]:
+        """Those that mypy has found and follows."""
+        imports: set[str] = self._manager.import_map.get(module, set())
+        return imports
+
+    @property
+    def unfollowed_imports(self) -> Iterable[str]:
+        return list(self._manager.missing_modules)
+
+    @property
+    def search_paths(self) -> tuple[Sequence[str], Sequence[str]]:
+        """`mypy_path`, and where packages are installed."""
+        return self._manager.search_paths.mypy_path, self._manager.search_paths.package_path
+
+    def lookup(self, fullname: str) -> SymbolNode | None:
+        symbol = lookup_fully_qualified(fullname, self.modules)
+        return symbol.node if symbol else None
+
+    def instance(self, fullname: str, *args: Type) -> Instance:
+        info = self.lookup(fullname)
+        assert isinstance(info, TypeInfo), fullname
+        return Instance(info, args)
+
+    def hook_of_others(self, getter: str, fullname: str) -> Callable[[Any], Type] | None:
+        """mypy calls only the first plugin's hook for a name. This one would be next."""
+        return next(filter(None, (getattr(one, getter)(fullname) for one in self._others)), None)
+
+    # Errors.
+
+    def watch(self, review: Callable[[ErrorInfo], bool]) -> bool:
+        """Show `review` each message that mypy records, and drop it if that gives True.
+
+        The result is whether a round of checks has begun since the last call. The daemon has one
+        for each changed file, and starts it without errors or watchers.
+        """
+        if self._watchers is self._errors._watchers:
+            return False
+        self._watchers = self._errors._watchers
+        watcher = ErrorWatcher(self._errors, filter_errors=lambda _, info: review(info))
+        self._errors._watchers.insert(0, watcher)
+        return True
+
+    def is_silent(self, tree: MypyFile) -> bool:
+        """Whether mypy reports nothing in a module: it is installed, say, or ignored as a whole."""
+        is_skipped = all(isinstance(one, Block) and one.is_unreachable for one in tree.defs)
+        return is_skipped or self._errors.file in self._errors.ignored_files
+
+    def is_enabled(self, code: ErrorCode) -> bool:
+        return bool(self._errors.is_error_code_enabled(code))
+
+    def report(
+        self,
+        span: Span,
+        message: str,
+        code: ErrorCode,
+        is_note: bool = False,
+        is_firm: bool = False,
+    ) -> None:
+        """Report in the current module. No comment silences what `is_firm`."""
+        if is_note and not self._errors.options.hide_error_codes:
+            message += f"  [{code.code}]"
+        watchers, self._errors._watchers = self._errors._watchers, []  # as it is no failed attempt
+        try:
+            self._errors.report(
+                span.line,
+                span.column - 1,
+                message,
+                code,
+                severity="note" if is_note else "error",
+                origin_span=[-2] if is_firm else None,
+                end_line=span.end_line,
+                end_column=span.end_column - 1,
+            )
+        finally:
+            self._errors._watchers = watchers
+
+    def use_ignores(self, lines: Iterable[int], code: ErrorCode) -> None:
+        """Note that each `type: ignore` with a code on some lines has silenced an error."""
+        file = self._errors.file
+        for line in lines:
+            if code.code in self._errors.ignored_lines.get(file, {}).get(line, ()):
+                self._errors.used_ignored_lines[file][line].append(code.code)
+
+    # The daemon checks code again when a name that it depends on changes its type.
+
+    def publish(self, tree: MypyFile, name: str, value: str | None) -> None:
+        """Give a module a name that no program can see, with a value that `depend` can watch."""
+        if value is None:
+            tree.names.pop(name, None)
+        else:
+            variable = Var(name, UnboundType(value))
+            variable._fullname = f"{tree.fullname}.{name}"
+            hidden = {"module_public": False, "module_hidden": True, "no_serialize": True}
+            tree.names[name] = SymbolTableNode(GDEF, variable, **hidden)
+
+    def depend(self, targets: Iterable[str], module: str, name: str) -> None:
+        self._manager.fg_deps.setdefault(make_trigger(f"{module}.{name}"), set()).update(targets)
 
 
-def lookup(fullname: str) -> SymbolNode | None:
-    """What a module defines under a name, if it has been analysed."""
-    module, _, name = fullname.rpartition(".")
-    symbol = _modules[module].names.get(name) if module in _modules else None
-    return symbol.node if symbol else None
-
-
-def instance(fullname: str, args: Sequence[Type] = ()) -> Instance:
-    """An instance of a class that is known to be loaded."""
-    info = lookup(fullname)
-    assert isinstance(info, TypeInfo), fullname
-    return Instance(info, list(args))
-
-
-def with_note(typ: Instance, key: str, note: Type) -> Instance:
-    """`typ` with a note that survives variables and the cache, but that no comparison sees."""
-    return typ.copy_with_extra_attr(key, note)
-
-
-def note_of(typ: Instance, key: str) -> ProperType | None:
-    return get_proper_type(typ.extra_attrs.attrs.get(key)) if typ.extra_attrs else None
-
-
-def expressions_in(node: Node) -> list[Expression]:
-    return get_subexpressions(node)
-
-
-class Analyzer:
-    """The semantic analyser, at one annotation."""
+class Annotation:
+    """One name in an annotation, with its arguments."""
 
     def __init__(self, ctx: AnalyzeTypeContext) -> None:
-        self._type = ctx.type
+        self.written = ctx.type
         self._types: Any = ctx.api
-        self._semantics: Any = cast(Any, ctx.api).api
-        self.errors: Any = self._semantics.errors
+        self._statement = cast(Any, ctx.api).api.statement
 
-    def analyze_as_usual(self) -> Type:
-        """What mypy and the other plugins make of the annotation, if this plugin stands aside."""
-        analyzed: Type = self._types.visit_unbound_type_nonoptional(self._type, False)
+    def read_as_usual(self) -> Type:
+        """What mypy and the other plugins make of it. This plugin must stand aside for that."""
+        analyzed: Type = self._types.visit_unbound_type_nonoptional(self.written, False)
         return analyzed
 
-    def analyze(self, typ: Type) -> Type:
-        analyzed: Type = self._types.anal_type(typ)
-        return analyzed
-
-    def postpone(self, fullname: str) -> Type | None:
-        """A placeholder for a type whose classes are not analysed yet, unless it is too late."""
-        if self._semantics.final_iteration:
-            return None
-        self._semantics.defer()
-        return PlaceholderType(fullname, [], self._type.line)
+    @property
+    def names_a_class(self) -> bool:
+        """Whether it is a base class, or is given a new name, as in `Ids = IntTensor`."""
+        is_bare = not (self.written.args or self.written.empty_tuple_index)
+        is_alias = self._types.defining_alias and is_bare
+        bases = self._statement.base_type_exprs if isinstance(self._statement, ClassDef) else ()
+        is_base = any(base.line == self.written.line for base in bases)
+        return (is_alias or is_base) and not self._types.nesting_level
 
     @property
-    def defining_alias(self) -> bool:
-        return bool(self._types.defining_alias)
-
-    @property
-    def is_whole_alias(self) -> bool:
-        return self.defining_alias and not self._types.nesting_level
-
-    @property
-    def in_module_scope(self) -> bool:
-        return bool(self._semantics.is_module_scope())
-
-    @property
-    def statement(self) -> Statement | None:
-        statement: Statement | None = getattr(self._semantics, "statement", None)
-        return statement
-
-    @property
-    def functions(self) -> list[FuncItem]:
-        """The functions whose signature or body holds the annotation."""
-        own = [self.statement] if isinstance(self.statement, FuncDef) else []
-        return [*getattr(self._semantics, "function_stack", ()), *own]
-
-    def lookup(self, name: str) -> SymbolNode | None:
-        symbol = self._semantics.lookup_qualified(name, self._type, suppress_errors=True)
-        return symbol.node if symbol else None
+    def overload(self) -> FuncDef | None:
+        """The overload whose signature it is in."""
+        function, is_overload = self._statement, self._types.api.current_overload_item is not None
+        return function if is_overload and isinstance(function, FuncDef) else None
 
 
 class Checker:
-    """The type checker of one module, and what the plugin remembers while that is checked."""
+    """The type checker of one module."""
 
     def __init__(self, api: Any) -> None:
-        self.api = api
-        self.errors: Any = api.errors
-        self.memory: dict[object, Any] = {}
-        self.recent_types: deque[Type] = deque(maxlen=RECENT_TYPES)  # those handed to mypy
-
-    @functools.cached_property
-    def imports_dimtensor(self) -> bool:
-        names = (symbol.fullname or "" for symbol in self.module.names.values())
-        return any(name.partition(".")[0] == "dimtensor" for name in names)
-
-    @property
-    def body(self) -> list[Statement]:
-        """The statements of the outermost function that is being checked, or of the module."""
-        return self.function.body.body if self.function else self.module.defs
-
-    @property
-    def plugins(self) -> Plugin:
-        """All plugins, mypy's own included, as one."""
-        chain: Plugin = self.api.plugin
-        return chain
-
-    @property
-    def module(self) -> MypyFile:
-        tree: MypyFile = self.api.tree
-        return tree
-
-    @property
-    def function(self) -> FuncDef | None:
-        """The outermost function that is being checked."""
-        scopes = [*self.api.scope.stack, self.api.tscope.function]
-        return next((scope for scope in scopes if isinstance(scope, FuncDef)), None)
-
-    @property
-    def parameters(self) -> dict[str, ProperType]:
-        """The declared type of each of that function's parameters."""
-        signature = self.function.type if self.function else None
-        if self.function is None or not isinstance(signature, CallableType):
-            return {}
-        pairs = zip(self.function.arguments, signature.arg_types, strict=False)
-        return {argument.variable.name: get_proper_type(typ) for argument, typ in pairs}
-
-    @property
-    def active_class(self) -> TypeInfo | None:
-        classes: list[TypeInfo] = self.api.tscope.classes
-        return classes[-1] if classes else None
-
-    @property
-    def return_types(self) -> list[Type]:
-        return list(self.api.return_types)
+        self._api = api
+        self.tree: MypyFile = api.tree
 
     @property
     def allows_redefinition(self) -> bool:
-        return bool(self.api.options.allow_redefinition)
+        return bool(self._api.options.allow_redefinition)
 
-    def known_type(self, expr: Expression) -> ProperType | None:
+    @property
+    def outermost_definition(self) -> Context | None:
+        """The class or function at the module's top level that is being checked."""
+        scopes = self._api.scope.stack[1:2]
+        return next((one.defn if isinstance(one, TypeInfo) else one for one in scopes), None)
+
+    @property
+    def is_in_checked_function(self) -> bool:
+        return bool(self._api.in_checked_function())
+
+    @property
+    def wanted_type(self) -> ProperType | None:
+        """What the code around the current expression expects of it."""
+        wanted: Type | None = self._api.expr_checker.type_context[-1]
+        return get_proper_type(wanted)
+
+    def type_of(self, expr: Expression) -> ProperType | None:
         """The type that an expression had when it was last checked."""
-        return get_proper_type(self.api.lookup_type(expr)) if self.api.has_type(expr) else None
+        return get_proper_type(self._api.lookup_type(expr)) if self._api.has_type(expr) else None
 
-    def type_of(self, expr: Expression) -> ProperType:
-        """The type of an expression that has just been checked."""
-        known = self.known_type(expr)
-        if isinstance(known, Instance) and known.args and isinstance(expr, NameExpr):
-            # Of two types that differ only in their notes, mypy keeps a variable's first.
-            latest = self.assigned_type(expr)
-            return latest if latest is not None and is_same_type(latest, known) else known
-        return self.infer(expr) if known is None else known
+    def set_type(self, expr: Expression, typ: Type) -> None:
+        self._api.store_type(expr, typ)
 
-    def infer(self, expr: Expression, context: Type | None = None) -> ProperType:
-        """Check an expression ahead of mypy, which will report its errors."""
-        with self.api.msg.filter_errors():
-            inferred: Type = self.api.get_expression_type(expr, context)
-        return get_proper_type(inferred)
-
-    def item_type(self, iterable: Expression) -> Type:
-        """The type of what a loop over an expression gives."""
-        with self.api.msg.filter_errors():
-            item: Type = self.api.analyze_iterable_item_type(iterable)[1]
-        return item
-
-    def assigned_type(self, expr: Expression) -> ProperType | None:
-        """What a variable was last given, before mypy fits that to the variable's own type."""
-        assigned: Type | None = self.api.binder.get(expr)
-        return get_proper_type(assigned)
-
-    def narrow(self, expr: Expression, typ: Type) -> None:
-        self.api.binder.put(expr, typ)
-
-    def depend_on(self, info: TypeInfo) -> None:
-        """Have this code checked again when a class changes that it does not itself mention."""
-        self.api.module_refs.add(info.module_name)
-        targets = self.module.plugin_deps.setdefault(make_wildcard_trigger(info.fullname), set())
-        targets.add(self.api.tscope.current_target())
-
-    def as_callable(self, typ: Type, context: Context) -> CallableType | None:
-        with self.api.msg.filter_errors():
-            signature: CallableType | None = self.api.extract_callable_type(typ, context)
-        return signature
-
-    def spell(self, typ: Type) -> str:
-        """A type as mypy's messages write it."""
-        return format_type_bare(typ, self.api.options)
-
-    def spell_apart(self, a: Type, b: Type) -> tuple[str, ...]:
-        return format_type_distinctly(a, b, options=self.api.options, bare=True)
-
-    def is_enabled(self, code: ErrorCode) -> bool:
-        return bool(self.errors.is_error_code_enabled(code))
-
-    def has_reported(self, line: int, column: int | None, code: ErrorCode) -> bool:
-        reported = self.errors.error_info_map.get(self.errors.file, ())
-        return any(
-            e.line == line and column in (None, e.column) and e.code is code for e in reported
-        )
-
-    def report(self, message: str, context: Context, code: ErrorCode) -> None:
-        """Report once, and without mypy's noticing.
-
-        mypy would take the error for a failed attempt: it would try the reflected operator or the
-        next overload, and go on with `Any`, which draws further errors.
-        """
-        if self.has_reported(context.line, context.column, code) or self._is_skipped(context):
-            return
-        watchers, self.errors._watchers = self.errors._watchers, []
-        try:
-            self.api.fail(message, context, code=code)
-        finally:
-            self.errors._watchers = watchers
-
-    def _is_skipped(self, node: Context) -> bool:
-        """Whether `node` is in an operand that cannot run, which mypy checks with errors muted.
-
-        So it is with `f(y)` in `x if y is None else f(y)`, on the first pass over a loop.
-        """
-        for statement in statements(self.body, node.line):
-            for expr in expressions_in(statement):
-                for condition, holds, operand in conditional_operands(expr):
-                    if node in expressions_in(operand) and self.known_type(condition):
-                        narrowed = self.api.find_isinstance_check(condition)[0 if holds else 1]
-                        if is_unreachable_map(narrowed):
-                            return True
-        return False
+    def expressions_near(self, line: int) -> Iterator[Expression]:
+        """The expressions of the top-level statements that may hold a line."""
+        statements = self.tree.defs
+        for statement, after in zip(statements, [*statements[1:], None], strict=True):
+            if statement.line <= line and (after is None or line <= after.line):
+                yield from get_subexpressions(statement)
 
 
-class Reviewer:
-    """Shows `review` each error that mypy is about to record; it may reword it, or drop it."""
+def set_arguments(typ: Instance | TypeAliasType, args: list[Type]) -> None:
+    """Change a type that an annotation has already been given."""
+    if isinstance(typ, Instance):
+        typ.args, typ._hash = tuple(args), -1
+    else:
+        typ.args = args
 
-    def __init__(self, review: Callable[[ErrorInfo], bool]) -> None:
-        self._review = review
-        self._errors: Any = None
-        self._watcher: ErrorWatcher | None = None
 
-    def attach(self, errors: Any) -> None:
-        if errors is not self._errors:
-            self._errors = errors
-            self._watcher = ErrorWatcher(errors, filter_errors=lambda _, info: self._review(info))
-        self.is_attached()
-
-    def is_attached(self) -> bool:
-        """Whether errors are seen. The daemon forgets all watchers between runs; this mends it."""
-        if self._errors is None:
-            return False
-        watchers = self._errors._watchers
-        if not watchers or watchers[0] is not self._watcher:
-            watchers.insert(0, self._watcher)
-        return True
-
-    def running_checker(self) -> Any:
-        """The type checker that raised the error under review, or None before checking begins."""
-        return checker_state.type_checker
+def printed_as(text: str) -> Instance:
+    """A type that is good for nothing but to be printed."""
+    info = TypeInfo(SymbolTable(), ClassDef(text, Block([])), "")
+    info._fullname = text
+    return Instance(info, [])

@@ -1,304 +1,261 @@
-"""Turns the arguments of an op into what its rule sees."""
+"""What the analysis knows of each expression, as far as it concerns dimtensor's types."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from typing import Any
+import ast
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from mypy.maptype import map_instance_to_supertype
-from mypy.nodes import (
-    CallExpr,
-    ConditionalExpr,
-    EllipsisExpr,
-    Expression,
-    ListComprehension,
-    ListExpr,
-    MemberExpr,
-    OpExpr,
-    RefExpr,
-    SliceExpr,
-    StarExpr,
-    TupleExpr,
-    UnaryExpr,
-)
-from mypy.types import (
-    AnyType,
-    CallableType,
-    FunctionLike,
-    Instance,
-    LiteralType,
-    NoneType,
-    ProperType,
-    TupleType,
-    Type,
-    TypeType,
-    TypeVarType,
-    UnpackType,
-    get_proper_type,
-)
+from mypy.nodes import Context
 
-from dimtensor.mypy_plugin import dimtypes as dims
-from dimtensor.mypy_plugin.branches import common_tensor, members
-from dimtensor.mypy_plugin.dimtypes import as_tensor, is_a
-from dimtensor.mypy_plugin.internals import Checker, instance
-from dimtensor.mypy_plugin.sizes import int_value, sizes_in, type_value
-from dimtensor.mypy_plugin.spelling import Spelling, spelling_of
-from dimtensor.shapes.algebra import Negated, Poly
-from dimtensor.shapes.cases import OneOf
-from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
-from dimtensor.shapes.unknown import SOME_COMPLEX, SOME_FLOAT, SOMETHING, UNKNOWN, Opaque
+from dimtensor.analysis.declared import hints, solving
+from dimtensor.analysis.declared.signatures import signature_of
+from dimtensor.analysis.findings import Report
+from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading.sources import Source
+from dimtensor.analysis.state import values
+from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.values import ITEMS, Many, Value, is_stretch, leaves
+from dimtensor.shapes.algebra import Poly, symbols
+from dimtensor.shapes.spec import Kind, Run
+from dimtensor.shapes.unknown import UNKNOWN, Extent
 
-MAX_OPTIONS = 4
-"""A union of more tensors than this counts as one, with what they have in common."""
-MAX_DEPTH = 8
-
-_SCALAR_KINDS = {
-    "builtins.bool": Kind.BOOL,
-    "numpy.bool": Kind.BOOL,
-    "builtins.int": Kind.INT,
-    "numpy.integer": Kind.INT,
-    "builtins.float": Kind.FLOAT,
-    "numpy.floating": Kind.FLOAT,
-    "builtins.complex": Kind.COMPLEX,
-    "numpy.complexfloating": Kind.COMPLEX,
-}
-_SCALARS = {
-    Kind.BOOL: OneOf((False, True)),
-    Kind.INT: UNKNOWN,
-    Kind.FLOAT: SOME_FLOAT,
-    Kind.COMPLEX: SOME_COMPLEX,
-}
+MAX_DEPTH = 3
+"""How many containers deep a value is looked into."""
 
 
-class Reader:
-    """Reads arguments. A dtype that came from untyped code is read as the kind `guess`.
+@dataclass(frozen=True)
+class Tensor:
+    dims: tuple[Extent | Run, ...]
+    kind: Kind | None
+    """None if its dtype came from untyped code."""
 
-    A tensor's axes of size 1 count as written out from the spelling `enough` on.
-    """
 
-    def __init__(self, checker: Checker, guess: Kind, enough: Spelling) -> None:
-        self._checker = checker
-        self._guess, self._enough = guess, enough
-        self.guessed = False
-        self.spellings: set[Spelling] = set()
+@dataclass(frozen=True)
+class Size:
+    dim: Extent
 
-    def argument(self, expr: Expression, declared: Type | None = None) -> Any:
-        """The value of an expression. Of `Any`, it is whatever the `declared` type allows."""
-        checker = self._checker
-        if isinstance(expr, TupleExpr):
-            return tuple(self._items(expr.items))
-        if isinstance(expr, ListExpr):
-            return self._items(expr.items)
-        if isinstance(expr, ListComprehension):
-            return [Run(self.argument(expr.generator.left_expr))]
-        if isinstance(expr, SliceExpr):
-            return self._slice(expr.begin_index, expr.end_index, expr.stride)
-        if isinstance(expr, EllipsisExpr):
-            return ...
-        if isinstance(expr, ConditionalExpr):
-            arms = [arm for arm in (expr.if_expr, expr.else_expr) if checker.known_type(arm)]
-            return _one_of([self.argument(arm, declared) for arm in arms])
-        typ = checker.type_of(expr)
-        if isinstance(typ, AnyType):
-            return SOMETHING if declared is None else self._allowed_by(declared)
-        if _scalar_kind(typ) is Kind.INT:
-            return _plain(int_value(checker, expr))
-        if (special := self._from_syntax(expr, typ)) is not None:
-            return special
-        self.spellings.add(spelling := spelling_of(checker, expr))
-        return self.value(typ, spelled=spelling >= self._enough)
 
-    def _from_syntax(self, expr: Expression, typ: ProperType) -> Any:
-        """The value of an expression whose form says more than its type, or None."""
-        checker = self._checker
-        if isinstance(expr, MemberExpr) and expr.name == "dtype":
-            if tensor := as_tensor(checker.known_type(expr.expr)):
-                return self._kind(dims.kind_of(tensor))
-        elif isinstance(expr, OpExpr) and expr.op == "+" and _is_sequence(typ):
-            joined = [*self.unpacked(expr.left), *self.unpacked(expr.right)]
-            return joined if is_a(typ, "builtins.list") else tuple(joined)
-        elif isinstance(expr, CallExpr) and isinstance(expr.callee, RefExpr):
-            plain = all(kind.is_positional() for kind in expr.arg_kinds)
-            if expr.callee.fullname == "builtins.slice" and plain and 0 < len(expr.args) <= 3:
-                return self._slice(*([None, *expr.args] if len(expr.args) == 1 else expr.args))
-            if expr.callee.fullname == "builtins.tuple" and plain and len(expr.args) == 1:
-                return tuple(self.unpacked(expr.args[0]))
-        elif is_a(typ, "builtins.list") and (sizes := sizes_in(checker, expr)) is not None:
-            return list(map(_plain, sizes))
-        return None
+@dataclass(frozen=True)
+class Items:
+    """A tuple or a list, or the values of a dict."""
 
-    def unpacked(self, expr: Expression) -> list[Any]:
-        """The items that `*expr` gives."""
-        value = self.argument(expr)
-        return list(value) if isinstance(value, tuple | list) else [Run(SOMETHING)]
+    items: tuple[Options, ...]
+    is_counted: bool
+    """Whether there are just so many."""
+    is_tuple: bool
 
-    def _items(self, exprs: list[Expression]) -> list[Any]:
-        items: list[Any] = []
-        for expr in exprs:
-            starred = expr.expr if isinstance(expr, StarExpr) else None
-            items += self.unpacked(starred) if starred else [self.argument(expr)]
-        return items
 
-    def _slice(self, *bounds: Expression | None) -> slice:
-        return slice(*(None if bound is None else self._bound(bound) for bound in bounds))
+@dataclass(frozen=True)
+class Layer:
+    """An instance of a generic class, with the dims of each type parameter that has some."""
 
-    def _bound(self, expr: Expression) -> Any:
-        value = self.argument(expr)
-        negated = isinstance(expr, UnaryExpr) and expr.op == "-" and isinstance(value, Poly)
-        return Negated(value.terms) if negated else value
+    dims: tuple[tuple[str, tuple[Extent | Run, ...]], ...]
+    fields: Items | None
 
-    def _allowed_by(self, declared: Type) -> Any:
-        options = members(declared)
-        if any(as_tensor(option) for option in options):
-            return Spec([Run()], self._kind(None))
-        if any(is_a(option, "numpy.dtype") for option in options):
-            return self._kind(None)
-        return self.value(declared)
 
-    def _kind(self, kind: Kind | None) -> Kind:
-        self.guessed |= kind is None
-        return self._guess if kind is None else kind
+@dataclass(frozen=True)
+class Function:
+    parameters: tuple[tuple[str, Options], ...]
+    result: Options
 
-    def value(self, typ: Type, *, spelled: bool = False, depth: int = 0) -> Any:
-        """The value of any expression of a type."""
-        options = members(typ)
-        tensors = [tensor for option in options if (tensor := as_tensor(option))]
-        ints = [option for option in options if _scalar_kind(option) is Kind.INT]
-        rest = [option for option in options if not as_tensor(option) and option not in ints]
-        if len(tensors) > MAX_OPTIONS:
-            tensors = [common_tensor(tensors)]
-        values: list[Any] = [
-            Spec(dims.dims_of(tensor), self._kind(dims.kind_of(tensor)), spelled=spelled)
-            for tensor in tensors
-        ]
-        literal = len(ints) <= MAX_OPTIONS and all(isinstance(i, LiteralType) for i in ints)
-        values += [_plain(type_value(i)) for i in ints] if literal or len(ints) == 1 else [UNKNOWN]
-        return _one_of(values + [self._other(option, depth + 1) for option in rest])
 
-    def _other(self, typ: ProperType, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            return SOMETHING
-        if isinstance(typ, Instance) and typ.last_known_value is not None:
-            typ = typ.last_known_value
-        if isinstance(typ, NoneType):
-            return None
-        if isinstance(typ, LiteralType) and typ.fallback.type.fullname.startswith("builtins."):
-            return typ.value
-        if isinstance(typ, TypeVarType):
-            return self.value(typ.upper_bound, depth=depth)
-        if isinstance(typ, TupleType):
-            return tuple(self._tuple_item(item, depth) for item in typ.items)
-        if isinstance(typ, FunctionLike) and typ.is_type_obj():
-            # NumPy's scalar types have constructors that give arrays too.
-            scalars = (
-                c for c in typ.items if _scalar_kind(get_proper_type(c.ret_type)) is not None
+Known: TypeAlias = Tensor | Size | Items | Layer | Function | None
+"""None stands for anything else."""
+Options: TypeAlias = tuple[Known, ...]
+"""What a value is on each path."""
+
+
+def describe(m: Machine, node: Any, value: Value) -> Options:
+    """What `Project.check` keeps of an expression."""
+    return _options(m, value, MAX_DEPTH)
+
+
+def _options(m: Machine, value: Value, depth: int) -> Options:
+    return tuple(known for leaf in leaves(m.narrow(value)) for known in _known(m, leaf, depth))
+
+
+def _known(m: Machine, value: Value, depth: int) -> Options:
+    cls = type(value)
+    if cls is values.Array and value.library == "dimtensor":
+        kind = None if value.untyped and value.kind is Kind.ANY else value.kind
+        return (Tensor(_dims(m, value.dims), kind),)
+    if cls is int or isinstance(value, Poly):
+        return (Size(_static(m.resolve(value))),)
+    if cls is Many:
+        return _options(m, value.item, depth)
+    function = value.function if cls is values.Partial else value
+    if type(function) is values.Function and depth == MAX_DEPTH and "reveal_type" in _text(m):
+        signature = signature_of(m, function)
+        parameters = tuple((one.name, _declared(one.hint)) for one in signature.named)
+        return (Function(parameters, _declared(signature.result)),)
+    if not depth:
+        return (None,)
+    if isinstance(value, tuple):
+        return (_items(m, value, depth, is_tuple=True),)
+    if cls is values.List or cls is values.Dict:
+        return tuple(
+            _items(m, map(_entry, items) if cls is values.Dict else items, depth, is_tuple=False)
+            for items in leaves(m.narrow(value.slots[ITEMS]))
+        )
+    return (_layer(m, value, depth) if cls is values.Instance else None,)
+
+
+def _text(m: Machine) -> str:
+    source = m.frame.scope.module.source
+    return source.text if source else ""
+
+
+def _entry(pair: Value) -> Value:
+    pair = pair.item if type(pair) is Many else pair
+    return Many(pair[1] if type(pair) is tuple else pair)
+
+
+def _items(m: Machine, items: Iterable[Value], depth: int, is_tuple: bool) -> Items:
+    items = tuple(items)
+    is_counted = not any(map(is_stretch, items))
+    return Items(tuple(_options(m, item, depth - 1) for item in items), is_counted, is_tuple)
+
+
+def _layer(m: Machine, instance: values.Instance, depth: int) -> Layer:
+    own = solving.arguments_of(m, instance, instance.cls) if instance.cls.parameters else {}
+    dims = tuple(
+        (p.name, _dims(m, own[p] if p.is_variadic else (own[p],)))
+        for p in instance.cls.parameters
+        if p in own
+    )
+    fields = [instance.slots.get(name) for name in instance.slots.get("<tuple>", ())]
+    return Layer(dims, _items(m, fields, depth, is_tuple=True) if fields else None)
+
+
+def _dims(m: Machine, dims: Iterable[Any]) -> tuple[Extent | Run, ...]:
+    return tuple(map(_static, m.resolve_all(dims)))
+
+
+def _static(dim: Any) -> Any:
+    """A dim as a type can have it. One that rests on a size without a name in a type is Dyn."""
+    if type(dim) is Run:
+        return dim if dim.name and origin_of(dim).standing >= Standing.NAMED else Run()
+    if isinstance(dim, Poly):
+        is_named = all(origin_of(part).standing >= Standing.NAMED for part in symbols(dim))
+        return dim if is_named else UNKNOWN
+    return dim if isinstance(dim, int) else UNKNOWN
+
+
+def _declared(hint: Any) -> Options:
+    """What an annotation says, in its own variables."""
+    match hint:
+        case hints.TensorHint(library="dimtensor"):
+            return (Tensor((Run(),) if hint.dims is None else hint.dims, hint.kind),)
+        case hints.SizeHint():
+            return (Size(hint.dim),)
+        case hints.UnionHint():
+            return tuple(known for option in hint.options for known in _declared(option))
+        case hints.TupleHint():
+            is_counted = not any(map(is_stretch, hint.items))
+            return (Items(tuple(map(_declared, hint.items)), is_counted, is_tuple=True),)
+        case hints.ItemsHint() | hints.MappingHint():
+            return (Items((_declared(hint.item),), is_counted=False, is_tuple=False),)
+        case Many():
+            return _declared(hint.item)
+        case hints.ClassHint():
+            pairs = zip(hint.cls.parameters, hint.arguments, strict=False)
+            return (Layer(tuple((p.name, hints.as_dims(one)) for p, one in pairs), None),)
+    return (None,)
+
+
+Place: TypeAlias = tuple[int, int, int, int]
+
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+def _place(node: Context) -> Place:
+    return node.line, node.column, node.end_line or 0, node.end_column or 0
+
+
+class Record:
+    """The values in one module, by mypy's expressions."""
+
+    def __init__(self, source: Source, report: Report) -> None:
+        self._values: dict[Place, Options] = {}
+        self._shifted: dict[int, list[tuple[Place, int]]] = defaultdict(list)
+        """By line, the places after characters outside ASCII, with the extra bytes of those."""
+        for span, paths in report.values.items():
+            place = span.line, span.column - 1, span.end_line, span.end_column - 1
+            self._values[place] = tuple(known for path in paths for known in path)
+            before = (
+                source.lines[span.line - 1][: place[1]] + source.lines[place[2] - 1][: place[3]]
             )
-            return self._class(next(scalars, typ.items[0]))
-        if isinstance(typ, TypeType):
-            return self._kind(_scalar_kind(typ.item))
-        return self._instance(typ, depth) if isinstance(typ, Instance) else SOMETHING
+            if not before.isascii():
+                self._shifted[span.line].append((place, len(before.encode()) - len(before)))
+        spans = (finding.span for finding in report.findings if finding.code == "shape")
+        self._open = {line for span in spans for line in range(span.line, span.end_line + 1)}
+        """The lines with a finding, which mypy would repeat, or a `*rest`, which may be empty."""
+        self._rebinding: set[int] = set()
+        """Those that assign to a variable that has another assignment."""
+        self._note_assignments(source.tree)
 
-    def _tuple_item(self, item: Type, depth: int) -> Any:
-        if not isinstance(item, UnpackType):
-            return self.value(item, depth=depth)
-        packed = get_proper_type(item.type)
-        repeated = packed.args[0] if isinstance(packed, Instance) else dims.dyn()
-        return Run(self.value(repeated, depth=depth))
+    def of(self, node: Context) -> Options:
+        """Nothing, if the analysis never came to it."""
+        own = _place(node)
+        # mypy's parsers differ in how they count other characters, by up to their extra bytes.
+        near = [
+            place
+            for place, slack in self._shifted.get(node.line, ())
+            if place[2] == own[2] and max(abs(place[1] - own[1]), abs(place[3] - own[3])) <= slack
+        ]
+        alike = [place for place in near if place[3] - place[1] == own[3] - own[1]] or near
+        if alike and (own in near or own not in self._values):
+            return self._values[alike[0]] if len(alike) == 1 else (None,)
+        return self._values.get(own, ())
 
-    def _class(self, constructor: CallableType) -> Any:
-        """A class as an argument is a dtype, or a tensor type to cast to."""
-        made = get_proper_type(constructor.ret_type)
-        if tensor := as_tensor(made):
-            shape = [Run()] if constructor.variables else dims.dims_of(tensor)
-            return Pattern(shape, self._kind(dims.kind_of(tensor)))
-        kind = _scalar_kind(made)
-        return SOMETHING if kind is None else kind
+    def tensors(self, node: Context) -> list[Tensor]:
+        """What an expression is on each path, if that is always a tensor."""
+        options = self.of(node)
+        tensors = [known for known in options if isinstance(known, Tensor)]
+        return tensors if len(tensors) == len(options) else []
 
-    def _instance(self, typ: Instance, depth: int) -> Any:
-        if (kind := _scalar_kind(typ)) is not None:
-            return _SCALARS[kind]
-        if is_a(typ, "numpy.ndarray"):
-            shape, dtype = map(get_proper_type, _as(typ, "numpy.ndarray").args)
-            sizes = shape.items if isinstance(shape, TupleType) else [dims.any_number_of(shape)]
-            unknown = [Run() if isinstance(size, UnpackType) else UNKNOWN for size in sizes]
-            return Spec(unknown, self._dtype(dtype))
-        if is_a(typ, "numpy.dtype"):
-            return self._dtype(typ)
-        if is_a(typ, dims.SHAPE):
-            return tuple(map(_plain, dims.read_dims(typ.args)))
-        if is_a(typ, "builtins.slice"):
-            return slice(*(self.value(_loosened(arg), depth=depth) for arg in typ.args))
-        if typ.type.fullname in ("types.EllipsisType", "builtins.ellipsis"):
-            return ...
-        if _is_sequence(typ):
-            item = self.value(_loosened(_as(typ, "typing.Sequence").args[0]), depth=depth)
-            return (Run(item),) if is_a(typ, "builtins.tuple") else [Run(item)]
-        return SOMETHING
+    def has_tensors(self, node: Context | None) -> bool:
+        """Whether an expression, a definition or else the file has a tensor or a layer."""
+        if node is None:
+            return bool(self._with_tensors)
+        start, end = _place(node)[:2], _place(node)[2:]
+        return any(start <= place[:2] and place[2:] <= end for place in self._with_tensors)
 
-    def _dtype(self, dtype: ProperType) -> Kind:
-        scalar = _as(dtype, "numpy.dtype").args[0] if is_a(dtype, "numpy.dtype") else dims.dyn()
-        return self._kind(_scalar_kind(get_proper_type(scalar)))
+    @functools.cached_property
+    def _with_tensors(self) -> list[Place]:
+        return [
+            place
+            for place, options in self._values.items()
+            if any(type(one) is Tensor or (type(one) is Layer and one.dims) for one in options)
+        ]
 
+    def needs_any_length(self, line: int, may_redefine: bool) -> bool:
+        """Whether a shape on a line would get an error from mypy if it had a fixed length."""
+        return line in self._open or (line in self._rebinding and not may_redefine)
 
-def _as(typ: Instance, base: str) -> Instance:
-    return map_instance_to_supertype(typ, instance(base).type)
-
-
-def _loosened(item: Type) -> Type:
-    """The items of a container may have been replaced by any int."""
-    return dims.size_type(UNKNOWN) if is_a(get_proper_type(item), dims.DIM) else item
-
-
-def _is_sequence(typ: ProperType) -> bool:
-    if isinstance(typ, TupleType):
-        return True
-    return is_a(typ, "typing.Sequence") and not is_a(typ, "builtins.str")
-
-
-def _scalar_kind(typ: ProperType) -> Kind | None:
-    base = typ.fallback if isinstance(typ, LiteralType) else typ
-    return next((kind for name, kind in _SCALAR_KINDS.items() if is_a(base, name)), None)
+    def _note_assignments(self, scope: ast.AST) -> None:
+        inside = list(_in_scope(scope))
+        names = (node for node in inside if isinstance(node, ast.Name))
+        counts = Counter(name.id for name in names if isinstance(name.ctx, ast.Store))
+        for node in inside:
+            if isinstance(node, _SCOPES):
+                self._note_assignments(node)
+            for target in node.targets if isinstance(node, ast.Assign) else ():
+                lines = range(node.lineno, (node.end_lineno or 0) + 1)
+                if counts[getattr(target, "id", "")] > 1:
+                    self._rebinding.update(lines)
+                elif ast.Starred in map(type, getattr(target, "elts", ())):
+                    self._open.update(lines)
 
 
-def _plain(value: Any) -> Any:
-    """A constant as the plain int that the program passes."""
-    return int(value) if isinstance(value, int) else value
-
-
-def _one_of(options: list[Any]) -> Any:
-    if not options or any(option is SOMETHING for option in options):
-        return SOMETHING
-    return options[0] if len(options) == 1 else OneOf(tuple(options))
-
-
-def frozen(value: Any) -> Hashable:
-    """A key that is equal for two values only if a rule cannot tell them apart."""
-    cls = type(value).__name__
-    if isinstance(value, tuple | list):
-        return cls, *map(frozen, value)
-    if isinstance(value, Spec):
-        return cls, value.kind, value.spelled, *map(frozen, value.dims)
-    if isinstance(value, Run):
-        return cls, value.name, value.key, frozen(value.item)
-    if isinstance(value, OneOf):
-        return cls, frozen(value.options)
-    if isinstance(value, slice):
-        return cls, frozen((value.start, value.stop, value.step))
-    if isinstance(value, Poly):
-        return cls, value, value.factors
-    return id(value) if isinstance(value, Opaque) else (cls, value)
-
-
-def specs_in(values: Iterable[Any]) -> list[Spec]:
-    """The tensors among some values, at any depth."""
-    found = []
-    for value in values:
-        if isinstance(value, Spec):
-            found.append(value)
-        elif isinstance(value, tuple | list):
-            found += specs_in(value)
-        elif isinstance(value, OneOf):
-            found += specs_in(value.options)
-        elif isinstance(value, Run):
-            found += specs_in([value.item])
-    return found
+def _in_scope(scope: ast.AST) -> Iterable[Any]:
+    pending = list(ast.iter_child_nodes(scope))
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            pending += ast.iter_child_nodes(node)

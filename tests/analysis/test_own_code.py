@@ -12,18 +12,6 @@ from tests.analysis.marks import analyse
 ROOT = Path(__file__).parents[2]
 TYPING_CASES = sorted((ROOT / "typing_tests" / "cases").glob("[!_]*.py"))
 
-UNLIKE_MYPY = {
-    "step(x)": ("shape", "each function of a literal list is called by itself"),
-    "return score.squeeze()": ("shape", "mypy reports it under a code of its own"),
-    "named(x.dims[1], x)": ("shape", "mypy reports it under a code of its own"),
-    "assert_type(x + either, Tensor[B, S])": ("shape", "one branch does not fit"),
-    "assert_type(x < either, BoolTensor[B, S])": ("shape", "one branch does not fit"),
-    "assert_type(total[0], Tensor)": ("shape", "on one branch it is a scalar"),
-    "return either": (None, "the branch that does not fit has returned"),
-    "dt.tril(x, k=ids)": (None, "an argument of the wrong type is left to a type checker"),
-}
-"""Lines of typing_tests/, with the code that the analysis gives them and why."""
-
 
 @pytest.fixture(scope="module")
 def project():
@@ -34,11 +22,8 @@ def disagreements(path, project):
     report, wrong = analyse(path, project=project), []
     for number, line in enumerate(path.read_text().split("\n"), start=1):
         found = [finding.code for finding in report.findings if finding.span.line == number]
-        mark = re.search(r"# E: (shape(?!-dyn)[a-z-]*)", line)
-        allowed = [mark and mark[1]]
-        if (code := line.partition("#")[0].strip()) in UNLIKE_MYPY:
-            allowed.append(UNLIKE_MYPY[code][0])
-        if found not in [[one] if one else [] for one in allowed]:
+        mark = re.search(r"# E: (shape[a-z-]*|assert-type(?!: Expression))", line)
+        if found != ([mark[1]] if mark else []):
             wrong.append(f"{number}: {line.strip()} => {found}")
     return wrong
 

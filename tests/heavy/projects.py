@@ -10,7 +10,7 @@ PLUGIN = "dimtensor.mypy_plugin"
 
 def configure(folder, plugins=(PLUGIN,)):
     """Make `folder` a project with the settings that the README gives, and `--strict`."""
-    settings = ["[mypy]", "strict = true", "allow_redefinition = true"]
+    settings = ["[mypy]", "strict = true"]
     settings += [f"plugins = {', '.join(plugins)}"] * bool(plugins)
     (folder / "mypy.ini").write_text("\n".join(settings))
 

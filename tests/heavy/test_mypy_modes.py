@@ -140,7 +140,7 @@ def test_under_the_daemon(tmp_path, python, expected):
         assert said(folder, "run", "--timeout", 120, ".", **daemon) == expected
         (folder / "layers.py").write_text(LAYERS.replace("3 * width", "5 * width"))
         touch(folder / "layers.py")  # dmypy misses an edit that keeps the size and the second
-        assert any("Literal[60]" in text for *_, text in said(folder, "run", ".", **daemon))
+        assert any("Const[60]" in text for *_, text in said(folder, "run", ".", **daemon))
         (folder / "layers.py").write_text(LAYERS)
         touch(folder / "bugs.py")
         assert said(folder, "run", ".", **daemon) == expected

@@ -53,7 +53,7 @@ def sources(*patterns):
 
 def test_the_wheel_holds_the_package_with_its_types_and_nothing_else(wheel):
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
-    assert {"dimtensor/py.typed", "dimtensor/symbolic.pyi"} <= names
+    assert "dimtensor/py.typed" in names
     assert names == sources("*.py", "*.pyi", "py.typed") | {"dimtensor/kernels/_native.abi3.so"}
 
 

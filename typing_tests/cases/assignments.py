@@ -96,7 +96,7 @@ def collected(x: Tensor[B, S], y: Tensor[B, D]) -> None:
     named["y"] = y[0]
     assert_type(named["x"] * 2, Tensor[*tuple[Any, ...]])
     declared: list[Tensor[B, S]] = [x]
-    declared.append(y)  # E: shape
+    declared.append(y)  # E: shape: differ, S and D
 
 
 def collected_in_a_loop(x: Tensor[B, S]) -> None:
@@ -124,12 +124,12 @@ class Stack(nn.Module, Generic[D]):
         assert_type(self.layers[0](x), Tensor[B, D])
         assert_type(self.tail[0](self.blocks(x)), Tensor[B, Dyn])
         assert_type(self.head(self.blocks(x)), Tensor[B, Dyn])
-        self.head(x)  # E: shape
+        self.head(x)  # E: shape: In is D in the layer, but 3 in x
 
 
 def repeated_links(x: Tensor[B, Const[4]]) -> None:
     assert_type(nn.Sequential(*(nn.Linear(4, 4) for _ in range(3)))(x), Tensor[B, Const[4]])
-    nn.Sequential(*[nn.Linear(5, 5) for _ in range(3)])(x)  # E: shape
+    nn.Sequential(*[nn.Linear(5, 5) for _ in range(3)])(x)  # E: shape: In is 5 in the layer, but 4 in x
     assert_type(nn.Sequential(*[nn.MaxPool1d(2) for _ in range(2)])(x[None]) * 2, Tensor)
 
 
@@ -145,4 +145,4 @@ def layers_from_a_loop(x: Tensor[B, S], hidden: Size[D]) -> None:
 
 
 def entries(x: Tensor[B, S]) -> dict[str, Tensor[B]]:
-    return {"rows": x.sum(1), "columns": x.sum(0)}  # E: shape
+    return {"rows": x.sum(1), "columns": x.sum(0)}  # E: shape: differ, B and S

@@ -19,7 +19,7 @@ class SelfAttention(nn.Module, Generic[D, H]):
     def __call__(self, x: Tensor[B, S, D]) -> Tensor[B, S, D]:
         q, k, v = dt.split(self.qkv(x), 3, axis=-1)
         y = dt.attention(self.split(q), self.split(k), self.split(v), causal=True)
-        self.out(y.reshape(x.shape))  # E: shape-reshape
+        self.out(y.reshape(x.shape))  # E: shape-reshape: reshaping to (B, S, D) moves data across axes
         return self.out(y.swapaxes(1, 2).reshape(x.shape))
 
 

@@ -118,12 +118,12 @@ project(x, dt.zeros((5, 5)))  # E: shape: d is 4 in x, but 5 in w
 ids: IntTensor[Batch, Const[3]] = dt.zeros((Batch(2), 3), dtype=int)
 loose(ids, ids > 0)
 loose(ids, ids)  # E: shape: BoolTensor
-loose(ids.T, ids > 0)  # E: shape
+loose(ids.T, ids > 0)  # E: shape: differ, 3 and Batch
 
 
 def lists_of_functions(x: Float[Tensor, "batch seq"]) -> None:
     for step in [flipped, doubled]:
-        step(x)
+        step(x)  # E: shape: doubled: expected x to be (n,)
     steps = {"flip": flipped, "double": doubled}
     steps["flip"](x)
 

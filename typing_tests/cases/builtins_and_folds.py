@@ -42,8 +42,8 @@ def sizes_add_up(rows: list[Tensor[B, B]]) -> None:
 
 def numbers(x: Tensor[B], one: Tensor[Const[1]], unknown: Tensor[Dyn], some: Tensor[B] | float) -> None:
     float(x)  # E: shape: (B,): needs exactly one element
-    int(x.argsort())  # E: shape
-    x.item()  # E: shape
+    int(x.argsort())  # E: shape: needs exactly one element
+    x.item()  # E: shape: needs exactly one element
     print(float(x.sum()), one.item(), unknown.item(), float(some), int("1", 2))
     if len(x) == 1:
         x.item()
@@ -51,12 +51,12 @@ def numbers(x: Tensor[B], one: Tensor[Const[1]], unknown: Tensor[Dyn], some: Ten
 
 def unpacking(boxes: Tensor[B, Const[4]], corners: Tensor[Const[2], Const[3]]) -> None:
     _, _, _ = boxes.T  # E: shape: axis 0 has 4 items, but there are 3 names
-    _, _, _, *_rest = corners  # E: shape
+    _, _, _, *_rest = corners  # E: shape: axis 0 has 2 items, but there are 4 names
     _, _, _, _ = boxes.T
     _, *_rest = boxes.T
     (_, _, _), (_, _, _) = corners
     _, _ = boxes
-    for _x, _y in boxes:  # E: shape
+    for _x, _y in boxes:  # E: shape: axis 0 has 4 items, but there are 2 names
         pass
     for _x, _y, _z in corners:
         pass
@@ -80,7 +80,7 @@ def grown_from_a_scalar(rows: list[Tensor[B, D]]) -> Tensor[B, D]:
 def wrong_after_a_pass(x: Tensor[B, D], rows: list[Tensor[B, D]]) -> Tensor[B, D]:
     for row in rows:
         x = row.T
-    return x  # E: shape
+    return x  # E: shape: differ, B and D
 
 
 def queue(x: Tensor[B, D]) -> None:

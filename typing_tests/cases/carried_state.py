@@ -48,11 +48,11 @@ def seeded(x: Tensor[B, D]) -> None:
     for step, row in enumerate(x):
         if step:
             print(row @ previous)
-            print(x.T @ row)  # E: shape
+            print(x.T @ row)  # E: shape: the inner dims differ, B and D
         previous = row
     empty = dt.zeros(0)
     for _ in range(3):
-        empty[-1]  # E: shape
+        empty[-1]  # E: shape: index -1 is out of range for axis 0, of 0
         empty = dt.concat([empty, x[0]])
 
 
@@ -64,7 +64,7 @@ def guarded_in_a_loop(x: Tensor[B, D], y: Tensor[B, S]) -> None:
 
 
 def one_mistake(x: Tensor[B, D], scale: Tensor[S], shift: Tensor[S]) -> Tensor[B, D]:
-    y = x * scale  # E: shape
+    y = x * scale  # E: shape: dims of axis -1 differ, D and S
     y = dt.tanh(y + shift)
     return x + y
 
@@ -86,7 +86,7 @@ class Memory(Generic[B, D]):
         values = dt.concatenate((self.values, k), -2)
         self.values = values
         self.window = dt.concat([self.window[1:], row])
-        self.keys = k.swapaxes(0, 2)  # E: shape
+        self.keys = k.swapaxes(0, 2)  # E: shape: expected self.keys to stay (B, 0, D), got (D, S, B)
 
 
 class History:

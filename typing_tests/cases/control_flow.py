@@ -1,7 +1,7 @@
 from typing import Any, assert_type
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Const, Dyn, IntTensor, Mul, Tensor
+from dimtensor import Const, Dyn, IntTensor, Mul, Tensor
 
 from typing_tests.cases.names import B, D, S
 
@@ -42,14 +42,17 @@ def branches(x: Tensor[B, S], y: Tensor[B, D], w: Tensor[D, S], flag: bool) -> T
     assert_type(either.T, Tensor[Dyn, B])
     assert_type(either + either, Tensor[B, Dyn])
     assert_type(predict(either.astype(int)), IntTensor[B, Const[1]])
-    assert_type(x + either, Tensor[B, S])
-    assert_type(x < either, BoolTensor[B, S])
-    w * either  # E: shape
-    either[:, 0] = w  # E: shape
-    either + w  # E: shape
+    x + either  # E: shape: differ, S and D
+    w * either  # E: shape: dims of axis -2 differ, D and B
+    either[:, 0] = w  # E: shape: (D, S) has more axes than (B,)
+    either + w  # E: shape: dims of axis -2 differ, B and D
     if not flag:
         return either @ w
-    return either  # E: shape
+    return either
+
+
+def each_branch_returns(x: Tensor[B, S], y: Tensor[B, D], flag: bool) -> Tensor[B, S]:
+    return x if flag else y  # E: shape: differ, S and D
 
 
 def ranks(x: Tensor[B, D], flag: bool) -> None:
@@ -65,7 +68,7 @@ def growing_rank(x: Tensor[D], unknown: Tensor, flag: bool) -> Tensor[*tuple[Any
     total = dt.zeros(())
     if flag:
         total = total + unknown
-    assert_type(total[0], Tensor)
+    total[0]  # E: shape: too many indices
     return x
 
 

@@ -40,7 +40,7 @@ def solving(x: Tensor[B, S, D], free: Tensor, some: Tensor[Dyn, Const[6]], n: in
     assert_type(heads(*(grid, 2)), Tensor[Batch, Const[2], Const[3]])
     heads(grid, 4)  # E: shape: 6 is not divisible by 4
     heads(x, 4)  # E: shape: the ranks differ, 2 and 3
-    heads(grid, "4")  # E: arg-type
+    heads(grid, "4")  # E: arg-type: Argument 2 to "heads" has incompatible type "str"
     assert_type(pair(x, x[..., 0]), Tensor[B, S])
     assert_type(pair(free, x[0]), Tensor[S, D])
     assert_type(pair(some, three), Tensor[Const[3]])
@@ -69,11 +69,11 @@ def wrong_item(x: Tensor[B, S]) -> tuple[Tensor[B], Tensor[B]]:
 
 def wrong_yield(x: Tensor[B, S]) -> Iterator[Tensor[B]]:
     yield x[:, 0]
-    yield x[0]  # E: shape
+    yield x[0]  # E: shape: differ, B and S
 
 
 def not_a_shape_error(x: Tensor[B]) -> tuple[Tensor[B], str]:
-    return x, 1  # E: return-value
+    return x, 1  # E: return-value: Incompatible return value type (got
 
 
 def exact_or_not(x: Tensor[D], h: Size[H]) -> list[Tensor[Div[D, H]]]:
@@ -81,17 +81,17 @@ def exact_or_not(x: Tensor[D], h: Size[H]) -> list[Tensor[Div[D, H]]]:
 
 
 def floor_is_not_exact(x: Tensor[D]) -> Tensor[FloorDiv[D, Const[2]]]:
-    return x[: len(x) // 3]  # E: shape
+    return x[: len(x) // 3]  # E: shape: differ, D//2 and D//3
 
 
 def assignments(x: Tensor[B, S], n: int) -> None:
     right: Tensor[S, B] = x.T
     wrong: Tensor[S, B] = x  # E: shape: (S, B), got (B, S)
     size: Size[B] = n
-    other: Size[B] = x.shape[1]  # E: shape
-    items: list[Tensor[B, S]] = [x, x.T]  # E: shape
-    table: dict[str, Tensor[B, S]] = {"a": x.T}  # E: shape
-    items.append(x.T)  # E: shape
+    other: Size[B] = x.shape[1]  # E: shape: differ, B and S
+    items: list[Tensor[B, S]] = [x, x.T]  # E: shape: differ, B and S
+    table: dict[str, Tensor[B, S]] = {"a": x.T}  # E: shape: differ, B and S
+    items.append(x.T)  # E: shape: differ, B and S
     print(right, wrong, size, other, table)
 
 
@@ -121,8 +121,8 @@ def containers(maybe: Tensor[Const[6]] | None, wrong: Tensor[Const[3]] | None) -
     optional(grid, three)  # E: shape: D is 6 in x, but 3 in bias
     optional(grid, wrong)  # E: shape: D is 6 in x, but 3 in bias
     assert_type(total([six, double(three)], six), Tensor[Const[6]])
-    total([six, three])  # E: shape
-    total([six], three)  # E: shape
+    total([six, three])  # E: shape: N is 6 in item 0 of items, but 3 in item 1 of items
+    total([six], three)  # E: shape: N is 6 in item 0 of items, but 3 in item 0 of more
     assert_type(filled((Seq(2), 2 * 4)), Tensor[Seq, Const[8]])
     assert_type(filled(grid.shape), Tensor[Batch, Const[6]])
 
@@ -132,11 +132,11 @@ def apply(f: Callable[[Tensor[D]], Tensor[E]], x: Tensor[D]) -> Tensor[E]:
 
 
 def twice(f: Callable[[Tensor[D]], Tensor[D]], x: Tensor[D]) -> Tensor[D]:
-    f(double(x))  # E: shape
+    f(double(x))  # E: shape: differ, D and 2*D
     return f(f(x))
 
 
-class Stage(Protocol[D, E]):  # type: ignore[misc]
+class Stage(Protocol[D, E]):
     def __call__(self, x: Tensor[D], /) -> Tensor[E]: ...
 
 
@@ -150,11 +150,11 @@ def callables() -> None:
     assert_type(apply(nn.Linear(3, 4), three), Tensor[Const[4]])
     assert_type(apply(dt.exp, three), Tensor[Dyn])
     assert_type(staged(nn.Linear(3, 4), three), Tensor[Const[4]])
-    apply(nn.Linear(3, 4), six)  # E: shape
-    twice(double, three)  # E: shape
+    apply(nn.Linear(3, 4), six)  # E: shape: In is 3 in the layer, but 6 in x
+    twice(double, three)  # E: shape: D is 3 in x, but 6 in the result of f
     twice(lambda x: x * 2, three)
     right: Callable[[Tensor[Const[3]]], Tensor[Const[6]]] = double
-    wrong: Callable[[Tensor[Const[3]]], Tensor[Const[5]]] = double  # E: shape
+    wrong: Callable[[Tensor[Const[3]]], Tensor[Const[5]]] = double  # E: shape: differ, 5 and 6
     layer: Callable[[Tensor[Const[3]]], Tensor[Const[4]]] = nn.Linear(3, 4)
     alias = double
     assert_type(alias(three), Tensor[Const[6]])
@@ -163,17 +163,17 @@ def callables() -> None:
 
 def widening(width: Size[D]) -> Callable[[Tensor[D]], Tensor[Mul[Const[2], D]]]:
     if width:
-        return lambda x: x  # E: shape
+        return lambda x: x  # E: shape: differ, 2*D and D
     return lambda x: dt.concat([x, x])
 
 
 def partials() -> None:
     two_heads = functools.partial(heads, h=2)
     assert_type(two_heads(grid), Tensor[Batch, Const[2], Const[3]])
-    functools.partial(heads, h=4)(grid)  # E: shape
+    functools.partial(heads, h=4)(grid)  # E: shape: 6 is not divisible by 4
     assert_type(functools.partial(heads, h=3)(grid), Tensor[Batch, Const[3], Const[2]])
     biased = functools.partial(optional, grid)
-    biased(three)  # E: shape
+    biased(three)  # E: shape: D is 6 in x, but 3 in bias
     wide = functools.partial(nn.Linear, 3, bias=False)
     assert_type(wide(8)(three), Tensor[Const[8]])
     print(two_heads.func, functools.partial(dt.sum, axis=0)(grid))
@@ -193,7 +193,7 @@ def tiled(x: Tensor[D], times: Size[N]) -> Tensor[Mul[D, N]]:
 
 def named(size: Batch, x: Tensor[Batch, Seq]) -> Tensor[Batch]:
     named(x.dims[0], x)
-    named(x.dims[1], x)  # E: arg-type
+    named(x.dims[1], x)  # E: shape: expected size to be Batch, got Seq
     timed(tiled, three, 2)
     return dt.zeros(size)
 
@@ -209,7 +209,7 @@ def pooled(x: Tensor) -> Tensor:
 def overloads(x: Tensor[B, S, D], z: Tensor) -> None:
     assert_type(pooled(three), Tensor[()])
     assert_type(pooled(grid), Tensor[Add[Batch, Const[1]]])
-    pooled(x)  # E: shape
+    pooled(x)  # E: shape: the ranks differ, 1 and 3
     assert_type(pooled(z), Tensor)
 
 
@@ -227,4 +227,4 @@ def other_variables(z: Any) -> None:
     assert_type(tag, list[int])
     assert_type(split.both, Tensor[Const[6]])
     assert_type(double(z), Tensor[Dyn])
-    Split(three, three)  # E: shape
+    Split(three, three)  # E: shape: differ, 6 and 3

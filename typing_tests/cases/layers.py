@@ -41,7 +41,7 @@ class Block(nn.Module, Generic[D, H]):
         return self.heads(x).reshape(x.shape)
 
     def again(self, x: Tensor[B, D]) -> tuple[Self, Tensor[B, D]]:
-        self.heads(x.T)  # E: shape
+        self.heads(x.T)  # E: shape: D is D in the layer, but B in x
         assert_type(self.__call__(x), Tensor[B, D])
         return self, self(x)
 
@@ -64,11 +64,11 @@ def configs(n: int) -> None:
     assert_type(Model(Config(8, 2)).eval()(x), Tensor[Batch, Const[8]])
     assert_type(dataclasses.replace(Config(8), width=16), Config[Const[16], Const[4]])
     assert_type(dataclasses.replace(Config(8), depth=1), Config[Const[8], Const[4]])
-    dataclasses.replace(Config(8), deep=1)  # E: call-arg
-    model = Model(Config(8, 3))  # E: shape: 8 is not divisible by 3, but Model.blocks.heads
+    dataclasses.replace(Config(8), deep=1)  # E: call-arg: Unexpected keyword argument "deep" for "replace" of
+    model = Model(Config(8, 3))  # E: shape: 8 is not divisible by 3, but Heads.__call__ has D/H
     model(x)
     Model(Config(n, 3))(x)
-    wrong: Model[Const[8], Const[2]] = Model(Config(8, 4))  # E: shape
+    wrong: Model[Const[8], Const[2]] = Model(Config(8, 4))  # E: shape: differ, 2 and 4
     print(wrong)
 
 
@@ -82,7 +82,7 @@ class Wide(nn.Linear[D, Mul[Const[2], D]]):
 
 class Miswired(nn.Linear[D, Mul[Const[2], D]]):
     def __init__(self, width: Size[D]) -> None:
-        super().__init__(width, 3 * width)  # E: shape
+        super().__init__(width, 3 * width)  # E: shape: Out is 2*D in the layer, but 3*D in out_features
 
 
 class Fixed(Heads[Const[8], Const[2]]):
@@ -90,19 +90,19 @@ class Fixed(Heads[Const[8], Const[2]]):
         super().__init__(Config(8, 2))
 
     def __call__(self, x: Tensor[B, Const[8]]) -> Tensor[B, Const[2], Const[4]]:
-        super().__call__(x[:, 1:])  # E: shape
+        super().__call__(x[:, 1:])  # E: shape: D is 8 in the layer, but 7 in x
         return super().__call__(x)
 
 
 class Misfit(Heads[Const[8], Const[2]]):
-    def __call__(self, x: Tensor[B, Const[8]]) -> Tensor[B, Const[2], Const[5]]:  # E: shape
+    def __call__(self, x: Tensor[B, Const[8]]) -> Tensor[B, Const[2], Const[5]]:  # E: shape: differ, 5 and 4
         raise NotImplementedError
 
 
 class Small(nn.Linear[Const[3], Const[4]]):
     def __init__(self, wrong: bool) -> None:
         super().__init__(3, 4)
-        super().__init__(3, 5)  # E: shape
+        super().__init__(3, 5)  # E: shape: Out is 4 in the layer, but 5 in out_features
 
 
 class Strided(nn.Module, Generic[D, Out, St]):
@@ -128,7 +128,7 @@ def layers_of_different_sizes(x: Tensor[B, Const[3]]) -> None:
     assert_type(listed[0](x), Tensor[B, Dyn])
     assert_type({"a": paired[0], "b": paired[1]}["a"](x), Tensor[B, Dyn])
     for layer in paired:
-        layer(dt.zeros((2, 9)))  # E: shape
+        layer(dt.zeros((2, 9)))  # E: shape: In is 3 in the layer, but 9 in x
         x = layer(x)
 
 
@@ -175,13 +175,13 @@ def chains(layers: list[nn.Linear[Const[8], Const[8]]]) -> None:
     assert_type(nn.Sequential(nn.Flatten(), nn.Linear(60, 9))(images), Tensor[Const[2], Const[9]])
     nn.Sequential(nn.Flatten(), nn.Linear(700, 9))(images)  # E: shape: link 1
     assert_type(nn.Residual(nn.Linear(8, 8))(x), Tensor[Batch, Const[8]])
-    nn.Residual(nn.Linear(8, 4))(x)  # E: shape
+    nn.Residual(nn.Linear(8, 4))(x)  # E: shape: dims of axis 1 differ, 8 and 4
 
 
 class Shortcuts(nn.Module, Generic[D, H]):
     def __init__(self, before: Size[D], after: Size[H]) -> None:
         self.chain = nn.Sequential()
-        self.layer = nn.Identity()
+        self.layer: nn.Module = nn.Identity()
         if before != after:
             self.chain = nn.Sequential(nn.Linear(before, after), nn.ReLU())
             self.layer = nn.Linear(before, after)
@@ -190,7 +190,8 @@ class Shortcuts(nn.Module, Generic[D, H]):
     def __call__(self, x: Tensor[B, D]) -> Tensor[B, H]:
         assert_type(self.stack(x), Tensor[B, H])
         assert_type(self.chain(x), Tensor)
-        return self.stack(x) + self.chain(x) + self.layer(x)
+        shortcut: Tensor[B, H] = self.layer(x)
+        return self.stack(x) + self.chain(x) + shortcut
 
 
 def unpacked(pair: tuple[nn.Linear[D, H], nn.Linear[H, S]], x: Tensor[D]) -> None:

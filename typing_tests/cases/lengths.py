@@ -23,7 +23,7 @@ def differences(x: Tensor[S], n: Size[N]) -> None:
 def causal(x: Tensor[Add[S, Mul[Sub[K, Const[1]], N]]], k: Size[K], n: Size[N]) -> Tensor[S]:
     padding = (k - 1) * n
     assert_type(x[:-padding], Tensor[S])
-    return x[:padding]  # E: shape
+    return x[:padding]  # E: shape: differ, S and K*N-N
 
 
 def clamps(x: Tensor[S]) -> None:
@@ -36,17 +36,17 @@ def strided(
     x: Tensor[B, C, S], c: Size[C], n: Size[N]
 ) -> Tensor[B, C, Add[FloorDiv[Sub[S, Const[1]], N], Const[1]]]:
     if x.any():
-        return nn.Conv1d(c, c, 5, stride=n, padding=1)(x)  # E: shape
+        return nn.Conv1d(c, c, 5, stride=n, padding=1)(x)  # E: shape: differ, (S-1)//N+1 and (S-3)//N+1
     return nn.Conv1d(c, c, 5, stride=n, padding=2)(x)
 
 
 def quartered(x: Tensor[B, C, S], c: Size[C]) -> Tensor[B, C, FloorDiv[Add[S, Const[3]], Const[4]]]:
     if x.any():
-        return nn.Conv1d(c, c, 3, stride=4)(x)  # E: shape
+        return nn.Conv1d(c, c, 3, stride=4)(x)  # E: shape: differ, (S+3)//4 and (S+1)//4
     return nn.Conv1d(c, c, 3, stride=4, padding=1)(x)
 
 
 def rebound(x: Tensor[B, S], n: int, y: Tensor[*tuple[Dyn, ...], Const[5]]) -> Tensor[B, Const[3]]:
     x = x[:, n:]
     x = y
-    return x  # E: shape
+    return x  # E: shape: differ, 3 and 5

@@ -38,7 +38,7 @@ model(ids[0])  # E: shape: the ranks differ
 model(ids, key_mask=ids)  # E: shape: expected key_mask to be a BoolTensor
 model(ids, key_mask=ids.T > 0)  # E: shape: B is Batch in ids, but Seq in key_mask
 model.generate(ids[0], max_new_tokens=3)  # E: shape: the ranks differ
-model.generate(ids, max_new_tokens=3, key_mask=ids.T > 0)  # E: shape: the dims of axis 0 differ
+model.generate(ids, max_new_tokens=3, key_mask=ids.T > 0)  # E: shape: B is Batch in ids, but Seq in key_mask
 uneven = GPT2Config(
     vocab_size=65,
     hidden_size=32,

@@ -25,9 +25,9 @@ def convolutions(n: int, either: int | tuple[int, int]) -> None:
     assert_type(nn.Conv1d(3, 8, 5, padding="same")(x[:, :, 0]), Tensor[Batch, Const[8], Const[20]])
     grow = nn.ConvTranspose2d(3, 8, 3, 2, 1, output_padding=(1, 0))
     assert_type(grow(x), Tensor[Batch, Const[8], Const[56], Const[39]])
-    nn.Conv2d(4, 8, 3)(x)  # E: shape
-    nn.Conv2d(3, 8, 3)(x[0])  # E: shape
-    nn.Conv2d(3, 8, 25)(x)  # E: shape
+    nn.Conv2d(4, 8, 3)(x)  # E: shape: In is 4 in the layer, but 3 in x
+    nn.Conv2d(3, 8, 3)(x[0])  # E: shape: the ranks differ, 4 and 3
+    nn.Conv2d(3, 8, 25)(x)  # E: shape: the result would have (D2+2*P2+W-D2*K2-1)//S2+1 = -4
     nn.conv2d(x, dt.zeros((8, 3, 3, 21)))  # E: shape: the window spans 21
 
 
@@ -61,9 +61,9 @@ def channels() -> None:
     assert_type(nn.PReLU()(x[0, 0, 0]), Tensor[Const[20]])
     assert_type(nn.PReLU(3, 0.1)(x[:, :, 0]), Tensor[Batch, Const[3], Const[20]])
     assert_type(nn.PReLU(3, 0.1).weight, Tensor[Const[3]])
-    nn.PReLU(4)(x)  # E: shape
-    nn.PReLU(4, dt.ones(3))  # E: shape
-    nn.BatchNorm2d(4)(x)  # E: shape
+    nn.PReLU(4)(x)  # E: shape: the features and the weight's size differ, 3 and 4
+    nn.PReLU(4, dt.ones(3))  # E: shape: Slopes is 4 in num_parameters, but 3 in init
+    nn.BatchNorm2d(4)(x)  # E: shape: C is 4 in the layer, but 3 in x
     nn.GroupNorm(2, 3)  # E: shape: not divisible
 
 
@@ -91,4 +91,4 @@ def sequences() -> None:
     assert_type(net(x), Tensor[Batch, Const[10]])
     nn.Sequential(features, nn.Linear(700, 10))(x)  # E: shape: link 1
     nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(9, 2))  # E: shape: link 2
-    nn.Residual(nn.Conv2d(3, 3, 3))(x)  # E: shape
+    nn.Residual(nn.Conv2d(3, 3, 3))(x)  # E: shape: dims of axis 2 differ, 28 and 26

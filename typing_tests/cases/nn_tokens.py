@@ -25,10 +25,10 @@ def dense(y: Tensor[*Bs, D], ids: IntTensor[*Bs], width: Size[D], n: Size[N]) ->
     assert_type(nn.Dropout()(nn.GELU()(nn.LayerNorm(width)(y))), Tensor[*Bs, D])
     assert_type(nn.parameter(dt.zeros((n, width))), Tensor[N, D])
     assert_type(nn.buffer(ids), IntTensor[*Bs])
-    nn.Linear(n, width)(y)  # E: shape
-    nn.LayerNorm(n)(y)  # E: shape
-    nn.LayerNorm(n, scale=dt.ones(width))  # E: shape
-    nn.Embedding(n, width)(y)  # E: shape
+    nn.Linear(n, width)(y)  # E: shape: In is N in the layer, but D in x
+    nn.LayerNorm(n)(y)  # E: shape: D is N in the layer, but D in x
+    nn.LayerNorm(n, scale=dt.ones(width))  # E: shape: D is N in normalized_shape, but D in scale
+    nn.Embedding(n, width)(y)  # E: shape: expected ids to be an IntTensor
 
 
 def heads(width: Size[D], count: Size[H], n: int) -> None:
@@ -40,8 +40,8 @@ def heads(width: Size[D], count: Size[H], n: int) -> None:
     assert_type(nn.MultiheadAttention(768, n)(x), Result)
     nn.MultiheadAttention(768, 7)  # E: shape: 768 is not divisible by 7
     nn.MultiheadAttention(768, 12, num_kv_heads=8)  # E: shape: 12 is not divisible by 8
-    nn.MultiheadAttention(768, 12, rotary=nn.RotaryEmbedding(32))  # E: shape
-    nn.RotaryEmbedding(7)  # E: shape
+    nn.MultiheadAttention(768, 12, rotary=nn.RotaryEmbedding(32))  # E: shape: differ, 64 and 32
+    nn.RotaryEmbedding(7)  # E: shape: 7 is not divisible by 2, but frequencies has D/2
     nn.Transformer(768, 7)  # E: shape: 768 is not divisible by 7
 
 
@@ -52,19 +52,19 @@ def attending(real: BoolTensor[Batch, Source], own: BoolTensor[Batch, Target]) -
     assert_type(attention(x, memory, memory, mask=real[:, None, None, :]), Result)
     assert_type(attention(x, memory, mask=own[0, :, None] & real[0]), Result)
     assert_type(nn.MultiheadAttention(768, 12, kdim=5)(x, memory[..., :5]), Result)
-    nn.MultiheadAttention(512, 8)(x)  # E: shape
-    attention(x, memory[..., :5])  # E: shape
-    attention(x, memory, x)  # E: shape
-    attention(x, memory, key_mask=own)  # E: shape
-    attention(x, key_mask=real)  # E: shape
-    attention(x, mask=own)  # E: shape
-    attention(x, mask=own[:, None, :])  # E: shape
+    nn.MultiheadAttention(512, 8)(x)  # E: shape: D is 512 in the layer, but 768 in query
+    attention(x, memory[..., :5])  # E: shape: Dk is 768 in the layer, but 5 in key
+    attention(x, memory, x)  # E: shape: K is Source in key, but Target in value
+    attention(x, memory, key_mask=own)  # E: shape: Past is 0 in the default of cache, but Target-Source in key_mask
+    attention(x, key_mask=real)  # E: shape: Past is 0 in the default of cache, but Source-Target in key_mask
+    attention(x, mask=own)  # E: shape: Q is Target in query, but Batch in mask
+    attention(x, mask=own[:, None, :])  # E: shape: the ranks differ, 2 and 3
 
 
 def caching(k: Tensor[B, H, S, D], seen: BoolTensor[Batch, Source]) -> None:
     cache = nn.KVCache[B, H, D]()
     assert_type(cache.append(k, k)[0], Tensor[B, H, Dyn, D])
-    cache.append(k.swapaxes(1, 2), k)  # E: shape
+    cache.append(k.swapaxes(1, 2), k)  # E: shape: G is H in the layer, but S in keys
     assert_type(nn.MultiheadAttention(768, 12)(x, key_mask=seen, cache=nn.KVCache()), Result)
 
 
@@ -74,6 +74,6 @@ def transforming(real: BoolTensor[Batch, Source]) -> None:
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(768, 12), 2, nn.RMSNorm(768))
     assert_type(encoder(x, caches=[nn.KVCache(), nn.KVCache()]), Result)
     assert_type(model.decoder(x, memory, memory_key_mask=real, causal=True), Result)
-    model(x, memory, src_key_mask=real)  # E: shape
-    encoder(x, key_mask=real)  # E: shape
-    nn.Transformer()(memory, x)  # E: shape
+    model(x, memory, src_key_mask=real)  # E: shape: S is Target in src, but Source in src_key_mask
+    encoder(x, key_mask=real)  # E: shape: Past is 0 in the default of caches, but Source-Target in key_mask
+    nn.Transformer()(memory, x)  # E: shape: D is 512 in the layer, but 768 in src

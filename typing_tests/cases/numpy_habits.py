@@ -29,7 +29,7 @@ def indices(x: Tensor[N, D], mask: BoolTensor[N, D], untyped: Any) -> None:
     x[dt.asarray(untyped)]
     x[untyped.argmax()]
     x[dt.argsort(untyped)]
-    x[mask * 1.0]  # E: shape: a Tensor may hold floats
+    x[mask * 1.0]  # E: shape: an index must hold ints
     dt.take(x, x[0])  # E: shape: a Tensor may hold floats
 
 
@@ -54,10 +54,10 @@ def methods_of_ufuncs(x: Tensor[N, D], ids: IntTensor[N]) -> Tensor[N, D]:
     dt.add.outer(ids, [1, 2]).sum()
     dt.logical_or.reduce(x > 0, axis=1)
     dt.add.reduceat(x, [0, 1])
-    dt.add.at(x)  # E: call-arg
-    dt.add.fold(x)  # E: attr-defined
-    dt.exp.at(x, ids)  # E: attr-defined
-    dt.add(x, x.T)  # E: shape
+    dt.add.at(x)  # E: call-arg: Too few arguments for "at" of "Ufunc"
+    dt.add.fold(x)  # E: attr-defined: "Ufunc[[Tensor[*tuple[Any, ...]] | ndarray[Any, Any] |
+    dt.exp.at(x, ids)  # E: attr-defined: "Callable[[Tensor[*tuple[Any, ...]] | ndarray[Any, Any] |
+    dt.add(x, x.T)  # E: shape: dims of axis -2 differ, N and D
     return dt.maximum.accumulate(x, axis=0)
 
 
@@ -87,5 +87,5 @@ def settings_from_data(x: Tensor[N, D], ids: IntTensor[N]) -> None:
     assert_type(dt.top_k(x, k).values, Tensor[N, Dyn])
     assert_type(dt.polyfit(x[0], x[0], k), Tensor[Dyn])
     assert_type(dt.tril_indices(k, k)[0], IntTensor[Dyn])
-    dt.tril(x, k=0.5)  # E: arg-type
-    dt.tril(x, k=ids)  # E: shape
+    dt.tril(x, k=0.5)  # E: arg-type: Argument "k" to "tril" has incompatible type "float"
+    dt.tril(x, k=ids)  # E: shape: a tensor that stands for an int must be an IntTensor with no axes

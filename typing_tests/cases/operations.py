@@ -22,21 +22,21 @@ def operators(x: Tensor[B, D], y: Tensor[D, B], ids: IntTensor[B, D], scale: flo
     assert_type(x / x.shape[1] ** 0.5 * scale**-0.5 / np.sqrt(8), Tensor[B, D])
     x + y  # E: shape: add: (B, D) + (D, B)
     x @ x  # E: shape: the inner dims differ, D and B
-    x < y  # E: shape
+    x < y  # E: shape: dims of axis -2 differ, B and D
     x += x
     assert_type(x, Tensor[B, D])
-    x += y  # E: shape
-    ids += 0.5  # E: shape
+    x += y  # E: shape: dims of axis -2 differ, B and D
+    ids += 0.5  # E: shape: a float result does not fit in int data
 
 
 def one_mistake_is_one_error(x: Tensor[B, D], y: Tensor[D, B]) -> IntTensor[B]:
-    z = (x + y).sum(axis=0) * 2  # E: shape
+    z = (x + y).sum(axis=0) * 2  # E: shape: dims of axis -2 differ, B and D
     print(max(1, len(z @ x)))
     return z + z
 
 
 def an_error_in_an_operator_is_not_any(x: Tensor[B, D], y: Tensor[D, B]) -> Tensor[B, D]:
-    return x + y  # E: shape
+    return x + y  # E: shape: dims of axis -2 differ, B and D
 
 
 def indexing(x: Tensor[B, S, Const[8]], ids: IntTensor[N], n: Size[H], i: int) -> None:
@@ -49,10 +49,10 @@ def indexing(x: Tensor[B, S, Const[8]], ids: IntTensor[N], n: Size[H], i: int) -
     assert_type(x[ids, ..., None], Tensor[N, S, Const[8], Const[1]])
     assert_type(x[slice(None), slice(n)], Tensor[B, H, Const[8]])
     assert_type(x[x > 0], Tensor[Dyn])
-    x[0, 0, 8]  # E: shape
-    x[0, 0, 0, 0]  # E: shape
-    x[..., 9] = 0  # E: shape
-    x[:, 0] = x[0]  # E: shape
+    x[0, 0, 8]  # E: shape: index 8 is out of range for axis 2, of 8
+    x[0, 0, 0, 0]  # E: shape: too many indices, 4 for rank 3
+    x[..., 9] = 0  # E: shape: index 9 is out of range for axis 2, of 8
+    x[:, 0] = x[0]  # E: shape: dims of axis -2 differ, S and B
     x[0] = x[1]
     x[:, 0] += 1
     for row in x:
@@ -75,7 +75,7 @@ def sequences(x: Tensor[B, D], y: Tensor[S, D], rows: list[Tensor[D]], shape: li
     assert_type(sum(rows, start=x), Tensor)
     parts = [x, y]
     assert_type(dt.concat(parts), Tensor[Dyn, D])
-    dt.concat([x, y], axis=1)  # E: shape
+    dt.concat([x, y], axis=1)  # E: shape: dims of axis 0 differ, B and S
     values, _ = dt.unique_counts(x)
     assert_type(values, Tensor[Dyn])
     assert_type(dt.unique_counts(x).counts, IntTensor[Dyn])
@@ -115,25 +115,25 @@ def realizing(x: Tensor, y: Tensor[B, Const[3]], n: Size[N]) -> None:
     assert_type(x.realize(Tensor[Batch, Mul[Const[2], Seq]]), Tensor[Batch, Mul[Seq, Const[2]]])
     assert_type(y.realize(IntTensor), IntTensor[B, Const[3]])
     assert_type(y.realize((n, 3)), Tensor[N, Const[3]])
-    y.realize(Tensor[Batch, Const[4]])  # E: shape
+    y.realize(Tensor[Batch, Const[4]])  # E: shape: axis 1 is 3, not 4
     y.realize(Tensor[N, Const[3]])  # E: shape: N is a type variable
 
 
 def variadic(x: Tensor[*Bs, D], w: Tensor[D, H]) -> Tensor[*Bs, H]:
     assert_type(x.mean(axis=-1, keepdims=True), Tensor[*Bs, Const[1]])
-    x @ w.T  # E: shape
+    x @ w.T  # E: shape: the inner dims differ, D and H
     return x @ w
 
 
 def stretching(column: Tensor[N, Const[1]], row: Tensor[N]) -> None:
-    column - row  # E: shape-broadcast
+    column - row  # E: shape-broadcast: the operands stretch each other, to (N, N)
     assert_type(row[:, None] >= row, BoolTensor[N, N])
     assert_type(row - row[:, None], Tensor[N, N])
     assert_type(np.float32(1) * row, Tensor[N])
 
 
 def unchanged(x: Tensor[N, D]) -> None:
-    x.transpose(0, 1)  # E: shape-transpose
+    x.transpose(0, 1)  # E: shape-transpose: this changes nothing
 
 
 def same(x: Tensor[N, S]) -> Tensor[N, S]:

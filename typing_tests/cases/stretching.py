@@ -36,14 +36,14 @@ def distances(x: Tensor[B, D], codes: Tensor[S, D]) -> Tensor[B, S]:
 
 def bugs(x: Tensor[B, D], y: Tensor[B], z: Tensor[S], head: nn.Linear[D, Const[1]]) -> None:
     mean = x.mean(axis=1, keepdims=True)
-    mean - y  # E: shape-broadcast
-    mean - x[:, 0]  # E: shape-broadcast
+    mean - y  # E: shape-broadcast: the operands stretch each other, to (B, B)
+    mean - x[:, 0]  # E: shape-broadcast: the operands stretch each other, to (B, B)
     value = head(x)
-    value - y  # E: shape-broadcast
-    value - z  # E: shape-broadcast
+    value - y  # E: shape-broadcast: the operands stretch each other, to (B, B)
+    value - z  # E: shape-broadcast: the operands stretch each other, to (B, S)
     chosen = x[dt.arange(len(x)), 0][:, None]
-    2 * chosen - y  # E: shape-broadcast
+    2 * chosen - y  # E: shape-broadcast: the operands stretch each other, to (B, B)
     y = y.reshape(-1, 1)
-    y - x.max(axis=1)  # E: shape-broadcast
+    y - x.max(axis=1)  # E: shape-broadcast: the operands stretch each other, to (B, B)
     chosen = head(x)
-    chosen - z  # E: shape-broadcast
+    chosen - z  # E: shape-broadcast: the operands stretch each other, to (B, S)

@@ -40,7 +40,7 @@ def patterns(x: Tensor[B, S, D], h: Size[H], pattern: str) -> Tensor[B, S, D]:
 
 def merge_order(scores: Tensor[H, B], bias: Tensor[B], h: Size[H]) -> None:
     assert_type(scores.flatten() + dt.tile(bias, h), Tensor[Mul[H, B]])
-    scores.flatten() + dt.repeat(bias, h)  # E: shape-order
+    scores.flatten() + dt.repeat(bias, h)  # E: shape-order: of axis -1 were merged in different orders, H*B and B*H
 
 
 def draws(d: Size[D]) -> None:
@@ -53,9 +53,9 @@ def draws(d: Size[D]) -> None:
 
 def head_count_that_is_dyn(x: Tensor[B, S, D], heads: int) -> None:
     b, s, d = x.shape
-    x.reshape(b, heads, s, d // heads)  # E: shape-reshape
+    x.reshape(b, heads, s, d // heads)  # E: shape-reshape: reshaping to (B, heads, S, D/heads) moves data across axes
     split = x.reshape(b, s, heads, -1).swapaxes(1, 2)
-    split.reshape(b, s, d)  # E: shape-reshape
+    split.reshape(b, s, d)  # E: shape-reshape: reshaping to (B, S, D) moves data across axes
     split.swapaxes(1, 2).reshape(b, s, d)
     split.reshape(b * heads, s, -1).reshape(b, heads, s, -1)
     split[0, 0].reshape(-1, s, d // heads)

@@ -77,7 +77,7 @@ def render(program, *, reveal=True):
 
 
 def _judge(program, said, report):
-    types = {p.name: str(p).replace("Dyn", "Any") for p in program.parameters}
+    types = {p.name: str(p) for p in program.parameters}
     report.counts["programs"] += 1
     report.failures += [f"seed {program.seed}: crash: {crash}" for crash in program.crashes]
 

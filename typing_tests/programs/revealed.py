@@ -24,7 +24,7 @@ def _parse(text):
 
 def is_dynamic(text):
     """Whether a type leaves a size or a rank open."""
-    return bool(re.search(r"\bAny|\bint\b|\bDim\b|\bobject\b|\||Union", text))
+    return bool(re.search(r"\bAny|\bDyn|Tensor\b(?!\[)|\bint\b|\bDim\b|\bobject\b|\||Union", text))
 
 
 def admits(text, sizes, found):
@@ -75,13 +75,13 @@ def _options(node, sizes):
     if isinstance(node, ast.BinOp) or name == "Union":
         members = [_options(member, sizes) for member in args or (node.left, node.right)]
         return [size for options in members for size in options] if all(members) else None
-    if name == "Literal":
+    if name in ("Const", "Literal"):
         return [ast.literal_eval(arg) for arg in args]
     if name == "Size":
         return _options(args[0], sizes)
     if name in OPERATORS:
         a, b = (_options(arg, sizes) for arg in args)
         return a and b and [OPERATORS[name](x, y) for x in a for y in b if y or "Div" not in name]
-    if name in ("Any", "int", "Dim", "bool", "object"):
+    if name in ("Any", "Dyn", "int", "Dim", "bool", "object"):
         return None
     return [sizes.get(name, "no size is of this type")]
