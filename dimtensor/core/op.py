@@ -180,7 +180,7 @@ class Op:
         except (ShapeError, KindError) as reason:
             message = f"{self.subject(described)}: {reason}"
             error = type(reason)(_placed(message) if isinstance(reason, KindError) else message)
-            # Only the plugin reads the cause. A user would see it as a second traceback.
+            # Only the analysis reads the cause. A user would see it as a second traceback.
             raise error from None if warnings() is None else reason
 
     def subject(self, described: Kwargs) -> str:

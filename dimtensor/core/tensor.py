@@ -311,7 +311,7 @@ if TYPE_CHECKING:
         """What an op is declared to return when its inputs decide the shape and the kind.
 
         It fits wherever a tensor is wanted, so a type checker without the plugin raises no false
-        error. The plugin replaces it with the true type.
+        error. The plugin takes it for `Tensor`, and the analysis has the true shape.
         """
 
         def item(self) -> Any: ...

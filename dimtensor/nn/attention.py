@@ -13,7 +13,7 @@ from dimtensor.core.op import composite
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
 from dimtensor.nn import checks, defaults
-from dimtensor.nn.cache import KVCache
+from dimtensor.nn.cache import KVCache, restore, states_of
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import probability
 from dimtensor.nn.module import Module
@@ -237,10 +237,14 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         value = key if value is None else value
         plain = key is query and value is query and mask is None and bias is None
         more = None if plain and memory_cache is None else (key, value, mask, bias, memory_cache)
-        if cache is None and memory_cache is None:
-            return self.out_proj(self._attend(query, None, key_mask, causal, positions, more))
-        with KVCache.transaction(memory_cache if cache is None else cache):
+        grows = memory_cache if cache is None else cache
+        before = grows is not None and states_of([grows])  # a transaction, in fewer calls
+        try:
             return self.out_proj(self._attend(query, cache, key_mask, causal, positions, more))
+        except BaseException:
+            if before:
+                restore(before)
+            raise
 
     @composite(case=_case, fast=_in_one_kernel)
     def _attend(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple
 
@@ -247,27 +248,37 @@ def _with_length(fitted: list[tuple[Any, ...]], length: int) -> list[tuple[Any, 
     return [(batch, heads, DynDim(length), size) for batch, heads, size in fitted]
 
 
+_state_of = operator.attrgetter("_length", "_held", "_room", "_last_fit", "_source")
+
+
+def states_of(caches: Iterable[KVCache | None]) -> list[tuple[KVCache, Any]]:
+    """What `restore` needs to put these caches back as they are now."""
+    states = []
+    for cache in caches:
+        if isinstance(cache, KVCache):
+            states.append((cache, _state_of(cache)))
+        elif cache is not None:
+            raise TypeError("a layer's cache is one KVCache")
+    return states
+
+
+def restore(states: list[tuple[KVCache, Any]]) -> None:
+    with Uninterrupted():  # by a second Ctrl-C
+        for cache, state in states:
+            cache._length, cache._held, cache._room, cache._last_fit, cache._source = state
+            cache._tensors()
+            cache._room = ()  # tensors that were handed out may read the rest of it
+
+
 class _Transaction:
     """A class, as a generator would take several times as long for every token."""
-
-    __slots__ = ("_before", "_caches")
 
     def __init__(self, caches: tuple[KVCache | None, ...]) -> None:
         self._caches = caches
 
     def __enter__(self) -> None:
-        self._before = []
-        for cache in self._caches:
-            if isinstance(cache, KVCache):
-                state = cache._length, cache._held, cache._room, cache._last_fit, cache._source
-                self._before.append((cache, state))
-            elif cache is not None:
-                raise TypeError("a layer's cache is one KVCache")
+        self._before = states_of(self._caches)
 
     def __exit__(self, raised: object, *_: object) -> None:
         if raised:
-            with Uninterrupted():  # by a second Ctrl-C
-                for cache, state in self._before:
-                    cache._length, cache._held, cache._room, cache._last_fit, cache._source = state
-                    cache._tensors()
-                    cache._room = ()  # tensors that were handed out may read the rest of it
+            restore(self._before)

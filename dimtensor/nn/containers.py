@@ -1,4 +1,4 @@
-"""Layers made of other layers. The mypy plugin follows the input through them, link by link."""
+"""Layers made of other layers. The analysis follows the input through them, link by link."""
 
 from __future__ import annotations
 
