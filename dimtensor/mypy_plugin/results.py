@@ -10,7 +10,6 @@ from mypy.nodes import (
     Context,
     IndexExpr,
     MemberExpr,
-    OperatorAssignmentStmt,
     OpExpr,
     RefExpr,
 )
