@@ -49,4 +49,5 @@ from dimtensor.ops.shaping.measuring import *
 from dimtensor.ops.shaping.rearranging import *
 from dimtensor.ops.signals.curves import *
 from dimtensor.ops.signals.signal import *
+from dimtensor.ops.signals.spectra import *
 from dimtensor.system.config import *

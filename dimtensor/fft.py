@@ -1,8 +1,8 @@
 """Discrete Fourier transforms: the Array API's extension.
 
 `n` or `s` crops or pads the signal first. `norm` names the direction that is scaled by `1 / n`;
-"ortho" scales both by its root. A tape follows no complex values, so only a transform from real to
-real has a gradient.
+"ortho" scales both by its root. Of the transforms, `rfft` and those from real to real have
+gradients.
 """
 
 from __future__ import annotations
@@ -95,7 +95,16 @@ def ifft(
     return xp.fft.ifft(as_float(xp, x), n=n, axis=axis, norm=norm)
 
 
-@op(rules.over_axis(rules.halved), Does.COMPUTE, grad=Grad.MISSING)
+def _rfft_gradient(xp: Any, g: Tensor, x: Tensor, n: Any, axis: int, norm: _Norm) -> Any:
+    """The transform's matrix is symmetric, so it is its own transpose."""
+    length = x.shape[axis]
+    points = length if n is None else int(n)
+    back = xp.moveaxis(xp.real(xp.fft.fft(g, n=points, axis=axis, norm=norm)), axis, 0)
+    widths = [(0, max(length - points, 0))] + [(0, 0)] * (x.ndim - 1)
+    return xp.moveaxis(xp.pad(back[: min(length, points)], widths), 0, axis)
+
+
+@op(rules.over_axis(rules.halved), Does.COMPUTE, grad={"x": _rfft_gradient}, complex_grad=True)
 def rfft(
     xp: Namespace, x: Data, /, n: Count | None = None, axis: int = -1, norm: _Norm = "backward"
 ) -> AnyTensor:

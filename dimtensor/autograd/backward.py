@@ -166,6 +166,8 @@ def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
         gradient = gradient.to_device(device_of(node.xp))
     if gradient._spec.dtype != node.dtype:  # float16 would flush most of a weight's gradient to 0
         dtype = np.float32 if node.dtype.itemsize == 2 else node.dtype
+        if gradient._spec.kind is Kind.COMPLEX and node.dtype.kind != "c":
+            gradient = dt.real(gradient)
         gradient = dt.astype(gradient, dtype, copy=False)
     return gradient._data
 

@@ -39,7 +39,7 @@ from dimtensor.core.weights.views import is_basic, key_of, link_views, with_elli
 from dimtensor.ops.indexing.keys import setitem
 from dimtensor.shapes.spec import Kind
 
-_COMPLEX = "gradients through complex values are not supported"
+_COMPLEX = "this op has no gradient for complex values; take their real and imag parts, or abs"
 _STRAY = Needs(
     fault="it ran in another thread, which the tape does not record; run it there with "
     "contextvars.copy_context().run, or detach the result if no gradient is to flow"
@@ -242,11 +242,9 @@ class Recording:
             if isinstance(output, Tensor) and (kind := output._spec.kind) >= _FLOAT:
                 self._tie(output, Node(output, step, index))
                 if kind is not _FLOAT:
-                    step.fault, self._has_complex = _COMPLEX, True
-        if self._has_complex:  # a formula for real input, like that of `imag`, must not be reached
-            for node in step.inputs():
-                if node.step and kind_of(node.dtype) is Kind.COMPLEX:
-                    step.name, step.fault = node.step.name, _COMPLEX
+                    self._has_complex = True
+        if self._has_complex and not recipe.op.complex_grad:
+            _refuse_complex(step, _outputs(result))
         arguments["out"] = result
         for name in needs.outlines:
             step.saved[name] = outline(arguments[name])
@@ -321,6 +319,7 @@ class Recording:
             if (node or value) and whole.may_overlap(region):
                 sources = {"old": None if region == whole else node, "value": value}
                 step = Step("assign", next(self._clock), overlay(whole, region), sources)
+                _refuse_complex(step, [x])
                 node = Node(x, step)
         return node and self._tie(x, node)
 
@@ -352,6 +351,14 @@ class Recording:
         """Whether `x` was written to after its node was made, and not under this tape."""
         time = self._unrecorded.get(id(_owner(x)), 0)
         return node.step is not None and time > node.step.time
+
+
+def _refuse_complex(step: Step, outputs: Any) -> None:
+    """Keep a formula for real values from being reached with complex ones."""
+    dtypes = [node.dtype for node in step.inputs()]
+    dtypes += [x.dtype for x in outputs if isinstance(x, Tensor)]
+    if Kind.COMPLEX in map(kind_of, dtypes):
+        step.fault = step.fault or _COMPLEX
 
 
 def _is_part_of(x: Any, whole: Tensor) -> bool:

@@ -128,6 +128,7 @@ class Op:
     sizes: Callable[..., Any] | None = None
     validates: Kind | None = None
     symbol: str | None = None
+    complex_grad: bool = False
     plans: Cache[object, Plan] = field(default_factory=Cache)
     function: Callable[..., Any] = field(init=False)  # the public function, which dispatches it
     shortcuts: Shortcuts = field(init=False)
@@ -323,6 +324,7 @@ def op(
     sizes: Callable[..., Any] | None = None,
     validates: Kind | None = None,
     symbol: str | None = None,
+    complex_grad: bool = False,
     name: str | None = None,
 ) -> Callable[[Callable[Concatenate[Namespace, P], R]], Callable[P, R]]:
     """Make an op of its portable implementation.
@@ -351,6 +353,8 @@ def op(
             even if nothing needs its result. By default all but a `MAP`, a `MAKE` and a `VIEW`
             are taken to check integers, which may be positions.
         symbol: The operator that messages put between two shapes.
+        complex_grad: Whether `grad` holds for complex values too, as that of a `VIEW` does. Their
+            gradient is `dL/d(real) - 1j * dL/d(imag)`, so a holomorphic op has its usual formula.
         name: The op's name in messages, if not the function's.
     """
 
@@ -360,7 +364,8 @@ def op(
         signature = signature.replace(parameters=parameters)
         title, flops = name or body.__name__, cost or _USUAL_COST.get(does, facts.free)
         usual = None if does in (Does.MAP, Does.MAKE, Does.VIEW) else Kind.INT
-        options = fast, flops, dtype, sizes, validates or usual, symbol
+        any_kind = complex_grad or does is Does.VIEW
+        options = fast, flops, dtype, sizes, validates or usual, symbol, any_kind
         this = Op(title, signature, body, rule, does, grad, *options)
         function: Any = functools.wraps(body)(_entry(this))
         function.__signature__ = signature

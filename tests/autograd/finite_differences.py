@@ -17,8 +17,10 @@ def weighted_sum(xp, y, weights):
 
 
 def float_outputs(result):
+    """A complex result counts as its two parts."""
     outputs = result if isinstance(result, tuple | list) else [result]
-    return [y for y in outputs if isinstance(y, dt.Tensor) and y.dtype.kind in "fc"]
+    floats = [y for y in outputs if isinstance(y, dt.Tensor) and y.dtype.kind in "fc"]
+    return [part for y in floats for part in ([y] if y.dtype.kind == "f" else [y.real, y.imag])]
 
 
 def check_gradients(function, call, *, tolerance=1e-5):

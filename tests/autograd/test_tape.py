@@ -362,15 +362,6 @@ def test_an_op_without_a_gradient_names_itself():
         gradients(lambda: nn.cross_entropy(dt.ones((1, 1)), dt.asarray([0]), w))
 
 
-@pytest.mark.parametrize(
-    "part", [dt.abs, dt.real, dt.imag, dt.angle, lambda z: dt.real(dt.sign(z))]
-)
-def test_complex_values_are_refused_by_name(part):
-    w = parameter(1)
-    with pytest.raises(RuntimeError, match="multiply: gradients through complex"):
-        gradients(lambda: (part(w * 1j + 1) + w).sum())
-
-
 def test_a_zero_vector_is_normalized_with_a_finite_gradient():
     x = dt.nn.parameter(dt.asarray([[0.0, 0.0], [3.0, 4.0]]))
     with dt.Tape() as tape:

@@ -9,7 +9,9 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
+from tests.autograd.finite_differences import check_gradients
 from tests.autograd.writing_programs import PROGRAMS, START, expected, recorded
+from tests.table.row import call
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -159,3 +161,13 @@ def test_memory_that_no_ndarray_holds_any_longer_is_not_copied():
     saved = tape._recording.node_of(y).step.saved
     assert np.shares_memory(saved["x1"]._data, w._data)
     assert np.shares_memory(saved["x2"]._data, x._data)
+
+
+@pytest.mark.parametrize("places", [[[0, 0], [3, -1], [1, 2]], [[2, 0]]])
+def test_put_along_axis_with_repeated_and_stretched_places(places):
+    def put(x, values):
+        return dt.put_along_axis(x * x, dt.asarray(places), values, 1)
+
+    x, values = np.random.default_rng(0).normal(size=(2, 3, 4))
+    assert check_gradients(put, call(x, values[:, :2])) == 2
+    assert check_gradients(put, call(x, values[0, :2])) == 2

@@ -17,14 +17,13 @@ WITHOUT_GRADIENT = dict.fromkeys(
         "ifft2",
         "ifftn",
         "ihfft",
-        "rfft",
         "rfft2",
         "rfftn",
     ],
-    "the result is complex, and a tape follows only real values",
+    "the result is complex, and no gradient has been written for it",
 ) | dict.fromkeys(
     ["assign", "fill_diagonal", "put_along_axis", "shuffle"],
-    "it writes in place, which a tape refuses",
+    "it writes in place: a tape follows the write itself",
 )
 WITHOUT_GRADIENT |= dict.fromkeys(
     [

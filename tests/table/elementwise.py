@@ -106,6 +106,7 @@ ROWS = [
     *(unary(name, result="Tensor", low=0.1) for name in ("log", "log1p", "log2", "log10")),
     *(unary(name, result="Tensor", low=0.1) for name in ("sqrt", "reciprocal")),
     *(unary(name, result="Tensor", low=-0.9, high=0.9) for name in ("asin", "acos", "atanh")),
+    unary("rsqrt", result="Tensor", reference=lambda x: x**-0.5, low=0.1),
     unary("acosh", result="Tensor", low=1.1),
     *(
         unary(name, "if", "Tensor")

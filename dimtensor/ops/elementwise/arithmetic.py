@@ -49,6 +49,7 @@ __all__ = [
     "power",
     "reciprocal",
     "remainder",
+    "rsqrt",
     "sign",
     "sqrt",
     "square",
@@ -132,6 +133,7 @@ def _fast_sum(a: Any, b: Any) -> Any:
     symbol="+",
     fast=_fast_sum,
     grad={"x1": lambda g: g, "x2": lambda g: g},
+    complex_grad=True,
 )
 def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 + x2`.
@@ -149,6 +151,7 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     symbol="-",
     fast=_on_floats(np.subtract),
     grad={"x1": lambda g: g, "x2": lambda g: -g},
+    complex_grad=True,
 )
 def subtract(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 - x2`."""
@@ -166,6 +169,7 @@ def _has_mask(a: Any, b: Any) -> bool:
     symbol="*",
     fast=_on_floats(np.multiply),
     grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1},
+    complex_grad=True,
 )
 def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 * x2`."""
@@ -181,6 +185,7 @@ def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     symbol="/",
     fast=_on_floats(np.divide),
     grad={"x1": lambda g, x2: g / x2, "x2": lambda g, out, x2: -g * out / x2},
+    complex_grad=True,
 )
 def divide(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     """`x1 / x2`. The quotient of integers is float32.
@@ -251,7 +256,7 @@ def pow(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     return base**exponent if quick else xp.pow(base, exponent)
 
 
-@op(elementwise(signed), Does.MAP, grad={"x": lambda g: -g})
+@op(elementwise(signed), Does.MAP, grad={"x": lambda g: -g}, complex_grad=True)
 def negative(xp: Namespace, x: Operand, /) -> AnyTensor:
     """`-x`."""
     return xp.negative(as_array(xp, x))
@@ -263,7 +268,11 @@ def positive(xp: Namespace, x: Operand, /) -> AnyTensor:
     return xp.positive(as_array(xp, x))
 
 
-@op(elementwise(real_part), Does.MAP, grad={"x": lambda xp, g, x: g * xp.sign(x)})
+def _abs_gradient(xp: Any, g: Any, x: Any) -> Any:
+    return g * xp.sign(xp.conj(x) if x.dtype.kind == "c" else x)
+
+
+@op(elementwise(real_part), Does.MAP, grad={"x": _abs_gradient}, complex_grad=True)
 def abs(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The absolute value, which is real for a complex `x`. Its gradient at 0 is 0."""
     return xp.abs(as_array(xp, x))
@@ -316,6 +325,16 @@ def square(xp: Namespace, x: Operand, /) -> AnyTensor:
 def sqrt(xp: Namespace, x: Operand, /) -> AnyTensor:
     """The square root."""
     return xp.sqrt(as_float(xp, x))
+
+
+@op(elementwise(floating), Does.MAP, grad={"x": lambda g, out: -0.5 * g * out * out * out})
+def rsqrt(xp: Namespace, x: Operand, /) -> AnyTensor:
+    """`1 / sqrt(x)`.
+
+    >>> dt.rsqrt(dt.asarray([4, 16])).tolist()
+    [0.5, 0.25]
+    """
+    return xp.reciprocal(xp.sqrt(as_float(xp, x)))
 
 
 @op(elementwise(real_float), Does.MAP, grad={"x": lambda g, out: g / (3 * out * out)})
