@@ -77,6 +77,8 @@ _FOR_TORCH = {
     "BCELoss": "the function nn.binary_cross_entropy",
     "BCEWithLogitsLoss": "the function nn.binary_cross_entropy_with_logits",
     "KLDivLoss": "the function nn.kl_div",
+    "LSTMCell": "nn.LSTM on one step, x[:, None]",
+    "GRUCell": "nn.GRU on one step, x[:, None]",
     "one_hot": "dt.one_hot",
     "pad": "dt.pad, whose widths start at the first axis",
     "scaled_dot_product_attention": "dt.attention",

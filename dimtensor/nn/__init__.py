@@ -7,6 +7,7 @@ from dimtensor._missing import refuse_layer as _refuse
 from dimtensor.nn import init as init
 from dimtensor.nn.activations import *
 from dimtensor.nn.attention import *
+from dimtensor.nn.bags import *
 from dimtensor.nn.cache import *
 from dimtensor.nn.channels import *
 from dimtensor.nn.checkpoints.key_map import *
@@ -21,6 +22,7 @@ from dimtensor.nn.norms import *
 from dimtensor.nn.pools import *
 from dimtensor.nn.positions import *
 from dimtensor.nn.quantization import *
+from dimtensor.nn.recurrent import *
 from dimtensor.nn.reshaping import *
 from dimtensor.nn.state import *
 from dimtensor.nn.summarizing import *
@@ -28,6 +30,7 @@ from dimtensor.nn.transformer import *
 from dimtensor.ops.elementwise.trigonometry import tanh as tanh
 from dimtensor.ops.neural.activation import *
 from dimtensor.ops.neural.attention_weights import *
+from dimtensor.ops.neural.bags import *
 from dimtensor.ops.neural.class_losses import *
 from dimtensor.ops.neural.convolution import *
 from dimtensor.ops.neural.heads import *
@@ -36,6 +39,7 @@ from dimtensor.ops.neural.losses import *
 from dimtensor.ops.neural.normalization import *
 from dimtensor.ops.neural.pooling import *
 from dimtensor.ops.neural.rectifiers import *
+from dimtensor.ops.neural.recurrence import *
 from dimtensor.ops.neural.resizing import *
 from dimtensor.ops.neural.rotary import *
 from dimtensor.ops.reductions.softmax import log_softmax as log_softmax

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TypeVarTuple
+from typing import Generic, Literal, TypeVarTuple, overload
+
+from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor.core.tensor import Tensor
+from dimtensor.dims import Const, Div
 from dimtensor.nn.module import Module
 from dimtensor.ops.neural import activation, rectifiers
 
 __all__ = [
     "ELU",
     "GELU",
+    "GLU",
     "Hardswish",
     "Identity",
     "LeakyReLU",
     "LogSoftmax",
     "Mish",
     "ReLU",
+    "ReLU6",
     "SiLU",
     "Sigmoid",
     "Softmax",
@@ -26,6 +31,9 @@ __all__ = [
 ]
 
 Dims = TypeVarTuple("Dims")
+B = TypeVar("B")
+C = TypeVar("C")
+Axis = TypeVar("Axis", default=Const[0])  # 0 stands for the last
 
 
 class Identity(Module):
@@ -40,6 +48,43 @@ class ReLU(Module):
 
     def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
         return activation.relu(x)
+
+
+class ReLU6(Module):
+    """`clip(x, 0, 6)`."""
+
+    def __call__(self, x: Tensor[*Dims]) -> Tensor[*Dims]:
+        return rectifiers.relu6(x)
+
+
+class GLU(Module, Generic[Axis]):
+    """Halves the axis `dim`: its first half times the sigmoid of its second.
+
+    mypy follows it on the last axis and on axis 1; the function `glu` is typed for every axis.
+
+    >>> dt.nn.GLU(1)(dt.zeros((Batch(2), 6, 5))).dims
+    (Batch(2), Const(3), Const(5))
+    """
+
+    @overload
+    def __init__(self: GLU[Const[0]], dim: Literal[-1] = -1) -> None: ...
+    @overload
+    def __init__(self: GLU[Const[1]], dim: Literal[1]) -> None: ...
+    @overload
+    def __init__(self: GLU[None], dim: int) -> None: ...
+    def __init__(self, dim: int = -1) -> None:
+        self.dim = dim
+
+    @overload
+    def __call__(self: GLU[Const[0]], x: Tensor[*Dims, C]) -> Tensor[*Dims, Div[C, Const[2]]]: ...
+    @overload
+    def __call__(
+        self: GLU[Const[1]], x: Tensor[B, C, *Dims]
+    ) -> Tensor[B, Div[C, Const[2]], *Dims]: ...
+    @overload
+    def __call__(self, x: Tensor) -> Tensor: ...
+    def __call__(self, x: Tensor) -> Tensor:
+        return rectifiers.glu(x, self.dim)
 
 
 class GELU(Module):

@@ -18,7 +18,15 @@ from dimtensor.shapes.spec import KindError, show, show_shape
 _EXPECTED: Cache[object, bool] = Cache()  # the cases that `expect` has passed
 
 
-def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int | None) -> None:
+def expect(
+    layer: object,
+    x: Tensor,
+    what: str = "the input",
+    /,
+    *,
+    any_batch: bool = False,
+    **axes: int | None,
+) -> None:
     """Raise unless `x` has these axes, after any others if `any_batch`. None fits every size."""
     who = type(layer).__name__
     if not isinstance(x, Tensor):
@@ -30,12 +38,10 @@ def expect(layer: object, x: Tensor, /, *, any_batch: bool = False, **axes: int 
         return
     try:
         if x.ndim < len(axes) or (x.ndim > len(axes) and not any_batch):
-            raise ShapeError(
-                f"the input must have the axes ({'..., ' * any_batch}{', '.join(axes)})"
-            )
+            raise ShapeError(f"{what} must have the axes ({'..., ' * any_batch}{', '.join(axes)})")
         for dim, (name, size) in zip(x.dims[x.ndim - len(axes) :], axes.items(), strict=True):
             if size is not None and (dim != size or type(size) is not int):
-                unify(dim, size, f"the input's and the layer's {name}")
+                unify(dim, size, f"{what}'s and the layer's {name}")
     except ShapeError as reason:
         raise ShapeError(f"{who}: {show_shape(x.dims)}: {reason}") from None
     if case:
@@ -47,6 +53,15 @@ def sizes(layer: object, /, **named: int) -> None:
     for name, size in named.items():
         with _blaming(layer, f"{name}: "):
             as_size(describe(size))
+
+
+def positive(layer: object, /, **named: int | tuple[int, ...] | None) -> None:
+    """Raise unless each argument that is given is a size of at least 1, or a tuple of them."""
+    for name, value in named.items():
+        if value is not None:
+            with _blaming(layer):
+                count = len(value) if isinstance(value, tuple | list) else 1
+                per_axis(describe(value), count, name)
 
 
 def holds_floats(layer: object, x: Tensor) -> None:
@@ -86,6 +101,15 @@ def pair(layer: object, name: str, value: int | tuple[int, int], least: int = 1)
     with _blaming(layer):
         height, width = per_axis(describe(value), 2, name, least)
     return height, width
+
+
+def triple(
+    layer: object, name: str, value: int | tuple[int, int, int], least: int = 1
+) -> tuple[int, int, int]:
+    """A setting for the depth, the height and the width."""
+    with _blaming(layer):
+        depth, height, width = per_axis(describe(value), 3, name, least)
+    return depth, height, width
 
 
 def single(layer: object, name: str, value: int | tuple[int], least: int = 1) -> int:

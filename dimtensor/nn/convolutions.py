@@ -2,6 +2,7 @@
 
 Those of a 2-D layer come in the constructor's order, first for the height, then (`K2`, `S2`, ...)
 for the width, which defaults to the height: `Conv2d[In, Out, Const[3], Const[2], Const[1]]`.
+Those of a 3-D layer come for the depth, the height (`K2`) and the width (`K3`).
 """
 
 from __future__ import annotations
@@ -15,12 +16,19 @@ from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Add, Const, Dyn, FloorDiv, Mul, ShapeError, Size, Sub
 from dimtensor.nn import checks, defaults
 from dimtensor.nn.module import Module
-from dimtensor.ops.neural.convolution import conv1d, conv2d, conv_transpose2d
-from dimtensor.ops.neural.windows import Pair
+from dimtensor.ops.neural.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+)
+from dimtensor.ops.neural.windows import Pair, Triple
 
-__all__ = ["Conv1d", "Conv2d", "ConvTranspose2d"]
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d"]
 
 B = TypeVar("B")
+T = TypeVar("T")
 H = TypeVar("H")
 W = TypeVar("W")
 In = TypeVar("In", default=Dyn)
@@ -35,6 +43,10 @@ S2 = TypeVar("S2", default=S)
 P2 = TypeVar("P2", default=P)
 E2 = TypeVar("E2", default=E)
 D2 = TypeVar("D2", default=D)
+K3 = TypeVar("K3", default=K)
+S3 = TypeVar("S3", default=S)
+P3 = TypeVar("P3", default=P)
+D3 = TypeVar("D3", default=D)
 
 _N = TypeVar("_N")
 _K = TypeVar("_K")
@@ -218,6 +230,115 @@ class Conv2d(_Convolution[In, Out], Generic[In, Out, K, S, P, D, K2, S2, P2, D2]
         )
 
 
+class Conv3d(_Convolution[In, Out], Generic[In, Out, K, S, P, D, K2, S2, P2, D2, K3, S3, P3, D3]):
+    """A convolution of volumes or videos `[B, In, T, H, W]`. Each setting is one size, or three.
+
+    >>> dt.nn.Conv3d(3, 8, (2, 4, 4), (2, 4, 4))(dt.zeros((Batch(2), 3, 6, 8, 12))).dims
+    (Batch(2), Const(8), Const(3), Const(2), Const(3))
+    """
+
+    weight: Tensor[Out, Dyn, K, K2, K3]
+    kernel_size: tuple[Size[K], Size[K2], Size[K3]]
+    stride: tuple[Size[S], Size[S2], Size[S3]]
+    padding: tuple[Size[P], Size[P2], Size[P3]]
+    dilation: tuple[Size[D], Size[D2], Size[D3]]
+
+    @overload
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K] | tuple[Size[K], Size[K2], Size[K3]],
+        stride: Size[S] | tuple[Size[S], Size[S2], Size[S3]] = 1,
+        padding: Size[P] | tuple[Size[P], Size[P2], Size[P3]] = 0,
+        dilation: Size[D] | tuple[Size[D], Size[D2], Size[D3]] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Conv3d[
+            In, Out,
+            K, Const[1], Same[K, D], D,
+            K2, Const[1], Same[K2, D2], D2,
+            K3, Const[1], Same[K3, D3], D3,
+        ],
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K] | tuple[Size[K], Size[K2], Size[K3]],
+        stride: Literal[1] = 1,
+        *,
+        padding: Literal["same"],
+        dilation: Size[D] | tuple[Size[D], Size[D2], Size[D3]] = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None: ...  # fmt: skip
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Triple,
+        stride: Triple = 1,
+        padding: Triple | Literal["same"] = 0,
+        dilation: Triple = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self._set_channels(in_channels, out_channels, groups)
+        self.kernel_size = checks.triple(self, "kernel_size", kernel_size)
+        self.stride = checks.triple(self, "stride", stride)
+        self.dilation = checks.triple(self, "dilation", dilation)
+        if isinstance(padding, str):
+            axes = zip(self.kernel_size, self.stride, self.dilation, strict=True)
+            depth, height, width = (_named_padding(padding, *axis) for axis in axes)
+            padding = depth, height, width
+        self.padding = checks.triple(self, "padding", padding, least=0)
+        self._set_weights(out_channels, in_channels, self.kernel_size, bias)
+
+    def __call__(
+        self, x: Tensor[B, In, T, H, W]
+    ) -> Tensor[B, Out, Slid[T, K, S, P, D], Slid[H, K2, S2, P2, D2], Slid[W, K3, S3, P3, D3]]:
+        return conv3d(
+            x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
+        )
+
+
+class ConvTranspose1d(_Convolution[In, Out], Generic[In, Out, K, S, P, E, D]):
+    """The adjoint of a `Conv1d`, which lengthens sequences `[B, In, L]`.
+
+    >>> dt.nn.ConvTranspose1d(8, 3, 16, stride=8, padding=4)(dt.zeros((1, 8, 7))).shape
+    (1, 3, 56)
+    """
+
+    weight: Tensor[In, Dyn, K]
+
+    def __init__(
+        self,
+        in_channels: Size[In],
+        out_channels: Size[Out],
+        kernel_size: Size[K],
+        stride: Size[S] = 1,
+        padding: Size[P] = 0,
+        output_padding: Size[E] = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Size[D] = 1,
+    ) -> None:
+        self._set_channels(in_channels, out_channels, groups)
+        self.kernel_size: Size[K] = checks.single(self, "kernel_size", kernel_size)
+        self.stride: Size[S] = checks.single(self, "stride", stride)
+        self.padding: Size[P] = checks.single(self, "padding", padding, least=0)
+        self.output_padding: Size[E] = checks.single(
+            self, "output_padding", output_padding, least=0
+        )
+        self.dilation: Size[D] = checks.single(self, "dilation", dilation)
+        self._set_weights(in_channels, out_channels, (self.kernel_size,), bias)
+
+    def __call__(self, x: Tensor[B, In, W]) -> Tensor[B, Out, Grown[W, K, S, P, D, E]]:
+        settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return conv_transpose1d(x, self.weight, self.bias, *settings)
+
+
 class ConvTranspose2d(_Convolution[In, Out], Generic[In, Out, K, S, P, E, D, K2, S2, P2, E2, D2]):
     """The adjoint of a `Conv2d`, which enlarges images `[B, In, H, W]`.
 
@@ -252,13 +373,5 @@ class ConvTranspose2d(_Convolution[In, Out], Generic[In, Out, K, S, P, E, D, K2,
     def __call__(
         self, x: Tensor[B, In, H, W]
     ) -> Tensor[B, Out, Grown[H, K, S, P, D, E], Grown[W, K2, S2, P2, D2, E2]]:
-        return conv_transpose2d(
-            x,
-            self.weight,
-            self.bias,
-            self.stride,
-            self.padding,
-            self.output_padding,
-            self.groups,
-            self.dilation,
-        )
+        settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return conv_transpose2d(x, self.weight, self.bias, *settings)

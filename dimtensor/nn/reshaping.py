@@ -17,6 +17,7 @@ __all__ = ["Flatten", "Upsample"]
 
 B = TypeVar("B")
 C = TypeVar("C")
+T = TypeVar("T")
 H = TypeVar("H")
 W = TypeVar("W")
 Start = TypeVar("Start", default=Const[1])
@@ -24,6 +25,8 @@ Rows = TypeVar("Rows", default=Const[0])
 F = TypeVar("F", default=Const[0])
 Columns = TypeVar("Columns", default=Rows)
 F2 = TypeVar("F2", default=F)
+Third = TypeVar("Third", default=Rows)
+F3 = TypeVar("F3", default=F)
 
 
 class Flatten(Module, Generic[Start]):
@@ -59,8 +62,8 @@ class Flatten(Module, Generic[Start]):
         return dt.flatten(x, self.start_dim)
 
 
-class Upsample(Module, Generic[Rows, F, Columns, F2]):
-    """Resizes images `[B, C, H, W]` to `size`, or by a whole `scale_factor`. See `interpolate`.
+class Upsample(Module, Generic[Rows, F, Columns, F2, Third, F3]):
+    """Resizes the axes after `[B, C]` to `size`, or by a whole `scale_factor`. See `interpolate`.
 
     In its type, the one of the two that is not given is `Const[0]`.
 
@@ -70,22 +73,35 @@ class Upsample(Module, Generic[Rows, F, Columns, F2]):
 
     def __init__(
         self,
-        size: Size[Rows] | tuple[Size[Rows], Size[Columns]] | None = None,
-        scale_factor: Size[F] | tuple[Size[F], Size[F2]] | None = None,
+        size: Size[Rows]
+        | tuple[Size[Rows], Size[Columns]]
+        | tuple[Size[Rows], Size[Columns], Size[Third]]
+        | None = None,
+        scale_factor: Size[F]
+        | tuple[Size[F], Size[F2]]
+        | tuple[Size[F], Size[F2], Size[F3]]
+        | None = None,
         mode: Mode = "nearest",
         align_corners: bool = False,
     ) -> None:
         if (size is None) == (scale_factor is None):
             raise dt.ShapeError("Upsample: give either size or scale_factor")
         check_mode(mode, align_corners)
-        self.size = None if size is None else checks.pair(self, "size", size)
-        self.scale_factor = (
-            None if scale_factor is None else checks.pair(self, "scale_factor", scale_factor)
-        )
+        checks.positive(self, size=size, scale_factor=scale_factor)
+        self.size = size
+        self.scale_factor = scale_factor
         self.mode: Mode = mode
         self.align_corners = align_corners
 
+    @overload
     def __call__(
         self, x: Tensor[B, C, H, W]
-    ) -> Tensor[B, C, Add[Mul[H, F], Rows], Add[Mul[W, F2], Columns]]:
+    ) -> Tensor[B, C, Add[Mul[H, F], Rows], Add[Mul[W, F2], Columns]]: ...
+    @overload
+    def __call__(self, x: Tensor[B, C, W]) -> Tensor[B, C, Add[Mul[W, F], Rows]]: ...
+    @overload
+    def __call__(
+        self, x: Tensor[B, C, T, H, W]
+    ) -> Tensor[B, C, Add[Mul[T, F], Rows], Add[Mul[H, F2], Columns], Add[Mul[W, F3], Third]]: ...
+    def __call__(self, x: Tensor) -> Tensor:
         return interpolate(x, self.size, self.scale_factor, self.mode, self.align_corners)

@@ -32,7 +32,8 @@ NAMES = {size: type(f"N{size}", (dt.Dim,), {}) for size in range(2, 100)}
 SIZES = {name: size for size, name in NAMES.items()}
 
 # Their other arguments hold a size, as a number, that a name is not known to equal.
-TIED_TO_NUMBERS = {"broadcast_to", "conv1d", "conv2d", "conv_transpose2d", "cross"}
+TIED_TO_NUMBERS = {"broadcast_to", "conv1d", "conv2d", "conv3d", "cross"}
+TIED_TO_NUMBERS |= {"conv_transpose1d", "conv_transpose2d", "glu", "gru", "lstm", "stft"}
 TIED_TO_NUMBERS |= {"rearrange", "reshape", "rotary", "vdot"}
 DRAWS = "dimtensor.random"  # so does their `size`
 

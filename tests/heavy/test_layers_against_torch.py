@@ -12,7 +12,7 @@ import dimtensor as dt
 from dimtensor import nn
 
 RNG = np.random.default_rng(0)
-IMAGES, SEQUENCES, TOKENS = (2, 4, 11, 13), (3, 4, 17), (2, 5, 12)
+VOLUMES, IMAGES, SEQUENCES, TOKENS = (2, 4, 5, 6, 7), (2, 4, 11, 13), (3, 4, 17), (2, 5, 12)
 
 
 def case(name, shape, *args, **kwargs):
@@ -26,6 +26,9 @@ CASES = [
         for name in ["ReLU", "GELU", "SiLU", "Sigmoid", "Tanh", "LeakyReLU", "ELU", "Softplus"]
     ),
     *(case(name, IMAGES) for name in ["Mish", "Hardswish", "Identity", "Flatten", "PReLU"]),
+    case("ReLU6", IMAGES),
+    case("GLU", TOKENS),
+    case("GLU", IMAGES, 1),
     case("GELU", TOKENS, "tanh"),
     case("LeakyReLU", TOKENS, 0.2),
     case("ELU", TOKENS, 0.5),
@@ -57,6 +60,11 @@ CASES = [
     case("Conv2d", IMAGES, 4, 6, (3, 5), (2, 1), (0, 3), (1, 2), 2),
     case("Conv2d", IMAGES, 4, 4, 3, padding=1, groups=4, bias=False),
     case("Conv2d", (9, 8, 60, 60), 8, 2, 3),  # unfolded in several pieces
+    case("Conv3d", VOLUMES, 4, 6, 3),
+    case("Conv3d", VOLUMES, 4, 6, (2, 3, 1), (2, 1, 3), (1, 0, 2), (3, 2, 1), 2, False),
+    case("Conv3d", VOLUMES, 4, 4, (3, 1, 5), padding="same", groups=4),
+    case("ConvTranspose1d", SEQUENCES, 4, 6, 16, 8, 4),
+    case("ConvTranspose1d", SEQUENCES, 4, 6, 3, 2, 1, 2, 2, False, 3),
     case("ConvTranspose2d", IMAGES, 4, 6, 3),
     case("ConvTranspose2d", IMAGES, 4, 6, (2, 3), (2, 3), (1, 0), (1, 2), 2, False, (1, 2)),
     case("ConvTranspose2d", IMAGES, 4, 2, 3, 1, 1, 2, dilation=3),
@@ -74,6 +82,10 @@ CASES = [
     case("Upsample", (1, 2, 14, 26), (46, 22)),  # some points lie on the edge of two pixels
     case("Upsample", IMAGES, None, (2, 3), "bilinear"),
     case("Upsample", IMAGES, (7, 20), None, "bilinear", True),
+    case("Upsample", SEQUENCES, scale_factor=3),
+    case("Upsample", SEQUENCES, 7, None, "linear"),
+    case("Upsample", SEQUENCES, 40, None, "linear", True),
+    case("Upsample", VOLUMES, None, (1, 2, 3), "trilinear"),
 ]
 
 
@@ -129,11 +141,18 @@ def test_layer(name, shape, args, kwargs, dtype, tolerance):
 
 @pytest.mark.parametrize(
     "args",
-    [("MaxPool2d", 3, 2, 1), ("AdaptiveMaxPool2d", 4), ("ReLU",), ("LeakyReLU",), ("Hardswish",)],
+    [
+        ("MaxPool2d", 3, 2, 1),
+        ("AdaptiveMaxPool2d", 4),
+        ("ReLU",),
+        ("ReLU6",),
+        ("LeakyReLU",),
+        ("Hardswish",),
+    ],
 )
 def test_ties_and_kinks_send_the_gradient_where_pytorch_does(args):
     ours, theirs = (getattr(library, args[0])(*args[1:]) for library in (nn, torch.nn))
-    compare(ours, theirs, [RNG.integers(-1, 2, IMAGES) * 3.0])
+    compare(ours, theirs, [RNG.integers(-1, 3, IMAGES) * 3.0])
 
 
 def test_nearest_resizing_picks_the_pixels_that_pytorch_does():
@@ -160,6 +179,99 @@ def test_embedding(padding_idx):
     ours, theirs = nn.Embedding(6, 4, padding_idx), torch.nn.Embedding(6, 4, padding_idx)
     share_weights(ours, theirs, "float64")
     compare(ours, theirs, [RNG.integers(0, 6, (4, 9))])
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("options", [{}, {"padding_idx": 2}, {"include_last_offset": True}])
+def test_embedding_bag(mode, options):
+    ours, theirs = (library.EmbeddingBag(6, 4, mode=mode, **options) for library in (nn, torch.nn))
+    share_weights(ours, theirs, "float64")
+    ragged = [np.array([1, 1, 2, 2, 5, 0, 3, 2, 4, 4, 1]), np.array([0, 2, 2, 4, 11])]
+    compare(ours, theirs, ragged)
+    compare(ours, theirs, [RNG.integers(0, 6, (4, 9))])
+    if mode == "sum":
+        compare(ours, theirs, [*ragged, RNG.normal(size=11)])
+
+
+def in_a_row(library, result):
+    output, state = result
+    parts = [output, *state] if isinstance(state, tuple) else [output, state]
+    return library.concat([part.reshape(-1) for part in parts])
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 3e-5)])
+@pytest.mark.parametrize(
+    "options", [{}, {"num_layers": 3, "bidirectional": True}, {"num_layers": 2, "bias": False}]
+)
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_recurrent_layers(name, options, dtype, tolerance):
+    ours, theirs = (
+        getattr(lib, name)(12, 7, batch_first=True, **options) for lib in (nn, torch.nn)
+    )
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    share_weights(ours, theirs, dtype)
+    rows, lengths = theirs.num_layers * (1 + theirs.bidirectional), [2, 5, 1]
+    shapes = [(3, 5, 12), *[(rows, 3, 7)] * (2 if name == "LSTM" else 1)]
+    inputs = [RNG.normal(size=shape).astype(dtype) for shape in shapes]
+    mask = dt.arange(5) < dt.asarray(lengths)[:, None]
+
+    def run(library, layer, **options):
+        def flat(x, *state):
+            return in_a_row(library, layer(x, state if state[1:] else (*state, None)[0], **options))
+
+        return flat
+
+    def packed(x, state):
+        rnn = torch.nn.utils.rnn
+        y, state = theirs(rnn.pack_padded_sequence(x, lengths, True, False), state)
+        return rnn.pad_packed_sequence(y, True)[0], state
+
+    for given in (inputs, inputs[:1]):
+        compare(ours, theirs, given, run(dt, ours), run(torch, theirs), tolerance)
+        compare(ours, theirs, given, run(dt, ours, mask=mask), run(torch, packed), tolerance)
+
+
+def test_dropout_between_recurrent_layers():
+    ours, theirs = (library.GRU(12, 7, 2, True, True, 1.0) for library in (nn, torch.nn))
+    share_weights(ours, theirs, "float64")
+    for training in (True, False):
+        pair = ours.train(training), theirs.train(training)
+        runs = lambda x: in_a_row(dt, ours(x)), lambda x: in_a_row(torch, theirs(x))
+        compare(*pair, [RNG.normal(size=TOKENS)], *runs)
+
+
+def compare_functions(inputs, ours, theirs):
+    compare(nn.Module(), torch.nn.Module(), inputs, ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("points", "span", "options"),
+    [
+        (16, 16, {}),
+        (15, 15, {"hop_length": 7, "pad_mode": "constant"}),
+        (16, 11, {"hop_length": 20, "center": False, "normalized": True}),
+    ],
+)
+@pytest.mark.parametrize("part", ["abs", "real", "imag"])
+def test_stft(points, span, options, part):
+    def run(library):
+        given = {"win_length": span, "return_complex": True, **options}
+        return lambda x, w: getattr(library, part)(library.stft(x, points, window=w, **given))
+
+    compare_functions([RNG.normal(size=(2, 70)), RNG.random(span)], run(dt), run(torch))
+    np.testing.assert_allclose(dt.hanning(span + 1)[:-1], torch.hann_window(span), atol=1e-6)
+
+
+def test_rsqrt():
+    compare_functions([RNG.uniform(0.01, 9, TOKENS)], dt.rsqrt, torch.rsqrt)
+
+
+def test_put_along_axis_on_a_tape_is_scatter():
+    compare_functions(
+        [RNG.normal(size=(3, 5)), np.array([[4, 0], [1, 2], [3, 1]]), RNG.normal(size=(3, 2))],
+        lambda x, at, values: dt.put_along_axis(x * x, at, values, 1) * x,
+        lambda x, at, values: (x * x).scatter(1, at, values) * x,
+    )
 
 
 def test_sequential_and_residual():
@@ -273,6 +385,11 @@ def test_transformer(options):
         ("Conv1d", (8, 600, 3, 1, 0, 1, 2)),
         ("Conv2d", (8, 600, (3, 2))),
         ("ConvTranspose2d", (8, 600, 3, 1, 0, 0, 2)),
+        ("Conv3d", (8, 600, 2)),
+        ("ConvTranspose1d", (8, 600, 3)),
+        ("LSTM", (8, 150)),
+        ("GRU", (8, 200)),
+        ("EmbeddingBag", (50, 60)),
         ("BatchNorm2d", (5,)),
         ("PReLU", (5,)),
         ("MultiheadAttention", (64, 4)),

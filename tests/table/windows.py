@@ -50,35 +50,38 @@ def draw_convolution(count):
 
 def convolution(x, weight, bias, groups, **settings):
     parts = np.split(windows(x, weight.shape[2:], fill=0, **settings), groups, axis=1)
-    pattern = "bcwj,ocj->bow" if x.ndim == 3 else "bchwij,ocij->bohw"
+    places, taps = "thw"[: x.ndim - 2], "ijk"[: x.ndim - 2]
+    pattern = f"bc{places}{taps},oc{taps}->bo{places}"
     pairs = zip(parts, np.split(weight, groups), strict=True)
     y = np.concatenate([np.einsum(pattern, *pair) for pair in pairs], axis=1)
     return y if bias is None else y + channels(y, bias)
 
 
-def draw_transposed(d):
-    groups, outputs, settings = d.integer(1, 2), d.integer(1, 2), sliding(d, 2)
-    x = d.array((d.choice(1, 2, int(d.smooth)), groups * d.integer(1, 2), 3, d.integer(3, 4)))
-    weight = d.array(
-        (x.shape[1], outputs, d.integer(1, 3), d.integer(1, 3)), x.dtype, low=-1, high=1
-    )
-    limits = np.broadcast_to(np.maximum(settings["stride"], settings["dilation"]), 2)
-    extra = tuple(d.integer(0, limit - 1) for limit in limits)
-    bias = maybe(d, (groups * outputs,), x.dtype)
-    return call(x, weight, bias, output_padding=extra, groups=groups, **settings)
+def draw_transposed(count):
+    def draw(d):
+        groups, outputs, settings = d.integer(1, 2), d.integer(1, 2), sliding(d, count)
+        leading = (d.choice(1, 2, int(d.smooth)), groups * d.integer(1, 2))
+        x = d.array((*leading, *(d.integer(3, 4) for _ in range(count))))
+        kernel = [d.integer(1, 3) for _ in range(count)]
+        weight = d.array((x.shape[1], outputs, *kernel), x.dtype, low=-1, high=1)
+        limits = np.broadcast_to(np.maximum(settings["stride"], settings["dilation"]), count)
+        extra = tuple(d.integer(0, limit - 1) for limit in limits)
+        bias = maybe(d, (groups * outputs,), x.dtype)
+        return call(x, weight, bias, output_padding=extra, groups=groups, **settings)
+
+    return draw
 
 
 def transposed(x, weight, bias, stride, padding, output_padding, groups, dilation):
-    s, p, d = (np.broadcast_to(v, 2) for v in (stride, padding, dilation))
-    full = (np.array(x.shape[2:]) - 1) * s + d * (np.array(weight.shape[2:]) - 1) + 1
-    height, width = full + output_padding
+    s, p, d = (np.broadcast_to(v, x.ndim - 2) for v in (stride, padding, dilation))
+    reach = (np.array(x.shape[2:]) - 1) * s + 1
+    full = reach + d * (np.array(weight.shape[2:]) - 1) + output_padding
     outputs = weight.shape[1]
-    y = np.zeros((len(x), groups * outputs, height, width))
-    for c, o, i, j in np.ndindex(weight.shape):
+    y = np.zeros((len(x), groups * outputs, *full))
+    for c, o, *tap in np.ndindex(weight.shape):
         channel = c // (len(weight) // groups) * outputs + o
-        target = y[:, channel, i * d[0] :: s[0], j * d[1] :: s[1]]
-        target[:, : x.shape[2], : x.shape[3]] += x[:, c] * weight[c, o, i, j]
-    y = y[..., p[0] : height - p[0], p[1] : width - p[1]]
+        y[:, channel, *map(slice, tap * d, tap * d + reach, s)] += x[:, c] * weight[c, o, *tap]
+    y = y[..., *map(slice, p, full - p)]
     return y if bias is None else y + channels(y, bias)
 
 
@@ -121,19 +124,19 @@ def adaptive(reduce):
 
 
 def draw_resizing(d):
-    target = d.choice({"size": setting(d, 2, 1, 9)}, {"scale_factor": setting(d, 2, 1, 2)})
-    mode, corners = d.choice(("nearest", False), ("bilinear", False), ("bilinear", True))
-    return call(images(d, 2), mode=mode, align_corners=corners, **target)
+    count, linear = d.choice((1, "linear"), (2, "bilinear"), (2, "bilinear"), (3, "trilinear"))
+    target = d.choice({"size": setting(d, count, 1, 9)}, {"scale_factor": setting(d, count, 1, 2)})
+    mode, corners = d.choice(("nearest", False), (linear, False), (linear, True))
+    return call(images(d, count), mode=mode, align_corners=corners, **target)
 
 
 def interpolate(x, mode, align_corners, size=None, scale_factor=None):
-    sizes = np.broadcast_to(size or np.multiply(x.shape[2:], scale_factor), 2)
-    matrices = []
+    sizes = np.broadcast_to(size or np.multiply(x.shape[2:], scale_factor), x.ndim - 2)
     for n, m in zip(x.shape[2:], sizes, strict=True):
         points = np.linspace(0, n - 1, m) if align_corners else (np.arange(m) + 0.5) * n / m - 0.5
         points = np.floor(np.arange(m) * n / m) if mode == "nearest" else points
-        matrices.append(np.array([np.interp(points, np.arange(n), unit) for unit in np.eye(n)]))
-    return matrices[0].T @ x @ matrices[1]
+        x = np.moveaxis(x, 2, -1) @ [np.interp(points, np.arange(n), unit) for unit in np.eye(n)]
+    return x
 
 
 HALVED = "FloorDiv[D, Const[2]]"
@@ -155,9 +158,27 @@ ROWS = [
         ),
     ),
     Row(
+        nn.conv3d,
+        like(convolution),
+        draw_convolution(3),
+        (
+            "dt.nn.conv3d(bdhsn, dt.zeros((size_n, size_d, 1, 3, 5)), padding=(0, 1, 2))",
+            "Tensor[B, N, H, S, N]",
+        ),
+    ),
+    Row(
+        nn.conv_transpose1d,
+        like(transposed),
+        draw_transposed(1),
+        (
+            "dt.nn.conv_transpose1d(bds, dt.zeros((size_d, size_n, 4)), stride=2, padding=1)",
+            "Tensor[B, N, Mul[Const[2], S]]",
+        ),
+    ),
+    Row(
         nn.conv_transpose2d,
         like(transposed),
-        draw_transposed,
+        draw_transposed(2),
         (
             "dt.nn.conv_transpose2d(bdhs, dt.zeros((size_d, size_n, 2, 1)), stride=(2, 1))",
             "Tensor[B, N, Mul[Const[2], H], S]",

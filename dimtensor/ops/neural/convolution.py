@@ -18,12 +18,12 @@ from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import along_channels, narrowed, on_arrays, sum_per_channel, widened
-from dimtensor.ops.neural.windows import Pair, Window, each_axis
+from dimtensor.ops.neural.windows import Pair, Triple, Window, each_axis
 from dimtensor.shapes.rules import windows as rules
 from dimtensor.shapes.unknown import Extent
 from dimtensor.system.forks import uses_blas
 
-__all__ = ["conv1d", "conv2d", "conv_transpose2d"]
+__all__ = ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"]
 
 UNFOLDED = 1 << 21
 """The batch is unfolded in pieces of about this many elements, which bounds the memory."""
@@ -110,6 +110,59 @@ class _Convolution:
         return self._grouped(xp, _stacked(xp, taps, axis=1), 2)
 
 
+class _OfVolumes:
+    """The same three products for volumes `[N, C, D, H, W]`, by one convolution of images.
+
+    Each place along the depth is an image of its own, whose channels are the planes under the
+    kernel there. So only the depth is unfolded whole, and the native kernels do the rest.
+    """
+
+    def __init__(self, sizes: Any, weight_shape: Any, groups: int, *settings: Any) -> None:
+        stride, padding, dilation = (each_axis(value, 3) for value in settings)
+        outputs, inputs, depth, *plane = self.weight_shape = weight_shape
+        along = (stride[0], 1, 1), (padding[0], 0, 0), (dilation[0], 1, 1)
+        self.window = Window(sizes, (depth, 1, 1), *along)
+        self.flat = (outputs, inputs * depth, *plane)
+        self.planes = _Convolution(
+            sizes[1:], self.flat, groups, stride[1:], padding[1:], dilation[1:]
+        )
+
+    def responses(self, xp: Namespace, images: Array, weight: Array, bias: Array = None) -> Array:
+        y = self.planes.responses(
+            xp, self._unfolded(xp, images), xp.reshape(weight, self.flat), bias
+        )
+        return self._as_volumes(xp, y)
+
+    def images(self, xp: Namespace, responses: Array, weight: Array) -> Array:
+        planes = self.planes.images(
+            xp, self._as_images(xp, responses), xp.reshape(weight, self.flat)
+        )
+        unfolded, taps = self._as_volumes(xp, planes), len(self.window.taps)
+        return self.window.scatter(xp, (unfolded[:, tap::taps, ...] for tap in range(taps)))
+
+    def weight(self, xp: Namespace, responses: Array, images: Array) -> Array:
+        flat = self.planes.weight(xp, self._as_images(xp, responses), self._unfolded(xp, images))
+        return xp.reshape(flat, self.weight_shape)
+
+    def _unfolded(self, xp: Namespace, volumes: Array) -> Array:
+        taps = _stacked(xp, [xp.moveaxis(x, 2, 1) for x in self.window.gather(xp, volumes)], 3)
+        batch, places, channels, depth, *plane = taps.shape
+        return xp.reshape(taps, (batch * places, channels * depth, *plane))
+
+    def _as_images(self, xp: Namespace, volumes: Array) -> Array:
+        batch, channels, places, *plane = volumes.shape
+        return xp.reshape(xp.moveaxis(volumes, 2, 1), (batch * places, channels, *plane))
+
+    def _as_volumes(self, xp: Namespace, images: Array) -> Array:
+        places = self.window.places[0]
+        shape = (images.shape[0] // places, places, *images.shape[1:])
+        return xp.moveaxis(xp.reshape(images, shape), 1, 2)
+
+
+def _products(sizes: Any, *settings: Any) -> _Convolution | _OfVolumes:
+    return (_OfVolumes if len(sizes) == 3 else _Convolution)(sizes, *settings)
+
+
 def _stacked(xp: Any, arrays: list[Array], axis: int) -> Array:
     """`stack`, in C order: NumPy would follow its inputs' order, and a reshape then copy again."""
     if xp is not NUMPY:
@@ -130,14 +183,14 @@ def _with_bias(xp: Namespace, y: Array, bias: Array) -> Array:
 
 
 def _convolved(xp: Namespace, x: Array, weight: Array, bias: Array, *settings: Any) -> AnyTensor:
-    y = _Convolution(x.shape[2:], weight.shape, *settings).responses(xp, x, weight, bias)
+    y = _products(x.shape[2:], weight.shape, *settings).responses(xp, x, weight, bias)
     return narrowed(xp, y, x)
 
 
 def _gradients(
     g: Any, x: Any, weight: Any, groups: int, stride: Any, padding: Any, dilation: Any, wanted: Any
 ) -> Any:
-    forward = _Convolution(x.shape[2:], weight.shape, groups, stride, padding, dilation)
+    forward = _products(x.shape[2:], weight.shape, groups, stride, padding, dilation)
     return (
         on_arrays(forward.images, g, weight) if wanted[0] else None,
         on_arrays(forward.weight, g, x) if wanted[1] else None,
@@ -193,6 +246,26 @@ def conv2d(
     return _convolved(xp, x, weight, bias, groups, stride, padding, dilation)
 
 
+@op(rules.convolution(3), Does.COMPUTE, grad=_GRADIENTS, cost=_cost, dtype=like("x"))
+def conv3d(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Triple = 1,
+    padding: Triple = 0,
+    dilation: Triple = 1,
+    groups: int = 1,
+) -> AnyTensor:
+    """Slide kernels `[Out, In / groups, KD, KH, KW]` through `[B, In, D, H, W]`. See `conv2d`.
+
+    >>> dt.nn.conv3d(dt.zeros((1, 3, 4, 8, 8)), dt.zeros((5, 3, 2, 4, 4)), stride=(2, 4, 4)).shape
+    (1, 5, 2, 2, 2)
+    """
+    return _convolved(xp, x, weight, bias, groups, stride, padding, dilation)
+
+
 def _transposed_gradients(
     g: Any, x: Any, weight: Any, groups: int, stride: Any, padding: Any, dilation: Any, wanted: Any
 ) -> Any:
@@ -205,13 +278,44 @@ def _transposed_gradients(
     )
 
 
-@op(
-    rules.transposed_convolution,
-    Does.COMPUTE,
-    grad={("x", "weight"): _transposed_gradients, "bias": sum_per_channel},
-    cost=lambda out, x, weight, **_: _cost(x, weight),
-    dtype=like("x"),
-)
+def _transposed(xp: Namespace, x: Array, weight: Array, bias: Array, *settings: Any) -> AnyTensor:
+    groups, stride, padding, dilation, extra = settings
+    given = (x.shape[2:], weight.shape[2:], stride, padding, dilation, extra)
+    axes = zip(*(each_axis(value, x.ndim - 2) for value in given), strict=True)
+    sizes = [(n - 1) * s - 2 * p + d * (k - 1) + e + 1 for n, k, s, p, d, e in axes]
+    forward = _Convolution(sizes, weight.shape, groups, stride, padding, dilation, x.shape[2:])
+    return narrowed(xp, _with_bias(xp, forward.images(xp, x, weight), bias), x)
+
+
+_TRANSPOSED: Any = {
+    "grad": {("x", "weight"): _transposed_gradients, "bias": sum_per_channel},
+    "cost": lambda out, x, weight, **_: _cost(x, weight),
+    "dtype": like("x"),
+}
+
+
+@op(rules.transposed_convolution(1), Does.COMPUTE, **_TRANSPOSED)
+def conv_transpose1d(
+    xp: Namespace,
+    x: Tensor,
+    /,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int = 1,
+    padding: int = 0,
+    output_padding: int = 0,
+    groups: int = 1,
+    dilation: int = 1,
+) -> AnyTensor:
+    """The adjoint of `conv1d`, for kernels `[In, Out / groups, K]`. See `conv_transpose2d`.
+
+    >>> dt.nn.conv_transpose1d(dt.asarray([[[1.0, 2.0]]]), dt.ones((1, 1, 3)), stride=2).tolist()
+    [[[1.0, 1.0, 3.0, 2.0, 2.0]]]
+    """
+    return _transposed(xp, x, weight, bias, groups, stride, padding, dilation, output_padding)
+
+
+@op(rules.transposed_convolution(2), Does.COMPUTE, **_TRANSPOSED)
 def conv_transpose2d(
     xp: Namespace,
     x: Tensor,
@@ -232,8 +336,4 @@ def conv_transpose2d(
     >>> dt.nn.conv_transpose2d(dt.zeros((1, 8, 7, 7)), dt.zeros((8, 3, 2, 2)), stride=2).shape
     (1, 3, 14, 14)
     """
-    settings = (x.shape[2:], weight.shape[2:], stride, padding, dilation, output_padding)
-    axes = zip(*(each_axis(value, 2) for value in settings), strict=True)
-    sizes = [(n - 1) * s - 2 * p + d * (k - 1) + extra + 1 for n, k, s, p, d, extra in axes]
-    forward = _Convolution(sizes, weight.shape, groups, stride, padding, dilation, x.shape[2:])
-    return narrowed(xp, _with_bias(xp, forward.images(xp, x, weight), bias), x)
+    return _transposed(xp, x, weight, bias, groups, stride, padding, dilation, output_padding)

@@ -12,10 +12,13 @@ from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import along_channels, narrowed, sum_per_channel, widened
+from dimtensor.ops.indexing.keys import along
 from dimtensor.ops.neural.activation import logistic
 from dimtensor.shapes.rules import layers as rules
+from dimtensor.shapes.rules.basics import axis_index
+from dimtensor.shapes.spec import Kind, Spec
 
-__all__ = ["elu", "hardswish", "leaky_relu", "mish", "prelu", "sigmoid", "softplus"]
+__all__ = ["elu", "glu", "hardswish", "leaky_relu", "mish", "prelu", "relu6", "sigmoid", "softplus"]
 
 
 @op(rules.activation, Does.MAP, grad={"x": lambda g, out: g * out * (1 - out)})
@@ -26,6 +29,49 @@ def sigmoid(xp: Namespace, x: Tensor, /) -> AnyTensor:
     [0.0, 0.5, 1.0]
     """
     return narrowed(xp, logistic(xp, widened(xp, x)), x)
+
+
+def _glu_rule(x: Any, dim: Any) -> Spec:
+    dims = list(rules.floats(x).dims)
+    axis = axis_index(dim, x.rank)
+    dims[axis] = rules.half_of(dims[axis], f"the size of axis {axis}")
+    return Spec(dims, Kind.FLOAT)
+
+
+def _halves(xp: Any, x: Array, dim: int) -> tuple[Array, Array]:
+    wide, half, axis = widened(xp, x), x.shape[dim] // 2, dim % x.ndim
+    return wide[along(axis, x.ndim, slice(half))], wide[along(axis, x.ndim, slice(half, None))]
+
+
+def _glu_gradient(xp: Any, g: Any, x: Any, dim: int) -> Any:
+    values, gates = _halves(xp, x, dim)
+    passed = g * (gate := sigmoid(gates))
+    return xp.concat([passed, passed * values * (1 - gate)], axis=dim)
+
+
+@op(_glu_rule, Does.COMPUTE, grad={"x": _glu_gradient}, cost=per_result)
+def glu(xp: Namespace, x: Tensor, /, dim: int = -1) -> AnyTensor:
+    """The first half of `x` along the axis `dim`, times the sigmoid of the second half.
+
+    >>> dt.nn.glu(dt.asarray([2.0, 4.0, 0.0, 1000.0])).tolist()
+    [1.0, 4.0]
+    """
+    values, gates = _halves(xp, x, dim)
+    return narrowed(xp, values * logistic(xp, gates), x)
+
+
+def _relu6_gradient(xp: Any, g: Any, out: Any) -> Any:
+    return xp.where((out <= 0) | (out >= 6), 0.0, g)
+
+
+@op(rules.activation, Does.MAP, grad={"x": _relu6_gradient})
+def relu6(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """`clip(x, 0, 6)`.
+
+    >>> dt.nn.relu6(dt.asarray([-1.0, 2.0, 7.0])).tolist()
+    [0.0, 2.0, 6.0]
+    """
+    return narrowed(xp, xp.clip(widened(xp, x), 0.0, 6.0), x)
 
 
 def _leaky_gradient(xp: Any, g: Any, x: Any, negative_slope: float) -> Any:

@@ -1,4 +1,4 @@
-"""Resizing of images."""
+"""Resizing of sequences, images and volumes."""
 
 from __future__ import annotations
 
@@ -12,19 +12,19 @@ from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.fused import narrowed, on_arrays, widened
-from dimtensor.ops.neural.windows import Pair, each_axis
+from dimtensor.ops.neural.windows import each_axis
 from dimtensor.shapes.rules import windows as rules
 
 __all__ = ["interpolate"]
 
-Mode: TypeAlias = Literal["nearest", "bilinear"]
+Mode: TypeAlias = Literal["nearest", "linear", "bilinear", "trilinear"]
 
 
 def check_mode(mode: str, align_corners: bool) -> None:
-    if mode not in ("nearest", "bilinear"):
-        raise ValueError(f"interpolate: mode must be 'nearest' or 'bilinear', got {mode!r}")
+    if mode not in (modes := ("nearest", *rules.LINEAR_MODES)):
+        raise ValueError(f"interpolate: mode must be one of {', '.join(modes)}, got {mode!r}")
     if align_corners and mode == "nearest":
-        raise ValueError("interpolate: align_corners is for mode='bilinear'")
+        raise ValueError("interpolate: align_corners is for the linear modes")
 
 
 class _Blend(NamedTuple):
@@ -72,7 +72,7 @@ def _resizing(size: int, count: int, mode: Mode, align_corners: bool) -> _Blend:
 
 def _adjoint(xp: Namespace, g: Array, shape: Any, mode: Mode, align_corners: bool) -> Array:
     g = widened(xp, g)
-    for axis in (2, 3):
+    for axis in range(2, g.ndim):
         back = _resizing(shape[axis], g.shape[axis], mode, align_corners).adjoint(shape[axis])
         g = back(xp, g, axis)
     return g
@@ -87,13 +87,14 @@ def interpolate(
     xp: Namespace,
     x: Tensor,
     /,
-    size: Pair | None = None,
-    scale_factor: Pair | None = None,
+    size: int | tuple[int, ...] | None = None,
+    scale_factor: int | tuple[int, ...] | None = None,
     mode: Mode = "nearest",
     align_corners: bool = False,
 ) -> AnyTensor:
-    """Resize images `[B, C, H, W]` to `size`, or by a whole `scale_factor`.
+    """Resize the axes after `[B, C]` to `size`, or by a whole `scale_factor`.
 
+    "linear" is for sequences `[B, C, L]`, "bilinear" for images, and "trilinear" for volumes.
     With `align_corners`, the centres of the corner pixels stay in place, not the image's edges.
 
     >>> dt.nn.interpolate(dt.asarray([[[[0.0, 4.0]]]]), (1, 4), mode="bilinear").tolist()
@@ -101,8 +102,8 @@ def interpolate(
     """
     check_mode(mode, align_corners)
     y: Array = xp.asarray(x) if mode == "nearest" else widened(xp, x)
-    given = each_axis(size or scale_factor, 2)
-    for axis in (3, 2):  # the width is the slower to gather along, so it goes before the growth
+    given = each_axis(size or scale_factor, x.ndim - 2)
+    for axis in range(x.ndim - 1, 1, -1):  # the last is the slowest to gather along: do it first
         count = given[axis - 2] * (1 if size else x.shape[axis])
         y = _resizing(x.shape[axis], count, mode, align_corners)(xp, y, axis)
     return narrowed(xp, y, x)

@@ -17,6 +17,9 @@ from dimtensor.core.namespace import Array, Namespace
 Pair: TypeAlias = int | tuple[int, int]
 """One size for both axes of an image, or one for the height and one for the width."""
 
+Triple: TypeAlias = int | tuple[int, int, int]
+"""One size for all axes of a volume, or one each for the depth, the height and the width."""
+
 
 def each_axis(value: Any, count: int) -> tuple[int, ...]:
     """A setting that its rule has checked, as a plain int for each axis."""

@@ -13,7 +13,7 @@ from dimtensor.shapes.rules.layers import floats, of_rank, per_feature, weight_f
 from dimtensor.shapes.spec import Kind, KindError, Spec, show
 from dimtensor.shapes.unknown import Extent, Undecided
 
-_SPATIAL = {1: "length", 2: "height, width"}
+_SPATIAL = {1: "length", 2: "height, width", 3: "depth, height, width"}
 
 
 def per_axis(value: Any, count: int, name: str, least: int = 1) -> tuple[Any, ...]:
@@ -87,36 +87,33 @@ def convolution(count: int) -> Callable[..., Spec]:
     return rule
 
 
-def transposed_convolution(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    groups: Any,
-    dilation: Any,
-) -> Spec:
-    batch, _, *sizes = _image(x, 2)
-    inputs, outputs, *kernel = weight_for(x, weight, "inputs, outputs, height, width")
-    _per_group(inputs, groups)
-    _same_channels(x, inputs)
-    extras = per_axis(output_padding, 2, "output_padding", least=0)
-    grown = []
-    for size, k, extra, s, p, d in zip(
-        per_axis(sizes, 2, "the image"),
-        per_axis(kernel, 2, "the kernel"),
-        extras,
-        *_settings(2, stride, padding, dilation),
-        strict=True,
-    ):
-        if at_least(extra, s) and at_least(extra, d):
-            raise ShapeError("output_padding must be less than the stride or the dilation")
-        grown.append((size - 1) * s - 2 * p + d * (k - 1) + extra + 1)
-        if at_least(0, grown[-1]):
-            raise ShapeError(f"a padding of {show(p)} leaves nothing of the output")
-    outputs = outputs if groups == 1 else outputs * groups
-    return Spec((batch, per_feature(x, outputs, bias=bias), *grown), Kind.FLOAT)
+def transposed_convolution(count: int) -> Callable[..., Spec]:
+    """The rule of a transposed convolution over `count` axes."""
+
+    def rule(
+        x: Any, weight: Any, bias: Any, output_padding: Any, groups: Any, **settings: Any
+    ) -> Spec:
+        batch, _, *sizes = _image(x, count)
+        inputs, outputs, *kernel = weight_for(x, weight, f"inputs, outputs, {_SPATIAL[count]}")
+        _per_group(inputs, groups)
+        _same_channels(x, inputs)
+        grown = []
+        for size, k, extra, s, p, d in zip(
+            per_axis(sizes, count, "the image"),
+            per_axis(kernel, count, "the kernel"),
+            per_axis(output_padding, count, "output_padding", least=0),
+            *_settings(count, **settings),
+            strict=True,
+        ):
+            if at_least(extra, s) and at_least(extra, d):
+                raise ShapeError("output_padding must be less than the stride or the dilation")
+            grown.append((size - 1) * s - 2 * p + d * (k - 1) + extra + 1)
+            if at_least(0, grown[-1]):
+                raise ShapeError(f"a padding of {show(p)} leaves nothing of the output")
+        outputs = outputs if groups == 1 else outputs * groups
+        return Spec((batch, per_feature(x, outputs, bias=bias), *grown), Kind.FLOAT)
+
+    return rule
 
 
 def pooling(count: int) -> Callable[..., Spec]:
@@ -142,16 +139,24 @@ def adaptive_pooling(x: Any, output_size: Any) -> Spec:
     return Spec((batch, channels, *per_axis(output_size, 2, "output_size")), Kind.FLOAT)
 
 
-def interpolate(x: Any, size: Any, scale_factor: Any, **_: Any) -> Spec:
-    batch, channels, *sizes = _image(x, 2)
+LINEAR_MODES = {"linear": 1, "bilinear": 2, "trilinear": 3}
+"""The number of axes that each of these modes of `interpolate` is for."""
+
+
+def interpolate(x: Any, size: Any, scale_factor: Any, mode: Any, **_: Any) -> Spec:
+    count = LINEAR_MODES.get(mode, 0) if isinstance(mode, str) else 0
+    if not count and (count := floats(x).rank - 2) not in _SPATIAL:
+        raise ShapeError("the input must have a batch, channels, and one to three more axes")
+    batch, channels, *sizes = of_rank(
+        floats(x), f"batch, channels, {_SPATIAL[count]}", f"for mode={mode!r}, the input"
+    )
     if (size is None) == (scale_factor is None):
         if warnings() is not None:  # a checker may have paired two branches that never meet
             raise Undecided
         raise ShapeError("give either size or scale_factor")
+    old = per_axis(sizes, count, "the image")
     if size is not None:
-        return adaptive_pooling(x, per_axis(size, 2, "size"))
-    factors = per_axis(scale_factor, 2, "scale_factor")
-    scaled = [
-        n * factor for n, factor in zip(per_axis(sizes, 2, "the image"), factors, strict=True)
-    ]
+        return Spec((batch, channels, *per_axis(size, count, "size")), Kind.FLOAT)
+    factors = per_axis(scale_factor, count, "scale_factor")
+    scaled = [n * factor for n, factor in zip(old, factors, strict=True)]
     return Spec((batch, channels, *scaled), Kind.FLOAT)
