@@ -13,6 +13,8 @@ from dimtensor.models.decoder import Decoder
 from dimtensor.models.feed_forward import FeedForward
 from dimtensor.models.from_scratch import initialize
 from dimtensor.models.loading import formats, pretrained
+from dimtensor.models.loading.saving import Pretrained
+from dimtensor.models.loading.source import Source
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens
@@ -43,7 +45,7 @@ class Block(nn.Module, Generic[D, H]):
         return x + self.dropout(self.mlp(self.mlp_norm(x)))
 
 
-class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Generic[V, D, H]):
+class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Pretrained, Generic[V, D, H]):
     """Maps token ids `[B, S]` to logits `[B, S, V]`. See `Decoder` for what it can do.
 
     >>> from dimtensor.models import GPT2, GPT2Config
@@ -54,6 +56,8 @@ class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Generic[V, D, H]):
     >>> GPT2(config)(dt.zeros((Batch(2), Seq(5)), dtype=dt.int64)).dims
     (Batch(2), Seq(5), Const(65))
     """
+
+    _task = formats.LOGITS
 
     def __init__(self, config: GPT2Config[V, D, H]) -> None:
         self.config = config
@@ -97,4 +101,8 @@ class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Generic[V, D, H]):
         16-bit matrices keep that size and compute in float32; `dtype=dt.float32` widens them.
         A checkpoint with a PEFT adapter or code of its own is refused; `plain` leaves those out.
         """
-        return pretrained.load(cls, formats.GPT2, name_or_folder, dtype, revision, plain)
+        source = Source(name_or_folder, revision).expect("GPT2")
+        return pretrained.load(cls, source, dtype, plain)
+
+    def _rebuilt(self) -> nn.Module:
+        return GPT2(self.config)

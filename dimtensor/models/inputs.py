@@ -45,6 +45,11 @@ def positions_of(ids: IntTensor[B, S], start: int = 0) -> IntTensor[B, S]:
     return dt.broadcast_to(counts + start if start else counts, ids.dims)
 
 
+def first_unmasked(key_mask: BoolTensor[B, S]) -> IntTensor[B]:
+    """Where each row's text starts, after any padding."""
+    return dt.argmax(key_mask.astype(dt.int32), axis=1)
+
+
 def _holding(name: str, label: str, value: object, kind: str) -> Tensor:
     if not isinstance(value, Tensor):
         found = type(value).__name__

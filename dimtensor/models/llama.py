@@ -1,4 +1,7 @@
-"""Llama, from "Open and Efficient Foundation Language Models" (Touvron et al., 2023)."""
+"""Llama, from "Open and Efficient Foundation Language Models" (Touvron et al., 2023).
+
+Mistral, Qwen2 and Qwen3 are the same model, but for the few things that `LlamaConfig` lists.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,13 @@ from os import PathLike
 from typing import Generic, TypeVar
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Div, Dyn, IntTensor, Tensor, nn
+from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
 from dimtensor.models.config import LlamaConfig
 from dimtensor.models.decoder import Decoder
 from dimtensor.models.from_scratch import initialize
 from dimtensor.models.loading import formats, pretrained
+from dimtensor.models.loading.saving import Pretrained
+from dimtensor.models.loading.source import Source
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens
@@ -21,9 +26,9 @@ D = TypeVar("D")  # width
 H = TypeVar("H")  # heads
 
 
-def rotary_positions(config: LlamaConfig[V, D, H]) -> nn.RotaryEmbedding[Div[D, H]]:
+def rotary_positions(config: LlamaConfig[V, D, H]) -> nn.RotaryEmbedding[Dyn]:
     """Pair `i` of a head's features turns by `theta ** (-2i / head_dim)` at each position."""
-    head_dim = config.hidden_size // config.num_attention_heads
+    head_dim = config.head_dim or config.hidden_size // config.num_attention_heads
     frequencies = [config.rope_theta ** (-i / head_dim) for i in range(0, head_dim, 2)]
     if config.rope_scaling:
         frequencies = [config.rope_scaling.scale(frequency) for frequency in frequencies]
@@ -33,15 +38,23 @@ def rotary_positions(config: LlamaConfig[V, D, H]) -> nn.RotaryEmbedding[Div[D, 
 class Block(nn.Module, Generic[D, H]):
     """Grouped-query attention, then SwiGLU. Each reads a normalised `x` and adds to it."""
 
-    def __init__(self, config: LlamaConfig[V, D, H], rotary: nn.RotaryEmbedding[Div[D, H]]) -> None:
+    def __init__(
+        self, config: LlamaConfig[V, D, H], rotary: nn.RotaryEmbedding[Dyn], window: int | None
+    ) -> None:
+        normed = config.model_type == "qwen3"
         self.attention_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.attention = nn.MultiheadAttention(
             config.hidden_size,
             config.num_attention_heads,
             config.attention_dropout,
-            bias=config.attention_bias,
+            bias=config.attention_bias or config.model_type == "qwen2",
+            out_bias=config.attention_bias,
             num_kv_heads=config.num_key_value_heads,
+            head_dim=rotary.head_dim,
             rotary=rotary,
+            window=window,
+            q_norm=nn.RMSNorm(rotary.head_dim, config.rms_norm_eps) if normed else None,
+            k_norm=nn.RMSNorm(rotary.head_dim, config.rms_norm_eps) if normed else None,
         )
         self.mlp_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.mlp = nn.SwiGLU(config.hidden_size, config.intermediate_size, config.mlp_bias)
@@ -61,7 +74,7 @@ class Block(nn.Module, Generic[D, H]):
         return x + self.mlp(self.mlp_norm(x))
 
 
-class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Generic[V, D, H]):
+class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Pretrained, Generic[V, D, H]):
     """Maps token ids `[B, S]` to logits `[B, S, V]`. See `Decoder` for what it can do.
 
     >>> from dimtensor.models import Llama, LlamaConfig
@@ -73,11 +86,15 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Generic[V, D, H]):
     (1, 7)
     """
 
+    _task = formats.LOGITS
+
     def __init__(self, config: LlamaConfig[V, D, H]) -> None:
         self.config = config
         rotary = rotary_positions(config)
         self.tokens = nn.Embedding(config.vocab_size, config.hidden_size, config.pad_token_id)
-        self.blocks = [Block(config, rotary) for _ in range(config.num_hidden_layers)]
+        self.blocks = [
+            Block(config, rotary, config.window(i)) for i in range(config.num_hidden_layers)
+        ]
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         self.head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         if config.tie_word_embeddings:
@@ -106,4 +123,8 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Generic[V, D, H]):
         plain: bool = False,
     ) -> Llama[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`."""
-        return pretrained.load(cls, formats.LLAMA, name_or_folder, dtype, revision, plain)
+        source = Source(name_or_folder, revision).expect("Llama")
+        return pretrained.load(cls, source, dtype, plain)
+
+    def _rebuilt(self) -> nn.Module:
+        return Llama(self.config)

@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one whole.
+"""Writing a file, or several, so that a failure leaves the old one whole.
 
 The new file is written in a hidden folder, with whatever else its writer makes beside it. The
 folder holds a lock, which the system frees when a process dies, so a later save can tell that it
@@ -8,15 +8,18 @@ was abandoned and remove it.
 from __future__ import annotations
 
 import errno
+import filecmp
 import os
 import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+from dimtensor.system.interrupts import Uninterrupted
 
 if sys.platform != "win32":
     import fcntl
@@ -70,8 +73,62 @@ def replacing(path: Path, *, atomic: bool = False) -> Iterator[Path]:
             shutil.copyfileobj(source, sink)
 
 
+@contextmanager
+def replacing_in(folder: Path, *, last: str, stale: Iterable[str] = ()) -> Iterator[Path]:
+    """An empty folder to write to. If the block succeeds, `folder` gets its files, less `stale`.
+
+    A new `folder` appears in one step. In one that exists, other files stay, and so do those that
+    would not change. If several do change, `last` is absent meanwhile, so that a reader who needs
+    it never takes old files and new ones for a set.
+    """
+    target = Path(os.path.realpath(folder))
+    if target.exists() and not target.is_dir():
+        raise NotADirectoryError(f"cannot save into {folder}: it is a file")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with _scratch(target if target.exists() else target.parent, "new") as partial:
+        partial.mkdir()
+        yield partial
+        names = [str(path.relative_to(partial)) for path in partial.rglob("*") if path.is_file()]
+        changed = [name for name in names if not _same(partial / name, target / name)]
+        gone = [name for name in stale if name not in names and os.path.lexists(target / name)]
+        if several := len(changed) + len(gone) > 1 or bool(gone):
+            changed = [*(name for name in changed if name != last), last]
+        for path in (target / name for name in changed + gone):
+            if path.is_dir():
+                raise IsADirectoryError(f"cannot save {path}: it is a folder")
+            if path.exists() and not os.access(path, os.W_OK):
+                raise PermissionError(f"cannot save {path}: it is read-only")
+        for name in changed:
+            _settle(partial / name, target / name)
+        if not target.exists():
+            partial.rename(target)
+            return
+        leaving = [name for name in changed[::-1] + gone if os.path.lexists(target / name)]
+        moves = [(target / name, partial.with_name("old") / name) for name in leaving if several]
+        _move_all(moves + [(partial / name, target / name) for name in changed])
+
+
+def _same(new: Path, old: Path) -> bool:
+    return old.is_file() and filecmp.cmp(new, old, shallow=False)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """If one fails, those before it are undone."""
+    with Uninterrupted(), ExitStack() as undo:
+        for start, end in moves:
+            end.parent.mkdir(parents=True, exist_ok=True)
+            start.replace(end)
+            undo.callback(end.replace, start)
+        undo.pop_all()
+
+
 def _rename(partial: Path, target: Path) -> None:
-    """Once all of it is on the disk, and with as much of the old file's access as may be given."""
+    _settle(partial, target)
+    partial.replace(target)
+
+
+def _settle(partial: Path, target: Path) -> None:
+    """Put all of it on the disk, with as much of the old file's access as may be given."""
     with partial.open("r+b") as file:
         os.fsync(file.fileno())
     with suppress(FileNotFoundError):
@@ -82,7 +139,6 @@ def _rename(partial: Path, target: Path) -> None:
             with suppress(OSError):
                 os.chown(partial, -1, old.st_gid)
                 os.chown(partial, old.st_uid, -1)
-    partial.replace(target)
 
 
 def _writers(file: os.stat_result) -> list[int]:

@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import json
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -15,7 +16,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from dimtensor import nn
-from dimtensor.models import GPT2, Bert
+from dimtensor.models import GPT2, Bert, download
 from tests.models import tiny
 
 
@@ -229,3 +230,23 @@ def test_a_missing_extra(hub, monkeypatch):
     with pytest.raises(ImportError, match=r"needs huggingface_hub.*'pretrained' extra"):
         GPT2.from_pretrained("tests/tiny")
     assert GPT2.from_pretrained(hub.root / "tiny").config.vocab_size == tiny.VOCABULARY
+
+
+def test_the_tokenizer_is_fetched_for_saving_which_works_without_the_hub_too(hub, tmp_path):
+    (hub.root / "tiny" / "tokenizer.json").write_text("{}")
+    model = pickle.loads(pickle.dumps(GPT2.from_pretrained("tests/tiny")))
+    hub.refusals["tokenizer.json"] = [(503, None)] * 99
+    with pytest.warns(UserWarning, match=r"only those in the cache are saved \(none\)"):
+        model.save_pretrained(tmp_path / "out")
+    assert GPT2.from_pretrained(tmp_path / "out").config == model.config
+    hub.refusals.clear()
+    model.save_pretrained(tmp_path / "out")
+    assert (tmp_path / "out" / "tokenizer.json").read_text() == "{}"
+
+
+def test_download_gives_a_folder_for_a_model_of_ones_own(hub):
+    (hub.root / "tiny" / "vocab.txt").write_text("a")
+    folder = download("tests/tiny", "vocab.txt")
+    assert {path.name for path in folder.iterdir()} == {*FILES[::2], "vocab.txt"}
+    with pytest.raises(FileNotFoundError, match=r"has no merges\.txt"):
+        download(folder, "merges.txt")

@@ -140,11 +140,17 @@ def test_end_tokens_come_from_the_generation_config_first(tmp_path):
         ("llama", {"transformers_weights": "adapter_model.bin"}, "is no safetensors file"),
         ("llama", {"transformers_weights": "b.safetensors"}, "b.safetensors, which is missing"),
         ("gpt2", {"configuration_files": ["config.4.0.json"]}, "4.0.json, which is missing"),
-        ("bert", {"model_type": "roberta"}, "a 'roberta' model, not 'bert'"),
+        ("bert", {"model_type": "mpnet"}, "a 'mpnet' model; dimtensor.models has gpt2, "),
+        ("bert", {"model_type": "roberta", "pad_token_id": None}, "positions from pad_token_id"),
+        ("bert", {"model_type": "distilbert", "activation": "relu"}, 'activation = "relu"'),
+        ("llama", {"model_type": "mistral", "is_causal": False}, "sliding_window without is_c"),
+        ("llama", {"model_type": "mistral", "sliding_window": 0}, "sliding_window must be a pos"),
+        ("llama", {"model_type": "mistral", "layer_types": ["moe"] * 2}, "layer_types must be"),
+        ("llama", {"model_type": "qwen2", "layer_types": ["sliding_attention"] * 2}, "layer_types"),
         ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, 'rope_type = "yarn"'),
         ("llama", {"rope_scaling": {"rope_type": "llama3", "factor": 2}}, "low_freq_factor"),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
-        ("llama", {"head_dim": 8}, "must share the width, so that it is hidden_size / num_att"),
+        ("llama", {"head_dim": 7}, "head_dim"),
         ("llama", {"tie_word_embeddings": "false"}, "must be true or false"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"num_hidden_layers": 10**9}, "1000000000 layers"),
@@ -244,9 +250,9 @@ def test_what_only_other_code_could_apply_is_refused_unless_left_out(tmp_path):
 
 
 def test_weights_that_disagree_with_the_config(tmp_path):
-    with pytest.raises(nn.CheckpointError, match=r"shape: tokens.weight is \(37, 24\), but \(99"):
+    with pytest.raises(nn.CheckpointError, match=r"wte.weight is \(37, 24\), but tokens.* \(99"):
         load(tmp_path, "gpt2", vocab_size=99)
-    with pytest.raises(nn.CheckpointError, match=r"unexpected: blocks\.1\."):
+    with pytest.raises(nn.CheckpointError, match=r"unexpected: h\.1\."):
         load(tmp_path, "gpt2", n_layer=1)
 
 

@@ -3,7 +3,7 @@ from typing import assert_type
 
 import dimtensor as dt
 from dimtensor import Const, Dyn, IntTensor, Tensor, nn
-from dimtensor.models import GPT2, Bert, GPT2Config, Llama
+from dimtensor.models import GPT2, Bert, GPT2Config, Llama, SequenceClassifier, TokenClassifier
 
 from typing_tests.cases.names import Batch, Seq
 
@@ -30,6 +30,8 @@ assert_type(nn.Linear(model.config.hidden_size, 2), nn.Linear[Const[32], Const[2
 
 assert_type(Llama.from_pretrained("folder")(ids), Tensor[Batch, Seq, Dyn])
 assert_type(Bert.from_pretrained("folder")(ids, key_mask=ids > 0), Tensor[Batch, Seq, Dyn])
+assert_type(SequenceClassifier.from_pretrained("folder", labels=["a"])(ids), Tensor[Batch, Dyn])
+assert_type(TokenClassifier(Bert.from_pretrained("folder"), ["a"])(ids), Tensor[Batch, Seq, Dyn])
 nn.save(model, "file", optimizer=dt.optim.AdamW(model.parameters()), batches=dt.optim.Batches(4, 2))
 nn.load(model, model.state_dict(), rename={"old": "new"})
 

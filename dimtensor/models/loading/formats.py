@@ -1,117 +1,193 @@
-"""How transformers lays out each model's checkpoint, and what its keys are called here."""
+"""For each `model_type` of transformers: the model that runs it, and what its keys are called."""
 
 from __future__ import annotations
 
-import re
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any
 
-from dimtensor.models.loading import config_json
-from dimtensor.nn.checkpoints.key_matching import Faults, renamed
-from dimtensor.nn.checkpoints.stored import Stored
+from dimtensor.models.loading import config_json, config_writing
+from dimtensor.models.loading.config_json import Json
+from dimtensor.nn import KeyMap
 
-C = TypeVar("C")
+# The tasks, by the ends of the names of transformers' classes.
+STATES, LOGITS = "Model", "ForCausalLM"
+SEQUENCES, TOKENS = "ForSequenceClassification", "ForTokenClassification"
 
-_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
-_PROJECTION = re.compile(r"(.*\.attention)\.q_proj\.(weight|bias)")
+POOLER = "pooler.dense"
+
+Table = Mapping[str | tuple[str, ...], str]  # the rows of a KeyMap
 
 
 @dataclass(frozen=True)
-class Format(Generic[C]):
-    """Keys that `nn.save` wrote match none of the patterns, so such a file loads as well."""
+class Format:
+    model: str  # our class
+    stem: str  # the start of the names of transformers' classes
+    prefix: str  # of the body's keys, in a model that has a head
+    read_config: Callable[[Json], Any]
+    write_config: Callable[[Any], Json]
+    body: Table
+    heads: Mapping[str, Mapping[str, str]]  # by task
+    unused: tuple[str, ...]
+    transposed: tuple[str, ...] = ()
+    pooled: bool = False  # whether transformers' model without a head has a pooler
 
-    model_type: str
-    read_config: Callable[[config_json.Json], C]
-    unused: str  # matches the keys that the model has no use for
-    renames: Mapping[str, str]  # patterns and their replacements, applied in order
-    transposed: str | None = None  # matches the keys of matrices that are stored as (in, out)
+    def architecture(self, task: str) -> str:
+        return "GPT2LMHeadModel" if self.model == "GPT2" else self.stem + task
 
-    def translate(self, tensors: Mapping[str, Stored], faults: Faults) -> dict[str, Stored]:
-        """The tensors in the model's own layout, under the model's own keys."""
-        upright = {
-            key: stored.transposed()
-            for key, stored in tensors.items()
-            if self.transposed and re.search(self.transposed, _WRAPPERS.sub("", key))
-        }
-        return _with_projections_joined(renamed({**tensors, **upright}, self._rename, faults))
-
-    def _rename(self, key: str) -> str | None:
-        key = _WRAPPERS.sub("", key)
-        if re.search(self.unused, key):
-            return None
-        for pattern, replacement in self.renames.items():
-            key = re.sub(pattern, replacement, key)
-        return key
-
-
-def _with_projections_joined(tensors: dict[str, Stored]) -> dict[str, Stored]:
-    """Attention projects queries, keys and values at once. Parts that do not fit stay apart."""
-    for match in filter(None, map(_PROJECTION.fullmatch, list(tensors))):
-        layer, kind = match.groups()
-        keys = [f"{layer}.{part}_proj.{kind}" for part in "qkv"]
-        if all(key in tensors and tensors[key].shape for key in keys):
-            q, k, v = (tensors[key].shape for key in keys)
-            if k == v and q[1:] == k[1:] and all("float" in tensors[key].dtype for key in keys):
-                tensors[f"{layer}.in_proj_{kind}"] = Stored.joined([tensors.pop(n) for n in keys])
-    return tensors
+    def key_map(self, task: str, *, prefixed: bool = True) -> KeyMap:
+        start = f"{self.prefix}." if prefixed and task != STATES else ""
+        inside = "encoder." if task in (SEQUENCES, TOKENS) else ""
+        table: dict[Any, str | None] = dict.fromkeys(self.unused)
+        for theirs, ours in self.body.items():
+            parts = (theirs,) if isinstance(theirs, str) else theirs
+            table[tuple(start + part for part in parts)] = inside + ours
+        for key, ours in self.heads[task].items():
+            table[(start + key if key == POOLER else key,)] = ours
+        return KeyMap(table, transposed=[start + key for key in self.transposed])
 
 
-GPT2 = Format(
-    "gpt2",
+def unnamed_labels(count: int) -> tuple[str, ...]:
+    """What transformers calls labels that were given no names."""
+    return tuple(f"LABEL_{i}" for i in range(count))
+
+
+def _blocks(start: str, projections: tuple[str, ...], others: Mapping[str, str]) -> Table:
+    """The rows for every block. `projections` are of the queries, the keys and the values."""
+    joined = tuple(f"{start}.*.{name}.*" for name in projections)
+    return {
+        joined: "blocks.*.attention.in_proj_*",
+        **{f"{start}.*.{theirs}": f"blocks.*.{ours}" for theirs, ours in others.items()},
+    }
+
+
+_GPT2 = Format(
+    "GPT2",
+    "GPT2",
+    "transformer",
     config_json.read_gpt2,
-    unused=r"\.attn\.(masked_)?bias$|^multiple_choice_head\.",
-    transposed=r"\.c_(attn|proj|fc)\.weight$",
-    renames={
-        r"^transformer\.": "",
-        r"^wte\.": "tokens.",
-        r"^wpe\.": "positions.",
-        r"^h\.": "blocks.",
-        r"\.ln_1\.": ".attention_norm.",
-        r"\.attn\.c_attn\.": ".attention.in_proj_",
-        r"\.attn\.c_proj\.": ".attention.out_proj.",
-        r"\.ln_2\.": ".mlp_norm.",
-        r"\.mlp\.c_fc\.": ".mlp.up_proj.",
-        r"\.mlp\.c_proj\.": ".mlp.down_proj.",
-        r"^ln_f\.": "norm.",
-        r"^lm_head\.": "head.",
+    config_writing.write_gpt2,
+    body={
+        "wte": "tokens",
+        "wpe": "positions",
+        "ln_f": "norm",
+        **_blocks(
+            "h",
+            ("attn.c_attn",),
+            {
+                "ln_1": "attention_norm",
+                "attn.c_proj": "attention.out_proj",
+                "ln_2": "mlp_norm",
+                "mlp.c_fc": "mlp.up_proj",
+                "mlp.c_proj": "mlp.down_proj",
+            },
+        ),
     },
+    heads={LOGITS: {"lm_head": "head"}},
+    unused=("h.*.attn.bias", "h.*.attn.masked_bias", "multiple_choice_head"),
+    transposed=("h.*.*.c_*.weight",),
 )
 
-BERT = Format(
+_LLAMA = Format(
+    "Llama",
+    "Llama",
+    "model",
+    config_json.read_llama,
+    config_writing.write_llama,
+    body={
+        "embed_tokens": "tokens",
+        "norm": "norm",
+        **_blocks(
+            "layers",
+            ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+            {
+                "input_layernorm": "attention_norm",
+                "self_attn.q_norm": "attention.q_norm",
+                "self_attn.k_norm": "attention.k_norm",
+                "self_attn.o_proj": "attention.out_proj",
+                "post_attention_layernorm": "mlp_norm",
+                "mlp": "mlp",
+            },
+        ),
+    },
+    heads={LOGITS: {"lm_head": "head"}},
+    unused=("rotary_emb.inv_freq", "layers.*.self_attn.rotary_emb.inv_freq"),
+)
+
+_EMBEDDINGS = {
+    "embeddings.word_embeddings": "tokens",
+    "embeddings.token_type_embeddings": "token_types",
+    "embeddings.position_embeddings": "positions",
+    "embeddings.LayerNorm": "norm",
+}
+_BERT = Format(
+    "Bert",
+    "Bert",
     "bert",
     config_json.read_bert,
-    unused=r"^(bert\.)?(pooler|cls|classifier|qa_outputs)\.|\.(position|token_type)_ids$",
-    renames={
-        r"^bert\.": "",
-        r"\.gamma$": ".weight",
-        r"\.beta$": ".bias",
-        r"^embeddings\.word_embeddings\.": "tokens.",
-        r"^embeddings\.token_type_embeddings\.": "token_types.",
-        r"^embeddings\.position_embeddings\.": "positions.",
-        r"^embeddings\.LayerNorm\.": "norm.",
-        r"^encoder\.layer\.": "blocks.",
-        r"\.self\.(q|k|v)(uery|ey|alue)\.": r".\1_proj.",
-        r"\.attention\.output\.dense\.": ".attention.out_proj.",
-        r"\.attention\.output\.LayerNorm\.": ".attention_norm.",
-        r"\.intermediate\.dense\.": ".mlp.up_proj.",
-        r"\.output\.dense\.": ".mlp.down_proj.",
-        r"\.output\.LayerNorm\.": ".mlp_norm.",
+    config_writing.write_bert,
+    body={
+        **_EMBEDDINGS,
+        **_blocks(
+            "encoder.layer",
+            ("attention.self.query", "attention.self.key", "attention.self.value"),
+            {
+                "attention.output.dense": "attention.out_proj",
+                "attention.output.LayerNorm": "attention_norm",
+                "intermediate.dense": "mlp.up_proj",
+                "output.dense": "mlp.down_proj",
+                "output.LayerNorm": "mlp_norm",
+            },
+        ),
     },
+    heads={
+        STATES: {},
+        SEQUENCES: {POOLER: "pooler", "classifier": "head"},
+        TOKENS: {"classifier": "head"},
+    },
+    unused=(
+        *("embeddings.position_ids", "embeddings.token_type_ids", "pooler"),
+        *("cls", "lm_head", "vocab_*", "pre_classifier", "classifier", "qa_outputs"),
+    ),
+    pooled=True,
+)
+_ROBERTA = dataclasses.replace(
+    _BERT,
+    stem="Roberta",
+    prefix="roberta",
+    heads={**_BERT.heads, SEQUENCES: {"classifier.dense": "pooler", "classifier.out_proj": "head"}},
+)
+_DISTILBERT = dataclasses.replace(
+    _BERT,
+    stem="DistilBert",
+    prefix="distilbert",
+    body={
+        **_EMBEDDINGS,
+        **_blocks(
+            "transformer.layer",
+            ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+            {
+                "attention.out_lin": "attention.out_proj",
+                "sa_layer_norm": "attention_norm",
+                "ffn.lin1": "mlp.up_proj",
+                "ffn.lin2": "mlp.down_proj",
+                "output_layer_norm": "mlp_norm",
+            },
+        ),
+    },
+    heads={**_BERT.heads, SEQUENCES: {"pre_classifier": "pooler", "classifier": "head"}},
+    pooled=False,
 )
 
-LLAMA = Format(
-    "llama",
-    config_json.read_llama,
-    unused=r"\.inv_freq$",
-    renames={
-        r"^model\.": "",
-        r"^embed_tokens\.": "tokens.",
-        r"^layers\.": "blocks.",
-        r"\.input_layernorm\.": ".attention_norm.",
-        r"\.self_attn\.": ".attention.",
-        r"\.o_proj\.": ".out_proj.",
-        r"\.post_attention_layernorm\.": ".mlp_norm.",
-        r"^lm_head\.": "head.",
-    },
-)
+FORMATS = {
+    "gpt2": _GPT2,
+    "llama": _LLAMA,
+    "mistral": dataclasses.replace(_LLAMA, stem="Mistral"),
+    "qwen2": dataclasses.replace(_LLAMA, stem="Qwen2"),
+    "qwen3": dataclasses.replace(_LLAMA, stem="Qwen3"),
+    "bert": _BERT,
+    "roberta": _ROBERTA,
+    "xlm-roberta": dataclasses.replace(_ROBERTA, stem="XLMRoberta"),
+    "distilbert": _DISTILBERT,
+}

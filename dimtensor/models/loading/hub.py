@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dimtensor.nn import CheckpointError
@@ -24,6 +24,12 @@ def import_extra(module: str, purpose: str) -> Any:
             f"{purpose} needs {module}: `pip install {module}`, "
             "or install dimtensor with its 'pretrained' extra"
         ) from None
+
+
+def is_inside(name: str) -> bool:
+    """Whether a path that a model's file gives stays within the model's folder."""
+    path = PureWindowsPath(name)  # which knows both separators
+    return not path.anchor and ".." not in path.parts
 
 
 class Folder:
@@ -45,11 +51,14 @@ class HubModel:
     """A model on the hub. Its client downloads, retries, and falls back on its cache."""
 
     def __init__(self, name: str, revision: str | None) -> None:
-        self.hub = import_extra("huggingface_hub", f"{name} is not a folder, and downloading it")
         self.name, self.revision = name, revision
         self.config = self._download(CONFIG)
         if self.config:  # its folder is named for its commit, from which the rest must come too
             self.revision = self.config.parent.name
+
+    @property
+    def hub(self) -> Any:
+        return import_extra("huggingface_hub", f"{self.name} is not a folder, and downloading it")
 
     def on_disk(self, name: str) -> Path | None:
         return Folder(self.config.parent).file(name) if self.config else None
@@ -79,9 +88,9 @@ class HubModel:
 
     def _download(self, name: str) -> Path | None:
         """Gives each of the client's failures the built-in class that docs/models.md lists."""
-        errors = importlib.import_module("huggingface_hub.errors")
+        client, errors = self.hub, importlib.import_module("huggingface_hub.errors")
         try:
-            return Path(self.hub.hf_hub_download(self.name, name, revision=self.revision))
+            return Path(client.hf_hub_download(self.name, name, revision=self.revision))
         except Exception as error:  # its class depends on which HTTP library the client uses
             uncached = isinstance(error, errors.LocalEntryNotFoundError)
             cause = (error.__cause__ or error) if uncached else error
@@ -130,7 +139,7 @@ def download(
 def locate(name_or_folder: str | os.PathLike[str], revision: str | None) -> Folder | HubModel:
     path = Path(name_or_folder).expanduser()
     if path.is_dir():
-        return Folder(path)
+        return Folder(path.absolute())
     if path.is_file():
         raise NotADirectoryError(f"{path} is a file; name the folder that holds it and {CONFIG}")
     if isinstance(name_or_folder, str) and _HUB_NAME.fullmatch(name_or_folder):

@@ -2,72 +2,55 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 import re
-from collections.abc import Callable, Generator
-from pathlib import Path, PureWindowsPath
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimtensor import Dyn, nn
 from dimtensor.core.dtypes import DType, DTypeLike
-from dimtensor.models.config import Config
 from dimtensor.models.decoder import Decoder
-from dimtensor.models.generation.options import as_list
-from dimtensor.models.loading import hub
-from dimtensor.models.loading.config_json import Json
-from dimtensor.models.loading.formats import Format
+from dimtensor.models.loading import formats, hub
 from dimtensor.models.loading.generation_json import read_defaults
+from dimtensor.models.loading.saving import Origin, Pretrained
+from dimtensor.models.loading.source import GENERATION, Source
 from dimtensor.nn import CheckpointError
-from dimtensor.nn.checkpoints.files import INDEX, WEIGHTS, open_checkpoint, read_json
-from dimtensor.nn.checkpoints.key_matching import Faults, pair
+from dimtensor.nn.checkpoints.files import open_checkpoint, read_json
+from dimtensor.nn.checkpoints.key_map import Placed
+from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, pair, renamed
 from dimtensor.nn.checkpoints.saving import weights_of, write
+from dimtensor.nn.checkpoints.stored import Stored
 
-C = TypeVar("C", bound=Config[Dyn, Dyn, Dyn])
-M = TypeVar("M", bound=nn.Module)
+M = TypeVar("M", bound=Pretrained)
 
 Precision: TypeAlias = DTypeLike | None
-Files: TypeAlias = hub.Folder | hub.HubModel
 
-_CLASSES = {"gpt2": "GPT2", "bert": "Bert", "llama": "Llama"}
 _NARROW = ("float16", "bfloat16")
-_GENERATION, _ADAPTER = "generation_config.json", "adapter_config.json"
-_MERGE = "save a model that has it with PEFT's merge_and_unload"
-_VERSIONED = re.compile(r"config\.[0-5](\.\w+)*\.json")  # for transformers up to version 5
-_WEIGHTS_SUFFIXES = (".safetensors", ".safetensors.index.json")
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
+_OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
-def load(
-    build: Callable[[C], M],
-    form: Format[C],
-    name_or_folder: str | os.PathLike[str],
-    dtype: Precision,
-    revision: str | None,
-    plain: bool,
-) -> M:
+def load(build: Callable[[Any], M], source: Source, dtype: Precision, plain: bool) -> M:
     asked = None if dtype is None else _dtype(dtype)
-    files = hub.locate(name_or_folder, revision)
-    settings = _read_settings(files, form, name_or_folder)
-    with _blaming_the_config(name_or_folder):
-        weights = _weights_name(settings)
+    form, settings = source.format, source.settings
     if not plain:
-        _refuse_additions(files, settings, weights, name_or_folder)
+        source.refuse_additions()
     # transformers looks for the settings of generation in config.json if they have no file.
-    path = None if form.model_type == "bert" else _optional(files, _GENERATION, weights)
+    path = source.optional(GENERATION) if formats.LOGITS in form.heads else None
     generation = read_json(path) if path else settings
     if (end := generation.get("eos_token_id")) is not None:
         settings = settings | {"eos_token_id": end}
-    with _blaming_the_config(name_or_folder):
+    with source.blaming_the_config():
         config = form.read_config(settings)
     if asked is None and (settings.get("dtype") or settings.get("torch_dtype")) == "float64":
         asked = _dtype("float64")
     faults = Faults()
-    with open_checkpoint(_found(files.weights(weights), weights, name_or_folder)) as checkpoint:
+    with open_checkpoint(source.weights()) as checkpoint:
         if config.num_hidden_layers > len(checkpoint.tensors):  # building them could take hours
             raise CheckpointError(
-                f"{name_or_folder} has only {len(checkpoint.tensors)} tensors, "
+                f"{source.name} has only {len(checkpoint.tensors)} tensors, "
                 f"but its config gives {config.num_hidden_layers} layers"
             )
         try:
@@ -75,82 +58,55 @@ def load(
                 model = build(config)
         except (MemoryError, ValueError) as reason:
             raise CheckpointError(
-                f"{hub.CONFIG} of {name_or_folder} gives sizes that cannot be built: {reason}"
+                f"{hub.CONFIG} of {source.name} gives sizes that cannot be built: {reason}"
             ) from None
         wanted = model.state_dict(tied=True)
-        found = form.translate(weights_of(checkpoint, faults), faults)
-        pairs = pair(wanted, found, faults, rounding=True)
-        faults.refuse(name_or_folder)
-        for name, stored in pairs.items():
-            write(wanted[name], stored, _storage(len(stored.shape), stored.dtype, asked))
+        stored = renamed(weights_of(checkpoint, faults), lambda k: _bare(k, form.prefix), faults)
+        placed = Placed(_key_map(form, model._task, stored), wanted, model.modules())
+        found = placed.gather(stored, faults)
+        pairs = pair(wanted, found, faults, rounding=True, describe=placed.describe)
+        faults.refuse(source.name)
+        for name, tensor in pairs.items():
+            write(wanted[name], tensor, _storage(len(tensor.shape), tensor.dtype, asked))
+        origin = Origin(source, generation, _pooler(stored, config.hidden_size))
+    for part in model.modules():
+        if isinstance(part, Pretrained):
+            part._origin = origin
     if isinstance(model, Decoder):
         model.generation_defaults.update(read_defaults(generation, config.vocab_size))
     return model.eval()
 
 
-@contextlib.contextmanager
-def _blaming_the_config(name: object) -> Generator[None]:
-    try:
-        yield
-    except ValueError as reason:
-        raise CheckpointError(f"{hub.CONFIG} of {name}: {reason}") from None
+def _bare(key: str, prefix: str) -> str:
+    """A key in the one spelling that the formats' tables have."""
+    *path, last = _WRAPPERS.sub("", key).removeprefix(f"{prefix}.").split(".")
+    return ".".join([*path, _OLD_NAMES.get(last, last)])
 
 
-def _read_settings(files: Files, form: Format[C], name: object) -> Json:
-    """config.json, or the file that it names in its place."""
-    if (path := files.file(hub.CONFIG)) is None:
-        if files.file(_ADAPTER):
-            raise CheckpointError(f"{name} is a PEFT adapter, not a whole model; {_MERGE}")
-        raise CheckpointError(f"{name} has no {hub.CONFIG}; nn.load reads weights without one")
-    settings = read_json(path)
-    others = settings.get("configuration_files")
-    if others := sorted(filter(_VERSIONED.fullmatch, map(str, as_list(others)))):
-        settings = read_json(_found(files.file(others[-1]), others[-1], name))
-    if (kind := str(settings.get("model_type") or form.model_type)) != form.model_type:
-        fix = f"use {_CLASSES[kind]}" if kind in _CLASSES else "dimtensor.models does not have it"
-        raise CheckpointError(f"{name} is a {kind!r} model, not {form.model_type!r}; {fix}")
-    return settings
+def _key_map(form: formats.Format, task: str, stored: dict[str, Stored]) -> nn.KeyMap:
+    """A file that `nn.save` wrote has the model's own keys."""
+    if "encoder.tokens.weight" in stored and task == formats.STATES:
+        return nn.KeyMap({"encoder": "", "pooler": None, "head": None})
+    if stored.keys() & {"tokens.weight", "encoder.tokens.weight"}:
+        return nn.KeyMap({})
+    return form.key_map(task, prefixed=False)
 
 
-def _refuse_additions(files: Files, settings: Json, weights: str | None, name: object) -> None:
-    """Without its adapter or its own code, a checkpoint is not the model that its maker meant."""
-    if _optional(files, _ADAPTER, weights):
-        raise CheckpointError(
-            f"{name} has a PEFT adapter, which is not implemented; {_MERGE}, "
-            "or pass plain=True to load the weights without it"
-        )
-    if any(str(key).startswith("AutoModel") for key in as_list(settings.get("auto_map"))):
-        raise CheckpointError(
-            f"{name} has code of its own (auto_map), which is never run; if the model computes "
-            "the same without it, pass plain=True"
-        )
+def _pooler(stored: dict[str, Stored], width: int) -> dict[str, NDArray[Any]]:
+    """A `Bert` has no use for it, but a classifier on top may, and transformers looks for it."""
+    shapes = {"weight": (width, width), "bias": (width,)}
+    found = {name: stored.get(f"{formats.POOLER}.{name}") for name in shapes}
+    return {
+        name: x.read("float64" if x.dtype == "float64" else "float32")
+        for name, x in found.items()
+        if x and x.shape == shapes[name] and x.dtype in FLOATS
+    }
 
 
-def _weights_name(settings: Json) -> str | None:
-    """The file that the config names in place of the usual ones."""
-    if (name := settings.get("transformers_weights")) is None:
-        return None
-    path = PureWindowsPath(str(name))  # which knows both separators
-    if path.anchor or ".." in path.parts or not str(name).endswith(_WEIGHTS_SUFFIXES):
-        raise ValueError(
-            f"transformers_weights = {name!r} is no safetensors file or index in the model's folder"
-        )
-    return str(name)
-
-
-def _optional(files: Files, name: str, weights: str | None) -> Path | None:
-    try:
-        return files.file(name)
-    except ConnectionError:
-        if not any(map(files.on_disk, [weights] if weights else [WEIGHTS, INDEX])):
-            raise
-        return None  # the model was downloaded without one, and the hub cannot be asked
-
-
-def _found(path: Path | None, file: str | None, name: object) -> Path:
-    if path is None:
-        raise CheckpointError(f"{hub.CONFIG} of {name} names the file {file}, which is missing")
-    return path
+def restore_pooler(layer: nn.Linear[Dyn, Dyn], origin: Origin | None) -> None:
+    for name, x in layer.state_dict().items():
+        if origin and name in origin.pooler:
+            write(x, Stored.of(origin.pooler[name]), x.dtype)
 
 
 def _dtype(dtype: DTypeLike) -> DType:

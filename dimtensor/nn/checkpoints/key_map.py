@@ -237,12 +237,12 @@ class Placed:
         keys = self.keys.names(name)
         return name if keys == [name] else f"{name} (from {', '.join(keys)})"
 
-    def scatter(self) -> dict[str, NDArray[Any]]:
-        """The model's tensors in the checkpoint's layout. A tied one is there once."""
-        first = {id(x): name for name, x in reversed(list(self.tensors.items()))}.values()
+    def scatter(self, tensors: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
+        """Values for the model's keys, in the checkpoint's layout. A tied one is there once."""
+        first = {id(x): name for name, x in reversed(list(tensors.items()))}.values()
         needed = {piece.key for name in first for piece in self.pieces[name]}
         parts: dict[str, dict[int, tuple[str, _Piece, NDArray[Any]]]] = defaultdict(dict)
-        for name, tensor in self.tensors.items():
+        for name, tensor in tensors.items():
             array = np.asarray(tensor.detach())
             for piece in self.pieces[name]:
                 if piece.key is None:
@@ -252,7 +252,7 @@ class Placed:
                     other = parts[piece.key].setdefault(
                         piece.rows.start if piece.rows else 0, entry
                     )
-                    if self.tensors[other[0]] is not tensor:
+                    if tensors[other[0]] is not tensor:
                         raise ValueError(f"KeyMap: {other[0]} and {name} are both {piece.key}")
         arrays = {}
         for key, by_start in parts.items():
@@ -263,7 +263,7 @@ class Placed:
     def _check_droppable(self, name: str, piece: _Piece, values: NDArray[Any]) -> None:
         """A bias on plain keys adds the same to all of a query's scores, and so does nothing."""
         layer = self._attention.get(id(self.tensors[name]))
-        plain = layer and not (layer.rotary or getattr(layer, "k_norm", None))
+        plain = layer and not (layer.rotary or layer.k_norm)
         if layer and plain and values.ndim == 1 and piece.place == (slice(*layer._cuts()),):
             return
         if values.any():

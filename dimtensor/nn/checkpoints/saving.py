@@ -66,7 +66,7 @@ def save(
     metadata |= training.metadata(first_names)
     arrays = {name: _array(name, x) for name, x in (tensors | training.tensors()).items()}
     if rename is not None:
-        arrays |= _placed("save", rename, model, optimizer).scatter()
+        arrays |= _placed("save", rename, model, optimizer).scatter(every_name)
     write_atomically(Path(path).expanduser(), arrays, metadata)
 
 
