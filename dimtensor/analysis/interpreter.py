@@ -121,6 +121,8 @@ class Interpreter(Machine):
         if not (type(callee) is External and callee.name.startswith(_READERS)):
             for value in (*call.args, *call.kwargs.values()):
                 unknowns.escape(self, value, reason)
+                if type(value) is Function:
+                    self.forget_globals(value)
         if type(callee) is Unknown:
             unknowns.call_method(callee)
         usual = _usual_result(call) if type(callee) is Unknown else None

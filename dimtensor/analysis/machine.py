@@ -193,6 +193,13 @@ class Machine(Paths, abc.ABC):
         stayed = [test.negated for test in taken if isinstance(test, Test)]
         exits.outcomes.append(outcome._replace(guard=(*stayed, *outcome.guard)))
 
+    def forget_globals(self, function: Function) -> None:
+        """Code that is not followed may run a function, which may assign the script's variables."""
+        if self.script is not None and function.scope.module is self.script.module:
+            for node in ast.walk(function.node):
+                for name in node.names if type(node) is ast.Global else ():
+                    self.set(self.script, name, self.unknown(f"{function.name} may assign it"))
+
     def unknown(self, reason: str) -> Unknown:
         return Unknown(reason, made_in=self.now)
 

@@ -56,7 +56,7 @@ def test_of(m: Machine, node: ast.expr, scope: Scope) -> bool | Test:
     if isinstance(node, ast.Compare):
         return conditions.truth(m, _compare(m, node, scope, is_test=True), node)
     holds = conditions.truth(m, value := m.evaluate(node, scope), node)
-    is_guess = type(holds) is Test and holds.vague and type(value) in (Unknown, Test)
+    is_guess = type(holds) is Test and holds.vague and type(value) is not Array
     return (is_guess and isinstance(node, ast.Call) and _on_tensors(m, node, scope)) or holds
 
 

@@ -70,6 +70,7 @@ def forget(
 ) -> None:
     """Forget what a function that is not followed may change."""
     reason = f"{function.name} may change it"
+    m.forget_globals(function)
     for value in bound.values():
         unknowns.escape(m, value, reason)
     if receiver is not None:

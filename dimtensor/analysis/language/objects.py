@@ -49,6 +49,8 @@ from dimtensor.analysis.state.values import (
 from dimtensor.shapes.algebra import Poly, equal, symbols
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
+ON_SET = "<set>"
+"""The member of a built-in class that is called before one of its attributes is set."""
 _RECONFIGURES = re.compile(r"_?(set|reset|resize|prune|tie|init|load)_")
 _SETTINGS = (int, bool, float, str, type(None), tuple)
 
@@ -455,6 +457,8 @@ def set_attribute(
             value = solving.check(m, node, annotation[0], value, f"self.{name}", known, holds=True)
         elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
             value = _keeping_dims(m, target, name, value, node, scope)
+        if (hook := classes.find(m, target.cls, ON_SET)[0]) is not MISSING:
+            m.call(hook, Call(node, (target, name, value)))
         m.set(target, name, value)
         if "<changed>" in target.slots:
             m.set(target, ("set", name), True)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.language import classes, loops, sequences
+from dimtensor.analysis.language.objects import ON_SET
 from dimtensor.analysis.libraries.natives import native, native_class
 from dimtensor.analysis.libraries.python.containers import wrapper
 from dimtensor.analysis.libraries.python.reflection import set_attribute
@@ -20,6 +21,7 @@ from dimtensor.analysis.state.agreement import set_apart, set_sides_apart
 from dimtensor.analysis.state.joins import has_failed
 from dimtensor.analysis.state.values import (
     CONTENT,
+    MISSING,
     Array,
     Call,
     Class,
@@ -98,11 +100,45 @@ def _checked_chain(m: Machine, call: Call) -> Value:
     return result if has_failed(result) else None
 
 
-@native("torch.nn.Sequential", "add_module")
+@native("torch.nn.Sequential", "add_module register_module")
 def _add_link(m: Machine, call: Call) -> None:
-    set_attribute(m, call)
-    m.call(
-        m.external("torch.nn.Sequential").members["append"], call.passing(call.get(0), call.get(2))
+    if type(m.narrow(call.get(1, "name"))) is str:
+        set_attribute(m, call)
+    else:
+        _set_link(m, call.passing(call.get(0), "", call.get(2, "module")))
+
+
+@native("torch.nn.Sequential", ON_SET)
+def _set_link(m: Machine, call: Call) -> None:
+    """An attribute that is a layer is a link, in the place of the one that had its name."""
+    chain, name, new = call.args
+    old = chain.slots.get(name, MISSING)
+    if type(links := m.narrow(chain.slots.get(CONTENT))) is not List:
+        return
+
+    def changed(items: tuple[Value, ...]) -> tuple[Value, ...]:
+        places = [place for place, item in enumerate(items) if item is old]
+        if len(places) == 1:
+            return (*items[: places[0]], new, *items[places[0] + 1 :])
+        is_lost = name.isdigit() or (old is not MISSING and _may_be_layer(m, old))
+        if is_lost or (type(new) is not Instance and _may_be_layer(m, new) and name):
+            return (Many(m.unknown(f"{name} may be a link of the Sequential")),)
+        return (*items, new) if not name or _may_be_layer(m, new) else items
+
+    sequences.update(m, links, changed)
+
+
+@native("torch.nn.ModuleDict", ON_SET)
+def _set_entry(m: Machine, call: Call) -> None:
+    if _may_be_layer(m, call.args[2]):
+        m.call(m.attribute(call.args[0], "__setitem__", call.node), call.rest())
+
+
+def _may_be_layer(m: Machine, value: Value) -> bool:
+    return any(
+        (type(leaf) is Instance and (TORCH_MODULE in leaf.cls.order or leaf.cls.is_open))
+        or (type(leaf) is Unknown and not (unknowns.is_number(leaf) or unknowns.is_one_size(leaf)))
+        for leaf in leaves(m.narrow(value))
     )
 
 
