@@ -251,6 +251,10 @@ class Checker:
                 yield from get_subexpressions(statement)
 
 
+def expressions_in(expr: Expression) -> list[Expression]:
+    return get_subexpressions(expr)
+
+
 def set_arguments(typ: Instance | TypeAliasType, args: list[Type]) -> None:
     """Change a type that an annotation has already been given."""
     if isinstance(typ, Instance):

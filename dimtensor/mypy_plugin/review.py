@@ -15,7 +15,7 @@ from mypy.subtypes import is_same_type
 from mypy.types import Instance, Type, TypeAliasType, TypeStrVisitor, TypeTranslator
 
 from dimtensor.mypy_plugin.erasing import DIM, Eraser
-from dimtensor.mypy_plugin.internals import Checker
+from dimtensor.mypy_plugin.internals import Checker, expressions_in
 from dimtensor.mypy_plugin.spelling import Speller
 from dimtensor.mypy_plugin.values import Record
 
@@ -52,9 +52,9 @@ def _reveal(
     near = checker.expressions_near(note.line) if checker.is_in_checked_function else ()
     subjects = (one.expr for one in near if isinstance(one, RevealExpr) and _is_at(one.expr, note))
     if (subject := next(subjects, None)) and (typ := checker.type_of(subject)):
-        speller = Speller(
-            eraser, shows_constants=record is not None and record.has_tensors(subject)
-        )
+        inside = map(checker.type_of, expressions_in(subject))
+        is_shaped = any(isinstance(one, Instance) and eraser.dims_of(one.type) for one in inside)
+        speller = Speller(eraser, shows_constants=is_shaped)
         typ_with_dims = speller.with_dims(typ, record.of(subject) if record else ())
         if speller.has_dims:
             text = typ_with_dims.accept(TypeStrVisitor(options=options))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -219,20 +220,14 @@ class Record:
         tensors = [known for known in options if isinstance(known, Tensor)]
         return tensors if len(tensors) == len(options) else []
 
-    def has_tensors(self, node: Context | None) -> bool:
-        """Whether an expression, a definition or else the file has a tensor or a layer."""
-        if node is None:
-            return bool(self._with_tensors)
-        start, end = _place(node)[:2], _place(node)[2:]
-        return any(start <= place[:2] and place[2:] <= end for place in self._with_tensors)
+    def has_tensors(self, definition: Context | None) -> bool:
+        """Whether there is a tensor in a class or a function, or else in the file."""
+        first, last = (definition.line, definition.end_line or 0) if definition else (0, math.inf)
+        return any(first <= line <= last for line in self._lines_with_tensors)
 
     @functools.cached_property
-    def _with_tensors(self) -> list[Place]:
-        return [
-            place
-            for place, options in self._values.items()
-            if any(type(one) is Tensor or (type(one) is Layer and one.dims) for one in options)
-        ]
+    def _lines_with_tensors(self) -> set[int]:
+        return {place[0] for place, known in self._values.items() if Tensor in map(type, known)}
 
     def needs_any_length(self, line: int, may_redefine: bool) -> bool:
         """Whether a shape on a line would get an error from mypy if it had a fixed length."""

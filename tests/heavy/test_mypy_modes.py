@@ -4,14 +4,13 @@ import importlib.metadata
 import re
 import shutil
 import sys
-import sysconfig
 import tomllib
 import venv
-from pathlib import Path
 
 import pytest
 
 from tests.heavy import projects
+from typing_tests import neutral
 from typing_tests.running import ROOT
 
 LAYERS = """
@@ -70,7 +69,7 @@ functools.partial(add, 1)(2)
 reveal_type({"a": 1}.get("a", 2) ** 2)
 """
 # Real code without tensors, much of it generic, about which strict mypy has a lot to say.
-PLAIN = ("argparse", "dataclasses", "fractions", "functools", "statistics", "tomllib/_parser")
+PLAIN = ("argparse", "dataclasses", "fractions", "functools", "statistics", "tomllib._parser")
 
 
 @pytest.fixture(scope="module")
@@ -158,15 +157,13 @@ def test_other_plugins_keep_working(tmp_path):
     assert found[1] == found[2] == found[0]
 
 
-@pytest.mark.parametrize("header", ["", "import dimtensor\n"], ids=["alone", "beside tensors"])
-def test_code_without_tensors_gets_the_same_diagnostics(tmp_path, header):
-    library = Path(sysconfig.get_path("stdlib"))
-    for name in PLAIN:
-        shutil.copy(library / f"{name}.py", tmp_path / f"plain_{name.replace('/', '')}.py")
-    (tmp_path / "main.py").write_text(header)
-    found = []
-    for plugins in ([], [projects.PLUGIN]):
-        projects.configure(tmp_path, plugins)
-        found.append(said(tmp_path, "--check-untyped-defs", "."))
-    assert len(found[0]) > 100
-    assert found[1] == found[0]
+def test_real_code_without_tensors_gets_the_same_messages(tmp_path):
+    neutral.write_packages(tmp_path, PLAIN)
+    _, messages, differences = neutral.compare(tmp_path)
+    assert messages > 100 and not differences
+
+
+def test_the_cases_of_mypy_get_the_same_messages(tmp_path):
+    neutral.write_cases(tmp_path, count=150)
+    _, messages, differences = neutral.compare(tmp_path)
+    assert messages > 100 and not differences
