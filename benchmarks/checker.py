@@ -1,7 +1,7 @@
-"""What checking costs: `python benchmarks/checker.py [--rounds N]`.
+"""What checking costs: `python benchmarks/checker.py [--rounds N] [--project FOLDER]`.
 
 Each comparison runs its contenders in turn, round after round, and reports medians.
-It needs pyrefly, jaxtyping and beartype.
+It needs pyrefly, jaxtyping and beartype. With `--project` it only times mypy on that package.
 """
 
 import argparse
@@ -89,6 +89,25 @@ def plugin_overhead(folder: Path, rounds: int) -> None:
     compare("the same, in a project that imports dimtensor elsewhere", contenders, rounds)
 
 
+def cold_and_warm(folder: Path, package: Path) -> None:
+    """The CPU time of single runs, as a cold one is long and steady."""
+    copy = Path(shutil.copytree(package, folder / package.name))
+    files = sorted(copy.rglob("*.py"), key=lambda path: path.stat().st_size)
+    lines = sum(path.read_bytes().count(b"\n") for path in files)
+    print(f"mypy on {package.name}, {lines:,} lines: without the plugin, and with it")
+
+    def seconds(name: str) -> float:
+        before = sum(os.times()[2:4])
+        settings = configure(folder, name, plugin=name == "plugged")
+        tool(folder, sys.executable, "-m", "mypy", settings, copy.name)
+        return sum(os.times()[2:4]) - before
+
+    for title, edited in {"cold": [], "warm": [], "its largest file edited": files[-1:]}.items():
+        for path in edited:
+            edit(path)
+        print(f"  {title:28}{seconds('bare'):8.2f} s {seconds('plugged'):8.2f} s", flush=True)
+
+
 def recheck(folder: Path, rounds: int) -> None:
     model = folder / "gpt2.py"
     shutil.copy(Path(dt.__file__).parent / "models" / model.name, model)
@@ -145,7 +164,13 @@ def call_overhead(rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--project", type=Path)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        cold_and_warm(Path(folder), options.project or Path(dt.__file__).parent / "models")
+    if options.project:
+        return
+    rounds = options.rounds
     call_overhead(rounds)
     for benchmark in (recheck, plugin_overhead):
         with tempfile.TemporaryDirectory() as folder:

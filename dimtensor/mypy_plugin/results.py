@@ -108,7 +108,9 @@ class Results:
             return self.eraser.tensor() if any(map(is_tensor, operands)) else usual
         elif self._stays_a_dim(ctx, result):
             return self.build.instance(DIM)
-        elif isinstance(result, AnyType) and (known := self._scale(ctx) or self._of_layer(ctx)):
+        elif isinstance(result, AnyType) and (
+            known := self._scale(ctx) or self._of_layer(name, ctx)
+        ):
             return known
         elif owner.startswith("dimtensor.") and (made := self._of_op(ctx.context, name, result)):
             return made
@@ -164,12 +166,11 @@ class Results:
             return self.build.instance(name)
         return None
 
-    def _of_layer(self, ctx: Call) -> Type | None:
+    def _of_layer(self, name: str, ctx: Call) -> Type | None:
         """A plain `Module` may give anything, and so gives a tensor where one is wanted."""
         is_layer = isinstance(ctx, MethodContext) and _is_a(ctx.type, _MODULE)
-        callee = self.checker.type_of(ctx.context.callee) if type(ctx.context) is CallExpr else None
         is_wanted = any(map(is_tensor, members(self.checker.wanted_type or dyn())))
-        return self.eraser.tensor() if is_layer and _is_a(callee, _MODULE) and is_wanted else None
+        return self.eraser.tensor() if is_layer and name == "__call__" and is_wanted else None
 
     def _of_op(self, node: Context, name: str, declared: ProperType) -> Type | None:
         """An option may decide whether an op gives one tensor or several, and how many."""

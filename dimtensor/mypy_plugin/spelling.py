@@ -80,7 +80,7 @@ def _union(texts: Iterable[str]) -> Type:
 class Speller:
     eraser: Eraser
     shows_constants: bool
-    """Whether an int of known value is a size, as it is in an expression with a tensor or a layer."""
+    """Whether an int of known value is a size, as in an expression with a tensor or a layer."""
     has_dims: bool = False
     """Whether any type so far has been given dims."""
 

@@ -70,7 +70,7 @@ def groups_that_do_not_divide(x: Tensor[B, Const[100]], bug: bool) -> Tensor:
     if bug:
         _grouped(x, 8)  # E: shape: 100 is not divisible by 8, but the result has D/H
         x.reshape(len(x), 8, WIDTH // 8)  # E: shape: the element counts differ, 100*B and 96*B
-        nn.MultiheadAttention(WIDTH, 8)  # E: shape: 100 is not divisible by 8, but rotary has D/H
+        nn.MultiheadAttention(WIDTH, 8)  # E: shape: 100 is not divisible by 8
     nn.MultiheadAttention(WIDTH, 4)
     return _grouped(x, 4) + x.reshape(len(x), 4, WIDTH // 4)
 

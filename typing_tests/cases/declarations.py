@@ -16,7 +16,7 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypedDict, assert_type, cast
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypedDict, assert_type, cast
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Const, IntTensor, Size, Tensor
@@ -341,4 +341,13 @@ def narrowed(y: Four | list[int]) -> None:
 
 def loader(data: Iterable[tuple[Four, IntTensor[B]]]) -> None:
     for _, (x, _ids) in enumerate(data):
+        needs_three(x)  # E: shape: differ, 3 and 4
+
+
+Nested: TypeAlias = "Four | list[Nested]"
+
+
+def nested_alias(x: Nested) -> None:
+    nested_alias([x, [four()]])
+    if isinstance(x, Tensor):
         needs_three(x)  # E: shape: differ, 3 and 4

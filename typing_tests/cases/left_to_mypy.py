@@ -185,9 +185,9 @@ def kinds(ids: IntTensor[B, S], embed: nn.Embedding[N, D]) -> Tensor[B, S, D]:
     return embed(ids)
 
 
-def any_layer(x: Tensor[B], layer: nn.Module, flag: bool) -> Tensor[B]:
+def any_layer(x: Tensor[B], layer: nn.Module) -> Tensor[B]:
     print(layer(x).logits)
-    return layer(x) if flag else x
+    return layer(x)
 
 
 def any_function(x: Tensor[B], function: Callable[..., Any]) -> Tensor[B]:

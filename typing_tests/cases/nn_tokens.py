@@ -40,7 +40,7 @@ def heads(width: Size[D], count: Size[H], n: int) -> None:
     assert_type(nn.MultiheadAttention(768, n)(x), Result)
     nn.MultiheadAttention(768, 7)  # E: shape: 768 is not divisible by 7
     nn.MultiheadAttention(768, 12, num_kv_heads=8)  # E: shape: 12 is not divisible by 8
-    nn.MultiheadAttention(768, 12, rotary=nn.RotaryEmbedding(32))  # E: shape: differ, 64 and 32
+    nn.MultiheadAttention(768, 12, rotary=nn.RotaryEmbedding(32))  # E: shape: to be 64, got 32
     nn.RotaryEmbedding(7)  # E: shape: 7 is not divisible by 2, but frequencies has D/2
     nn.Transformer(768, 7)  # E: shape: 768 is not divisible by 7
 

@@ -80,7 +80,7 @@ def as_hint(m: Machine, value: Value, node: Node, scope: Scope) -> Hint:
     if value is None:
         return NONE
     if type(value) is str:
-        return read(m, _parsed(value, node), scope)
+        return _quoted(m, value, node, scope)
     if type(value) is int:
         return Literally((value,))
     if name := _standard_name(value):
@@ -94,6 +94,18 @@ def as_hint(m: Machine, value: Value, node: Node, scope: Scope) -> Hint:
             return SizeHint(named_dim(value))
         return hints.INT if value.name == "dimtensor.Dim" else ClassHint(value)
     return ANY
+
+
+def _quoted(m: Machine, text: str, node: Node, scope: Scope) -> Hint:
+    """An annotation in a string. An alias that is one may name itself, and tells nothing there."""
+    cache, key = scope.module.cache, ("reading", text)
+    if key in cache:
+        return ANY
+    cache[key] = True
+    try:
+        return read(m, _parsed(text, node), scope)
+    finally:
+        del cache[key]
 
 
 def named_dim(cls: Class) -> Extent:
