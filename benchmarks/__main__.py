@@ -18,6 +18,7 @@ PARTS = (
     "llama",
     "training",
     "convolution",
+    "window",
     "compiled",
     "small",
     "memory",

@@ -17,6 +17,8 @@ from dimtensor.nn.containers import *
 from dimtensor.nn.convolutions import *
 from dimtensor.nn.dense import *
 from dimtensor.nn.dropping import *
+from dimtensor.nn.experts import *
+from dimtensor.nn.lora import *
 from dimtensor.nn.module import *
 from dimtensor.nn.norms import *
 from dimtensor.nn.pools import *

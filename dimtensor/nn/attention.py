@@ -16,6 +16,7 @@ from dimtensor.nn import checks, defaults
 from dimtensor.nn.cache import KVCache, restore, states_of
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import probability
+from dimtensor.nn.low_rank import LowRank
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
 from dimtensor.nn.positions import RotaryEmbedding
@@ -43,6 +44,14 @@ Mask = TypeAliasType(
 )
 """`[Q, K]` or `[B, H, Q, K]`, where axes of size 1 stretch."""
 
+Bias = TypeAliasType(
+    "Bias",
+    Tensor[Dyn, Dyn] | Tensor[Dyn, H, Dyn, Dyn] | Tensor[Dyn, Const[1], Dyn, Dyn],
+    type_params=(H,),
+)
+"""As a `Mask`, but of floats, and often with a row for each head."""
+
+PARTS = ("q_proj", "k_proj", "v_proj")
 _PLAIN_NORMS = frozenset({type(None), RMSNorm, LayerNorm})
 
 
@@ -150,6 +159,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
     window: int | None = None
     q_norm: RMSNorm[Dh] | LayerNorm[Dh] | None = None
     k_norm: RMSNorm[Dh] | LayerNorm[Dh] | None = None
+    adapters: dict[str, LowRank] | None = None  # LoRA's, for the `PARTS` or for "in_proj"
 
     def __init__(
         self,
@@ -194,8 +204,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
                 )
         self.q_norm, self.k_norm, self.rotary = q_norm, k_norm, rotary
 
-        width = embed_dim if head_dim is None else num_heads * head_dim
-        kv_width = self.num_kv_heads * self.head_dim
+        width, kv_width = self._cuts()[0], self.num_kv_heads * self.head_dim
         self.in_proj_weight = defaults.ABSENT
         if self.kdim == self.vdim == embed_dim:
             self.in_proj_weight = defaults.xavier((width + 2 * kv_width, embed_dim))
@@ -218,7 +227,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         memory_cache: KVCache[B, G, Dh] | None = None,
         mask: Mask[Q] | None = None,
         key_mask: BoolTensor[B, Add[Past, K]] | None = None,
-        bias: Tensor | None = None,
+        bias: Bias[H] | None = None,
         causal: bool = False,
         positions: int | IntTensor[Q] | IntTensor[B, Q] | None = None,
     ) -> Tensor[B, Q, D]:
@@ -312,7 +321,13 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
 
     def _project(self, x: Tensor) -> Tensor:
         """The queries, the keys and the values, side by side in new memory."""
-        return linear(x, self.in_proj_weight, self.in_proj_bias)
+        y: Tensor = linear(x, self.in_proj_weight, self.in_proj_bias)
+        if (adapters := self.adapters) is None:
+            return y
+        parts = zip(PARTS, dt.split(y, self._cuts(), axis=-1), strict=True)
+        added = [part + adapters[name](x) if name in adapters else part for name, part in parts]
+        y = dt.concat(added, axis=-1)
+        return y + adapters["in_proj"](x) if "in_proj" in adapters else y
 
     def _project_one(self, part: int, x: Tensor) -> Tensor:
         """The queries, the keys or the values."""
@@ -321,4 +336,9 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
             weight = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)[part]
         else:
             weight = dt.split(self.in_proj_weight, cuts)[part]
-        return linear(x, weight, None if bias is None else dt.split(bias, cuts)[part])
+        y: Tensor = linear(x, weight, None if bias is None else dt.split(bias, cuts)[part])
+        if (adapters := self.adapters) is None:
+            return y
+        if "in_proj" in adapters:
+            y = y + dt.split(adapters["in_proj"](x), cuts, axis=-1)[part]
+        return y + adapters[PARTS[part]](x) if PARTS[part] in adapters else y

@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from dimtensor.core.tensor import IntTensor, Tensor
 from dimtensor.dims import Dyn, Size
 from dimtensor.nn import checks, defaults
+from dimtensor.nn.low_rank import LowRank
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import UNINITIALIZED
 from dimtensor.ops.neural.activation import swiglu
@@ -33,6 +34,7 @@ class Linear(Module, Generic[In, Out]):
 
     weight: Tensor[Out, In]
     bias: Tensor[Out]
+    adapter: LowRank | None = None  # LoRA's
 
     def __init__(self, in_features: Size[In], out_features: Size[Out], bias: bool = True) -> None:
         checks.sizes(self, in_features=in_features, out_features=out_features)
@@ -42,7 +44,8 @@ class Linear(Module, Generic[In, Out]):
         self.bias = defaults.by_fan_in((out_features,), in_features) if bias else defaults.ABSENT
 
     def __call__(self, x: Tensor[*B, In]) -> Tensor[*B, Out]:
-        return linear(x, self.weight, self.bias)
+        y: Tensor[*B, Out] = linear(x, self.weight, self.bias)
+        return y if self.adapter is None else y + self.adapter(x)
 
 
 class Embedding(Module, Generic[V, D]):

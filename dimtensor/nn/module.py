@@ -234,6 +234,11 @@ def _parameters(module: Module) -> list[tuple[str, Parameter]]:
     return _first_names(own + loose)
 
 
+def every_module(module: Module) -> list[tuple[str, Module]]:
+    """`named_modules`, with a shared one under each of its names."""
+    return [(name, x) for name, x in _walk(module) if isinstance(x, Module)]
+
+
 def implied_state(module: Module) -> set[str]:
     """The keys of `state_dict` that are there without being a declared parameter or buffer."""
     direct, indirect = _state(module)

@@ -13,7 +13,7 @@ from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, Signed, Solu
 from dimtensor.analysis.declared.matching import Misfit
 from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
 from dimtensor.analysis.declared.solving import Solver
-from dimtensor.analysis.language import classes
+from dimtensor.analysis.language import caches, classes
 from dimtensor.analysis.language.functions import (
     follow,
     forget,
@@ -291,6 +291,10 @@ def _trust(
     reason = next(filter(None, reasons), f"the signature of {title_of(function)} does not tell")
     if not is_ours(function):
         forget(m, function, bound, receiver)
+    elif (
+        read := caches.after_call(m, function, signature, bound, solution, receiver)
+    ) is not MISSING:
+        return read
     if function.binding == "class" and arguments and type(arguments[0]) is Class:
         receiver = Instance(arguments[0], m.now)
         receiver.given = True

@@ -21,6 +21,7 @@ from dimtensor.analysis.state.values import (
     Array,
     Dict,
     Function,
+    Instance,
     List,
     Many,
     Pass,
@@ -153,12 +154,22 @@ def default_of(value: Unknown) -> Value:
     return value.derived.get(DEFAULT, MISSING)
 
 
+FILLED = "<filled>"
+"""The slot with the keys and values that a `KVCache` was seen to get."""
+
+
 def escape(facts: Facts, value: Value, reason: str) -> None:
     """Forget what a list or a dict holds, as code that is not followed may change it."""
     for leaf in leaves(value):
         if type(leaf) is Test:
             facts.note_tested(leaf)
+        elif type(leaf) is Instance and FILLED in leaf.slots:
+            facts.set(leaf, FILLED, MISSING)
         elif type(leaf) is List:
+            for items in leaves(leaf.slots.get(ITEMS, ())):
+                for item in items if isinstance(items, tuple) else ():
+                    if type(one := item.item if type(item) is Many else item) is Instance:
+                        escape(facts, one, reason)
             facts.set(leaf, ITEMS, (Many(Unknown(reason)),))
         elif type(leaf) is Dict:
             facts.set(leaf, ITEMS, (Many((Unknown(reason), Unknown(reason))),))
