@@ -98,9 +98,9 @@ class Bert(Pretrained, Generic[V, D, H]):
         places = positions_of(ids)
         if key_mask is not None:
             places = places - first_unmasked(key_mask)[:, None]
-        pad = self.config.pad_token_id
-        if pad is None or not self.config.is_roberta:
+        if not self.config.is_roberta:
             return places if key_mask is None else dt.maximum(places, 0)
+        pad = int(self.config.pad_token_id or 0)
         counted = ((ids != pad) & (places >= 0)).astype(dt.int64)
         return pad + dt.cumulative_sum(counted, axis=1) * counted
 

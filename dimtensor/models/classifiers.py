@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, get_args
+from typing import Generic, Literal, TypeAlias, TypeVar, get_args
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, Size, Tensor, nn
@@ -22,6 +22,7 @@ V = TypeVar("V")  # vocabulary
 D = TypeVar("D")  # width
 H = TypeVar("H")  # heads
 N = TypeVar("N")  # outputs of a layer
+C = TypeVar("C", bound="_Classifier[Dyn, Dyn, Dyn]")
 
 Problem: TypeAlias = Literal[
     "regression", "single_label_classification", "multi_label_classification"
@@ -47,6 +48,7 @@ class _Classifier(Pretrained, Generic[V, D, H]):
         self.head = self._new_layer(dt.dyn(len(self.labels)))
         self._origin = encoder._origin
         self._add_layers()
+        self.train(encoder.training)
 
     @property
     def config(self) -> BertConfig[V, D, H]:
@@ -69,8 +71,12 @@ class _Classifier(Pretrained, Generic[V, D, H]):
 
     @classmethod
     def _load(
-        cls, source: Source, labels: Sequence[str] | None, dtype: pretrained.Precision, plain: bool
-    ) -> Any:
+        cls: type[C],
+        source: Source,
+        labels: Sequence[str] | None,
+        dtype: pretrained.Precision,
+        plain: bool,
+    ) -> C:
         """The checkpoint's head is kept, unless it is for other labels."""
         source.expect("Bert")
         given = None if labels is None else _checked(labels)
@@ -87,7 +93,7 @@ class _Classifier(Pretrained, Generic[V, D, H]):
                 f"{source.name} has no head for a {cls.__name__}; "
                 "pass labels=[...] for a new one, which then needs training"
             )
-        return cls(pretrained.load(Bert, source, dtype, plain), given).eval()
+        return cls(pretrained.load(Bert, source, dtype, plain), given)
 
 
 class SequenceClassifier(_Classifier[V, D, H]):
@@ -138,9 +144,7 @@ class SequenceClassifier(_Classifier[V, D, H]):
         plain: bool = False,
     ) -> SequenceClassifier[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`. With `labels` that the checkpoint lacks, the head is new."""
-        model: SequenceClassifier[Dyn, Dyn, Dyn]
-        model = cls._load(Source(name_or_folder, revision), labels, dtype, plain)
-        return model
+        return cls._load(Source(name_or_folder, revision), labels, dtype, plain)
 
     def _rebuilt(self) -> nn.Module:
         return SequenceClassifier(Bert(self.config), self.labels, problem_type=self.problem_type)
@@ -177,9 +181,7 @@ class TokenClassifier(_Classifier[V, D, H]):
         plain: bool = False,
     ) -> TokenClassifier[Dyn, Dyn, Dyn]:
         """As `SequenceClassifier.from_pretrained`."""
-        model: TokenClassifier[Dyn, Dyn, Dyn]
-        model = cls._load(Source(name_or_folder, revision), labels, dtype, plain)
-        return model
+        return cls._load(Source(name_or_folder, revision), labels, dtype, plain)
 
     def _rebuilt(self) -> nn.Module:
         return TokenClassifier(Bert(self.config), self.labels, problem_type=self.problem_type)

@@ -32,6 +32,15 @@ IDS[:, 3:5] = 0, 1  # the pad tokens, within a text
 MASK = np.arange(19) < [[19], [11]]
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On models this small, PyTorch's threads only wait for one another."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def random_model(auto, kind, **settings):
     sizes = dict(tiny.CONFIGS["gpt2"] if kind == "gpt2" else tiny.SIZES)
     if kind == "distilbert":
@@ -50,16 +59,18 @@ def randomized(theirs):
 
 def assert_same(ours, theirs, ids=IDS, mask=MASK, types=None, tolerance=1e-4):
     given = {} if types is None else {"token_type_ids": types}
-    for real in (mask, mask, mask, None):  # later calls take a fast path
-        inputs = {name: dt.asarray(x) for name, x in given.items()}
-        found = ours(dt.asarray(ids), key_mask=None if real is None else dt.asarray(real), **inputs)
-        real = np.ones_like(mask) if real is None else real
-        inputs = {name: torch.tensor(x) for name, x in (given | {"attention_mask": real}).items()}
-        with torch.no_grad():
-            wanted = theirs(torch.tensor(ids), **inputs)[0].numpy()
-        rows = real if wanted.ndim == 3 else ...
+    inputs = {name: torch.tensor(x) for name, x in (given | {"attention_mask": mask}).items()}
+    with torch.no_grad():
+        wanted = theirs(torch.tensor(ids), **inputs)[0].numpy()
+    rows = mask if wanted.ndim == 3 else ...
+    for _ in range(2):  # a later call takes a fast path
+        inputs = {name: dt.asarray(x) for name, x in (given | {"key_mask": mask}).items()}
+        found = ours(dt.asarray(ids), **inputs)
         assert found.shape == wanted.shape
         np.testing.assert_allclose(np.asarray(found)[rows], wanted[rows], atol=tolerance)
+    if mask[0].all():
+        alone = ours(dt.asarray(ids[:1]), **{k: dt.asarray(x[:1]) for k, x in given.items()})
+        np.testing.assert_allclose(np.asarray(alone), wanted[:1], atol=tolerance)
 
 
 def in_transformers(ours, folder):
@@ -78,8 +89,8 @@ def assert_same_gradients(ours, theirs):
         loss = (ours(dt.asarray(IDS)) * dt.asarray(weights)).sum()
     found = tape.gradients(loss)
     grads = {name: x.grad for name, x in theirs.named_parameters() if x.grad is not None}
-    nn.load(ours_ := type(ours)._rebuilt(ours), grads, rename=ours.key_map())
-    for x, grad in zip(ours.parameters(), ours_.parameters(), strict=True):
+    nn.load(twin := ours._rebuilt(), grads, rename=ours.key_map())
+    for x, grad in zip(ours.parameters(), twin.parameters(), strict=True):
         np.testing.assert_allclose(np.asarray(found[x]), np.asarray(grad), atol=2e-3, rtol=1e-3)
 
 
@@ -205,9 +216,9 @@ def test_the_defaults_of_generation_go_along(tmp_path):
     settings = {"eos_token_id": [3, 12], "repetition_penalty": 1.5, "do_sample": True, "top_k": 0}
     (tiny.write(tmp_path, "llama") / "generation_config.json").write_text(json.dumps(settings))
     ours = models.from_pretrained(tmp_path)
-    ours.generation_defaults["top_p"] = 0.5
+    ours.generation_defaults.update(top_p=0.5, seed=1, sequence_bias=[[[4, 5], 2.0]])
     found = in_transformers(ours, tmp_path / "ours").generation_config.to_dict()
-    assert (settings | {"top_p": 0.5}).items() <= found.items()
+    assert (settings | {"top_p": 0.5, "sequence_bias": [[[4, 5], 2.0]]}).items() <= found.items()
 
 
 TEXTS = ["Angela Merkel loved the <pad> film in Zürich, and said so.", "Dull.", "東京"]

@@ -36,9 +36,9 @@ def write_llama(config: LlamaConfig[Dyn, Dyn, Dyn]) -> Json:
     file["head_dim"] = config.head_dim or config.hidden_size // config.num_attention_heads
     file["num_key_value_heads"] = config.num_key_value_heads or config.num_attention_heads
     if scaling := config.rope_scaling:  # as transformers 4 has it, which 5 reads too
-        linear = scaling.original_max_position_embeddings is None
-        file["rope_scaling"] = {"factor": scaling.factor} if linear else file["rope_scaling"]
-        file["rope_scaling"]["rope_type"] = "linear" if linear else "llama3"
+        file["rope_scaling"] = dataclasses.asdict(scaling) | {"rope_type": "llama3"}
+        if scaling.original_max_position_embeddings is None:
+            file["rope_scaling"] = {"factor": scaling.factor, "rope_type": "linear"}
     windows = [config.window(layer) for layer in range(config.num_hidden_layers)]
     file["sliding_window"] = config.sliding_window if any(windows) else None
     file["layer_types"] = ["sliding_attention" if size else "full_attention" for size in windows]

@@ -39,7 +39,7 @@ class Format:
     def key_map(self, task: str, *, prefixed: bool = True) -> KeyMap:
         start = f"{self.prefix}." if prefixed and task != STATES else ""
         inside = "encoder." if task in (SEQUENCES, TOKENS) else ""
-        table: dict[Any, str | None] = dict.fromkeys(self.unused)
+        table: dict[Any, str | None] = {at + key: None for at in ("", start) for key in self.unused}
         for theirs, ours in self.body.items():
             parts = (theirs,) if isinstance(theirs, str) else theirs
             table[tuple(start + part for part in parts)] = inside + ours
@@ -115,7 +115,7 @@ _LLAMA = Format(
     unused=("rotary_emb.inv_freq", "layers.*.self_attn.rotary_emb.inv_freq"),
 )
 
-_EMBEDDINGS = {
+_EMBEDDINGS: Table = {
     "embeddings.word_embeddings": "tokens",
     "embeddings.token_type_embeddings": "token_types",
     "embeddings.position_embeddings": "positions",

@@ -33,6 +33,7 @@ _OUTDATED = (
     *("_name_or_path", "transformers_version", "transformers_weights", "configuration_files"),
     *("auto_map", "rope_parameters", "original_max_position_embeddings", "max_window_layers"),
 )
+_OUR_OPTIONS = ("seed", "tokenizer")  # of `generate`
 _SAME_TOKENS = ("model_type", "vocab_size")  # models that differ in these share no tokenizer
 _OF_THE_HEAD = (
     *("id2label", "label2id", "num_labels", "_num_labels", "problem_type", "finetuning_task"),
@@ -54,10 +55,10 @@ class Origin:
 
     def companions(self, group: str) -> Contents:
         """A fine-tune is worth more than these files, so it is saved even without a network."""
-        if group in self._kept:
-            return self._kept[group]
         try:
-            return companions.GROUPS[group](self.files.file)
+            if group not in self._kept:
+                self._kept[group] = companions.GROUPS[group](self.files.file)
+            return self._kept[group]
         except ConnectionError as error:
             found = companions.GROUPS[group](self.files.on_disk)
             warnings.warn(
@@ -95,7 +96,8 @@ class Pretrained(nn.Module):
         tensors = _tensors(self)
         settings = _settings(self, tensors)
         new = {GENERATION: _json(_generation(self, settings))} if isinstance(self, Decoder) else {}
-        stale, digests = old.shards(), {}
+        stale = old.shards()
+        digests: dict[str, str] = {}
         for group, contents in _companions(self, tokenizer).items():
             digests |= _digests(contents)
             present = companions.GROUPS[group](hub.Folder(path).file)
@@ -241,7 +243,7 @@ def _generation(model: Any, settings: Json) -> Json:
         file |= {"do_sample": True, "top_k": file.get("top_k") or 0}
     else:
         file.pop("temperature", None)
-    return {name: value for name, value in file.items() if value is not None and name != "seed"}
+    return {k: value for k, value in file.items() if value is not None and k not in _OUR_OPTIONS}
 
 
 def _pooler(model: Any) -> dict[str, NDArray[Any]]:
