@@ -50,9 +50,9 @@ class Folder:
 class HubModel:
     """A model on the hub. Its client downloads, retries, and falls back on its cache."""
 
-    def __init__(self, name: str, revision: str | None) -> None:
-        self.name, self.revision = name, revision
-        self.config = self._download(CONFIG)
+    def __init__(self, name: str, revision: str | None, first: str) -> None:
+        self.name, self.revision, self.first = name, revision, first
+        self.config = self._download(first)
         if self.config:  # its folder is named for its commit, from which the rest must come too
             self.revision = self.config.parent.name
 
@@ -65,7 +65,7 @@ class HubModel:
 
     def file(self, name: str) -> Path | None:
         """The file's place in the cache, or None if the model has no such file."""
-        if name == CONFIG:
+        if name == self.first:
             return self.config
         if self.hub.try_to_load_from_cache(self.name, name, revision=self.revision):
             return self.on_disk(name)  # the cache also knows of files that a commit lacks
@@ -99,7 +99,7 @@ class HubModel:
                 return None
             if isinstance(error, errors.GatedRepoError):
                 reason = "it is gated: accept its terms on the hub, and run `hf auth login`"
-            elif name == CONFIG and (
+            elif name == self.first and (
                 status in (401, 403, 404) or isinstance(error, errors.HFValidationError)
             ):
                 at = f" at revision {self.revision}" if self.revision else ""
@@ -136,12 +136,15 @@ def download(
     return paths[0].parent
 
 
-def locate(name_or_folder: str | os.PathLike[str], revision: str | None) -> Folder | HubModel:
+def locate(
+    name_or_folder: str | os.PathLike[str], revision: str | None, first: str = CONFIG
+) -> Folder | HubModel:
+    """`first` is a file that it is sure to have, which settles the commit on the hub."""
     path = Path(name_or_folder).expanduser()
     if path.is_dir():
         return Folder(path.absolute())
     if path.is_file():
-        raise NotADirectoryError(f"{path} is a file; name the folder that holds it and {CONFIG}")
+        raise NotADirectoryError(f"{path} is a file; name the folder that holds it and {first}")
     if isinstance(name_or_folder, str) and _HUB_NAME.fullmatch(name_or_folder):
-        return HubModel(name_or_folder, revision)
+        return HubModel(name_or_folder, revision, first)
     raise FileNotFoundError(f"there is no folder {path}")

@@ -17,7 +17,6 @@ from dimtensor.nn.checkpoints.files import INDEX, WEIGHTS, open_checkpoint, read
 
 ADAPTER, GENERATION = "adapter_config.json", "generation_config.json"
 
-_MERGE = "save a model that has it with PEFT's merge_and_unload"
 _VERSIONED = re.compile(r"config\.[0-5](\.\w+)*\.json")  # for transformers up to version 5
 _WEIGHTS_SUFFIXES = (".safetensors", ".safetensors.index.json")
 _MOST_LABELS = 10**7
@@ -32,7 +31,10 @@ class Source:
         self.name, self.files = os.fspath(name_or_folder), hub.locate(name_or_folder, revision)
         if (path := self.files.file(hub.CONFIG)) is None:
             if self.files.file(ADAPTER):
-                raise CheckpointError(f"{self.name} is a PEFT adapter, not a whole model; {_MERGE}")
+                raise CheckpointError(
+                    f"{self.name} is a PEFT adapter, not a whole model; "
+                    "load its base model, and then call models.load_adapter"
+                )
             raise CheckpointError(
                 f"{self.name} has no {hub.CONFIG}; nn.load reads weights without one"
             )
@@ -117,8 +119,8 @@ class Source:
         """Without its adapter or its own code, a checkpoint is not the model that was meant."""
         if self.optional(ADAPTER):
             raise CheckpointError(
-                f"{self.name} has a PEFT adapter, which is not implemented; {_MERGE}, "
-                "or pass plain=True to load the weights without it"
+                f"{self.name} has a PEFT adapter; pass plain=True to load the weights without it, "
+                "and then call models.load_adapter"
             )
         if any(str(key).startswith("AutoModel") for key in as_list(self.settings.get("auto_map"))):
             raise CheckpointError(
