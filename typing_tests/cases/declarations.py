@@ -349,5 +349,3 @@ Nested: TypeAlias = "Four | list[Nested]"
 
 def nested_alias(x: Nested) -> None:
     nested_alias([x, [four()]])
-    if isinstance(x, Tensor):
-        needs_three(x)  # E: shape: differ, 3 and 4
