@@ -17,7 +17,7 @@ plugins = dimtensor.mypy_plugin
 no_site_packages = true
 ignore_missing_imports = true
 mypy_path = {ROOT}
-[mypy-dimtensor.*]
+[mypy-dimtensor.*,make]
 ignore_errors = true
 """
 

@@ -29,7 +29,7 @@ FILES_A_PROJECT = 100
 
 @dataclass
 class Checked:
-    """What the analysis says of one module. Of one that the settings exclude, it says nothing."""
+    """What the analysis says of one module. Of one that is skipped, it says nothing."""
 
     outcome: Outcome
     read: dict[str, str]
@@ -63,6 +63,9 @@ class Checks:
         is_same = all(self._state(path) == state for path, state in checked.read.items())
         return is_same and checked.setup == self._setup(checked.outcome.path)
 
+    def skip(self, path: str) -> Checked:
+        return Checked(Outcome(path, []), {}, self._setup(path))
+
     def check(self, path: str, with_values: bool) -> Checked:
         from dimtensor.analysis import checking
         from dimtensor.analysis.language.modules import top_level
@@ -70,7 +73,7 @@ class Checks:
 
         settings = self._settings(Path(path).parent)
         if is_excluded(Path(path), settings):
-            return Checked(Outcome(path, []), {}, self._setup(path))
+            return self.skip(path)
         checking.STRICT |= faults.DEBUG
         project = self._project(settings)
         report = project.check(path, values.describe if with_values else None)

@@ -101,7 +101,11 @@ class DimtensorPlugin(Plugin):
         earlier = self._checked.pop(name, None)
         if tree.is_stub or not tree.defs:
             return
-        if not build.is_silent(tree) and self._imports.reach_tensors(name):
+        if build.is_silent(tree):
+            # It needs a stamp all the same: by that its importers learn that they have tensors.
+            if self._imports.is_of_the_project(name) and self._imports.reach_tensors(name):
+                self._checked[name] = self._checks.skip(os.path.abspath(tree.path))
+        elif self._imports.reach_tensors(name):
             self._checked[name] = None
             with_values = self._imports.reach_dimtensor(name)
             is_current = (

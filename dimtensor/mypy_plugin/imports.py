@@ -41,14 +41,18 @@ class Imports:
             return "dimtensor"
         return "another library" if self.reach_tensors(module) else None
 
-    def _has_library(self, module: str) -> bool | None:
+    def is_of_the_project(self, module: str) -> bool:
         tree = self._build.modules.get(module)
-        if tree is None or tree.is_stub or "-packages" in tree.path:
+        is_installed = tree is None or tree.is_stub or "-packages" in tree.path
+        return not is_installed and _package(module) != "dimtensor"
+
+    def _has_library(self, module: str) -> bool | None:
+        if not self.is_of_the_project(module):
             return False
         if any(_package(name) in _LIBRARIES for name in self._build.imports_of(module)):
             return True
         if self._is_one_unfollowed:  # mypy does not say which module imports it
-            path = Path(tree.path).absolute()
+            path = Path(self._build.modules[module].path).absolute()
             text = self._build.texts.get(str(path)) or (
                 path.read_bytes() if path.is_file() else b""
             )

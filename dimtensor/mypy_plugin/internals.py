@@ -68,7 +68,8 @@ class Build:
     def module_that_starts(self) -> MypyFile | None:
         """The module for which `FIRST_QUESTION` is asked, if it is asked for that reason."""
         tree: MypyFile = self._semantics.cur_mod_node
-        return None if "__name__" in tree.names else tree
+        declared = tree.names.get("__name__")
+        return None if declared and isinstance(declared.node, Var) else tree
 
     @property
     def analyzed_module(self) -> str:

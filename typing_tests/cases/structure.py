@@ -3,7 +3,7 @@ from typing import Final, assert_type
 import dimtensor as dt
 from dimtensor import Add, Const, Div, Dyn, IntTensor, Mul, Size, Tensor
 
-from typing_tests.cases.names import B, Batch, D, H, S
+from typing_tests.cases.names import B, Batch, Bs, D, H, S
 
 SPLIT_HEADS: Final = "b s (h d) -> b h s d"
 
@@ -59,3 +59,8 @@ def head_count_that_is_dyn(x: Tensor[B, S, D], heads: int) -> None:
     split.swapaxes(1, 2).reshape(b, s, d)
     split.reshape(b * heads, s, -1).reshape(b, heads, s, -1)
     split[0, 0].reshape(-1, s, d // heads)
+
+
+def merged_by_a_dyn(x: Tensor[*Bs, Const[6], D], rows: Tensor[Dyn]) -> None:
+    x.reshape(*x.shape[:-2], len(rows) * x.shape[-1])
+    x.reshape(*x.shape[:-2], x.shape[-1], 6)  # E: shape-reshape: moves data across axes

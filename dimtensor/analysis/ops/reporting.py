@@ -180,11 +180,14 @@ def _skews(use: Use, reader: Reader, result: Any) -> bool:
 def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:
     """Whether a reshape moves data whatever the sizes are that nothing is known of."""
     runs = [part for part in parts(arguments) if type(part) is Run]
+    if type(result) is Spec:
+        sides = [spec.dims for spec in (next(specs_in(arguments[0]), result), result)]
+        counts = [product([dim for dim in dims if type(dim) is not Run]) for dims in sides]
+        is_known = UNKNOWN not in counts and len({Run in map(type, dims) for dims in sides}) == 1
+        if is_known and assume_exact(counts[0]) != assume_exact(counts[1]):
+            return False  # the sizes are related in some way that is not known
     if runs or type(result) is not Spec or Run in map(type, result.dims):
         return not any(run.loose for run in runs) and use.library.name == "dimtensor"
-    counts = [product(spec.dims) for spec in (next(specs_in(arguments[0]), result), result)]
-    if UNKNOWN not in counts and assume_exact(counts[0]) != assume_exact(counts[1]):
-        return False  # the sizes are related in some way that is not known
     own = symbols_in([*specs_in(arguments[0])])
     sizes: dict[Symbol, Any] = dict.fromkeys(symbols_in(arguments) - own, UNKNOWN)
     sizes |= {s: 1 for s in own if s.name == NAMELESS or origin_of(s).choice or s.loose}
