@@ -21,7 +21,6 @@ class Imports:
         self._build = build
         self._dimtensor: dict[str, bool] = {}
         self._others: dict[str, bool] = {}
-        self._is_one_unfollowed = any(_package(m) in _LIBRARIES for m in build.unfollowed_imports)
 
     def reach_dimtensor(self, module: str) -> bool:
         """Whether a module imports dimtensor, through any other modules."""
@@ -49,15 +48,11 @@ class Imports:
     def _has_library(self, module: str) -> bool | None:
         if not self.is_of_the_project(module):
             return False
-        if any(_package(name) in _LIBRARIES for name in self._build.imports_of(module)):
-            return True
-        if self._is_one_unfollowed:  # mypy does not say which module imports it
-            path = Path(self._build.modules[module].path).absolute()
-            text = self._build.texts.get(str(path)) or (
-                path.read_bytes() if path.is_file() else b""
-            )
-            return bool(_IMPORT.search(text)) or None
-        return None
+        # mypy's own list lacks the imports that it skips, and those in a silent module's functions.
+        path = Path(self._build.modules[module].path).absolute()
+        text = self._build.texts.get(str(path)) or (path.read_bytes() if path.is_file() else b"")
+        is_named = any(name.encode() in text for name in _LIBRARIES)
+        return True if is_named and _IMPORT.search(text) else None
 
     def _search(
         self, start: str, known: dict[str, bool], test: Callable[[str], bool | None]

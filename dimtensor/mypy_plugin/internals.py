@@ -88,10 +88,6 @@ class Build:
         return imports
 
     @property
-    def unfollowed_imports(self) -> Iterable[str]:
-        return list(self._manager.missing_modules)
-
-    @property
     def search_paths(self) -> tuple[Sequence[str], Sequence[str]]:
         """`mypy_path`, and where packages are installed."""
         return self._manager.search_paths.mypy_path, self._manager.search_paths.package_path
