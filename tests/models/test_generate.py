@@ -132,7 +132,6 @@ def test_logits_that_are_not_numbers_give_no_token():
         ([[1]], {"suppress_tokens": [37]}, IndexError, "suppress_tokens"),
         ([[1]], {"bad_words_ids": [1, 2]}, ValueError, "lists of tokens"),
         ([[1]], {"repetition_penalty": 0}, ValueError, "repetition_penalty must be above 0"),
-        ([[1]], {"num_beams": 2, "temperature": 1}, ValueError, "sampling within a beam search"),
         ([[1]], {"do_sample": True}, TypeError, "no option do_sample"),
     ],
 )

@@ -78,6 +78,18 @@ def test_a_wide_search_finds_the_likeliest_continuation():
         assert generate(model, [[0], [0]], memory, *state, max_new_tokens=3, num_beams=25) == wanted
 
 
+def test_a_search_that_samples():
+    shares = np.array([0.22, 0.21, 0.2, 0.19, 0.18])
+    logits = dt.asarray(np.log(shares)[None] / 2)
+    options = {"max_new_tokens": 1, "num_beams": 2, "temperature": 0.5, "seed": 0}
+    rows = generate(lambda ids: logits, [[0]] * 600, **options)
+    # It draws four of the five tokens and keeps the best, which is token 0 unless that is left.
+    orders = (shares[list(order)] for order in itertools.permutations(range(1, 5)))
+    left = sum(np.prod(x / (1 - np.cumsum(x) + x)) for x in orders)
+    assert np.bincount(np.array(rows)[:, 1]) / 600 == pytest.approx([1 - left, left], abs=0.04)
+    assert generate(lambda ids: logits, [[0]] * 30, top_k=3, **options) == [[0, 0]] * 30
+
+
 def test_each_beam_keeps_its_own_cache_in_any_container():
     @dataclasses.dataclass
     class State:

@@ -4,38 +4,66 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from dimtensor.models.generation.ending import Ending
 from dimtensor.models.generation.reading import Reader
-from dimtensor.models.generation.sampling import check_best, greatest
+from dimtensor.models.generation.sampling import Sampler, check_best, greatest
 from dimtensor.models.generation.steering import Scores, Steering
 
 
-def search(
-    reader: Reader,
-    read: Callable[[Reader, int], Scores],
-    steer: Steering,
-    ends: Ending,
-    encoded: list[int],
-) -> list[int]:
+@dataclass(frozen=True)
+class Search:
+    """The search for one prompt, which is `row` of those that `sample` was made for."""
+
+    steer: Steering
+    ends: Ending
+    sample: Sampler
+    row: int
+    encoded: list[int]
+
+    @property
+    def choices(self) -> int:
+        """How many tokens for each beam are sure to leave a full set that has not ended."""
+        return max(2, 1 + len(self.ends.tokens))
+
+    def scores(self, logits: Scores, rows: list[list[int]], new: int) -> Scores:
+        """Log-probabilities `[beams, V]`, as the options have moved them."""
+        scores = _log_softmax(logits.astype(np.float64))
+        if self.steer.active:
+            both = zip(scores, rows, strict=True)
+            scores = np.stack([self.steer(x, row, new, self.encoded) for x, row in both])
+        if not scores.max() < math.inf:
+            check_best(scores.max())
+        if self.sample.temperature:
+            scores = np.stack([self.sample.narrowed(x, self.choices) for x in scores])
+        return _log_softmax(scores) if self.steer.options.get("renormalize_logits") else scores
+
+    def candidates(self, scores: Scores, width: int) -> list[int]:
+        """Places in the flattened scores, with the best first."""
+        keys = scores = scores.ravel()
+        if self.sample.temperature:  # this noise makes the greatest a sample without replacement
+            keys = scores + self.sample.generators[self.row].gumbel(size=len(scores))
+        places = greatest(keys, self.choices * width)
+        places = places[np.argsort(-scores[places], kind="stable")]
+        return list(places[scores[places] > -math.inf].tolist())
+
+
+def best(search: Search, reader: Reader, read: Callable[[Reader, int], Scores]) -> list[int]:
     """The best continuation that is found for the reader's one prompt."""
-    options, limit = steer.options, steer.max_new_tokens
+    options, limit = search.steer.options, search.steer.max_new_tokens
     width, penalty = options.get("num_beams") or 1, options.get("length_penalty")
     penalty, stopping = 1.0 if penalty is None else penalty, options.get("early_stopping")
     start, totals = len(reader.rows[0]), np.zeros(1)  # the log-probability of each beam
     finished: list[tuple[float, list[int]]] = []  # with their scores, the best first
     for length in range(1, limit + 1):
-        logits = read(reader, length - 1)
-        scores = _next_scores(logits, reader.rows, steer, length - 1, encoded) + totals[:, None]
-        # So many that a full set of beams is left, even if each has all end tokens among them.
-        places = greatest(scores.ravel(), max(2, 1 + len(ends.tokens)) * width)
-        places = places[np.argsort(-scores.flat[places], kind="stable")]
+        scores = search.scores(read(reader, length - 1), reader.rows, length - 1) + totals[:, None]
         running: list[tuple[int, int]] = []
-        for rank, place in enumerate(places[scores.flat[places] > -math.inf].tolist()):
+        for rank, place in enumerate(search.candidates(scores, width)):
             beam, token = divmod(place, scores.shape[1])
-            if length < limit and not ends(reader.rows[beam], token):
+            if length < limit and not search.ends(reader.rows[beam], token):
                 running.append((beam, token))
             elif rank < width:
                 tokens = [*reader.rows[beam][start:], token]
@@ -53,20 +81,6 @@ def search(
     if limit and not finished:
         check_best(-math.inf)
     return finished[0][1] if finished else []
-
-
-def _next_scores(
-    logits: Scores, rows: list[list[int]], steer: Steering, new: int, encoded: list[int]
-) -> Scores:
-    """Log-probabilities `[beams, V]`, as the options have moved them."""
-    scores = _log_softmax(logits.astype(np.float64))
-    if steer.active:
-        scores = np.stack(
-            [steer(x, row, new, encoded) for x, row in zip(scores, rows, strict=True)]
-        )
-    if not scores.max() < math.inf:
-        check_best(scores.max())
-    return _log_softmax(scores) if steer.options.get("renormalize_logits") else scores
 
 
 def _log_softmax(scores: Scores) -> Scores:

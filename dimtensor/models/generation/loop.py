@@ -88,10 +88,10 @@ class Generation:
                 return
 
     def _searched(self) -> Iterator[list[int]]:
-        rows = [
-            beams.search(self._reader(row, 1), self._logits, self.steer, self.ends, encoded)
-            for row, encoded in enumerate(self.encoded)
-        ]
+        rows = []
+        for row, encoded in enumerate(self.encoded):
+            search = beams.Search(self.steer, self.ends, self.sample, row, encoded)
+            rows.append(beams.best(search, self._reader(row, 1), self._logits))
         self.lengths = dict(enumerate(map(len, rows)))
         for step in range(max(map(len, rows))):
             yield [row[step] if step < len(row) else self._filler(row[-1]) for row in rows]

@@ -117,11 +117,6 @@ def settled(given: Options, defaults: Mapping[str, Any], origin: str, vocab_size
             raise ValueError(
                 f"{error}. The model came with it; `del {origin}[{name!r}]` goes without it"
             ) from None
-    if options.get("temperature") and options.get("num_beams", 1) > 1:
-        raise ValueError(
-            "generate: sampling within a beam search is not implemented; "
-            "pass num_beams=1 to sample, or temperature=0 to search"
-        )
     return cast(Options, options)
 
 

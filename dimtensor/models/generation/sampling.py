@@ -61,6 +61,14 @@ class Sampler:
             tokens, weights = tokens[kept], weights[kept]
         return tokens, weights
 
+    def narrowed(self, scores: NDArray[np.floating], least: int) -> NDArray[np.floating]:
+        """Scores at the temperature, with all ruled out but the candidates and the `least` best."""
+        narrow = np.full_like(scores, -math.inf)
+        if scores.max() > -math.inf:
+            kept = np.union1d(self.candidates(scores)[0], greatest(scores, least))
+            narrow[kept] = scores[kept] / self.temperature
+        return narrow
+
     def _weights(self, logits: NDArray[np.floating]) -> Weights:
         with np.errstate(over="ignore"):
             weights: Weights = np.exp((logits.astype(np.float64) - logits.max()) / self.temperature)

@@ -38,7 +38,7 @@ class StepSource:
         self.owners = [x for x in (*bound, *leaves(inputs)) if isinstance(x, nn.Module)]
         bound += [x for owner in self.owners for x in vars(owner).values()]
         lists = (x if isinstance(x, list | tuple) else [x] for x in bound)
-        self.hidden = [x for items in lists for x in items if _is_cache(x)]
+        self.hidden: list[Any] = [x for items in lists for x in items if _is_cache(x)]
 
     @property
     def device(self) -> Any:
