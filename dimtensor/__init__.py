@@ -38,7 +38,7 @@ else:
 
     _sys.meta_path.append(_moved.Finder())
 
-    _SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing")
+    _SUBMODULES = ("fft", "linalg", "models", "nn", "optim", "random", "testing", "text")
     _PARTS = ("_api", "_tools")
 
     def _may_be_exported(name):

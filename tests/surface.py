@@ -13,7 +13,7 @@ from pathlib import Path
 import dimtensor
 
 RECORD = Path(__file__).with_name("surface.txt")
-SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
+SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing", "text")
 PACKAGE = str(Path(dimtensor.__file__).parent)
 MANUAL = Path(__file__).parents[1] / "docs"
 PLUMBING = re.compile(r"__(getstate|post_init|reduce|repr|setattr|setstate|str)__")

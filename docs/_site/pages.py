@@ -13,7 +13,7 @@ from mkdocs.structure.files import File, InclusionLevel
 import dimtensor as dt
 
 ROOT = Path(__file__).parents[2]
-SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
+SUBMODULES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing", "text")
 # Headings for the packages and modules whose own names would say little to a reader.
 SECTIONS = {
     "access": "Inference and compile",
@@ -53,6 +53,11 @@ ALIASES = {
     },
     "optim": {"Params": "a list of tensors, or of groups as in PyTorch"},
     "models": {"Precision": "a float dtype, its name, or None for what is stored"},
+    "text": {
+        "Precision": "a float dtype, its name, or None for what is stored",
+        "Name": "a name on the hub, or a folder",
+        "Messages": "a list of dicts with a role and a content, or one string of the user's",
+    },
 }
 
 

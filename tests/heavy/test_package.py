@@ -14,7 +14,7 @@ from typing_tests.running import ROOT, parse
 
 README = ROOT / "README.md"
 HAS_EXTENSION = "import importlib.util as u; print(bool(u.find_spec('dimtensor.kernels._native')))"
-EVERY_MODULE = "from dimtensor import fft, linalg, models, nn, optim, random, testing\n"
+EVERY_MODULE = "from dimtensor import fft, linalg, models, nn, optim, random, testing, text\n"
 
 
 @pytest.fixture(scope="module")

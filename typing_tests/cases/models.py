@@ -3,7 +3,16 @@ from typing import assert_type
 
 import dimtensor as dt
 from dimtensor import Const, Dyn, IntTensor, Tensor, nn
-from dimtensor.models import GPT2, Bert, GPT2Config, Llama, SequenceClassifier, TokenClassifier
+from dimtensor.models import (
+    GPT2,
+    Bert,
+    GPT2Config,
+    Llama,
+    SequenceClassifier,
+    TokenClassifier,
+    generate,
+)
+from dimtensor.text import Classifier, Embedder
 
 from typing_tests.cases.names import Batch, Seq
 
@@ -49,3 +58,12 @@ uneven = GPT2Config(
     max_position_embeddings=16,
 )
 GPT2(uneven)  # E: shape: 32 is not divisible by 7
+
+assert_type(generate(model, ids, max_new_tokens=3), IntTensor[Batch, Dyn])
+assert_type(generate(model, [[1]], max_new_tokens=3), list[list[int]])
+assert_type(Classifier.from_pretrained("name")([("a", "b")]), Tensor[Dyn, Dyn])
+
+
+def embedding(embed: Embedder[Const[384]]) -> None:
+    assert_type(embed(["a"]), Tensor[Dyn, Const[384]])
+    nn.Linear(768, 2)(embed(["a"]))  # E: shape: In is 768 in the layer, but 384 in x

@@ -21,7 +21,7 @@ _CLOSED = ("checking", "chunked", "compiler", "core.op", "dims", "infer", "shape
 
 _OUTWARD = (
     *("autograd", "kernels", "models.loading", "nn.checkpoints", "ops.io", "optim"),
-    *("random._streams", "system.config", "system.files", "testing"),
+    *("random._streams", "system.config", "system.files", "testing", "text"),
 )
 """Those that deal with files, tapes or the state of the process."""
 
