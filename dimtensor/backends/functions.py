@@ -17,7 +17,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dimtensor.backends import indexing
 from dimtensor.backends.arithmetic import Arithmetic, as_shape
 from dimtensor.backends.arrays import Array
-from dimtensor.shapes.rules.axes import moved_order
+from dimtensor.shapes.rules.shaping.axes import moved_order
 
 
 def outline(x: Array) -> np.ndarray[Any, Any]:

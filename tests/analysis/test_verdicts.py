@@ -5,7 +5,7 @@ from dimtensor.analysis.ops.verdicts import verdict_of
 from dimtensor.analysis.state.origins import Origin, Standing, new_size
 from dimtensor.shapes.algebra import Need, Negated, at_fault, factors_of
 from dimtensor.shapes.rules.broadcasting import broadcast
-from dimtensor.shapes.rules.reshaping import reshape
+from dimtensor.shapes.rules.shaping.reshaping import reshape
 from dimtensor.shapes.spec import Kind, Spec
 
 

@@ -11,7 +11,7 @@ from dimtensor import ShapeError
 from dimtensor.shapes.algebra import exact_div
 from dimtensor.shapes.cases import explore
 from dimtensor.shapes.rules.broadcasting import broadcast, broadcast_operands
-from dimtensor.shapes.rules.reshaping import reshape
+from dimtensor.shapes.rules.shaping.reshaping import reshape
 from dimtensor.shapes.rules.slicing import sliced
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN

@@ -10,7 +10,7 @@ from dimtensor.analysis.libraries.einops.functions import transformed
 from dimtensor.analysis.libraries.table import Library, Operand
 from dimtensor.shapes.rules.basics import as_size
 from dimtensor.shapes.rules.einsum import pattern_text
-from dimtensor.shapes.rules.rearranging import solved
+from dimtensor.shapes.rules.shaping.rearranging import solved
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Extent, Undecided
 

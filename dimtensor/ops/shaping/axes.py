@@ -12,8 +12,8 @@ from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.constructors.data import as_operand
-from dimtensor.shapes.rules import axes as rules
-from dimtensor.shapes.rules import joining
+from dimtensor.shapes.rules.shaping import axes as rules
+from dimtensor.shapes.rules.shaping import joining
 
 __all__ = [
     "atleast_1d",

@@ -14,8 +14,8 @@ from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
 from dimtensor.ops.accumulation import total
 from dimtensor.ops.indexing.keys import setitem
-from dimtensor.shapes.rules import diagonals as rules
-from dimtensor.shapes.rules.editing import of_rank
+from dimtensor.shapes.rules.shaping import diagonals as rules
+from dimtensor.shapes.rules.shaping.editing import of_rank
 
 __all__ = ["diag", "diagonal", "fill_diagonal", "trace", "tril", "triu"]
 

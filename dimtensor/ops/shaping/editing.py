@@ -14,7 +14,7 @@ from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.ops.indexing.keys import along, along_lines, setitem
 from dimtensor.ops.shaping.joining import alike
-from dimtensor.shapes.rules import editing as rules
+from dimtensor.shapes.rules.shaping import editing as rules
 
 __all__ = ["delete", "fliplr", "flipud", "insert", "put_along_axis", "rot90"]
 

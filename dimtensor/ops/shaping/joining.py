@@ -15,7 +15,7 @@ from dimtensor.core.promotion import promote
 from dimtensor.core.tensor import AnyTensor, Data, Operand, Tensor
 from dimtensor.ops.indexing.keys import along, unindex
 from dimtensor.ops.shaping.axes import raised
-from dimtensor.shapes.rules import joining as rules
+from dimtensor.shapes.rules.shaping import joining as rules
 from dimtensor.shapes.spec import Kind, Spec
 
 __all__ = [

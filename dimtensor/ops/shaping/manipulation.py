@@ -19,9 +19,9 @@ from dimtensor.dims import ShapeError
 from dimtensor.ops.constructors.data import as_operand
 from dimtensor.ops.indexing.keys import unindex
 from dimtensor.ops.shaping.axes import reshaped_back
-from dimtensor.shapes.rules import axes, reshaping, resizing
 from dimtensor.shapes.rules.basics import as_shape, listed
 from dimtensor.shapes.rules.broadcasting import broadcast
+from dimtensor.shapes.rules.shaping import axes, reshaping, resizing
 from dimtensor.shapes.spec import Kind
 
 __all__ = [

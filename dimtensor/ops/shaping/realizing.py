@@ -9,7 +9,7 @@ from dimtensor.core.layout import Layout
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.tensor import AnyTensor, Tensor
-from dimtensor.shapes.rules import realizing
+from dimtensor.shapes.rules.shaping import realizing
 from dimtensor.shapes.spec import KindError, Spec
 
 __all__ = ["realize"]

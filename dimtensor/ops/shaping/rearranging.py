@@ -12,7 +12,7 @@ from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.dims import ShapeError
 from dimtensor.ops.shaping.joining import alike
-from dimtensor.shapes.rules import rearranging as rules
+from dimtensor.shapes.rules.shaping import rearranging as rules
 
 __all__ = ["rearrange"]
 

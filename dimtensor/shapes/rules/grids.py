@@ -9,8 +9,8 @@ from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import as_shape, dtype_kind, promoted
 from dimtensor.shapes.rules.creation import arange
 from dimtensor.shapes.rules.indexing import index_spec
-from dimtensor.shapes.rules.joining import at_least, column_shape, concat
 from dimtensor.shapes.rules.searching import vector
+from dimtensor.shapes.rules.shaping.joining import at_least, column_shape, concat
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 from dimtensor.shapes.unknown import SOME_COMPLEX, SOMETHING, UNKNOWN, Undecided
 

@@ -7,7 +7,6 @@ from typing import Any
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import at_least, equal
 from dimtensor.shapes.cases import choose
-from dimtensor.shapes.rules import diagonals
 from dimtensor.shapes.rules.basics import (
     axis_index,
     dtype_kind,
@@ -22,6 +21,7 @@ from dimtensor.shapes.rules.basics import (
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
 from dimtensor.shapes.rules.elementwise import signed
 from dimtensor.shapes.rules.reduction import counted, reduction
+from dimtensor.shapes.rules.shaping import diagonals
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
 

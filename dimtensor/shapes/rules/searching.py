@@ -20,8 +20,8 @@ from dimtensor.shapes.rules.basics import (
     unify_shapes,
 )
 from dimtensor.shapes.rules.indexing import check_bounds, index_spec
-from dimtensor.shapes.rules.joining import with_dim
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping.joining import with_dim
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent
 

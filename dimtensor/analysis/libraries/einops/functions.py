@@ -12,10 +12,10 @@ from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import einsum as subscripts
 from dimtensor.shapes.rules.basics import as_size, listed, product, promoted, tensor_spec, unify
 from dimtensor.shapes.rules.einsum import pattern_text
-from dimtensor.shapes.rules.joining import stack
-from dimtensor.shapes.rules.rearranging import Verb, composed, items_of, names_in, solved
-from dimtensor.shapes.rules.reshaping import reshape
-from dimtensor.shapes.rules.resizing import merge
+from dimtensor.shapes.rules.shaping.joining import stack
+from dimtensor.shapes.rules.shaping.rearranging import Verb, composed, items_of, names_in, solved
+from dimtensor.shapes.rules.shaping.reshaping import reshape
+from dimtensor.shapes.rules.shaping.resizing import merge
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Undecided
 

@@ -9,7 +9,7 @@ from dimtensor.analysis.libraries.table import Sizes
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import as_size, floating
 from dimtensor.shapes.rules.einsum import pattern_text
-from dimtensor.shapes.rules.rearranging import Verb, items_of, names_in, parsed
+from dimtensor.shapes.rules.shaping.rearranging import Verb, items_of, names_in, parsed
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Extent, Undecided
 

@@ -18,10 +18,11 @@ from dimtensor.analysis.libraries.numpy.conventions import (
 )
 from dimtensor.analysis.libraries.table import Bound, Shape
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.rules import creation, curves, diagonals, grids
+from dimtensor.shapes.rules import creation, curves, grids
 from dimtensor.shapes.rules.basics import as_shape, as_size, floating, need_rank, product
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping import diagonals
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 

@@ -12,8 +12,8 @@ from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import broadcasting
 from dimtensor.shapes.rules.basics import floating, need_rank, product, promoted
 from dimtensor.shapes.rules.elementwise import boolean, numeric, real_part
-from dimtensor.shapes.rules.joining import with_dim
 from dimtensor.shapes.rules.searching import nonzero
+from dimtensor.shapes.rules.shaping.joining import with_dim
 from dimtensor.shapes.spec import Kind, Spec, show_shape
 from dimtensor.shapes.unknown import SOMETHING, Extent, Undecided
 

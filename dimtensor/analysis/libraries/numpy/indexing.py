@@ -17,11 +17,12 @@ from dimtensor.analysis.libraries.numpy.conventions import (
 from dimtensor.analysis.libraries.table import Shape, Specs
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.cases import choose
-from dimtensor.shapes.rules import diagonals, grids, indexing
+from dimtensor.shapes.rules import grids, indexing
 from dimtensor.shapes.rules.basics import as_size, need_rank
 from dimtensor.shapes.rules.broadcasting import broadcast
-from dimtensor.shapes.rules.joining import with_dim
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping import diagonals
+from dimtensor.shapes.rules.shaping.joining import with_dim
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 

@@ -14,8 +14,9 @@ from dimtensor.analysis.libraries.numpy.conventions import (
     numpy,
 )
 from dimtensor.analysis.libraries.table import Effect, Operand, Specs
-from dimtensor.shapes.rules import grids, joining
+from dimtensor.shapes.rules import grids
 from dimtensor.shapes.rules.basics import need_rank
+from dimtensor.shapes.rules.shaping import joining
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Undecided
 

@@ -17,10 +17,11 @@ from dimtensor.analysis.libraries.numpy.conventions import (
 from dimtensor.analysis.libraries.numpy.elementwise import fits
 from dimtensor.analysis.libraries.numpy.reductions import reduced
 from dimtensor.analysis.libraries.table import Specs
-from dimtensor.shapes.rules import diagonals, einsum, linalg, matmul
+from dimtensor.shapes.rules import einsum, linalg, matmul
 from dimtensor.shapes.rules.basics import floating, need_rank, promoted, unify
 from dimtensor.shapes.rules.broadcasting import broadcast
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping import diagonals
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, Undecided, Unsure
 

@@ -21,9 +21,9 @@ from dimtensor.shapes.rules import curves, reduction
 from dimtensor.shapes.rules.basics import axis_indices, floating, product, unify, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast, stretch
 from dimtensor.shapes.rules.elementwise import real_part
-from dimtensor.shapes.rules.joining import with_dim
 from dimtensor.shapes.rules.reduction import counted
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping.joining import with_dim
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
 

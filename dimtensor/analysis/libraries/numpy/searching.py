@@ -17,7 +17,7 @@ from dimtensor.analysis.libraries.numpy.conventions import (
 from dimtensor.analysis.libraries.table import Specs
 from dimtensor.shapes.rules import searching
 from dimtensor.shapes.rules.basics import floating, promoted, unify_shapes
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 

@@ -16,11 +16,11 @@ from dimtensor.analysis.libraries.table import Effect, Shape, may_be_one
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.cases import choose
-from dimtensor.shapes.rules import axes as moving
-from dimtensor.shapes.rules import editing, joining, reshaping, resizing
 from dimtensor.shapes.rules.basics import as_shape, as_size, axis_indices, listed, unmerged
 from dimtensor.shapes.rules.broadcasting import stretch
-from dimtensor.shapes.rules.joining import with_dim
+from dimtensor.shapes.rules.shaping import axes as moving
+from dimtensor.shapes.rules.shaping import editing, joining, reshaping, resizing
+from dimtensor.shapes.rules.shaping.joining import with_dim
 from dimtensor.shapes.spec import Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 

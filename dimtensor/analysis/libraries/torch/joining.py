@@ -10,9 +10,9 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Effect, Sizes, Specs
 from dimtensor.analysis.libraries.torch.conventions import position, ranked, resized, spread, torch
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.rules import joining
 from dimtensor.shapes.rules.basics import as_size, need_rank, product, promoted, unify
-from dimtensor.shapes.rules.joining import MAX_LISTED, Parts
+from dimtensor.shapes.rules.shaping import joining
+from dimtensor.shapes.rules.shaping.joining import MAX_LISTED, Parts
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 

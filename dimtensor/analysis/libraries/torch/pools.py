@@ -18,7 +18,7 @@ from dimtensor.analysis.libraries.torch.norms import per_group
 from dimtensor.analysis.libraries.torch.windows import as_tuples, image, per_axis, places, windows
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import need_rank, product, unify
-from dimtensor.shapes.rules.resizing import merge
+from dimtensor.shapes.rules.shaping.resizing import merge
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Symbolic
 

@@ -17,8 +17,8 @@ from dimtensor.analysis.libraries.torch.conventions import (
 )
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.cases import choose
-from dimtensor.shapes.rules import axes, diagonals, joining, reshaping, resizing
 from dimtensor.shapes.rules.basics import as_shape, as_size, listed, need_rank, unify
+from dimtensor.shapes.rules.shaping import axes, diagonals, joining, reshaping, resizing
 from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 

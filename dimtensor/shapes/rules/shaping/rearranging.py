@@ -12,8 +12,8 @@ from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import equal, exact_div, mismatch
 from dimtensor.shapes.rules.basics import as_size, product, tensor_spec, unify, unmerged
 from dimtensor.shapes.rules.einsum import pattern_text
-from dimtensor.shapes.rules.joining import stack
-from dimtensor.shapes.rules.resizing import merge
+from dimtensor.shapes.rules.shaping.joining import stack
+from dimtensor.shapes.rules.shaping.resizing import merge
 from dimtensor.shapes.spec import Spec, show
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Unsure
 

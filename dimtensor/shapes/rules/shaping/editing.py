@@ -8,7 +8,6 @@ from typing import Any
 from dimtensor.dims import ShapeError, ShapeIndexError
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.cases import choose
-from dimtensor.shapes.rules.axes import reordered
 from dimtensor.shapes.rules.basics import (
     as_size,
     axis_index,
@@ -20,8 +19,9 @@ from dimtensor.shapes.rules.basics import (
 )
 from dimtensor.shapes.rules.broadcasting import stretch
 from dimtensor.shapes.rules.indexing import getitem, setitem, take_along_axis
-from dimtensor.shapes.rules.joining import with_dim
-from dimtensor.shapes.rules.resizing import flatten
+from dimtensor.shapes.rules.shaping.axes import reordered
+from dimtensor.shapes.rules.shaping.joining import with_dim
+from dimtensor.shapes.rules.shaping.resizing import flatten
 from dimtensor.shapes.spec import KindError, Spec, operand, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Symbolic
 

@@ -16,7 +16,7 @@ from dimtensor.shapes.rules.basics import (
 )
 from dimtensor.shapes.rules.broadcasting import broadcast, broadcast_dim, stretch
 from dimtensor.shapes.rules.creation import is_const
-from dimtensor.shapes.rules.joining import with_dim
+from dimtensor.shapes.rules.shaping.joining import with_dim
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent
 

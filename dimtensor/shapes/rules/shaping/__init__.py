@@ -1,0 +1,1 @@
+"""The rules of the ops in `ops/shaping/`, which rearrange elements and compute nothing."""
