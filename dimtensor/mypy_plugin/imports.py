@@ -9,7 +9,8 @@ from pathlib import Path
 from dimtensor.mypy_plugin.internals import Build
 
 _LIBRARIES = ("dimtensor", "einops", "einx", "jaxtyping", "numpy", "torch")
-_IMPORT = re.compile(rf"\b(?:from|import)\s[\w\s.,]*?\b(?:{'|'.join(_LIBRARIES)})\b".encode())
+_OPENING = r"(?m)(?:^|^\xef\xbb\xbf|[;:])[ \t]*(?:from[ \t]+|import[ \t]+(?:[\w., \t]*,[ \t]*)?)"
+_IMPORT = re.compile(rf"{_OPENING}(?:{'|'.join(_LIBRARIES)})\b".encode())
 
 
 def _package(module: str) -> str:
