@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections.abc
+import typing
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dimtensor import dims
 from dimtensor.analysis.declared import hints
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import surveys
@@ -39,6 +42,10 @@ from dimtensor.analysis.state.values import (
 
 MAX_STARS = 40
 """The most modules that one name is looked for in, through `import *`."""
+
+_TYPES = {module.__name__: module.__all__ for module in (collections.abc, typing)}
+_TYPES["dimtensor"] = dims.__all__
+"""The names for annotations that `import *` brings from modules whose source is not read."""
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -239,7 +246,8 @@ def _from_stars(m: Machine, module: Module, name: str, seen: set[Module]) -> Val
         if isinstance(other, External):
             value = m.external(f"{other.name}.{name}")
             is_kind = other.name == "jaxtyping" and name.rstrip("0123456789") in hints.KINDS
-            is_known = is_kind or not isinstance(value, External | Unknown)
+            is_type = is_kind or name in _TYPES.get(other.name, ())
+            is_known = is_type or not isinstance(value, External | Unknown)
             if is_known and not hasattr(builtins, name):
                 return value
             continue
