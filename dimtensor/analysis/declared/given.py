@@ -104,7 +104,7 @@ class Maker:
                 if len(hint.items) == 1 and not hint.has_shapes:  # often written for any length
                     return (self._item(Many(hint.items[0]), name),)
                 return tuple(self._item(item, f"{name}[{i}]") for i, item in enumerate(hint.items))
-            case ItemsHint() if hint.item.has_shapes or isinstance(hint.item, TensorHint):
+            case ItemsHint() if hint.item.has_shapes or _has_dims(hint.item):
                 made = List((self._item(Many(hint.item), name),))
                 made.declared = hint.item, self.solution
                 return made
@@ -337,7 +337,19 @@ def _allows_none(hint: Hint) -> bool:
 def _is_followed(hint: Hint) -> bool:
     """Whether a value of this type tells more than an unknown one, which can turn out an int."""
     is_object = isinstance(hint, ClassHint) and (hint.cls.node is not None or hint.cls.members)
+    is_object = is_object or (isinstance(hint, ItemsHint) and _is_own(hint.item))
     return hint.has_shapes or isinstance(hint, TensorHint) or bool(is_object)
+
+
+def _has_dims(hint: Hint) -> bool:
+    return isinstance(hint, TensorHint) or _is_own(hint)
+
+
+def _is_own(hint: Hint) -> bool:
+    """Whether it is one of dimtensor's classes that have dims, as a cache or a layer."""
+    if not (isinstance(hint, ClassHint) and hint.cls.has_dims and hint.cls.scope):
+        return False
+    return hint.cls.scope.module.name.startswith("dimtensor.")
 
 
 def is_foreign(hint: Hint) -> bool:

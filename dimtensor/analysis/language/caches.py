@@ -51,6 +51,8 @@ def after_call(
                     dims = [hints.as_dims(one)[0] for one in hint.arguments]
                     for cache in _instances(m, bound.get(parameter.name)):
                         _fill(m, cache, [*dims, dims[-1]][:4], solution)
+    elif function.name == "length":
+        return m.size("cached")
     elif function.name == "append":
         _fill(m, receiver, [variable.dim for variable in cls.parameters[:4]], solution)
     elif (held := _held(m, receiver)) is None:

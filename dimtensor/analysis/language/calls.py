@@ -18,6 +18,7 @@ from dimtensor.analysis.language.functions import (
     follow,
     forget,
     has_tensors,
+    is_one_line,
     is_ours,
     known_variables,
     receiver_of,
@@ -67,7 +68,11 @@ def call_function(
     bound, unsure = bind(m, signature, call)
     receiver = receiver_of(function, call)
     known = known_variables(m, function, receiver)
-    is_trusted = is_ours(function) and not is_plain_layer and function.name != "__init__"
+    # A helper that picks one of its sizes would else give a new one, to which the user's binds.
+    gives_size = signature.result is hints.INT and not function.owner and is_one_line(function)
+    gives_size = gives_size and not any(type(m.narrow(x)) is Choice for x in bound.values())
+    is_trusted = is_ours(function) and not (is_plain_layer or gives_size)
+    is_trusted &= function.name != "__init__"
     if not (signature.has_shapes or is_trusted or _asks_more(signature)):
         return follow(m, function, call, known)
 
@@ -83,6 +88,8 @@ def call_function(
             solver.check_result(signature.result)
             # A name that the caller has too may be how two loose annotations say that sizes agree.
             shared = m.frame.scope.types if solver.solution else {}
+            if not is_ours(function) and _has_own_sizes(function, signature, receiver):
+                return _refined(m, function, call, signature, bound, solver.solution, checks=True)
             if not is_ours(function) and _leaves_open(signature.result, shared | solver.solution):
                 return _refined(m, function, call, signature, bound, solver.solution)
             if (
@@ -100,6 +107,14 @@ def call_function(
 def _asks_more(signature: Signature) -> bool:
     stars = signature.stars is not None and hints.is_ours(signature.stars.hint)
     return stars or any(parameter.hint.is_checked for parameter in signature.named)
+
+
+def _has_own_sizes(function: Function, signature: Signature, receiver: Instance | None) -> bool:
+    """Whether it is a method of an object that is built from ints. No type variable ties its
+    signature to those, so only its body tells which sizes it takes and gives."""
+    if receiver is None or function.owner is None or function.owner.parameters:
+        return False
+    return hints.is_ours(signature.result) and bool(signature.result.variables)
 
 
 def _leaves_open(result: Hint, solution: Solution) -> bool:
@@ -123,14 +138,17 @@ def _refined(
     signature: Signature,
     bound: dict[str, Value],
     solution: Solution,
+    checks: bool = False,
 ) -> Value:
-    """The result that the body gives, where that tells more than its annotation."""
+    """The result that the body gives, where that tells more than its annotation. If it `checks`,
+    the arguments are held to the body as well."""
     mark = m.mark()
     with contextlib.suppress(Invalid):
         is_worth_it = has_tensors(m, bound) or any(type(v) in (tuple, Poly) for v in bound.values())
         names = hints.variables_in(tuple(hints.dims_in(signature.result)))
         is_worth_it |= any(name.name in bound for name in names)  # its sizes are arguments
-        result = _from_body(m, function, call, signature, solution) if is_worth_it else MISSING
+        body = m, function, call, signature, solution, checks
+        result = _from_body(*body) if is_worth_it else MISSING
         if _has_ranks(m, result):
             with m.quietly():
                 known = dict(solution)
@@ -140,7 +158,12 @@ def _refined(
 
 
 def _from_body(
-    m: Machine, function: Function, call: Call, signature: Signature, solution: Solution
+    m: Machine,
+    function: Function,
+    call: Call,
+    signature: Signature,
+    solution: Solution,
+    checks: bool,
 ) -> Value:
     """The body has been checked by itself, but for how it relates arguments that are all `...`."""
     parts = (part for parameter in signature.named for part in hints.walk(parameter.hint))
@@ -150,10 +173,11 @@ def _from_body(
     )
     known = len(m.faults)
     try:
-        with m.quietly(not is_blank):
+        with m.quietly(not (is_blank or checks)):
             return follow(m, function, call, solution)
     finally:
-        m.faults[known:] = [f for f in m.faults[known:] if f.what.code == "shape" and f.operands]
+        found = (f for f in m.faults[known:] if f.what.code == "shape")
+        m.faults[known:] = [f for f in found if checks or f.operands]
 
 
 def _has_ranks(m: Machine, value: Value) -> bool:

@@ -192,7 +192,7 @@ def _is_factory(scope: Scope) -> bool:
     return bool(cache["factory", function.node])
 
 
-def _is_one_line(function: Function) -> bool:
+def is_one_line(function: Function) -> bool:
     body = getattr(function.node, "body", None)
     return not isinstance(body, list) or len(body) == 1 + (type(body[0]) is ast.Expr)
 
@@ -224,7 +224,7 @@ def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: 
     if not budget:
         return f"{function.name} is long, and gets no tensor of known shape"
     limit = m.budget if budget == MAX_STEPS else m.limit
-    if _is_one_line(function) and (budget > FEW_STEPS or not m.in_callee):
+    if is_one_line(function) and (budget > FEW_STEPS or not m.in_callee):
         limit = max(limit, 2 * m.ceiling)
     if len(m.frames) - m.base > MAX_CALL_DEPTH or m.steps > limit:
         return f"{function.name} is past the bound on calls that are followed"
