@@ -1,10 +1,13 @@
-"""LSTM and GRU. `L` is the number of layers, and `Ways` that of directions."""
+"""LSTM and GRU. `L` is the number of layers, and `Ways` that of directions.
+
+A state has a row for each layer and direction, in that order, and the batch second.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Generic, Literal, cast, overload
 
-from typing_extensions import TypeAliasType, TypeVar
+from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
@@ -23,9 +26,6 @@ In = TypeVar("In", default=Dyn)
 H = TypeVar("H", default=Dyn)
 L = TypeVar("L", default=Const[1])
 Ways = TypeVar("Ways", default=Const[1])
-
-State = TypeAliasType("State", Tensor[Mul[L, Ways], B, H], type_params=(B, L, Ways, H))
-"""A row for each layer and direction, in that order, and the batch second."""
 
 
 class _Recurrent(Module, Generic[In, H, L, Ways]):
@@ -161,10 +161,12 @@ class LSTM(_Recurrent[In, H, L, Ways]):
     def __call__(
         self,
         x: Tensor[B, S, In],
-        hx: tuple[State[B, L, Ways, H], State[B, L, Ways, H]] | None = None,
+        hx: tuple[Tensor[Mul[L, Ways], B, H], Tensor[Mul[L, Ways], B, H]] | None = None,
         *,
         mask: BoolTensor[B, S] | None = None,
-    ) -> tuple[Tensor[B, S, Mul[Ways, H]], tuple[State[B, L, Ways, H], State[B, L, Ways, H]]]:
+    ) -> tuple[
+        Tensor[B, S, Mul[Ways, H]], tuple[Tensor[Mul[L, Ways], B, H], Tensor[Mul[L, Ways], B, H]]
+    ]:
         """The last layer's hidden state at each step, and the last hidden and cell states.
 
         `hx` has the first ones, by default zeros. Where `mask` is False, a step is skipped and its
@@ -228,10 +230,10 @@ class GRU(_Recurrent[In, H, L, Ways]):
     def __call__(
         self,
         x: Tensor[B, S, In],
-        hx: State[B, L, Ways, H] | None = None,
+        hx: Tensor[Mul[L, Ways], B, H] | None = None,
         *,
         mask: BoolTensor[B, S] | None = None,
-    ) -> tuple[Tensor[B, S, Mul[Ways, H]], State[B, L, Ways, H]]:
+    ) -> tuple[Tensor[B, S, Mul[Ways, H]], Tensor[Mul[L, Ways], B, H]]:
         y, h = self._run(x, () if hx is None else (hx,), mask)
         return y, h
 

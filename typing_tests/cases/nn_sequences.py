@@ -17,12 +17,12 @@ def recurrent(x: Tensor[B, S, D], real: BoolTensor[B, S], width: Size[D], hidden
     assert_type(out, Tensor[B, S, Mul[Const[2], H]])
     assert_type(last, Tensor[Const[6], B, H])
     nn.init.orthogonal_(both.weight_hh_l2_reverse)
-    lstm(y)  # E: shape
-    lstm(x[0])  # E: shape
-    lstm(x, mask=real.T)  # E: shape
-    lstm(x, (h, c.swapaxes(0, 1)))  # E: shape
-    both(x, h)  # E: shape
-    nn.Linear(hidden, 2)(out)  # E: shape
+    lstm(y)  # E: shape: In is D in the layer, but H in x
+    lstm(x[0])  # E: shape: the ranks differ
+    lstm(x, mask=real.T)  # E: shape: B is B in x, but S in mask
+    lstm(x, (h, c.swapaxes(0, 1)))  # E: shape: item 1 of hx
+    both(x, h)  # E: shape: the dims differ, 6 and 1
+    nn.Linear(hidden, 2)(out)  # E: shape: but 2*H in x
 
 
 def either_way(x: Tensor[B, S, Const[3]], layers: int, both: bool) -> None:
@@ -37,9 +37,9 @@ def bags(ids: IntTensor[N], starts: IntTensor[B], rows: IntTensor[B, S], width: 
     assert_type(bag(ids, starts, ids * 0.5), Tensor[B, D])
     closed = nn.EmbeddingBag(100, width, include_last_offset=True)
     assert_type(closed(ids, starts), Tensor[Sub[B, Const[1]], D])
-    bag(ids)  # E: shape
-    bag(rows, starts)  # E: shape
-    bag(ids, starts, starts * 0.5)  # E: shape
+    bag(ids)  # E: shape: without offsets
+    bag(rows, starts)  # E: shape: with offsets
+    bag(ids, starts, starts * 0.5)  # E: shape: one weight for each id
 
 
 def gates(x: Tensor[B, D, S], axis: int) -> None:
@@ -57,9 +57,9 @@ def signals(x: Tensor[B, Const[4], S], wave: Tensor[B, Const[16000]]) -> None:
     assert_type(nn.interpolate(x, 7, mode="linear"), Tensor[B, Const[4], Const[7]])
     spectra = dt.stft(wave, 400, 160, window=dt.hanning(401)[:-1])
     assert_type(abs(spectra), Tensor[B, Const[201], Const[101]])
-    nn.ConvTranspose1d(3, 2, 4)(x)  # E: shape
-    nn.interpolate(x, 7, mode="bilinear")  # E: shape
-    dt.stft(wave, 400, window=dt.hanning(401))  # E: shape
+    nn.ConvTranspose1d(3, 2, 4)(x)  # E: shape: In is 3 in the layer
+    nn.interpolate(x, 7, mode="bilinear")  # E: shape: for mode='bilinear'
+    dt.stft(wave, 400, window=dt.hanning(401))  # E: shape: differ, 401 and 400
 
 
 def videos() -> None:
@@ -70,5 +70,5 @@ def videos() -> None:
     assert_type(same(x), Tensor[Batch, Const[5], Const[8], Const[32], Const[16]])
     larger = nn.Upsample(scale_factor=(1, 2, 3))
     assert_type(larger(x), Tensor[Batch, Const[3], Const[8], Const[64], Const[48]])
-    tubes(x.swapaxes(1, 2))  # E: shape
-    tubes(x[:, :, 0])  # E: shape
+    tubes(x.swapaxes(1, 2))  # E: shape: but 8 in x
+    tubes(x[:, :, 0])  # E: shape: the ranks differ
