@@ -77,6 +77,7 @@ nav:
       - Training: training.md
       - Checkpoints: checkpoints.md
       - Models: models.md
+      - LoRA: lora.md
   - The library:
       - Performance: performance.md
       - Native kernels: kernels.md

@@ -180,7 +180,7 @@ def _cost(out: Any, q: Any, k: Any, causal: bool, window: Any, **_: Any) -> Exte
     return 2 * keys * (count(q) + count(out))
 
 
-@op(rules.dropout_seeds, Does.DRAW, grad=Grad.ZERO)
+@op(rules.dropout_seeds, Does.DRAW, grad=Grad.ZERO, dtype=lambda *_, **__: np.dtype(np.int32))
 def dropout_seeds(xp: Namespace, q: Tensor, k: Tensor) -> tuple[AnyTensor, AnyTensor]:
     """32 random bits for each query, `[*B, H, Q]`, and for each key, `[K]`."""
     shapes = q.shape[:-1], k.shape[-2:-1]

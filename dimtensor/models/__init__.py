@@ -8,6 +8,7 @@ from dimtensor.models.decoder import Decoder, DecoderCache
 from dimtensor.models.generation.functions import generate, stream
 from dimtensor.models.gpt2 import GPT2
 from dimtensor.models.llama import Llama
+from dimtensor.models.loading.adapters import load_adapter, save_adapter
 from dimtensor.models.loading.generation_json import generation_defaults
 from dimtensor.models.loading.hub import download
 from dimtensor.models.loading.saving import Pretrained
@@ -29,5 +30,7 @@ __all__ = [
     "from_pretrained",
     "generate",
     "generation_defaults",
+    "load_adapter",
+    "save_adapter",
     "stream",
 ]

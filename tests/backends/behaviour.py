@@ -216,6 +216,21 @@ def test_tensors_made_inside_layers_follow_the_input(device, tmp_path):
         assert_close(x, model.state_dict()[name], device)
 
 
+def test_a_window_experts_and_adapters(device):
+    def run(device):
+        dt.random.seed(0)
+        layers = nn.MultiheadAttention(4, 2, window=2), nn.MixtureOfExperts(4, 4, 2, 1)
+        model, x = nn.Sequential(*layers).to_device(device), values(1, 3, 4)
+        lora = nn.LoRA(model, ["q_proj", "up_proj"], rank=1)
+        with dt.Tape() as tape:
+            loss = model(dt.asarray(x, device=device)).sum()
+        dt.optim.SGD(lora.parameters(), lr=1.0).step(tape.gradients(loss))
+        lora.merge()
+        return model(dt.asarray(x, device=device))
+
+    assert_close(run(device), run("cpu"), device)
+
+
 def test_compile_and_infer_shape(device):
     model = Layers().eval()
 

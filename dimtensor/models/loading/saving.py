@@ -24,6 +24,7 @@ from dimtensor.models.loading.source import ADAPTER, GENERATION, Source
 from dimtensor.nn.checkpoints import files
 from dimtensor.nn.checkpoints.key_map import Placed
 from dimtensor.nn.checkpoints.resuming import TRAINING
+from dimtensor.nn.lora import merged_state
 from dimtensor.system.files import replacing_in
 
 _DIGESTS = "dimtensor.companions"  # in the weights' metadata: of the files that went with them
@@ -175,7 +176,7 @@ def _format(model: Any) -> formats.Format:
 
 def _tensors(model: Pretrained) -> dict[str, Tensor]:
     """transformers builds a model from its config, so that must describe every tensor."""
-    tensors = model.state_dict(tied=True)
+    tensors = merged_state(model)
     with nn.uninitialized():
         wanted = model._rebuilt().state_dict(tied=True)
     faults = [f"it lacks {name}" for name in wanted if name not in tensors]
