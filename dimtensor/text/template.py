@@ -6,6 +6,7 @@ import datetime
 import itertools
 import json
 import re
+import secrets
 from collections.abc import Callable, Mapping, Set
 from typing import Any, NoReturn
 
@@ -16,7 +17,6 @@ from dimtensor.text.tokens import Tokenizer, check_text
 
 # transformers' own tag, which marks the assistant's words for training and writes nothing.
 _GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation(?=\s*[-+]?%\})")
-_PRIVATE_USE = range(0xF0000, 0x110000)
 
 
 def read_templates(files: Files, settings: Json) -> dict[str, str]:
@@ -56,25 +56,22 @@ class Template:
             self.compiled = environment.from_string(_GENERATION.sub(r"\1with", source))
         except jinja.TemplateError as reason:
             raise CheckpointError(f"Chat: the chat template cannot be read: {reason}") from None
-        self.source, self.tokenizer = source, tokenizer
+        self.tokenizer = tokenizer
+        self.mark = str(secrets.randbits(128))  # digits, which no filter escapes or changes
         # Where a control token begins, or may do so together with the text that follows.
         starts = {x[:end] for x in tokenizer.controls for end in range(1, len(x))}
         self.starts, self.reach = starts, max(map(len, starts), default=0)
 
     def encode(self, messages: list[Json], variables: Json) -> list[int]:
         """The ids of the conversation, up to where the assistant's reply begins."""
-        seen = self.source + json.dumps([messages, variables], ensure_ascii=False)
-        forms = map(_forms, map(chr, _PRIVATE_USE))
-        mark, *escaped = next(x for x in forms if not any(form in seen for form in x))
+        mark = self.mark
 
         def render(kept: Set[str]) -> str:
             def hide(value: Any, kept: Set[str] = frozenset()) -> Any:
-                return plain(value, lambda text: self._broken(text, mark, kept))
+                return plain(value, lambda text: self._broken(text, kept))
 
             hidden = [hide(x, kept) if x["role"] == "assistant" else hide(x) for x in messages]
-            return re.sub(
-                "|".join(map(re.escape, escaped)), mark, self._render(hidden, hide(variables))
-            )
+            return self._render(hidden, hide(variables))
 
         # A template may look for tags in earlier replies, as to drop what stood before </think>.
         replies = json.dumps([x for x in messages if x["role"] == "assistant"], ensure_ascii=False)
@@ -85,7 +82,7 @@ class Template:
             text = render(sought)
         return self.tokenizer.encode_marked(text, mark)
 
-    def _broken(self, text: str, mark: str, kept: Set[str]) -> str:
+    def _broken(self, text: str, kept: Set[str]) -> str:
         """`text`, with a mark behind the first character of each spelling of a control token."""
         end = len(text.rstrip())
         cuts = {i + 1 for i in range(max(0, end - self.reach), end) if text[i:end] in self.starts}
@@ -94,7 +91,8 @@ class Template:
             place = found.start() + 1
             if found[0] not in kept:
                 cuts.add(place)
-        return mark.join(text[a:b] for a, b in itertools.pairwise([0, *sorted(cuts), len(text)]))
+        spans = itertools.pairwise([0, *sorted(cuts), len(text)])
+        return self.mark.join(text[a:b] for a, b in spans)
 
     def _render(self, messages: list[Json], variables: Json) -> str:
         usual: Json = {"add_generation_prompt": True, "tools": None, "documents": None}
@@ -116,11 +114,6 @@ def plain(value: Any, convert: Callable[[str], str] | None = None) -> Any:
     if value is None or type(value) in (bool, int, float):
         return value
     raise TypeError(f"Chat: a template takes only what JSON can hold, not a {type(value).__name__}")
-
-
-def _forms(character: str) -> tuple[str, ...]:
-    """Itself, and how a template writes it within JSON and within a list."""
-    return character, json.dumps(character)[1:-1], repr(character)[1:-1]
 
 
 def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:

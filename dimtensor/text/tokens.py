@@ -121,7 +121,7 @@ class Tokenizer:
         model, names = whole["model"], {x: self._disguise(x) for x in self.controls}
         for token in whole["added_tokens"]:
             if token["content"] in names:
-                token.update(content=names[token["content"]], normalized=False)
+                token.update(content=names[token["content"]], normalized=False, single_word=False)
         if isinstance(model["vocab"], dict):
             model["vocab"] = {names.get(x, x): place for x, place in model["vocab"].items()}
         else:

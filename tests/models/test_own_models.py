@@ -223,6 +223,12 @@ def test_a_cache_changes_only_how_much_is_read(decoder, monkeypatch, options):
         decoder.generate([[9]], max_new_tokens=1, cache=cache)
 
 
+def test_a_step_may_wrap_a_bundled_decoder(decoder):
+    prompts, options = [[5, 6, 7], [8]], {"max_new_tokens": 5, "num_beams": 3}
+    found = generate(lambda ids, c: decoder(ids, cache=c), prompts, decoder.new_cache(), **options)
+    assert found == decoder.generate(prompts, **options)
+
+
 def test_a_batch_goes_on_from_a_cache(decoder):
     cache = decoder.new_cache()
     rows = decoder.generate([[5, 6, 7], [8]], max_new_tokens=3, cache=cache)

@@ -63,6 +63,13 @@ def test_the_pooling_that_the_files_ask_for(tmp_path, pooling, pool):
     assert_allclose(found, [pool(states(text)) for text in TEXTS], atol=2e-5)
 
 
+def test_a_plain_decoder_gives_its_last_tokens_state(tmp_path):
+    model = models.GPT2.from_pretrained(reference.write(tmp_path, "gpt2"))
+    found = Embedder(model, tiny.wordpiece())(TEXTS) @ model.head.weight.T
+    rows = (tiny.wordpiece().encode(text).ids for text in TEXTS)
+    assert_allclose(found, [reference.expected("gpt2", ids)[-1] for ids in rows], atol=1e-4)
+
+
 def test_dense_norm_and_width(tmp_path):
     general = {"truncate_dim": 5}
     files = recipe("Dense", "Normalize", config_sentence_transformers=general)
