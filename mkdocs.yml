@@ -77,6 +77,8 @@ nav:
       - Training: training.md
       - Checkpoints: checkpoints.md
       - Models: models.md
+      - Generating tokens: generation.md
+      - Text in, result out: text.md
       - LoRA: lora.md
   - The library:
       - Performance: performance.md
@@ -89,6 +91,7 @@ nav:
       - nn.init: api/nn.init.md
       - optim: api/optim.md
       - models: api/models.md
+      - text: api/text.md
       - linalg: api/linalg.md
       - fft: api/fft.md
       - random: api/random.md
