@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -309,8 +310,10 @@ class Maker:
         listed = hinting.paired(hint.cls.parameters, hint.arguments)
         for parameter in hint.cls.parameters:
             if (argument := listed.get(parameter)) is None:
-                if hint.arguments and (default := default_of(self.m, parameter, own)) is not None:
-                    own[parameter] = default
+                with contextlib.suppress(ShapeError):  # a default's `Div` may not come out even
+                    size = default_of(self.m, parameter, own) if hint.arguments else None
+                    if size is not None:
+                        own[parameter] = size
             elif isinstance(argument, TensorHint | ClassHint):
                 own[hints.VALUE, parameter] = self.value(argument, name)
             else:
