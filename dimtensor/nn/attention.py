@@ -187,7 +187,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         if head_dim is None:
             checks.divides(self, embed_dim=embed_dim, num_heads=num_heads)
         checks.divides(self, num_heads=num_heads, num_kv_heads=self.num_kv_heads)
-        self.head_dim = embed_dim // num_heads if head_dim is None else head_dim
+        self.head_dim = checks.given(head_dim, embed_dim // num_heads)
         checks.sizes(self, embed_dim=embed_dim, head_dim=self.head_dim)
         self.group_size = num_heads // self.num_kv_heads
         self.kdim = checks.given(kdim, embed_dim)

@@ -100,6 +100,7 @@ def random_problem(rng, queries, keys):
         "key_mask": rearranged(rng, rng.random((*batch, keys)) < rng.choice([0.1, 0.8])),
         "bias": normal(rng, *scores_shape()),
         "causal": True,
+        "window": int(rng.choice([1, 2, 9, 33, 120])),
         "scale": float(rng.choice([-0.2, 0.0, 0.1])),
     }
     return q, k, v, {name: value for name, value in options.items() if rng.random() < 0.4}

@@ -38,7 +38,9 @@ def linear(x, weight, bias=None, activation=None, residual=None):
     return y + (0 if residual is None else residual)
 
 
-def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None, factors=1):
+def attention(
+    q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=None, window=None, factors=1
+):
     q, k, v, bias = wide(q, k, v, bias)
     k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], axis=-3) for x in (k, v))
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
@@ -50,6 +52,8 @@ def attention(q, k, v, mask=None, key_mask=None, bias=None, causal=False, scale=
         shown &= key_mask[..., None, None, :]
     if causal:
         shown &= np.tri(queries, keys, keys - queries, dtype=bool)
+    if window:
+        shown &= abs(np.arange(keys - queries, keys)[:, None] - np.arange(keys)) < window
     if bias is not None:
         shown &= bias != -np.inf
         scores = scores + bias
