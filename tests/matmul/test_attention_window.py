@@ -57,3 +57,9 @@ def test_bad_settings_are_refused():
     for dropout in (-0.1, 1.5, float("nan"), dt.asarray(0.5)):
         with pytest.raises(ValueError, match="dropout must be a number from 0 to 1"):
             dt.attention(x, x, x, dropout=dropout)
+
+
+def test_the_weights_of_integer_queries_are_floats():
+    x = dt.zeros((1, 3, 4), dtype=dt.int64)
+    found = dt.nn.attention_weights(x, x, causal=True, window=2)
+    assert found.tolist() == [[[1, 0, 0], [0.5, 0.5, 0], [0, 0.5, 0.5]]]

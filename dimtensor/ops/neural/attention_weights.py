@@ -11,6 +11,7 @@ from dimtensor.core.facts import (
 )
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, op
+from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor
 from dimtensor.matmul.scores import Scores
 from dimtensor.ops.fused import narrowed, widened
@@ -63,6 +64,7 @@ def attention_weights(
     >>> dt.nn.attention_weights(dt.zeros((1, 2, 4)), dt.zeros((1, 2, 4)), causal=True).tolist()
     [[[1.0, 0.0], [0.5, 0.5]]]
     """
+    q = as_float(xp, q)
     scores = Scores(xp, widened(xp, q), widened(xp, k), mask, key_mask, bias, causal, scale, window)
     whole = scores.block(slice(0, q.shape[-2]), slice(0, k.shape[-2]))
     return narrowed(xp, scores.weights(whole), q)

@@ -6,6 +6,7 @@ from typing import Any
 
 from dimtensor import kernels
 from dimtensor.core.facts import (
+    like,
     per_result,
 )
 from dimtensor.core.namespace import Array, Namespace
@@ -44,6 +45,7 @@ def _kernel(x: Any, cos: Any, sin: Any, *, interleaved: bool = False) -> Any:
     },
     fast=_kernel,
     cost=per_result,
+    dtype=like("x"),
 )
 def rotary(
     xp: Namespace, x: Tensor, /, cos: Tensor, sin: Tensor, *, interleaved: bool = False
