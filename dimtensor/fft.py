@@ -48,19 +48,26 @@ _Norm = Literal["backward", "ortho", "forward"]
 _OTHER_WAY: dict[_Norm, _Norm] = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 
 
+def _axes(x: Array, s: Any, axes: Any) -> tuple[int, ...]:
+    """With `s` alone, they are the last ones."""
+    return tuple(range(-(x.ndim if s is None else len(s)), 0) if axes is None else axes)
+
+
+def _irfftn_dtype(promoted: Any, x: Any, s: Any, axes: Any, **_: Any) -> Any:
+    """Over several axes it passes through complex numbers, of which none has 16-bit parts."""
+    return np.float32 if promoted.itemsize == 2 and len(_axes(x, s, axes)) > 1 else promoted
+
+
 def _several(xp: Namespace, name: str, x: Array, s: Any, axes: Any, norm: _Norm) -> AnyTensor:
-    """A transform over several axes. With `s` alone, they are the last ones."""
-    if axes is None:
-        axes = range(-(x.ndim if s is None else len(s)), 0)
+    axes = _axes(x, s, axes)
     if s is not None:
         s = [x.shape[axis] if size == -1 else size for size, axis in zip(s, axes, strict=True)]
-    return getattr(xp.fft, name)(as_float(xp, x), s=s, axes=tuple(axes), norm=norm)  # type: ignore[no-any-return]
+    return getattr(xp.fft, name)(as_float(xp, x), s=s, axes=axes, norm=norm)  # type: ignore[no-any-return]
 
 
 def _irfftn_gradient(xp: Any, g: Tensor, x: Tensor, s: Any, axes: Any, norm: _Norm) -> Any:
-    if axes is None:
-        axes = range(-(x.ndim if s is None else len(s)), 0)
-    result = xp.real(xp.fft.rfftn(g, axes=tuple(axes), norm=_OTHER_WAY[norm]))
+    axes = _axes(x, s, axes)
+    result = xp.real(xp.fft.rfftn(g, axes=axes, norm=_OTHER_WAY[norm]))
     # Every frequency but 0 and the Nyquist one stands for its mirror image too.
     last = axes[-1] % x.ndim
     index = xp.arange(result.shape[last]).reshape((-1,) + (1,) * (x.ndim - 1 - last))
@@ -179,7 +186,7 @@ def rfftn(
     return _several(xp, "rfftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.doubled), Does.COMPUTE, grad={"x": _irfftn_gradient})
+@op(rules.over_axes(rules.doubled), Does.COMPUTE, grad={"x": _irfftn_gradient}, dtype=_irfftn_dtype)
 def irfftn(
     xp: Namespace,
     x: Data,
@@ -231,7 +238,7 @@ def rfft2(
     return _several(xp, "rfftn", x, s, axes, norm)
 
 
-@op(rules.over_axes(rules.doubled), Does.COMPUTE, grad={"x": _irfftn_gradient})
+@op(rules.over_axes(rules.doubled), Does.COMPUTE, grad={"x": _irfftn_gradient}, dtype=_irfftn_dtype)
 def irfft2(
     xp: Namespace,
     x: Data,

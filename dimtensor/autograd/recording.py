@@ -186,7 +186,7 @@ class Recording:
             return op.run(args, kwargs)
         if op.grad is Grad.ZERO and not op.writes:
             result = op.run(args, kwargs)
-            return self.detached(result) if op.name == "detach" else result
+            return self.detached(result) if op.views else result
         recipe = recipe_of(op)
         arguments = recipe.bind(args, kwargs)
         if not (tracked := self.tracked_among(arguments)):

@@ -14,12 +14,13 @@ from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.proof.watching import Watcher
 from dimtensor.compiler.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
 from dimtensor.core.access import RECORDER, is_scalar, is_tracked
-from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op
+from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op, op_of
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
 from dimtensor.infer.placeholders import Placeholder, TraceError, placeholder
 from dimtensor.infer.sizes import StandIn
 from dimtensor.infer.trees import leaves, mapped, nesting
+from dimtensor.ops.constructors.data import asarray
 from dimtensor.shapes.spec import Kind
 
 _PLAIN_RESULTS = (type(None), numbers.Number, str, bytes, np.dtype, type)
@@ -197,7 +198,7 @@ class Tracer:
         for item in given:
             if type(item) is np.ndarray:
                 self._note(item)
-        if op.name == "asarray" and self._is_new_array(args[0]):
+        if op is op_of(asarray) and self._is_new_array(args[0]):
             kwargs = kwargs | {"copy": True}  # each call has its own, to write to or to return
         call = Call(op, self.slots(args), self.slots(kwargs), [])
         self.trace.steps.append(call)

@@ -57,7 +57,7 @@ def before_read(how: str) -> None:
 
 
 def before_write(x: Tensor, *, passed_on: bool = False) -> None:
-    """Call this before changing `x`'s data. Ops that declare `writes` do so by themselves.
+    """Call this before changing `x`'s data. Ops that declare `Does.WRITE` do so by themselves.
 
     A view on another library parts from its base, unless the write will be `passed_on` to that.
     """

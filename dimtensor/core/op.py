@@ -57,7 +57,8 @@ class Does(enum.Enum):
     MAP = "Computes new memory, each element from those at its place, with broadcasting."
     REDUCE = "Computes new memory by combining the elements of its first argument."
     COMPUTE = "Computes new memory in another way."
-    PICK = "Gives values that may lie in an operand's memory, as indexing does."
+    PICK = "Gives values that may lie in an operand's memory, as `real` does."
+    INDEX = "Gives its first argument's values at the key that is its second, as NumPy would."
     MAKE = "Gives new storage, which it fills or copies to."
     VIEW = "Gives storage: views of its first argument, wherever NumPy can make them."
     CONVERT = "Gives storage: an argument's own, or a copy."
@@ -94,7 +95,7 @@ _BY_NAME: dict[tuple[str, str, str], Op] = {}  # for pickle
 
 
 def _placed(message: str) -> str:
-    """`infer_shape` names the layer by itself, and mypy runs none."""
+    """`infer_shape` names the layer by itself, and the analysis runs none."""
     inferring = ACTIVE.get() is not None and RECORDER.get() is None
     return message if inferring else with_layer_path(message)
 
@@ -140,6 +141,7 @@ class Op:
         self.takes_lists = [i for i, parameter in parameters if parameter.annotation == "Data"]
         self.is_smooth = self.grad is not Grad.ZERO  # its result varies smoothly with some input
         self.writes, self.views = self.does is Does.WRITE, self.does is Does.VIEW
+        self.indexes = self.does is Does.INDEX
         self.is_pure = self.does not in (Does.DRAW, Does.WRITE, Does.ANYTHING)
         self.is_fresh = self.does in (Does.MAP, Does.REDUCE, Does.COMPUTE, Does.MAKE)
         self.gives_scalars = self.does not in (Does.MAKE, Does.VIEW, Does.CONVERT)
@@ -345,8 +347,8 @@ def op(
         fast: Chooses a quicker way than the body for NumPy data: see `fast.py`.
         cost: From the result to its FLOPs, where a multiplication and an addition count as two. By
             default a `MAP` or a `REDUCE` counts one an element, and any other op nothing.
-        dtype: From the dtype that promotion gives to the result's, if that is another. A `dtype`
-            argument overrides both.
+        dtype: From the dtype that promotion gives to the result's, if that is another, or to a
+            tuple with each result's. A `dtype` argument overrides both.
         sizes: From the rule's answer to one with the sizes that follow from Python values which
             a rule does not read, such as a list's length.
         validates: The kind of operand whose values it may refuse, `INT` or `ANY`. Such a call runs

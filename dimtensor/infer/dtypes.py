@@ -11,7 +11,7 @@ from dimtensor.core.dtypes import kind_of
 from dimtensor.core.narrowing import needs_float64
 from dimtensor.core.op import Kwargs, Op, specs_in
 from dimtensor.dims import ShapeError
-from dimtensor.infer.trees import leaves, mapped
+from dimtensor.infer.trees import mapped
 from dimtensor.shapes.spec import Kind, KindError, Spec
 from dimtensor.shapes.unknown import Undecided
 
@@ -51,13 +51,18 @@ def result_dtypes(op: Op, arguments: Kwargs, described: Kwargs, outputs: list[Sp
         if asked is not None and output.kind in (kind_of(asked), Kind.ANY):
             return asked
         found = promoted(index, output.kind)
-        return op.dtype(found, **arguments) if op.dtype else found
+        declared = op.dtype(found, **arguments) if op.dtype else found
+        return declared[index] if isinstance(declared, tuple) else declared
 
     return [np.dtype(dtype(index, output)) for index, output in enumerate(outputs)]
 
 
 def _lists_floats(value: Any) -> bool:
-    return type(value) in (list, tuple) and {float} <= set(map(type, leaves(value))) <= _NUMBERS
+    return type(value) in (list, tuple) and {float} <= _types_in(value) <= _NUMBERS
+
+
+def _types_in(value: Any) -> set[type]:
+    return set().union(*map(_types_in, value)) if type(value) in (list, tuple) else {type(value)}
 
 
 def _inexact(sources: list[Any], kind: Kind) -> Any:

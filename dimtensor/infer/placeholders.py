@@ -109,7 +109,7 @@ def _namespace(args: Args, kwargs: Kwargs) -> Any:
 def _with_literal_sizes(op: Op, args: Args, kwargs: Kwargs) -> Any:
     """The rule's answer, with the sizes that follow from plain Python arguments.
 
-    A rule reads neither a list's length nor a float's value, as mypy cannot know them.
+    A rule reads neither a list's length nor a float's value, so that one answer serves many calls.
     """
     specs = op.infer(args, kwargs)
     if op.sizes and _is_open(specs):

@@ -1,29 +1,15 @@
-"""Evaluates one call of an op, or of a method that forwards to one, on what mypy knows of it."""
+"""An op, or a method that forwards to one, as a rule for the analysis to run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from dimtensor.core.arguments import describe
 from dimtensor.core.op import ACTIVE, Args, Kwargs, Op
 from dimtensor.core.tensor import CLASSES
-from dimtensor.shapes.cases import Verdict, explore, warnings
+from dimtensor.shapes.cases import warnings
 from dimtensor.shapes.spec import Run, Spec
-
-
-def evaluate(function: Callable[..., Any], args: Sequence[Any], kwargs: Kwargs) -> Verdict:
-    """Call `function` with each op cut down to its rule.
-
-    The arguments are what rules see (`Spec`, `Kind`, `Poly`, `UNKNOWN`, `SOME_FLOAT`, `SOMETHING`,
-    literals, and tuples, lists and slices of those), with a `Run` or a `OneOf` anywhere among them.
-    The result is a `Spec`, a tuple of `Spec`s and `Run`s, or None.
-    """
-
-    try:
-        return explore(as_rule(function), args, kwargs)
-    except (TypeError, AttributeError):  # a call that mypy rejects itself, or one that needs data
-        return Verdict()
 
 
 def as_rule(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -34,6 +34,7 @@ from dimtensor.core.weights.derived import (
 )
 from dimtensor.core.weights.formulas import Formula, alive, hold, tensors_in
 from dimtensor.nn.state import imply
+from dimtensor.shapes.rules.creation import like
 
 _HOLDERS = (Weight, dict, list, tuple, FunctionType, functools.partial)
 
@@ -49,7 +50,7 @@ class _Construction:
         given = tensors_in((*args, *kwargs.values()))
         if self.thread != threading.get_ident() or not any(map(self._is_from_parameter, given)):
             return
-        if op.name.endswith("_like"):  # it reads no values
+        if op.rule is like:  # it reads no values
             return
         if not op.writes:
             for index, x in results_in(result):

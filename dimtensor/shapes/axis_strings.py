@@ -1,4 +1,4 @@
-"""One word of a jaxtyping dim string, as run-time checks and the mypy plugin both read it."""
+"""One word of a jaxtyping dim string, as run-time checks and the analysis both read it."""
 
 from __future__ import annotations
 

@@ -1,9 +1,9 @@
 """Runs a rule on arguments that are known only in part, by trying the cases that they allow.
 
-A rule is written for fixed ranks and plain arguments. Under mypy an operand may be `Tensor[*Bs, D]`
-and an axis any int, so `explore` runs the rule once in each *case*: each length of a `Run`, each
-option of a `OneOf`, each answer to a `choose`. What all cases agree on is the result, and only
-what fails in all of them is an error.
+A rule is written for fixed ranks and plain arguments. In the analysis an operand may be
+`Tensor[*Bs, D]` and an axis any int, so `explore` runs the rule once in each *case*: each length of
+a `Run`, each option of a `OneOf`, each answer to a `choose`. What all cases agree on is the result,
+and only what fails in all of them is an error.
 """
 
 from __future__ import annotations
@@ -79,13 +79,13 @@ def choose(options: Sequence[T]) -> T:
 
 
 def warnings() -> dict[str, str] | None:
-    """Where a rule notes, by mypy code, what is legal but nearly always a bug. None at run time."""
+    """Where a rule notes, by its code, what is legal but nearly always a bug. None at run time."""
     case = _CASE.get()
     return None if case is None else case.warnings
 
 
 def warn(code: str, message: str) -> None:
-    """Note legal code that is nearly always a bug. Only mypy reports it."""
+    """Note legal code that is nearly always a bug. Only the analysis reports it."""
     if (noted := warnings()) is not None:
         noted.setdefault(code, message)
 

@@ -20,7 +20,7 @@ from dimtensor.shapes.unknown import (
 
 
 class KindError(TypeError):
-    """A rule's refusal of a dtype kind or a type. Like a `ShapeError`, mypy reports it too."""
+    """A rule's refusal of a dtype kind or a type. The analysis reports it too."""
 
 
 class Kind(enum.IntEnum):

@@ -1,4 +1,4 @@
-"""Values that a rule is handed when it runs ahead of the program, as it does under mypy."""
+"""Values that a rule is handed when it runs ahead of the program, as it does in the analysis."""
 
 from __future__ import annotations
 

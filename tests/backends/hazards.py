@@ -209,3 +209,11 @@ def test_a_write_through_a_reversed_slice(device):
     x[::-1][0] = 1.0
     x[0, ::-2] += 2.0
     assert x.tolist() == [[2, 0, 2], [1, 1, 1]]
+
+
+@pytest.mark.parametrize("name", ["flip", "fliplr", "flipud", "rot90"])
+def test_a_write_through_a_tensor_that_is_turned_over(name, device):
+    x, wanted = dt.zeros((2, 3), device=device), np.zeros((2, 3))
+    getattr(dt, name)(x)[0, 1] = 1.0
+    getattr(np, name)(wanted)[0, 1] = 1.0
+    assert x.tolist() == wanted.tolist()

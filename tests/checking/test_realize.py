@@ -5,11 +5,11 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Const, Dyn, IntTensor, Mul, Tensor
-from dimtensor.infer.static import evaluate
 from dimtensor.shapes.algebra import symbol
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN
 from tests.checking.names import B, Batch, Bs, Seq, z
+from tests.shapes.evaluating import evaluate
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import pytest
 
 import dimtensor as dt
 from dimtensor.core.arguments import describe
-from dimtensor.infer.static import evaluate
 from dimtensor.shapes.algebra import Symbol, substitute, symbol
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN
+from tests.shapes.evaluating import evaluate
 from tests.table import all_rows
 
 pytestmark = [

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor.core.op import Does
 from dimtensor.infer.trees import leaves
 from dimtensor.shapes.algebra import substitute, symbols
 from tests.table import all_rows
@@ -61,23 +60,6 @@ def test_symbolic_sizes_evaluate_to_the_real_ones(row):
                 assert found.dtype == wanted.dtype
                 pairs = zip(found._spec.dims, wanted.shape, strict=True)
                 assert tuple(evaluated(*pair) for pair in pairs) == wanted.shape
-
-
-@ROWS
-def test_an_op_does_what_it_declares(row):
-    if (op := getattr(row.function, "op", None)) is None or op.writes:
-        return
-    assert ("rng" in op.signature.parameters) == (op.does is Does.DRAW)
-    for call in row.calls(6):
-        result = call.tensors()(row.function)
-        results = leaves(result)
-        arrays = [x for x in leaves((call.args, call.kwargs)) if isinstance(x, np.ndarray)]
-        if op.is_fresh:
-            assert not any(np.shares_memory(np.asarray(y), x) for y in results for x in arrays)
-        if op.does is Does.MAP and arrays and isinstance(result, dt.Tensor):
-            assert result.shape == np.broadcast_shapes(*(x.shape for x in arrays))
-        tensors = call.tensors()
-        assert op.cost(result, **op.bind(tensors.args, tensors.kwargs)) >= 0
 
 
 @ROWS

@@ -1,12 +1,12 @@
-"""The rules on symbolic dims, as mypy runs them."""
+"""The rules on symbolic dims, as the analysis runs them."""
 
 import pytest
 
 import dimtensor as dt
-from dimtensor.infer.static import evaluate
 from dimtensor.shapes.algebra import symbol
 from dimtensor.shapes.spec import Kind, Run, Spec
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN
+from tests.shapes.evaluating import evaluate
 
 B, H, S, D, N = map(symbol, "BHSDN")
 BATCH = Run(name="Bs")

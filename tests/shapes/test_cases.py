@@ -1,10 +1,10 @@
 """Running ops on arguments that are known only in part."""
 
 import dimtensor as dt
-from dimtensor.infer.static import evaluate
 from dimtensor.shapes.cases import OneOf, Verdict
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec, show_shape
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN
+from tests.shapes.evaluating import evaluate
 from tests.shapes.expressions import A, B, C
 
 BATCH = Run(name="Bs", key="Bs")

@@ -1,4 +1,4 @@
-"""Norms, activations and softmax, written out, become their fused ops."""
+"""The formulas of norms, activations and softmax become their fused ops."""
 
 from __future__ import annotations
 

@@ -19,9 +19,7 @@ LARGEST_KEPT = 1 << 20  # elements
 
 def fold_masks(graph: Graph) -> None:
     """Make constants of such masks, and remove the nodes that only they needed."""
-    if any(
-        node.does is Does.ANYTHING for node in graph.nodes
-    ):  # it could keep a mask, or write to it
+    if any(node.does is Does.ANYTHING for node in graph.nodes):  # it could keep or change a mask
         return
     fixed: dict[Node, None] = {}  # in order
     for node in graph.nodes:

@@ -313,7 +313,7 @@ def is_true_view(x: Tensor) -> bool:
 
     Other libraries cannot tell, and it takes an array of the full size, so it is asked late.
     """
-    if (view := view_of(x)) is None or view.op.name == "index" or base_of(x)._is_weight:
+    if (view := view_of(x)) is None or view.op.indexes or base_of(x)._is_weight:
         return True
     views = []
     while view := view_of(x):

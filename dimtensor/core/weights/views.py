@@ -42,7 +42,7 @@ def link_views(op: Op, args: Args, kwargs: Kwargs, result: Any) -> None:
     if not (args and isinstance(args[0], Tensor)):
         return
     for index, x in results_in(result):
-        if op.name == "index":
+        if op.indexes:
             key = args[1]
             viewing = is_basic(key) and bool(x.ndim or key is ... or with_ellipsis(key) is key)
         else:
@@ -65,7 +65,7 @@ def written_view(x: Tensor) -> View | None:
 
 def key_of(view: View) -> Any:
     """The key that selects a view from its base; or None if it is all of it, in order."""
-    if view.op.name == "index":
+    if view.op.indexes:
         return unwrap(view.args[0])
     if view.op.name in ("detach", "realize", "reshape", "ravel", "asarray", "astype"):
         return None
@@ -84,13 +84,20 @@ def way_to_base(x: Tensor) -> list[tuple[View, Any]]:
     return way
 
 
+def _may_run_backwards(view: View) -> bool:
+    if not view.op.views:
+        return view.op.indexes
+    strides = view.of_array(np.empty(view.base.shape, view.base.dtype)).strides
+    return any(stride < 0 for stride in strides)
+
+
 def pass_on(data: Any, way: list[tuple[View, Any]], *, in_place: bool) -> None:
     """Carry a write to a view's data down its `way_to_base`.
 
     Where arrays are changed `in_place`, only a view that runs backwards may have been a copy.
     """
     for view, base in way:
-        if base is not data and (not in_place or view.op.name in ("index", "flip")):
+        if base is not data and (not in_place or _may_run_backwards(view)):
             key = key_of(view)
             if key is None:
                 base[...] = data.xp.reshape(data, base.shape)

@@ -57,8 +57,8 @@ def _over(data: Array) -> AnyTensor:
 def _reads_any_data(general: F) -> F:
     """Convert data that holds no tensor at once: it has no dims to check and nothing to record.
 
-    Such data may be a buffer or another library's array, which a rule cannot read. Under mypy the
-    arguments are tensors and placeholders, and ints that the rule reads as the conversion would.
+    Such data may be a buffer or another library's array, which a rule cannot read. In the analysis
+    the arguments are tensors, placeholders, and ints that the rule reads as the conversion would.
     """
     body = op_of(general).body
 

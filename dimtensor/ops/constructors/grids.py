@@ -110,7 +110,16 @@ def _ogrid(xp: Namespace, key: Any, /) -> Any:
     return lines if isinstance(key, tuple) else lines[0]
 
 
-@op(rules.rows, Does.COMPUTE, name="r_", grad=Grad.DERIVED)
+def _with_ranges(promoted: Any, key: Any) -> Any:
+    """A slice takes part in promotion as the tensor that it stands for."""
+    slices = [entry for entry in rules.entries(key) if isinstance(entry, slice)]
+    if promoted.kind in "iu":
+        return np.result_type(promoted, np.int64) if slices else promoted
+    inexact = any(isinstance(n, float | complex) for s in slices for n in (s.start, s.stop, s.step))
+    return np.result_type(promoted, np.float32) if inexact else promoted
+
+
+@op(rules.rows, Does.COMPUTE, name="r_", grad=Grad.DERIVED, dtype=_with_ranges)
 def _rows(xp: Namespace, key: Any, /) -> AnyTensor:
     """Tensors, numbers and ranges, joined along the first axis: `r_[0, x]` is `[N + 1]`.
 
@@ -120,13 +129,13 @@ def _rows(xp: Namespace, key: Any, /) -> AnyTensor:
     return xp.concat([raised(xp, piece, 1) for piece in _pieces(xp, key)], axis=0)
 
 
-@op(rules.columns, Does.COMPUTE, name="c_", grad=Grad.DERIVED)
+@op(rules.columns, Does.COMPUTE, name="c_", grad=Grad.DERIVED, dtype=_with_ranges)
 def _columns(xp: Namespace, key: Any, /) -> AnyTensor:
     """As `r_`, along the last axis, where a vector is a column: `c_[v, x]` is `[N, D + 1]`."""
     return xp.concat(as_columns(xp, _pieces(xp, key)), axis=-1)
 
 
-# A class for each, since mypy finds the op behind a pair of brackets by the name of the class.
+# A class for each, since the analysis finds the op behind a pair of brackets in the class body.
 
 
 class _MGrid:

@@ -195,7 +195,7 @@ def nan_to_num(
 Condition: TypeAlias = BoolTensor | np.ndarray[Any, Any] | np.bool_ | bool | Sequence[bool]
 
 
-@op(rules.select, Does.PICK, grad=Grad.DERIVED)
+@op(rules.select, Does.COMPUTE, grad=Grad.DERIVED)
 def select(
     xp: Namespace,
     condlist: Sequence[Condition],

@@ -116,7 +116,12 @@ def _put_back(g: Any, x: Any, key: Any) -> Any:
 
 @_quick_on_basic_keys
 @op(
-    rules.getitem, Does.PICK, name="index", grad={"x": _put_back}, sizes=by_trial, complex_grad=True
+    rules.getitem,
+    Does.INDEX,
+    name="index",
+    grad={"x": _put_back},
+    sizes=by_trial,
+    complex_grad=True,
 )
 def getitem(xp: Namespace, x: Any, key: Any, /) -> AnyTensor:
     """`x[key]`, as in NumPy. An axis that a mask selects from is Dyn.

@@ -11,6 +11,7 @@ import numpy as np
 
 from dimtensor.backends.devices import checked
 from dimtensor.core.dtypes import DTypeLike, kind_of
+from dimtensor.core.facts import like
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
@@ -99,7 +100,12 @@ def _flat(xp: Namespace, weights: Any) -> Array | None:
     return None if weights is None else xp.reshape(as_operand(xp, weights), (-1,))
 
 
-@op(rules.histogram, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
+def _histogram_dtypes(promoted: Any, density: bool, **arguments: Any) -> tuple[Any, Any]:
+    edges, sums = (like(name)(promoted, **arguments) for name in ("x", "weights"))
+    return edges if density else np.int64 if arguments["weights"] is None else sums, edges
+
+
+@op(rules.histogram, Does.COMPUTE, grad=Grad.DERIVED, dtype=_histogram_dtypes, validates=Kind.ANY)
 def histogram(
     xp: Namespace,
     x: Data,
@@ -138,7 +144,7 @@ def histogram(
     return counts, xp.astype(edges, dtype)
 
 
-@op(rules.histogram2d, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
+@op(rules.histogram2d, Does.COMPUTE, grad=Grad.DERIVED, dtype=like("x", "y"), validates=Kind.ANY)
 def histogram2d(
     xp: Namespace,
     x: Data,

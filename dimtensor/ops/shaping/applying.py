@@ -19,7 +19,7 @@ def apply_along_axis(
 ) -> AnyTensor:
     """`func1d(line, *args, **kwargs)` for each vector along `axis`, whose place its result takes.
 
-    This is a Python loop, and the function decides the shape, so mypy does not know it.
+    This is a Python loop, and the function decides the shape, so the analysis does not know it.
 
     >>> dt.apply_along_axis(lambda line: line.max() - line.min(), 1, [[1, 5], [2, 3]]).tolist()
     [4, 1]

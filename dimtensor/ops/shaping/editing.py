@@ -19,19 +19,19 @@ from dimtensor.shapes.rules.shaping import editing as rules
 __all__ = ["delete", "fliplr", "flipud", "insert", "put_along_axis", "rot90"]
 
 
-@op(rules.of_rank(2), Does.PICK, grad=Grad.DERIVED)
+@op(rules.of_rank(2), Does.VIEW, grad=Grad.DERIVED)
 def fliplr(xp: Namespace, x: Data, /) -> AnyTensor:
     """`flip(x, axis=1)`."""
     return xp.flip(x, axis=1)
 
 
-@op(rules.of_rank(1), Does.PICK, grad=Grad.DERIVED)
+@op(rules.of_rank(1), Does.VIEW, grad=Grad.DERIVED)
 def flipud(xp: Namespace, x: Data, /) -> AnyTensor:
     """`flip(x, axis=0)`."""
     return xp.flip(x, axis=0)
 
 
-@op(rules.rot90, Does.PICK, grad=Grad.DERIVED)
+@op(rules.rot90, Does.VIEW, grad=Grad.DERIVED)
 def rot90(xp: Namespace, x: Data, /, k: int = 1, axes: tuple[int, int] = (0, 1)) -> AnyTensor:
     """`x` turned `k` quarters, from the first of `axes` to the second: `[H, W]` gives `[W, H]`.
 

@@ -1,4 +1,4 @@
-"""NumPy's questions about the shape of any data. Under mypy only `x.shape` keeps the dims."""
+"""NumPy's questions about the shape of any data. In the analysis only `x.shape` keeps the dims."""
 
 from __future__ import annotations
 

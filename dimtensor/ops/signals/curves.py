@@ -152,7 +152,7 @@ def polyval(xp: Namespace, p: Operand, x: Operand, /) -> AnyTensor:
     return total
 
 
-@op(rules.polyfit, Does.COMPUTE, grad=Grad.DERIVED)
+@op(rules.polyfit, Does.COMPUTE, grad=Grad.DERIVED, validates=Kind.ANY)
 @uses_blas
 def polyfit(xp: Namespace, x: Data, y: Data, /, deg: Count) -> AnyTensor:
     """The `deg + 1` coefficients, highest power first, that fit `y` `[N]` at `x` `[N]` best.

@@ -20,7 +20,7 @@ _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
 
 def pattern_text(pattern: Any) -> str:
-    """An argument that is a pattern. One that mypy cannot read leaves the result unknown."""
+    """An argument that is a pattern. One that is not known leaves the result unknown."""
     if isinstance(pattern, Unsure):
         raise Undecided
     if not isinstance(pattern, str):

@@ -83,7 +83,7 @@ def where(condition: Any, x1: Any, x2: Any) -> Spec | tuple[Spec, ...]:
         return nonzero(operand(condition))
     if x1 is None or x2 is None:
         raise KindError("give both values to choose between, or neither")
-    if warnings() is not None and operand(condition).kind is not Kind.BOOL:  # only under mypy
+    if warnings() is not None and operand(condition).kind is not Kind.BOOL:  # only in the analysis
         raise KindError("expected the condition to be a BoolTensor; compare it, as in x != 0")
     return elementwise(lambda _, *kinds: max(kinds))(condition=condition, x1=x1, x2=x2)
 

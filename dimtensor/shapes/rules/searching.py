@@ -187,7 +187,7 @@ def one_hot(indices: Any, num_classes: Any, dtype: Any) -> Spec:
 def interp(x: Any, points: Any, values: Any, **_: Any) -> Spec:
     known, table = vector(points, "points"), vector(values, "values")
     unify_shapes(known.dims, table.dims, "values holds one value for each point")
-    return Spec(operand(x).dims, floating(table.kind))
+    return Spec(operand(x).dims, floating(operand(x).kind, known.kind, table.kind))
 
 
 def convolve(a: Any, v: Any, mode: Any) -> Spec:

@@ -16,6 +16,7 @@ from dimtensor.shapes.algebra import (
     terms_of,
 )
 from dimtensor.shapes.ordering import clamped, never_negative, surely
+from dimtensor.shapes.rules.creation import is_const
 from dimtensor.shapes.spec import KindError, Spec
 from dimtensor.shapes.terms import single
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Symbolic
@@ -30,8 +31,8 @@ def sliced(dim: Extent, index: slice) -> Extent:
     step = 1 if step is None else step
     if step == 0:
         raise ShapeError("a slice's step cannot be 0")
-    if stop is None and (start is None or (start == 0 and step == 1 and _is_const(start))):
-        if _is_const(step) and step in (1, -1):
+    if stop is None and (start is None or (start == 0 and step == 1 and is_const(start))):
+        if is_const(step) and step in (1, -1):
             return dim
         if isinstance(dim, Symbolic) and isinstance(step, int):
             return (dim + abs(step) - 1) // abs(step)
@@ -40,7 +41,7 @@ def sliced(dim: Extent, index: slice) -> Extent:
         length = len(range(int(dim))[start:stop:step])
         if isinstance(stop, Dim) and stop.name and length == stop and start is None and step == 1:
             return stop
-        return ConstDim(length) if all(map(_is_const, parts)) else DynDim(length)
+        return ConstDim(length) if all(map(is_const, parts)) else DynDim(length)
     if not surely(step, 1):
         return UNKNOWN
     span = _span(_DYN if dim is UNKNOWN else dim, start, stop)
@@ -55,10 +56,6 @@ def _bound(part: Any) -> Extent | None:
     if part is None or isinstance(part, int | Symbolic):
         return part
     raise KindError(f"a slice's bounds must be ints or None, got {part!r}")
-
-
-def _is_const(value: Extent) -> bool:
-    return isinstance(value, int) and (not isinstance(value, Dim) or value.is_const)
 
 
 def _span(dim: Extent, start: Extent | None, stop: Extent | None) -> Extent:
