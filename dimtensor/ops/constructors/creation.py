@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.facts import (
-    as_data,
-)
+from dimtensor.core.facts import as_data
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.narrowing import LARGE
 from dimtensor.core.op import Does, Grad, op

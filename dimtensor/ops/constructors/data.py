@@ -12,9 +12,7 @@ from dimtensor.backends.arrays import Foreign
 from dimtensor.backends.devices import adopted, namespace_on
 from dimtensor.core.arguments import unmasked
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.facts import (
-    as_data,
-)
+from dimtensor.core.facts import as_data
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.narrowing import needs_float64
 from dimtensor.core.op import ACTIVE, Does, op, op_of

@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dimtensor.core.facts import (
-    free,
-)
+from dimtensor.core.facts import free
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_array, as_float, comparable, promote_to_float

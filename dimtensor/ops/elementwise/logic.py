@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dimtensor.core.facts import (
-    free,
-)
+from dimtensor.core.facts import free
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_array, comparable, promote

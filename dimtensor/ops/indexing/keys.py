@@ -13,9 +13,7 @@ from dimtensor.backends.devices import checked
 from dimtensor.backends.indexing import check_range
 from dimtensor.core.access import before_write
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.facts import (
-    by_trial,
-)
+from dimtensor.core.facts import by_trial
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import ACTIVE, OPEN_TAPES, Does, Grad, op, op_of

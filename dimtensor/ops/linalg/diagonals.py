@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.facts import (
-    in_64_bits,
-)
+from dimtensor.core.facts import in_64_bits
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Count, Tensor

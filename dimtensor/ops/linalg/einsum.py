@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.facts import (
-    dims_of,
-)
+from dimtensor.core.facts import dims_of
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dimtensor.core.facts import (
-    count,
-    dims_of,
-)
+from dimtensor.core.facts import count, dims_of
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote

@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.facts import (
-    in_64_bits,
-    per_result,
-)
+from dimtensor.core.facts import in_64_bits, per_result
 from dimtensor.core.namespace import Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.facts import (
-    in_64_bits,
-)
+from dimtensor.core.facts import in_64_bits
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Axes, Data, IntTensor

@@ -8,9 +8,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from dimtensor.core.facts import (
-    like,
-)
+from dimtensor.core.facts import like
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike
-from dimtensor.core.facts import (
-    in_64_bits,
-)
+from dimtensor.core.facts import in_64_bits
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.tensor import AnyTensor, Axes, BoolTensor, Data, IntTensor

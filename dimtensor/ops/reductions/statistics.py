@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.dtypes import DTypeLike, kind_of
-from dimtensor.core.facts import (
-    count,
-    dims_of,
-)
+from dimtensor.core.facts import count, dims_of
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote_to_float

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.facts import (
-    in_64_bits,
-)
+from dimtensor.core.facts import in_64_bits
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dimtensor.core.facts import (
-    by_trial,
-)
+from dimtensor.core.facts import by_trial
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Count, Data, Operand, Tensor

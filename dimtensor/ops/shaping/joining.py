@@ -6,9 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from dimtensor.core.facts import (
-    by_trial,
-)
+from dimtensor.core.facts import by_trial
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import promote

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dimtensor.core.facts import (
-    by_trial,
-)
+from dimtensor.core.facts import by_trial
 from dimtensor.core.fast import always
 from dimtensor.core.namespace import NUMPY, Namespace
 from dimtensor.core.op import Does, Grad, op

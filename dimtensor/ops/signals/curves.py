@@ -6,10 +6,7 @@ import math
 from typing import Any
 
 from dimtensor.core.dtypes import DTypeLike, kind_of
-from dimtensor.core.facts import (
-    count,
-    in_64_bits,
-)
+from dimtensor.core.facts import count, in_64_bits
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.promotion import as_float, promote

@@ -8,9 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dimtensor.core.dtypes import kind_of
-from dimtensor.core.facts import (
-    count,
-)
+from dimtensor.core.facts import count
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.promotion import promote, promote_to_float

@@ -8,13 +8,7 @@ from typing import Any
 from dimtensor.dims import ConstDim, Dim, DynDim, ShapeError
 from dimtensor.shapes.algebra import at_least
 from dimtensor.shapes.ordering import clamped
-from dimtensor.shapes.rules.basics import (
-    as_shape,
-    as_size,
-    dtype_kind,
-    floating,
-    unify_shapes,
-)
+from dimtensor.shapes.rules.basics import as_shape, as_size, dtype_kind, floating, unify_shapes
 from dimtensor.shapes.rules.broadcasting import stretch
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand
 from dimtensor.shapes.unknown import SOME_FLOAT, SOMETHING, UNKNOWN, Extent, Symbolic, Undecided

@@ -6,13 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.rules.basics import (
-    as_size,
-    axis_indices,
-    dtype_kind,
-    listed,
-    tensor_spec,
-)
+from dimtensor.shapes.rules.basics import as_size, axis_indices, dtype_kind, listed, tensor_spec
 from dimtensor.shapes.spec import Kind, KindError, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
