@@ -159,6 +159,9 @@ class DimtensorPlugin(Plugin):
         if self._stands_aside:
             self._stands_aside = False
             return None
+        return self._guarded(None, lambda: self._annotation_hook(fullname), None)
+
+    def _annotation_hook(self, fullname: str) -> Hook | None:
         build = self._build
         if build.watch(self._review):
             for view in ("_imports", "_checks") if self.options.fine_grained_incremental else ():

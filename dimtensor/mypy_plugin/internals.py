@@ -67,6 +67,8 @@ class Build:
 
     def module_that_starts(self) -> MypyFile | None:
         """The module for which `FIRST_QUESTION` is asked, if it is asked for that reason."""
+        if checker_state.type_checker is not None:
+            return None
         tree: MypyFile = self._semantics.cur_mod_node
         declared = tree.names.get("__name__")
         return None if declared and isinstance(declared.node, Var) else tree
@@ -74,7 +76,8 @@ class Build:
     @property
     def analyzed_module(self) -> str:
         """The module whose annotations are being read."""
-        return str(self._semantics.cur_mod_id)
+        checker = checker_state.type_checker
+        return str(self._semantics.cur_mod_id if checker is None else checker.tree.fullname)
 
     @property
     def checker(self) -> Checker | None:
@@ -183,7 +186,9 @@ class Annotation:
     def __init__(self, ctx: AnalyzeTypeContext) -> None:
         self.written = ctx.type
         self._types: Any = ctx.api
-        self._statement = cast(Any, ctx.api).api.statement
+        # The type checker reads annotations too, in a `TypeForm`, and then there is no statement.
+        self._semantics: Any = cast(Any, ctx.api).api
+        self._statement = getattr(self._semantics, "statement", None)
 
     def read_as_usual(self) -> Type:
         """What mypy and the other plugins make of it. This plugin must stand aside for that."""
@@ -202,8 +207,9 @@ class Annotation:
     @property
     def overload(self) -> FuncDef | None:
         """The overload whose signature it is in."""
-        function, is_overload = self._statement, self._types.api.current_overload_item is not None
-        return function if is_overload and isinstance(function, FuncDef) else None
+        if isinstance(function := self._statement, FuncDef):
+            return None if self._semantics.current_overload_item is None else function
+        return None
 
 
 class Checker:

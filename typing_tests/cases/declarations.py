@@ -155,6 +155,15 @@ def typed_dicts(t: Entry) -> Entry:
     return {"x": four()}  # E: shape: differ, 3 and 4
 
 
+class Row(TypedDict, Generic[B]):
+    x: Tensor[B]
+
+
+def generic_typed_dict() -> None:
+    Row[Const[4]](x=four())
+    Row[Const[3]](x=four())  # E: shape: differ, 3 and 4
+
+
 @dataclass
 class Fields:
     x: Three

@@ -20,6 +20,7 @@ from typing import (
 import dimtensor as dt
 import numpy as np
 from dimtensor import Const, Dim, IntTensor, Mul, Size, Tensor, nn
+from typing_extensions import TypeForm
 
 from typing_tests.cases.names import B, Batch, D, N, S, T
 
@@ -192,3 +193,8 @@ def any_layer(x: Tensor[B], layer: nn.Module) -> Tensor[B]:
 
 def any_function(x: Tensor[B], function: Callable[..., Any]) -> Tensor[B]:
     return function(x)  # E: no-any-return: "Tensor
+
+
+form: TypeForm[list[Tensor]] = list[Tensor[Batch]]
+plain_form: TypeForm[str] = str
+other_form: TypeForm[int] = Tensor[Batch]  # E: assignment: TypeForm[int]

@@ -56,9 +56,10 @@ _SETTINGS = (int, bool, float, str, type(None), tuple)
 
 
 def construct(m: Machine, cls: Class | ClassHint, call: Call) -> Value:
-    if type(cls) is Class and cls.record == "dict":
+    hint = cls if isinstance(cls, ClassHint) else ClassHint(cls)
+    if hint.cls.record == "dict":
         made = m.call(m.external("builtins.dict"), call)
-        return solving.check(m, call.node, ClassHint(cls), made, cls.name, {})
+        return solving.check(m, call.node, hint, made, hint.cls.name, m.frame.scope.types)
     if isinstance(cls, ClassHint):
         instance = Maker(m, dict(m.frame.scope.types), False).value(cls)
         instance.given, cls = False, cls.cls
