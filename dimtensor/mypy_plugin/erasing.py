@@ -140,7 +140,7 @@ class Eraser:
         info = typ.type
         if _is_named_dim(info):
             return self._build.instance(DIM)
-        args = self.without_dims(info, typ.args) if info.type_vars else []
+        args = self.without_dims(info, typ.args)
         if info.fullname in TENSORS:
             info = self.tensor().type
         if info is typ.type and tuple(args) == typ.args:

@@ -198,3 +198,11 @@ def any_function(x: Tensor[B], function: Callable[..., Any]) -> Tensor[B]:
 form: TypeForm[list[Tensor]] = list[Tensor[Batch]]
 plain_form: TypeForm[str] = str
 other_form: TypeForm[int] = Tensor[Batch]  # E: assignment: TypeForm[int]
+
+
+@functools.singledispatch
+def dispatched(value: int) -> None: ...
+
+
+@dispatched.register(str)
+def _(value: str) -> None: ...  # E: misc: Dispatch type "str" must be subtype
