@@ -52,39 +52,38 @@ plugins:
 
 nav:
   - Home: index.md
-  - Tutorial: tutorial.md
-  - Shapes:
+  - Check my code:
       - Finding shape bugs: analysis.md
       - The command: command.md
       - In the editor: editors.md
-      - Notebooks: notebooks.md
-      - Dims: dims.md
+      - In a notebook: notebooks.md
       - The mypy plugin: plugin.md
-      - Assumptions: assumptions.md
+      - jaxtyping's annotations: jaxtyping.md
       - Checking at run time: checking.md
-      - Inference and compile: graphs.md
-  - Coming from:
-      - NumPy: arrays.md
-      - PyTorch: pytorch.md
-      - jaxtyping: jaxtyping.md
-  - Tensors:
-      - Making and indexing: indexing.md
-      - Random numbers: random.md
-      - Other libraries and devices: devices.md
-      - What works where: device-support.md
-  - Neural networks:
+      - Assumptions and gaps: assumptions.md
+  - Build a model:
+      - Tutorial: tutorial.md
+      - Coming from PyTorch: pytorch.md
+      - Dims: dims.md
       - Layers: layers.md
+      - Attention: attention.md
       - Training: training.md
       - Checkpoints: checkpoints.md
-      - Models: models.md
+      - Pretrained models: models.md
       - Generating tokens: generation.md
       - Text in, result out: text.md
       - LoRA: lora.md
-  - The library:
+  - Look something up:
+      - Arrays, coming from NumPy: arrays.md
+      - Making and indexing: indexing.md
+      - Random numbers: random.md
+      - Summaries and compile: graphs.md
+      - Other libraries and devices: devices.md
       - Performance: performance.md
       - Native kernels: kernels.md
       - Limits: limits.md
       - Architecture: architecture.md
+      - Extending and testing: contributing.md
   - API reference: # made by _site/pages.py
       - dimtensor: api/dimtensor.md
       - nn: api/nn.md

@@ -12,13 +12,12 @@ from matplotlib.figure import Figure
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
 
-_ROW = re.compile(r"^\| (.+?) \| (.+?) \| ([\d.]+) \| \**([\d.]+)\** \((\S+) to (\S+)\) \|", re.M)
+_ROW = re.compile(r"^\| (.+?) \| (.+?) \| ([\d.]+) \((\S+) to (\S+)\) \|", re.M)
 
 
 class Row(NamedTuple):
     work: str
     peer: str
-    target: float
     ratio: float
     least: float
     most: float
@@ -29,8 +28,9 @@ class Row(NamedTuple):
 
 
 def rows() -> list[Row]:
-    """Those of the page's first table."""
-    table = PAGE.read_text(encoding="utf-8").split("\n\n|", 1)[1].partition("\n\n")[0]
+    """Those of the table under the chart."""
+    after = PAGE.read_text(encoding="utf-8").partition(f"({CHART.name})\n\n")[2]
+    table = after.partition("\n\n")[0]
     return [Row(work, peer, *map(float, numbers)) for work, peer, *numbers in _ROW.findall(table)]
 
 
@@ -43,18 +43,16 @@ def draw(shown: list[Row]) -> Figure:
         )
         spread = [[row.ratio - row.least for row in group], [row.most - row.ratio for row in group]]
         axes.errorbar([row.ratio for row in group], places, xerr=spread, fmt="o", label=peer)
-    targets = [row.target for row in shown]
-    axes.scatter(targets, range(len(shown)), 140, "black", marker="|", label="target", zorder=3)
     axes.axvline(1, color="0.7", linewidth=1, zorder=0)
     axes.set_yticks(range(len(shown)), [row.label for row in shown])
     axes.invert_yaxis()
     axes.set_xscale("log")
-    ticks = [1, 1.5, 2, 3, 5, 8]
+    ticks = [0.8, 1, 1.25, 1.5, 2]
     axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlabel("dimtensor's speed over the peer's: median, least and most")
+    axes.set_xlabel("Speed over the peer's on Zen 4: median, least and most")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right")
+    figure.legend(frameon=False, loc="outside upper right", ncols=2)
     return figure
 
 

@@ -81,7 +81,7 @@ def _is_public(name, value):
 
 @functools.cache
 def _attributes_in_the_manual():
-    pages = [page for page in MANUAL.glob("*.md") if page.name != "architecture.md"]
+    pages = [p for p in MANUAL.glob("*.md") if p.stem not in ("architecture", "contributing")]
     return {n for page in pages for n in re.findall(r"\w\.(\w+)", page.read_text(encoding="utf-8"))}
 
 

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import re
 import sys
-import textwrap
 import warnings
 from pathlib import Path
 
@@ -19,7 +18,8 @@ from dimtensor.backends.devices import namespace_on
 from tests.every_op.test_values import CLASSES
 from tests.table import all_rows
 
-PAGE = Path(__file__).parents[2] / "docs" / "device-support.md"
+PAGE = Path(__file__).parents[2] / "docs" / "devices.md"
+HEAD = "| Ops | PyTorch | JAX | Dask | array-api-strict |\n|---|---|---|---|---|\n"
 CALLS = {"torch": 12, "jax": 2, "dask": 6, "array_api_strict": 6}  # JAX compiles for each shape
 
 
@@ -138,8 +138,10 @@ def outcome(row, device):
 @functools.cache
 def documented(library):
     """What the docs say of each op that some library cannot always do."""
-    lines = re.findall(r"^\| `(.+)` \| (.+) \|$", PAGE.read_text(), re.MULTILINE)
-    return {name: cells.split(" | ")[list(CALLS).index(library)] for name, cells in lines}
+    table = PAGE.read_text(encoding="utf-8").split(HEAD)[1]
+    rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
+    column = 1 + list(CALLS).index(library)
+    return {name: row[column] for row in rows for name in re.findall("`(.+?)`", row[0])}
 
 
 def check_row(row, device):
@@ -155,16 +157,13 @@ def rewrite_page(libraries):
         for row in ROWS:
             seen.setdefault(name_of(row), set()).add(outcome(row, library))
         columns[library] = {n: min(s) if len(s) == 1 else "some calls" for n, s in seen.items()}
-    lines = ["| Op | PyTorch | JAX | Dask | array-api-strict |", "|---|---|---|---|---|"]
-    everywhere = []
+    groups = {}
     for name in sorted(set(map(name_of, ROWS))):
         cells = [column.get(name, "yes") for column in columns.values()]
-        if set(cells) == {"yes"}:
-            everywhere.append(f"`{name}`")
-        else:
-            lines.append(f"| `{name}` | {' | '.join(cells)} |")
-    rest = ["", "## On all four", "", textwrap.fill(", ".join(everywhere), 100), ""]
-    PAGE.write_text(PAGE.read_text().partition("| Op |")[0] + "\n".join(lines + rest))
+        if set(cells) != {"yes"}:
+            groups.setdefault(" | ".join(cells), []).append(f"`{name}`")
+    rows = "".join(f"| {', '.join(names)} | {cells} |\n" for cells, names in groups.items())
+    PAGE.write_text(PAGE.read_text(encoding="utf-8").split(HEAD)[0] + HEAD + rows, encoding="utf-8")
 
 
 if __name__ == "__main__":
