@@ -189,6 +189,7 @@ LONG = "    pass\n" * 70
         [f"def fill():\n{LONG}    rows.append(x)", "rows = [x]", "fill()\na, b = np.stack(rows)"],
         ["%%time\ndef load():\n    global x\n    x = w.T", "load()\nw @ x"],
         ["open('s.py', 'w').write('import numpy\\nx = numpy.ones((5, 2))')", "%run s.py\nw @ x"],
+        ["def load():\n    global x\n    x = w.T\n    yield\nsteps = load()", "next(steps)\nw @ x"],
         ["exec('x = w.T')\nw @ x"],
         ["globals().update(x=w.T)\nw @ x"],
         ["%time x = w.T\nw @ x"],

@@ -103,7 +103,8 @@ class Kernel(Loader):
         folder, stem = os.path.split(path.removesuffix(".py"))
         is_package, file = stem == "__init__", self.files.get(path)
         name = os.path.basename(folder) if is_package else stem
-        module = Module(name, path, file and file.source, (folder,) * is_package, Globals(read))
+        source = file.source if file else None
+        module = Module(name, path, source, (folder,) * is_package, Globals(read))
         return module
 
     def module_of(self, live: dict[str, Any]) -> Module | External:
@@ -131,7 +132,8 @@ class Kernel(Loader):
             stretch = cell and self.script.earlier(cell)
         else:
             stretch = self.files.get(module.path)
-        return module, *(stretch.function(code) if stretch else (None, None))
+        node, owner = stretch.function(code) if stretch else (None, None)
+        return module, node, owner
 
     def sources_in(self, home: str, title: str) -> tuple[Module | None, Iterable[Stretch]]:
         """The sources of a module that may define a class, the latest first."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import time
+import types
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -77,6 +78,8 @@ class Present(Kernel):
         for name in sorted(named | self.rebound):
             if (value := self.variable(name)) is not MISSING:
                 self.scope.slots[name] = value
+        if any(type(self.namespace.get(name)) is types.GeneratorType for name in named):
+            self.lose_track(self.machine, "a generator may change it")
         return self.scope
 
     def variable(self, name: str) -> Value:
