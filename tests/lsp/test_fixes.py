@@ -183,3 +183,47 @@ def test_a_signature_has_only_what_holds_on_every_path(editor, body, signature):
     text = f"import torch\ndef f(x: torch.Tensor, c):\n{indent(body, '    ')}\n"
     found = offered(editor, text, "^def f", "Annotate")
     assert [after.split("\n")[2] for after in found] == [f"def f({signature}"] * bool(signature)
+
+
+@pytest.mark.parametrize(
+    ("head", "parameter", "result"),
+    [
+        ("import dims", "Tensor[dims.N, dims.W]", "Tensor[dims.W, dims.N]"),
+        ("from jaxtyping import Shaped", 'Shaped[Tensor, "b s"]', 'Shaped[Tensor, "s b"]'),
+        ("from dims import N as Rows, W", "Tensor[Rows, W]", None),
+        ("from dims import Table", "Table", None),
+        ("import typing\nif typing.TYPE_CHECKING:\n    from dims import N", '"Tensor[N, N]"', None),
+    ],
+)
+def test_a_result_names_only_dims_that_are_bound(editor, head, parameter, result):
+    dims = "import dimtensor as dt\nclass N(dt.Dim): ...\nclass W(dt.Dim): ...\n"
+    editor.write({"dims.py": f"{dims}Table = dt.Tensor[N, W]"})
+    text = f"from dimtensor import Tensor\n{head}\ndef f(x: {parameter}):\n    return x.T\n"
+    expected = [text.replace("):\n    return", f") -> {result}:\n    return")] * bool(result)
+    assert offered(editor, text, "^def f", "Annotate") == expected
+
+
+@pytest.mark.parametrize(
+    ("annotation", "result"),
+    [
+        ("npt.NDArray[np.float64]", "np.concatenate([x, x])"),
+        ("np.ndarray", "np.mean(x)"),
+        ("np.ndarray", "x[::2], x[1:], x.ravel()"),
+    ],
+)
+def test_jaxtyping_accepts_what_the_function_returns(editor, annotation, result):
+    from beartype import beartype
+    from jaxtyping import jaxtyped
+
+    text = f"{HEAD}import numpy.typing as npt\ndef f(x: {annotation}):\n"
+    text += f"    n, d = x.shape\n    return {result}\n"
+    (after,) = offered(editor, text, "^def f", "Annotate")
+    exec(after, names := {})
+    x = np.arange(15.0).reshape(5, 3)
+    np.testing.assert_equal(jaxtyped(names["f"], typechecker=beartype)(x), names["f"](x))
+
+
+def test_what_torchscript_compiles_gets_no_signature(editor):
+    text = MODEL.replace("y.reshape", "y.transpose(1, 2).reshape")
+    text = f"import torch\n{text}fast = torch.jit.script(Attention(16))\n"
+    assert offered(editor, text, "^def forward", "Annotate") == []

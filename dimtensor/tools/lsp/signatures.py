@@ -57,7 +57,8 @@ def annotating(project: LiveProject, draft: Draft, cell: Cell, line: int) -> Fix
     found = (n for n in ast.walk(source.tree) if isinstance(n, FUNCTIONS) and n.lineno == number)
     if (function := next(found, None)) is None or is_generator(function):
         return None
-    if any(is_named(one, "script", "script_method") for one in function.decorator_list):
+    is_script = any(is_named(one, "script", "script_method") for one in function.decorator_list)
+    if is_script or "jit.script(" in source.text:
         return None  # TorchScript reads annotations, and refuses these
     before, forms, result = _infer(project, source, function, (cell, line))
     writer = _Writer(source, function, forms, result)
@@ -98,7 +99,14 @@ def _infer(
     agreed = {arg: _only([forms.get(arg) for forms, _ in paths]) for arg in given}
     is_whole = _ends(function.body) and len(report.values) == len(returns)
     result = _only([result for _, result in paths]) if is_whole else None
+    if any(map(_may_be_number, [result] if type(result) is Form else result or ())):
+        result = None
     return report, {arg: form for arg, form in agreed.items() if type(form) is Form}, result
+
+
+def _may_be_number(form: Form) -> bool:
+    """NumPy gives a scalar, which is no `ndarray`, for most results that have no axis."""
+    return form.library == "numpy" and all(type(dim) is Run for dim in form.dims)
 
 
 def _only(options: Sequence[Any]) -> Any:
@@ -132,6 +140,13 @@ def _is_open(annotation: ast.expr | None) -> bool:
     return annotation is None or (is_name and is_named(annotation, *_TYPES.values()))
 
 
+def _shape_strings(arguments: ast.arguments) -> Iterator[str]:
+    for node in ast.walk(arguments):
+        match node:
+            case ast.Subscript(slice=ast.Tuple(elts=[_, ast.Constant(value=str(text))])):
+                yield text
+
+
 class _Writer:
     def __init__(
         self, source: Source, function: Any, forms: dict[ast.arg, Form], result: Any
@@ -149,7 +164,11 @@ class _Writer:
             if origin_of(part).standing > Standing.SETTING or origin_of(part).is_declared
             if part.name and part.name.isidentifier()
         }
-        self.axes = {as_atom(dim) for form in forms.values() for dim in form.dims}
+        self.declared = set(re.findall(r"\w+", " ".join(_shape_strings(function.args))))
+        """The names in the jaxtyping strings that the parameters have already."""
+        self.axes = {as_atom(dim) for form in self.forms.values() for dim in form.dims}
+        self.axes |= {part for part, name in self.names.items() if name in self.declared}
+        """The sizes that jaxtyping will have bound when it comes to the result."""
         self.missing: dict[str, set[str]] = {}
         """The names to import, by module. An empty one stands for the module itself."""
         self.earlier = [s for s in source.tree.body if (s.end_lineno or 0) < function.lineno]
@@ -190,6 +209,7 @@ class _Writer:
         """Nothing, if it would tell nothing."""
         parts = [p for dim in form.dims for p in ([dim] if type(dim) is Run else symbols(dim))]
         is_typed = all(origin_of(part).standing is Standing.RIGID for part in parts)
+        is_typed &= self.declared.isdisjoint(part.name for part in parts)
         if form.library == "dimtensor" and is_typed and is_result:
             dims = ", ".join(map(self._typed_dim, form.dims)) or "()"
             return f"{self._spelling('dimtensor', _OURS.get(form.kind, 'Tensor'))}[{dims}]"
@@ -214,7 +234,9 @@ class _Writer:
             labels = {s: symbol(self._name(s, s.name), s.key) for s in symbols(dim)}
             if re.fullmatch(r"[\w+*-]+", text := show(substitute(dim, labels))):
                 return text
-        return self._name(dim, show(dim).replace("/", "_per_"))
+        if is_result and self.uses[dim] == 1:
+            return "_"
+        return self._name(dim, re.sub("/+", "_per_", show(dim)))
 
     def _name(self, size: Any, label: str) -> str:
         if size not in self.names:
@@ -229,7 +251,7 @@ class _Writer:
         def written(node: ast.expr) -> str:
             match node:
                 case ast.Name(id=name):
-                    return name
+                    return self._dim_name(name)
                 case ast.Constant(value=int(size)):
                     return f"{self._spelling('dimtensor', 'Const')}[{size}]"
                 case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
@@ -238,10 +260,23 @@ class _Writer:
             raise Unwritable
 
         if type(dim) is Run and dim in self.names:
-            return dim.label()
+            return f"*{self._dim_name(self.names[dim])}"
         if not isinstance(dim, int | Poly):
             raise Unwritable
         return written(ast.parse(show(dim), mode="eval").body)
+
+    def _dim_name(self, name: str) -> str:
+        """A dim as the function or its class writes it, if that is bound before the `def` runs."""
+        line = self.function.lineno
+        unit = next(s for s in self.source.tree.body if line <= (s.end_lineno or 0))
+        nodes = [*ast.walk(self.function), *ast.walk(unit)]
+        bound = {one for statement in statements(self.earlier) for one in bound_names(statement)}
+        bound.update(one.name for node in nodes for one in getattr(node, "type_params", ()))
+        for node in nodes:
+            is_dim = isinstance(node, ast.Name | ast.Attribute) and is_named(node, name)
+            if is_dim and (text := ast.unparse(node)).partition(".")[0] in bound:
+                return text
+        raise Unwritable
 
     def _spelling(self, module: str, name: str) -> str:
         """How the file can write one of a module's names. A missing import is noted."""
