@@ -5,7 +5,7 @@ shapes    inferred shapes against those of real runs: how many are unknown, and 
 reports   errors, warnings and crashes on the unmodified code
 census    the share of calls to PyTorch, NumPy and einops that have an entry
 cost      time and memory
-editor    how soon the language server answers an edit, and its memory over 10,000
+editor    how soon the language server answers an edit (latency), and its size over 10,000 (memory)
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from benchmarks.analysis import corpus, cost, mutants, reports, shapes, verdicts
 
 PARTS = ("mutants", "shapes", "reports", "census", "cost", "editor")
+EDITOR_PARTS = ("latency", "memory")
 RUNNABLE = (*corpus.ANNOTATED, *corpus.MODELS, *corpus.HELD_OUT)
 READABLE = (*corpus.ANNOTATED, *corpus.HELD_OUT_PACKAGES, *corpus.PLAIN)
 
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     add = parser.add_argument
     add("part", nargs="?", choices=PARTS, help="default: each in turn")
-    add("subjects", nargs="*", help="packages or models, and for reports and census any folders")
+    add("subjects", nargs="*", help="packages or models; also folders, or the parts of editor")
     add("--list", action="store_true", help="print each miss or report, unless it is held out")
     add("--again", action="store_true", help="only the mutants that were last missed")
     add("--match", default="", metavar="REGEX", help="only the mutants whose listing has this")
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given = parser.parse_intermixed_args(arguments)
     if given.part in PARTS[:2] and (unknown := set(given.subjects) - set(RUNNABLE)):
         parser.error(f"{min(unknown)} cannot be run; choose from {', '.join(RUNNABLE)}")
+    if given.part == "editor" and not set(given.subjects) <= set(EDITOR_PARTS):
+        parser.error(f"the parts of editor are {' and '.join(EDITOR_PARTS)}")
     if min(given.jobs, given.every) < 1:
         parser.error("--jobs and --every must be at least 1")
 
@@ -66,7 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             case "cost":
                 cost.run(given.jobs)
             case "editor":
-                importlib.import_module("benchmarks.analysis.editor").run()
+                for name in given.subjects or EDITOR_PARTS:
+                    getattr(importlib.import_module("benchmarks.analysis.editor"), name)()
 
 
 if __name__ == "__main__":

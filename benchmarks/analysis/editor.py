@@ -21,7 +21,7 @@ from benchmarks.analysis import corpus, cost
 from dimtensor.tools.lsp.server import IDLE
 
 FILES, EDITS_A_FILE = 5, 12
-MANY_EDITS = 10_000
+MANY_EDITS, EDITS_A_BURST = 10_000, 10
 TARGET_SECONDS = 0.2
 SMALL_FILE = """\
 import torch
@@ -36,6 +36,11 @@ def attend(x: Float[torch.Tensor, "b s d"], heads: int):
 def center(x: Float[torch.Tensor, "n d"]):
     mean = x.mean(-1, keepdim=True)
     return x - mean
+
+def gram(x: Float[torch.Tensor, "n d"]):
+    rows = x.T
+    product = rows @ x
+    return product
 """
 
 
@@ -143,7 +148,7 @@ async def _latency(folder: Path, paths: list[Path]) -> None:
 
 
 async def _memory(folder: Path) -> None:
-    """Each edit is new, and is checked to the end."""
+    """Each edit is new and is answered. After each burst, the file is checked to its end."""
     (path := folder / "model.py").write_text(SMALL_FILE)
     rng, nodes = random.Random(0), [*_assignments(path)]
     async with _serving(folder) as session:
@@ -153,12 +158,14 @@ async def _memory(folder: Path) -> None:
             new = " " * node.col_offset + f"edited_{count} = torch.ones({count}, 2).T\n"
             for lines, text in ((0, new), (1, "")):
                 await session.replace(node.lineno, lines, text)
+            if not count % EDITS_A_BURST:
                 await session.idle()
             if not count % (MANY_EDITS // 10):
-                print(f"after {count:6,} edits: {session.usage()[1]:4.0f} MB", flush=True)
+                cpu, size = session.usage()
+                print(f"after {count:6,} edits: {size:4.0f} MB, {cpu:3.0f} s of CPU", flush=True)
 
 
-def run() -> None:
+def latency() -> None:
     models = sorted((corpus.locate("transformers") / "models").glob("*/modeling_*.py"))
     with tempfile.TemporaryDirectory() as name:
         lines, pending = dict[Path, int](), iter(models[::3])
@@ -168,5 +175,8 @@ def run() -> None:
         paths = sorted(lines, key=lambda path: abs(lines[path] - cost.FILE_LINES))[:FILES]
         print(f"files of about {cost.FILE_LINES:,} lines, among {sum(lines.values()):,}")
         asyncio.run(_latency(Path(name), paths))
+
+
+def memory() -> None:
     with tempfile.TemporaryDirectory() as name:
         asyncio.run(_memory(Path(name)))
