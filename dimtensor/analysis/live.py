@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,6 +39,8 @@ class Sketch(NamedTuple):
     report: Report
     covers: Callable[[Span], bool]
     """Whether a stretch of source is in those parts."""
+    is_hurried: bool
+    """Whether it ran out of steps, and so may lack findings and shapes."""
 
 
 class LiveProject(Project):
@@ -53,25 +56,25 @@ class LiveProject(Project):
     ) -> None:
         super().__init__(paths)
         self._is_overtaken = is_overtaken
+        self._allowance: recording.Allowance | None = None
 
-    def update(self, unsaved: Mapping[str, bytes | str], on_disk: bool = True) -> set[str]:
-        """Take these contents in place of the files'. With `on_disk`, look for other changes.
+    def update(self, unsaved: Mapping[str, bytes | str]) -> set[str]:
+        """Take these contents in place of the files', and look for changes on the disk.
 
         The result is the changed files. A report stays true if it has read none of them.
         """
         loader = self._loader
         earlier, loader.unsaved = loader.unsaved, dict(unsaved)
-        on_disk |= earlier.keys() != unsaved.keys()
         files = [module for path, module in loader.modules.items() if path == module.path]
         touched = [
             module
             for module in files
             if unsaved.get(module.path) != earlier.get(module.path)
-            or (on_disk and module.path not in unsaved and loader.is_touched(module.path))
+            or (module.path not in unsaved and loader.is_touched(module.path))
         ]
         ours = {module.path for path, module in loader.modules.items() if path != module.path}
         changed = {module.path for module in touched if self._take_up(module)}
-        if changed & ours or (on_disk and loader.is_outdated()):
+        if changed & ours or loader.is_outdated():
             self._loader = Loader(loader.paths, loader.unsaved)
             self._results.clear()
             return {module.path for module in files}
@@ -83,11 +86,13 @@ class LiveProject(Project):
         places: Iterable[Place],
         describe: recording.Describe | None = None,
         whole: bool = False,
+        steps: float = math.inf,
     ) -> Sketch:
         """Check just the functions or methods around some lines, in any text of a file.
 
-        With `whole`, all of a class or of the top level is checked. No result is kept. As the rest
-        of the file is left out, `check` may now and then differ.
+        With `whole`, all of a class or of the top level is checked. After `steps` expressions,
+        calls are not followed. No result is kept. As the rest of the file is left out, `check` may
+        now and then differ.
         """
         real = self._loader.load(source.path)
         twin = Module(real.name, real.path, source, real.folders)
@@ -118,17 +123,20 @@ class LiveProject(Project):
             wanted = [source.tree] * has_script + chosen
             known = self._fruitless_before(real, getattr(wanted[0], "name", "")) if wanted else {}
             results = self._check_units(twin, wanted, describe, known, frozenset(skipped))
+            self._allowance = None  # the report may check parts of other files, which are kept
             return self._report(twin, results)
 
+        self._allowance = allowance = recording.Allowance(steps)
         try:
-            return Sketch(with_room(work), covers)
+            return Sketch(with_room(work), covers, allowance.steps < 0)
         finally:
+            self._allowance = None
             self._results.pop(twin, None)
             self._loader.reads.drop(twin)
 
     def _interpreter(self, describe: recording.Describe | None) -> Interpreter:
         m = recording.Recorder(self._loader)
-        m.describe, m.is_overtaken = describe, self._is_overtaken
+        m.describe, m.is_overtaken, m.allowance = describe, self._is_overtaken, self._allowance
         return m
 
     def _check_file(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dimtensor.analysis.interpreter import Interpreter
@@ -29,18 +30,34 @@ class Noted(NamedTuple):
     kept: Any
 
 
+@dataclass
+class Allowance:
+    """The expressions that a check in a hurry may still evaluate. Then it follows no more calls."""
+
+    steps: float
+
+
 class Recorder(Interpreter):
     """Its notes go among the shapes that are shown, and so are taken back as those are."""
 
     describe: Describe | None = None
     is_overtaken: Callable[[], bool] | None = None
-    """An interpreter that works out a global has neither, so no value is left half made."""
+    allowance: Allowance | None = None
+    """An interpreter that works out a global has none of these, so no value is left half made."""
 
     def evaluate(self, node: Any, scope: Scope) -> Value:
+        if self.allowance:
+            self.allowance.steps -= 1
+            if self.allowance.steps < 0:
+                self.budget = self.limit = self.ceiling = 0
         value = super().evaluate(node, scope)
         if self.describe:
             self.note(node, value)
         return value
+
+    def widen_budget(self) -> None:
+        if not (self.allowance and self.allowance.steps < 0):
+            super().widen_budget()
 
     def execute(self, body: Sequence[Any], scope: Scope) -> None:
         if self.is_overtaken and self.is_overtaken():

@@ -277,7 +277,7 @@ def test_a_sketch_checks_one_method(tmp_path, checked):
     write(tmp_path, FILES)
     source = read(str(tmp_path / "kit/layers.py"))
     line = source.lines.index("        return self.mix(x) + x") + 1
-    report, covers = LiveProject([str(tmp_path)]).sketch(source, [(None, line)])
+    report, covers, _ = LiveProject([str(tmp_path)]).sketch(source, [(None, line)])
     assert checked == {"Base.__init__", "Base.forward"}
     whole = Project([str(tmp_path)]).check(source.path)
     assert report.findings == [f for f in whole.findings if covers(f.span)] != []

@@ -161,6 +161,58 @@ def test_changes_on_disk_are_seen(editor):
     assert editor.found("a.py") == []
 
 
+def test_changes_on_disk_that_the_editor_does_not_report(editor):
+    editor.open("a.py", USER)
+    assert editor.found("a.py") == []
+    (editor.folder / "helper.py").write_text(helper(3))
+    editor.replace("a.py", "y =", "z =")
+    assert editor.found("a.py") == [(3, "shape")]
+    (editor.folder / "helper.py").write_text(helper(4))
+    assert editor.hover("a.py", "^make() @") == ["make(): (2, 4)"]
+    assert editor.found("a.py") == []
+
+
+def test_a_dependant_in_another_folder_of_the_workspace(editor, tmp_path_factory):
+    other = tmp_path_factory.mktemp("other")
+    paths = f"search-paths = [{str(editor.folder)!r}]"
+    (other / "pyproject.toml").write_text(f"[tool.dimtensor]\n{paths}\n")
+    (user := other / "user.py").write_text(USER)
+    folders = [{"uri": other.as_uri(), "name": "other"}]
+    editor.notify("workspace/didChangeWorkspaceFolders", event={"added": folders, "removed": []})
+    editor.open("helper.py", helper(4))
+    editor.found("helper.py")
+    editor.replace("helper.py", "4", "3")
+    assert editor.found(user.as_uri()) == [(3, "shape")]
+    editor.notify("workspace/didChangeWorkspaceFolders", event={"added": [], "removed": folders})
+
+
+def test_answers_far_from_an_edit_are_for_the_newest_text(tmp_path):
+    """This editor cannot be told to ask for the hints again."""
+    editor = Editor(tmp_path, is_plain=True)
+    users = "".join(f"def use_{n}():\n    return make().T\n" for n in range(30))
+    editor.open("a.py", f"{helper(2)}{users}def last():\n    return make() @ make()\n")
+    assert editor.found("a.py") == []
+    editor.replace("a.py", "2, 2", "2, 3")
+    at = editor.at("a.py", "^make() @")
+    where, context = {"start": at, "end": at}, {"diagnostics": []}
+    first, _ = editor.ask("codeAction", "a.py", range=where, context=context)
+    assert first["title"] == "Add .mT to make()"
+    editor.replace("a.py", "2, 3", "2, 7")
+    assert editor.hints("a.py")["return make().T"] == "(7, 2)"
+    assert editor.end() == 0
+
+
+def test_a_byte_order_mark_takes_a_column(editor):
+    line = "\ufeffimport numpy as np; x = np.ones((2, 3)); y = x - x.mean(0)"
+    editor.open("a.py", line)
+    editor.replace("a.py", "(0)", "(1)")
+    (found,) = editor.diagnostics("a.py")
+    assert editor.covered("a.py", found["range"]) == "x - x.mean(1)"
+    assert editor.hover("a.py", "; ^y =") is not None and editor.hover("a.py", ";^ y =") is None
+    fixed = editor.actions("a.py", "^y =")["Add keepdims=True"]
+    assert fixed == line.replace("(0)", "(1, keepdims=True)")
+
+
 def test_settings_ignores_and_the_baseline_apply(editor, capsys):
     editor.write({"a.py": BUG, "libs/helper.py": helper(3)})
     main(["check", "--write-baseline", "--no-cache", str(editor.folder)])
@@ -273,8 +325,12 @@ def test_a_fault_in_one_file_does_not_end_the_server(tmp_path):
     assert editor.process.wait(60) == 1, "it ends with its editor"
 
 
-def test_without_pygls_it_says_what_to_install():
-    code = "import sys; sys.modules['pygls'] = None; from dimtensor.tools.command import main"
+@pytest.mark.parametrize(
+    "lack",
+    ["sys.modules['pygls'] = None", "import importlib.metadata as m; m.version = lambda _: '1.3'"],
+)
+def test_without_a_new_pygls_it_says_what_to_install(lack):
+    code = f"import sys; {lack}; from dimtensor.tools.command import main"
     command = [sys.executable, "-c", f"{code}; sys.exit(main(['lsp']))"]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)

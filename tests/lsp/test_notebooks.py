@@ -78,3 +78,16 @@ def test_a_fix_may_lie_in_an_earlier_cell(editor, change):
     (edited,) = first["edit"]["documentChanges"]
     assert edited["textDocument"]["uri"] == "cell:a"
     assert edited["edits"][0]["range"]["start"] == editor.at("cell:a", "sum(1^)")
+
+
+def test_cells_are_moved(editor, change):
+    new, order = editor.item("cell:new", "x = x.T @ x"), [cell("cell:b"), cell("cell:new")]
+    change(
+        structure={"array": {"start": 4, "deleteCount": 0, "cells": order[1:]}, "didOpen": [new]}
+    )
+    assert editor.found("cell:b") == [(3, "shape")]
+    change(structure={"array": {"start": 3, "deleteCount": 2, "cells": order[::-1]}})
+    assert editor.found("cell:b") == []
+    same = {"start": 3, "deleteCount": 1, "cells": order[1:]}
+    change(structure={"array": same, "didClose": [{"uri": "cell:new"}], "didOpen": [new]})
+    assert (editor.found("cell:b"), editor.hints("cell:new")) == ([], {"x = x.T @ x": "(3, 3)"})

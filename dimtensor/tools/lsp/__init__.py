@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import importlib.util
 import sys
 
@@ -14,10 +15,11 @@ SWITCH_SECONDS = 0.0005
 
 
 def run(options: argparse.Namespace) -> Exit:
-    if not importlib.util.find_spec("pygls"):
+    release = importlib.util.find_spec("pygls") and importlib.metadata.version("pygls")
+    if not release or int(release.partition(".")[0]) < 3:
         install = f'{sys.executable} -m pip install "pygls>=3"'
         raise UsageError(
-            f"the language server needs pygls, from the extra dimtensor[lsp]; run: {install}"
+            f"the language server needs pygls 3, from the extra dimtensor[lsp]; run: {install}"
         )
     from dimtensor.tools.lsp.server import Server
 

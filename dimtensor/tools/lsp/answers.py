@@ -65,7 +65,6 @@ def _open(workspace: Workspace, path: str, uri: str) -> File | None:
     """A file that has been parsed, if the text is still among its own."""
     file = workspace.files.get(path)
     draft = file.draft if file else None
-    workspace.sync()
     return file if draft and draft.source and uri in [t.uri for t in draft.texts.values()] else None
 
 

@@ -79,3 +79,17 @@ class Page:
         shapes = [shown for shown in old.shapes if not covers(shown.span)]
         entries += (entry for entry in part.entries if covers(entry.finding.span))
         return Page(part.lines, entries, [*shapes, *part.shapes])
+
+    def filled(self, part: Page) -> Page | None:
+        """With what a hurried check adds. None if a finding would go, as it may have to return."""
+        old = self.moved(part.lines)
+        taken = {*(entry.finding.span for entry in old._faults), *(one.span for one in old.shapes)}
+        entries = [entry for entry in part._faults if entry.finding.span not in taken]
+        shapes = [shown for shown in part.shapes if shown.known and shown.span not in taken]
+        page = Page(part.lines, [*old.entries, *entries], [*old.shapes, *shapes])
+        return page if len(page._faults) >= len(self._faults) else None
+
+    @property
+    def _faults(self) -> list[Entry]:
+        """The entries that say more than that a shape is not known."""
+        return [entry for entry in self.entries if entry.finding.code != "shape-dyn"]

@@ -29,6 +29,7 @@ IDLE = "dimtensor/idle"
 """A request that is answered once nothing is left to check."""
 WATCHED = ("**/*.py", "**/pyproject.toml", "**/*baseline*.json")
 
+_REFRESH = "workspace.inlay_hint.refresh_support"
 _KINDS = [types.CodeActionKind.QuickFix, types.CodeActionKind.RefactorRewrite]
 
 
@@ -42,6 +43,7 @@ class Server(LanguageServer):
         self._texts: dict[str, Text] = {}
         self._paths: dict[str, str] = {}
         """The path of each open file and notebook, and of each cell's notebook."""
+        self._languages: dict[str, str] = {}
         self._buffers: dict[str, Buffer] = {}
         self._views: dict[str, View] = {}
         self._refresh: asyncio.Handle | None = None
@@ -116,6 +118,7 @@ class Server(LanguageServer):
         for item in items:
             self._texts[item.uri] = Text(item.uri, item.text, item.version, self._encoding)
             self._paths[item.uri] = path
+            self._languages[item.uri] = item.language_id
 
     def _apply(
         self,
@@ -127,7 +130,7 @@ class Server(LanguageServer):
 
     def _remove(self, uris: Iterable[str]) -> None:
         for uri in uris:
-            for table in (self._texts, self._paths, self._views):
+            for table in (self._texts, self._paths, self._languages, self._views):
                 table.pop(uri, None)
 
     def _hand(self, path: str, cells: Iterable[Text | None] | None) -> None:
@@ -148,8 +151,9 @@ class Server(LanguageServer):
 
     def _change(self, params: types.DidChangeTextDocumentParams) -> None:
         uri = params.text_document.uri
-        self._apply(params.text_document, params.content_changes)
-        self._hand(self._paths[uri], [self._texts[uri]])
+        if uri in self._texts:
+            self._apply(params.text_document, params.content_changes)
+            self._hand(self._paths[uri], [self._texts[uri]])
 
     def _close(self, params: types.DidCloseTextDocumentParams) -> None:
         if path := self._paths.get(params.text_document.uri):
@@ -181,7 +185,7 @@ class Server(LanguageServer):
 
     def _hand_notebook(self, uri: str) -> None:
         def code(cell: types.NotebookCell) -> Text | None:
-            is_python = self.workspace.get_text_document(cell.document).language_id == "python"
+            is_python = self._languages.get(cell.document) == "python"
             is_code = is_python and cell.kind == types.NotebookCellKind.Code
             return self._texts.get(cell.document) if is_code else None
 
@@ -207,23 +211,28 @@ class Server(LanguageServer):
                 types.PublishDiagnosticsParams(uri, found, view.text.version)
             )
         is_stale = is_refinement and earlier and earlier.shapes != view.shapes
-        if is_stale and not self._refresh and self._can("workspace.inlay_hint.refresh_support"):
+        if is_stale and not self._refresh and self._can(_REFRESH):
             self._refresh = self._loop.call_soon(self._refresh_hints)
 
     def _refresh_hints(self) -> None:
         self._refresh = None
         self.workspace_inlay_hint_refresh(None)
 
-    async def _ask(self, uri: str, question: Callable[[Workspace, str], T]) -> T | None:
+    async def _ask(
+        self, uri: str, question: Callable[[Workspace, str], T], is_final: bool = False
+    ) -> T | None:
+        """A final answer waits for the check of the whole file."""
         if (path := self._paths.get(uri)) is None:
             return None
-        return await asyncio.wrap_future(self._worker.ask(lambda space: question(space, path)))
+        future = self._worker.ask(lambda space: question(space, path), path if is_final else None)
+        return await asyncio.wrap_future(future)
 
     async def _hints(self, params: types.InlayHintParams) -> list[types.InlayHint]:
         uri = params.text_document.uri
-        view = self._views.get(uri)
-        if view is None or view.text is not self._texts.get(uri):
-            view = await self._ask(uri, lambda space, path: answers.view_of(space, path, uri))
+        view, is_final = self._views.get(uri), not self._can(_REFRESH)
+        if is_final or view is None or view.text is not self._texts.get(uri):
+            question = functools.partial(answers.view_of, uri=uri)
+            view = await self._ask(uri, question, is_final)
         return answers.hints(view, params.range) if view else []
 
     async def _hover(self, params: types.HoverParams) -> types.Hover | None:
@@ -243,7 +252,7 @@ class Server(LanguageServer):
             found = answers.actions(space, path, uri, params.range, is_versioned)
             return [action for action in found if action.kind in kinds]
 
-        return (await self._ask(uri, question) or []) if kinds else []
+        return (await self._ask(uri, question, is_final=True) or []) if kinds else []
 
     async def _idle(self, _: object = None) -> None:
         await asyncio.wrap_future(self._worker.when_idle())

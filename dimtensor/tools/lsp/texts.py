@@ -14,6 +14,7 @@ from lsprotocol import types
 
 from dimtensor.analysis.findings import Span
 
+_BOM = "\ufeff"
 _BREAK = re.compile(r"\r\n?|\n")
 _UNITS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
@@ -30,29 +31,39 @@ class Text:
 
     @functools.cached_property
     def lines(self) -> list[str]:
-        return _BREAK.split(self.content)
+        return _BREAK.split(self.content.removeprefix(_BOM))
+
+    def _before(self, line: int) -> str:
+        """What the editor counts at the start of a line, and Python does not."""
+        return _BOM * (line == 1 and self.content.startswith(_BOM))
 
     def changed(self, change: types.TextDocumentContentChangeEvent, version: int) -> Text:
         content = change.text
         if isinstance(change, types.TextDocumentContentChangePartial):
             starts = [0, *(found.end() for found in _BREAK.finditer(self.content))]
-            places = map(self.place, (change.range.start, change.range.end))
+            places = map(self._own_place, (change.range.start, change.range.end))
             start, end = sorted(starts[line - 1] + column - 1 for line, column in places)
             content = self.content[:start] + content + self.content[end:]
         return Text(self.uri, content, version, self.encoding)
 
     def place(self, position: types.Position) -> tuple[int, int]:
         """The line and the column, as a `Span` counts them. Past an end is at that end."""
-        if position.line >= len(self.lines):
-            return len(self.lines), len(self.lines[-1]) + 1
-        codec, size = _UNITS[self.encoding]
-        start = self.lines[position.line].encode(codec, "replace")[: position.character * size]
-        return position.line + 1, len(start.decode(codec, "ignore")) + 1
+        line, column = self._own_place(position)
+        return line, max(column - len(self._before(line)), 1)
+
+    def _own_place(self, position: types.Position) -> tuple[int, int]:
+        line = min(position.line + 1, len(self.lines))
+        start = self._before(line) + self.lines[line - 1]
+        if position.line < line:
+            codec, size = _UNITS[self.encoding]
+            units = start.encode(codec, "replace")[: position.character * size]
+            start = units.decode(codec, "ignore")
+        return line, len(start) + 1
 
     def position(self, line: int, column: int) -> types.Position:
         codec, size = _UNITS[self.encoding]
         line = min(max(line, 1), len(self.lines))
-        start = self.lines[line - 1][: max(column - 1, 0)]
+        start = self._before(line) + self.lines[line - 1][: max(column - 1, 0)]
         return types.Position(line - 1, len(start.encode(codec, "replace")) // size)
 
     def range(self, span: Span) -> types.Range:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dimtensor.analysis.recording import Overtaken
 from dimtensor.tools.lsp.garbage import Collector
@@ -22,6 +22,12 @@ STACK_BYTES = 64 * 2**20
 """A thread's usual stack is too small for the nesting that the analysis allows."""
 
 
+class _Question(NamedTuple):
+    future: Future[Any]
+    work: Callable[[Workspace], Any]
+    after: str | None
+
+
 class Worker:
     def __init__(self, flags: Flags, encoding: str, show: Callable[[View, bool], None]) -> None:
         self._workspace = Workspace(flags, encoding, show, self._is_overtaken)
@@ -29,7 +35,8 @@ class Worker:
         self._buffers: Mapping[str, Buffer] = {}
         self._taken: Mapping[str, Buffer] = self._buffers
         self._folders: deque[Sequence[Path]] = deque(maxlen=1)
-        self._questions: deque[tuple[Future[Any], Callable[[Workspace], Any]]] = deque()
+        self._questions: deque[_Question] = deque()
+        self._put_off: list[_Question] = []
         self._waiting: deque[Future[None]] = deque()
         self._is_in_background = False
         threading.stack_size(STACK_BYTES)
@@ -44,9 +51,12 @@ class Worker:
         self._folders.append(folders)
         self._wake.set()
 
-    def ask(self, question: Callable[[Workspace], T]) -> Future[T]:
-        """It is put after all edits so far are taken up, and again if another comes meanwhile."""
-        self._questions.append((future := Future[T](), question))
+    def ask(self, question: Callable[[Workspace], T], after: str | None = None) -> Future[T]:
+        """It is put after all edits so far are taken up, and again if another comes meanwhile.
+
+        With `after`, it also waits for the check of that file, and lets other questions pass.
+        """
+        self._questions.append(_Question(future := Future[T](), question, after))
         self._wake.set()
         return future
 
@@ -81,20 +91,29 @@ class Worker:
                 self._taken = self._buffers
                 self._workspace.take_up(self._taken)
             elif has_questions:
-                self._answer(*self._questions[0])
+                self._answer(self._questions[0])
                 self._questions.popleft()
             else:
                 self._is_in_background = True
-                return self._workspace.step()
+                is_busy = self._workspace.step() or bool(self._put_off)
+                self._questions += self._put_off
+                self._put_off.clear()
+                return is_busy
         except Overtaken:
             pass
         except Exception:
             logging.exception("dimtensor failed, by a fault of its own")
         return True
 
-    def _answer(self, future: Future[Any], question: Callable[[Workspace], Any]) -> None:
-        if future.running() or future.set_running_or_notify_cancel():
+    def _answer(self, question: _Question) -> None:
+        future, work, after = question
+        if future.cancelled():
+            return
+        self._workspace.sync(anyway=True)  # not every editor reports changes on the disk
+        if after and self._workspace.is_due(after):
+            self._put_off.append(question)
+        elif future.running() or future.set_running_or_notify_cancel():
             try:
-                future.set_result(question(self._workspace))
+                future.set_result(work(self._workspace))
             except Exception as error:
                 future.set_exception(error)

@@ -7,8 +7,8 @@ edit reaches, and then each file that has read it.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,8 +29,8 @@ from dimtensor.tools.settings import Flags, Projects, Settings
 
 MAX_SKETCHED_LINES = 200
 """A larger edit waits for the check of its file."""
-DISK_SECONDS = 2.0
-"""While one types, how often files are looked at that the editor has said nothing of."""
+FIRST_STEPS = 1000
+"""The expressions, some 0.1 s of them, after which the first answer to an edit follows no calls."""
 SETTINGS = "settings"
 """The code of a finding that stands for a fault in the settings or the baseline."""
 
@@ -95,7 +95,7 @@ class Workspace:
         self._edited: set[str] = set()
         self._unexplored: dict[str, None] = {}
         """The edited files whose dependants are still to be found."""
-        self._is_synced, self._looked = True, 0.0
+        self._is_synced = True
 
     def take_up(self, buffers: Mapping[str, Buffer]) -> None:
         """Answer the edits that have led to these open files."""
@@ -112,15 +112,18 @@ class Workspace:
                     self._unexplored[path] = None
                 file.draft, file.answers = Draft.of(buffer, file.draft), {}
                 self._is_synced, self._due = False, {path: None} | self._due
-        for file in self.files.values():
-            if file.draft and file.pages and file.is_checked and not _is_shown(file):
+        edited = [file for file in self.files.values() if file.draft and not _is_shown(file)]
+        for file in edited:
+            if file.pages and file.is_checked:
+                if len(edited) > 1:  # one may import another
+                    self.sync()
                 self._sketch(file)
 
     def look_around(self, folders: Sequence[Path]) -> None:
         """Anything on the disk may have changed, the settings too."""
         self._folders, self._settings, self._baselines = folders, Projects(self._flags), {}
         self._unexplored = dict.fromkeys(self._edited)
-        self._is_synced, self._looked = False, 0.0
+        self._is_synced = False
         for file in self.files.values():
             if file.project is not self.project_of(file):
                 self._due[file.path] = None
@@ -141,22 +144,24 @@ class Workspace:
             self.check(due[0])
         return bool(due or unexplored)
 
-    def sync(self) -> None:
-        """Tell the projects of the latest texts."""
-        if self._is_synced:
+    def is_due(self, path: str) -> bool:
+        """Whether a check of a file is still to come."""
+        return path in self._due
+
+    def sync(self, anyway: bool = False) -> None:
+        """Tell the projects of the latest texts, open or on the disk, if an open one is new."""
+        if self._is_synced and not anyway:
             return
-        self._is_synced, on_disk = True, time.monotonic() > self._looked + DISK_SECONDS
+        self._is_synced = True
         for key, project in [*self._projects.items()]:
             try:
-                changed = project.update(self._unsaved(), on_disk)
+                changed = project.update(self._unsaved())
             except Exception:  # a new one is right whatever went wrong
                 del self._projects[key]
                 changed = {file.path for file in self.files.values()}
             for file in self.files.values():
                 if file.project is project and not changed.isdisjoint(file.read):
                     self._due[file.path], file.answers = None, {}
-        if on_disk:
-            self._looked = time.monotonic()
 
     def check(self, file: File) -> None:
         self.sync()
@@ -207,20 +212,27 @@ class Workspace:
             for cell, text in texts.items()
             for line in Moves(old[cell].lines, text.lines).touched()
         ]
-        if places:
-            if source is None or len(places) > MAX_SKETCHED_LINES:
-                return
+        if not places:
+            return self._publish(file)
+        if source is None or len(places) > MAX_SKETCHED_LINES:
+            return
+        for steps in (FIRST_STEPS, math.inf):
             try:
-                report, covers = self.project_of(file).sketch(source, places)
+                sketch = self.project_of(file).sketch(source, places, steps=steps)
             except Exception:  # the check of the file reports it
                 return
-            outcome = outcome_of(file.path, report, source)
-            new = _pages(texts, outcome, report.shapes)
-            file.pages = {
-                text.uri: old[cell].mended(new[text.uri], _in_cell(covers, cell))
+            new = _pages(texts, outcome_of(file.path, sketch.report, source), sketch.report.shapes)
+            pages = {
+                text.uri: old[cell].filled(new[text.uri])
+                if sketch.is_hurried
+                else old[cell].mended(new[text.uri], _in_cell(sketch.covers, cell))
                 for cell, text in texts.items()
             }
-        self._publish(file)
+            if all(pages.values()):
+                file.pages = {uri: page for uri, page in pages.items() if page}
+                self._publish(file)
+            if not sketch.is_hurried:
+                return
 
     def _explore(self, path: str) -> None:
         def candidates(folder: Path) -> Iterator[str]:
@@ -230,8 +242,8 @@ class Workspace:
                         raise Overtaken
                     yield from [target.path] * target.path.endswith(".py")
 
-        folder = self._folder_of(path)
-        for other in self._importers.of(path, candidates(folder)) if folder else ():
+        every = (other for folder in self._folders for other in candidates(folder))
+        for other in self._importers.of(path, every):
             if other not in self.files:
                 self.files[other], self._due[other] = File(other), None
             self.files[other].is_dependant = True

@@ -11,10 +11,11 @@ const ON_PATH = IS_WINDOWS ? ["python.exe"] : ["python3", "python"];
 
 const PROBE = `
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 print("")
 print("old" if sys.version_info < (3, 11) else "dimtensor" if not find_spec("dimtensor") else
-      "pygls" if not find_spec("pygls") else "ready")
+      "pygls" if not find_spec("pygls") or int(version("pygls").split(".")[0]) < 3 else "ready")
 `;
 
 /** A Python, given itself or the folder of its environment. */
@@ -89,7 +90,7 @@ function advice({ state }, name) {
         command: `${pip} "path/to/dimtensor[lsp]"`,
       };
     case "pygls":
-      return { text: "dimtensor's server needs its extra", command: `${pip} "dimtensor[lsp]"` };
+      return { text: "dimtensor's server needs pygls 3", command: `${pip} "pygls>=3"` };
     case "old":
       return { text: `dimtensor needs Python 3.11 or later, and ${name} is older` };
     case "none":
