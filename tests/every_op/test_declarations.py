@@ -14,7 +14,6 @@ from tests.table import all_rows
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 OPS = [row for row in all_rows() if hasattr(row.function, "op") and not row.function.op.writes]
-MISDECLARED = {"rotary"}
 
 
 def rows(wanted=lambda op: True):
@@ -73,7 +72,7 @@ def test_an_op_refuses_only_the_values_that_it_says_it_checks(row):
         assert len(found) == len(leaves(call.tensors()(row.function)))
 
 
-@rows(lambda op: op.name not in {"allclose", "array_equal", *MISDECLARED})  # two give a bool
+@rows(lambda op: op.name not in ("allclose", "array_equal"))  # they give a Python bool
 def test_the_dtype_is_known_for_operands_of_mixed_widths(row):
     rng = np.random.default_rng(0)
     widths = {"f": ["f2", "f4", "f8"], "i": ["i2", "i4", "i8"]}
