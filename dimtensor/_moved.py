@@ -27,7 +27,13 @@ _MOVED = {
     "ops.piecewise": "ops.elementwise.selection",
     "ops.unit_length": "ops.neural.normalization",
     "core.libraries.arrays": "backends.arrays",
+    "core.config": "system.config",
+    "core.dtype_info": "ops.dtype_info",
+    "graph.chunks": "chunked.mapping",
     "graph.compiling": "compiler.compiling",
+    "graph.inference": "infer.inference",
+    "nn.checkpoint": "nn.checkpoints.saving",
+    "nn.stored": "nn.checkpoints.stored",
 }
 MOVED = {f"dimtensor.{old}": f"dimtensor.{new}" for old, new in _MOVED.items()}
 _GONE_PACKAGES = ("dimtensor.core.libraries", "dimtensor.graph")

@@ -235,7 +235,7 @@ class Op:
             return self._write(plan, args, kwargs)
         fast, result = plan.fast, None
         if isinstance(fast, OnTensors):
-            fast, result = None, fast.function(*args, **kwargs)
+            result, fast = fast.function(*args, **kwargs), None
         if result is None:
             arrays = [*map(unwrap, args)]
             named = {name: unwrap(value) for name, value in kwargs.items()} if kwargs else kwargs
