@@ -76,7 +76,7 @@ class Build:
     @property
     def analyzed_module(self) -> str:
         """The module whose annotations are being read."""
-        checker = checker_state.type_checker
+        checker: Any = checker_state.type_checker
         return str(self._semantics.cur_mod_id if checker is None else checker.tree.fullname)
 
     @property
