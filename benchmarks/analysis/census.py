@@ -51,7 +51,8 @@ def calls(tree: ast.Module) -> Iterator[tuple[str, str]]:
     for callee in (node.func for node in nodes if isinstance(node, ast.Call)):
         root, parts = callee, list[str]()
         while isinstance(root, ast.Attribute):
-            root, parts = root.value, [root.attr, *parts]
+            parts.insert(0, root.attr)
+            root = root.value
         if isinstance(root, ast.Name) and root.id in imported:
             name = ".".join([imported[root.id], *parts])
             if (library := name.partition(".")[0]) in LIBRARIES:

@@ -221,7 +221,7 @@ class LiveProject(Project):
 
     def _holding_sizes(self) -> list[Part]:
         """The project's globals that hold sizes. Those of installed packages are left alone."""
-        found = []
+        found: list[Part] = []
         for path, module in self._loader.modules.items():
             if path == module.path and f"-packages{os.sep}" not in path:
                 found += (Part(module, n) for n, value in module.values.items() if _has_size(value))
@@ -256,7 +256,7 @@ def _has_size(value: Value) -> bool:
             continue
         seen.add(id(one))
         if isinstance(one, Poly | Run):
-            parts = [one] if type(one) is Run else symbols(one)
+            parts = [one] if isinstance(one, Run) else symbols(one)
             if any(origin_of(part).standing < Standing.RIGID for part in parts):
                 return True
         elif type(one) is Class and SizeHint in one.cache:  # it differs from all others anyway

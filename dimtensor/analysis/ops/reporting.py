@@ -181,7 +181,7 @@ def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:
     """Whether a reshape moves data whatever the sizes are that nothing is known of."""
     runs = [part for part in parts(arguments) if type(part) is Run]
     if type(result) is Spec:
-        sides = [spec.dims for spec in (next(specs_in(arguments[0]), result), result)]
+        sides: list[Any] = [spec.dims for spec in (next(specs_in(arguments[0]), result), result)]
         counts = [product([dim for dim in dims if type(dim) is not Run]) for dims in sides]
         is_known = UNKNOWN not in counts and len({Run in map(type, dims) for dims in sides}) == 1
         if is_known and assume_exact(counts[0]) != assume_exact(counts[1]):

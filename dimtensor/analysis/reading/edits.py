@@ -29,7 +29,7 @@ def carry_over(old: Source, new: Source) -> list[ast.stmt]:
     return [statement for like in waiting.values() for statement in like]
 
 
-def _text(source: Source, statement: ast.stmt) -> Hashable:
+def _text(source: Source, statement: ast.stmt) -> tuple[object, ...]:
     lines = source.lines[first_line(statement) - 1 : statement.end_lineno]
     return type(statement), statement.col_offset, statement.end_col_offset, *lines
 

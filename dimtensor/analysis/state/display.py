@@ -74,7 +74,7 @@ def record(m: Machine, node: ast.stmt, value: Value) -> None:
 
 
 def _unpacks(node: ast.stmt) -> bool:
-    targets = getattr(node, "targets", ())
+    targets: list[ast.expr] = getattr(node, "targets", [])
     return len(targets) == 1 and isinstance(targets[0], ast.Tuple | ast.List)
 
 
