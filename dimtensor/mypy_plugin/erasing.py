@@ -127,12 +127,14 @@ class Eraser:
     def _any_dims(self) -> UnpackType:
         return UnpackType(self._build.instance("builtins.tuple", dyn()))
 
+    def _blank(self, variable: TypeVarLikeType) -> Type:
+        return self._any_dims() if isinstance(variable, TypeVarTupleType) else dyn()
+
     def without_dims(self, info: TypeInfo, args: Sequence[Type]) -> list[Type]:
         dims = self.dims_of(info)
         kept: list[Type] = []
         for variable, group in groups_of(info.defn.type_vars, args):
-            blank = self._any_dims() if isinstance(variable, TypeVarTupleType) else dyn()
-            kept += [blank] if variable.name in dims else group
+            kept += [self._blank(variable)] if variable.name in dims else group
         return kept if dims else list(args)
 
     def outermost(self, typ: Instance) -> Instance:
@@ -211,8 +213,11 @@ class Eraser:
         if alias.fullname not in _DIM_ALIASES and not self._mentions_dims(alias.target):
             return False
         used = {variable.id for variable in get_all_type_vars(alias.target)}
+        args: list[Type] = []
         for variable, group in groups_of(alias.alias_tvars, typ.args):
             self._note_dims(() if variable.id in used else group)
+            args += group if variable.id in used else [self._blank(variable)]
+        set_arguments(typ, args)  # or a call would leave their variables unsolved
         return True
 
     def _mentions_dims(self, typ: Type) -> bool:

@@ -20,7 +20,7 @@ from typing import (
 import dimtensor as dt
 import numpy as np
 from dimtensor import Const, Dim, IntTensor, Mul, Size, Tensor, nn
-from typing_extensions import TypeForm
+from typing_extensions import TypeAliasType, TypeForm
 
 from typing_tests.cases.names import B, Batch, D, N, S, T
 
@@ -206,3 +206,11 @@ def dispatched(value: int) -> None: ...
 
 @dispatched.register(str)
 def _(value: str) -> None: ...  # E: misc: Dispatch type "str" must be subtype
+
+
+State = TypeAliasType("State", Tensor[B, D], type_params=(B, D))
+
+
+def stepped(x: Tensor[B, D]) -> tuple[Row[B], State[B, D]]:
+    _rows, state = stepped(x)
+    return x[:, 0], state
