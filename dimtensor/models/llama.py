@@ -5,6 +5,7 @@ Mistral, Qwen2 and Qwen3 are the same model, but for the few things that `LlamaC
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from os import PathLike
 from typing import Generic, TypeVar
@@ -33,6 +34,16 @@ def rotary_positions(config: LlamaConfig[V, D, H]) -> nn.RotaryEmbedding[Dyn]:
     if config.rope_scaling:
         frequencies = [config.rope_scaling.scale(frequency) for frequency in frequencies]
     return nn.RotaryEmbedding(head_dim, frequencies=dt.asarray(frequencies, dtype=dt.float64))
+
+
+def _near(
+    positions: IntTensor[B, S], key_mask: BoolTensor[B, K], window: int
+) -> BoolTensor[Dyn, Dyn, Dyn, Dyn] | None:
+    """The keys within the window of each new token, if padding lies between any two tokens."""
+    counts = dt.cumulative_sum(key_mask.astype(dt.int64), axis=1)
+    if not dt.any(key_mask[:, 1:] & ~key_mask[:, :-1] & (counts[:, 1:] > 1)):
+        return None
+    return (counts - 1)[:, None, None, :] > (positions - window)[:, None, :, None]
 
 
 class Block(nn.Module, Generic[D, H]):
@@ -66,10 +77,17 @@ class Block(nn.Module, Generic[D, H]):
         positions: IntTensor[B, S],
         key_mask: BoolTensor[B, K] | None,
         cache: nn.KVCache | None,
+        near: BoolTensor[Dyn, Dyn, Dyn, Dyn] | None = None,
     ) -> Tensor[B, S, D]:
-        y = self.attention_norm(x)
-        x = x + self.attention(
-            y, key_mask=key_mask, causal=self.causal, cache=cache, positions=positions
+        """`near` takes the place of the window, if this block has one."""
+        y, attention = self.attention_norm(x), self.attention
+        if near is None or attention.window is None:
+            near = None
+        else:
+            attention = copy.copy(attention)
+            attention.window = None
+        x = x + attention(
+            y, mask=near, key_mask=key_mask, causal=self.causal, cache=cache, positions=positions
         )
         return x + self.mlp(self.mlp_norm(x))
 
@@ -108,10 +126,28 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Pretrained, Generic[V, D, H]):
         key_mask: BoolTensor[B, K] | None,
         caches: Sequence[nn.KVCache | None],
     ) -> Tensor[B, S, D]:
+        # Attention's window counts padding, of which none may therefore lie between two tokens.
+        window, near = self.config.sliding_window, None
+        if key_mask is not None and window is not None and key_mask.shape[1] > window:
+            if caches[0] is None:
+                return self._closed_up(ids, positions, key_mask.realize(ids.dims))
+            near = _near(positions, key_mask, window)
         x = self.tokens(ids)
         for block, cache in zip(self.blocks, caches, strict=True):
-            x = block(x, positions, key_mask, cache)
+            x = block(x, positions, key_mask, cache, near)
         return self.norm(x)
+
+    def _closed_up(
+        self, ids: IntTensor[B, S], positions: IntTensor[B, S], key_mask: BoolTensor[B, S]
+    ) -> Tensor[B, S, D]:
+        """Run the layers with all padding at the end, which unlike `_near` reads no values."""
+        order = dt.argsort((~key_mask).astype(dt.int32), axis=1, stable=True)
+        x = self.tokens(dt.take_along_axis(ids, order, axis=1))
+        positions = dt.take_along_axis(positions, order, axis=1)
+        key_mask = dt.take_along_axis(key_mask, order, axis=1)
+        for block in self.blocks:
+            x = block(x, positions, key_mask, None)
+        return dt.take_along_axis(self.norm(x), dt.argsort(order, axis=1)[:, :, None], axis=1)
 
     @classmethod
     def from_pretrained(

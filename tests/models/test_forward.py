@@ -140,3 +140,17 @@ def test_a_copy_of_a_cache_goes_its_own_way(decoder):
 def test_float64(decoder, tmp_path):
     logits = type(decoder).from_pretrained(tmp_path, dtype=dt.float64)(dt.asarray(IDS))
     np.testing.assert_allclose(np.asarray(logits)[0], expected(decoder, IDS[0]), atol=1e-10)
+
+
+def test_padding_takes_up_none_of_a_sliding_window():
+    dt.random.seed(0)
+    settings = {"sliding_window": 3, "layer_types": ("sliding_attention", "full_attention")}
+    model = Llama(LlamaConfig(**tiny.SIZES, **settings, initializer_range=0.3))
+    real = np.array([[1, 1, 1, 0, 0, 1, 1], [0, 1, 1, 1, 1, 1, 1]], bool)
+    ids, mask, cache = dt.asarray(IDS), dt.asarray(real), model.new_cache()
+    parts = [model(ids[:, :5], key_mask=mask[:, :5], cache=cache)]
+    parts += [model(ids[:, i : i + 1], cache=cache) for i in (5, 6)]
+    for found in (dt.concat(parts, axis=1), model(ids, key_mask=mask)):
+        for row, kept, logits in zip(IDS, real, np.asarray(found), strict=True):
+            assert_close(logits[kept], model(dt.asarray(row[kept])[None])[0])
+    assert dt.infer_shape(model, ids, key_mask=mask).shape == found.shape
