@@ -91,7 +91,7 @@ class _Classifier(Pretrained, Generic[V, D, H]):
         if given is None:
             raise nn.CheckpointError(
                 f"{source.name} has no head for a {cls.__name__}; "
-                "pass labels=[...] for a new one, which then needs training"
+                f"{cls.__name__}.from_pretrained(..., labels=[...]) adds one, to be trained"
             )
         return cls(pretrained.load(Bert, source, dtype, plain), given)
 

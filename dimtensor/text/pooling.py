@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable
-from pathlib import PureWindowsPath
+from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import dimtensor as dt
 from dimtensor import nn
+from dimtensor.models.loading import companions, hub
 from dimtensor.nn import CheckpointError
 from dimtensor.text.files import Files, Json
 
@@ -36,7 +37,6 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "GELU": nn.GELU(),
     "Sigmoid": nn.sigmoid,
 }
-_FAMILIES = ("bert", "roberta", "distilbert", "xlm-roberta")  # older files are named for theirs
 # Settings that change the result, with the one value of each that is implemented.
 _ASSUMED = {
     "transformer_task": "feature-extraction",
@@ -81,7 +81,7 @@ class Recipe:
         # Not every model has it. One that is cached without the files that follow still raises.
         with contextlib.suppress(ConnectionError):
             self.general = files.json("config_sentence_transformers.json")
-        found = (files.json(f"sentence_{family}_config.json") for family in _FAMILIES)
+        found = map(files.json, companions.ENCODER_SETTINGS)
         self.encoder = _checked(next(filter(None, found), {}), "Transformer")
         if "message" in (self.encoder.get("modality_config") or ()):
             raise CheckpointError("Embedder: a model that wraps texts in a chat is not implemented")
@@ -115,14 +115,14 @@ def _modules(files: Files) -> list[tuple[str, str]]:
         raise CheckpointError(f"{path} is no list of modules: {reason!r}") from None
     modules = []
     for place, (name, folder) in enumerate(listed):
-        kind, steps = name.rpartition(".")[2], PureWindowsPath(folder)
+        kind = name.rpartition(".")[2]
         allowed = (["Transformer"], ["Pooling"], ["Dense", "Normalize"])[min(place, 2)]
         if not name.startswith("sentence_transformers.") or kind not in allowed:
             raise CheckpointError(
                 f"Embedder: the module {name} of modules.json is not implemented; "
                 "it must list a Transformer and a Pooling, and then only Dense and Normalize"
             )
-        if steps.anchor or ".." in steps.parts or bool(steps.parts) != bool(place):
+        if not hub.is_inside(folder) or bool(PurePosixPath(folder).parts) != bool(place):
             raise CheckpointError(f"Embedder: modules.json has its {kind} in the folder {folder!r}")
         modules.append((kind, folder))
     return modules

@@ -81,7 +81,7 @@ def test_a_head_that_cannot_be_followed(tmp_path, settings, cause):
 
 
 def test_an_encoder_needs_labels_to_classify(tmp_path):
-    with pytest.raises(nn.CheckpointError, match=r"no head .* pass labels="):
+    with pytest.raises(nn.CheckpointError, match=r"no head .*from_pretrained\(\.\.\., labels="):
         TokenClassifier.from_pretrained(tiny.write(tmp_path, "bert"))
     for labels in (3, "abc", [], {"a", "b"}, [0, 1]):
         with pytest.raises(TypeError, match="list of names"):

@@ -244,6 +244,15 @@ def test_the_tokenizer_is_fetched_for_saving_which_works_without_the_hub_too(hub
     assert (tmp_path / "out" / "tokenizer.json").read_text() == "{}"
 
 
+def test_a_tokenizer_without_a_model_is_found_in_the_cache_too(hub, tmp_path):
+    (hub.root / "words").mkdir()
+    (hub.root / "words" / "vocab.txt").write_text("a")
+    model = GPT2.from_pretrained(hub.root / "tiny")
+    for out in (tmp_path / "first", tmp_path / "second"):
+        model.save_pretrained(out, tokenizer="tests/words")
+        assert (out / "vocab.txt").read_text() == "a"
+
+
 def test_download_gives_a_folder_for_a_model_of_ones_own(hub):
     (hub.root / "tiny" / "vocab.txt").write_text("a")
     folder = download("tests/tiny", "vocab.txt")

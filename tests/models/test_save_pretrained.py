@@ -180,3 +180,10 @@ def test_settings_that_point_at_the_old_files_are_dropped(tmp_path):
     assert json.loads((tmp_path / "config.json").read_text()).keys() & {"note", *settings} == {
         "note"
     }
+
+
+def test_a_tokenizer_that_was_asked_for_stays_at_the_next_save(tmp_path, model):
+    mine = {"tokenizer.json": "mine"}
+    model.save_pretrained(out := tmp_path / "out", tokenizer=put(tmp_path / "mine", mine))
+    model.save_pretrained(out)
+    assert has(out, mine)

@@ -19,7 +19,8 @@ _TOKENIZER = (
 )
 _TEMPLATES = "additional_chat_templates"
 _MODULES = "modules.json"
-_SENTENCES = (_MODULES, "sentence_bert_config.json", "config_sentence_transformers.json")
+_FAMILIES = ("bert", "roberta", "distilbert", "xlm-roberta")  # older files are named for theirs
+ENCODER_SETTINGS = [f"sentence_{family}_config.json" for family in _FAMILIES]
 
 
 def tokenizer(find: Finder) -> Contents:
@@ -44,7 +45,8 @@ def sentences(find: Finder) -> Contents:
             if not kind.endswith(("Pooling", "Normalize")):
                 weights = _read(find, f"{folder}/model.safetensors")
                 found |= weights or _read(find, f"{folder}/pytorch_model.bin")
-    return found | _read(find, *_SENTENCES)
+    encoder = next(filter(None, (_read(find, name) for name in ENCODER_SETTINGS)), {})
+    return found | encoder | _read(find, "config_sentence_transformers.json")
 
 
 def _read(find: Finder, *names: str) -> Contents:

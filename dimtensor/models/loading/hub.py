@@ -67,7 +67,8 @@ class HubModel:
         """The file's place in the cache, or None if the model has no such file."""
         if name == self.first:
             return self.config
-        if self.hub.try_to_load_from_cache(self.name, name, revision=self.revision):
+        known = self.hub.try_to_load_from_cache(self.name, name, revision=self.revision)
+        if known and self.config:
             return self.on_disk(name)  # the cache also knows of files that a commit lacks
         return self._download(name)
 

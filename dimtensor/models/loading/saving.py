@@ -34,6 +34,7 @@ _OUTDATED = (
     *("_name_or_path", "transformers_version", "transformers_weights", "configuration_files"),
     *("auto_map", "rope_parameters", "original_max_position_embeddings", "max_window_layers"),
 )
+_CLASSIFYING = (formats.SEQUENCES, formats.TOKENS)
 _OUR_OPTIONS = ("seed", "tokenizer")  # of `generate`
 _SAME_TOKENS = ("model_type", "vocab_size")  # models that differ in these share no tokenizer
 _OF_THE_HEAD = (
@@ -100,10 +101,10 @@ class Pretrained(nn.Module):
         stale = old.shards()
         digests: dict[str, str] = {}
         for group, contents in _companions(self, tokenizer).items():
-            digests |= _digests(contents)
             present = companions.GROUPS[group](hub.Folder(path).file)
-            asked = group == "tokenizer" and tokenizer is not None
-            if contents and (asked or old.gives_way(group, present, contents, settings)):
+            asked = group == "tokenizer" and tokenizer is not None  # so it is the user's choice
+            digests |= {} if asked else _digests(contents)
+            if asked or old.gives_way(group, present, contents, settings):
                 new |= contents
                 stale += present.keys() - contents.keys()
         placed = Placed(self.key_map(), self.state_dict(tied=True), self.modules())
@@ -158,7 +159,9 @@ class _Existing:
         """Files that the user put there stay, unless they belong to another kind of model."""
         digests = _digests(present).items()
         if digests <= _digests(new).items() or digests <= (self.digests or {}).items():
-            return True
+            return bool(new) or group != "tokenizer"  # another model's pooling must not stay
+        if not new:
+            return False
         if any(self.settings.get(k, settings[k]) != settings[k] for k in _SAME_TOKENS):
             return True
         if self.settings and self.digests is None:
@@ -227,7 +230,7 @@ def _settings(model: Any, tensors: dict[str, Tensor]) -> Json:
 
 def _head(model: Any) -> Json:
     head: Json = {"architectures": [_format(model).architecture(model._task)]}
-    if model._task in (formats.SEQUENCES, formats.TOKENS):
+    if model._task in _CLASSIFYING:
         head["id2label"] = {str(i): label for i, label in enumerate(model.labels)}
         head["label2id"] = {label: i for i, label in enumerate(model.labels)}
         head |= {"problem_type": model.problem_type} if model.problem_type else {}
@@ -268,7 +271,7 @@ def _companions(model: Pretrained, tokenizer: str | os.PathLike[str] | None) -> 
         found["tokenizer"] = companions.tokenizer(hub.locate(tokenizer, None).file)
         if not found["tokenizer"]:
             raise FileNotFoundError(f"{tokenizer} has no tokenizer's files")
-    for group in companions.GROUPS if model._task == formats.STATES else ["tokenizer"]:
+    for group in ["tokenizer"] if model._task in _CLASSIFYING else companions.GROUPS:
         if model._origin and group not in found:
             found[group] = model._origin.companions(group)
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,22 +31,6 @@ class Stored:
     @staticmethod
     def of(array: NDArray[Any]) -> Stored:
         return Stored(array.shape, array.dtype.name, lambda out: np.copyto(out, array, "unsafe"))
-
-    @staticmethod
-    def joined(parts: Sequence[Stored]) -> Stored:
-        """The parts one after another along axis 0. They agree in their other axes."""
-        ends = np.cumsum([part.shape[0] for part in parts])
-
-        def read_into(out: NDArray[Any]) -> None:
-            for part, rows in zip(parts, np.split(out, ends[:-1]), strict=True):
-                part.read_into(rows)
-
-        dtypes = {part.dtype for part in parts}
-        dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
-        return Stored((int(ends[-1]), *parts[0].shape[1:]), dtype, read_into)
-
-    def transposed(self) -> Stored:
-        return Stored(self.shape[::-1], self.dtype, lambda out: self.read_into(out.T))
 
     def read(self, dtype: DTypeLike) -> NDArray[Any]:
         """The values, in new storage that is aligned for the kernels."""
