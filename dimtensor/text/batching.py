@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
-from dimtensor.models.generation.reading import as_tensor, set_training
+from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor
+from dimtensor.models.generation.reading import as_tensor, evaluating
+from dimtensor.models.generation.steps import StepSource
 from dimtensor.models.loading.hub import import_extra
 from dimtensor.text.tokens import Row, Text, Tokenizer, check_text
 
@@ -24,6 +25,7 @@ _WINDOW_TEXTS, _WINDOW_CHARACTERS = 2048, 2**19  # what is sorted by length at o
 _PATIENCE = 2.0  # seconds of work before progress is shown
 _LOG_INTERVAL = 5.0  # seconds between two reports of it, where they cannot overwrite each other
 _PADDING_SHARE = 0.2  # the most that a row may be shorter than the longest of its batch
+_MOST_ADDED = 8  # tokens around a text or a pair
 _FREE_PADDING = 4  # tokens that cost less than another call
 
 
@@ -37,6 +39,15 @@ def progress_bar(total: int | None, unit: str, shown: bool) -> Any:
         mininterval=0.1 if terminal else _LOG_INTERVAL,
         miniters=1,
     )
+
+
+def count_of(items: object, what: str) -> int | None:
+    """Their number, if they can be gone through twice. What only looks like a list is refused."""
+    if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
+        raise TypeError(f"{what} must be a list, as [text], not a {type(items).__name__}")
+    if getattr(items, "columns", None) is not None:  # whose items would be the columns' names
+        raise TypeError(f"{what} must be one column of the table, as table['text']")
+    return len(items) if isinstance(items, Sized) and not isinstance(items, Iterator) else None
 
 
 def windows(items: Iterable[T], size: Callable[[T], int]) -> Iterator[list[T]]:
@@ -99,7 +110,7 @@ class Job:
     def __init__(
         self,
         name: str,
-        model: object,
+        model: Callable[..., Any],
         tokenizer: Tokenizer,
         limit: int,
         truncate: bool,
@@ -107,9 +118,8 @@ class Job:
     ) -> None:
         self.name, self.tokenizer, self.limit, self.truncate = name, tokenizer, limit, truncate
         self.start = start
-        self.modules = list(model.modules()) if isinstance(model, nn.Module) else []
-        weights = model.parameters() if isinstance(model, nn.Module) else ()
-        self.device = next((x.device for x in weights), "cpu")
+        source = StepSource(model, (), None)
+        self.modules, self.device = source.modules, source.device
 
     def run(
         self,
@@ -119,38 +129,29 @@ class Job:
         progress: bool,
     ) -> Tensor[Dyn, Dyn]:
         """A row for each text, which `read` checks and `compute` maps. Dropout is off meanwhile."""
-        if isinstance(texts, str | bytes | Mapping | Set) or not isinstance(texts, Iterable):
-            raise TypeError(
-                f"{self.name}: texts must be a list, as [text], not a {type(texts).__name__}"
-            )
-        if getattr(texts, "columns", None) is not None:  # whose items would be the columns' names
-            raise TypeError(f"{self.name}: texts must be one column of the table, as table['text']")
 
         def numbered() -> Iterator[tuple[int, Text]]:
             return ((i, read(text, f"{self.name}: text {i}")) for i, text in enumerate(texts))
 
-        count = len(texts) if isinstance(texts, Sized) else None
-        training = [module for module in self.modules if module.training]
-        try:
-            set_training(training, False)
-            with progress_bar(count, "texts", progress) as bar:
-                if count and not isinstance(texts, Iterator):
-                    self._look_ahead(numbered())
-                rows = self._results(numbered(), compute, bar)
-                if (first := next(rows, None)) is None:
-                    values = compute(Batch(self._rows([(0, "")]), self.device))[:0]
-                else:
-                    kind = np.dtype((first.dtype, len(first)))
-                    values = np.fromiter(itertools.chain([first], rows), kind, count or -1)
-        finally:
-            set_training(training, True)
+        count = count_of(texts, f"{self.name}: texts")
+        with evaluating(self.modules), progress_bar(count, "texts", progress) as bar:
+            if count:
+                self._look_ahead(numbered())
+            rows = self._results(numbered(), compute, bar)
+            if (first := next(rows, None)) is None:
+                values = compute(Batch(self._rows([(0, "")]), self.device))[:0]
+            else:
+                kind = np.dtype((first.dtype, first.shape))
+                values = np.fromiter(itertools.chain([first], rows), kind, count or -1)
         result = dt.asarray(values, dtype=values.dtype, device=self.device)
         return result.realize((dt.dyn(len(values)), dt.dyn(values.shape[1])))
 
     def _look_ahead(self, texts: Iterator[tuple[int, Text]]) -> None:
         """Find a bad text before hours are spent on those in front of it."""
         later = itertools.chain.from_iterable(itertools.islice(windows(texts, _size), 1, None))
-        risky = (x for x in later if not self.truncate and 3 * _size(x) > self.limit)
+        risky = (
+            x for x in later if not self.truncate and _most_tokens(x) > self.limit - len(self.start)
+        )
         for window in windows(risky, _size):
             self._rows(window)
 
@@ -183,6 +184,11 @@ class Job:
 def _size(numbered: tuple[int, Text]) -> int:
     text = numbered[1]
     return len(text) if isinstance(text, str) else sum(map(len, text))
+
+
+def _most_tokens(numbered: tuple[int, Text]) -> int:
+    text = numbered[1]
+    return len((text if isinstance(text, str) else "".join(text)).encode()) + _MOST_ADDED
 
 
 def text_or_pair(text: object, what: str) -> Text:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, Unpack
 
 from dimtensor import ShapeError, models
 from dimtensor.models.generation.decoders import DecoderSource
 from dimtensor.models.generation.loop import Generation
 from dimtensor.models.generation.options import Options, check
+from dimtensor.models.generation.sampling import Seen
 from dimtensor.models.generation.steps import StepSource
 from dimtensor.models.loading.pretrained import Precision
 from dimtensor.text import batching
@@ -126,28 +129,29 @@ class Chat:
         **options: Unpack[Options],
     ) -> list[str]:
         """The reply to each conversation. Those of like length are run together."""
-        if isinstance(conversations, str):
-            raise TypeError("Chat: conversations must be a list, as [text], not a str")
+        count = batching.count_of(conversations, "Chat: conversations")
         check("max_new_tokens", max_new_tokens)
 
-        def prompts() -> Iterator[list[int]]:
-            for place, messages in enumerate(conversations):
+        def prompts(start: int) -> Iterator[list[int]]:
+            for place, messages in itertools.islice(enumerate(conversations), start, None):
                 try:
                     yield self._fitted(messages, max_new_tokens, truncate, variables)
                 except (ValueError, TypeError) as error:
                     error.add_note(f"in conversation {place}")
                     raise
 
-        count = len(conversations) if isinstance(conversations, Sized) else None
+        seen: Seen = Counter()
         replies: list[str] = []
         with batching.progress_bar(count, "replies", progress) as bar:
-            for window in batching.windows(prompts(), len):
+            for window in batching.windows(prompts(0), len):
+                if count and not replies:  # find a bad one before hours are spent on the others
+                    for _ in prompts(len(window)):
+                        pass
                 found = {}
                 lengths = [len(ids) + max_new_tokens for ids in window]
                 for places in batching.batches(lengths, _BATCH_TOKENS):
-                    run = self._generation(
-                        [window[i] for i in places], max_new_tokens, None, options
-                    )
+                    rows = [window[place] for place in places]
+                    run = self._generation(rows, max_new_tokens, None, options, seen)
                     for place, row in zip(places, run.as_lists(), strict=True):
                         found[place] = "".join(self._text(run, row[len(window[place]) :]))
                     bar.update(len(places))
@@ -199,6 +203,7 @@ class Chat:
         new: int | None,
         cache: models.DecoderCache | None,
         options: Options,
+        seen: Seen | None = None,
     ) -> Generation:
         source: DecoderSource | StepSource
         if isinstance(self.model, models.Decoder):
@@ -212,7 +217,8 @@ class Chat:
         if not source.end_tokens and end in self._tokenizer.controls:
             source.end_tokens = [self._tokenizer.controls[end]]
         new = self.max_length - len(prompts[0]) if new is None else new
-        return Generation(source, prompts, None, new, {**options, "tokenizer": self._tokenizer})
+        options = {**options, "tokenizer": self._tokenizer}
+        return Generation(source, prompts, None, new, options, replies=True, seen=seen)
 
     def _text(self, run: Generation, tokens: Iterable[int]) -> Iterator[str]:
         words = (token for token in tokens if token not in run.ends.tokens)
@@ -231,12 +237,13 @@ def _checked(messages: Messages) -> list[Json]:
     for place, message in enumerate(plain(messages)):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise TypeError(f"Chat: message {place} has no role; give {form}")
-        turn = {key: value for key, value in message.items() if value is not None}
+        # Templates ask whether a message has tool_calls, but whether its content is none.
+        turn = {key: x for key, x in message.items() if x is not None or key == "content"}
         if isinstance(parts := turn.get("content"), list):
             if not all(isinstance(x, dict) and isinstance(x.get("text"), str) for x in parts):
                 raise TypeError(f"Chat: message {place} has a part that is not text")
             turn["content"] = "".join(part["text"] for part in parts)
-        if not isinstance(turn.get("content", "" if "tool_calls" in turn else None), str):
+        if not isinstance(turn.get("content"), str | None if "tool_calls" in turn else str):
             raise TypeError(f"Chat: the content of message {place} must be a string")
         turns.append(turn)
     return turns
@@ -253,7 +260,7 @@ def _shortened(turns: list[Json], fits: Callable[[list[Json]], bool]) -> list[Js
     if first < len(starts):
         return since(starts[first])
     *earlier, last = since(starts[-1])
-    text = last.get("content", "")
+    text = last.get("content") or ""
 
     def cut(length: int) -> list[Json]:
         return [*earlier, last | {"content": text[:length]}]

@@ -67,7 +67,12 @@ class Files:
             settings |= self.json("special_tokens_map.json", of_tokenizer=True)
         if (given := self.given) is not None:
             if hasattr(given, "backend_tokenizer"):  # it is transformers'
-                names = ("chat_template", "model_max_length", "truncation_side")
+                names = (
+                    "chat_template",
+                    "model_max_length",
+                    "truncation_side",
+                    "model_input_names",
+                )
                 settings = {name: getattr(given, name) for name in names} | given.special_tokens_map
                 given = given.backend_tokenizer
             if not hasattr(given, "to_str"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import itertools
 import json
@@ -61,14 +62,16 @@ class Template:
         # Where a control token begins, or may do so together with the text that follows.
         starts = {x[:end] for x in tokenizer.controls for end in range(1, len(x))}
         self.starts, self.reach = starts, max(map(len, starts), default=0)
+        signs = {x[0] for x in tokenizer.controls if not (x[0].isalnum() or x[0].isspace())}
+        self.openers = re.compile("|".join(map(re.escape, signs)) or "(?!)")
 
     def encode(self, messages: list[Json], variables: Json) -> list[int]:
         """The ids of the conversation, up to where the assistant's reply begins."""
         mark = self.mark
 
-        def render(kept: Set[str]) -> str:
+        def render(kept: Set[str], wary: bool = False) -> str:
             def hide(value: Any, kept: Set[str] = frozenset()) -> Any:
-                return plain(value, lambda text: self._broken(text, kept))
+                return plain(value, lambda text: self._broken(text, kept, wary))
 
             hidden = [hide(x, kept) if x["role"] == "assistant" else hide(x) for x in messages]
             return self._render(hidden, hide(variables))
@@ -80,17 +83,25 @@ class Template:
         unmarked = text.replace(mark, "")
         if sought := {tag for tag in tags if render({tag}).replace(mark, "") != unmarked}:
             text = render(sought)
+        # A template that deletes a word, or lowers the case, can make a spelling of what was none.
+        # So all that could open one is marked, unless that hides something which it looks for.
+        with contextlib.suppress(ValueError):
+            if (wary := render(sought, True)).replace(mark, "") == text.replace(mark, ""):
+                text = wary
         return self.tokenizer.encode_marked(text, mark)
 
-    def _broken(self, text: str, kept: Set[str]) -> str:
+    def _broken(self, text: str, kept: Set[str], wary: bool) -> str:
         """`text`, with a mark behind the first character of each spelling of a control token."""
         end = len(text.rstrip())
         cuts = {i + 1 for i in range(max(0, end - self.reach), end) if text[i:end] in self.starts}
+        if wary:
+            cuts |= {found.end() for found in self.openers.finditer(text)}
         place = 0
         while found := self.tokenizer.pattern.search(text, place):
             place = found.start() + 1
-            if found[0] not in kept:
-                cuts.add(place)
+            cuts.add(place)
+            if found[0] in kept:
+                cuts -= set(range(place, found.end()))
         spans = itertools.pairwise([0, *sorted(cuts), len(text)])
         return self.mark.join(text[a:b] for a, b in spans)
 

@@ -243,3 +243,19 @@ def test_two_streams_may_take_turns_with_one_cache(tmp_path):
     streams = [model.stream([prompt], max_new_tokens=5, cache=cache) for prompt in prompts]
     found = [[int(a[0]), int(b[0])] for a, b in zip(*streams, strict=True)]
     assert found == np.array(model.generate(prompts, max_new_tokens=5))[:, 3:].T.tolist()
+
+
+def test_a_stream_follows_the_mode_that_is_set_between_its_steps():
+    def step(ids):
+        modes.append(layer.training)
+        return dt.eye(V)[ids]
+
+    modes, layer = [], nn.Dropout()
+    for training in (True, False):
+        layer.train(training)
+        tokens = stream(step, [[0]], max_new_tokens=2)
+        next(tokens)
+        layer.train(not training)
+        next(tokens)
+        assert layer.training is not training
+    assert modes == [False] * 4

@@ -6,7 +6,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import models, nn
-from dimtensor.text import Chat
+from dimtensor.text import Chat, batching
 from tests.models.tiny import SIZES
 from tests.text import tiny
 
@@ -221,3 +221,44 @@ def test_where_the_template_comes_from(folder, tmp_path):
     (tmp_path / "chat_template.jinja").write_text("é", encoding="utf-8")
     assert BYTES.decode(Chat(model, tmp_path).encode("")) == "é"
     assert controls(Chat(model, BYTES).encode("")) == [START, END, START]
+
+
+@pytest.mark.parametrize(
+    ("change", "text"), [("replace('/think', '')", "<|e/thinknd|>"), ("lower()", "<|END|>")]
+)
+def test_a_template_cannot_make_a_control_token_of_text(change, text):
+    chat = saying([], template=f"{{{{ messages[0].content.{change} }}}}<|end|>")
+    ids = chat.encode(text)
+    assert controls(ids) == [END] and BYTES.decode(ids) == "<|end|>"
+
+
+def test_a_template_finds_a_tag_that_is_no_token():
+    source = "{{ messages[0].content.split('<image>') | length }}"
+    assert BYTES.decode(saying([], template=source).encode("a<image>b")) == "2"
+
+
+def test_a_call_of_a_tool_may_have_none_as_its_content():
+    source = "{% for m in messages %}{{ m.content is none }}{{ 'tool_calls' in m }}{% endfor %}"
+    messages = [user("a") | {"tool_calls": None}, assistant(None) | {"tool_calls": [{}]}]
+    assert BYTES.decode(saying([], template=source).encode(messages)) == "FalseFalseTrueTrue"
+
+
+def test_a_stop_string_does_not_begin_in_the_prompt():
+    chat = saying(BYTES.encode("\nb a\n\nb").ids)
+    assert chat("a", stop_strings="\n\n") == "\nb a"
+
+
+def test_repeats_of_a_conversation_get_samples_of_their_own(folder, monkeypatch):
+    chat, options = Chat.from_pretrained(folder), {"temperature": 9, "seed": 0, "max_new_tokens": 9}
+    together = chat.batch(["a"] * 4, **options)
+    monkeypatch.setattr("dimtensor.text.chat._BATCH_TOKENS", 1)
+    assert chat.batch(["a"] * 4, **options) == together and len(set(together)) == 4
+
+
+def test_a_bad_conversation_is_found_before_any_work(monkeypatch):
+    monkeypatch.setattr(batching, "_WINDOW_TEXTS", 2)
+    chat = saying([])  # whose model fails when it is called
+    with pytest.raises(dt.ShapeError, match="in conversation 5"):
+        chat.batch(["a"] * 5 + ["a" * 200], max_new_tokens=1)
+    with pytest.raises(TypeError, match="must be a list"):
+        chat.batch(user("a"), max_new_tokens=1)

@@ -1,5 +1,7 @@
 """Embedder and Classifier, against what plain NumPy computes from the same weights."""
 
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -272,3 +274,48 @@ def test_models_that_cannot_be_used(tmp_path):
         Embedder(models.Bert(encoder.config))
     with pytest.raises(dt.ShapeError, match=r"must give logits \(batch, labels\)"):
         Classifier(Echo(), tmp_path, labels=["x"], max_length=9)(["cat"])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        dt.compile,
+        lambda model: model.__call__,
+        lambda model: lambda ids, key_mask: model(ids, key_mask=key_mask),
+    ],
+)
+def test_dropout_is_off_however_the_model_is_given(wrap):
+    model = models.Bert(models.BertConfig(**reference.SIZES, hidden_dropout=0.5))
+    found = Embedder(wrap(model), tiny.wordpiece(), max_length=32)(TEXTS)
+    assert all(module.training for module in model.modules())
+    assert_allclose(found, Embedder(model.eval(), tiny.wordpiece())(TEXTS), atol=1e-5)
+
+
+def test_a_saved_model_embeds_as_it_did(tmp_path):
+    files = recipe("Normalize", sentence_roberta_config={"max_seq_length": 6})
+    reference.write(tiny.bert(tmp_path / "source", files), "llama")
+    embedder = Embedder.from_pretrained(tmp_path / "source")
+    embedder.model.save_pretrained(out := tmp_path / "out")
+    found = Embedder.from_pretrained(out)(TEXTS, truncate=True)
+    assert_allclose(found, embedder(TEXTS, truncate=True), atol=1e-6)
+    plain = Embedder.from_pretrained(tiny.bert(tmp_path / "plain"))
+    plain.model.save_pretrained(out)
+    assert_allclose(Embedder.from_pretrained(out)(TEXTS), plain(TEXTS), atol=1e-6)
+
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "sentence_transformers"]))
+from dimtensor import models, text
+encoder, decoder = sys.argv[1:]
+print(text.Embedder.from_pretrained(encoder)(["cat"]).shape)
+print(text.Classifier(models.SequenceClassifier.from_pretrained(encoder, labels=["a"]))([""]).shape)
+chat = text.Chat.from_pretrained(decoder, template="{{ messages[0].content }}")
+print(chat("cat", max_new_tokens=1, forced_eos_token_id=10))
+"""
+
+
+def test_without_pytorch_and_transformers(tmp_path):
+    folders = tiny.bert(tmp_path / "a"), reference.write(tiny.bert(tmp_path / "b"), "llama")
+    printed = subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH, *folders], text=True)
+    assert printed.splitlines() == [f"(1, {WIDTH})", "(1, 1)", "sat"]

@@ -63,7 +63,7 @@ def best(search: Search, reader: Reader, read: Callable[[Reader, int], Scores]) 
         running: list[tuple[int, int]] = []
         for rank, place in enumerate(search.candidates(scores, width)):
             beam, token = divmod(place, scores.shape[1])
-            if length < limit and not search.ends(reader.rows[beam], token):
+            if length < limit and not search.ends(reader.rows[beam], token, length - 1):
                 running.append((beam, token))
             elif rank < width:
                 tokens = [*reader.rows[beam][start:], token]

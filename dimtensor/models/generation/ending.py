@@ -10,18 +10,23 @@ _LONGEST_CHARACTER = 4  # in bytes, each of which may be a token
 
 
 class Ending:
-    def __init__(self, options: Options, end_tokens: list[int]) -> None:
+    """As in transformers, a stop string may begin in the prompt, unless `replies` are wanted."""
+
+    def __init__(self, options: Options, end_tokens: list[int], replies: bool) -> None:
         self.tokens, self.strings = end_tokens, options.get("stop_strings") or ()
         self.tokenizer = options.get("tokenizer")
+        self.replies = replies
         longest = max((len(string.encode()) for string in self.strings), default=0)
         self.reach = longest + 2 * _LONGEST_CHARACTER
 
-    def __call__(self, row: list[int], token: int) -> bool:
-        """Whether `token` ends `row`. As in transformers, a stop string may begin in the prompt."""
+    def __call__(self, row: list[int], token: int, new: int) -> bool:
+        """Whether `token` ends `row`, whose last `new` tokens were generated."""
         if token in self.tokens:
             return True
         if not self.strings:
             return False
+        if self.replies:
+            row = row[len(row) - new :]
         # Half a character, at either end, can spoil the text of all the bytes next to it.
         starts = [row[-self.reach :][cut:] for cut in range(_LONGEST_CHARACTER)]
         whole = (x for x in starts if not self._text([*x, token]).startswith(UNFINISHED))

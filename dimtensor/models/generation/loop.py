@@ -15,7 +15,7 @@ from dimtensor.models.generation import beams
 from dimtensor.models.generation.ending import Ending
 from dimtensor.models.generation.options import Options, as_list, check, check_tokens, settled
 from dimtensor.models.generation.reading import Reader, Source, as_tensor
-from dimtensor.models.generation.sampling import Sampler
+from dimtensor.models.generation.sampling import Sampler, Seen
 from dimtensor.models.generation.steering import Steering
 from dimtensor.models.inputs import check_inputs
 
@@ -36,6 +36,9 @@ class Generation:
         max_new_tokens: int,
         options: Options,
         source_ids: list[list[int]] | None = None,
+        *,
+        replies: bool = False,
+        seen: Seen | None = None,
     ) -> None:
         check("max_new_tokens", max_new_tokens)
         self.source, self.given, self.max_new_tokens = source, options, int(max_new_tokens)
@@ -47,9 +50,9 @@ class Generation:
         self.options = self._checked(source.vocab_size or sys.maxsize)
         source.check(self.prompts, self.max_new_tokens)
         ends = as_list(self.options.get("eos_token_id", source.end_tokens))
-        self.ends = Ending(self.options, ends)
+        self.ends = Ending(self.options, ends, replies)
         self.steer = Steering(self.options, ends, self.max_new_tokens)
-        self.sample = Sampler(self.prompts, self.options)
+        self.sample = Sampler(self.prompts, self.options, seen)
         self.lengths: dict[int, int] = {}  # of the continuation of each row that has ended
 
     def _checked(self, vocab_size: int) -> Options:
@@ -80,7 +83,7 @@ class Generation:
             # Lists, as after each pass over the weights all of NumPy has left the caches.
             tokens = [ended.get(row, token) for row, token in enumerate(self.sample(logits))]
             for row, token in enumerate(tokens):
-                if row not in ended and self.ends(reader.rows[row], token):
+                if row not in ended and self.ends(reader.rows[row], token, new):
                     ended[row], self.lengths[row] = self._filler(token), new + 1
             reader.append(tokens)
             yield tokens

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +19,7 @@ class Reader(abc.ABC):
 
     def __init__(self, prompts: list[list[int]], modules: Iterable[nn.Module]) -> None:
         self.rows = [list(prompt) for prompt in prompts]
-        self.training = [module for module in modules if module.training]
+        self.modules = list(modules)
 
     def append(self, tokens: list[int]) -> None:
         for row, token in zip(self.rows, tokens, strict=True):
@@ -32,11 +33,8 @@ class Reader(abc.ABC):
 
     def logits(self) -> NDArray[np.floating]:
         """Read what is new, with dropout off, and give the next token's logits `[B, V]`."""
-        try:  # for one step at a time, as the caller may train between two
-            set_training(self.training, False)
+        with evaluating(self.modules):  # for one step, as the caller may train between two
             return np.asarray(self._read().detach())
-        finally:
-            set_training(self.training, True)
 
     @abc.abstractmethod
     def _pick(self, places: list[int]) -> None: ...
@@ -78,6 +76,14 @@ def as_tensor(tokens: object, device: Any) -> IntTensor:
     return made if device == "cpu" else made.to_device(device)
 
 
-def set_training(modules: list[nn.Module], training: bool) -> None:
-    for module in modules:
-        module.training = training
+@contextlib.contextmanager
+def evaluating(modules: list[nn.Module]) -> Generator[None]:
+    """These modules are in eval mode for the block, and then each as it was."""
+    training = [module for module in modules if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True

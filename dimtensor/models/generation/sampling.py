@@ -15,14 +15,15 @@ from dimtensor.models.generation.options import Options
 
 Weights: TypeAlias = NDArray[np.float64]  # probabilities, but for their sum
 Places: TypeAlias = NDArray[np.intp]
+Seen: TypeAlias = Counter[int]  # how often each prompt has been given, by its hash
 
 _TOP_H_TOKENS = 100  # how many of the likeliest `top_h` looks at
 
 
 class Sampler:
-    """Draws the tokens of one batch of prompts."""
+    """Draws the tokens of one batch of prompts. `seen` counts those of a call's earlier batches."""
 
-    def __init__(self, prompts: list[list[int]], options: Options) -> None:
+    def __init__(self, prompts: list[list[int]], options: Options, seen: Seen | None = None):
         self.temperature = float(options.get("temperature", 0.0))
         self.top_h, self.top_k = options.get("top_h"), options.get("top_k")
         values: dict[str, Any] = dict(options)
@@ -31,7 +32,9 @@ class Sampler:
             for name, keep, off in _FILTERS
             if values.get(name, off[0]) not in off
         ]
-        self.generators = _generators(prompts, options.get("seed")) if self.temperature else []
+        self.generators = (
+            _generators(prompts, options.get("seed"), seen) if self.temperature else []
+        )
 
     def __call__(self, logits: NDArray[np.floating]) -> list[int]:
         """Map logits `[B, V]` to tokens `[B]`."""
@@ -144,13 +147,16 @@ _FILTERS: list[tuple[str, Callable[[Weights, float], Places], tuple[int, ...]]] 
 ]
 
 
-def _generators(prompts: list[list[int]], seed: int | None) -> list[np.random.Generator]:
+def _generators(
+    prompts: list[list[int]], seed: int | None, seen: Seen | None
+) -> list[np.random.Generator]:
     """A stream for each prompt that does not depend on its neighbours. Repeats get their own."""
+    if seed is None or seen is None:
+        seen = Counter()
     if seed is None:
         seed = int(dt.random.integers(0, 2**62, ()))
-    repeats: Counter[tuple[int, ...]] = Counter()
     generators = []
     for prompt in map(tuple, prompts):
-        repeats[prompt] += 1
-        generators.append(np.random.default_rng([seed, repeats[prompt], len(prompt), *prompt]))
+        seen[key := hash(prompt)] += 1
+        generators.append(np.random.default_rng([seed, seen[key], len(prompt), *prompt]))
     return generators

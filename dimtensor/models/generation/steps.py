@@ -14,6 +14,7 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor import Dyn, ShapeError, Tensor, nn
+from dimtensor.compiler.compiling import uncompiled
 from dimtensor.infer.trees import leaves, mapped
 from dimtensor.models.generation.reading import Reader, as_tensor
 
@@ -34,9 +35,9 @@ class StepSource:
             raise TypeError(f"generate: step must be a function from ids to logits, not a {kind}")
         self.step, self.inputs, self.defaults = step, inputs, defaults or {}
         self.end_tokens: list[int] = []
-        bound = _bound(step)
-        self.owners = [x for x in (*bound, *leaves(inputs)) if isinstance(x, nn.Module)]
-        bound += [x for owner in self.owners for x in vars(owner).values()]
+        self.owners = [x for x in (*_bound(step), *leaves(inputs)) if isinstance(x, nn.Module)]
+        self.modules = [part for owner in self.owners for part in owner.modules()]
+        bound = _bound(step) + [x for owner in self.owners for x in vars(owner).values()]
         lists = (x if isinstance(x, list | tuple) else [x] for x in bound)
         self.hidden: list[Any] = [x for items in lists for x in items if _is_cache(x)]
 
@@ -87,7 +88,7 @@ class _StepReader(Reader):
     def __init__(
         self, source: StepSource, prompts: list[list[int]], inputs: tuple[Any, ...], device: Any
     ) -> None:
-        super().__init__(prompts, (part for owner in source.owners for part in owner.modules()))
+        super().__init__(prompts, source.modules)
         self.step, self.inputs, self.device = source.step, inputs, device
         self.caches, self.hidden, self.past = _caches(inputs), source.hidden, _past(inputs)
         self.growing: set[int] = set()  # the places of the caches in which beams differ
@@ -172,12 +173,14 @@ def _at_the_end(logits: object, shape: tuple[int, ...]) -> Tensor[Dyn, Dyn]:
 
 def _bound(step: object) -> list[object]:
     """A step, and the objects that it is seen to use: a method's owner, or a closure's names."""
-    if isinstance(step, functools.partial):
-        return [*_bound(step.func), *step.args, *step.keywords.values()]
-    if inspect.isfunction(step):
+    if isinstance(step := uncompiled(step), functools.partial):
+        found = [*_bound(step.func), *step.args, *step.keywords.values()]
+    elif inspect.isfunction(step):
         names = inspect.getclosurevars(step)
-        return [*names.nonlocals.values(), *names.globals.values()]
-    return [getattr(step, "__self__", step)]
+        found = [*names.nonlocals.values(), *names.globals.values()]
+    else:
+        found = [getattr(step, "__self__", step)]
+    return list(map(uncompiled, found))
 
 
 def _is_cache(x: object) -> bool:
