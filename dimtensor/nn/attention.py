@@ -238,7 +238,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         holds. `positions`, for `rotary`, start by default where the cache ends.
 
         `memory_cache` is for cross-attention, where each call passes the whole of `key` and
-        `value`. It keeps their projections for as long as they stay the same.
+        `value`. It keeps their projections for as long as they and the weights stay the same.
         """
         if memory_cache is not None and (key is None or cache is not None):
             raise TypeError("MultiheadAttention: memory_cache goes with a key, and with no cache")
@@ -308,7 +308,9 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         checks.expect(self, value, batch=None, length=None, vdim=self.vdim)
         if memory is None:
             return self._heads(self._project_one(1, key), self._project_one(2, value))
-        seen = memory._seen(key if value is key else dt.concat([key, value], axis=-1))
+        parts = filter(None, [self, self.k_norm, *(self.adapters or {}).values()])
+        weights = [x for part in parts for x in vars(part).values() if isinstance(x, Tensor)]
+        seen = memory._seen(key if value is key else dt.concat([key, value], axis=-1), weights)
         if not seen or seen < key.shape[1]:
             memory.append(*self._recall(key[:, seen:], value[:, seen:], None))
         return memory.keys, memory.values

@@ -12,10 +12,12 @@ from typing_extensions import TypeVar
 
 import dimtensor as dt
 from dimtensor.backends.devices import one_namespace
+from dimtensor.core.access import RECORDER, is_traced, is_tracked
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
-from dimtensor.core.tensor import IntTensor, Tensor, with_layout
+from dimtensor.core.tensor import IntTensor, Tensor, Version, with_layout
+from dimtensor.core.weights.formulas import version_of
 from dimtensor.dims import Dyn, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import show_shape
@@ -42,6 +44,14 @@ class _Fit(NamedTuple):
     names: tuple[type, ...]
 
 
+class _Source(NamedTuple):
+    """What the keys and values of cross-attention were projected from."""
+
+    memory: Tensor | None
+    values: Any  # a copy of the memory's, if they can be read
+    writes: list[tuple[Version, int]]  # of the weights; and of the memory, if they cannot
+
+
 _NO_FIT = _Fit(None, None, [], ())
 _LAYOUTS: Cache[object, list[Layout]] = Cache()  # of what is held, which every layer has alike
 
@@ -59,13 +69,14 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
     (Batch(2), Const(4), Dyn(6), Const(8))
     """
 
+    _source: _Source | None = None
+
     def __init__(self, capacity: int = 0) -> None:
         self._capacity = capacity
         self._length = 0
         self._held: tuple[Tensor, ...] | None = ()  # keys and values; None if only the room has all
         self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
         self._last_fit = _NO_FIT  # decoding repeats it
-        self._source: tuple[Any, Any] = None, None  # what was projected, and a copy of its values
 
     @property
     def length(self) -> int:
@@ -129,10 +140,10 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         places = rows.to_device(device)
         chosen = KVCache(max(self._capacity, self._length + 1))
         chosen.append(held[0][places], held[1][places])
-        source, values = self._source
-        if source is not None:  # only its values can still tell that a memory is the same
-            source, values = False, None if values is None else values[np.asarray(rows)]
-        vars(self).update(vars(chosen), _capacity=self._capacity, _source=(source, values))
+        if source := self._source:  # only its values can still tell that a memory is the same
+            values = None if source.values is None else source.values[np.asarray(rows)]
+            source = _Source(None, values, [] if values is None else source.writes)
+        vars(self).update(vars(chosen), _capacity=self._capacity, _source=source)
 
     @staticmethod
     def transaction(*caches: KVCache | None) -> AbstractContextManager[None]:
@@ -166,18 +177,24 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         (batch, heads, _, size), values = self._held[0].dims, self._held[1].dims
         return type(batch), type(heads), type(size), type(values[3])
 
-    def _seen(self, memory: Tensor) -> int:
-        """How much of `memory` `[B, S, D]` has been appended. What another left is dropped."""
-        (source, values), length = self._source, self._length
-        # Under a tape it must be the same tensor, and another library may have no values yet.
-        readable = ACTIVE.get() is None and memory._spec.xp is NUMPY
-        same = source is memory
-        if readable and values is not None:
-            same = np.array_equal(values[:, :length], memory._data[:, :length])
+    def _seen(self, memory: Tensor, weights: list[Tensor]) -> int:
+        """How much of `memory` `[B, S, D]` is held, as `weights` project it. The rest goes."""
+        source, length = self._source, self._length
+        handler: object = ACTIVE.get()
+        # Another library may have no values yet, but its writes are counted as a weight's are.
+        readable = memory._spec.xp is NUMPY and handler is RECORDER.get() and not is_traced()
+        counted = map(version_of, weights if readable else [*weights, memory])
+        writes = [(version, version.writes) for version in counted]
+        if same := source is not None and source.writes == writes:
+            if readable and source.values is not None:
+                same = np.array_equal(source.values[:, :length], memory._data[:, :length])
+            if handler is not None:  # gradients must reach this very tensor, and the weights
+                followed = is_tracked(*self._tensors()) == is_tracked(memory, *weights)
+                same = same and followed and source.memory is memory
         if source is not None and not same:
             self.truncate()
         if not same or length < memory.shape[1]:
-            self._source = memory, memory._data.copy() if readable else None
+            self._source = _Source(memory, memory._data.copy() if readable else None, writes)
         return self._length
 
     def _tensors(self) -> tuple[Tensor, ...]:

@@ -118,6 +118,49 @@ def test_cached_decoding_is_the_uncached():
         decoder(x, memory, caches=[nn.KVCache()] * 2)
 
 
+def only_queries(layer):
+    def project(part, x):
+        assert part == 0, "the memory is projected again"
+        return nn.MultiheadAttention._project_one(layer, part, x)
+
+    return project
+
+
+@pytest.mark.parametrize("change", ["a write", "a norm", "an adapter", "another layer"])
+def test_a_memory_cache_follows_its_weights(change):
+    layer, cache = nn.MultiheadAttention(8, 2, k_norm=nn.RMSNorm(4)), nn.KVCache()
+    x, memory, lora = noise(2, 1, 8), noise(2, 5, 8), nn.LoRA(layer, "v_proj")
+    layer(x, memory, memory_cache=cache)
+    changed = {"a norm": layer.k_norm.weight, "an adapter": lora.parameters()[1]}
+    if change == "another layer":
+        layer = nn.MultiheadAttention(8, 2)
+    else:
+        changed.get(change, layer.in_proj_weight)[...] += 0.5
+    np.testing.assert_allclose(layer(x, memory, memory_cache=cache), layer(x, memory), atol=1e-5)
+
+
+def test_a_memory_cache_passes_gradients_on_whenever_it_was_filled():
+    layer, cache = nn.MultiheadAttention(8, 2), nn.KVCache()
+    x, memory = noise(2, 1, 8), noise(2, 5, 8)
+
+    def gradient(cache):
+        with dt.Tape() as tape:
+            own = memory.copy()
+            loss = layer(x, memory, memory_cache=cache).sum()
+            loss = loss + layer(x, own, memory_cache=cache).sum()
+            own[0] = 1.0
+            loss = loss + layer(x, own, memory_cache=cache).sum()
+            layer._project_one = only_queries(layer) if cache else layer._project_one
+            loss = loss + layer(2 * x, own, memory_cache=cache).sum()
+            del layer._project_one
+            loss = loss + layer(x, memory, memory_cache=cache).sum()
+        return tape.gradients(loss)[layer.in_proj_weight]
+
+    layer(x, memory, memory_cache=cache)
+    for _ in ("before any tape", "on an earlier tape"):
+        np.testing.assert_allclose(gradient(cache), gradient(None), atol=1e-5)
+
+
 @pytest.mark.parametrize("change", ["another", "refilled", "shorter", "longer", "other batch"])
 def test_a_memory_cache_follows_its_memory(change):
     layer, cache = nn.TransformerDecoderLayer(8, 2, 8).eval(), nn.KVCache()
@@ -134,7 +177,7 @@ def test_a_memory_cache_follows_its_memory(change):
     x = noise(memory.shape[0], 1, 8)
     np.testing.assert_allclose(layer(x, memory, memory_cache=cache), layer(x, memory), atol=1e-5)
     expected = layer(x, memory)
-    layer.multihead_attn.in_proj_weight[8:] = 0  # which shows if the memory is projected again
+    layer.multihead_attn._project_one = only_queries(layer.multihead_attn)
     np.testing.assert_allclose(layer(x, memory, memory_cache=cache), expected, atol=1e-5)
 
 
@@ -184,7 +227,7 @@ def test_cross_attention_projects_its_memory_once(apart):
     memory[-1][0, 0] = 3.0
     expected = layer(x, *memory)
     np.testing.assert_allclose(layer(x, *memory, memory_cache=cache), expected, atol=1e-6)
-    layer.v_proj_weight[...] = 0  # which shows if the memory is projected again
+    layer._project_one = only_queries(layer)
     cache.reorder(rows)
     found = layer(x[rows], *(m[rows] for m in memory), memory_cache=cache)
     np.testing.assert_allclose(found, expected[rows], atol=1e-6)
