@@ -17,7 +17,7 @@ from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.nn.attention import PARTS, MultiheadAttention
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.low_rank import LowRank
-from dimtensor.nn.module import Module, every_module
+from dimtensor.nn.module import Module, every_module, is_tied
 from dimtensor.nn.state import adopt, parameter
 from dimtensor.system.interrupts import Uninterrupted
 
@@ -128,7 +128,7 @@ def merged_state(model: Module, keys: Collection[str] | None = None) -> dict[str
 def replace(model: Module, layer: Module, attribute: str, value: Tensor) -> None:
     """Give one layer's weight a new value. Other layers that share it keep the old one."""
     old = getattr(layer, attribute)
-    if any(x is old for m in model.modules() if m is not layer for x in m._members().values()):
+    if is_tied(model, layer, old):
         new: Any = parameter(value)
         new.trainable = old.trainable
         setattr(layer, attribute, new)
@@ -238,11 +238,16 @@ class LoRA(Module):
         model = self._live()
         ids = {*map(id, self._kept), *map(id, model.parameters(trainable=True))}
         ids -= {id(x) for site in self._sites if (m := site.adapter) for x in (m.a, m.b)}
-        return {key: x for key, x in model.state_dict(tied=True).items() if id(x) in ids}
+        whole = {key: x for key, x in model.state_dict(tied=True).items() if id(x) in ids}
+        self._kept = [*whole.values()]  # what may have been trained stays, if it is frozen again
+        return whole
 
     def _members(self) -> dict[str, Any]:
         whole: Mapping[str, Any] = self._whole()
         return {**{site.name: site.adapter for site in self._sites}, **whole}
+
+    def _adds_to(self, holders: tuple[int, ...]) -> bool:
+        return self._model is not None and id(self._model) not in holders
 
     def merge(self) -> None:
         """Add the adapters into their weights and `remove` them, so that they cost no time.
@@ -252,7 +257,9 @@ class LoRA(Module):
         model = self._live()
         with Uninterrupted():
             for site, weight in _merged(self._sites):
+                frozen = any(x is site.weight for x in self._frozen)
                 replace(model, site.layer, site.attribute, weight)
+                self._frozen += [site.weight] if frozen else []
                 for other in self._sites:  # at once, should the next weight find no memory
                     if other.key == site.key:
                         other.put(None)
@@ -277,5 +284,8 @@ def plain_model(who: str, model: object) -> Module:
     if not isinstance(model := uncompiled(model), Module):
         raise TypeError(f"{who}: expected a Module, got {type(model).__name__}")
     if any(isinstance(module, LowRank) for module in model.modules()):
-        raise ValueError(f"{who}: the model has adapters already; merge() or remove() them first")
+        raise ValueError(
+            f"{who}: the model has adapters already; merge() or remove() them first. "
+            "A copy needs a LoRA of its own for that: copy.deepcopy((model, lora))"
+        )
     return model

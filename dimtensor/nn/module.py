@@ -19,7 +19,7 @@ from dimtensor.core.access import is_tracked
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import CLASSES, Tensor
-from dimtensor.core.weights.derived import Derived
+from dimtensor.core.weights.derived import Derived, weights_behind
 from dimtensor.nn.holding import (
     captured_by,
     constructing,
@@ -137,6 +137,10 @@ class Module:
         state: Any = object.__getstate__(self)
         return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
 
+    def _adds_to(self, holders: tuple[int, ...]) -> bool:
+        """Whether the search goes into this module from the objects with these ids."""
+        return True
+
     def __repr__(self) -> str:
         return _show(self, ())
 
@@ -197,6 +201,8 @@ def _walk(value: object, name: str = "", above: tuple[int, ...] = ()) -> Iterato
         yield from ((f"{name}.{key}", _Captured(x)) for key, x in captured_by(value))
     while isinstance(value, Compiled | functools.partial):
         value = value.__wrapped__ if isinstance(value, Compiled) else value.func
+    if above and isinstance(value, Module) and not value._adds_to(above):
+        return
     if isinstance(value, Module | Parameter | Buffer | Derived):
         yield name, value
     above = (*above, id(value))
@@ -237,6 +243,13 @@ def _parameters(module: Module) -> list[tuple[str, Parameter]]:
 def every_module(module: Module) -> list[tuple[str, Module]]:
     """`named_modules`, with a shared one under each of its names."""
     return [(name, x) for name, x in _walk(module) if isinstance(x, Module)]
+
+
+def is_tied(module: Module, layer: Module, weight: Tensor) -> bool:
+    """Whether `module` has a weight of `layer` elsewhere too: tied, as a view or in a result."""
+    found = [x.weight if isinstance(x, _Captured) else x for _, x in _walk(module)]
+    weights = [w for x in found if isinstance(x, Tensor) for w in weights_behind(x)]
+    return sum(w is weight for w in weights) > sum(x is layer for x in found)
 
 
 def implied_state(module: Module) -> set[str]:

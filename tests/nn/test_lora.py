@@ -166,3 +166,58 @@ def test_misuse_is_refused_and_changes_nothing(model):
 def test_running_statistics_go_with_the_adapters():
     lora = nn.LoRA(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), "0")
     assert {"1.running_mean", "1.running_var"} < lora.state_dict().keys()
+
+
+@pytest.mark.parametrize("held", ["a view", "a result", "a list", "a closure"])
+def test_merging_leaves_other_uses_of_a_weight_alone(held):
+    class Tied(nn.Module):
+        def __init__(self):
+            self.encode = nn.Linear(4, 4)
+            w = self.encode.weight
+            uses = {"a view": w.T, "a result": 2 * w, "a list": [w], "a closure": lambda: w}
+            self.other = uses[held]
+
+        def __call__(self, x):
+            other = self.other() if callable(self.other) else self.other
+            return self.encode(x) @ (other[0] if held == "a list" else other)
+
+    model = Tied()
+    lora = nn.LoRA(model, "encode")
+    lora.parameters()[1][...] = 1.0
+    expected = model(dt.eye(4))
+    lora.merge()
+    np.testing.assert_allclose(model(dt.eye(4)), expected, atol=1e-5)
+    assert len(model.state_dict()) == 3
+
+
+def test_a_frozen_weight_stays_frozen_when_a_merge_unties_it():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    model[1].weight = model[0].weight
+    nn.LoRA(model.freeze(), "1").merge()
+    assert not model.parameters(trainable=True)
+
+
+def test_an_optimizer_of_the_whole_model_trains_the_merged_weights(model):
+    optimizer = dt.optim.SGD(model.parameters(), lr=0.1)
+    nn.LoRA(model, "*").merge()
+    assert [*map(id, optimizer.parameters)] == [*map(id, model.parameters(trainable=True))]
+
+
+def test_a_module_may_hold_its_lora(model):
+    keys = list(model.state_dict(tied=True))
+    model.lora = nn.LoRA(model, "head")
+    assert list(model.eval().state_dict(tied=True)) == [*keys, "head.adapter.a", "head.adapter.b"]
+    others = nn.Module()
+    others.lora = model.lora
+    assert list(others.state_dict()) == ["lora.head.a", "lora.head.b"]
+    model.lora.merge()
+    assert list(model.eval().state_dict(tied=True)) == keys
+    assert not others.state_dict()
+
+
+def test_what_was_unfrozen_is_saved_after_it_is_frozen_again(model):
+    lora = nn.LoRA(model)
+    model.head.unfreeze()
+    train(model, dt.optim.Adam(lora.parameters()))
+    model.freeze()
+    assert "head.weight" in lora.state_dict()
