@@ -78,6 +78,11 @@ def choose(options: Sequence[T]) -> T:
     return options[taken]
 
 
+def truth(flag: object) -> bool:
+    """A flag, as `if` reads it. One that is not known is tried as each."""
+    return bool(flag) if flag is None or isinstance(flag, int) else choose([False, True])
+
+
 def warnings() -> dict[str, str] | None:
     """Where a rule notes, by its code, what is legal but nearly always a bug. None at run time."""
     case = _CASE.get()

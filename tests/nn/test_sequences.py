@@ -103,3 +103,21 @@ REFUSED = {
 def test_misuse_is_refused(message):
     with pytest.raises((ValueError, TypeError, IndexError), match=message):
         REFUSED[message]()
+
+
+def test_a_flag_may_be_an_int():
+    assert dt.stft(dt.zeros(20), 8, 4, center=0, return_complex=0).shape == (5, 4, 2)
+    assert nn.EmbeddingBag(3, 2, include_last_offset=1)(IDS, dt.asarray([0, 3])).shape == (1, 2)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", [dt.float16, dt.float32, dt.float64])
+def test_bags_of_many_sizes(mode, dtype):
+    bag = nn.EmbeddingBag(5, 3, mode=mode, padding_idx=-1, include_last_offset=True).astype(dtype)
+    ids = np.random.default_rng(0).integers(5, size=60)
+    edges, table = [0, 0, 3, 6, 6, 7, 10, 30, 50, 50], np.asarray(bag.weight, float)
+    bags = [table[part[part != 4]] for part in np.split(ids, edges)[1:-1]]
+    expected = [getattr(rows, mode)(axis=0) if len(rows) else np.zeros(3) for rows in bags]
+    found = bag(dt.asarray(ids), dt.asarray(edges))
+    assert found.dtype == np.promote_types(dtype, np.float32)
+    np.testing.assert_allclose(found, expected, atol=1e-5)

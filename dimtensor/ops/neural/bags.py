@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from dimtensor.backends.devices import checked
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.facts import count, dims_of
+from dimtensor.core.fast import always
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, op, op_of
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import ShapeError, ShapeIndexError
+from dimtensor.ops.accumulation import total as total_of
+from dimtensor.ops.fused import widened
 from dimtensor.ops.indexing.scatter import scatter_add
-from dimtensor.ops.neural.linear import embedding
-from dimtensor.shapes.cases import choose
+from dimtensor.ops.neural.linear import check_ids, check_padding_idx, embedding
+from dimtensor.shapes.cases import truth
 from dimtensor.shapes.rules import layers as rules
 from dimtensor.shapes.rules.basics import tensor_spec, unify_shapes
 from dimtensor.shapes.spec import Kind, KindError, Spec
@@ -44,7 +48,7 @@ def _rule(
         raise KindError("offsets must be integers; convert them with astype")
     rules.of_rank(ids, "ids", "with offsets, ids")
     (bags,) = rules.of_rank(offsets, "bags", "offsets")
-    if include_last_offset if isinstance(include_last_offset, bool) else choose([False, True]):
+    if truth(include_last_offset):
         if bags == 0:
             raise ShapeError("with include_last_offset, there must be at least one offset")
         bags -= 1
@@ -66,7 +70,7 @@ class _Bags:
     ) -> None:
         self.xp, total = xp, math.prod(ids.shape)
         self.ids = xp.reshape(xp.astype(ids, xp.int64), (total,))
-        self.rows = op_of(embedding).body(xp, self.ids, weight, padding)
+        self.weight, self.dtype = weight, np.result_type(weight.dtype, np.float32)
         self.places: Array = xp.arange(total, device=ids.device)
         end: Array = xp.full((1,), total, dtype=xp.int64, device=ids.device)
         if offsets is None:
@@ -82,15 +86,20 @@ class _Bags:
         self.bags: Array = xp.searchsorted(edges[1:], self.places, side="right")
         real = self.bags < self.count
         if padding is not None:
+            check_padding_idx(padding, weight.shape[0])
             real = real & (self.ids != padding % weight.shape[0])
         self.real = real[:, None]
+
+    @functools.cached_property
+    def rows(self) -> Array:
+        return op_of(embedding).body(self.xp, self.ids, self.weight)
 
     def sum(self, rows: Array) -> Array:
         kept = self.xp.where(self.real, rows, 0.0)
         return scatter_add(self.xp, (self.count + 1, rows.shape[1]), (self.bags,), kept)[:-1, :]
 
     def sizes(self) -> Array:
-        return self.sum(self.xp.astype(self.real, self.rows.dtype))
+        return self.sum(self.xp.astype(self.real, self.dtype))
 
     def max(self, rows: Array, least: Any = -math.inf) -> Array:
         """Each run's maximum reaches its first row by doubling. An empty bag gets any value."""
@@ -114,7 +123,34 @@ class _Bags:
         return self.xp.concat([rows, blank])
 
     def column(self, shares: Array) -> Array:
-        return self.xp.reshape(self.xp.astype(shares, self.rows.dtype), (self.rows.shape[0], 1))
+        return self.xp.reshape(self.xp.astype(shares, self.dtype), (self.ids.shape[0], 1))
+
+
+def _by_size(
+    ids: Array,
+    /,
+    weight: Array,
+    offsets: Array = None,
+    *,
+    mode: Mode = "mean",
+    per_sample_weights: Array = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Array | None:
+    """Bags of one size are one block of rows, and N ids make fewer than `sqrt(2N)` sizes."""
+    if per_sample_weights is not None or mode not in get_args(Mode):
+        return None
+    bags = _Bags(NUMPY, ids, weight, offsets, include_last_offset, padding_idx)
+    check_ids(NUMPY, bags.ids, len(weight))
+    real = bags.real[:, 0]
+    ids, sizes = bags.ids[real], np.bincount(bags.bags[real], minlength=bags.count)
+    starts, result = np.cumsum(sizes) - sizes, np.zeros((bags.count, weight.shape[1]), bags.dtype)
+    for size in np.unique(sizes[sizes > 0]).tolist():
+        chosen = np.flatnonzero(sizes == size)
+        rows = widened(NUMPY, weight.take(ids[starts[chosen, None] + np.arange(size)], axis=0))
+        pooled = rows.max(axis=1) if mode == "max" else total_of(NUMPY, rows, axis=1)
+        result[chosen] = pooled / size if mode == "mean" else pooled
+    return result
 
 
 def _gradients(
@@ -147,6 +183,7 @@ def _gradients(
 @op(
     _rule,
     Does.COMPUTE,
+    fast=always(_by_size),
     grad={("weight", "per_sample_weights"): _gradients},
     cost=lambda out, ids, weight, **_: count(ids) * dims_of(weight)[1],
     dtype=lambda _, weight, **others: np.result_type(weight.dtype, np.float32),

@@ -60,8 +60,9 @@ def _parts(x: Array, number: int) -> list[Array]:
 
 
 def _lstm_gates(xp: Namespace, total: Array) -> tuple[Array, ...]:
-    write, keep, _, read = _parts(_sigmoid(xp, total), 4)
-    return write, keep, xp.tanh(_parts(total, 4)[2]), read
+    gates, size = _sigmoid(xp, total), total.shape[1] // 4
+    new = xp.tanh(total[:, 2 * size : 3 * size])
+    return gates[:, :size], gates[:, size : 2 * size], new, gates[:, 3 * size :]
 
 
 def _lstm_cell(xp: Namespace, x: Array, fed: Array, h: Array, c: Array) -> Sequence[Array]:
@@ -112,6 +113,7 @@ class _Loop:
     ) -> None:
         self.xp, self.mask, self.reverse = xp, mask, reverse
         self.x, self.weight, self.bias = (widened(xp, array) for array in (x, weight, bias))
+        self.columns = xp.matrix_transpose(self.weight)
         self.order = range(x.shape[1])[:: -1 if reverse else 1]
 
     @uses_blas
@@ -148,7 +150,7 @@ class _Loop:
         return [zeros if part is None else widened(xp, part) for part in first]
 
     def _fed(self, h: Array) -> Array:
-        product = h @ self.xp.matrix_transpose(self.weight)
+        product = h @ self.columns
         return product if self.bias is None else product + self.bias
 
     def _where_real(self, t: int, real: Sequence[Array], padding: Sequence[Array]) -> Any:

@@ -14,7 +14,7 @@ from dimtensor.dims import ShapeError
 from dimtensor.ops.fused import widened
 from dimtensor.ops.shaping.manipulation import pad
 from dimtensor.shapes.algebra import at_least
-from dimtensor.shapes.cases import choose
+from dimtensor.shapes.cases import truth
 from dimtensor.shapes.rules.basics import need_rank, unify
 from dimtensor.shapes.rules.layers import floats, of_rank
 from dimtensor.shapes.rules.windows import per_axis
@@ -25,10 +25,6 @@ __all__ = ["stft"]
 
 def _size(value: Any, name: str, default: Any = None) -> Any:
     return per_axis(default if value is None else value, 1, name)[0]
-
-
-def _flag(value: Any) -> bool:
-    return value if isinstance(value, bool) else choose([False, True])
 
 
 def _rule(
@@ -55,11 +51,11 @@ def _rule(
         )
     if at_least(span, points + 1):
         raise ShapeError(f"win_length {show(span)} is more than n_fft {show(points)}")
-    padded = length + 2 * (points // 2) if _flag(center) else length
+    padded = length + 2 * (points // 2) if truth(center) else length
     if at_least(points, padded + 1) or length == 0:
         raise ShapeError(f"n_fft is {show(points)}, but the signal has {show(length)} samples")
     dims = (*batch, points // 2 + 1, (padded - points) // hop + 1)
-    return Spec(dims, Kind.COMPLEX) if _flag(return_complex) else Spec((*dims, 2), Kind.FLOAT)
+    return Spec(dims, Kind.COMPLEX) if truth(return_complex) else Spec((*dims, 2), Kind.FLOAT)
 
 
 def _padded(xp: Namespace, x: Array, before: int, after: int, mode: str = "constant") -> Array:
