@@ -332,7 +332,7 @@ def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:
     is_open = function.name != "__init__" and (
         Unknown in map(type, arguments) or any(any(map(is_stretch, dims)) for dims in ranks)
     )
-    fitting: list[Function] = []
+    doubts: dict[Function, int] = {}  # of those that fit: the literals that may not be given
     misfits: dict[Function, Misfit] = {}
     for overload in function.overloads:
         signature, mark = signature_of(m, overload), m.mark()
@@ -341,15 +341,18 @@ def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:
             if all(_may_be(p.hint, bound[p.name]) for p in signature.named if p.name in bound):
                 known = known_variables(m, overload, receiver_of(overload, call))
                 fit_arguments(Solver(m, call.node, known), signature, bound, unsure)
-                fitting.append(overload)
+                literal = (p.name for p in signature.named if type(p.hint) is hints.Literally)
+                given = (Unknown("") if name in unsure else bound.get(name, 0) for name in literal)
+                doubts[overload] = sum(type(value) not in (int, str, bool) for value in given)
         except Invalid:
             pass
         except Misfit as misfit:
             misfits[overload] = misfit
         m.undo(mark)
-        if fitting and not is_open:
+        if doubts.get(overload) == 0 and not is_open:
             break
-    if len(fitting) > 1:
+    fitting = [*doubts] if is_open else sorted(doubts, key=doubts.__getitem__)
+    if is_open and len(fitting) > 1:
         results = []
         for overload in fitting:
             mark = m.mark()
