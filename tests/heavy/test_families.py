@@ -32,15 +32,6 @@ IDS[:, 3:5] = 0, 1  # the pad tokens, within a text
 MASK = np.arange(19) < [[19], [11]]
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """On models this small, PyTorch's threads only wait for one another."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def random_model(auto, kind, **settings):
     sizes = dict(tiny.CONFIGS["gpt2"] if kind == "gpt2" else tiny.SIZES)
     if kind == "distilbert":

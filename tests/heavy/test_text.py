@@ -15,15 +15,6 @@ from tests.text.tiny import byte_level
 TEXTS = ["A fine film!", "", " Über  naïve café 😀\n", "dull " * 30, "東京 is <b>big</b> [1]"]
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    """PyTorch's threads wait for each other, and for long where other tests have the cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def outputs(cls, name, *texts, **options):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     inputs = tokenizer(*texts, padding=True, truncation=True, return_tensors="pt", **options)
