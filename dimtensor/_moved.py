@@ -32,6 +32,7 @@ _MOVED = {
     "graph.chunks": "chunked.mapping",
     "graph.compiling": "compiler.compiling",
     "graph.inference": "infer.inference",
+    **{f"nn.{m}": f"nn.sequences.{m}" for m in ("attention", "cache", "positions", "transformer")},
     "nn.checkpoint": "nn.checkpoints.saving",
     "nn.stored": "nn.checkpoints.stored",
 }

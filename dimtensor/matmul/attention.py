@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from numbers import Real
 from typing import Any, TypeVar, cast
@@ -197,6 +198,8 @@ def _drawing(attend: F) -> F:
             given = dict(zip("qk", args, strict=False)) | kwargs
             if isinstance(q := given.get("q"), Tensor) and isinstance(k := given.get("k"), Tensor):
                 kwargs["dropout"] = (*dropout_seeds(q, k), float(p))
+        if isinstance(window := kwargs.get("window"), Tensor):
+            kwargs["window"] = operator.index(window)  # so that the rule sees its value
         return attend(*args, **kwargs)
 
     return cast(F, draw)

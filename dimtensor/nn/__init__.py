@@ -6,9 +6,7 @@ import typing as _typing
 from dimtensor._missing import refuse_layer as _refuse
 from dimtensor.nn import init as init
 from dimtensor.nn.activations import *
-from dimtensor.nn.attention import *
 from dimtensor.nn.bags import *
-from dimtensor.nn.cache import *
 from dimtensor.nn.channels import *
 from dimtensor.nn.checkpoints.key_map import *
 from dimtensor.nn.checkpoints.saving import *
@@ -17,18 +15,20 @@ from dimtensor.nn.containers import *
 from dimtensor.nn.convolutions import *
 from dimtensor.nn.dense import *
 from dimtensor.nn.dropping import *
-from dimtensor.nn.experts import *
 from dimtensor.nn.lora import *
 from dimtensor.nn.module import *
 from dimtensor.nn.norms import *
 from dimtensor.nn.pools import *
-from dimtensor.nn.positions import *
 from dimtensor.nn.quantization import *
-from dimtensor.nn.recurrent import *
 from dimtensor.nn.reshaping import *
+from dimtensor.nn.sequences.attention import *
+from dimtensor.nn.sequences.cache import *
+from dimtensor.nn.sequences.experts import *
+from dimtensor.nn.sequences.positions import *
+from dimtensor.nn.sequences.recurrent import *
+from dimtensor.nn.sequences.transformer import *
 from dimtensor.nn.state import *
 from dimtensor.nn.summarizing import *
-from dimtensor.nn.transformer import *
 from dimtensor.ops.elementwise.trigonometry import tanh as tanh
 from dimtensor.ops.neural.activation import *
 from dimtensor.ops.neural.attention_weights import *

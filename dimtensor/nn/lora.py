@@ -14,10 +14,10 @@ import dimtensor as dt
 from dimtensor.compiler.compiling import Compiled, uncompiled
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
-from dimtensor.nn.attention import PARTS, MultiheadAttention
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.low_rank import LowRank
 from dimtensor.nn.module import Module, every_module, is_tied
+from dimtensor.nn.sequences.attention import PARTS, MultiheadAttention
 from dimtensor.nn.state import adopt, parameter
 from dimtensor.system.interrupts import Uninterrupted
 

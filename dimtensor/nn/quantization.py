@@ -8,9 +8,9 @@ import numpy as np
 
 from dimtensor.core.access import before_write
 from dimtensor.core.parameter import Parameter
-from dimtensor.nn.attention import MultiheadAttention
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.module import Module
+from dimtensor.nn.sequences.attention import MultiheadAttention
 
 __all__ = ["quantize"]
 

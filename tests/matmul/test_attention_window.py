@@ -52,8 +52,9 @@ def test_the_portable_path_scores_only_the_band():
 
 def test_bad_settings_are_refused():
     x = dt.zeros((1, 2, 4))
-    with pytest.raises(dt.ShapeError, match="window must be at least 1"):
-        dt.attention(x, x, x, window=0)
+    for window in (0, dt.asarray(0)):
+        with pytest.raises(dt.ShapeError, match="window must be at least 1"):
+            dt.attention(x, x, x, window=window)
     for dropout in (-0.1, 1.5, float("nan"), dt.asarray(0.5)):
         with pytest.raises(ValueError, match="dropout must be a number from 0 to 1"):
             dt.attention(x, x, x, dropout=dropout)

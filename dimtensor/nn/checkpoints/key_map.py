@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimtensor.core.tensor import Tensor
-from dimtensor.nn.attention import MultiheadAttention
 from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, respelled
 from dimtensor.nn.checkpoints.stored import Stored
 from dimtensor.nn.module import Module
+from dimtensor.nn.sequences.attention import MultiheadAttention
 
 __all__ = ["KeyMap"]
 

@@ -13,13 +13,13 @@ from dimtensor.core.op import composite
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
 from dimtensor.nn import checks, defaults
-from dimtensor.nn.cache import KVCache, restore, states_of
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import probability
 from dimtensor.nn.low_rank import LowRank
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
-from dimtensor.nn.positions import RotaryEmbedding
+from dimtensor.nn.sequences.cache import KVCache, restore, states_of
+from dimtensor.nn.sequences.positions import RotaryEmbedding
 from dimtensor.nn.state import parameter
 from dimtensor.ops.neural.heads import merge_heads, split_heads
 from dimtensor.ops.neural.linear import linear

@@ -15,12 +15,12 @@ from typing_extensions import TypeVar
 from dimtensor.core.tensor import BoolTensor, Tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Size
 from dimtensor.nn import checks, defaults
-from dimtensor.nn.attention import Mask, MultiheadAttention, Past
-from dimtensor.nn.cache import KVCache
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.dropping import Dropout
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
+from dimtensor.nn.sequences.attention import Mask, MultiheadAttention, Past
+from dimtensor.nn.sequences.cache import KVCache
 from dimtensor.nn.state import UNINITIALIZED, parameter
 from dimtensor.ops.neural.activation import gelu, relu
 

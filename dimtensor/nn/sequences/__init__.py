@@ -1,0 +1,1 @@
+"""Layers for sequences: attention and its cache, positions, transformer blocks and recurrences."""
