@@ -43,7 +43,7 @@ class _Classifier(Pretrained, Generic[V, D, H]):
             raise ValueError(f"problem_type must be in {get_args(Problem)}, not {problem_type!r}")
         if problem_type == "single_label_classification" and len(self.labels) == 1:
             raise ValueError("single_label_classification needs at least two labels")
-        self.problem_type = problem_type
+        self.problem_type: Problem | None = problem_type
         self.dropout = nn.Dropout(self._dropout_rate())
         self.head = self._new_layer(dt.dyn(len(self.labels)))
         self._origin = encoder._origin

@@ -51,10 +51,12 @@ class Source(Protocol):
     @property
     def defaults_name(self) -> str:
         """How the user's code names `defaults`."""
+        ...
 
     @property
     def end_tokens(self) -> list[int]:
         """Those that hold if no option names any."""
+        ...
 
     @property
     def vocab_size(self) -> int | None:
@@ -69,6 +71,7 @@ class Source(Protocol):
         self, prompts: list[list[int]], only: int | None, device: Any, room: int, use_cache: bool
     ) -> Reader:
         """For all the prompts, or `only` for one of them, with `room` for so many new tokens."""
+        ...
 
 
 def as_tensor(tokens: object, device: Any) -> IntTensor:

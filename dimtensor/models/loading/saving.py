@@ -200,7 +200,7 @@ def _tensors(model: Pretrained) -> dict[str, Tensor]:
 
 def _settings(model: Any, tensors: dict[str, Tensor]) -> Json:
     """config.json: the source's settings that we do not read, under those of the model's config."""
-    form, config = _format(model), model.config
+    form, config, origin = _format(model), model.config, model._origin
     if isinstance(model, Decoder):
         config = dataclasses.replace(config, tie_word_embeddings="head.weight" not in tensors)
     own = json.loads(_json(form.write_config(config)))
@@ -212,7 +212,7 @@ def _settings(model: Any, tensors: dict[str, Tensor]) -> Json:
         raise ValueError(
             f"save_pretrained: transformers' {form.stem} cannot be this model: {reason}"
         ) from None
-    source = model._origin.settings if model._origin else {"bos_token_id": None}
+    source = origin.settings if origin else {"bos_token_id": None}
     head = _head(model)
     same_head = all(source.get(key) == head.get(key) for key in ("architectures", "id2label"))
     outdated = {*_OUTDATED, *(field.name for field in dataclasses.fields(config))}
