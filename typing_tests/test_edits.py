@@ -108,3 +108,25 @@ def test_a_layer_two_modules_away(check):
     assert check(inner=INNER.format(SPLIT)) == split
     assert check(main=MAIN + "    print(1)\n") == split  # the other two are cached
     assert check(inner=INNER.format("")) == plain
+
+
+RING = """
+    import {}
+    def rows():
+        import torch
+        return torch.zeros(2, {})
+"""
+SQUARE = "    def square():\n        return a.rows() @ a.rows()\n"
+
+
+@pytest.mark.parametrize("check", ["cache"], indirect=True)
+def test_an_edit_in_an_import_cycle_leaves_the_others_unanalysed(check, tmp_path):
+    def records():
+        return {(p, p.stat().st_ino) for p in tmp_path.glob(".mypy_cache/*/*/@outcomes/[0-9a-f]*")}
+
+    ring = {"a": RING.format("b", 3), "b": RING.format("c", 3), "c": RING.format("a", 3) + SQUARE}
+    assert check(**ring) == [("c.py", 7, "shape")]
+    before = records()
+    assert check(c=ring["c"] + "    pass\n") == [("c.py", 7, "shape")]
+    assert len(before) == 3 and before & records() and before - records()
+    assert check(a=RING.format("b", 2)) == []

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from dimtensor.analysis import ranks, search
 from dimtensor.analysis.declared import arguments, conforming, hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
-from dimtensor.analysis.language import classes, definitions, functions, objects
+from dimtensor.analysis.language import classes, definitions, expecting, functions, objects
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, Refuted, TooLong
 from dimtensor.analysis.ranks import Guess, Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
@@ -43,6 +43,8 @@ STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
 _AT_ANY_RANK = "; no other rank of the input works either"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
+_OF_THE_UNKNOWN = ("shape-dyn", "assert-type")
 
 
 def check_script(m: Machine, module: Module, scope: Scope | None = None) -> None:
@@ -59,6 +61,9 @@ def check_definition(m: Machine, node: Any, scope: Scope) -> None:
     """Check a function, or a class with its methods. The state is left as it was."""
     mark, known, shown = m.mark(), len(m.faults), len(m.shown)
     with m.inside(scope), _guarded(m, node):
+        if scope.function is None and expecting.is_strict(scope.module):
+            _check_heads(m, node, scope)
+            known, shown = len(m.faults), len(m.shown)
         if isinstance(node, ast.ClassDef):
             _check_class(m, cls := definitions.class_of(m, node, scope), {})
             if any(map(ranks.is_error, m.faults[known:])) and (
@@ -72,33 +77,67 @@ def check_definition(m: Machine, node: Any, scope: Scope) -> None:
     m.undo(mark)
 
 
+def _check_heads(m: Machine, node: Any, scope: Scope) -> None:
+    """Check what runs when a definition does: the defaults, and the assignments of a class."""
+    inner, mark, steps = Scope(scope.module, scope, None), m.mark(), m.steps
+    for one in node.body if isinstance(node, ast.ClassDef) else [node]:
+        value: Value = m.unknown("it is set in the body of a class")
+        if isinstance(one, FUNCTIONS):
+            for default in filter(None, (*one.args.defaults, *one.args.kw_defaults)):
+                m.evaluate(default, inner)
+        elif isinstance(one, ast.Assign | ast.AnnAssign) and one.value:
+            found = m.evaluate(one.value, inner)
+            is_plain = all(type(t) is ast.Name for t in getattr(one, "targets", ()))
+            value = found if is_plain else value
+        inner.slots |= {name: value for part in statements([one]) for name in bound_names(part)}
+    m.undo(mark)
+    m.steps = steps
+
+
 def check_nested(m: Machine, node: Any, scope: Scope) -> None:
     """Check what a function defines. It runs later, when only what is not set again is known."""
-    assert scope.function is not None
-    body = getattr(scope.function.node, "body", [])
-    inner, around = node.lineno, [s for s in statements(body) if type(s) in _LOOPS]
+    home, is_lambda = m.frame.scope, type(node) is ast.Lambda
+    outer: Any = home.function.node if home.function else getattr(home.module.source, "tree", node)
+    body = outer.body if type(outer.body) is list else []
+    own = "a lambda" if is_lambda else node.name
+    inner = (m.statement if is_lambda else node).lineno
+    around = [s for s in statements(body) if type(s) in _LOOPS]
     start = min((s.lineno for s in around if s.lineno <= inner <= s.end_lineno), default=inner)
     changing = {
         name
         for s in statements(body)
-        if getattr(s, "lineno", 0) >= start
+        if getattr(s, "lineno", 0) >= start and (home.function or type(s) not in _DEFINITIONS)
         for name in bound_names(s)
     }
-    for one in ast.walk(scope.function.node):
-        changing.update(one.names if type(one) is ast.Nonlocal else ())
+    for one in ast.walk(outer):
+        changing.update(one.names if isinstance(one, ast.Nonlocal | ast.Global) else ())
     mark = m.mark()
-    for value in [leaf for one in scope.slots.values() for leaf in leaves(one)]:
-        unknowns.escape(m, value, f"it may change before {node.name} runs")
+    for value in [leaf for one in home.slots.values() for leaf in leaves(one)]:
+        unknowns.escape(m, value, f"it may change before {own} runs")
         if type(value) is Instance:
             for key in [key for key in value.slots if type(key) is tuple and key[0] == "set"]:
                 m.set(value, key, MISSING)
             m.set(value, "<changed>", True)
-    for name in changing - {node.name}:
-        m.set(scope, name, m.unknown(f"{name} may change before {node.name} runs"))
+    for name in changing - {own}:
+        m.set(home, name, m.unknown(f"{name} may change before {own} runs"))
     spent = m.steps, m.budget, m.limit, m.ceiling
-    check_definition(m, node, scope)
+    (_check_lambda if is_lambda else check_definition)(m, node, scope)
     m.undo(mark)
     m.steps, m.budget, m.limit, m.ceiling = spent
+
+
+def _check_lambda(m: Machine, node: Any, scope: Scope) -> None:
+    """Nothing is known of its arguments, so only what fails for all of them is a fault."""
+    inner = Scope(scope.module, scope, Function(node, scope))
+    for one in ast.iter_child_nodes(node.args):
+        if type(one) is ast.arg:
+            inner.slots[one.arg] = m.unknown(f"{one.arg} is a parameter of a lambda")
+    known, lost_rank, is_open = len(m.faults), m.lost_rank, bool(inner.slots)
+    with m.inside(inner), contextlib.suppress(Dead):
+        m.evaluate(node.body, inner)
+    m.lost_rank = lost_rank
+    if is_open:
+        m.faults[known:] = [f for f in m.faults[known:] if f.what.code not in _OF_THE_UNKNOWN]
 
 
 @contextlib.contextmanager

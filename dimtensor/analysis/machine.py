@@ -148,7 +148,7 @@ class Machine(Paths, abc.ABC):
 
     @abc.abstractmethod
     def check_nested(self, node: Any, scope: Scope) -> None:
-        """Check a function or a class that the checked function defines."""
+        """Check a function, a lambda or a class that the checked code defines."""
 
     def note(self, node: ast.AST, value: Value) -> None:
         """Take note of the value that a target is given. Only `recording.Recorder` does."""

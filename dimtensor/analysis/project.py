@@ -183,7 +183,7 @@ class Project:
                 if (unit,) not in kept:
                     kept[unit,] = _run(self._interpreter(None), site.module, unit, {})
                 return kept[unit,].problems
-        return []
+        return at_hand[source.tree].problems if source.tree in at_hand else []
 
 
 def _run(m: Interpreter, module: Module, unit: Any, known: Mapping[Hashable, Any]) -> Result:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,8 @@ from dimtensor.analysis.reading.sources import Source, digest
 from dimtensor.mypy_plugin import codes, faults
 from dimtensor.mypy_plugin.internals import Build
 from dimtensor.tools.baseline import Baseline
-from dimtensor.tools.cache import own_version, state_of
-from dimtensor.tools.discovery import is_excluded
+from dimtensor.tools.cache import Cache, own_version, state_of
+from dimtensor.tools.discovery import Target, is_excluded
 from dimtensor.tools.outcomes import Entry, Outcome, outcome_of
 from dimtensor.tools.settings import Flags, Projects, Settings
 
@@ -38,6 +38,8 @@ class Checked:
     record: Record | None = None
     statements: dict[Finding, range] = field(default_factory=dict)
     """The lines whose comments hold for each finding that one silences."""
+    lenient: set[int] = field(default_factory=set)
+    """The lines that expect a failure. A comment may silence it there, though it is no finding."""
     definitions: tuple[str, ...] = ()
     """The names of its functions and classes."""
 
@@ -45,8 +47,10 @@ class Checked:
 class Checks:
     """One look at the files: each is read once. A bad setting raises `UsageError`."""
 
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: Build, cache: Path | None) -> None:
+        """`cache` is a folder for outcomes, as mypy checks all of an import cycle again."""
         self._build = build
+        self._cache = Cache(cache) if cache and not build.texts else None
         self._settings = Projects(Flags()).settings
         self._state = functools.cache(state_of)
         self._baseline = functools.cache(Baseline)
@@ -68,6 +72,7 @@ class Checks:
 
     def check(self, path: str, with_values: bool) -> Checked:
         from dimtensor.analysis import checking
+        from dimtensor.analysis.language.expecting import lenient_lines
         from dimtensor.analysis.language.modules import top_level
         from dimtensor.mypy_plugin import values
 
@@ -76,12 +81,19 @@ class Checks:
             return self.skip(path)
         checking.STRICT |= faults.DEBUG
         project = self._project(settings)
-        report = project.check(path, values.describe if with_values else None)
-        source = project.source(path)
-        read = {one: state or self._state(one) for one, state in report.read.items()}
-        checked = Checked(outcome_of(path, report, source), read, self._setup(path))
+        source, record = project.source(path), None
+        target = Target(path, replace(settings, search_paths=self._search_paths(settings)))
+        cache = None if with_values else self._cache  # it holds no values
+        if (outcome := cache.get(target) if cache else None) is None:
+            report = project.check(path, values.describe if with_values else None)
+            outcome = replace(outcome_of(path, report, source), read=report.read)
+            record = values.Record(source, report) if source and with_values else None
+            if cache:
+                cache.put(target, outcome)
+        read = {one: state or self._state(one) for one, state in outcome.read.items()}
+        checked = Checked(outcome, read, self._setup(path), record)
         if source is not None:
-            checked.record = values.Record(source, report) if with_values else None
+            checked.lenient = lenient_lines(source.tree) if "ignore[" in source.text else set()
             ignored = (entry.finding for entry in checked.outcome.entries if entry.is_ignored)
             checked.statements = {one: _statement(source, one.span.line) for one in ignored}
             names = (getattr(statement, "name", "") for statement in top_level(source.tree.body))
@@ -95,6 +107,8 @@ class Checks:
         known = codes.BY_DEFAULT | {name: codes.ENABLED[name] for name in settings.codes}
         for finding, lines in checked.statements.items():
             build.use_ignores(lines, known[finding.code])
+        for code in (code for name, code in known.items() if name.startswith("shape")):
+            build.use_ignores(checked.lenient, code)
         entries = outcome.reported(settings.codes | OFF_BY_DEFAULT)
         baseline = self._baseline(settings.baseline, settings.names_baseline)
         new = baseline.sift(outcome.path, [e for e in entries if not outcome.is_firm(e)])[0]

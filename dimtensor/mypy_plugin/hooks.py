@@ -66,7 +66,7 @@ class DimtensorPlugin(Plugin):
     def _checks(self) -> Checks:
         from dimtensor.mypy_plugin.checks import Checks
 
-        return Checks(self._build)
+        return Checks(self._build, self._lists.outcomes)
 
     def _guarded(self, place: Context | None, attempt: Callable[[], T], otherwise: T) -> T:
         """A fault of ours is an error where it happens, and mypy goes on."""

@@ -128,9 +128,6 @@ class Build:
         is_skipped = all(isinstance(one, Block) and one.is_unreachable for one in tree.defs)
         return is_skipped or self._errors.file in self._errors.ignored_files
 
-    def is_enabled(self, code: ErrorCode) -> bool:
-        return bool(self._errors.is_error_code_enabled(code))
-
     def report(
         self,
         span: Span,

@@ -140,8 +140,8 @@ class Speller:
         if not isinstance(known, values.Function):
             known = values.Function((), ())
         declared = dict(known.parameters)
-        pairs = zip(typ.arg_names, typ.arg_types, strict=True)
-        args = [self.with_dims(arg, declared.get(name or "", ())) for name, arg in pairs]
+        pairs = enumerate(zip(typ.arg_names, typ.arg_types, strict=True))
+        args = [self.with_dims(arg, declared.get(name or str(i), ())) for i, (name, arg) in pairs]
         return typ.copy_modified(args, ret_type=self.with_dims(typ.ret_type, known.result))
 
     def _generic(self, typ: Instance, options: Options) -> Instance:

@@ -21,6 +21,9 @@ class Lists:
     def __init__(self, options: Options) -> None:
         version = ".".join(map(str, options.python_version))
         self._folder = Path(options.cache_dir, version, "@dimtensor")
+        is_kept = options.incremental and options.cache_dir != os.devnull
+        self.outcomes = self._folder / "@outcomes" if is_kept else None
+        """The folder for the command's own cache."""
 
     def get(self, module: str) -> list[str] | None:
         try:

@@ -61,6 +61,7 @@ class Layer:
 @dataclass(frozen=True)
 class Function:
     parameters: tuple[tuple[str, Options], ...]
+    """By name, or for a `Callable` by place."""
     result: Options
 
 
@@ -93,6 +94,15 @@ def _known(m: Machine, value: Value, depth: int) -> Options:
         signature = signature_of(m, function)
         parameters = tuple((one.name, _declared(one.hint)) for one in signature.named)
         return (Function(parameters, _declared(signature.result)),)
+    if cls is hints.Signed:
+        solved = {
+            key: hints.DimHint(_dims(m, dims if key.is_variadic else (dims,)))
+            for key, dims in value.solution.items()
+            if isinstance(key, hints.Variable)
+        }
+        hint = hints.replaced(value.hint, solved)
+        places = tuple((str(i), _declared(one)) for i, one in enumerate(hint.parameters or ()))
+        return (Function(places, _declared(hint.result)),)
     if not depth:
         return (None,)
     if isinstance(value, tuple):

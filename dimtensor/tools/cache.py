@@ -41,7 +41,7 @@ class Cache:
         if seal != _seal(target, body):
             return None
         fields = json.loads(body)
-        if any(self._state(path) != state for path, state in fields.pop("read").items()):
+        if any(self._state(path) != state for path, state in fields["read"].items()):
             return None
         return Outcome(**fields | {"entries": [_entry(entry) for entry in fields["entries"]]})
 

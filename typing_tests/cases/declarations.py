@@ -16,7 +16,17 @@ from collections.abc import (
     Sequence,
 )
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypedDict, assert_type, cast
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    assert_type,
+    cast,
+)
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Const, IntTensor, Size, Tensor
@@ -34,7 +44,7 @@ def four() -> Four:
 
 def any_ids(ids: IntTensor) -> None: ...
 def any_mask(m: BoolTensor | None = None) -> None: ...
-def kinds(x: Tensor[B], ids: IntTensor[B], untyped: Tensor) -> IntTensor:
+def kinds(x: Tensor[B], ids: IntTensor[B], untyped: Any) -> IntTensor:
     any_ids(x)  # E: shape: expected ids to be an IntTensor
     any_mask(ids)  # E: shape: expected m to be a BoolTensor
     any_ids(ids)

@@ -1,6 +1,6 @@
 """What `reveal_type` shows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, reveal_type
 
 import dimtensor as dt
@@ -48,6 +48,13 @@ def containers(rows: list[Tensor[D]], maybe: IntTensor[B] | None, flag: bool) ->
     reveal_type(rows[0] if flag else rows[0][None])  # R: Tensor[D] | Tensor[Const[1], D]
     for row in rows:
         reveal_type(row)  # R: Tensor[D]
+
+
+def callables(f: Callable[[Tensor[D]], Tensor[H]], x: Tensor[D]) -> Callable[[], Tensor[D]]:
+    reveal_type(f)  # R: def (Tensor[D]) -> Tensor[H]
+    reveal_type(f(x))  # R: Tensor[H]
+    reveal_type(callables(f, x))  # R: def () -> Tensor[D]
+    return lambda: x
 
 
 def strings(x: Float[Tensor, "*batch d"]) -> None:  # noqa: F722

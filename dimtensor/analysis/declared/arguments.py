@@ -52,7 +52,9 @@ def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tup
         unknown = Unknown(f"it came through **{signature.stars.name}")
         scope.slots[signature.stars.name] = Dict((Many((unknown, unknown)),))
     _set_names_apart(scope, signature)
-    for variable in signature.result.variables:
+    callables = (p.hint for p in named if isinstance(p.hint, hints.CallableHint))
+    typed = (signature.result, *filter(hints.is_ours, callables))
+    for variable in (variable for hint in typed for variable in hint.variables):
         maker.dims((variable.dim,), "", Standing.RIGID)
     values = tuple(scope.slots[parameter.name] for parameter in named)
     return values[1:] if own and type(values[0]) is not Array else values

@@ -44,6 +44,7 @@ from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
     PAST,
+    RETURNED,
     Array,
     Choice,
     Class,
@@ -105,9 +106,11 @@ class Maker:
                 if len(hint.items) == 1 and not hint.has_shapes:  # often written for any length
                     return (self._item(Many(hint.items[0]), name),)
                 return tuple(self._item(item, f"{name}[{i}]") for i, item in enumerate(hint.items))
-            case ItemsHint() if hint.item.has_shapes or _has_dims(hint.item):
+            case ItemsHint() if hint.has_shapes or _has_dims(hint.item):
                 made = List((self._item(Many(hint.item), name),))
                 made.declared = hint.item, self.solution
+                if hint.returned.has_shapes:
+                    made.slots[RETURNED] = self.value(hint.returned, name)
                 return made
             case MappingHint() if hint.has_shapes:
                 item = self._item(Many(hint.item), name).item
@@ -122,6 +125,8 @@ class Maker:
                 return Signed(hint, self.solution)
             case Variable() if (hints.VALUE, hint) in self.solution:
                 return self.solution[hints.VALUE, hint]
+            case Variable(bound=Hint() as bound):
+                return self.value(bound, name)
             case ItemsHint() if isinstance(hint.item, Plain | ItemsHint):
                 numbers = self._unknown(name, default)  # so that `widths[0]` is one size
                 numbers.derived[ITEMS] = (self._item(Many(hint.item), name),)

@@ -178,6 +178,8 @@ def _standard(name: str, values: tuple[Value, ...], items: list[Hint]) -> Hint:
         return unpacked(items[0])
     if name in _MAPPINGS.split():
         return MappingHint(items[-1])
+    if name in ("Generator", "AsyncGenerator"):
+        return ItemsHint(items[0], *(one if hints.is_ours(one) else ANY for one in items[1:3]))
     return ItemsHint(items[0]) if name in _ITEMS.split() else ANY
 
 
@@ -291,6 +293,11 @@ def variable(
     return found
 
 
+def set_bound(variable: Variable, bound: Hint) -> None:
+    is_layer = isinstance(bound, ClassHint) and bound.has_shapes and not bound.variables
+    variable.bound = bound if is_layer or hints.is_ours(bound) else None
+
+
 def with_type_parameters(m: Machine, node: Any, scope: Scope) -> tuple[Scope, tuple[Variable, ...]]:
     """A scope that has the parameters of `def f[T]`, `class C[T]` or `type A[T]`, and those."""
     listed = getattr(node, "type_params", ())
@@ -301,4 +308,9 @@ def with_type_parameters(m: Machine, node: Any, scope: Scope) -> tuple[Scope, tu
         is_variadic = type(one).__name__ == "TypeVarTuple"
         default = getattr(one, "default_value", None)
         inner.slots[one.name] = variable(m, one.name, is_variadic, default, inner, one)
+        bound = getattr(one, "bound", None)
+        # A class's may name the class itself, which cannot be read before it is made.
+        if bound and (type(node) is not ast.ClassDef or "Tensor" in ast.unparse(bound)):
+            with m.quietly():
+                set_bound(inner.slots[one.name], read(m, bound, scope))
     return inner, tuple(inner.slots.values())

@@ -61,6 +61,8 @@ class Variable(Hint):
     default: Any = None
     """The expression of its default, in `scope`."""
     scope: Scope | None = None
+    bound: Hint | None = None
+    """Its upper bound, if that asks something of dimtensor's tensors."""
 
     @functools.cached_property
     def dim(self) -> Any:
@@ -128,9 +130,11 @@ class TupleHint(Hint):
 
 @dataclass(eq=False)
 class ItemsHint(Hint):
-    """A list or any other iterable."""
+    """A list or any other iterable. A generator may also be sent values, and return one."""
 
     item: Hint
+    sent: Hint = ANY
+    returned: Hint = ANY
 
 
 @dataclass(eq=False)
@@ -180,6 +184,8 @@ value under `(VALUE, variable)`."""
 def _asks_more(hint: Hint) -> bool:
     if isinstance(hint, TensorHint):
         return hint.library == "dimtensor" and hint.kind < Kind.FLOAT
+    if isinstance(hint, Variable):
+        return hint.bound is not None
     return isinstance(hint, ClassHint) and hint.cls.has_dims and is_structural(hint.cls)
 
 

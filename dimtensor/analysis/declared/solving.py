@@ -187,6 +187,7 @@ class Solver(Matcher):
         value = unknowns.settled(m, m.narrow(value))
         if isinstance(hint, Variable):
             self.solution.setdefault((hints.VALUE, hint), value)
+            self._fit(hint.bound or hints.ANY, value, name)
         elif isinstance(hint, Literally) and type(value) is int and value not in hint.values:
             raise _Unlike("")
         elif not hint.is_checked or has_failed(value):

@@ -71,8 +71,8 @@ def _may_reshape(m: Machine, decorator: ast.expr, scope: Scope) -> bool:
     return handles or is_named(decorator, *_RESHAPERS)
 
 
-def function_of(m: Machine, node: Any, scope: Scope) -> Function:
-    """A function without its decorators."""
+def function_of(m: Machine, node: Any, scope: Scope, alone: bool = False) -> Function:
+    """A function without its decorators, and with its overloads unless it is wanted `alone`."""
     owner: Class | None = scope.slots.get(classes.OWNER)
     outer = scope.outer if owner and scope.outer else scope
     function = Function(node, hinting.with_type_parameters(m, node, outer)[0], owner)
@@ -83,7 +83,8 @@ def function_of(m: Machine, node: Any, scope: Scope) -> Function:
     source = scope.module.source
     if (
         isinstance(node, FUNCTIONS)
-        and not _is_overload(node)
+        and not alone
+        and (not _is_overload(node) or scope.module.path.endswith(".pyi"))
         and source
         and "overload" in source.text
     ):
@@ -92,7 +93,7 @@ def function_of(m: Machine, node: Any, scope: Scope) -> Function:
         )
         twins = [s for s in statements(body) if isinstance(s, FUNCTIONS) and s.name == node.name]
         function.overloads = tuple(
-            function_of(m, twin, scope) for twin in twins if _is_overload(twin)
+            function_of(m, twin, scope, alone=True) for twin in twins if _is_overload(twin)
         )
     return function
 

@@ -9,14 +9,17 @@ from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.declared import solving
-from dimtensor.analysis.declared.hints import ItemsHint
-from dimtensor.analysis.language import conditions, loops, modules, operators, sequences
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.hints import ANY, ItemsHint
+from dimtensor.analysis.language import conditions, expecting, loops, modules, operators, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
-from dimtensor.analysis.reading.syntax import is_shape, text_of
+from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import negate
 from dimtensor.analysis.state.values import (
+    MISSING,
+    RETURNED,
     Array,
     Call,
     Choice,
@@ -34,6 +37,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.spec import Kind
 
 Evaluator = Callable[[Machine, Any, Scope], Value]
 EVALUATORS: dict[type, Evaluator] = {}
@@ -57,7 +61,36 @@ def test_of(m: Machine, node: ast.expr, scope: Scope) -> bool | Test:
         return conditions.truth(m, _compare(m, node, scope, is_test=True), node)
     holds = conditions.truth(m, value := m.evaluate(node, scope), node)
     is_guess = type(holds) is Test and holds.vague and type(value) is not Array
+    if isinstance(node, ast.Call) and node.args and (asked := _asked_class(m, node, scope)):
+        open_kind(m, node.args[0], asked, scope)
     return (is_guess and isinstance(node, ast.Call) and _on_tensors(m, node, scope)) or holds
+
+
+def _asked_class(m: Machine, node: ast.Call, scope: Scope) -> ast.expr | None:
+    """What `isinstance` or a type guard tests its argument for."""
+    if is_named(node, "isinstance"):
+        return node.args[-1]
+    callee = modules.lookup(m, node.func.id, scope) if type(node.func) is ast.Name else None
+    result = getattr(callee.node, "returns", None) if type(callee) is Function else None
+    is_guard = type(result) is ast.Subscript and is_named(result.value, "TypeGuard", "TypeIs")
+    return result if is_guard else None
+
+
+def open_kind(m: Machine, subject: ast.expr, cls: ast.AST, scope: Scope) -> None:
+    """Once `isinstance(x, IntTensor)` has been asked, a plain tensor may be used as any kind."""
+
+    def opened(value: Value) -> Value:
+        if type(value) is Choice:
+            return replace(value, yes=opened(value.yes), no=opened(value.no))
+        is_plain = type(value) is Array and value.library == "dimtensor" and value.kind > Kind.INT
+        return replace(value, kind=Kind.ANY, untyped=True) if is_plain else value
+
+    is_asked = any(is_named(one, "IntTensor", "BoolTensor") for one in ast.walk(cls))
+    if is_asked and isinstance(subject, ast.Name | ast.Attribute):
+        with m.quietly():
+            value = m.evaluate(subject, scope)
+            if any(opened(leaf) is not leaf for leaf in leaves(value)):
+                m.assign(subject, opened(value), scope)
 
 
 def _on_tensors(m: Machine, node: ast.Call, scope: Scope) -> Test | None:
@@ -293,6 +326,9 @@ def _walrus(m: Machine, node: ast.NamedExpr, scope: Scope) -> Value:
 
 @_evaluates(ast.Lambda)
 def _lambda(m: Machine, node: ast.Lambda, scope: Scope) -> Value:
+    is_checked = m.is_checking and not m.is_guessing and expecting.is_strict(scope.module)
+    if is_checked and not any(map(expecting.is_expecting, ast.walk(m.statement))):
+        m.check_nested(node, scope)
     return m.define(node, scope)
 
 
@@ -317,10 +353,15 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom, scope: Scope) -> Value:
     value, frame = m.evaluate(node.value, scope) if node.value else None, m.frame
     added = (value,) if isinstance(node, ast.Yield) else sequences.items_of(m, value, node)
     if isinstance(frame.result, ItemsHint) and frame.result.is_checked:
-        solving.check(m, node, frame.result, added, "what is yielded", scope.types)
+        solving.check(m, node, ItemsHint(frame.result.item), added, "what is yielded", scope.types)
     if frame.yields is not None:
         sequences.update(m, frame.yields, lambda items: (*items, *added))
-    return m.unknown("it is sent to a generator")
+    if isinstance(node, ast.YieldFrom):
+        returned = value.slots.get(RETURNED, MISSING) if type(value) is List else MISSING
+        return m.unknown("it is what a generator returns") if returned is MISSING else returned
+    reason, sent = "it is sent to a generator", getattr(frame.result, "sent", ANY)
+    is_known = sent.has_shapes
+    return Maker(m, dict(scope.types), False, reason).value(sent) if is_known else m.unknown(reason)
 
 
 @_evaluates(ast.Await)

@@ -199,6 +199,8 @@ def is_one_line(function: Function) -> bool:
 
 def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: int) -> str:
     node = function.node
+    if function.scope.module.path.endswith(".pyi"):
+        return f"{function.name} is known only by its stub"
     if isinstance(node, FUNCTIONS):
         is_method = function.owner is not None and function.name not in classes.CONSTRUCTORS
         if is_method and is_stub(node):

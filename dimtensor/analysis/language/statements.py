@@ -11,14 +11,22 @@ from typing import Any
 from dimtensor.analysis.declared import hinting, hints, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.findings import Severity
-from dimtensor.analysis.language import conditions, functions, loops, modules, operators, sequences
+from dimtensor.analysis.language import (
+    conditions,
+    expecting,
+    functions,
+    loops,
+    modules,
+    operators,
+    sequences,
+)
 from dimtensor.analysis.language.assignments import assign, delete, set_name
-from dimtensor.analysis.language.expressions import test_of
+from dimtensor.analysis.language.expressions import open_kind, test_of
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import surveys, syntax
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import record
-from dimtensor.analysis.state.paths import Dead
+from dimtensor.analysis.state.paths import Dead, Fault
 from dimtensor.analysis.state.store import Place
 from dimtensor.analysis.state.values import (
     ITEMS,
@@ -39,9 +47,6 @@ from dimtensor.shapes.unknown import UNKNOWN
 Executor = Callable[[Machine, Any, Scope], None]
 EXECUTORS: dict[str, Executor] = {}
 
-_CATCHES = ("Exception", "BaseException", "ValueError", "RuntimeError", "IndexError", "ShapeError")
-_CATCHES += ("LinAlgError", "EinopsError", "AxisError", "AssertionError")
-_EXPECTS = re.compile(r"(?i)raises|suppress|warns")
 _ABOUT_SHAPES = re.compile(r"\.(shape|ndim|dim\(\)|size\()")
 
 
@@ -57,7 +62,10 @@ def _nothing() -> None:
     """The side of a branch that has no code."""
 
 
-def _end() -> None:
+def _end(m: Machine, message: ast.expr | None, scope: Scope) -> None:
+    """Raise an exception."""
+    if message and m.is_checking and not m.is_guessing and expecting.is_strict(scope.module):
+        m.evaluate(message, scope)
     raise Dead
 
 
@@ -150,15 +158,16 @@ def _delete(m: Machine, node: ast.Delete, scope: Scope) -> None:
 @_executes("Return")
 def _return(m: Machine, node: ast.Return, scope: Scope) -> None:
     value, frame = m.evaluate(node.value, scope) if node.value else None, m.frame
-    if node.value and frame.result and frame.result.is_checked and frame.yields is None:
-        value = solving.check(m, node.value, frame.result, value, "the result", scope.types)
+    hint = frame.result if frame.yields is None else getattr(frame.result, "returned", None)
+    if node.value and hint and hint.is_checked:
+        value = solving.check(m, node.value, hint, value, "the result", scope.types)
     record(m, node, value)
     functions.leave(m, value)
 
 
 @_executes("Raise")
 def _raise(m: Machine, node: ast.Raise, scope: Scope) -> None:
-    raise Dead
+    _end(m, node.exc, scope)
 
 
 @_executes("Assert")
@@ -168,7 +177,7 @@ def _assert(m: Machine, node: ast.Assert, scope: Scope) -> None:
         severity: Severity = "warning" if scope is m.script else "error"
         m.report(node, "shape", f"this assertion never holds: {text}", severity)
     else:
-        m.branch(holds, _nothing, _end)
+        m.branch(holds, _nothing, lambda: _end(m, node.msg, scope))
 
 
 @_executes("If")
@@ -220,17 +229,27 @@ def _leave(m: Machine, node: ast.stmt, scope: Scope) -> None:
     loops.leave(m, isinstance(node, ast.Break))
 
 
-def _attempt(m: Machine, body: Sequence[ast.stmt], scope: Scope, may_fail: bool) -> bool:
-    """Run a block. If the code expects it to fail, nothing in it is a fault; return if it does."""
-    known = len(m.faults)
+def _attempt(
+    m: Machine, body: Sequence[ast.stmt], scope: Scope, may_fail: bool, tried: Sequence[ast.stmt]
+) -> bool:
+    """Run a block. If the code expects it to fail, nothing in it is a fault; return if it does.
+
+    In strict code that holds only for the `tried` statements, and for one side of a choice.
+    """
+    known, depth = len(m.faults), len(m.forks())
+    is_strict = m.is_checking and not m.is_guessing and expecting.is_strict(scope.module)
+
+    def is_expected(fault: Fault) -> bool:
+        is_tried = bool(tried) and fault.what.sites[0].node.lineno >= tried[0].lineno
+        may_pass = is_tried or any(fork.choice for fork in fault.forks[depth:])
+        return may_fail and (not is_strict or (fault.what.code == "shape" and may_pass))
+
     try:
         m.execute(body, scope)
     finally:
-        depth = len(m.forks())
-        fails = any(f.what.code == "shape" and len(f.forks) <= depth for f in m.faults[known:])
-        if may_fail:
-            del m.faults[known:]
-    return may_fail and fails
+        expected, forks = [*filter(is_expected, m.faults[known:])], len(m.forks())
+        m.faults[known:] = [fault for fault in m.faults[known:] if not is_expected(fault)]
+    return any(f.what.code == "shape" and len(f.forks) <= forks for f in expected)
 
 
 def _forget_names(m: Machine, body: Sequence[ast.stmt], scope: Scope) -> None:
@@ -250,7 +269,8 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     def succeed() -> None:
         mark = m.mark()
         try:
-            if _attempt(m, node.body, scope, any(map(_hides_faults, node.handlers))):
+            may_fail, tried = expecting.may_hide_faults(node), expecting.attempted(node)
+            if _attempt(m, node.body, scope, may_fail, tried):
                 passes.vague = True  # if it gets through after all, nothing is known of it
                 _forget_names(m, node.body, scope)
         finally:
@@ -284,26 +304,19 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
     final()
 
 
-def _hides_faults(handler: ast.ExceptHandler) -> bool:
-    caught = getattr(handler.type, "elts", [handler.type])
-    is_wide = handler.type is None or any(syntax.is_named(one, *_CATCHES) for one in caught)
-    return is_wide and not isinstance(handler.body[-1], ast.Raise)
-
-
 @_executes("With", "AsyncWith")
 def _with(m: Machine, node: ast.With, scope: Scope) -> None:
     may_fail = False
     for item in node.items:
         manager = m.evaluate(item.context_expr, scope)
-        function = getattr(item.context_expr, "func", None)
-        may_fail |= bool(_EXPECTS.search(getattr(function, "attr", getattr(function, "id", ""))))
+        may_fail |= expecting.is_expecting(item.context_expr)
         if item.optional_vars:
             try:
                 entered = m.call(m.attribute(manager, "__enter__", node), Call(node, ()))
             except Invalid:
                 entered = m.unknown("it comes from a with statement")
             assign(m, item.optional_vars, entered, scope)
-    run = functools.partial(_attempt, m, node.body, scope, may_fail)
+    run = functools.partial(_attempt, m, node.body, scope, may_fail, node.body)
     m.branch(not may_fail or m.usually(), run, lambda: _forget_names(m, node.body, scope))
 
 
@@ -314,6 +327,7 @@ def _match(m: Machine, node: ast.Match, scope: Scope) -> None:
     def from_case(place: int) -> None:
         if place < len(node.cases):
             case = node.cases[place]
+            open_kind(m, node.subject, case.pattern, scope)
             fits = _fits(m, case.pattern, subject, scope)
             if case.guard and fits is not False:
                 fits = m.all_of([fits, test_of(m, case.guard, scope)])

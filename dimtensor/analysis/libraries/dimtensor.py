@@ -82,9 +82,9 @@ LIBRARY.method("to_device")(lambda x, *_, **_more: x)
 
 for _name, _kind in (("Tensor", Kind.ANY), ("IntTensor", Kind.INT), ("BoolTensor", Kind.BOOL)):
     native_class(f"dimtensor.{_name}").cache[TensorHint] = TensorHint(
-        None, _kind, "dimtensor", untyped=_kind is Kind.ANY
+        None, _kind, "dimtensor", untyped=False
     )
-NATIVES["dimtensor.AnyTensor"] = NATIVES["dimtensor.Tensor"]
+NATIVES["dimtensor.AnyTensor"] = TensorHint(None, Kind.ANY, "dimtensor")
 NATIVES["dimtensor.Dyn"] = ANY
 NATIVES.update({f"dimtensor.{name}": External(f"dimtensor.{name}") for name in _TYPES})
 _DIM = native_class("dimtensor.Dim")

@@ -51,6 +51,7 @@ MAX_LISTED = 64
 """A longer stretch of like items is not spelled out."""
 
 _BUILTIN_KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT, "complex": Kind.COMPLEX}
+_NO_INT = "a tensor that stands for an int must be an IntTensor with no axes"
 _EITHER = OneOf((False, True))
 _STAND_INS = [new_run(NAMELESS_RUN, Origin(Standing.FREE)) for _ in range(8)]
 """Rules see these for runs that have no name, so that their answers can be used again."""
@@ -364,6 +365,8 @@ class Reader:
             return self.spec(value)
         if type(value) is not Array:
             return self.plain(value)
+        if value.kind is Kind.FLOAT and value.library == self.library == "dimtensor":
+            self.refusal = _NO_INT * (not value.untyped) or self.refusal
         if value.dims or value.kind is Kind.FLOAT or self.library == "dimtensor":
             return UNKNOWN
         if (key := ("item", value)) not in self.facts.interned:
@@ -377,7 +380,7 @@ class Reader:
         if type(tensor) is Array and tensor.library == "dimtensor":
             dims = [dim for dim in self.facts.resolve_all(tensor.dims) if type(dim) is not Run]
             if dims or (tensor.kind >= Kind.FLOAT and not tensor.untyped):
-                self.refusal = "a tensor that stands for an int must be an IntTensor with no axes"
+                self.refusal = _NO_INT
         return self.size(value)
 
     def bound(self, value: Value) -> Any:
@@ -389,6 +392,8 @@ class Reader:
             value = (value,)
         if (value := self._one(value)) is None:
             return None
+        if self.library == "dimtensor" and Array in map(type, leaves(value)):
+            self.count(value)
         if (items := self._sequence(value)) is None:
             if (
                 (type(value) is Unknown and unknowns.is_one_size(value))

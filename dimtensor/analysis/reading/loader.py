@@ -117,6 +117,8 @@ class Loader:
         stems = [os.path.join(folder, name) for folder in folders]
         for stem in stems:
             for path in (os.path.join(stem, "__init__.py"), f"{stem}.py"):
+                if stub := self._stub(f"{path}i", absent):
+                    return stub
                 if self._look(path):
                     return self.load(path)
                 absent.append(path)
@@ -126,6 +128,12 @@ class Loader:
             if portions
             else None
         )
+
+    def _stub(self, path: str, tried: list[str]) -> Module | None:
+        """A stub counts if it is written for dimtensor. Any other tells less than the source."""
+        tried.append(path)
+        stub = self.load(path) if self._look(path) else None
+        return stub if stub and stub.source and "dimtensor" in stub.source.text else None
 
     def _search_path(self, importer: Part) -> tuple[str, ...]:
         """First the folder above the importer's outermost package, which is a script's own."""

@@ -208,6 +208,8 @@ class Dict(Container):
 ITEMS = "<items>"
 CONTENT = "<content>"
 """The slot in which an object keeps the list or the dict that it wraps."""
+RETURNED = "<returned>"
+"""The slot in which a generator keeps what it is declared to return."""
 FIELDS = "<fields>"
 """The slot that names the fields of a model's output. Those that are not None are its items."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 from dimtensor.analysis.declared.signatures import signature_of
 from dimtensor.analysis.language import loops, sequences
 from dimtensor.analysis.libraries.natives import native
@@ -175,16 +173,46 @@ def _map(m: Machine, call: Call) -> Value:
 
 
 @native("builtins", "filter")
+@native("itertools", "filterfalse takewhile dropwhile")
 def _filter(m: Machine, call: Call) -> Value:
-    return List((Many(join_all(m, _items(m, call, 1))),))
+    return _some(m, call.rest())
+
+
+@native("itertools", "islice cycle compress")
+@native("random", "sample choices")
+def _some(m: Machine, call: Call) -> Value:
+    """Any number of an iterable's items."""
+    return List((Many(join_all(m, _items(m, call))),))
+
+
+@native("random", "choice")
+def _choice(m: Machine, call: Call) -> Value:
+    return sequences.any_item(m, _items(m, call))
+
+
+@native("itertools", "product")
+def _product(m: Machine, call: Call) -> Value:
+    if call.kwargs or call.more or any(map(is_stretch, call.args)):
+        return m.unknown("it is a product of any number of things")
+    columns = (_items(m, call, place) for place in range(len(call.args)))
+    return List((Many(tuple(join_all(m, column) for column in columns)),))
 
 
 @native("itertools", "chain")
 def _chain(m: Machine, call: Call) -> Value:
-    if any(map(is_stretch, call.args)):
-        return m.unknown("it chains any number of things")
-    parts = (_items(m, call, place) for place in range(len(call.args)))
-    return List(sequences.bounded(m, [*itertools.chain(*parts)]))
+    found: list[Value] = []
+    for part in call.args:
+        if is_stretch(part):
+            items = sequences.items_of(m, join_all(m, [part]), call.node)
+            found.append(Many(join_all(m, items)))
+        else:
+            found += sequences.items_of(m, part, call.node)
+    return List(sequences.bounded(m, found))
+
+
+@native("itertools.chain", "from_iterable")
+def _chain_all(m: Machine, call: Call) -> Value:
+    return _chain(m, call.passing(*_items(m, call)))
 
 
 @native("itertools", "repeat")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from dimtensor.analysis.declared import hinting, hints
 from dimtensor.analysis.declared.assertions import assert_type
@@ -10,7 +11,7 @@ from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.libraries.natives import native
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named
-from dimtensor.analysis.state.values import Call, Invalid, Value
+from dimtensor.analysis.state.values import Array, Call, Invalid, Value
 
 
 @native("typing", "TypeVar TypeVarTuple")
@@ -19,7 +20,12 @@ def _variable(m: Machine, call: Call) -> Value:
     if not isinstance(node, ast.Call) or type(name) is not str:
         raise Invalid
     default = next((keyword.value for keyword in node.keywords if keyword.arg == "default"), None)
-    return hinting.variable(m, name, is_named(node, "TypeVarTuple"), default, m.frame.scope, node)
+    scope, bound = m.frame.scope, call.kwargs.get("bound")
+    variable = hinting.variable(m, name, is_named(node, "TypeVarTuple"), default, scope, node)
+    # A quoted one may name a class that is generic in this very variable.
+    if bound is not None and (type(bound) is not str or "Tensor" in bound):
+        hinting.set_bound(variable, hinting.as_hint(m, bound, node, scope))
+    return variable
 
 
 @native("typing", "TypeAliasType")
@@ -38,6 +44,8 @@ def _cast(m: Machine, call: Call) -> Value:
     hint = hinting.as_hint(m, call.get(0), call.node, m.frame.scope)
     if hint.has_shapes:
         return Maker(m, dict(m.frame.scope.types), False, "it was cast").value(hint)
+    if isinstance(hint, hints.TensorHint) and hint.is_checked:  # a bare `IntTensor`
+        return m.each(call.get(1), lambda v: replace(v, kind=hint.kind) if type(v) is Array else v)
     return call.get(1)
 
 
