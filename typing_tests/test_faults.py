@@ -1,5 +1,6 @@
 """A fault of ours, or a mypy that the plugin cannot work with, is never passed over in silence."""
 
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -27,6 +28,8 @@ def run(tmp_path_factory):
     (folder / "broken.py").write_text(BREAK.format("import os; exec(os.environ['BREAK'])"))
 
     def run(change):
+        for kept in folder.glob(".mypy_cache/*/@dimtensor/@outcomes"):  # or nothing is analysed
+            shutil.rmtree(kept)
         variables = environment() | {"BREAK": change, "DIMTENSOR_PLUGIN_DEBUG": ""}
         command = [sys.executable, "-m", "mypy", "main.py"]
         return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
