@@ -12,6 +12,7 @@ from typing_tests.running import ROOT, environment, parse
 
 SOURCE = "import torch\ndef f() -> None:\n    torch.ones(2).sum()  # type: ignore\n1 + ''\n"
 CONFIG = "[mypy]\nplugins = broken.py\n[mypy-torch.*]\nfollow_imports = skip\n"
+CONFIG += "ignore_missing_imports = True\n"
 BREAK = """\
 from dimtensor.analysis.interpreter import Interpreter
 from dimtensor.mypy_plugin import checks, faults, hooks, internals, plugin
