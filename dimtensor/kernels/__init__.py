@@ -10,7 +10,7 @@ from dimtensor.kernels._convolution import convolution, convolution_images, conv
 from dimtensor.kernels._int8 import pack_exactly_as_int8, rounded_to_int8
 from dimtensor.kernels._launch import Launch, StandIn
 from dimtensor.kernels._linear import linear, linear_launch, matmul
-from dimtensor.kernels._packed import PackedMatrix, pack, packed_zeros
+from dimtensor.kernels._packed import PackedMatrix, pack, packed_levels, packed_zeros
 from dimtensor.kernels._rows import (
     Activation,
     activate,
@@ -58,6 +58,7 @@ __all__ = [
     "matmul",
     "pack",
     "pack_exactly_as_int8",
+    "packed_levels",
     "packed_zeros",
     "path",
     "repeater",

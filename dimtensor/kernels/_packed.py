@@ -17,25 +17,26 @@ if TYPE_CHECKING:
 
 class Format(NamedTuple):
     code: int
-    weight_bytes: int
-    scale_bytes: int = 0  # for each GROUP weights
+    bits: int
+    levels: range | None = None  # each GROUP of them has a bfloat16 scale
 
 
 FORMATS = {
-    "float32": Format(0, 4),
-    "bfloat16": Format(1, 2),
-    "float16": Format(2, 2),
-    "int8": Format(3, 1, scale_bytes=2),
+    "float32": Format(0, 32),
+    "bfloat16": Format(1, 16),
+    "float16": Format(2, 16),
+    "int8": Format(3, 8, range(-127, 128)),
+    "int4": Format(4, 4, range(-8, 8)),
 }
 GROUP = 32
 PIECE_WEIGHTS = 1 << 20  # how many are converted at a time, when they must be
 
 
 class PackedMatrix:
-    """A matrix `[outputs, inputs]`, packed. `pack` and `packed_zeros` make one.
+    """A matrix `[outputs, inputs]`, packed. `pack`, `packed_zeros` and `packed_levels` make one.
 
-    `dtype` is that of its plain rows; `format` is the dtype's name, or "int8", whose rows are
-    float32. The layout depends on the CPU, so it is never saved or pickled.
+    `dtype` is that of its plain rows; `format` is the dtype's name, or "int8" or "int4", whose
+    rows are float32. The layout depends on the CPU, so it is never saved or pickled.
     """
 
     __slots__ = ("__weakref__", "code", "data", "dtype", "format", "native", "shape", "written")
@@ -49,9 +50,9 @@ class PackedMatrix:
         self.dtype = dtype
         self.format = format
         self.written: list[bool] = []  # an item for each piece
-        self.code, weight_bytes, scale_bytes = FORMATS[format]
-        panels = -(-outputs // native.panel)
-        panel_bytes = native.panel * (inputs * weight_bytes + -(-inputs // GROUP) * scale_bytes)
+        self.code, bits, levels = FORMATS[format]
+        row_bits = -(-inputs // GROUP) * (GROUP * bits + 16) if levels else inputs * bits
+        panels, panel_bytes = -(-outputs // native.panel), native.panel * row_bits // 8
         self.data = zero_bytes(panels * panel_bytes).reshape(panels, panel_bytes)
 
     def __reduce__(self) -> NoReturn:
@@ -73,8 +74,9 @@ class PackedMatrix:
         that the two never add up to much more than one copy. `rows` then holds garbage: it must be
         an array that nothing else can see.
         """
-        if rows.shape[1:] != self.shape[1:] or not 0 <= first_row <= self.shape[0] - len(rows):
-            raise ValueError(f"write: {rows.shape} at row {first_row} does not fit {self.shape}")
+        self._check_fit("write", first_row, rows.shape)
+        if self.format == "int4":
+            raise TypeError("write: an int4 matrix takes `write_levels`")
         if rows.dtype != self.dtype and self.format != "int8":
             raise TypeError(f"write: the rows are {rows.dtype}, but the matrix is {self.dtype}")
         if consume and not rows.flags.writeable:
@@ -86,6 +88,30 @@ class PackedMatrix:
         for start in range(0, len(rows), step):
             self._pack(first_row + start, rows[start : start + step].astype(self.dtype), False)
 
+    def write_levels(self, first_row: int, levels: Array, scales: Array) -> None:
+        """Sets the rows of an int8 or int4 matrix from `first_row` on, to `levels * scales`.
+
+        `levels` is int8 `[n, inputs]`, and `scales` the uint16 bits of bfloat16s, `[n, groups]`.
+        """
+        self._check_fit("write_levels", first_row, levels.shape)
+        allowed = FORMATS[self.format].levels
+        if allowed is None or (levels.dtype, scales.dtype) != (np.int8, np.uint16):
+            found = f"{levels.dtype} levels and {scales.dtype} scales"
+            raise TypeError(f"write_levels: a {self.format} matrix does not take {found}")
+        for level in int(levels.min(initial=0)), int(levels.max(initial=0)):
+            if level not in allowed:
+                raise ValueError(f"write_levels: {self.format} has no level {level}")
+        call = self.data, levels.view(np.uint8), scales, self.code, self.shape[0], first_row
+        self.written.extend(itertools.starmap(self.native.write_levels, [call]))  # as in `_pack`
+
+    def read_levels(self, first_row: int, count: int) -> tuple[Array, Array]:
+        """The levels and scales of `count` rows, as `write_levels` takes them."""
+        outputs, inputs = self.shape
+        levels = np.empty((count, inputs), np.uint8)
+        scales = np.empty((count, -(-inputs // GROUP)), np.uint16)
+        self.native.read_levels(levels, scales, self.data, self.code, outputs, first_row)
+        return levels.view(np.int8), scales
+
     def gather(self, ids: Array) -> Array | None:
         """`matrix[ids]`, as `[*ids.shape, inputs]`; None unless every id is in `[0, outputs)`."""
         if ids.dtype.kind not in "iu":
@@ -96,10 +122,14 @@ class PackedMatrix:
         return out if done else None
 
     def unpack(self) -> Array:
-        """The plain matrix, bit for bit; for int8, the float32 weights that `linear` uses."""
+        """The plain matrix, bit for bit; for int8 and int4, each level times its scale."""
         plain = self.gather(np.arange(self.shape[0]))
         assert plain is not None
         return plain
+
+    def _check_fit(self, name: str, first_row: int, shape: tuple[int, ...]) -> None:
+        if shape[1:] != self.shape[1:] or not 0 <= first_row <= self.shape[0] - shape[0]:
+            raise ValueError(f"{name}: {shape} at row {first_row} does not fit {self.shape}")
 
     def _pack(self, first_row: int, rows: Array, consume: bool) -> None:
         call = self.data, *_wide_or_narrow(rows), self.code, self.shape[0], first_row, consume
@@ -115,12 +145,18 @@ def packed_zeros(
     shape: tuple[int, ...], dtype: np.dtype[Any], *, int8: bool = False
 ) -> PackedMatrix | None:
     """A matrix `[outputs, inputs]` of float32, bfloat16 or float16, to `write` piece by piece."""
-    packable = dtype.name in FORMATS and dtype.name != "int8" and dtype.isnative
+    packable = dtype.name in FORMATS and not FORMATS[dtype.name].levels and dtype.isnative
     if (native := runtime.native) is None or len(shape) != 2 or not packable:
         return None
     if int8:
         return PackedMatrix(native, shape, FLOAT32, "int8")
     return PackedMatrix(native, shape, dtype, dtype.name)
+
+
+def packed_levels(shape: tuple[int, ...], bits: int) -> PackedMatrix | None:
+    """A matrix `[outputs, inputs]` of 8 or 4 bits, to fill with `write_levels`."""
+    native = runtime.native
+    return None if native is None else PackedMatrix(native, shape, FLOAT32, f"int{bits}")
 
 
 def pack(weight: Array, *, int8: bool = False) -> PackedMatrix | None:

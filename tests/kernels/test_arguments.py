@@ -24,6 +24,7 @@ HIDING = {
     "dropout": (ones(3, 6, 5, dtype=np.int32), ones(11, dtype=np.int32), 0.5),
 }
 IMAGES, FILTERS, RESPONSES = ones(2, 6, 5, 7), ones(4, 3, 3, 2), ones(2, 4, 5, 5)
+LEVELS = ones(128, 32, dtype=np.int8), ones(128, 1, dtype=np.uint16)
 SLIDES = [(1, 1, 1), (1, 0, 2)]
 ADAMW = {"step": 1, "lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.0}
 
@@ -42,6 +43,8 @@ CALLS = {
     "linear": lambda x: kernels.linear(x, kernels.pack(ones(6, 6)), ROW, "relu", X),
     "pack": lambda x: kernels.pack(ones(128, 6, dtype=x.dtype)),
     "gather": lambda x: kernels.pack(ones(128, 6)).gather(IDS),
+    "write_levels": lambda x: kernels.packed_levels((128, 32), 4).write_levels(0, *LEVELS),
+    "read_levels": lambda x: kernels.packed_levels((128, 32), 8).read_levels(0, 128),
     "lookup": lambda x: kernels.lookup(x[0], IDS),
     "attention": lambda x: kernels.attention(*QKV[:2], QKV[2].astype(x.dtype), **HIDING),
     "self_attention": lambda x: kernels.self_attention(
@@ -69,7 +72,8 @@ CALLS = {
         FILTERS.shape, RESPONSES, IMAGES.astype(x.dtype), SLIDES
     ),
 }
-NEEDS_PACKED = {"linear", "gather"}
+TAKES_NO_FLOATS = {"gather", "write_levels", "read_levels"}
+NEEDS_PACKED = {"linear", *TAKES_NO_FLOATS}
 
 
 @pytest.fixture(params=CALLS)
@@ -151,7 +155,7 @@ def test_wrong_types_and_counts_are_refused(call):
             function(*bad)
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"gather"}))
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - TAKES_NO_FLOATS))
 def test_the_face_leaves_float64_to_the_caller(native, name):
     assert not CALLS[name](X.astype(np.float64))
 

@@ -17,6 +17,7 @@
 #include "matmul.h"
 #include "pack.h"
 #include "gather.h"
+#include "levels.h"
 #include "lookup.h"
 #include "attention_problem.h"
 #include "attention_dropout.h"
@@ -44,6 +45,8 @@ static const Kernel *const ALL_KERNELS[] = {
     &matmul_kernel,
     &pack_kernel,
     &gather_kernel,
+    &write_levels_kernel,
+    &read_levels_kernel,
     &lookup_kernel,
     &attention_kernel,
     &rotary_kernel,

@@ -9,14 +9,15 @@ typedef struct {
 } GatherArgs;
 
 INLINE void gather_output(const GatherArgs *a, isize row, isize id, const Format format) {
-    const isize inputs = a->out->cols, lane = id % PANEL, size = weight_bytes(format);
+    const isize inputs = a->out->cols, lane = id % PANEL, size = plain_bytes(format);
     for (isize start = 0; start < inputs; start += GROUP) {
         const char *group = group_at(&a->packed, format, id / PANEL, start);
-        const char *from = group + scales_bytes(format) + lane * size;
+        const char *from = group + lane * size;
         isize at = row * inputs + start;
         for (isize k = 0; k < min(GROUP, inputs - start); k++, at++)
-            if (format == AS_INT8)
-                ((float *)a->out->data)[at] = (int8_t)from[k * PANEL] * scale_at(group, lane);
+            if (has_levels(format))
+                ((float *)a->out->data)[at] =
+                    (float)level_at(group, lane, k, format) * scale_at(group, lane);
             else
                 memcpy((char *)a->out->data + at * size, from + k * PANEL * size, size);
     }

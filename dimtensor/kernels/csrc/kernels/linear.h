@@ -19,7 +19,7 @@ typedef struct {
 /* sums[rows][PANEL] = x[rows][depth] @ the panel that starts at `group`. */
 INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, const int rows,
                         const Format format) {
-    const int row_bytes = PANEL * weight_bytes(format);
+    const int row_bytes = PANEL * weight_bits(format) / 8;
     const int ahead_bytes = format == AS_FLOAT32 ? WIDE_AHEAD_BYTES : NARROW_AHEAD_BYTES;
     UNROLL for (int j = 0; j < rows * PANEL_VECTORS; j++)
         v_store(sums + j * LANES, v_zero());
@@ -29,9 +29,6 @@ INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, c
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
                 part[i][j] = v_zero();
         uintptr_t ahead = (uintptr_t)group + ahead_bytes;
-        UNROLL for (int line = 0; line < scales_bytes(format); line += CACHE_LINE)
-            prefetch(ahead + line);
-        ahead += scales_bytes(format);
         for (isize k = 0, count = min(GROUP, depth - start); k < count; k++, ahead += row_bytes) {
             prefetch(ahead);
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
@@ -41,7 +38,7 @@ INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, c
             }
         }
         UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
-            vec scale = format == AS_INT8 ? load_scales(group, j) : v_set(1.0f);
+            vec scale = has_levels(format) ? load_scales(group, j) : v_set(1.0f);
             UNROLL for (int i = 0; i < rows; i++) {
                 float *sum = sums + i * PANEL + j * LANES;
                 v_store(sum, v_fma(part[i][j], scale, v_load(sum)));
@@ -64,7 +61,7 @@ INLINE void widen_block(float *wide, const char *group, isize depth, const Forma
     for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP)) {
         vec scales[PANEL_VECTORS];
         UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
-            scales[j] = format == AS_INT8 ? load_scales(group, j) : v_set(1.0f);
+            scales[j] = has_levels(format) ? load_scales(group, j) : v_set(1.0f);
         for (isize k = 0; k < min(GROUP, depth - start); k++, wide += PANEL)
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
                 v_store(wide + j * LANES, load_weights(group, k, j, format) * scales[j]);

@@ -12,7 +12,7 @@ typedef struct {
 
 /* Of `wide` and `narrow`, the one that suits the format, if exactly that one was given. */
 INLINE const Array *plain_array(const Array *wide, const Array *narrow, Format format) {
-    const Array *plain = weight_bytes(format) == 2 ? narrow : wide;
+    const Array *plain = plain_bytes(format) == 2 ? narrow : wide;
     return plain->data && !(wide->data && narrow->data) ? plain : NULL;
 }
 
@@ -33,18 +33,11 @@ static uint16_t choose_scale(const float *weights, isize stride, isize count) {
     return isfinite(scale) ? (uint16_t)((bits + (isnormal(scale) ? 0x8000 : 0xffff)) >> 16) : nan;
 }
 
-INLINE float scale_at(const char *group, isize lane) {
-    uint32_t bits = (uint32_t)((const uint16_t *)group)[lane] << 16;
-    float scale;
-    memcpy(&scale, &bits, sizeof scale);
-    return scale;
-}
-
 /* One output's weights for one group of inputs. */
 INLINE void pack_group(char *group, isize lane, const void *plain, isize stride, isize count,
                        const Format format) {
-    const isize size = weight_bytes(format);
-    if (format != AS_INT8) {
+    const isize size = plain_bytes(format);
+    if (!has_levels(format)) {
         for (isize k = 0; k < count; k++)
             memcpy(group + (k * PANEL + lane) * size, (char *)plain + k * stride * size, size);
         return;
@@ -54,8 +47,7 @@ INLINE void pack_group(char *group, isize lane, const void *plain, isize stride,
     float scale = scale_at(group, lane);
     for (isize k = 0; k < count; k++) {
         float level = rintf(weights[k * stride] / scale); /* NaN when the scale is 0 or NaN */
-        ((int8_t *)group)[SCALES_BYTES + k * PANEL + lane] =
-            fabsf(level) <= INT8_LIMIT ? (int8_t)level : 0;
+        set_level(group, lane, k, fabsf(level) <= INT8_LIMIT ? (int)level : 0, format);
     }
 }
 
@@ -70,7 +62,7 @@ static void release_pages(const void *start, isize bytes) {
 
 INLINE void pack_panel(const PackArgs *a, isize panel, const Format format) {
     const Array *plain = a->plain;
-    const isize size = weight_bytes(format) == 2 ? 2 : 4;
+    const isize size = plain_bytes(format);
     isize first = max(panel * PANEL - a->first_row, 0);
     isize end = min((panel + 1) * PANEL - a->first_row, plain->rows);
     const char *data = plain->data;
@@ -93,6 +85,7 @@ static Status pack(void *args) {
     PackArgs *a = args;
     const Array *plain = a->plain = plain_array(&a->wide, &a->narrow, a->format);
     REQUIRE(plain && plain->rank == 2, "the weights must be a matrix of the format's type");
+    REQUIRE(a->format != AS_INT4, "int4 is written as levels");
     Status status = check_packed(&a->packed, a->format, a->outputs, plain->cols);
     if (status)
         return status;

@@ -24,9 +24,6 @@ INLINE vec v_load_float16(const void *p) { return _mm256_cvtph_ps(_mm_loadu_si12
 INLINE vec v_load_bfloat16(const void *p) {
     return (vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(p)), 16);
 }
-INLINE vec v_load_int8(const void *p) {
-    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(p)));
-}
 
 /* a * b + c */
 INLINE vec v_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }

@@ -18,9 +18,6 @@ INLINE vec v_load_float16(const void *p) { return _mm512_cvtph_ps(_mm256_loadu_s
 INLINE vec v_load_bfloat16(const void *p) {
     return (vec)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(p)), 16);
 }
-INLINE vec v_load_int8(const void *p) {
-    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(p)));
-}
 
 INLINE vec v_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE vec v_max(vec a, vec b) { return _mm512_max_ps(a, b); }

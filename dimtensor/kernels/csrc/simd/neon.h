@@ -20,11 +20,6 @@ INLINE vec v_load_float16(const void *p) { return vcvt_f32_f16(vreinterpret_f16_
 INLINE vec v_load_bfloat16(const void *p) {
     return vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(p), 16));
 }
-INLINE vec v_load_int8(const void *p) {
-    int32_t four;
-    memcpy(&four, p, sizeof four);
-    return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(four))))));
-}
 
 INLINE vec v_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 INLINE vec v_max(vec a, vec b) { return vmaxq_f32(a, b); }
