@@ -19,9 +19,17 @@ def admits(text, shape, sizes, scopes=()):
                 return True
         elif shape is not None:
             dims = [dim for item in option.elts for dim in _axes(item, sizes, scopes)]
-            if fits(shape, dims):
+            if fits(shape, dims) or fits(shape, _stretched(option, dims)):
                 return True
     return False
+
+
+def _stretched(option, dims):
+    """The dims after `...`, where arithmetic that comes to 1 has met an unknown operand's axis."""
+    if dims[:1] != [MANY] or len(dims) != len(option.elts):
+        return dims
+    pairs = zip(option.elts, dims, strict=True)
+    return [None if isinstance(node, ast.BinOp) and dim == {1} else dim for node, dim in pairs]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -21,6 +21,7 @@ _REWRITES = [
         (r"( *while )(.*):", "{0}_trace.step({1}):"),
         (r"( *for .*? in )(.*):", "{0}_trace.items({1}):"),
         (r"( *return )(.*)", "{0}_trace.shown(@, ({1}))"),
+        (r"( *\w+ = )(\[.* for .*\])", "{0}_trace.shown(@, _trace.filled({1}))"),
         (r"( *[\w.,* ]+ = )(.*)", "{0}_trace.shown(@, ({1}))"),
         (r"( *)([\w.]+)( \S+= .*)", "{0}_trace.shown(0, {1}); {1}{2}; _trace.shown(@, {1})"),
         (r"( *\S+\] = | *\S+\.append)(.*)", "{0}(_trace.step({1}))"),
@@ -29,7 +30,7 @@ _REWRITES = [
 
 
 class OutOfBounds(BaseException):
-    """A run is too long or too large, or has an empty axis or loop, which is assumed away."""
+    """A run is too long or too large, or has an empty axis, list or loop, which is assumed away."""
 
 
 def compiled(lines, *, suspect=None):
@@ -47,7 +48,21 @@ def compiled(lines, *, suspect=None):
                 break
         traced.append(line)
     source = "\n".join(traced)
-    return compile(_with_tests(ast.parse(source), suspect) if suspect else source, FILE, "exec")
+    if not (suspect or "finally" in source):
+        return compile(source, FILE, "exec")
+    tree = _with_tests(ast.parse(source), suspect) if suspect else ast.parse(source)
+    return compile(_with_unwinding(tree), FILE, "exec")
+
+
+def _with_unwinding(tree):
+    """Have each `finally` block say when an exception reaches it, which is assumed away."""
+    for node in [*ast.walk(tree)]:
+        if isinstance(node, ast.Try) and node.finalbody:
+            (watcher,) = ast.parse(f"try: 0\nexcept: {NAME}.is_unwound = True; raise").body
+            inner = ast.copy_location(ast.Try(node.body, node.handlers, node.orelse, []), node)
+            node.body = [inner] if node.handlers else node.body
+            node.handlers, node.orelse = watcher.handlers, []
+    return tree
 
 
 def _with_tests(tree, suspect):
@@ -79,6 +94,7 @@ class Trace:
         self.tests = set()  # a test's number, and whether it held
         self.failed = set()  # the lines that were running when `error` was raised
         self.scopes, self.steps, self.error = [], 0, None
+        self.is_unwound = False  # an exception has reached a `finally`, so no more values count
 
     def call(self, function, *arguments):
         """What a function returns, or None. A program that refuses its input has not failed."""
@@ -106,9 +122,15 @@ class Trace:
         frame = sys._getframe(1)
         self.scopes.append(scope := dict(frame.f_locals))
         # A method is shown as it is for an object of its own class, and not of a subclass.
-        if "self" not in scope or f"{type(scope['self']).__name__}." in frame.f_code.co_qualname:
+        owner = f"{type(scope['self']).__name__}." if "self" in scope else ""
+        if owner in frame.f_code.co_qualname and not self.is_unwound:
             self.values.add((line, None if shape is None else tuple(shape), sys.exception()))
         return value
+
+    def filled(self, items):
+        if not items:
+            raise OutOfBounds
+        return items
 
     def test(self, place, value):
         self.tests.add((place, holds := bool(value)))
