@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import numpy as np
 
 from dimtensor.compiler.ir import Graph, Text
+from dimtensor.compiler.native.running import Runner
 from dimtensor.compiler.proof.captured import Captured, Guards
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.proof.memory import check_sharing
-from dimtensor.compiler.replay import Replay
 from dimtensor.compiler.rewrites import rewrite
 from dimtensor.compiler.rewrites.cleanup import replace_updates
 from dimtensor.compiler.trace import Trace
@@ -54,7 +54,7 @@ class _Entry:
     guards: Guards
     tracked: list[tuple[Tensor, bool]]  # each captured tensor, and whether the tape tracks it
     handles: bool  # whether the function may catch an error that an op raises
-    replays: dict[object, Replay | None] = field(default_factory=dict)
+    replays: dict[object, Runner | None] = field(default_factory=dict)
     reused: bool = False
 
     def holds(self) -> bool:
@@ -72,7 +72,7 @@ class _Entry:
             check(graph)
         if len(self.replays) >= MAX_GRAPHS:
             self.replays.clear()
-        replay = self.replays[sizes] = None if graph is None else Replay(rewrite(graph))
+        replay = self.replays[sizes] = None if graph is None else Runner(rewrite(graph))
         return replay
 
 
@@ -133,7 +133,7 @@ class Compiled(Generic[F]):
             return Text(f"not compiled: the function {reason}")
         return found[1].graph.listing()
 
-    def _found(self, signature: object, inputs: list[Any]) -> tuple[_Entry, Replay] | None:
+    def _found(self, signature: object, inputs: list[Any]) -> tuple[_Entry, Runner] | None:
         for entry in tuple(self._entries):
             if entry.signature == signature and entry.holds() and (replay := entry.replay(inputs)):
                 entry.reused = True
@@ -142,7 +142,7 @@ class Compiled(Generic[F]):
 
     def _attempt(
         self, signature: object, inputs: list[Any], args: Args, kwargs: Kwargs
-    ) -> tuple[_Entry, Replay] | None:
+    ) -> tuple[_Entry, Runner] | None:
         """A new trace; or None, with nothing changed, if the function is to run as written."""
         try:
             return self._traced(signature, inputs, args, kwargs)
@@ -155,7 +155,7 @@ class Compiled(Generic[F]):
 
     def _traced(
         self, signature: object, inputs: list[Any], args: Args, kwargs: Kwargs
-    ) -> tuple[_Entry, Replay]:
+    ) -> tuple[_Entry, Runner]:
         state = Captured()
         tracer = Tracer(state)
         others = [item for item in leaves((args, kwargs)) if not is_input(item)]

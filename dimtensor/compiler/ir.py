@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from dimtensor.core.tensor import Tensor
 from dimtensor.infer.placeholders import placeholder
 from dimtensor.infer.trees import leaves, mapped
 from dimtensor.shapes.spec import show_shape
+
+_signature_of = functools.cache(inspect.signature)
 
 
 @dataclass(eq=False)
@@ -84,12 +87,17 @@ class Node:
         """Whether it only computes, and its results are sure to be no views of an operand."""
         return self.op is None or self.op.is_fresh
 
+    @property
+    def fast(self) -> Callable[..., Any] | None:
+        """An op's `fast`. Another function may have one as an attribute."""
+        return self.op.fast if self.op else getattr(self.function, "fast", None)
+
     def operands(self) -> list[Value]:
         return values_in(self.arguments)
 
     def call(self) -> tuple[Args, Kwargs]:
         """The arguments, by position as far as can be, less the trailing defaults."""
-        signature = inspect.signature(self.function)
+        signature = self.op.signature if self.op else _signature_of(self.function)
         given = dict(self.arguments)
         for name, parameter in reversed([*signature.parameters.items()]):
             if given.get(name, parameter.default) is parameter.default:

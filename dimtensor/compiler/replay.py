@@ -53,7 +53,8 @@ class Replay:
             self._place(value)
         for node in reversed(graph.nodes):
             args, kwargs = node.call()
-            dying = [v for v in dict.fromkeys(node.operands() + node.results) if v not in live]
+            touched = dict.fromkeys(node.operands() + node.results)
+            dying = [v for v in touched if v not in live and v.captured is None]
             live.update(dying)
             donors = [value for value in dying if _may_donate(value, node)]
             made, last, lent = ([*map(self._place, xs)] for xs in (node.results, dying, donors))
@@ -84,12 +85,16 @@ class Replay:
             else operator.itemgetter(slice(first, first + 1))
         )
 
-    def __call__(self, inputs: list[Tensor]) -> Any:
+    def __call__(self, inputs: list[Any], see: Callable[[Value, Any], None] | None = None) -> Any:
+        """The graph's result. `see` is shown each value that a node makes."""
         held = inputs + self._rest
         reuse = ACTIVE.get() is None  # a tape may need any operand later
         for step in self._steps:
             if not (reuse and step.donors and _run_in_place(step, held)):
                 _run(step, held)
+            if see:
+                for value, place in zip(step.node.results, step.results, strict=True):
+                    see(value, held[place])
             for place in step.last_uses:
                 held[place] = None
         return _fetched(self.graph.result, self._places, held)

@@ -93,6 +93,17 @@ class Parameter(Weight):
             data = self._unpack(0)
         return data.T if transposed else data
 
+    def _settle(self) -> None:
+        """Count a packed matrix as in use for good, as the products to come will not count."""
+        if (held := self._packed) is not None:
+            self._uses = max(self._uses, PATIENCE)
+            self._for_product(held[1])
+
+    @property
+    def _settled_transpose(self) -> Any:
+        held = self._packed
+        return held[0].operands if held is not None and held[1] else None
+
     def _worth_packing(self, transposed: bool) -> bool:
         patient = self._wasted < PATIENCE or self._uses >= PATIENCE
         return patient and (self._int8 or self._spec.shape[transposed] >= FEWEST_OUTPUTS)

@@ -11,10 +11,11 @@ from dimtensor.kernels._int8 import pack_exactly_as_int8, rounded_to_int8
 from dimtensor.kernels._launch import Launch, StandIn
 from dimtensor.kernels._linear import linear, linear_launch, matmul
 from dimtensor.kernels._packed import PackedMatrix, pack, packed_levels, packed_zeros
+from dimtensor.kernels._program import Geometry, Part, Program, Whole, kinds_of
 from dimtensor.kernels._rows import (
     Activation,
     activate,
-    add,
+    arithmetic,
     layer_norm,
     lookup,
     rms_norm,
@@ -35,13 +36,17 @@ from dimtensor.kernels._training import (
 
 __all__ = [
     "Activation",
+    "Geometry",
     "Launch",
     "PackedMatrix",
+    "Part",
+    "Program",
     "StandIn",
+    "Whole",
     "activate",
     "activate_backward",
     "adamw",
-    "add",
+    "arithmetic",
     "attention",
     "attention_backward",
     "convolution",
@@ -50,6 +55,7 @@ __all__ = [
     "cross_entropy",
     "cross_entropy_backward",
     "get_num_threads",
+    "kinds_of",
     "layer_norm",
     "layer_norm_backward",
     "linear",

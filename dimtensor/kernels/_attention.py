@@ -1,7 +1,9 @@
 """Attention, in memory linear in the number of keys."""
 
-from typing import TypeAlias
+import functools
+from typing import Any, TypeAlias
 
+from dimtensor.kernels._launch import launch_into
 from dimtensor.kernels._memory import FLOAT32, Array, allocator, empty
 from dimtensor.kernels._runtime import runtime
 
@@ -21,6 +23,7 @@ def attention(
     scale: float | None = None,
     window: int | None = None,
     dropout: Dropout | None = None,
+    cache: tuple[Any, ...] = (),
 ) -> Array | None:
     """`softmax(q @ k.mT * scale + bias) @ v`, as `[*B, H, Q, Dv]`.
 
@@ -29,14 +32,16 @@ def attention(
     size 1 stretch. False, or a bias of -inf, hides a key, along with any NaN in it or its value.
     `causal` and `window` align the last query with the last key. One that sees no key gives zeros.
 
+    `cache` is room for keys and for values, `[B, G, room, D]`, and how many positions are filled.
+    k and v are then written after those, and K counts them all.
+
     The result's memory is `[*B, Q, H, Dv]`, so that merging the heads copies nothing.
     """
-    native = runtime.native
-    if native is None or q.dtype != FLOAT32 or not q.ndim == v.ndim >= 3:
+    if q.dtype != FLOAT32 or not q.ndim == v.ndim >= 3:
         return None
-    out = _empty_heads((*q.shape[:-1], v.shape[-1]))
+    allocate = functools.partial(_empty_heads, (*q.shape[:-1], v.shape[-1]))
     problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, window, dropout)
-    return out if native.attention(out, *problem) else None
+    return launch_into("cached_attention" if cache else "attention", allocate, *problem, *cache)
 
 
 def self_attention(
@@ -111,10 +116,6 @@ def _problem(
     dropout: Dropout | None,
 ) -> tuple[object, ...]:
     """The arguments of csrc/kernels/attention_problem.h."""
-    if mask is not None and mask.ndim == 2:
-        mask = mask[(None,) * (q.ndim - 2)]
-    if bias is not None and bias.ndim == 2:
-        bias = bias[(None,) * (q.ndim - 2)]
     settings = _settings(causal, window, scale, q.shape[-1])
     return q, k, v, mask, key_mask, bias, *settings, *(dropout or (None, None, 0.0))
 
@@ -122,4 +123,4 @@ def _problem(
 def _settings(
     causal: bool, window: int | None, scale: float | None, depth: int
 ) -> tuple[bool, int, float]:
-    return bool(causal), int(window or 0), (depth or 1) ** -0.5 if scale is None else float(scale)
+    return bool(causal), int(window or 0), (depth or 1) ** -0.5 if scale is None else scale

@@ -6,7 +6,6 @@ from dimtensor.kernels._launch import Launch, StandIn, launch
 from dimtensor.kernels._memory import FLOAT32, Array, allocator
 from dimtensor.kernels._packed import PackedMatrix
 from dimtensor.kernels._rows import ACTIVATION_CODES, Activation
-from dimtensor.kernels._runtime import runtime
 
 
 def linear(
@@ -35,10 +34,16 @@ def linear(
     return out if done else None
 
 
-def linear_launch(x: StandIn, weight: StandIn, bias: StandIn | None) -> Launch | None:
+def linear_launch(
+    x: StandIn,
+    weight: StandIn,
+    bias: StandIn | None,
+    activation: Activation | None = None,
+    residual: StandIn | None = None,
+) -> Launch | None:
     """How to repeat `linear`. The weight's attribute holds a packed matrix's `operands`."""
-    shape = (*x.shape[:-1], weight.shape[0])
-    return cast("Launch | None", launch("linear", shape, x, bias, None, 0, weight))
+    shape, code = (*x.shape[:-1], weight.shape[0]), ACTIVATION_CODES[activation]
+    return cast("Launch | None", launch("linear", shape, x, bias, residual, code, weight))
 
 
 def matmul(
@@ -52,8 +57,7 @@ def matmul(
 
     Either operand may be a transposed view, at no cost.
     """
-    native = runtime.native
-    if native is None or a.dtype != FLOAT32 or b.dtype != FLOAT32 or a.ndim == 0 or b.ndim != 2:
+    if b.dtype != FLOAT32 or a.ndim == 0 or b.ndim != 2:
         return None
-    out = allocator((*a.shape[:-1], b.shape[1]))()
-    return out if native.matmul(out, a, bias, residual, ACTIVATION_CODES[activation], b) else None
+    shape = (*a.shape[:-1], b.shape[1])
+    return launch("matmul", shape, a, bias, residual, ACTIVATION_CODES[activation], b)

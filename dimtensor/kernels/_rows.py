@@ -1,9 +1,11 @@
 """Kernels that work on each element, or along the last axis, of an array of any rank."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from dimtensor.kernels._launch import launch
-from dimtensor.kernels._memory import Array
+import numpy as np
+
+from dimtensor.kernels._launch import launch, launch_into
+from dimtensor.kernels._memory import FLOAT32, Array, allocator
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "silu", "erf"]
 
@@ -16,15 +18,24 @@ def activate(x: Array, activation: Activation) -> Array | None:
     return launch("activation", x.shape, x, ACTIVATION_CODES[activation])
 
 
-def add(a: Array, b: Array) -> Array | None:
-    """`a + b`, for two C-contiguous arrays of one shape; None if NumPy would warn."""
-    return launch("add", a.shape, a, b)
+def arithmetic(symbol: str, a: Any, b: Any, *, any_order: bool = False) -> Array | None:
+    """`a + b`, `a - b`, `a * b` or `a / b`, of which one may be a number.
+
+    None if NumPy would warn; or, unless `any_order`, if an array is not C-contiguous.
+    """
+    arrays = [x if getattr(x, "dtype", None) is not None else None for x in (a, b)]
+    number = a if arrays[0] is None else b if arrays[1] is None else 0.0
+    if any(x.dtype != FLOAT32 for x in arrays if x is not None):
+        return None
+    shape = np.broadcast_shapes(*[x.shape for x in arrays if x is not None])
+    code = "+-*/".index(symbol)
+    return launch_into("arithmetic", allocator(shape), *arrays, number, code, any_order)
 
 
 def lookup(table: Array, ids: Array) -> Array | None:
     """`table[ids]`, for a table `[V, D]` and int64 ids; None unless every id is in `[0, V)`."""
     shape = (*ids.shape, table.shape[-1])
-    return launch("lookup", shape, table, ids) if table.flags.aligned else None
+    return launch("lookup", shape, table, ids)
 
 
 def softmax(x: Array) -> Array | None:

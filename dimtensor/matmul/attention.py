@@ -18,7 +18,6 @@ from dimtensor.core.facts import (
     dims_of,
     like,
 )
-from dimtensor.core.fast import always
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import in_wide_floats
@@ -218,12 +217,18 @@ def _natively(q: Array, k: Array, v: Array, dropout: Any = None, **options: Any)
     return kernels.attention(q, k, v, dropout=drawn, **options)
 
 
+def fast_attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
+    """Only in a plan is `dropout` known, and are the seeds in it stand-ins."""
+    planned = all(getattr(x, "planned", False) for x in (q, k, v))
+    return _natively(q, k, v, **options) if planned else _natively
+
+
 @_drawing
 @op(
     rules.attention,
     Does.COMPUTE,
     grad={("q", "k", "v", "bias"): _gradients},
-    fast=always(_natively),
+    fast=fast_attention,
     cost=_cost,
     dtype=like("q", "k", "v"),
 )

@@ -32,7 +32,7 @@ ADAMW = {"step": 1, "lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay"
 CALLS = {
     "activation": lambda x: kernels.activate(x, "gelu"),
     "activation_backward": lambda x: kernels.activate_backward(X, x, "gelu"),
-    "add": lambda x: kernels.add(X, x),
+    "arithmetic": lambda x: kernels.arithmetic("*", X, x),
     "softmax": kernels.softmax,
     "norm": lambda x: kernels.layer_norm(x, ROW, ROW, 1e-5),
     "norm_backward": lambda x: kernels.rms_norm_backward(x, X, ROW, 1e-5),
@@ -47,6 +47,13 @@ CALLS = {
     "read_levels": lambda x: kernels.packed_levels((128, 32), 8).read_levels(0, 128),
     "lookup": lambda x: kernels.lookup(x[0], IDS),
     "attention": lambda x: kernels.attention(*QKV[:2], QKV[2].astype(x.dtype), **HIDING),
+    "cached_attention": lambda x: kernels.attention(
+        QKV[0].astype(x.dtype),
+        ones(3, 3, 5, 7),
+        ones(3, 3, 5, 9),
+        cache=(*map(np.copy, QKV[1:]), 6),
+        **HIDING,
+    ),
     "self_attention": lambda x: kernels.self_attention(
         ones(3, 5, 24, dtype=x.dtype),
         4,

@@ -47,10 +47,10 @@ def test_erf_is_accurate_near_zero():
 def test_add(rng):
     for shape in [(), (3, 9001), *shapes(rng, 10)]:
         a, b = normal(rng, *shape), normal(rng, *shape)
-        found = kernels.add(a, b)
+        found = kernels.arithmetic("+", a, b)
         assert found is None or np.array_equal(found, a + b)
-        np.testing.assert_array_equal(kernels.add(a.copy(), b.copy()), a + b)
-    assert kernels.add(*[np.ones((3, 4), np.float32).T] * 2) is None
+        np.testing.assert_array_equal(kernels.arithmetic("+", a.copy(), b.copy()), a + b)
+    assert kernels.arithmetic("+", *[np.ones((3, 4), np.float32).T] * 2) is None
 
 
 @pytest.mark.parametrize("size", [21, 1 << 15])
@@ -62,9 +62,9 @@ def test_add_declines_just_what_numpy_warns_of(size):
             with np.errstate(all="raise"):
                 expected = a + b
         except FloatingPointError:
-            assert kernels.add(a, b) is None
+            assert kernels.arithmetic("+", a, b) is None
         else:
-            np.testing.assert_array_equal(kernels.add(a, b), expected)
+            np.testing.assert_array_equal(kernels.arithmetic("+", a, b), expected)
 
 
 def test_softmax(rng):

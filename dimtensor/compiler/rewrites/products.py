@@ -17,7 +17,7 @@ from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import tensor
 from dimtensor.infer.placeholders import Outline
 from dimtensor.ops.neural import activation as activations
-from dimtensor.ops.neural.linear import linear, native_linear
+from dimtensor.ops.neural.linear import linear, linear_launch, native_linear
 
 _PRODUCT = re.compile(r"(.*)(\w)(\w),(\1|)(\w\w)->\1\2(\w)")
 
@@ -109,6 +109,9 @@ def fused_linear(
         name, _, approximate = activation.partition("_")
         y = getattr(activations, name)(y, **{"approximate": approximate} if approximate else {})
     return y if residual is None else y + residual
+
+
+fused_linear.fast = linear_launch  # type: ignore[attr-defined]
 
 
 def _as_linear(value: Any, opens: Any) -> dict[str, Any] | None:

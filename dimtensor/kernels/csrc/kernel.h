@@ -1,6 +1,6 @@
 /* What a kernel is: a function of one struct of arguments, and a table that says how to fill it.
  *
- * module.c fills the struct from Python objects, and guarantees each array's type and layout. The
+ * python/call.c fills the struct from Python objects, and guarantees each array's type and layout. The
  * kernel checks how their shapes relate. Only python/ knows about Python. */
 #ifndef DIMTENSOR_KERNEL_H
 #define DIMTENSOR_KERNEL_H
@@ -137,6 +137,16 @@ static inline bool same_shape(const Array *a, const Array *b) {
 
 static inline bool absent_or_vector(const Array *array, isize length) {
     return !array->data || (array->rank == 1 && array->cols == length);
+}
+
+/* Puts axes of size 1 in front, up to `rank`. */
+static inline void raise_rank(Array *array, int rank) {
+    int added = rank - array->rank;
+    for (int axis = rank - 1; added > 0 && axis >= 0; axis--) {
+        array->shape[axis] = axis < added ? 1 : array->shape[axis - added];
+        array->strides[axis] = axis < added ? 0 : array->strides[axis - added];
+    }
+    array->rank = (int)max(rank, array->rank);
 }
 
 /* Whether `array` has the given rank, and on each axis the given size or 1. */

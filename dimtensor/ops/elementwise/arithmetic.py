@@ -62,6 +62,7 @@ _FLOATS = (float, np.floating)
 _ARRAYS = (np.ndarray, Foreign)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _SPLIT = 256  # cuts a 32-bit integer into two that float32 holds
+_EXACT = 1 << 24  # float32 holds every integer below it
 _SMALL = 512  # elements, below which NumPy's call is the quicker
 
 
@@ -119,11 +120,23 @@ def _float_beside(whole: Any, other: Any) -> Any:
     return np.float32 if isinstance(other, _FLOATS) else None
 
 
-def _fast_sum(a: Any, b: Any) -> Any:
+def _kernel_or(ufunc: np.ufunc, symbol: str) -> Callable[..., Any]:
     """Between other kernels NumPy's machinery has left the cache, and theirs has not."""
-    arrays = type(a) is type(b) is kernels.StandIn
-    alike = arrays and a.shape == b.shape and a.dtype == b.dtype == np.float32
-    return (kernels.add(a, b) if alike and a.size >= _SMALL else None) or _on_floats(np.add)(a, b)
+
+    def fast(a: Any, b: Any) -> Any:
+        planned = [getattr(x, "planned", False) for x in (a, b)]
+        if any(planned):
+            numbers = [
+                type(x) is float or (isinstance(x, int) and -_EXACT < x < _EXACT) for x in (a, b)
+            ]
+            fits = all(planned) or any(numbers)
+            return kernels.arithmetic(symbol, a, b, any_order=True) if fits else None
+        arrays = type(a) is type(b) is kernels.StandIn
+        alike = arrays and a.shape == b.shape and a.dtype == b.dtype == np.float32
+        residual = ufunc is np.add and alike and a.size >= _SMALL
+        return (kernels.arithmetic(symbol, a, b) if residual else None) or _on_floats(ufunc)(a, b)
+
+    return fast
 
 
 @with_ufunc_methods
@@ -131,7 +144,7 @@ def _fast_sum(a: Any, b: Any) -> Any:
     elementwise(promoted),
     Does.MAP,
     symbol="+",
-    fast=_fast_sum,
+    fast=_kernel_or(np.add, "+"),
     grad={"x1": lambda g: g, "x2": lambda g: g},
     complex_grad=True,
 )
@@ -149,7 +162,7 @@ def add(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     elementwise(signed),
     Does.MAP,
     symbol="-",
-    fast=_on_floats(np.subtract),
+    fast=_kernel_or(np.subtract, "-"),
     grad={"x1": lambda g: g, "x2": lambda g: -g},
     complex_grad=True,
 )
@@ -167,7 +180,7 @@ def _has_mask(a: Any, b: Any) -> bool:
     elementwise(promoted),
     Does.MAP,
     symbol="*",
-    fast=_on_floats(np.multiply),
+    fast=_kernel_or(np.multiply, "*"),
     grad={"x1": lambda g, x2: g * x2, "x2": lambda g, x1: g * x1},
     complex_grad=True,
 )
@@ -183,7 +196,7 @@ def multiply(xp: Namespace, x1: Operand, x2: Operand, /) -> AnyTensor:
     elementwise(floating),
     Does.MAP,
     symbol="/",
-    fast=_on_floats(np.divide),
+    fast=_kernel_or(np.divide, "/"),
     grad={"x1": lambda g, x2: g / x2, "x2": lambda g, out, x2: -g * out / x2},
     complex_grad=True,
 )

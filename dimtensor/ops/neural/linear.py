@@ -14,7 +14,7 @@ from dimtensor.core.facts import (
     like,
     over_last_axis,
 )
-from dimtensor.core.fast import OnTensors, always
+from dimtensor.core.fast import OnTensors
 from dimtensor.core.namespace import NUMPY, Array, Namespace
 from dimtensor.core.op import Does, op
 from dimtensor.core.parameter import Parameter
@@ -68,12 +68,30 @@ def native_linear(
     )
 
 
-def _on_packed_weights(x: Any, weight: Any, bias: Any = None) -> OnTensors:
+def linear_launch(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    activation: kernels.Activation | None = None,
+    residual: Any = None,
+    transposed: bool = False,
+) -> Any:
+    """How to repeat `native_linear`, for stand-ins. Outside a plan, only on a packed weight."""
     plain = bias is None or getattr(bias, "dtype", None) == _FLOAT32
     if not (plain and type(x) is type(weight) is kernels.StandIn):
-        return OnTensors(native_linear)
-    settled = kernels.StandIn(weight.place, "_settled", weight.shape)
-    return OnTensors(native_linear, kernels.linear_launch(x, settled, bias))
+        return None
+    if weight.planned and not weight.packed:
+        return kernels.matmul(x, weight if transposed else weight.T, bias, activation, residual)
+    if weight.transposed != transposed:
+        return None
+    attribute = "_settled_transpose" if transposed else "_settled"
+    shape = weight.shape[::-1] if transposed else weight.shape
+    operands = kernels.StandIn(weight.place, attribute, shape, count=2)
+    return kernels.linear_launch(x, operands, bias, activation, residual)
+
+
+def _on_packed_weights(x: Any, weight: Any, bias: Any = None) -> OnTensors:
+    return OnTensors(native_linear, linear_launch(x, weight, bias))
 
 
 def _input_gradient(g: Tensor, weight: Tensor) -> Any:
@@ -147,13 +165,20 @@ def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | N
         if rows is None:
             check_ids(NUMPY, index, count)
         return widened(NUMPY, rows)
-    return kernels.lookup(weight._data, index)
+    table = weight._data
+    return kernels.lookup(table, index) if table.flags.aligned else None
+
+
+def _fast_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> OnTensors:
+    planned = all(getattr(x, "planned", False) for x in (ids, weight))
+    launch: Any = kernels.lookup(weight, ids) if planned else None
+    return OnTensors(_rows, launch)
 
 
 @op(
     rules.embedding,
     Does.COMPUTE,
-    fast=always(OnTensors(_rows)),
+    fast=_fast_rows,
     grad={"weight": _embedding_gradient},
     dtype=lambda stored, **_: np.result_type(stored, np.float32),
 )

@@ -8,7 +8,7 @@
 #include "packed.h"
 
 /* The kernels, each after those that it builds on. */
-#include "add.h"
+#include "arithmetic.h"
 #include "activation.h"
 #include "softmax.h"
 #include "norm.h"
@@ -24,6 +24,7 @@
 #include "attention_row.h"
 #include "attention_tile.h"
 #include "attention.h"
+#include "cached_attention.h"
 #include "rotary.h"
 #include "self_attention.h"
 #include "activation_backward.h"
@@ -37,7 +38,7 @@
 #include "convolution_backward.h"
 
 static const Kernel *const ALL_KERNELS[] = {
-    &add_kernel,
+    &arithmetic_kernel,
     &activation_kernel,
     &softmax_kernel,
     &norm_kernel,
@@ -49,6 +50,7 @@ static const Kernel *const ALL_KERNELS[] = {
     &read_levels_kernel,
     &lookup_kernel,
     &attention_kernel,
+    &cached_attention_kernel,
     &rotary_kernel,
     &self_attention_kernel,
     &activation_backward_kernel,

@@ -1,7 +1,7 @@
 /* What the attention kernels share: their inputs, and which keys a query attends to.
  *
  *     q [*B, H, Q, D]    k [*B, G, K, D]    v [*B, G, K, Dv]    result [*B, H, Q, Dv]
- *     mask and bias [*B, H, Q, K]    key_mask [*B, K]
+ *     mask and bias [*B, H, Q, K] or [Q, K]    key_mask [*B, K]
  *     query_seeds [*B, H, Q] and key_seeds [K], for attention_dropout.h; or absent
  *
  * Query head h uses key head h / (H / G). Axes of size 1 in the masks and the bias stretch. A key
@@ -55,6 +55,10 @@ static Status check_problem(Problem *p, const Array *result) {
     isize shape[MAX_RANK];
     memcpy(shape, p->q.shape, (size_t)rank * sizeof(isize));
     shape[rank - 1] = p->keys;
+    if (p->mask.data && p->mask.rank == 2)
+        raise_rank(&p->mask, rank);
+    if (p->bias.data && p->bias.rank == 2)
+        raise_rank(&p->bias, rank);
     REQUIRE(!p->mask.data || stretches_to(&p->mask, rank, shape), "mask must fit [*B, H, Q, K]");
     REQUIRE(!p->bias.data || stretches_to(&p->bias, rank, shape), "bias must fit [*B, H, Q, K]");
     shape[b] = p->keys;

@@ -9,16 +9,6 @@ typedef struct {
     isize runs; /* in one sequence */
 } RotaryArgs;
 
-/* Puts axes of size 1 in front, up to `rank`. */
-static void raise_rank(Array *array, int rank) {
-    int added = rank - array->rank;
-    for (int axis = rank - 1; added > 0 && axis >= 0; axis--) {
-        array->shape[axis] = axis < added ? 1 : array->shape[axis - added];
-        array->strides[axis] = axis < added ? 0 : array->strides[axis - added];
-    }
-    array->rank = (int)max(rank, array->rank);
-}
-
 INLINE Matrix sequence_of(const RotaryArgs *a, const Array *array, isize sequence) {
     int axes = array->rank - 2;
     return (Matrix){(float *)array->data + offset_of(array, a->x.shape, axes, sequence),

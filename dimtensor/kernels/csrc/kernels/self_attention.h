@@ -23,26 +23,6 @@ static Array heads_in(const Array *rows, isize first, isize count, isize depth) 
                    .strides = {rows->strides[0], depth, rows->strides[1], 1}};
 }
 
-static Array filled_part(Array cache, isize length) {
-    cache.shape[2] = length;
-    cache.rows = cache.shape[0] * cache.shape[1] * length;
-    return cache;
-}
-
-static void append_position(const void *args, isize row) {
-    const SelfAttentionArgs *a = args;
-    const isize batch = row / a->out.shape[1], position = a->past + row % a->out.shape[1];
-    const float *from = row_of(&a->projected, row) + a->heads * a->depth;
-    const Array *caches[] = {&a->keys, &a->values};
-    for (int i = 0; i < 2; i++) {
-        const isize *strides = caches[i]->strides;
-        float *to = (float *)caches[i]->data + batch * strides[0] + position * strides[2];
-        for (isize group = 0; group < a->groups; group++, from += a->depth)
-            EACH_VECTOR(j, n, a->depth,
-                        v_store_n(to + group * strides[1] + j, n, v_load_n(from + j, n)));
-    }
-}
-
 static Status check_self_attention(SelfAttentionArgs *a) {
     const Array *out = &a->out, *keys = &a->keys;
     REQUIRE(out->rank == 3 && a->projected.rank == 3 && same_axes(out, &a->projected, 2),
@@ -55,12 +35,7 @@ static Status check_self_attention(SelfAttentionArgs *a) {
             "projected must hold every head's queries, keys and values");
     REQUIRE(!a->cos.data == !a->sin.data && !keys->data == !a->values.data,
             "cos and sin come together, as do keys and values");
-    if (!keys->data)
-        return a->past == 0 ? DONE : "only a cache has a past";
-    REQUIRE(keys->rank == 4 && same_shape(keys, &a->values) && keys->shape[0] == out->shape[0] &&
-                keys->shape[1] == a->groups && keys->cols == a->depth,
-            "the cache must be [B, G, room, D]");
-    REQUIRE(a->past >= 0 && a->past <= keys->shape[2] - out->shape[1], "the cache has no room");
+    REQUIRE(keys->data || a->past == 0, "only a cache has a past");
     return DONE;
 }
 
@@ -75,21 +50,16 @@ static Status self_attention(void *args) {
         if ((status = rotary(&(RotaryArgs){turned, turned, a->cos, a->sin, 0})))
             return status;
     }
-    AttentionArgs inner = {
-        .out = heads_in(&a->out, 0, heads, depth),
-        .p = {.q = heads_in(&a->projected, 0, heads, depth),
-              .k = heads_in(&a->projected, heads, groups, depth),
-              .v = heads_in(&a->projected, heads + groups, groups, depth),
-              .key_mask = a->key_mask, .causal = a->causal, .window = a->window, .scale = a->scale},
-    };
-    if (a->keys.data) {
-        if ((status = each_row(append_position, a, a->out.rows, 2 * groups * depth)))
-            return status;
-        inner.p.k = filled_part(a->keys, a->past + a->out.shape[1]);
-        inner.p.v = filled_part(a->values, a->past + a->out.shape[1]);
-    }
+    Array out = heads_in(&a->out, 0, heads, depth);
+    Problem p = {.q = heads_in(&a->projected, 0, heads, depth),
+                 .k = heads_in(&a->projected, heads, groups, depth),
+                 .v = heads_in(&a->projected, heads + groups, groups, depth),
+                 .key_mask = a->key_mask, .causal = a->causal, .window = a->window,
+                 .scale = a->scale};
     reclaim(&a->out, 0, size_of(&a->out));
-    return attention(&inner);
+    if (a->keys.data)
+        return cached_attention(&(CachedAttentionArgs){out, a->keys, a->values, p, a->past});
+    return attention(&(AttentionArgs){.out = out, .p = p});
 }
 
 KERNEL(self_attention, SelfAttentionArgs,

@@ -7,8 +7,8 @@ enum { STEPS, LEARN, COMPUTE, MEND, FOLLOW, BY_TYPE, TENSOR, WEIGHT, CACHE_KEY, 
 enum { LAUNCH, PACKED, NATIVE, BODY, OUTPUTS, STEP_FIELDS };
 enum { CLASS, LAYOUT, DTYPE, SHAPE, SCALAR, OUTPUT_FIELDS };
 /* Those of `Launch` in kernels/_launch.py, and of a source that is no constant. */
-enum { KERNEL, ALLOCATE, SOURCES, LAUNCH_FIELDS };
-enum { PLACE, ATTRIBUTE, SOURCE_FIELDS };
+enum { FUNCTION, ALLOCATE, SOURCES, LAUNCH_FIELDS };
+enum { PLACE, ATTRIBUTE, COUNT, TRANSPOSED, SOURCE_FIELDS };
 
 enum { MAX_ITEMS = 64 }; /* a call with more holds data, and is not worth a key */
 enum { MAX_DEPTH = 64 }; /* lists that nest deeper are no array */
@@ -166,6 +166,16 @@ static PyObject *fetched(PyObject *fields, PyObject *args, PyObject *kwargs) {
     return held;
 }
 
+/* Pushes a value, or each item of a tuple. */
+static bool push_all(Items *items, PyObject *value) {
+    if (!PyTuple_CheckExact(value))
+        return push(items, Py_NewRef(value));
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < PyTuple_Size(value); i++)
+        ok = push(items, Py_NewRef(PyTuple_GetItem(value, i)));
+    return ok;
+}
+
 /* The kernel's result; or None if it declines, or if a stand-in's attribute is None. */
 static PyObject *launched(PyObject *fields, PyObject *args, PyObject *kwargs) {
     PyObject *launch[LAUNCH_FIELDS];
@@ -173,26 +183,17 @@ static PyObject *launched(PyObject *fields, PyObject *args, PyObject *kwargs) {
         return NULL;
     Items items;
     items.count = 0;
-    bool ok = push(&items, Py_NewRef(Py_None)); /* the output's place */
+    PyObject *out = PyObject_CallNoArgs(launch[ALLOCATE]);
+    bool ok = out && push_all(&items, out);
     for (Py_ssize_t i = 0, count = PyTuple_Size(launch[SOURCES]); ok && i < count; i++) {
         PyObject *source = PyTuple_GetItem(launch[SOURCES], i);
         bool constant = !PyTuple_CheckExact(source);
         PyObject *value = constant ? Py_NewRef(source) : fetched(source, args, kwargs);
-        ok = value && (constant || value != Py_None);
-        if (ok && PyTuple_CheckExact(value))
-            for (Py_ssize_t j = 0; ok && j < PyTuple_Size(value); j++)
-                ok = push(&items, Py_NewRef(PyTuple_GetItem(value, j)));
-        else if (ok)
-            ok = push(&items, Py_NewRef(value));
+        ok = value && (constant || value != Py_None) && push_all(&items, value);
         Py_XDECREF(value);
     }
-    PyObject *out = ok && !PyErr_Occurred() ? PyObject_CallNoArgs(launch[ALLOCATE]) : NULL;
-    if (out) {
-        Py_DECREF(items.items[0]);
-        items.items[0] = Py_NewRef(out);
-    }
-    PyObject *arguments = as_tuple(&items, out != NULL);
-    PyObject *done = arguments ? PyObject_Call(launch[KERNEL], arguments, NULL) : NULL;
+    PyObject *arguments = as_tuple(&items, ok && !PyErr_Occurred());
+    PyObject *done = arguments ? PyObject_Call(launch[FUNCTION], arguments, NULL) : NULL;
     if (done != Py_True)
         Py_CLEAR(out);
     Py_XDECREF(done);

@@ -2,9 +2,7 @@
 #ifndef DIMTENSOR_REPEAT_H
 #define DIMTENSOR_REPEAT_H
 
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
-#include <stdbool.h>
+#include "call.h"
 
 bool repeat_init(void);
 
