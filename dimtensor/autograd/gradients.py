@@ -9,7 +9,6 @@ from typing import Any, TypeVarTuple
 import numpy as np
 
 from dimtensor import _api as dt
-from dimtensor.autograd.staging import deferred
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
@@ -109,15 +108,14 @@ class Gradients:
         return self * -1.0
 
     def __mul__(self, factor: float | Tensor[()], /) -> Gradients:
-        scale = _number(factor)
+        scale = float(factor)
         return self._map(lambda g: g * scale)
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float | Tensor[()], /) -> Gradients:
-        return self * (1 / _number(divisor))
+        return self * (1 / float(divisor))
 
-    @deferred(gives=float)
     def norm(self) -> float:
         """The Euclidean norm of all the gradients, taken as one vector."""
         with np.errstate(over="ignore"):
@@ -130,8 +128,8 @@ class Gradients:
         """
         if not max_norm >= 0:
             raise ValueError(f"clip_norm: max_norm must be 0 or more, got {max_norm}")
-        factor = _clipping(self.norm(), max_norm)
-        return self if type(factor) is float and factor == 1 else self * factor
+        factor = max_norm / (self.norm() + 1e-6)
+        return self if factor >= 1 else self * factor
 
     def clip_value(self, limit: float) -> Gradients:
         """These gradients, with each element clipped to `[-limit, limit]`."""
@@ -143,21 +141,6 @@ class Gradients:
         return Gradients(
             [(x, function(g)) for x, g in self._unrounded_items()], watched=self._watched.values()
         )
-
-
-def _number(factor: float | Tensor[()]) -> float:
-    return factor if type(factor) is float else _as_float(factor)
-
-
-@deferred(gives=float)
-def _as_float(factor: float | Tensor[()]) -> float:
-    return float(factor)
-
-
-@deferred(gives=float)
-def _clipping(norm: float, max_norm: float) -> float:
-    factor = float(max_norm / (norm + 1e-6))
-    return 1.0 if factor >= 1 else factor
 
 
 def _norm_on_device(gradient: Tensor) -> float:
