@@ -21,7 +21,7 @@ _ALIGNMENT = 2 * CACHE_LINE  # the CPU fetches lines in pairs
 
 
 class Geometry(NamedTuple):
-    """Where an array's elements lie, in bytes, from the first element of the array that it views."""
+    """Where an array's elements lie, in bytes, from the first one of the array that it views."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]

@@ -85,11 +85,9 @@ class _Planner:
 
     def _end_run(self) -> None:
         run, self.run, self.filled = self.run, [], set()
-        # One op's own shortcut is as quick, and large arithmetic in Python reuses its operands.
-        if len(run) == 1 or all(x.node.does is Does.MAP and not _is_small(x.node) for x in run):
-            for kernel in run:
-                self._in_python(kernel.node)
-        else:
+        if len(run) == 1:  # the op's own shortcut is as quick
+            self._in_python(run[0].node)
+        elif run:
             made: set[Value] = set()
             ways = [(self._ways_to(x.node.operands(), made), x.node) for x in run]
             self.steps.append(_Pending(run, [n for views, node in ways for n in (*views, node)]))
@@ -178,6 +176,8 @@ class _Planner:
     def _as_kernel(self, node: Node) -> Kernel | None:
         if not (node.fast and node.is_fresh and node.results and self._can_be_filled(node)):
             return None
+        if node.does is Does.MAP and not (self.run or _is_small(node)):
+            return None  # by itself, large arithmetic is better off reusing its operands
         if not all(value in self.seen for value in node.operands()):
             return None
         if any(isinstance(item, np.ndarray) for item in leaves(node.arguments)):
@@ -232,7 +232,8 @@ class _Pending(list[Kernel]):
 
 
 def _is_small(node: Node) -> bool:
-    return all(math.prod(value.shape) <= LARGEST_SMALL for value in node.results)
+    sizes = [math.prod(value.shape) for value in node.results]
+    return all(isinstance(size, int) and size <= LARGEST_SMALL for size in sizes)
 
 
 def _may_write(node: Node) -> bool:
