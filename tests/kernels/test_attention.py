@@ -29,6 +29,32 @@ def test_random_problems(rng):
         check(q, k, v, **options)
 
 
+@pytest.mark.parametrize("share", [1, 2, 3, 4, 5, 7, 9])
+def test_few_queries_of_heads_that_share_keys(rng, share):
+    for queries, keys, depth in (1, 31, 64), (1, 2100, 8), (2, 257, 80), (3, 33, 5), (7, 300, 128):
+        q = normal(rng, 2, 2 * share, queries, depth)
+        k, v = (normal(rng, 2, 2, keys, depth).copy() for _ in "kv")
+        check(q, k, v, causal=True)
+        check(q, k, v, causal=True, window=keys // 3)
+        check(q, k, v, bias=normal(rng, 1, 1, queries, keys))
+        # Some heads of a group see the NaN, and the others must not.
+        k[0, :, keys // 2] = v[1, :, keys // 2] = np.nan
+        check(q, k, v, mask=rng.random((*q.shape[:-1], keys)) < 0.5)
+        # Whole stretches of the keys are hidden.
+        shown = abs(np.arange(keys) - keys // 2) > keys // 3
+        assert np.isfinite(check(q, k, v, key_mask=shown[None])).all()
+
+
+@pytest.mark.parametrize("queries", [1, 3, 70])
+def test_the_number_of_threads_changes_no_bit(rng, queries):
+    q, k, v = normal(rng, 9, queries, 64), normal(rng, 3, 2100, 64), normal(rng, 3, 2100, 64)
+    results = set()
+    for threads in (1, 2, 5):
+        kernels.set_num_threads(threads)
+        results.add(kernels.attention(q, k, v, causal=True).tobytes())
+    assert len(results) == 1
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_many_values_with_an_offset(rng, queries):
     k, v = np.zeros((1, 300_000, 2), "f"), 1000 + rng.standard_normal((1, 300_000, 2), "f")

@@ -22,6 +22,7 @@
 #include "attention_problem.h"
 #include "attention_dropout.h"
 #include "attention_row.h"
+#include "attention_decoding.h"
 #include "attention_tile.h"
 #include "attention.h"
 #include "cached_attention.h"

@@ -75,9 +75,13 @@ static Status check_problem(Problem *p, const Array *result) {
     return p->query_seeds.data ? check_dropout(p) : DONE;
 }
 
+/* By one query, at most. */
+INLINE isize keys_seen(const Problem *p) {
+    return p->window ? min(p->keys, p->causal ? p->window : 2 * p->window) : p->keys;
+}
+
 INLINE double problem_cycles(const Problem *p) {
-    isize seen = p->window ? min(p->keys, p->causal ? p->window : 2 * p->window) : p->keys;
-    double pairs = (double)p->q.rows * (double)seen;
+    double pairs = (double)p->q.rows * (double)keys_seen(p);
     /* A lone query is bound by reading the keys, which costs as much as a few queries. */
     return pairs * (double)(p->depth + p->value_depth) / (p->queries < 4 ? 4 : FMAS_PER_CYCLE);
 }
@@ -134,6 +138,25 @@ static Head head_of(const Problem *p, isize batch, isize head) {
     return h;
 }
 
+/* The view of the head that comes `step` after this one, in the same group. */
+INLINE Head later_head(Head h, isize step) {
+    const Problem *p = h.p;
+    h.q.data += step * p->q.strides[p->batch_rank];
+    if (h.bias.data)
+        h.bias.data += step * p->bias.strides[p->batch_rank];
+    if (h.mask)
+        h.mask += step * p->mask.strides[p->batch_rank];
+    if (h.query_seeds)
+        h.query_seeds += step * p->queries;
+    return h;
+}
+
+/* Whether the heads of a group differ in nothing but their queries. */
+INLINE bool heads_are_alike(const Problem *p) {
+    return !(p->mask.data && p->mask.strides[p->batch_rank]) &&
+           !(p->bias.data && p->bias.strides[p->batch_rank]) && !p->query_seeds.data;
+}
+
 /* The key at which a query stands. */
 INLINE isize place_of(const Problem *p, isize query) {
     return query + p->keys - p->queries;
@@ -144,10 +167,15 @@ INLINE isize keys_ahead(const Problem *p) {
     return p->causal ? 0 : p->window ? p->window - 1 : p->queries;
 }
 
+/* No key before this one is attended to by `query`, or by any query after it. */
+INLINE isize first_key_for(const Head *h, isize query) {
+    const isize window = h->p->window;
+    return window ? max(h->first_key, place_of(h->p, query) - window + 1) : h->first_key;
+}
+
 /* The view of the queries from this one on, whose windows have left the first keys behind. */
 INLINE Head from_query(Head h, isize query) {
-    if (h.p->window)
-        h.first_key = max(h.first_key, place_of(h.p, query) - h.p->window + 1);
+    h.first_key = first_key_for(&h, query);
     return h;
 }
 

@@ -12,7 +12,7 @@ INLINE isize blind_queries(const Problem *p, isize key, isize first_query) {
 }
 
 /* Tiles follow the diagonal in stairs, leaving out queries that see none of their keys. */
-enum { STAIR = PANEL / 2 };
+enum { STAIR = LANES };
 
 /* The end of the keys that have a score in the given lane of a panel of queries. */
 INLINE isize stair_end(const Head *h, isize first_query, isize queries, isize lane) {
@@ -32,10 +32,15 @@ INLINE Span span_from(const Head *h, isize key, isize limit, isize first_query, 
 
 /* Adds the bias to a tile of scores, and sets those of hidden keys to -inf. */
 static void hide_scores(const Head *h, float *scores, Span span) {
-    static const float counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const vec hidden = v_set(-INFINITY);
-    float offsets[PANEL] = {0};
-    for (isize key = span.first_key; key < span.first_key + span.keys; key++, scores += PANEL) {
+    float offsets[PANEL];
+    if (h->mask || h->bias.data)
+        memset(offsets, 0, sizeof offsets);
+    isize key = span.first_key;
+    if (!h->mask && !h->bias.data && !h->key_mask && !h->p->window) /* only the diagonal hides */
+        key += min(max(1 - blind_queries(h->p, key, span.first_query), 0), span.keys);
+    scores += (key - span.first_key) * PANEL;
+    for (; key < span.first_key + span.keys; key++, scores += PANEL) {
         if (h->mask || h->bias.data) {
             for (isize i = 0; i < span.queries; i++)
                 offsets[i] = score_offset(h, span.first_query + i, key);
@@ -47,14 +52,14 @@ static void hide_scores(const Head *h, float *scores, Span span) {
         isize blind = blind_queries(h->p, key, span.first_query);
         blind = key_is_shown(h, key) ? blind : span.queries;
         for (isize i = 0; i < blind; i += LANES) {
-            vmask is_blind = v_less(v_load(counting), v_set((float)(blind - i)));
+            vmask is_blind = v_less(v_counting(), v_set((float)(blind - i)));
             v_store(scores + i, v_select(is_blind, hidden, v_load(scores + i)));
         }
         if (!h->p->window)
             continue;
         isize last = key + h->p->window - 1 - place_of(h->p, span.first_query); /* that sees it */
         for (isize i = max(last + 1, 0) / LANES * LANES; i < span.queries; i += LANES) {
-            vmask is_past = v_less(v_set((float)(last - i)), v_load(counting));
+            vmask is_past = v_less(v_set((float)(last - i)), v_counting());
             v_store(scores + i, v_select(is_past, hidden, v_load(scores + i)));
         }
     }
@@ -78,11 +83,15 @@ typedef struct {
  * which what was summed under the earlier peak must shrink. */
 INLINE vec absorb_scores(Running *running, float *scores, isize keys) {
     vec peak = running->peak, total = v_zero();
-    for (isize j = 0; j < keys; j += 2) { /* in pairs, which halves the chain of dependencies */
-        vec pair = v_max(v_load(scores + j * PANEL), v_load(scores + min(j + 1, keys - 1) * PANEL));
-        peak = v_max(pair, peak);
+    isize j = 0;
+    for (; j + 4 <= keys; j += 4) { /* in fours, which shortens the chain of dependencies */
+        const float *four = scores + j * PANEL;
+        peak = v_max(v_max(v_max(v_load(four), v_load(four + PANEL)),
+                           v_max(v_load(four + 2 * PANEL), v_load(four + 3 * PANEL))), peak);
     }
-    for (isize j = 0; j < keys; j++) {
+    for (; j < keys; j++)
+        peak = v_max(v_load(scores + j * PANEL), peak);
+    for (j = 0; j < keys; j++) {
         vec weight = v_exp_negative(v_load(scores + j * PANEL) - peak);
         v_store(scores + j * PANEL, weight);
         total += weight;

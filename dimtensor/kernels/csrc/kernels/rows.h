@@ -61,6 +61,11 @@ INLINE isize piece_length(const Array *array, isize i) {
     return min(FLOATS_PER_TASK, size_of(array) - i * FLOATS_PER_TASK);
 }
 
+INLINE void prefetch_floats(const float *p, isize length) {
+    for (isize i = 0; i < length; i += CACHE_LINE / sizeof(float))
+        prefetch((uintptr_t)(p + i));
+}
+
 /* An index is read once and checked where it is used, as another thread may be writing to it. */
 INLINE int64_t read_index(const Array *indices, isize i) {
     return ((const volatile int64_t *)indices->data)[i];
@@ -68,15 +73,21 @@ INLINE int64_t read_index(const Array *indices, isize i) {
 
 /* Sums along a row are taken in blocks, whose totals add up in double precision: one float32
  * accumulator loses digits over a vocabulary's length. */
-enum { SUM_BLOCK = 1024 };
+enum { SUM_BLOCK = 1024, SUMS = 4 /* side by side, so that no step waits for the last */ };
 
-#define ROW_SUM(total, i, n, length, term)                                      \
-    do {                                                                        \
-        total = 0;                                                              \
-        for (isize start_ = 0; start_ < (length); start_ += SUM_BLOCK) {        \
-            vec sum_ = v_zero();                                                \
-            EACH_VECTOR(at_, n, min(SUM_BLOCK, (length) - start_),              \
-                        const isize i = start_ + at_; sum_ += (term));          \
-            total += v_sum(sum_);                                               \
-        }                                                                       \
+#define ROW_SUM(total, i, n, length, term)                                                \
+    do {                                                                                  \
+        total = 0;                                                                        \
+        for (isize start_ = 0; start_ < (length); start_ += SUM_BLOCK) {                  \
+            const isize end_ = min(start_ + SUM_BLOCK, length);                           \
+            vec sums_[SUMS] = {0};                                                        \
+            isize next_ = start_;                                                         \
+            for (; next_ + SUMS * LANES <= end_; next_ += SUMS * LANES)                   \
+                UNROLL for (int j_ = 0; j_ < SUMS; j_++) {                                \
+                    const isize i = next_ + j_ * LANES, n = LANES;                        \
+                    sums_[j_] += (term);                                                  \
+                }                                                                         \
+            EACH_VECTOR(at_, n, end_ - next_, const isize i = next_ + at_; sums_[0] += (term)); \
+            total += v_sum((sums_[0] + sums_[1]) + (sums_[2] + sums_[3]));                \
+        }                                                                                 \
     } while (0)

@@ -130,20 +130,32 @@ static void multiply_panel(float *c, Matrix a, const float *b, isize rows, isize
     }
 }
 
+/* Transposes `rows` x `cols` floats, at most LANES each way, into rows of `width`. */
+INLINE void transpose_block(float *to, isize to_stride, const float *from, isize from_stride,
+                            isize rows, isize cols, isize width) {
+    vec block[LANES];
+    UNROLL for (int r = 0; r < LANES; r++)
+        block[r] = r < rows ? v_load_n(from + r * from_stride, cols) : v_zero();
+    v_transpose(block);
+    UNROLL for (int r = 0; r < LANES; r++)
+        if (r < cols)
+            v_store_n(to + r * to_stride, width, block[r]);
+}
+
 /* to[j][i] = from[i][j] for a `rows` x `cols` matrix; both have contiguous rows. With `pad`, each
  * row of `to` is filled up to a whole vector with zeros. */
-INLINE void transpose_floats(float *to, isize to_stride, const float *from, isize from_stride,
-                             isize rows, isize cols, const bool pad) {
+static void transpose_floats(float *to, isize to_stride, const float *from, isize from_stride,
+                             isize rows, isize cols, bool pad) {
     for (isize i = 0; i < rows; i += LANES)
-        EACH_VECTOR(j, n, cols, {
-            vec block[LANES];
-            UNROLL for (int r = 0; r < LANES; r++)
-                block[r] = i + r < rows ? v_load_n(from + (i + r) * from_stride + j, n) : v_zero();
-            v_transpose(block);
-            UNROLL for (int r = 0; r < LANES; r++)
-                if (r < n)
-                    v_store_n(to + (j + r) * to_stride + i, pad ? LANES : rows - i, block[r]);
-        });
+        for (isize j = 0; j < cols; j += LANES) {
+            float *target = to + j * to_stride + i;
+            const float *source = from + i * from_stride + j;
+            if (i + LANES <= rows && j + LANES <= cols)
+                transpose_block(target, to_stride, source, from_stride, LANES, LANES, LANES);
+            else
+                transpose_block(target, to_stride, source, from_stride, rows - i, cols - j,
+                                pad ? LANES : rows - i);
+        }
 }
 
 /* Copies a matrix into a panel, with zeros up to a whole vector. */

@@ -1,7 +1,7 @@
 /* The vector operations, in AVX2. The operators + - * / work on `vec` as well. */
 
 /* A GEMM tile is 6 rows of PANEL_VECTORS vectors, which must leave a few registers free. */
-enum { LANES = 8, PANEL_VECTORS = 2 };
+enum { LANES = 8, PANEL_VECTORS = 2, REGISTERS = 16 };
 
 typedef float vec __attribute__((vector_size(32)));
 typedef vec vmask;
@@ -40,6 +40,11 @@ INLINE float v_sum(vec x) {
     __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
     __m128 two = four + _mm_movehl_ps(four, four);
     return two[0] + two[1];
+}
+/* Stores the sums of four vectors, as four floats. */
+INLINE void v_store_sums(float *p, const vec x[4]) {
+    vec halves = _mm256_hadd_ps(_mm256_hadd_ps(x[0], x[1]), _mm256_hadd_ps(x[2], x[3]));
+    _mm_storeu_ps(p, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
 }
 INLINE float v_largest(vec x) {
     __m128 four = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));

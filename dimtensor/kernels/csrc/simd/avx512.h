@@ -1,5 +1,5 @@
 /* The vector operations, in AVX-512. simd/avx2.h says what each one means. */
-enum { LANES = 16, PANEL_VECTORS = 4 };
+enum { LANES = 16, PANEL_VECTORS = 4, REGISTERS = 32 };
 
 typedef float vec __attribute__((vector_size(64)));
 typedef __mmask16 vmask;
@@ -26,6 +26,13 @@ INLINE vmask v_less(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ);
 INLINE vmask v_equal(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
 INLINE vec v_select(vmask m, vec yes, vec no) { return _mm512_mask_blend_ps(m, no, yes); }
 INLINE float v_sum(vec x) { return _mm512_reduce_add_ps(x); }
+INLINE void v_store_sums(float *p, const vec x[4]) {
+    vec first = _mm512_unpacklo_ps(x[0], x[1]) + _mm512_unpackhi_ps(x[0], x[1]);
+    vec second = _mm512_unpacklo_ps(x[2], x[3]) + _mm512_unpackhi_ps(x[2], x[3]);
+    vec quarters = _mm512_shuffle_ps(first, second, 0x44) + _mm512_shuffle_ps(first, second, 0xee);
+    __m256 halves = _mm512_castps512_ps256(quarters) + _mm512_extractf32x8_ps(quarters, 1);
+    _mm_storeu_ps(p, _mm256_castps256_ps128(halves) + _mm256_extractf128_ps(halves, 1));
+}
 INLINE float v_largest(vec x) { return _mm512_reduce_max_ps(x); }
 
 INLINE void v_transpose(vec rows[LANES]) {

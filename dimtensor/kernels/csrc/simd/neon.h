@@ -1,5 +1,5 @@
 /* The vector operations, in NEON. simd/avx2.h says what each one means. */
-enum { LANES = 4, PANEL_VECTORS = 4 };
+enum { LANES = 4, PANEL_VECTORS = 4, REGISTERS = 32 };
 
 typedef float32x4_t vec;
 typedef uint32x4_t vmask;
@@ -28,6 +28,9 @@ INLINE vmask v_less(vec a, vec b) { return vcltq_f32(a, b); }
 INLINE vmask v_equal(vec a, vec b) { return vceqq_f32(a, b); }
 INLINE vec v_select(vmask m, vec yes, vec no) { return vbslq_f32(m, yes, no); }
 INLINE float v_sum(vec x) { return vaddvq_f32(x); }
+INLINE void v_store_sums(float *p, const vec x[4]) {
+    vst1q_f32(p, vpaddq_f32(vpaddq_f32(x[0], x[1]), vpaddq_f32(x[2], x[3])));
+}
 INLINE float v_largest(vec x) { return vmaxvq_f32(x); }
 
 INLINE void v_transpose(vec rows[LANES]) {
