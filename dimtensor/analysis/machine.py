@@ -75,6 +75,8 @@ class Frame:
     """The sizes that have been shown under each name."""
     result: Any = None
     """The annotation that what it returns is checked against."""
+    inner: Scope | None = None
+    """The variables of the comprehension that is running."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,8 @@ class Machine(Paths, abc.ABC):
         """The constructors that are being run for objects that came from elsewhere."""
         self.statement: Any = None
         """The statement that is being checked."""
+        self.called: tuple[Value, Call] | None = None
+        """The callee and the arguments of the call expression that ended last."""
 
     @abc.abstractmethod
     def evaluate(self, node: Any, scope: Scope) -> Value: ...

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from dimtensor.analysis.declared.hints import NONE
+from dimtensor.analysis.declared import hints
+from dimtensor.analysis.declared.hints import NONE, TensorHint
 from dimtensor.analysis.language import sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent, spelled_out
@@ -34,6 +36,7 @@ from dimtensor.analysis.state.values import (
     Unknown,
     Value,
     is_stretch,
+    leaves,
 )
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import Symbolic
@@ -92,6 +95,26 @@ def truth(m: Machine, value: Value, node: Node) -> Verdict:
         return cls in (Class, Function, Native, Partial, Module) or m.test(vague=True)
 
     return for_each(m, value, ask)
+
+
+def open_kind(m: Machine, subject: ast.expr, cls: Value) -> None:
+    """Once `isinstance(x, IntTensor)` has been asked, a plain tensor may be used as any kind."""
+
+    def opened(value: Value) -> Value:
+        if type(value) is Choice:
+            return replace(value, yes=opened(value.yes), no=opened(value.no))
+        is_plain = type(value) is Array and value.library == "dimtensor" and value.kind > Kind.INT
+        return replace(value, kind=Kind.ANY, untyped=True) if is_plain else value
+
+    listed = cls if type(cls) is tuple else (cls,)
+    asked = hints.walk(tuple(c.cache.get(TensorHint) if type(c) is Class else c for c in listed))
+    is_asked = any(type(hint) is TensorHint and hint.kind < Kind.FLOAT for hint in asked)
+    if is_asked and isinstance(subject, ast.Name | ast.Attribute):
+        scope = m.frame.inner or m.frame.scope
+        with m.quietly():
+            value = m.evaluate(subject, scope)
+            if any(opened(leaf) is not leaf for leaf in leaves(value)):
+                m.assign(subject, opened(value), scope)
 
 
 def _is_none(value: Unknown) -> Verdict:

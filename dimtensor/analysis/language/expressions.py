@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dimtensor.analysis.declared import solving
+from dimtensor.analysis.declared import hinting, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import ANY, ItemsHint
 from dimtensor.analysis.language import conditions, expecting, loops, modules, operators, sequences
@@ -30,6 +30,7 @@ from dimtensor.analysis.state.values import (
     List,
     Many,
     Native,
+    Partial,
     Scope,
     Test,
     Unknown,
@@ -37,7 +38,6 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import symbols
-from dimtensor.shapes.spec import Kind
 
 Evaluator = Callable[[Machine, Any, Scope], Value]
 EVALUATORS: dict[type, Evaluator] = {}
@@ -60,54 +60,36 @@ def test_of(m: Machine, node: ast.expr, scope: Scope) -> bool | Test:
     if isinstance(node, ast.Compare):
         return conditions.truth(m, _compare(m, node, scope, is_test=True), node)
     holds = conditions.truth(m, value := m.evaluate(node, scope), node)
+    if type(node) is not ast.Call or not m.called or m.called[1].node is not node:
+        return holds
+    callee, call = m.called
+    while type(callee) is Partial:
+        callee, call = callee.function, call.after(*callee.args)
+    if type(callee) is Function and node.args and (guarded := _guarded_type(m, callee)):
+        conditions.open_kind(m, node.args[0], guarded)
     is_guess = type(holds) is Test and holds.vague and type(value) is not Array
-    if isinstance(node, ast.Call) and node.args and (asked := _asked_class(m, node, scope)):
-        open_kind(m, node.args[0], asked, scope)
-    return (is_guess and isinstance(node, ast.Call) and _on_tensors(m, node, scope)) or holds
+    return (is_guess and _on_tensors(m, callee, call)) or holds
 
 
-def _asked_class(m: Machine, node: ast.Call, scope: Scope) -> ast.expr | None:
-    """What `isinstance` or a type guard tests its argument for."""
-    if is_named(node, "isinstance"):
-        return node.args[-1]
-    callee = modules.lookup(m, node.func.id, scope) if type(node.func) is ast.Name else None
-    result = getattr(callee.node, "returns", None) if type(callee) is Function else None
-    is_guard = type(result) is ast.Subscript and is_named(result.value, "TypeGuard", "TypeIs")
-    return result if is_guard else None
+def _guarded_type(m: Machine, function: Function) -> Value:
+    """What a type guard tests its argument for."""
+    result = getattr(function.node, "returns", None)
+    if type(result) is not ast.Subscript or not is_named(result.value, "TypeGuard", "TypeIs"):
+        return None
+    with m.quietly():
+        return hinting.read(m, result.slice, function.scope)
 
 
-def open_kind(m: Machine, subject: ast.expr, cls: ast.AST, scope: Scope) -> None:
-    """Once `isinstance(x, IntTensor)` has been asked, a plain tensor may be used as any kind."""
-
-    def opened(value: Value) -> Value:
-        if type(value) is Choice:
-            return replace(value, yes=opened(value.yes), no=opened(value.no))
-        is_plain = type(value) is Array and value.library == "dimtensor" and value.kind > Kind.INT
-        return replace(value, kind=Kind.ANY, untyped=True) if is_plain else value
-
-    is_asked = any(is_named(one, "IntTensor", "BoolTensor") for one in ast.walk(cls))
-    if is_asked and isinstance(subject, ast.Name | ast.Attribute):
-        with m.quietly():
-            value = m.evaluate(subject, scope)
-            if any(opened(leaf) is not leaf for leaf in leaves(value)):
-                m.assign(subject, opened(value), scope)
-
-
-def _on_tensors(m: Machine, node: ast.Call, scope: Scope) -> Test | None:
+def _on_tensors(m: Machine, callee: Value, call: Call) -> Test | None:
     """The test for a call like `is_square(x)`, which may say anything of its tensors' shapes."""
-    root = node.func
-    while type(root) is ast.Attribute:
-        root = root.value
-    variables = [part.id for part in (root, *node.args) if type(part) is ast.Name]
-    owner, *given = [modules.lookup(m, name, scope) for name in variables] or [None]
-    arrays = [leaf for value in given for leaf in leaves(value) if type(leaf) is Array]
-    is_library = type(owner) is External and owner.name in tensors.LIBRARIES
-    if not arrays or is_library or type(owner) in (Native, Array):
+    given = (leaf for value in (*call.args, *call.kwargs.values()) for leaf in leaves(value))
+    arrays = [leaf for leaf in given if type(leaf) is Array]
+    is_library = type(callee) is External and callee.name.partition(".")[0] in tensors.LIBRARIES
+    if not arrays or is_library or type(callee) is Native:
         return None
     test = m.test(vague=True)
     sizes = (dim for array in arrays for dim in m.resolve_all(array.dims))
     test.frees = test.negated.frees = frozenset(part for dim in sizes for part in symbols(dim))
-    test.asks_of = test.negated.asks_of = test.frees
     return test
 
 
@@ -256,7 +238,12 @@ def _comprehension(m: Machine, node: Any, scope: Scope) -> Value:
         items = sequences.items_of(m, m.evaluate(clause.iter, inner if depth else scope), node)
         return loops.over(m, items, one)
 
-    level(0)
+    frame = m.frame
+    around, frame.inner = frame.inner, inner
+    try:
+        level(0)
+    finally:
+        frame.inner = around
     return m.unknown("it is a set") if isinstance(node, ast.SetComp) else result
 
 
@@ -376,7 +363,9 @@ def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
 
     def make(args: tuple[Value, ...]) -> Value:
         if not node.keywords:
-            return m.call(callee, Call(node, args))
+            result = m.call(callee, call := Call(node, args))
+            m.called = callee, call
+            return result
         values = [m.evaluate(keyword.value, scope) for keyword in node.keywords]
         for keyword, value in zip(node.keywords, values, strict=True):
             items = m.narrow(value.items) if not keyword.arg and type(value) is Dict else None
@@ -392,7 +381,9 @@ def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
                     call.kwargs[pair[0]] = pair[1]
                 else:
                     call.more = True
-        return m.call(callee, call)
+        result = m.call(callee, call)
+        m.called = callee, call
+        return result
 
     try:
         return _spread(m, node.args, scope, make)

@@ -21,7 +21,7 @@ from dimtensor.analysis.language import (
     sequences,
 )
 from dimtensor.analysis.language.assignments import assign, delete, set_name
-from dimtensor.analysis.language.expressions import open_kind, test_of
+from dimtensor.analysis.language.expressions import test_of
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import surveys, syntax
 from dimtensor.analysis.state import unknowns
@@ -327,7 +327,8 @@ def _match(m: Machine, node: ast.Match, scope: Scope) -> None:
     def from_case(place: int) -> None:
         if place < len(node.cases):
             case = node.cases[place]
-            open_kind(m, node.subject, case.pattern, scope)
+            asked = (one.cls for one in ast.walk(case.pattern) if type(one) is ast.MatchClass)
+            conditions.open_kind(m, node.subject, tuple(m.evaluate(cls, scope) for cls in asked))
             fits = _fits(m, case.pattern, subject, scope)
             if case.guard and fits is not False:
                 fits = m.all_of([fits, test_of(m, case.guard, scope)])

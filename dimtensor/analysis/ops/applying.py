@@ -46,9 +46,9 @@ def apply(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
 
 def _unchecked(m: Machine, reader: Reader) -> str:
     """The shape of an operand that has an unknown size, and must fit another."""
-    shapes = [m.resolve_all(array.dims) for array in reader.arrays if array.dims and m.is_checking]
-    vague = [dims for dims in shapes if any(map(is_nameless, dims))]
-    return shape_text(m, vague[0]) if vague and len(shapes) > 1 else ""
+    shapes = [array.dims for array in reader.arrays if array.dims]
+    vague = (dims for dims in shapes if any(map(is_nameless, m.resolve_all(dims))))
+    return shape_text(m, first) if shapes[1:] and (first := next(vague, None)) else ""
 
 
 def _split(use: Use, depth: int) -> Value:
@@ -63,14 +63,15 @@ def _split(use: Use, depth: int) -> Value:
 def _run(use: Use, may_split: bool) -> Value:
     """Try the rule until it passes, or until the sizes that it refuses are set apart."""
     m = use.m
-    if use.entry.effect is Effect.ALIKE:
-        _share_runs(use, may_split)
     overlooked: set[Symbol] = set()
     guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
-    trusted = ""
+    trusted, tells = "", use.library.name == "dimtensor" and m.is_checking and not m.is_guessing
     for _ in range(MAX_RETRIES):
         reader, exact = use.read(may_split, guess=guesses[-1])
-        trusted = trusted or (_unchecked(m, reader) if use.library.name == "dimtensor" else "")
+        if use.entry.effect is Effect.ALIKE and _share_runs(m, reader):
+            continue
+        if tells:
+            trusted, tells = _unchecked(m, reader), False
         if FAILED in [value.reason for value in reader.unknowns + reader.arrays]:
             return m.unknown(FAILED)
         if reader.refusal:
@@ -125,15 +126,20 @@ def _run(use: Use, may_split: bool) -> Value:
     return conclude(use, reader, with_sizes(result, firm))
 
 
-def _share_runs(use: Use, may_split: bool) -> None:
-    """Operands of one shape have the same axes, where they leave them open in the same place."""
-    shapes = [use.m.resolve_all(array.dims) for array in use.read(may_split)[0].arrays]
+def _share_runs(m: Machine, reader: Reader) -> bool:
+    """Operands of one shape have the same axes, where they leave them open in the same place.
+
+    The result says whether that is news.
+    """
+    shapes, is_news = [m.resolve_all(array.dims) for array in reader.arrays], False
     for first, other in itertools.pairwise(shapes):
         if [type(dim) is Run for dim in first] == [type(dim) is Run for dim in other]:
-            for ours, theirs in zip(*map(use.m.resolve_all, (first, other)), strict=True):
+            for ours, theirs in zip(*map(m.resolve_all, (first, other)), strict=True):
                 is_open = type(theirs) is Run and theirs.name and not origin_of(theirs).standing
                 if is_open and ours.name and ours is not theirs:
-                    use.m.bind_run(theirs, [ours])
+                    m.bind_run(theirs, [ours])
+                    is_news = True
+    return is_news
 
 
 def _settle(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> set[Symbol] | None:

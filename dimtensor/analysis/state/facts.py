@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from dimtensor.analysis.state.origins import (
     Standing,
@@ -105,7 +105,8 @@ class Facts(Sizes):
             else:
                 both.size = both.negated.size = 1
             both.vague = both.negated.vague = any(part.vague for part in parts)
-            both.asks_of = both.negated.asks_of = frozenset(s for p in parts for s in p.asks_of)
+            asked = (symbol for part in parts for symbol in part.frees & part.negated.frees)
+            both.frees = both.negated.frees = frozenset(asked)
             defaults = {part.default for part in parts}
             if False in defaults or None not in defaults:
                 set_default(both, False not in defaults)
@@ -123,24 +124,27 @@ class Facts(Sizes):
         pick = test.picks or negated.picks
         if pick and pick[1] not in slots.get(("among", pick[0]), pick[1:]):
             return test.picks is None
-        if not (test.compares or test.parts or negated.parts):
-            return False if negated in slots else None
-        for side in (test, negated):
-            if side in slots:
-                return side is test
+        if negated in slots:
+            return False
+        is_plain = not (test.compares or test.parts or negated.parts)
+        return None if is_plain else self.derive(test, self.decide)
+
+    def derive(self, test: Test, decide: Callable[[Test], bool | None]) -> bool | None:
+        """What follows of a test from the sizes, and from what `decide` says of its parts."""
+        for side in (test, test.negated):
             if side.parts:
                 is_open = False
                 for part in side.parts:
-                    if (verdict := self.decide(part)) is False:
+                    if (verdict := decide(part)) is False:
                         return side is not test
                     is_open |= verdict is None
                 if not is_open:
                     return side is test
             elif side.equal:
-                a, b = self.resolve(side.equal[0]), self.resolve(side.equal[1])
-                if a is not UNKNOWN and (a == b or (isinstance(a, int) and isinstance(b, int))):
-                    return (side is test) == bool(a == b)
-                if self._is_implied(a - b - 1) or self._is_implied(b - a - 1):
+                gap = self.resolve(side.equal[0]) - self.resolve(side.equal[1])
+                if isinstance(gap, int):
+                    return (side is test) == (gap == 0)
+                if self._is_implied(gap - 1) or self._is_implied(-1 - gap):
                     return side is not test
             elif side.at_least is not None and self._is_implied(self.resolve(side.at_least)):
                 return side is test

@@ -83,7 +83,7 @@ class Fault:
         Each branch that the function itself has is taken to be reachable. A combination of two is
         not, as their tests may be related, and nor is a callee's branch for just this caller.
         """
-        if any(fork.test.asks_of & self.operands for fork in self.forks):
+        if any(f.test.frees & f.test.negated.frees & self.operands for f in self.forks):
             return False
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
         if any(fork.test.vague or fork.test.made_in.over or fork.is_empty for fork in doubts):
@@ -142,16 +142,12 @@ class Paths(Facts):
 
     def is_possible(self) -> bool:
         """Whether the tests that lead here can all hold, as far as their parts show."""
-        return all(self._by_parts(fork.test) is not False for fork in self.forks())
 
-    def _by_parts(self, test: Test) -> bool | None:
-        for side in (test, test.negated):
-            found = {self._by_parts(part) for part in side.parts}
-            if False in found or found == {True}:
-                return (side is test) == (False not in found)
-            if side.equal and type(gap := self.resolve(side.equal[0] - side.equal[1])) is int:
-                return (side is test) == (gap == 0)
-        return self.decide(test)
+        def afresh(test: Test) -> bool | None:
+            derived = self.derive(test, afresh)
+            return self.decide(test) if derived is None else derived
+
+        return all(afresh(fork.test) is not False for fork in self.forks())
 
     def conditions(self) -> list[Test]:
         return [

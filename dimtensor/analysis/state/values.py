@@ -111,7 +111,6 @@ class Test:
     """A bool that is not known. Tests of the same thing are the same object."""
 
     __slots__ = (
-        "asks_of",
         "at_least",
         "compares",
         "default",
@@ -140,13 +139,12 @@ class Test:
         self.picks: tuple[Unknown, str] | None = None
         """An unknown value, and the text that it is exactly if this holds."""
         self.frees: frozenset[Any] = frozenset()
-        """Symbols that may be any size if this holds, as the argument that has them is None."""
+        """Symbols that may be any size if this holds: those of an argument that is None, or, on
+        both sides, those of the tensors that a call like `is_square(x)` asks about."""
         self.default: bool | None = None
         """What it is when every setting has its default."""
         self.is_option = False
         """Whether it picks the first shape of a union, which may not be meant for every branch."""
-        self.asks_of: frozenset[Any] = frozenset()
-        """The symbols of the tensors that it is about, if it is a call that was not followed."""
         self.vague = False
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)

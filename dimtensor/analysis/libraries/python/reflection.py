@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from dimtensor.analysis.declared.hints import ClassHint, Plain, TensorHint, UnionHint
 from dimtensor.analysis.language import classes, conditions, objects
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
@@ -135,9 +137,10 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
 
 @native("builtins", "isinstance")
 def _isinstance(m: Machine, call: Call) -> Value:
-    return conditions.for_each(
-        m, call.get(0), lambda value: is_instance(m, value, m.narrow(call.get(1)))
-    )
+    cls = m.narrow(call.get(1))
+    if type(call.node) is ast.Call and call.node.args:
+        conditions.open_kind(m, call.node.args[0], cls)
+    return conditions.for_each(m, call.get(0), lambda value: is_instance(m, value, cls))
 
 
 @native("torch", "is_tensor")
