@@ -66,9 +66,9 @@ def _run(use: Use, may_split: bool) -> Value:
     overlooked: set[Symbol] = set()
     guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
     trusted, tells = "", use.library.name == "dimtensor" and m.is_checking and not m.is_guessing
-    for _ in range(MAX_RETRIES):
+    for attempt in range(MAX_RETRIES):
         reader, exact = use.read(may_split, guess=guesses[-1])
-        if use.entry.effect is Effect.ALIKE and _share_runs(m, reader):
+        if use.entry.effect is Effect.ALIKE and not attempt and _share_runs(m, reader):
             continue
         if tells:
             trusted, tells = _unchecked(m, reader), False
