@@ -78,8 +78,18 @@ class Poly(Symbolic):
         self.is_loose: bool = any(map(_LOOSE, found))
         self._hash = hash(frozenset(terms))
 
+    def copy(self, cls: type[Poly], factors: tuple[Extent, ...] = ()) -> Poly:
+        """The same value, of a class and with factors of its own."""
+        new = object.__new__(cls)
+        new.terms, new.factors, new.atom, new.nesting = self.terms, factors, self.atom, self.nesting
+        new.symbols, new.is_loose = self.symbols, self.is_loose
+        new._hash, new._label = self._hash, ""
+        return new
+
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Poly) and self.terms == other.terms)
+        return self is other or (
+            isinstance(other, Poly) and self._hash == other._hash and self.terms == other.terms
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -101,18 +111,16 @@ class Poly(Symbolic):
         return self._label
 
     def __add__(self, other: Extent, /) -> Extent:
-        return other if other is UNKNOWN else from_terms(add(self.terms, terms_of(other)))
+        return other if other is UNKNOWN else _combined(add, self, other)
 
     def __sub__(self, other: Extent, /) -> Extent:
-        return other if other is UNKNOWN else from_terms(subtract(self.terms, terms_of(other)))
+        return other if other is UNKNOWN else _combined(subtract, self, other)
 
     def __rsub__(self, other: Extent, /) -> Extent:
-        return other if other is UNKNOWN else from_terms(subtract(terms_of(other), self.terms))
+        return other if other is UNKNOWN else _combined(subtract, other, self)
 
     def __mul__(self, other: Extent, /) -> Extent:
-        if isinstance(other, Poly) and len(self.terms) == len(other.terms) == 1:
-            return _product(self, other)
-        return other if other is UNKNOWN else from_terms(multiply(self.terms, terms_of(other)))
+        return other if other is UNKNOWN else _combined(multiply, self, other)
 
     def __neg__(self) -> Extent:
         opposite = subtract({}, self.terms)
@@ -137,10 +145,10 @@ class Negated(Poly):
     __slots__ = ()
 
 
-@functools.lru_cache(maxsize=4096)
-def _product(a: Poly, b: Poly) -> Extent:
-    """Counting the elements of a shape asks for the same few again and again."""
-    return from_terms(multiply(a.terms, b.terms))
+@functools.lru_cache(maxsize=8192)
+def _combined(operation: Callable[[Terms, Terms], Terms], a: Extent, b: Extent) -> Extent:
+    """Counting elements and comparing sizes ask for the same few again and again."""
+    return from_terms(operation(terms_of(a), terms_of(b)))
 
 
 class Need(enum.Flag):
@@ -153,6 +161,9 @@ class Need(enum.Flag):
     """They are two axes of one operand."""
 
 
+_NO_NEED = Need(0)
+
+
 def needing(error: ShapeError, need: Need) -> ShapeError:
     """Note on an error that it is about two sizes. `need_of` gives that back."""
     vars(error)["need"] = need
@@ -161,10 +172,12 @@ def needing(error: ShapeError, need: Need) -> ShapeError:
 
 def need_of(error: BaseException | None) -> Need:
     """Nothing if the error is not about two sizes, as one about a rank is not."""
-    if error is None:
-        return Need(0)
-    own: Need = vars(error).get("need", Need(0))
-    return own | need_of(error.__context__)
+    found = _NO_NEED
+    while error is not None:
+        if (own := vars(error).get("need")) is not None:
+            found = own if found is _NO_NEED else found | own
+        error = error.__context__
+    return found
 
 
 def mismatch(message: str, a: Extent, b: Extent) -> ShapeError:
@@ -332,10 +345,15 @@ def renamed(dim: T, names: Mapping[Symbol, Symbol]) -> T | Extent:
         return dim
     if type(dim.atom) is Symbol and type(dim) is Poly and not dim.factors:
         return _alone(names.get(dim.atom, dim.atom))
-    terms = _renamed_terms(dim.terms, names)
+    plain = _renamed(dim, frozenset([(part, names.get(part, part)) for part in dim.symbols]))
     if type(dim) is Poly and not dim.factors:
-        return from_terms(terms)
-    return type(dim)(terms, tuple(renamed(factor, names) for factor in dim.factors))
+        return plain
+    return plain.copy(type(dim), tuple([renamed(factor, names) for factor in dim.factors]))
+
+
+@functools.lru_cache(maxsize=8192)
+def _renamed(dim: Poly, names: frozenset[tuple[Symbol, Symbol]]) -> Poly:
+    return Poly(_renamed_terms(dim.terms, dict(names)))
 
 
 def _renamed_terms(terms: Terms, names: Mapping[Symbol, Symbol]) -> Terms:
@@ -373,7 +391,7 @@ def merged(dim: Extent, factors: list[Extent]) -> Extent:
     if not isinstance(dim, Poly):
         return dim
     flat = [part for factor in factors for part in factors_of(factor) if part != 1]
-    return Poly(dim.terms, tuple(flat) if len(flat) > 1 and UNKNOWN not in flat else ())
+    return dim.copy(Poly, tuple(flat) if len(flat) > 1 and UNKNOWN not in flat else ())
 
 
 def factors_of(dim: Extent) -> tuple[Extent, ...]:
@@ -417,10 +435,16 @@ def rebuild(
 
 def assume_exact(dim: Extent, but: frozenset[Atom] = frozenset()) -> Extent:
     """`dim` with every floor division, save those in `but`, taken to be exact."""
+    if not isinstance(dim, Poly):
+        return dim
+    if not floors_in(dim):
+        return dim.copy(Poly) if dim.factors else dim
+    found = _exact(dim, but)
+    return dim if found is None else found
 
-    if not _floors(dim):
-        return Poly(dim.terms) if isinstance(dim, Poly) and dim.factors else dim
 
+@functools.lru_cache(maxsize=4096)
+def _exact(dim: Poly, but: frozenset[Atom]) -> Extent | None:
     def divide(a: Extent, b: Extent) -> Terms | None:
         kept = Floor(a, b) in but or b == 0
         return _or_unknown(floor_div(a, b)) if kept else ratio(terms_of(a), terms_of(b))
@@ -428,7 +452,7 @@ def assume_exact(dim: Extent, but: frozenset[Atom] = frozenset()) -> Extent:
     try:
         return rebuild(dim, {}, divide)
     except ShapeError:  # the symbols cancel and leave a fraction, so not all can be exact
-        return dim
+        return None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -463,7 +487,7 @@ def equal(a: Extent, b: Extent) -> bool | None:
         return True
     if (_is_loose(a) or _is_loose(b)) and (symbols(a).isdisjoint(symbols(b)) or _is_loose(a - b)):
         return None
-    if not _floors(a) and not _floors(b):
+    if not floors_in(a) and not floors_in(b):
         return False
     return None if _alike(assume_exact(a), assume_exact(b)) or any(_agreements(a, b)) else False
 
@@ -474,7 +498,7 @@ def fulfils(found: Extent, declared: Extent) -> bool | None:
     `S // 2` may be declared for `(S + 1) // 2`, as both are meant for an even `S`. Otherwise two
     ways of rounding must agree at every remainder: `(S - 1) // 4` is not `(S - 3) // 4`.
     """
-    verdict, ours, theirs = equal(found, declared), _floors(found), _floors(declared)
+    verdict, ours, theirs = equal(found, declared), floors_in(found), floors_in(declared)
     if verdict is not None or ours <= theirs or theirs <= ours:
         return verdict
     agreements = _agreements(found, declared)
@@ -482,9 +506,14 @@ def fulfils(found: Extent, declared: Extent) -> bool | None:
     return None if all(agreements) or (plain and agreements[0]) else False
 
 
-def _floors(dim: Extent) -> set[Floor]:
-    is_flat = not isinstance(dim, Poly) or dim.nesting == 1
-    return set() if is_flat else {atom for atom in atoms(dim) if isinstance(atom, Floor)}
+def floors_in(dim: Extent) -> frozenset[Floor]:
+    """Every floor division in a dim."""
+    return frozenset() if not isinstance(dim, Poly) or dim.nesting == 1 else _floors(dim)
+
+
+@functools.lru_cache(maxsize=4096)
+def _floors(dim: Poly) -> frozenset[Floor]:
+    return frozenset([atom for atom in atoms(dim) if isinstance(atom, Floor)])
 
 
 def _alike(a: Extent, b: Extent) -> bool:
@@ -494,7 +523,7 @@ def _alike(a: Extent, b: Extent) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _agreements(a: Extent, b: Extent) -> list[bool]:
     """Whether two dims agree, for each remainder that their symbols may leave."""
-    divisors = [floor.denominator for floor in _floors(a) | _floors(b)]
+    divisors = [floor.denominator for floor in floors_in(a) | floors_in(b)]
     period = math.lcm(*(int(divisor) for divisor in divisors if isinstance(divisor, int)))
     shifts = range(min(period, MAX_DEGREE))
     return [_alike(_assume_aligned(a, shift), _assume_aligned(b, shift)) for shift in shifts]

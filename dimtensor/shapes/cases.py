@@ -34,7 +34,7 @@ class OneOf:
     options: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Verdict:
     """The rule's outputs (None if nothing is known), its error, and its warnings by code."""
 
@@ -175,7 +175,14 @@ def _settle(value: Any, case: _Case) -> Any:
     if isinstance(value, Spec):
         if isinstance(value, Pattern) or _OPEN.isdisjoint(map(type, value.dims)):
             return value
-        return Spec(_settle(value.dims, case), value.kind, spelled=value.spelled)
+        dims: list[Any] = []
+        for dim in value.dims:
+            cls: type = type(dim)
+            if cls is Run:
+                dims += _unroll(dim, case, False)  # type: ignore[arg-type]
+            else:
+                dims.append(_settle(dim, case) if cls is OneOf else dim)
+        return Spec(dims, value.kind, spelled=value.spelled)
     if isinstance(value, OneOf):
         return _settle(choose(value.options), case)
     if isinstance(value, slice):
@@ -249,11 +256,13 @@ def _join_dims(specs: list[Spec], cases: list[_Case]) -> list[Any]:
     shapes = [spec.dims for spec in specs]
     if len(cases) == len(shapes) == 1 and not cases[0].runs:
         return list(shapes[0])
-    private = {s for c in cases for _, dims in c.runs.values() for d in dims for s in symbols(d)}
 
     def column(axis: int) -> Extent:
-        first, *others = (shape[axis] for shape in shapes)
-        if symbols(first) & private or any(dim != first for dim in others):
+        first = shapes[0][axis]
+        if any(map(is_axis_of_run, symbols(first))):
+            return UNKNOWN
+        others = [shape[axis] for shape in shapes if shape[axis] is not first]
+        if any(dim != first for dim in others):
             return UNKNOWN
         if any(factors_of(dim) != factors_of(first) for dim in others):
             return merged(first, [])

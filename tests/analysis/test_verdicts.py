@@ -29,7 +29,7 @@ def test_a_failure_names_the_sizes_that_were_given():
     for _ in range(2):
         a, b = sizes("ab")
         verdict = verdict_of(entry, ([(a,), (2 * b,)], {}))
-        assert "a and 2*b" in verdict.error
+        assert "a and 2*b" in verdict_of(entry, ([(a,), (2 * b,)], {}), named=True).error
         assert at_fault(verdict.failures[0]) == (a, 2 * b, Need.EQUAL | Need.OR_ONE)
 
 

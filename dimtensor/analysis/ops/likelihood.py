@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
 from dimtensor.analysis.ops.uses import Use
-from dimtensor.analysis.state.origins import is_nameless, origin_of
+from dimtensor.analysis.state.origins import has_nameless, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, assume_exact, symbols
 from dimtensor.shapes.unknown import UNKNOWN
 
-WINDOWS = re.compile(r"(?i)(?:conv|max_?pool|avg_?pool)\D*(\d)d")
+
+@functools.cache
+def window_rank(name: str) -> int:
+    """The axes that a convolution or a pool of this name slides along, or else 0."""
+    found = re.match(r"(?i)(?:conv|max_?pool|avg_?pool)\D*(\d)d", name)
+    return int(found[1]) if found else 0
 
 
 def even_part(dim: Any) -> Any:
@@ -23,13 +29,14 @@ def even_part(dim: Any) -> Any:
 
 def note_fit(use: Use, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
     """Note an op on an input that runs at a rank that it is seldom written for."""
-    m, name = use.m, use.entry.name
-    if any(map(is_nameless, old)) or not all(test.default for test in m.conditions()):
+    m, name, window = use.m, use.entry.name, window_rank(use.entry.name)
+    if not (window or m.choose_rank):
         return
-    if window := WINDOWS.match(name):
-        has_no_batch = len(old) == int(window[1]) + 1
-        m.is_far_fetched |= has_no_batch and all(map(_is_input_axis, old[1:]))
-    elif m.choose_rank and all(map(_is_input_axis, old[:-1])) and not any(map(is_nameless, new)):
+    if has_nameless(old) or not all(test.default for test in m.conditions()):
+        return
+    if window:
+        m.is_far_fetched |= len(old) == window + 1 and all(map(_is_input_axis, old[1:]))
+    elif all(map(_is_input_axis, old[:-1])) and not has_nameless(new):
         if name in ("view", "reshape") and old[1:] and _divides_by_batch(new):
             m.assume_equal(old[0], new[0])  # as `key.view(len(query), -1, d)` is meant
         m.is_far_fetched |= _is_pointless(use, old, m.resolve_all(new))

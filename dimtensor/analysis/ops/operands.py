@@ -53,6 +53,8 @@ MAX_LISTED = 64
 _BUILTIN_KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT, "complex": Kind.COMPLEX}
 _NO_INT = "a tensor that stands for an int must be an IntTensor with no axes"
 _EITHER = OneOf((False, True))
+_STRETCHES = frozenset({Many, Run})
+_AS_THEY_ARE = frozenset({type(None), type(...), int, bool, str, Kind, Opaque})
 _STAND_INS = [new_run(NAMELESS_RUN, Origin(Standing.FREE)) for _ in range(8)]
 """Rules see these for runs that have no name, so that their answers can be used again."""
 
@@ -116,8 +118,7 @@ def parameters_of(rule: Callable[..., Any]) -> Parameters:
 
 def as_extent(facts: Facts, value: Value) -> Extent | None:
     """An int as a size, with one symbol for a choice of sizes. None if it is no such thing."""
-    value = facts.narrow(value)
-    if type(value) is Choice:
+    if type(value) is Choice and type(value := facts.narrow(value)) is Choice:
         yes, no = as_extent(facts, value.yes), as_extent(facts, value.no)
         if yes is None or no is None or any(type(s) is int and s < 0 for s in (yes, no)):
             return None
@@ -131,9 +132,13 @@ def as_extent(facts: Facts, value: Value) -> Extent | None:
     return int(value) if type(value) in (int, bool) else None
 
 
+def has_stretch(items: tuple[Value, ...]) -> bool:
+    return not _STRETCHES.isdisjoint(map(type, items))
+
+
 def spelled_out(facts: Facts, items: tuple[Value, ...]) -> tuple[Value, ...]:
     """Items, with each stretch whose length has become known written out."""
-    if not any(map(is_stretch, items)):
+    if not has_stretch(items):
         return items
     found: list[Value] = []
     for item in items:
@@ -154,6 +159,8 @@ class Reader:
     def __init__(self, facts: Facts, library: str, may_split: bool) -> None:
         self.facts, self.library, self.may_split = facts, library, may_split
         self.arrays: list[Array] = []
+        self.shapes: list[tuple[Any, ...]] = []
+        """The dims of each of those, resolved."""
         self.unknowns: list[Unknown] = []
         self.written: list[Extent] = []
         """The sizes that the call writes out."""
@@ -170,11 +177,12 @@ class Reader:
         """Unknown operands that are taken for numbers, by their names or by a comparison."""
 
     def arguments(self, parameters: Parameters, call: Call) -> tuple[list[Any], dict[str, Any]]:
-        given = spelled_out(self.facts, call.args)
-        count = len(parameters.positional)
-        if any(map(is_stretch, given[:count])) or call.more:
+        given, count = call.args, len(parameters.positional)
+        if has_stretch(given) and has_stretch((given := spelled_out(self.facts, given))[:count]):
             raise Invalid
-        args = [self._read(mode, v) for mode, v in zip(parameters.positional, given, strict=False)]
+        if call.more:
+            raise Invalid
+        args = [*map(self._read, parameters.positional, given)]
         if rest := given[count:]:
             if parameters.star == "tensor" and len(rest) == 1 and self.library == "torch":
                 rest = self._sequence(self._one(rest[0])) or rest
@@ -199,10 +207,9 @@ class Reader:
                 raise Invalid
             if mode:
                 kwargs[name] = self._read(mode, value)
-        if any(
-            v is None and k in parameters.required for k, v in (*enumerate(args), *kwargs.items())
-        ):
-            raise Invalid
+        for key, value in (*enumerate(args), *kwargs.items()):
+            if value is None and key in parameters.required:
+                raise Invalid
         return args, kwargs
 
     def _may_be_tuple(self, values: tuple[Value, ...]) -> bool:
@@ -214,14 +221,13 @@ class Reader:
 
     def _one(self, value: Value) -> Value:
         """A value that is no choice."""
-        value = self.facts.narrow(value)
-        if type(value) is Choice:
+        if type(value) is Choice and type(value := self.facts.narrow(value)) is Choice:
             if self.may_split:
                 raise Undivided(value)
             options = [leaf for leaf in leaves(value) if leaf is not None]
             value = join_all(self.facts, options)
             return Unknown("it is one of too many things") if type(value) is Choice else value
-        return unknowns.settled(self.facts, value)
+        return unknowns.settled(self.facts, value) if type(value) is Unknown else value
 
     def _sequence(self, value: Value) -> tuple[Value, ...] | None:
         if type(value) is List:
@@ -283,7 +289,9 @@ class Reader:
             for dim in self.facts.resolve_all(array.dims):
                 if type(dim) is Run:
                     self.facts.choose_rank(dim)
-        dims = [self._run(d) if type(d) is Run else d for d in self.facts.resolve_all(array.dims)]
+        self.shapes.append(dims := self.facts.resolve_all(array.dims))
+        if Run in map(type, dims):
+            dims = tuple([self._run(dim) if type(dim) is Run else dim for dim in dims])
         kind = self.guess if array.untyped and array.kind is Kind.ANY else array.kind
         return Spec(dims, kind, spelled=array.spelled and (self.trusts_held or not array.held))
 
@@ -291,6 +299,8 @@ class Reader:
 
     def operand(self, value: Value) -> Any:
         """As `plain`, but what is not known is a tensor."""
+        if type(value) is Array:
+            return self.spec(value)
         if (items := self._sequence(value := self._one(value))) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.operand))
         if type(value) is Unknown and unknowns.is_number(value):
@@ -307,6 +317,8 @@ class Reader:
         return self.tensors(value) if type(self._one(value)) is Unknown else self.operand(value)
 
     def tensor(self, value: Value) -> Any:
+        if type(value) is Array:
+            return self.spec(value)
         if (items := self._sequence(value := self._one(value))) is not None:
             first = self.facts.narrow(items[0]) if items else None
             if (
@@ -427,6 +439,8 @@ class Reader:
         return value if type(value) is float else self.plain(value)
 
     def plain(self, value: Value) -> Any:
+        if type(value) in _AS_THEY_ARE:
+            return value
         value = self.facts.narrow(value)
         if (
             type(value) is Choice
@@ -437,7 +451,7 @@ class Reader:
         cls = type(value := self._one(value))
         if cls is Array:
             return self.spec(value)
-        if value is None or value is ... or cls in (int, bool, str, Kind, Opaque):
+        if cls in _AS_THEY_ARE:
             return value
         if isinstance(value, Symbolic):
             return as_extent(self.facts, value)
@@ -468,6 +482,8 @@ class Reader:
         return SOMETHING
 
     def _bound(self, value: Value) -> Any:
+        if value is None:
+            return None
         value = self.facts.narrow(value)
         if type(value) is Unknown and unknowns.FORMULA in value.derived:
             return self.size(value)

@@ -54,7 +54,8 @@ def fail(use: Use, verdict: Verdict, arguments: Arguments, origins: str) -> Valu
     if verdict.error is None:  # it fails at the ranks that were tried, each for another reason
         return use.m.unknown(f"the rank of an operand of {use.entry.name} is not known")
     of_sizes = bool(need_of(verdict.failures[0]))
-    return refuse(use, "shape", verdict.error, arguments, origins, of_sizes)
+    reason = verdict_of(use.entry, arguments, named=True).error or verdict.error
+    return refuse(use, "shape", reason, arguments, origins, of_sizes)
 
 
 def refuse(
@@ -106,26 +107,19 @@ def worded(use: Use, reason: str, arguments: Arguments) -> str:
 
 
 def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> None:
-    m, warnings = use.m, dict(verdict.warnings)
+    m, warnings, asked = use.m, verdict.warnings, arguments
     if m.muted:
         return
     if len(reader.arrays) > 1 and any(a.spelled and a.held for a in reader.arrays):
-        strict = verdict_of(use.entry, use.read(trusts_held=False, guess=reader.guess)[1])
+        distrusted = use.read(trusts_held=False, guess=reader.guess)[1]
+        strict = verdict_of(use.entry, distrusted)
         if "shape-broadcast" in strict.warnings and _repeats_an_axis(use, reader, strict):
-            warnings = strict.warnings
-    for code, message in warnings.items():
-        if code == "shape-reshape":
-            if _skews(use, reader, verdict.result) or not _scrambles(
-                use, arguments, verdict.result
-            ):
-                continue
-            if axes := _axes_to_swap(use, arguments):
-                swap = _translator(use.library)(f".swapaxes{axes}")
-                message = worded(use, f"{message.rpartition(';')[0]}; call {swap} first", arguments)
-                is_view = use.library.name == "torch" and use.entry.name in ("view", "view_as")
-                remedy = Remedy(0, swap + ".contiguous()" * is_view)
-                m.report(use.call.node, code, message, remedy=remedy)
-                continue
+            warnings, asked = strict.warnings, distrusted
+    for code in warnings:
+        if code == "shape-reshape" and (
+            _skews(use, reader, verdict.result) or not _scrambles(use, arguments, verdict.result)
+        ):
+            continue
         if code == "shape-order" and not _is_order_known(use, arguments):
             continue
         if code == "shape-transpose" and m.in_callee:
@@ -136,7 +130,16 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
             and not _repeats_an_axis(use, reader, verdict)
         ):
             continue
-        refuse(use, code, message, arguments)
+        message = verdict_of(use.entry, asked, named=True).warnings.get(code, warnings[code])
+        if code == "shape-reshape" and (axes := _axes_to_swap(use, arguments)):
+            swap = _translator(use.library)(f".swapaxes{axes}")
+            message = worded(use, f"{message.rpartition(';')[0]}; call {swap} first", arguments)
+            is_view = use.library.name == "torch" and use.entry.name in ("view", "view_as")
+            m.report(
+                use.call.node, code, message, remedy=Remedy(0, swap + ".contiguous()" * is_view)
+            )
+        else:
+            refuse(use, code, message, arguments)
 
 
 def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:

@@ -9,13 +9,13 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Effect, Object
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.forms import ARITHMETIC
-from dimtensor.analysis.ops.likelihood import WINDOWS, even_part, note_fit
+from dimtensor.analysis.ops.likelihood import even_part, note_fit, window_rank
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use
 from dimtensor.analysis.ops.verdicts import mapped
 from dimtensor.analysis.state.agreement import note_together
 from dimtensor.analysis.state.joins import with_symbols
-from dimtensor.analysis.state.origins import NAMELESS, is_nameless, origin_of
+from dimtensor.analysis.state.origins import NAMELESS, has_nameless, is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     MISSING,
     POSITIONS,
@@ -45,74 +45,81 @@ _RANGES = frozenset({"arange", "linspace"})
 
 
 def conclude(use: Use, reader: Reader, result: Any) -> Value:
-    m = use.m
-    originals = {stand_in: run for run, stand_in in reader.runs.items()}
-    result = mapped(result, lambda part: originals.get(part, part)) if originals else result
-    blamed: list[Any] = [a for a in reader.arrays if any(map(is_nameless, m.resolve_all(a.dims)))]
-    blamed += reader.unknowns
-    reason = next((value.reason for value in blamed if value.reason), "")
-    owner = (
-        next((a.library for a in reader.arrays), "")
-        if use.library.name in ("einops", "einx")
-        else use.library.name
-    )
-    model = Array((), Kind.ANY, owner, reason or f"a size from {use.entry.name} is not known")
-    model.untyped = use.library.name != "dimtensor" or any(a.untyped for a in reader.arrays)
-    model.untyped |= bool(reader.unknowns)
-    model.untyped &= "div" not in use.entry.name or "floor" in use.entry.name
-    model.held = any(a.held and a.spelled and 1 in m.resolve_all(a.dims) for a in reader.arrays)
-    model.held |= use.entry.name in _PICKS
-    if use.entry.name in _RANGES:
-        model.source = POSITIONS
-    elif len(reader.arrays) == 1:
-        (array,) = reader.arrays
-        kept = array.spelled or array.source is POSITIONS
-        model.source = array.source if kept and type(array.source) is not Instance else array
-    if type(result) is Spec and result.rank > 3 and _is_blank_run(result.dims[0]):
-        fixed = [dims for a in reader.arrays if Run not in map(type, dims := m.resolve_all(a.dims))]
+    m, name = use.m, use.entry.name
+    if reader.runs:
+        result = mapped(result, _original, {stand_in: run for run, stand_in in reader.runs.items()})
+    model, is_blamed = _model(use, reader)
+    if type(result) is Spec and len(result.dims) > 3 and _is_blank_run(result.dims[0]):
+        fixed = [dims for dims in reader.shapes if Run not in map(type, dims)]
         batches = [d for d in fixed if d and any(origin_of(s).is_axis for s in symbols(d[0]))]
         batches = [dims for dims in batches if dims[-1] != 1]  # that is the scale itself
         if result.rank - 1 in map(len, batches) and len(fixed) < len(reader.arrays):
             m.lost_rank = True
             if m.is_guessing:  # a mask or a scale seldom has more axes than what it is for
                 result = Spec(result.dims[1:], result.kind)
-    if (
-        type(result) is Spec
-        and blamed
-        and reader.arrays[1:]
-        and ARITHMETIC.fullmatch(use.entry.name)
-    ):
+    if is_blamed and type(result) is Spec and reader.arrays[1:] and ARITHMETIC.fullmatch(name):
         dims = [UNKNOWN if _may_be_stretched(dim) else dim for dim in result.dims]
         result = Spec(dims, result.kind, spelled=result.spelled)
     if result is None and use.entry.rule.__annotations__.get("return") == "Spec":
         result = Spec([Run()], Kind.ANY)
     value = _value(use, result, model, reader.guess, True)
-    if type(value) is Array and not blamed and any(map(is_nameless, value.dims)):
+    if type(value) is Array and not is_blamed and m.is_checking and has_nameless(value.dims):
         m.note_unknown(use.call.node, value)
-    if type(value) is Array and WINDOWS.match(use.entry.name) and reader.arrays:
-        for old, new in zip(
-            m.resolve_all(reader.arrays[0].dims)[:1:-1], value.dims[::-1], strict=False
-        ):
-            if type(part := as_atom(new)) is Symbol and part.name == NAMELESS and new != old:
-                origin_of(part).varies = any(origin_of(s).of_input for s in symbols(old))
-    if m.is_guessing and type(value) is Array and reader.arrays:
-        note_fit(use, m.resolve_all(reader.arrays[0].dims), value.dims)
-    if use.entry.name in _COUNTS and not blamed:
+    if type(value) is Array and reader.shapes:
+        first = reader.shapes[0]
+        if window_rank(name):
+            _note_windows(first, value.dims)
+        if m.is_guessing:
+            note_fit(use, first, value.dims)
+        if use.library.name == "dimtensor" and len(reader.shapes) == 1:
+            _note_splits(m, first, value.dims)
+    if name in _COUNTS and not is_blamed:
         _note_counts(m, value, reader)
-    if type(value) is Array and use.library.name == "dimtensor" and len(reader.arrays) == 1:
-        _note_splits(m, m.resolve_all(reader.arrays[0].dims), value.dims)
     if use.entry.effect is Effect.RESHAPES:
         rebind(m, use.call.args[0], value)
-    elif owner == "torch" and type(out := use.call.kwargs.get("out")) is Array:
+    elif model.library == "torch" and type(out := use.call.kwargs.get("out")) is Array:
         rebind(m, out, value)  # PyTorch resizes it
     return value
 
 
+def _original(part: Any, runs: dict[Run, Run]) -> Any:
+    return runs.get(part, part) if type(part) is Run else part
+
+
+def _model(use: Use, reader: Reader) -> tuple[Array, bool]:
+    """All but the dims of a result, and whether an argument leaves some size unknown."""
+    name, library, arrays = use.entry.name, use.library.name, reader.arrays
+    untyped, held = library != "dimtensor" or bool(reader.unknowns), name in _PICKS
+    is_blamed, reason = bool(reader.unknowns), ""
+    for array, dims in zip(arrays, reader.shapes, strict=True):
+        untyped |= array.untyped
+        held |= array.held and array.spelled and 1 in dims
+        if not reason and has_nameless(dims):
+            is_blamed, reason = True, array.reason
+    for unknown in reader.unknowns:
+        reason = reason or unknown.reason
+    if library in ("einops", "einx"):
+        library = arrays[0].library if arrays else ""
+    untyped &= "div" not in name or "floor" in name
+    reason = reason or f"a size from {name} is not known"
+    model = Array((), Kind.ANY, library, reason, untyped, held=held)
+    if name in _RANGES:
+        model.source = POSITIONS
+    elif len(arrays) == 1:
+        (array,) = arrays
+        kept = array.spelled or array.source is POSITIONS
+        model.source = array.source if kept and type(array.source) is not Instance else array
+    return model, is_blamed
+
+
 def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
     if isinstance(result, Spec):
-        dims = tuple(
-            map(use.m.simple, map(even_part, result.dims) if use.m.is_guessing else result.dims)
-        )
+        m, sizes = use.m, []
+        for dim in result.dims:
+            if type(dim) is not Poly or type(dim.atom) is not Symbol:
+                dim = m.simple(even_part(dim) if m.is_guessing else dim)
+            sizes.append(dim)
+        dims = tuple(sizes)
         kind = Kind.ANY if result.kind is guess else result.kind
         array = Array(
             dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held
@@ -140,6 +147,13 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
         return (use.m.number if use.entry.name == "item" else use.m.unknown)(model.reason)
     is_number = isinstance(result, int) and not isinstance(result, bool | Kind)
     return int(result) if is_number else UNKNOWN if type(result) is Symbolic else result
+
+
+def _note_windows(old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
+    """Mark the sizes that count the places of a window."""
+    for before, after in zip(old[:1:-1], new[::-1], strict=False):
+        if type(part := as_atom(after)) is Symbol and part.name == NAMELESS and after != before:
+            origin_of(part).varies = any(origin_of(s).of_input for s in symbols(before))
 
 
 def _note_counts(m: Machine, value: Value, reader: Reader) -> None:

@@ -21,10 +21,11 @@ from dimtensor.shapes.algebra import (
     substitute,
     symbols,
 )
+from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import UNKNOWN
 
 
-@dataclass
+@dataclass(slots=True)
 class Use:
     m: Machine
     library: Library
@@ -32,22 +33,29 @@ class Use:
     call: Call
     parameters: Parameters
 
-    def read(self, may_split: bool = False, **settings: Any) -> tuple[Reader, Arguments]:
+    def read(
+        self,
+        may_split: bool = False,
+        guess: Kind = Kind.ANY,
+        copies: int = 0,
+        trusts_held: bool = True,
+    ) -> tuple[Reader, Arguments]:
         reader = Reader(self.m, self.library.name, may_split)
-        vars(reader).update(settings)
+        reader.guess, reader.copies, reader.trusts_held = guess, copies, trusts_held
         return reader, reader.arguments(self.parameters, self.call)
 
 
 def with_sizes(arguments: Any, sizes: dict[Symbol, Any]) -> Any:
-    def change(part: Any) -> Any:
-        if not (isinstance(part, Poly) and symbols(part) & sizes.keys()):
-            return part
-        try:
-            return -substitute(-part, sizes) if type(part) is Negated else substitute(part, sizes)
-        except ShapeError:
-            return UNKNOWN
+    return mapped(arguments, _substituted, sizes) if sizes else arguments
 
-    return mapped(arguments, change) if sizes else arguments
+
+def _substituted(part: Any, sizes: dict[Symbol, Any]) -> Any:
+    if not isinstance(part, Poly) or part.symbols.isdisjoint(sizes):
+        return part
+    try:
+        return -substitute(-part, sizes) if type(part) is Negated else substitute(part, sizes)
+    except ShapeError:
+        return UNKNOWN
 
 
 def symbols_in(arguments: Any) -> set[Symbol]:

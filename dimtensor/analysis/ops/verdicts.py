@@ -7,68 +7,59 @@ that it can see, so that its answer serves every function that asks the same.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from dimtensor.analysis.libraries.table import Entry, Rule
 from dimtensor.analysis.state.origins import Origin, Standing, origin_of
-from dimtensor.shapes.algebra import Poly, Symbol, at_fault, mismatch, needing, renamed, symbols
+from dimtensor.shapes.algebra import (
+    Poly,
+    Symbol,
+    at_fault,
+    factors_of,
+    mismatch,
+    needing,
+    renamed,
+    symbols,
+)
 from dimtensor.shapes.cases import RUN_LENGTHS, Verdict, explore
 from dimtensor.shapes.spec import Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Opaque
 
+T = TypeVar("T")
+
 MAX_RUNS = 3
 """The most operands of unknown rank that a rule is run for."""
-MAX_REMEMBERED, MAX_RECENT = 50_000, 2000
-"""Answers on stand-ins, and those on a function's own symbols, which are soon of no use."""
+MAX_REMEMBERED = 50_000
 _FEW_RANKS = (1, 0, 7)
 _RANKS_OF_SEVERAL = (1, 2, 0, 3, 4, 5)
+_END = object()
 Arguments = tuple[list[Any], dict[str, Any]]
 _verdicts: dict[Hashable, Verdict] = {}
-_recent: dict[Hashable, Verdict] = {}
 
 
-def verdict_of(entry: Entry, arguments: Arguments) -> Verdict:
-    return _remembered(_by_stand_ins, entry.rule, arguments)
-
-
-def _remembered(
-    work: Callable[[Rule, Arguments], Verdict], rule: Rule, arguments: Arguments
-) -> Verdict:
+def verdict_of(entry: Entry, arguments: Arguments, named: bool = False) -> Verdict:
+    """Its messages have the names of the sizes only if it is `named`, which fewer calls share."""
     args, kwargs = arguments
-    memo, most = (_verdicts, MAX_REMEMBERED) if work is _explore else (_recent, MAX_RECENT)
-    key = (rule, frozen(args), *kwargs, *map(frozen, kwargs.values()))
-    if (verdict := memo.get(key)) is None:
-        try:
-            verdict = work(rule, arguments)
-        except (TypeError, AttributeError):  # a call that does not fit the parameters
-            verdict = Verdict()
-        if len(memo) >= most:
-            memo.clear()
-        memo[key] = verdict
-    return verdict
-
-
-def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
-    if not (own := _symbols(arguments)):
-        return _explore(rule, arguments)
-    for keeps_names in (False, True):  # only a message needs them
-        there = _stand_ins(own, keeps_names)
-        verdict = _remembered(
-            _explore, rule, mapped(arguments, functools.partial(renamed, names=there))
-        )
-        if not (verdict.fails or verdict.warnings):
-            break
-    back = {stand_in: part for part, stand_in in there.items()}
-
-    def restored(error: Exception) -> Exception:
-        if (fault := at_fault(error)) is None:
-            return error
-        a, b, need = fault
-        return needing(mismatch(str(error), renamed(a, back), renamed(b, back)), need)
-
-    result = mapped(verdict.result, lambda part: renamed(part, back))
-    failures = tuple(map(restored, verdict.failures))
+    if Pattern in map(type, (*args, *kwargs.values())):  # `mapped` leaves it as it is
+        there = {part: part for part in _symbols(arguments)}
+    else:
+        there = _with_names(arguments) if named else {}
+    question = _Question(entry.rule, there)
+    question.add(args)
+    if kwargs:
+        question.key += kwargs
+        question.add(kwargs.values())
+    if (verdict := _verdicts.get(key := tuple(question.key))) is None:
+        if len(_verdicts) >= MAX_REMEMBERED:
+            _verdicts.clear()
+        verdict = _verdicts[key] = _answer(entry.rule, mapped(arguments, renamed, there))
+    if not there:
+        return verdict
+    back = dict(zip(there.values(), there, strict=True))
+    failures = verdict.failures and tuple([_restored(error, back) for error in verdict.failures])
+    result = mapped(verdict.result, renamed, back)
     return Verdict(
         result,
         verdict.error,
@@ -80,45 +71,103 @@ def _by_stand_ins(rule: Rule, arguments: Arguments) -> Verdict:
     )
 
 
+class _Question:
+    """A key that is equal for two calls only if their rule cannot tell them apart."""
+
+    __slots__ = ("key", "stand_ins")
+
+    def __init__(self, rule: Rule, stand_ins: dict[Symbol, Symbol]) -> None:
+        self.key: list[Any] = [rule]
+        self.stand_ins = stand_ins
+
+    def add(self, values: Iterable[Any]) -> None:
+        key = self.key
+        for value in values:
+            cls: Any = type(value)
+            if cls is Poly and type(value.atom) is Symbol and not value.factors:
+                key.append(self.stand_ins.get(value.atom) or self._stand_in(value.atom))
+            elif cls is Spec or cls is Pattern:
+                key += cls, value.kind, value.spelled
+                self.add(value.dims)
+            elif cls is tuple or cls is list:
+                key.append(cls)
+                self.add(value)
+            elif cls is slice:
+                key.append(cls)
+                self.add((value.start, value.stop, value.step))
+            elif cls is Opaque:
+                key += cls, id(value)
+            elif cls is Run and not value.name:
+                key.append(cls)
+                self.add([value.item])
+            elif isinstance(value, Poly):
+                for part in _in_order(value.symbols.union(*map(symbols, value.factors))):
+                    self._stand_in(part)
+                size = renamed(value, self.stand_ins)
+                key += cls, size, factors_of(size)
+            else:
+                key += cls, value
+        key.append(_END)
+
+    def _stand_in(self, part: Symbol) -> Symbol:
+        """One with the same standing, which is named for its place."""
+        if type(origin := part.key) is not Origin:
+            return part
+        new = _nameless(len(self.stand_ins), origin.standing, part.loose)
+        return self.stand_ins.setdefault(part, new)
+
+
+def _restored(error: Exception, names: dict[Symbol, Symbol]) -> Exception:
+    if (fault := at_fault(error)) is None:
+        return error
+    a, b, need = fault
+    return needing(mismatch(str(error), renamed(a, names), renamed(b, names)), need)
+
+
 def _symbols(arguments: Arguments) -> list[Symbol]:
-    """Those that have stand-ins, in the order in which they stand."""
-    if Pattern in map(type, (*arguments[0], *arguments[1].values())):  # `mapped` leaves it as it is
-        return []
-    own: dict[Symbol, None] = {}
-    for size in parts(arguments):
-        if type(size) is Run:
-            continue
-        if type(size.atom) is Symbol and not size.factors:
-            own[size.atom] = None
-        else:
-            inside = size.symbols.union(*map(symbols, size.factors))
-            own |= dict.fromkeys(sorted(inside, key=lambda part: origin_of(part).serial))
-    return [part for part in own if type(part.key) is Origin]
+    sizes = [size for part in parts(arguments) for size in (part, *factors_of(part))]
+    return _in_order(frozenset().union(*map(symbols, sizes)))
 
 
-def _stand_ins(own: list[Symbol], keeps_names: bool) -> dict[Symbol, Symbol]:
-    """For each symbol, one with the same standing, and the same place among its namesakes."""
-    if not keeps_names:
-        return {
-            part: _stand_in(f"s{place}", origin_of(part).standing, 0, part.loose)
-            for place, part in enumerate(own)
-        }
+def _with_names(arguments: Arguments) -> dict[Symbol, Symbol]:
+    """For each symbol, one with its name and standing, and the same place among its namesakes."""
     found: dict[Symbol, Symbol] = {}
     namesakes: dict[str, int] = {}
-    for part in sorted(own, key=lambda part: origin_of(part).serial):
+    for part in _symbols(arguments):
         place = namesakes[part.name] = namesakes.get(part.name, -1) + 1
-        found[part] = _stand_in(part.name, origin_of(part).standing, place, part.loose)
+        found[part] = Symbol(part.name, _origin(origin_of(part).standing, place), part.loose)
     return found
 
 
-@functools.lru_cache(maxsize=MAX_REMEMBERED)
-def _stand_in(name: str, standing: Standing, place: int, loose: bool) -> Symbol:
-    return Symbol(name, _origin(standing, place), loose)
+@functools.lru_cache(maxsize=1024)
+def _in_order(some: frozenset[Symbol]) -> list[Symbol]:
+    """Those that get stand-ins, the oldest first."""
+    own = [part for part in some if type(part.key) is Origin]
+    return sorted(own, key=lambda part: origin_of(part).serial)
+
+
+@functools.cache
+def _nameless(place: int, standing: Standing, loose: bool) -> Symbol:
+    return Symbol(f"s{place}", _origin(standing, 0), loose)
 
 
 @functools.cache
 def _origin(standing: Standing, serial: int) -> Origin:
     return Origin(standing, serial=serial)
+
+
+def _answer(rule: Rule, arguments: Arguments) -> Verdict:
+    """The verdict, with one failure of each sort."""
+    try:
+        verdict = _explore(rule, arguments)
+    except (TypeError, AttributeError):  # a call that does not fit the parameters
+        return Verdict()
+    if len(verdict.failures) < 2:
+        return verdict
+    sorts: dict[Hashable, Exception] = {}
+    for error in verdict.failures:
+        sorts.setdefault((type(error), at_fault(error)), error)
+    return replace(verdict, failures=tuple(sorts.values()))
 
 
 def _explore(rule: Rule, arguments: Arguments) -> Verdict:
@@ -137,39 +186,26 @@ def _explore(rule: Rule, arguments: Arguments) -> Verdict:
     )
 
 
-def frozen(value: Any) -> Hashable:
-    """A key that is equal for two arguments only if a rule cannot tell them apart."""
-    cls: Any = type(value)
-    if isinstance(value, Poly):  # an atom is quicker to hash
-        is_plain = cls is Poly and not value.factors
-        return (value.atom or value) if is_plain else (cls, value, value.factors)
-    if isinstance(value, Spec):
-        return cls, value.kind, value.spelled, *map(frozen, value.dims)
-    if cls is tuple or cls is list:
-        return cls, *map(frozen, value)
-    if cls is Run:
-        return value if value.name else (cls, frozen(value.item))
-    if cls is slice:
-        return cls, frozen(value.start), frozen(value.stop), frozen(value.step)
-    return id(value) if cls is Opaque else (cls, value)
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Arguments or results of a rule, with a function applied to each size and named run."""
-    if isinstance(value, Poly) or (type(value) is Run and value.name):
-        return change(value)
-    if type(value) is Spec:
-        dims = [dim if isinstance(dim, int) else mapped(dim, change) for dim in value.dims]
+def mapped(value: Any, change: Callable[[Any, T], Any], table: T) -> Any:
+    """Arguments or results of a rule, with `change(part, table)` for each size and named run."""
+    cls = type(value)
+    if cls is Spec:
+        dims = [
+            change(dim, table) if type(dim) is Poly else mapped(dim, change, table)
+            for dim in value.dims
+        ]
         return Spec(dims, value.kind, spelled=value.spelled)
+    if isinstance(value, Poly) or (cls is Run and value.name):
+        return change(value, table)
     if isinstance(value, (tuple, list)):
-        items = [mapped(item, change) for item in value]
-        return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if type(value) is dict:
-        return {name: mapped(item, change) for name, item in value.items()}
-    if type(value) is slice:
-        return slice(*mapped((value.start, value.stop, value.step), change))
-    if type(value) is Run:
-        return Run(mapped(value.item, change), count=mapped(value.count, change))
+        items = [mapped(item, change, table) for item in value]
+        return value._make(items) if hasattr(value, "_make") else cls(items)
+    if cls is dict:
+        return {name: mapped(item, change, table) for name, item in value.items()}
+    if cls is slice:
+        return slice(*mapped((value.start, value.stop, value.step), change, table))
+    if cls is Run:
+        return Run(mapped(value.item, change, table), count=mapped(value.count, change, table))
     return value
 
 

@@ -293,7 +293,10 @@ def renew(facts: Facts, value: Value, depth: int = 0) -> Value:
 def with_symbols(facts: Facts, array: Array) -> Array:
     """A tensor with a new symbol for each of its dims that has none."""
     dims = facts.resolve_all(array.dims)
-    if not any(dim is UNKNOWN or (type(dim) is Run and dim.name is None) for dim in dims):
+    for dim in dims:
+        if dim is UNKNOWN or (type(dim) is Run and dim.name is None):
+            break
+    else:
         return array
     return replace(
         array,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from dimtensor.analysis.state.values import CLOCK, OUTSIDE, Choice, Pass
@@ -90,8 +91,18 @@ def new_run(name: str, origin: Origin) -> Run:
 
 def is_nameless(dim: Extent | Run) -> bool:
     """Whether nothing can be said of a size, or of a run of axes, in the user's own names."""
-    if isinstance(dim, Run):
-        return dim.name is None or origin_of(dim).standing is Standing.FREE
-    if isinstance(dim, Poly):
-        return NAMELESS in [part.name for part in dim.symbols]
-    return not isinstance(dim, int)
+    return has_nameless((dim,))
+
+
+def has_nameless(dims: Iterable[Extent | Run]) -> bool:
+    for dim in dims:
+        if isinstance(dim, Poly):
+            for part in dim.symbols:
+                if part.name == NAMELESS:
+                    return True
+        elif isinstance(dim, Run):
+            if dim.name is None or origin_of(dim).standing is Standing.FREE:
+                return True
+        elif not isinstance(dim, int):
+            return True
+    return False

@@ -30,6 +30,7 @@ from dimtensor.shapes.algebra import (
     as_atom,
     assume_exact,
     atoms,
+    floors_in,
     from_terms,
     merged,
     solve_for,
@@ -80,8 +81,12 @@ class Sizes(Store, abc.ABC):
         """A size, in terms of the symbols that are still open."""
         if not isinstance(dim, Poly):
             return dim
-        values: dict[Symbol, Extent] = {}
         slots = self.known.slots
+        if type(part := dim.atom) is Symbol and part not in slots:  # by far the commonest case
+            origin = part.key
+            if type(origin) is Origin and not (origin.choice or origin.made_in.over):
+                return dim
+        values: dict[Symbol, Extent] = {}
         for part in dim.symbols:
             value = slots.get(part)
             if value is None:
@@ -106,24 +111,23 @@ class Sizes(Store, abc.ABC):
         exact = self.known.slots.get(_EXACT)
         if not exact or type(dim) is not Poly or dim.nesting == 1:
             return dim
-        floors = {atom for atom in atoms(dim) if type(atom) is Floor}
-        if floors.isdisjoint(exact):
+        if (floors := floors_in(dim)).isdisjoint(exact):
             return dim
-        found = assume_exact(dim, but=frozenset(floors - exact))
+        found = assume_exact(dim, but=floors - exact)
         return merged(found, [self._divided(factor) for factor in dim.factors])
 
     def assume_even(self, size: Extent) -> None:
         """Take each division in a size to leave no remainder."""
-        floors = frozenset(atom for atom in atoms(size) if type(atom) is Floor)
-        self.set(self.known, _EXACT, self.known.slots.get(_EXACT, frozenset()) | floors)
+        self.set(self.known, _EXACT, self.known.slots.get(_EXACT, frozenset()) | floors_in(size))
 
     def resolve_all(self, dims: Iterable[Any]) -> tuple[Any, ...]:
         """Dims, or any items of a tuple, with each run whose axes are known spelled out."""
         found: list[Any] = []
+        slots = self.known.slots
         for dim in dims:
             if type(dim) is not Run:
                 found.append(self.resolve(dim) if isinstance(dim, Poly) else dim)
-            elif (axes := self.known.slots.get(dim.key)) is not None:
+            elif (axes := slots.get(dim.key)) is not None:
                 found += self.resolve_all(axes)
             else:
                 found.append(Run() if origin_of(dim).made_in.over else dim)
