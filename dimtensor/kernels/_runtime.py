@@ -62,7 +62,7 @@ runtime = Runtime(os.environ.get(VARIABLE, ""))
 
 
 def path() -> str:
-    """The instruction set in use: "avx512", "avx2" or "neon"; "portable" when kernels are off."""
+    """The instruction set in use, such as "avx2" or "neondot"; "portable" when kernels are off."""
     return PORTABLE if runtime.native is None else runtime.native.name
 
 

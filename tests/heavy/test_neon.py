@@ -18,10 +18,15 @@ def test_neon_kernels(tmp_path):
     flags = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-static", "-pthread"]
     subprocess.run([COMPILER, *flags, f"-I{SOURCE}", *sources, "-lm", "-o", server], check=True)
 
-    names = "rows", "linear", "attention", "training", "convolution"
+    names = "rows", "linear", "levels", "integers", "attention", "training", "convolution"
     tests = [f"tests/kernels/test_{name}.py" for name in names]
     plugin = ["-p", "tests.heavy.neon.plugin", f"--neon-server={server}"]
     command = [sys.executable, "-m", "pytest", "-xv", *plugin, *tests]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, (done.stdout + done.stderr)[-8000:]
-    assert "[neon" in done.stdout
+    assert "[neon-" in done.stdout
+    assert "neondot" in done.stdout
+
+    older = ["qemu-aarch64", "-cpu", "cortex-a72", server]  # it has no dot product
+    listing = subprocess.run(older, input="", capture_output=True, text=True, check=True).stdout
+    assert [found.split()[0] for found in listing.split(",")] == ["neon"]

@@ -4,8 +4,10 @@ import pytest
 from dimtensor import kernels
 from dimtensor.kernels._runtime import runtime
 
+ONLY_LINEAR = {"avx512vnni", "avxvnni", "neondot"}  # these have their base's other kernels
 
-@pytest.fixture(params=list(runtime.available))
+
+@pytest.fixture(params=[name for name in runtime.available if name not in ONLY_LINEAR])
 def native(request, monkeypatch):
     """Runs a test once for each instruction set that this CPU has, on two threads."""
     monkeypatch.setattr(runtime, "native", runtime.available[request.param])

@@ -57,6 +57,13 @@ def test_ctrl_c_ends_a_long_kernel(native, name, threads):
     assert (kernels.matmul(repeated(200, 200), repeated(200, 200)) == 200).all()
 
 
+def test_ctrl_c_ends_a_long_integer_product(native):
+    weight, out = kernels.packed_levels((64, 100_000), 4), np.full((200_000, 64), -1, np.float32)
+    with pytest.raises(KeyboardInterrupt), soon(ctrl_c):
+        native.linear(out, repeated(200_000, 100_000), None, None, 0, *weight.operands)
+    assert (out == -1).any()
+
+
 def test_a_handler_may_run_kernels_and_let_the_job_go_on(rng):
     other = rng.standard_normal((1, 300, 64), np.float32)
     expected, found = kernels.attention_backward(other, other, other, other), []

@@ -11,7 +11,7 @@ from tests.kernels.arrays import SPECIAL, assert_close, maybe, normal, rearrange
 pytestmark = pytest.mark.usefixtures("native")
 
 DTYPES = [np.float32, ml_dtypes.bfloat16, np.float16]
-FORMATS = ["plain", "float32", "bfloat16", "float16", "int8"]
+FORMATS = ["plain", "float32", "bfloat16", "float16"]  # test_integers.py has the others
 
 
 def stored(rng, weight, format):
@@ -113,7 +113,7 @@ def test_consuming_spares_the_neighbours(rng):
     assert np.array_equal(source[250:], weight[250:])
 
 
-@pytest.mark.parametrize("format", FORMATS[1:])
+@pytest.mark.parametrize("format", [*FORMATS[1:], "int8"])
 def test_gather(rng, format):
     packed, values = stored(rng, normal(rng, 131, 45), format)
     for shape, dtype in [((), np.int64), ((0,), np.int64), ((3, 50), np.int32), ((4,), np.uint8)]:

@@ -30,7 +30,15 @@ def test_the_extension_was_built_if_it_could_be():
     assert hasattr(runtime, "extension"), runtime.why_off
     if sys.platform == "linux" and platform.machine() == "x86_64":
         flags = set(Path("/proc/cpuinfo").read_text().split())
-        needs = {"avx512": {"avx512f", "avx512dq"}, "avx2": {"avx2", "fma", "f16c"}}
+        needs = {
+            "avx512vnni": {"avx512f", "avx512dq", "avx512bw", "avx512_vnni"},
+            "avx512": {"avx512f", "avx512dq", "avx512bw"},
+            "avxvnni": {"avx_vnni"},
+            "avx2": {"avx2", "fma", "f16c"},
+        }
+        probe = [*compiler.split(), "-mavxvnni", "-E", "-xc", os.devnull]
+        if subprocess.run(probe, capture_output=True).returncode:
+            del needs["avxvnni"]
         assert list(runtime.available) == [name for name in needs if needs[name] <= flags]
 
 

@@ -15,7 +15,7 @@
 
 #include "kernels/all.h"
 
-const InstructionSet avx2_set = {"avx2", PANEL, ALL_KERNELS};
+const InstructionSet avx2_set = {"avx2", PANEL, ALL_KERNELS, NULL};
 
 #if defined(__clang__)
 #pragma clang attribute pop

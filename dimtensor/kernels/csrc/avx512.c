@@ -5,17 +5,17 @@
 #include <immintrin.h>
 
 #if defined(__clang__)
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx2,fma,f16c"))), \
-                             apply_to = function)
+#pragma clang attribute push( \
+    __attribute__((target("avx512f,avx512dq,avx512bw,avx2,fma,f16c"))), apply_to = function)
 #else
-#pragma GCC target("avx512f,avx512dq,avx2,fma,f16c")
+#pragma GCC target("avx512f,avx512dq,avx512bw,avx2,fma,f16c")
 #endif
 
 #include "simd/avx512.h"
 
 #include "kernels/all.h"
 
-const InstructionSet avx512_set = {"avx512", PANEL, ALL_KERNELS};
+const InstructionSet avx512_set = {"avx512", PANEL, ALL_KERNELS, NULL};
 
 #if defined(__clang__)
 #pragma clang attribute pop

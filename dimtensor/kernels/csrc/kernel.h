@@ -83,15 +83,6 @@ typedef struct {
     _Static_assert(sizeof(Args) <= sizeof(Arguments), "too many arguments"); \
     static const Kernel function##_kernel = {#function, function, {__VA_ARGS__}}
 
-/* Every kernel, compiled for one instruction set. */
-typedef struct {
-    const char *name;
-    int panel;                    /* the width of a packed matrix's panels */
-    const Kernel *const *kernels; /* ends with NULL */
-} InstructionSet;
-
-extern const InstructionSet avx2_set, avx512_set, neon_set;
-
 /* Checks the layout of `array`, whose data, rank, shape and strides (in bytes) are set, and fills
  * in the rest. An input may be replaced by a dense copy, which the caller frees through `*copy`. */
 Status prepare_array(Array *array, const Param *param, void **copy);

@@ -8,5 +8,5 @@
 
 #include "kernels/all.h"
 
-const InstructionSet neon_set = {"neon", PANEL, ALL_KERNELS};
+const InstructionSet neon_set = {"neon", PANEL, ALL_KERNELS, NULL};
 #endif

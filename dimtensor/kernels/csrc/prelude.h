@@ -12,9 +12,11 @@
 #include "kernel.h"
 #include "lookahead.h"
 #include "pool.h"
+#include "sets.h"
 #include "sharing.h"
 
 #define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
 
 /* Unrolls a loop of a few turns in full, so that the arrays it indexes become registers. */
 #if defined(__clang__)

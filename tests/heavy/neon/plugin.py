@@ -1,9 +1,10 @@
 """A pytest plugin that sends every kernel call to server.c, running under an emulator.
 
-The server first prints its panel width, and each kernel with a letter for each argument: r and w
-for arrays read and written, q and d for integers and reals. A call is the kernel's number and its
-arguments. An array is the whole span of memory that it lies in, so that strides and misalignment
-arrive as they are. The reply is the status, and the span of each written array.
+The server first prints each instruction set: its name, its panel width, and each kernel with its
+number and a letter for each argument: r and w for arrays read and written, q and d for integers and
+reals. A call is the kernel's number and its arguments. An array is the whole span of memory that it
+lies in, so that strides and misalignment arrive as they are. The reply is the status, and the span
+of each written array.
 """
 
 import ctypes
@@ -28,12 +29,12 @@ def pytest_load_initial_conftests(early_config):
     command = ["qemu-aarch64", early_config.known_args_namespace.neon_server]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     early_config.add_cleanup(server.communicate)
-    panel, *signatures = server.stdout.readline().decode().split()
-    neon = SimpleNamespace(name="neon", panel=int(panel))
-    for number, signature in enumerate(signatures):
-        name, roles = signature.split(":")
-        setattr(neon, name, partial(call, server, number, roles))
-    runtime.available = {"neon": neon}
+    runtime.available = {}
+    for listing in server.stdout.readline().decode().split(","):
+        path, panel, *signatures = listing.split()
+        runtime.available[path] = SimpleNamespace(name=path, panel=int(panel))
+        for name, number, roles in (signature.split(":") for signature in signatures):
+            setattr(runtime.available[path], name, partial(call, server, int(number), roles))
     runtime.extension = SimpleNamespace(
         set_threads=lambda _: None, force_reclaim=lambda _: None, repeat=None
     )

@@ -5,6 +5,7 @@
 
 #include "kernel.h"
 #include "pool.h"
+#include "sets.h"
 
 static void receive(void *data, size_t bytes) {
     if (fread(data, 1, bytes, stdin) != bytes)
@@ -68,18 +69,33 @@ static void serve(const Kernel *kernel) {
     }
 }
 
+enum { MAX_KERNELS = 256 };
+static const Kernel *kernels[MAX_KERNELS];
+
+/* Lists a set's kernels after its base's, from number `count` on. Returns the next number. */
+static int list_kernels(const InstructionSet *set, int count) {
+    if (set->base)
+        count = list_kernels(set->base, count);
+    for (const Kernel *const *kernel = set->kernels; *kernel; kernel++) {
+        printf(" %s:%d:", (*kernel)->name, count);
+        for (const Param *param = (*kernel)->params; param->name; param++)
+            putchar("rwqd"[param->role]);
+        kernels[count++] = *kernel;
+    }
+    return count;
+}
+
 int main(void) {
     pool_init();
     pool_set_threads(2);
-    printf("%d", neon_set.panel);
-    for (const Kernel *const *kernel = neon_set.kernels; *kernel; kernel++) {
-        printf(" %s:", (*kernel)->name);
-        for (const Param *param = (*kernel)->params; param->name; param++)
-            putchar("rwqd"[param->role]);
+    const InstructionSet *sets[MAX_SETS];
+    for (int i = 0, count = 0, found = supported_sets(sets); i < found; i++) {
+        printf("%s%s %d", i ? "," : "", sets[i]->name, sets[i]->panel);
+        count = list_kernels(sets[i], count);
     }
     putchar('\n');
     for (;;) {
         fflush(stdout);
-        serve(neon_set.kernels[receive_integer()]);
+        serve(kernels[receive_integer()]);
     }
 }

@@ -5,6 +5,7 @@
  * inputs' weights stay in the cache while every row of the block passes over them. */
 
 enum {
+    FEW_ROWS = 4, /* with no more, a product is bound by reading its weights */
     ROW_BLOCK = 32 * TILE_ROWS,
     DEPTH_BLOCK = 16 * GROUP,
     TASKS_PER_THREAD = 4, /* when there are few panels, rows are split until there are as many */
@@ -21,6 +22,13 @@ typedef struct {
     OUT(Args, gemm.out, FLOAT32, ROWS), IN(Args, gemm.x, FLOAT32, x_layout),           \
     MAYBE_IN(Args, gemm.bias, FLOAT32, DENSE), MAYBE_IN(Args, gemm.residual, FLOAT32, ROWS), \
     INT(Args, gemm.activation)
+
+typedef struct {
+    Gemm gemm;
+    Array packed;
+    int64_t format;
+    uint64_t call; /* a number that no other call has */
+} LinearArgs;
 
 typedef struct {
     float sums[ROW_BLOCK * PANEL];
@@ -93,8 +101,8 @@ static void epilogue_task(const void *args, isize index, void *scratch) {
     finish_block(args, block_of(args, index), scratch);
 }
 
-/* Checks everything but the weights, and runs `task`, whose arguments begin with `g`. */
-static Status run_gemm(Gemm *g, Task *task) {
+/* Checks everything but the weights. */
+static Status check_gemm(const Gemm *g) {
     const Array *out = &g->out;
     REQUIRE(out->rank > 0 && out->rank == g->x.rank && same_axes(out, &g->x, out->rank - 1),
             "out must have the leading axes of x");
@@ -102,15 +110,30 @@ static Status run_gemm(Gemm *g, Task *task) {
     REQUIRE(!g->residual.data || same_shape(&g->residual, out),
             "residual must have the shape of the result");
     REQUIRE(is_activation(g->activation), "unknown activation");
-    if (size_of(out) == 0)
-        return DONE;
-    g->panels = ceil_div(out->cols, PANEL);
-    isize wanted = ceil_div(pool_threads() * TASKS_PER_THREAD, g->panels);
+    return DONE;
+}
+
+/* Cuts the rows into about so many blocks, and returns the number of tasks. */
+static isize cut_rows(Gemm *g, isize blocks) {
+    g->panels = ceil_div(g->out.cols, PANEL);
+    g->block_rows = round_up(ceil_div(g->out.rows, blocks), TILE_ROWS);
+    return ceil_div(g->out.rows, g->block_rows) * g->panels;
+}
+
+/* However few the rows, reading the weights costs as much as a few. */
+static double gemm_cycles(const Gemm *g) {
+    return (double)max(g->out.rows, FEW_ROWS) * (double)g->out.cols * (double)g->x.cols /
+           FMAS_PER_CYCLE;
+}
+
+/* Checks `g`, and runs `task`, whose arguments begin with it. */
+static Status run_gemm(Gemm *g, Task *task) {
+    const Array *out = &g->out;
+    Status status = check_gemm(g);
+    if (status || size_of(out) == 0)
+        return status;
+    isize wanted = ceil_div(pool_threads() * TASKS_PER_THREAD, ceil_div(out->cols, PANEL));
     isize blocks = max(ceil_div(out->rows, ROW_BLOCK), min(wanted, out->rows / MIN_ROW_BLOCK));
-    g->block_rows = round_up(ceil_div(out->rows, blocks), TILE_ROWS);
-    blocks = ceil_div(out->rows, g->block_rows);
-    /* However few the rows, reading the weights costs as much as a few. */
-    double products = (double)max(out->rows, 4) * (double)out->cols * (double)g->x.cols;
-    return pool_run(g->x.cols ? task : epilogue_task, g, blocks * g->panels,
-                    products / FMAS_PER_CYCLE, sizeof(GemmScratch));
+    return pool_run(g->x.cols ? task : epilogue_task, g, cut_rows(g, blocks), gemm_cycles(g),
+                    sizeof(GemmScratch));
 }

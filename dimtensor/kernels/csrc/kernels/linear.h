@@ -4,17 +4,10 @@
  * in decoding, time goes into reading the weights, which are widened in registers as they pass. */
 
 enum {
-    FEW_ROWS = 4,
     /* These cover the latency of memory. Prefetching further, or every line, is slower. */
     WIDE_AHEAD_BYTES = 4096,
     NARROW_AHEAD_BYTES = 8192,
 };
-
-typedef struct {
-    Gemm gemm;
-    Array packed;
-    int64_t format;
-} LinearArgs;
 
 /* sums[rows][PANEL] = x[rows][depth] @ the panel that starts at `group`. */
 INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, const int rows,
@@ -37,13 +30,11 @@ INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, c
                     part[i][j] = v_fma(v_set(x.data[i * x.row_stride + start + k]), w, part[i][j]);
             }
         }
-        UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
-            vec scale = has_levels(format) ? load_scales(group, j) : v_set(1.0f);
-            UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int i = 0; i < rows; i++)
+            UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
                 float *sum = sums + i * PANEL + j * LANES;
-                v_store(sum, v_fma(part[i][j], scale, v_load(sum)));
+                v_store(sum, part[i][j] + v_load(sum));
             }
-        }
     }
 }
 
@@ -57,15 +48,10 @@ INLINE void stream_panel(float *sums, Matrix x, const char *panel, isize depth, 
     }
 }
 
-INLINE void widen_block(float *wide, const char *group, isize depth, const Format format) {
-    for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP)) {
-        vec scales[PANEL_VECTORS];
+INLINE void widen_block(float *wide, const char *stored, isize depth, const Format format) {
+    for (isize k = 0; k < depth; k++, wide += PANEL)
         UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
-            scales[j] = has_levels(format) ? load_scales(group, j) : v_set(1.0f);
-        for (isize k = 0; k < min(GROUP, depth - start); k++, wide += PANEL)
-            UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
-                v_store(wide + j * LANES, load_weights(group, k, j, format) * scales[j]);
-    }
+            v_store(wide + j * LANES, load_weights(stored, k, j, format));
 }
 
 static void multiply_many_rows(const LinearArgs *a, GemmScratch *scratch, Block block) {
@@ -76,7 +62,7 @@ static void multiply_many_rows(const LinearArgs *a, GemmScratch *scratch, Block 
         const char *stored = group_at(&a->packed, a->format, block.col / PANEL, k);
         const float *weights = (const float *)stored;
         if (a->format != AS_FLOAT32) {
-            WITH_FORMAT(a->format, widen_block, scratch->weights, stored, depth)
+            WITH_FLOATS(a->format, widen_block, scratch->weights, stored, depth)
             weights = scratch->weights;
         }
         Prefetch next = {(uintptr_t)stored + bytes, bytes};
@@ -102,7 +88,7 @@ static void linear_task(const void *args, isize index, void *memory) {
     }
     Matrix x = matrix_from(matrix_of(&g->x), block.row, 0);
     const char *panel = group_at(&a->packed, a->format, block.col / PANEL, 0);
-    WITH_FORMAT(a->format, stream_panel, scratch->sums, x, panel, g->x.cols, block.rows)
+    WITH_FLOATS(a->format, stream_panel, scratch->sums, x, panel, g->x.cols, block.rows)
     finish_block(g, block, scratch->sums);
 }
 
@@ -112,6 +98,8 @@ static Status linear(void *args) {
     if (status)
         return status;
     lookahead_record(a->packed.data, a->packed.rows, a->packed.cols);
+    if (has_levels(a->format) && size_of(&a->gemm.x) && size_of(&a->gemm.out))
+        return (status = check_gemm(&a->gemm)) ? status : integer_linear(a);
     return run_gemm(&a->gemm, linear_task);
 }
 

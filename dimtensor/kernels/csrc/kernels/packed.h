@@ -83,7 +83,7 @@ INLINE vec load_weights(const char *group, isize k, int j, const Format format) 
     if (has_levels(format)) {
         vbits words = (vbits)v_load((const float *)(group + word_offset(j * LANES, k, format)));
         vint biased = (vint)(words >> level_shift(k, format) & level_mask(format));
-        return __builtin_convertvector(biased - level_bias(format), vec);
+        return v_from_int(biased - level_bias(format));
     }
     const char *p = group + (k * PANEL + j * LANES) * plain_bytes(format);
     return format == AS_FLOAT32    ? v_load((const float *)p)

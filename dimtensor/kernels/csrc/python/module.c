@@ -4,11 +4,8 @@
 
 #include "../kernel.h"
 #include "../pool.h"
+#include "../sets.h"
 #include "../sharing.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
 
 static int add_kernel(PyObject *namespace, const Kernel *kernel) {
     PyObject *function = function_for(kernel);
@@ -17,38 +14,29 @@ static int add_kernel(PyObject *namespace, const Kernel *kernel) {
     return result;
 }
 
-/* Adds to the dict `sets` a namespace of the instruction set's kernels, under its name. */
-static inline bool offer(PyObject *sets, const InstructionSet *set) {
-    PyObject *namespace = PyModule_New(set->name);
-    bool ok = namespace && PyModule_AddStringConstant(namespace, "name", set->name) == 0 &&
-              PyModule_AddIntConstant(namespace, "panel", set->panel) == 0;
+static bool add_kernels(PyObject *namespace, const InstructionSet *set) {
+    bool ok = !set->base || add_kernels(namespace, set->base);
     for (const Kernel *const *kernel = set->kernels; ok && *kernel; kernel++)
         ok = add_kernel(namespace, *kernel) == 0;
-    ok = ok && PyDict_SetItemString(sets, set->name, namespace) == 0;
+    return ok;
+}
+
+/* Adds to the dict `sets` a namespace of the instruction set's kernels, under its name. */
+static bool offer(PyObject *sets, const InstructionSet *set) {
+    PyObject *namespace = PyModule_New(set->name);
+    bool ok = namespace && PyModule_AddStringConstant(namespace, "name", set->name) == 0 &&
+              PyModule_AddIntConstant(namespace, "panel", set->panel) == 0 &&
+              add_kernels(namespace, set) && PyDict_SetItemString(sets, set->name, namespace) == 0;
     Py_XDECREF(namespace);
     return ok;
 }
 
-/* Offers what this CPU and its operating system can run, the fastest first. */
-static bool offer_supported(PyObject *sets) {
-#if defined(__x86_64__)
-    unsigned eax, ebx, ecx, edx; /* older compilers cannot ask for F16C by name */
-    bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    bool avx2 = f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
-    return (!avx512 || offer(sets, &avx512_set)) && (!avx2 || offer(sets, &avx2_set));
-#elif defined(__AARCH64EL__)
-    return offer(sets, &neon_set);
-#else
-    (void)sets;
-    return true;
-#endif
-}
-
 static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    const InstructionSet *supported[MAX_SETS];
     PyObject *sets = PyDict_New();
-    if (sets && !offer_supported(sets))
-        Py_CLEAR(sets);
+    for (int i = 0, count = supported_sets(supported); sets && i < count; i++)
+        if (!offer(sets, supported[i]))
+            Py_CLEAR(sets);
     return sets;
 }
 

@@ -4,6 +4,7 @@
 enum { LANES = 8, PANEL_VECTORS = 2, REGISTERS = 16 };
 
 typedef float vec __attribute__((vector_size(32)));
+typedef int32_t vint __attribute__((vector_size(32)));
 typedef vec vmask;
 
 INLINE __m256i first_lanes(isize n) {
@@ -70,3 +71,37 @@ INLINE void v_transpose(vec rows[LANES]) {
         rows[i + 4] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x31);
     }
 }
+
+/* Integers. */
+INLINE vint v_set_int(int32_t x) { return (vint)_mm256_set1_epi32(x); }
+INLINE vec v_from_int(vint x) { return _mm256_cvtepi32_ps((__m256i)x); }
+
+/* Stores 32 integers as bytes. */
+INLINE void v_store_bytes(void *p, const vint x[32 / LANES]) {
+    __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)x[0], (__m256i)x[1]),
+                                       _mm256_packs_epi32((__m256i)x[2], (__m256i)x[3]));
+    __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256(p, _mm256_permutevar8x32_epi32(bytes, order));
+}
+
+/* Stores LANES integers in 16 bits, each four of them in the order 0, 2, 1, 3. */
+INLINE void v_store_shorts(void *p, vint x) {
+    __m256i y = _mm256_shuffle_epi32((__m256i)x, 0xd8);
+    __m128i low = _mm256_castsi256_si128(y), high = _mm256_extracti128_si256(y, 1);
+    _mm_storeu_si128(p, _mm_packs_epi32(low, high));
+}
+
+#if defined(QUAD_DOTS)
+/* Adds to each lane the four products of its bytes in `a` and `b`. Those of `b` are signed, and
+ * those of `a` too if SIGNED_DOTS is defined. */
+INLINE vint v_dot_quads(vint sums, vint a, vint b) {
+    return (vint)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+}
+#else
+/* The sums of each two neighbouring products: of signed shorts, in 32 bits; and of unsigned with
+ * signed bytes, in 16 bits, where they must fit. */
+INLINE vint v_dot_shorts(vint a, vint b) { return (vint)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
+INLINE vint v_dot_bytes(vint a, vint b) {
+    return (vint)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+}
+#endif

@@ -2,6 +2,7 @@
 enum { LANES = 16, PANEL_VECTORS = 4, REGISTERS = 32 };
 
 typedef float vec __attribute__((vector_size(64)));
+typedef int32_t vint __attribute__((vector_size(64)));
 typedef __mmask16 vmask;
 
 INLINE __mmask16 first_lanes(isize n) { return (__mmask16)((1u << n) - 1); }
@@ -58,3 +59,26 @@ INLINE void v_transpose(vec rows[LANES]) {
         rows[i + 12] = _mm512_shuffle_f32x4(odd01, odd23, 0xdd);
     }
 }
+
+INLINE vint v_set_int(int32_t x) { return (vint)_mm512_set1_epi32(x); }
+INLINE vec v_from_int(vint x) { return _mm512_cvtepi32_ps((__m512i)x); }
+
+INLINE void v_store_bytes(void *p, const vint x[32 / LANES]) {
+    UNROLL for (int i = 0; i < 32 / LANES; i++)
+        _mm_storeu_si128((__m128i *)p + i, _mm512_cvtepi32_epi8((__m512i)x[i]));
+}
+
+INLINE void v_store_shorts(void *p, vint x) {
+    _mm256_storeu_si256(p, _mm512_cvtepi32_epi16(_mm512_shuffle_epi32((__m512i)x, _MM_PERM_DBCA)));
+}
+
+#if defined(QUAD_DOTS)
+INLINE vint v_dot_quads(vint sums, vint a, vint b) {
+    return (vint)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+}
+#else
+INLINE vint v_dot_shorts(vint a, vint b) { return (vint)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+INLINE vint v_dot_bytes(vint a, vint b) {
+    return (vint)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+}
+#endif

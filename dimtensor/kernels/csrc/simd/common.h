@@ -1,7 +1,6 @@
 /* Loops and mathematical functions over vectors, for any instruction set. A NaN stays a NaN. */
 
 typedef uint32_t vbits __attribute__((vector_size(sizeof(vec))));
-typedef int32_t vint __attribute__((vector_size(sizeof(vec))));
 
 #define SIGN_BIT 0x80000000u
 

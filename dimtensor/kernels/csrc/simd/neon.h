@@ -2,6 +2,7 @@
 enum { LANES = 4, PANEL_VECTORS = 4, REGISTERS = 32 };
 
 typedef float32x4_t vec;
+typedef int32x4_t vint;
 typedef uint32x4_t vmask;
 
 INLINE vec v_set(float x) { return vdupq_n_f32(x); }
@@ -40,4 +41,27 @@ INLINE void v_transpose(vec rows[LANES]) {
     rows[1] = vzip2q_f32(low02, low13);
     rows[2] = vzip1q_f32(high02, high13);
     rows[3] = vzip2q_f32(high02, high13);
+}
+
+INLINE vint v_set_int(int32_t x) { return vdupq_n_s32(x); }
+INLINE vec v_from_int(vint x) { return vcvtq_f32_s32(x); }
+
+INLINE void v_store_bytes(void *p, const vint x[32 / LANES]) {
+    UNROLL for (int i = 0; i < 32 / LANES; i += 2)
+        vst1_s8((int8_t *)p + i * LANES, vmovn_s16(vmovn_high_s32(vmovn_s32(x[i]), x[i + 1])));
+}
+
+#define QUAD_DOTS
+#define SIGNED_DOTS
+INLINE vint v_dot_quads(vint sums, vint a, vint b) {
+    int8x16_t left = vreinterpretq_s8_s32(a), right = vreinterpretq_s8_s32(b);
+#if defined(NEON_DOT_PRODUCT)
+    /* Older compilers declare this instruction's intrinsic only if a flag names the CPU. */
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(left), "w"(right));
+    return sums;
+#else
+    /* No byte of `b` is -128, so two products fit 16 bits. */
+    int16x8_t low = vmull_s8(vget_low_s8(left), vget_low_s8(right));
+    return vpadalq_s16(sums, vpaddq_s16(low, vmull_high_s8(left, right)));
+#endif
 }
