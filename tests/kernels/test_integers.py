@@ -20,6 +20,7 @@ pytestmark = [
 ]
 
 EXTREMES = {8: (-127, 127), 4: (-8, 7)}
+FEWEST_ROUNDED = 128
 
 
 def matrix(levels, scales, bits):
@@ -52,11 +53,17 @@ def largest_of_group(x):
 
 
 def test_activations_round_to_half_a_step_of_their_group(rng, bits):
-    for inputs in 1, 31, 32, 33, 200:
+    for inputs in 128, 129, 159, 200:
         x = with_outliers(rng, 82, inputs) * np.float32(10) ** np.arange(-46, 36)[:, None]
         x = x.astype(np.float32)
         x[::3, 32:64] = 0
         assert (abs(rounded(x, bits) - x) <= 0.5001 / 127 * largest_of_group(x)).all()
+
+
+def test_short_rows_are_not_rounded(rng, bits):
+    for rows, inputs in (1, 1), (2, 40), (9, FEWEST_ROUNDED - 1):
+        x = with_outliers(rng, rows, inputs)
+        np.testing.assert_array_equal(rounded(x, bits), x)
 
 
 def test_the_neighbours_of_an_outlier_keep_their_digits(rng, bits):
@@ -68,9 +75,10 @@ def test_the_neighbours_of_an_outlier_keep_their_digits(rng, bits):
 
 
 def test_products(rng, bits):
-    cases = [((0,), 5, 3), ((2,), 0, 3), ((9,), 0, 3), ((2,), 5, 0), ((), 7, 9), ((2, 3), 64, 64)]
-    cases += [((1,), 600, 130), ((7,), 600, 70), ((401,), 40, 70)]
-    for leading, inputs, outputs in [*cases, *(((n,), *sizes(rng, 2)) for n in range(1, 14))]:
+    cases = [((0,), 200, 3), ((2,), 0, 3), ((2,), 200, 0), ((), 70, 9), ((2, 4), 64, 64)]
+    cases += [((1,), 600, 130), ((7,), 600, 70), ((401,), 130, 70), ((2, 3), 128, 64)]
+    cases += [((n,), FEWEST_ROUNDED + sizes(rng, 1)[0], *sizes(rng, 1)) for n in range(1, 14)]
+    for leading, inputs, outputs in cases:
         weight, values = random_matrix(rng, outputs, inputs, bits)
         x = with_outliers(rng, *leading, inputs)
         epilogue = (
@@ -84,9 +92,10 @@ def test_products(rng, bits):
 
 @pytest.mark.parametrize("rows", [2, 6])
 def test_the_largest_levels_do_not_saturate(bits, rows):
-    halves = np.tile(np.repeat(EXTREMES[bits], 2), 16)
-    weight, values = matrix(np.stack([*np.outer(EXTREMES[bits], np.ones(64)), halves]), 1, bits)
-    x = np.resize(np.float32([[1] * 64, [-1] * 64, np.sign(halves), -np.sign(halves)]), (rows, 64))
+    low, high = EXTREMES[bits]
+    levels = np.tile([[low] * 4, [high] * 4, [low, low, high, high]], 32)
+    weight, values = matrix(levels, 1, bits)
+    x = np.resize(np.sign(levels, dtype=np.float32), (rows, 128))
     assert_close(kernels.linear(x, weight), x @ values.T)
 
 
@@ -111,19 +120,19 @@ def test_rows_so_long_that_a_block_is_one_tile(rng, bits):
 @pytest.mark.parametrize("rows", [1, 8])
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf, 3e38, -1e35])
 def test_special_values_act_as_among_floats(rng, bits, rows, special):
-    scales = np.full((21, 3), 2.0**-8)
+    scales = np.full((21, 5), 2.0**-8)
     scales[3, 1], scales[4] = np.nan, 0
-    weight, values = matrix(rng.integers(-1, 2, (21, 70)), scales, bits)
-    for place in 0, 40, 69:
-        x = rng.choice(np.float32([-1, 1]), (rows, 70))
+    weight, values = matrix(rng.integers(-1, 2, (21, 134)), scales, bits)
+    for place in 0, 40, 133:
+        x = rng.choice(np.float32([-1, 1]), (rows, 134))
         x[0, place], x[-1, 32:40] = special, 0
         expected = (x[:, None, :] * values).sum(-1)
         assert_close(kernels.linear(x, weight), expected)
-    assert np.isnan(kernels.linear(np.zeros((rows, 70), np.float32), weight)[:, 3]).all()
+    assert np.isnan(kernels.linear(np.zeros((rows, 134), np.float32), weight)[:, 3]).all()
 
 
 @pytest.mark.parametrize(("power", "of_weights"), [(-140, 100), (-99, 120), (90, -130), (120, -99)])
 def test_extreme_scales_that_cancel(rng, bits, power, of_weights):
-    weight, values = matrix(rng.integers(-7, 8, (5, 64)), 2.0**of_weights, bits)
-    x = rng.choice(np.float32([-1, 1]), (7, 64)) * np.float32(2.0**power)
+    weight, values = matrix(rng.integers(-7, 8, (5, 128)), 2.0**of_weights, bits)
+    x = rng.choice(np.float32([-1, 1]), (7, 128)) * np.float32(2.0**power)
     assert_close(kernels.linear(x, weight), x @ values.T, atol=2e-5 * 2.0 ** (power + of_weights))

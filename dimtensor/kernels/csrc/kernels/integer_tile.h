@@ -109,7 +109,7 @@ INLINE void multiply_floats(float *sums, const float *x, const char *group, isiz
                             const Format format) {
     for (isize k = 0; k < count; k++)
         UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
-            vec w = load_weights(group, k, j, format) * load_scales(group, j);
+            vec w = load_weights(group, k, j, format);
             v_store(sums + j * LANES, v_fma(v_set(x[k]), w, v_load(sums + j * LANES)));
         }
 }

@@ -4,6 +4,8 @@
  * in decoding, time goes into reading the weights, which are widened in registers as they pass. */
 
 enum {
+    /* A shorter row has too few groups to tell outliers by, and little to gain from integers. */
+    FEWEST_ROUNDED = 4 * GROUP,
     /* These cover the latency of memory. Prefetching further, or every line, is slower. */
     WIDE_AHEAD_BYTES = 4096,
     NARROW_AHEAD_BYTES = 8192,
@@ -48,10 +50,11 @@ INLINE void stream_panel(float *sums, Matrix x, const char *panel, isize depth, 
     }
 }
 
-INLINE void widen_block(float *wide, const char *stored, isize depth, const Format format) {
-    for (isize k = 0; k < depth; k++, wide += PANEL)
-        UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
-            v_store(wide + j * LANES, load_weights(stored, k, j, format));
+INLINE void widen_block(float *wide, const char *group, isize depth, const Format format) {
+    for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP))
+        for (isize k = 0; k < min(GROUP, depth - start); k++, wide += PANEL)
+            UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+                v_store(wide + j * LANES, load_weights(group, k, j, format));
 }
 
 static void multiply_many_rows(const LinearArgs *a, GemmScratch *scratch, Block block) {
@@ -62,7 +65,7 @@ static void multiply_many_rows(const LinearArgs *a, GemmScratch *scratch, Block 
         const char *stored = group_at(&a->packed, a->format, block.col / PANEL, k);
         const float *weights = (const float *)stored;
         if (a->format != AS_FLOAT32) {
-            WITH_FLOATS(a->format, widen_block, scratch->weights, stored, depth)
+            WITH_FORMAT(a->format, widen_block, scratch->weights, stored, depth)
             weights = scratch->weights;
         }
         Prefetch next = {(uintptr_t)stored + bytes, bytes};
@@ -80,7 +83,7 @@ static void linear_task(const void *args, isize index, void *memory) {
     GemmScratch *scratch = memory;
     Block block = block_of(g, index);
     prefetch_block(&g->bias, (Block){0, 1, block.col, block.cols});
-    if (g->out.rows > FEW_ROWS) {
+    if (g->out.rows > FEW_ROWS || has_levels(a->format)) {
         for (isize row = block.row; row < block.row + block.rows; row++)
             reclaim(&g->out, row * g->out.row_stride + block.col, block.cols);
         multiply_many_rows(a, scratch, block);
@@ -98,7 +101,7 @@ static Status linear(void *args) {
     if (status)
         return status;
     lookahead_record(a->packed.data, a->packed.rows, a->packed.cols);
-    if (has_levels(a->format) && size_of(&a->gemm.x) && size_of(&a->gemm.out))
+    if (has_levels(a->format) && a->gemm.x.cols >= FEWEST_ROUNDED && size_of(&a->gemm.out))
         return (status = check_gemm(&a->gemm)) ? status : integer_linear(a);
     return run_gemm(&a->gemm, linear_task);
 }

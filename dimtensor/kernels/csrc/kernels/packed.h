@@ -78,21 +78,21 @@ INLINE float scale_at(const char *group, isize lane) {
     return scale;
 }
 
-/* Vector `j` of the group's input `k`, widened, but not yet scaled. */
+INLINE vec load_scales(const char *group, int j) {
+    return v_load_bfloat16(group + j * LANES * sizeof(uint16_t));
+}
+
+/* Vector `j` of the group's input `k`, as floats. */
 INLINE vec load_weights(const char *group, isize k, int j, const Format format) {
     if (has_levels(format)) {
         vbits words = (vbits)v_load((const float *)(group + word_offset(j * LANES, k, format)));
         vint biased = (vint)(words >> level_shift(k, format) & level_mask(format));
-        return v_from_int(biased - level_bias(format));
+        return v_from_int(biased - level_bias(format)) * load_scales(group, j);
     }
     const char *p = group + (k * PANEL + j * LANES) * plain_bytes(format);
     return format == AS_FLOAT32    ? v_load((const float *)p)
            : format == AS_BFLOAT16 ? v_load_bfloat16(p)
                                    : v_load_float16(p);
-}
-
-INLINE vec load_scales(const char *group, int j) {
-    return v_load_bfloat16(group + j * LANES * sizeof(uint16_t));
 }
 
 /* These call an INLINE function with the format as a last argument that is a constant. */
