@@ -20,17 +20,22 @@ LAYERS, WIDTH, HEADS, VOCABULARY, BATCH, CONTEXT = 4, 128, 4, 65, 12, 64
 LR = 1e-3
 
 
-def our_step(model: GPT2[Dyn, Dyn, Dyn], text: Any) -> Callable[[], float]:
+def our_step(
+    model: GPT2[Dyn, Dyn, Dyn], text: Any, wrap: Callable[[Any], Any] = lambda step: step
+) -> Callable[[], float]:
     optimizer = dt.optim.AdamW(model.parameters(), lr=LR)
     batches = itertools.cycle(text)
 
-    def step() -> float:
-        batch = dt.asarray(next(batches))
-        ids, targets = batch[:, :-1], batch[:, 1:]
+    @wrap
+    def learn(ids: Any, targets: Any) -> Any:
         with dt.Tape() as tape:
             loss = nn.cross_entropy(model(ids), targets)
         optimizer.step(tape.gradients(loss).clip_norm(1.0))
-        return float(loss)
+        return loss
+
+    def step() -> float:
+        batch = dt.asarray(next(batches))
+        return float(learn(batch[:, :-1], batch[:, 1:]))
 
     return step
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from dimtensor import _api as dt
 from dimtensor.autograd.placing import dimtensor_beside
-from dimtensor.autograd.recipe import Needs
+from dimtensor.autograd.recipe import Formula, Needs
 from dimtensor.autograd.saved import WRITTEN, Seal
 from dimtensor.backends.devices import device_of
 from dimtensor.core.namespace import Array
+from dimtensor.core.op import Kwargs
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.core.weights.formulas import tensors_in
 from dimtensor.dims import ShapeError
@@ -39,7 +40,7 @@ class Step:
         self.outputs: Sequence[Any] | None = None  # their outlines, if there are several
 
     def inputs(self) -> Iterator[Node]:
-        return _nodes_in(list(self.sources.values()))
+        return nodes_in(list(self.sources.values()))
 
 
 class Node:
@@ -56,28 +57,28 @@ class Node:
         self.watched: tuple[Tensor, ...] = ()  # the tensors whose gradient is asked for
 
 
-def _nodes_in(sources: Sources) -> Iterator[Node]:
+def nodes_in(sources: Sources) -> Iterator[Node]:
     if isinstance(sources, list):
         for item in sources:
-            yield from _nodes_in(item)
+            yield from nodes_in(item)
     elif sources is not None:
         yield sources
 
 
 class Backward:
-    """One backward pass. It must run with no handler active."""
+    """One backward pass. No tape may be recording."""
 
     def __init__(self, *, free: bool) -> None:
         self._free = free
         self._queue: list[tuple[int, Step]] = []
         self._waiting: dict[Step, list[Node]] = {}
-        self._sums: dict[Node, Array] = {}
+        self._sums: dict[Node, Tensor] = {}
         self._owned: set[Node] = set()  # those whose sum is ours to add to in place
         self._watched: list[Node] = []
 
-    def run(self, loss: Node, seed: Tensor) -> list[tuple[Tensor, Array]]:
+    def run(self, loss: Node, seed: Tensor) -> list[tuple[Any, Tensor]]:
         """Each watched tensor that the loss depends on, with its gradient, which may be wider."""
-        self._add(loss, seed._data)
+        self._add(loss, seed)
         while self._queue:
             _, step = heapq.heappop(self._queue)  # the latest, so all its uses are done
             self._pull(step)
@@ -86,7 +87,21 @@ class Backward:
                 step.seals.clear()
         return [(x, self._sums[node]) for node in self._watched for x in node.watched]
 
-    def _add(self, node: Node, gradient: Array) -> None:
+    def delivered(
+        self, name: str, sources: Sources, gradients: Any, inputs: list[Node]
+    ) -> list[Tensor]:
+        """What each of an op's inputs gets of the result of one gradient function."""
+        self._deliver(name, sources, gradients)
+        return [self._sums[node] for node in inputs]
+
+    def _unnamed(self, x: Tensor) -> Tensor:
+        return tensor(x._data)
+
+    def _added_to(self, total: Tensor, gradient: Tensor) -> Tensor:
+        total._data += gradient._data
+        return total
+
+    def _add(self, node: Node, gradient: Tensor) -> None:
         if (total := self._sums.get(node)) is None:
             self._sums[node] = gradient
             if node.watched:
@@ -98,21 +113,19 @@ class Backward:
                     self._waiting[step] = [node]
                     heapq.heappush(self._queue, (-step.time, step))
         elif node in self._owned:
-            total += gradient
-            self._sums[node] = total
+            self._sums[node] = self._added_to(total, gradient)
         else:
-            first = tensor(total)
-            if first.itemsize == 2:  # a long sum would stall in 16 bits
-                first = first.astype(np.float32)
-            self._sums[node] = dt.add(first, tensor(gradient))._data
+            if total.itemsize == 2:  # a long sum would stall in 16 bits
+                total = total.astype(np.float32)
+            self._sums[node] = dt.add(total, gradient)
             self._owned.add(node)
 
     def _take(self, step: Step, node: Node) -> Tensor:
         """The gradient of a 16-bit value is rounded only where it meets that step's own values."""
         total = self._sums[node] if node.watched else self._sums.pop(node)
         if total.dtype != node.dtype and _reads_floats(step):
-            total = total.astype(node.dtype)
-        return tensor(total)
+            return total.astype(node.dtype)
+        return total
 
     def _gradient_of_result(self, step: Step, xp: Any) -> Any:
         nodes = self._waiting.pop(step)
@@ -136,54 +149,54 @@ class Backward:
                 known["wanted"] = tuple([source is not None for source in sources])
             else:
                 sources = step.sources[formula.inputs[0]]
-            self._deliver(step, sources, formula.function(**{n: known[n] for n in formula.asked}))
+            self._apply(step, formula, sources, {name: known[name] for name in formula.asked})
 
-    def _deliver(self, step: Step, sources: Sources, gradient: Any) -> None:
+    def _apply(self, step: Step, formula: Formula, sources: Sources, asked: Kwargs) -> None:
+        self._deliver(step.name, sources, formula.function(**asked))
+
+    def _deliver(self, name: str, sources: Sources, gradient: Any) -> None:
         if sources is None or gradient is None:
             return
         if type(sources) is Node:
-            self._add(sources, _fitted(step, sources, gradient))
+            self._add(sources, self._unnamed(self._fitted(name, sources, gradient)))
         elif len(gradient) != len(sources):
-            raise ShapeError(
-                f"{step.name}: got {len(gradient)} gradients for {len(sources)} inputs"
-            )
+            raise ShapeError(f"{name}: got {len(gradient)} gradients for {len(sources)} inputs")
         else:
             for source, item in zip(sources, gradient, strict=True):
-                self._deliver(step, source, item)
+                self._deliver(name, source, item)
+
+    def _fitted(self, name: str, node: Node, gradient: Tensor) -> Tensor:
+        """A gradient with its input's shape and dtype, or float32 in place of 16 bits."""
+        if not isinstance(gradient, Tensor):
+            raise TypeError(f"{name}: a gradient must be a tensor, got {type(gradient).__name__}")
+        if gradient._spec.shape != node.shape:
+            gradient = _unbroadcast(name, self._unnamed(gradient), node.shape)
+        if gradient._spec.xp is not node.xp:  # the step was a move
+            gradient = gradient.to_device(device_of(node.xp))
+        if gradient._spec.dtype != node.dtype:  # float16 would flush most of a weight's to 0
+            dtype = np.float32 if node.dtype.itemsize == 2 else node.dtype
+            if gradient._spec.kind is Kind.COMPLEX and node.dtype.kind != "c":
+                gradient = dt.real(gradient)
+            gradient = dt.astype(gradient, dtype, copy=False)
+        return gradient
 
 
 def _reads_floats(step: Step) -> bool:
     return any(x._spec.kind is Kind.FLOAT for x in tensors_in(tuple(step.saved.values())))
 
 
-def _fitted(step: Step, node: Node, gradient: Tensor) -> Array:
-    """A gradient with its input's shape and dtype, or float32 in place of 16 bits."""
-    if not isinstance(gradient, Tensor):
-        raise TypeError(f"{step.name}: a gradient must be a tensor, got {type(gradient).__name__}")
-    if gradient._spec.shape != node.shape:
-        gradient = _unbroadcast(step, tensor(gradient._data), node.shape)
-    if gradient._spec.xp is not node.xp:  # the step was a move
-        gradient = gradient.to_device(device_of(node.xp))
-    if gradient._spec.dtype != node.dtype:  # float16 would flush most of a weight's gradient to 0
-        dtype = np.float32 if node.dtype.itemsize == 2 else node.dtype
-        if gradient._spec.kind is Kind.COMPLEX and node.dtype.kind != "c":
-            gradient = dt.real(gradient)
-        gradient = dt.astype(gradient, dtype, copy=False)
-    return gradient._data
-
-
-def _unbroadcast(step: Step, gradient: Tensor, shape: tuple[int, ...]) -> Tensor:
+def _unbroadcast(name: str, gradient: Tensor, shape: tuple[int, ...]) -> Tensor:
     extra = gradient.ndim - len(shape)
     pairs = list(zip(gradient.shape, (1,) * extra + shape, strict=False))
     if extra < 0 or any(want not in (1, have) for have, want in pairs):
-        raise ShapeError(f"{step.name}: its gradient has {gradient.shape}, its input {shape}")
+        raise ShapeError(f"{name}: its gradient has {gradient.shape}, its input {shape}")
     axes = tuple(axis for axis, (have, want) in enumerate(pairs) if have != want)
     return dt.reshape(dt.sum(gradient, axis=axes) if axes else gradient, shape)
 
 
-def unshared(arrays: Sequence[Array]) -> Iterator[Array]:
+def unshared(arrays: Sequence[Array], others: Sequence[Array] = ()) -> Iterator[Array]:
     """The arrays, copied where need be, so that each is plain memory of its own."""
-    seen = set()
+    seen = {id(data if data.base is None else data.base) for data in others}
     for data in arrays:
         if isinstance(data, np.ndarray):
             owner = id(data if data.base is None else data.base)

@@ -9,6 +9,8 @@ from typing import Any, TypeVarTuple
 import numpy as np
 
 from dimtensor import _api as dt
+from dimtensor import kernels
+from dimtensor.autograd.staging import deferred
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
@@ -108,14 +110,15 @@ class Gradients:
         return self * -1.0
 
     def __mul__(self, factor: float | Tensor[()], /) -> Gradients:
-        scale = float(factor)
+        scale = _number(factor)
         return self._map(lambda g: g * scale)
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float | Tensor[()], /) -> Gradients:
-        return self * (1 / float(divisor))
+        return self * (1 / _number(divisor))
 
+    @deferred(gives=float)
     def norm(self) -> float:
         """The Euclidean norm of all the gradients, taken as one vector."""
         with np.errstate(over="ignore"):
@@ -128,8 +131,8 @@ class Gradients:
         """
         if not max_norm >= 0:
             raise ValueError(f"clip_norm: max_norm must be 0 or more, got {max_norm}")
-        factor = max_norm / (self.norm() + 1e-6)
-        return self if factor >= 1 else self * factor
+        factor = _clipping(self.norm(), max_norm)
+        return self if type(factor) is float and factor == 1 else self * factor
 
     def clip_value(self, limit: float) -> Gradients:
         """These gradients, with each element clipped to `[-limit, limit]`."""
@@ -143,6 +146,21 @@ class Gradients:
         )
 
 
+def _number(factor: float | Tensor[()]) -> float:
+    return factor if type(factor) is float else _as_float(factor)
+
+
+@deferred(gives=float)
+def _as_float(factor: float | Tensor[()]) -> float:
+    return float(factor)
+
+
+@deferred(gives=float)
+def _clipping(norm: float, max_norm: float) -> float:
+    factor = float(max_norm / (norm + 1e-6))
+    return 1.0 if factor >= 1 else factor
+
+
 def _norm_on_device(gradient: Tensor) -> float:
     """`_norm` on the gradient's own device, from which only the result is fetched."""
     squares = float(dt.sum(gradient * gradient))
@@ -151,6 +169,8 @@ def _norm_on_device(gradient: Tensor) -> float:
 
 def _sum_of_squares(flat: Array) -> float:
     """Blocks are added in double, as one long chain of floats drifts. `dot` would wake BLAS."""
+    if (found := kernels.squares(flat)) is not None:
+        return float(found)
     if flat.size <= 16 * _BLOCK:
         return float(np.einsum("i,i", flat, flat))
     whole = flat.size - flat.size % _BLOCK

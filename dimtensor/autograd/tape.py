@@ -11,8 +11,8 @@ from dimtensor import _api as dt
 from dimtensor.autograd.backward import Backward, Node, unshared
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.recording import Recording
+from dimtensor.autograd.staging import current_stage
 from dimtensor.core.access import RECORDER, TraceError
-from dimtensor.core.namespace import Array
 from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.dims import ShapeError
@@ -48,6 +48,11 @@ class Tape:
     A tape records one block, in the thread that opened it. Tapes do not nest.
     """
 
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        stage = current_stage()
+        made: Self = super().__new__(cls) if stage is None else stage.tape(cls)
+        return made
+
     def __init__(self) -> None:
         self._recording: Recording | None = Recording()
         self._entered = False
@@ -61,10 +66,7 @@ class Tape:
         if isinstance(active, Recording) and active.open:
             raise RuntimeError("Tape: tapes do not nest, and there are no gradients of gradients")
         if active is not None and not isinstance(active, Recording):
-            raise TraceError(
-                "Tape: cannot record inside infer_shape or a compiled function; compile the model "
-                "or the loss, and call that inside the tape"
-            )
+            raise TraceError("Tape: cannot record inside infer_shape")
         self._entered, self._opened = True, self._recording
         if (recording := self._opened) is not None:
             OPEN_TAPES.add(recording)
@@ -95,9 +97,7 @@ class Tape:
         if self._recording is None or not self._recording.open:
             raise RuntimeError("watch: the tape has finished; watch a tensor before it is used")
         for x in inputs:
-            if not isinstance(x, Tensor) or x._spec.kind is not Kind.FLOAT:
-                found = f"{x.dtype} data" if isinstance(x, Tensor) else type(x).__name__
-                raise TypeError(f"watch: only a tensor of real floats has a gradient, got {found}")
+            check_watched(x)
             self._recording.watch(x)
 
     def gradients(self, loss: Tensor[()], *, keep: bool = False) -> Gradients:
@@ -121,9 +121,16 @@ class Tape:
             recording.release()
             self._recording = None
         found = contextvars.copy_context().run(_backward, node, loss, not keep)
-        arrays = unshared([gradient for _, gradient in found])
-        pairs = [(x, tensor(data, x.dims)) for (x, _), data in zip(found, arrays, strict=True)]
+        used = [x for x in watched if id(x) in found]  # in the order of their first use
+        arrays = unshared([found[id(x)]._data for x in used])
+        pairs = [(x, tensor(data, x.dims)) for x, data in zip(used, arrays, strict=True)]
         return Gradients(pairs, watched=watched)
+
+
+def check_watched(x: object) -> None:
+    if not isinstance(x, Tensor) or x._spec.kind is not Kind.FLOAT:
+        found = f"{x.dtype} data" if isinstance(x, Tensor) else type(x).__name__
+        raise TypeError(f"watch: only a tensor of real floats has a gradient, got {found}")
 
 
 def _node_of_loss(recording: Recording, loss: Tensor) -> Node:
@@ -146,8 +153,9 @@ def _node_of_loss(recording: Recording, loss: Tensor) -> Node:
     return node
 
 
-def _backward(node: Node, loss: Tensor, free: bool) -> list[tuple[Tensor, Array]]:
+def _backward(node: Node, loss: Tensor, free: bool) -> dict[int, Tensor]:
     """Run this in a context of its own, which it leaves with no handler."""
     ACTIVE.set(None)
     RECORDER.set(None)
-    return Backward(free=free).run(node, dt.ones_like(loss))
+    seed = tensor(dt.ones_like(loss)._data)
+    return {id(x): gradient for x, gradient in Backward(free=free).run(node, seed)}

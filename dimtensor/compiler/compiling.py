@@ -64,10 +64,17 @@ class _Entry:
         )
 
     def replay(self, inputs: list[Any], check: Callable[[Graph], None] | None = None) -> Any:
+        if self.trace.takes and not self.trace.takes(inputs):
+            return None
         sizes = tuple([x._spec if isinstance(x, Tensor) else (type(x), x) for x in inputs])
         if sizes in self.replays:
             return self.replays[sizes]
-        graph = self.trace.specialized(inputs)
+        try:
+            graph = self.trace.specialized(inputs)
+        except Unprovable:
+            if check is not None:
+                raise
+            graph = None
         if graph is not None and check is not None:
             check(graph)
         if len(self.replays) >= MAX_GRAPHS:
@@ -162,8 +169,10 @@ class Compiled(Generic[F]):
         try:
             state.reach(self.__wrapped__, *others, *leaves(nesting((args, kwargs))))
             trace = tracer.run(self.__wrapped__, args, kwargs)
-        except BaseException:
+        except BaseException as error:
             state.restore_arrays()
+            if isinstance(error, TraceError) and (tracer.stage.used or tracer.watcher.has_with):
+                raise Unprovable(f"cannot be traced: {error}") from error
             raise
         tracked, handles = list(tracer.asked.values()), tracer.handles
         entry = _Entry(signature, trace, state.guards, tracked, handles)

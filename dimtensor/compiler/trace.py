@@ -56,10 +56,22 @@ class Guard:
 
 
 @dataclass
+class Staged:
+    """A step that is no op, as an optimizer's is. `make` gives the node for its arguments."""
+
+    make: Callable[..., Node]
+    args: Args
+    kwargs: Kwargs
+    results: list[Slot]
+
+
+@dataclass
 class Trace:
     inputs: list[Slot] = field(default_factory=list)
-    steps: list[Call | Arithmetic | Guard] = field(default_factory=list)
+    steps: list[Call | Staged | Arithmetic | Guard] = field(default_factory=list)
     result: Any = None
+    takes: Callable[[list[Any]], bool] | None = None  # a test of inputs, beyond their specs
+    finish: Callable[[Graph], None] | None = None  # completes a graph, or raises `Unprovable`
 
     def specialized(self, inputs: list[Any]) -> Graph | None:
         """The graph for these inputs, or None if the function would take another path.
@@ -91,12 +103,19 @@ class Trace:
                 graph.nodes.append(node)
                 known.update(zip(step.results, node.results, strict=True))
                 continue
+            if isinstance(step, Staged):
+                args, kwargs = mapped((step.args, step.kwargs), filled)
+                graph.nodes.append(node := step.make(*args, **kwargs))
+                known.update(zip(step.results, node.results, strict=True))
+                continue
             value = step.function(*mapped(step.operands, filled))
             if isinstance(step, Arithmetic):
                 known[step.result] = value
             elif value != step.answer:
                 return None
         graph.result = mapped(self.result, filled)
+        if self.finish:
+            self.finish(graph)
         return graph
 
 

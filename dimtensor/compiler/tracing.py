@@ -13,6 +13,7 @@ from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.proof.watching import Watcher
 from dimtensor.compiler.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
+from dimtensor.compiler.training.stage import Stage
 from dimtensor.core.access import RECORDER, is_scalar, is_tracked
 from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op, op_of
 from dimtensor.core.tensor import Tensor
@@ -128,6 +129,7 @@ class Tracer:
         self.handles = False  # whether the function may catch an error that an op raises
         self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
         self._tape = RECORDER.get()
+        self.stage = Stage(self, state, taped=self._tape is not None)
         self._tracked: set[Slot] = set()
         self._spread = False  # whether a tracked value was written, which any view may now hold
 
@@ -142,7 +144,8 @@ class Tracer:
                 return TracedNumber(self, value, lambda: slot)
             if is_tracked(value):
                 self._tracked.add(slot)
-            tensor = made.setdefault(id(value), self._tensor(value._spec, slot, fixed=True))
+            tensor = made.setdefault(id(value), self.tensor(value._spec, slot, fixed=True))
+            self.stage.given[slot] = value
             tensor._scalar = is_scalar(value)
             return tensor
 
@@ -151,6 +154,7 @@ class Tracer:
         handler, recorder = ACTIVE.set(self), RECORDER.set(self)
         try:
             result = self.watcher.run(function, args, kwargs)
+            result = self.stage.finish(result)
         finally:
             ACTIVE.reset(handler)
             RECORDER.reset(recorder)
@@ -177,7 +181,7 @@ class Tracer:
         self.handles |= bool(self.watcher.handlers)
         outer, self.watcher.in_op = self.watcher.in_op, True
         try:
-            return self._record(op, args, kwargs)
+            return self.stage.record(op, args, kwargs, self._record)
         finally:
             self.watcher.in_op = outer
 
@@ -212,7 +216,7 @@ class Tracer:
             if not all(isinstance(dim, int) for dim in spec.dims):
                 unsized = [_Unsized(op.name)] * spec.rank
                 return placeholder(spec, unsized, unsized, (self, slot))
-            made = self._tensor(spec, slot)
+            made = self.tensor(spec, slot)
             made._scalar = not spec.dims and op.gives_scalars
             return made
 
@@ -228,6 +232,8 @@ class Tracer:
         return isinstance(value, np.ndarray) and not self._state.shares_memory_with(value)
 
     def tracks(self, value: object, /) -> bool:
+        if self.stage.open:
+            return self.stage.open.tracks(value)
         answers = [self._tracks(x) for x in leaves(value) if isinstance(x, Tensor)]  # notes each
         return any(answers)
 
@@ -260,7 +266,7 @@ class Tracer:
             raise Unprovable("gets a tensor from elsewhere than an op")
         return item
 
-    def _tensor(self, spec: Any, slot: Slot, *, fixed: bool = False) -> Placeholder:
+    def tensor(self, spec: Any, slot: Slot, *, fixed: bool = False) -> Placeholder:
         """Only the Const dims of an input are `fixed`: any other size may follow from a Dyn."""
 
         def sizes(values: tuple[int, ...], read: Callable[..., Any]) -> list[Any]:
@@ -271,6 +277,7 @@ class Tracer:
                 for axis, size in enumerate(values)
             ]
 
+        self.stage.tensors.add(slot)
         return placeholder(
             spec, sizes(spec.shape, _size_at), sizes(spec.dims, _dim_at), (self, slot)
         )

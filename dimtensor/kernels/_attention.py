@@ -90,12 +90,14 @@ def attention_backward(
 
     None also if one of them would hold a NaN, as it may then have come from a hidden key.
     """
-    native = runtime.native
-    if native is None or q.dtype != FLOAT32 or not q.ndim == k.ndim == v.ndim >= 3:
+    if q.dtype != FLOAT32 or not q.ndim == k.ndim == v.ndim >= 3:
         return None
-    results = _empty_heads(q.shape), _empty_heads(k.shape), _empty_heads(v.shape)
+    shapes = q.shape, k.shape, v.shape
     problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, window, dropout)
-    return results if native.attention_backward(*results, grad, *problem) else None
+    found: tuple[Array, ...] | None = launch_into(
+        "attention_backward", lambda: tuple(map(_empty_heads, shapes)), grad, *problem
+    )
+    return found
 
 
 def _empty_heads(shape: tuple[int, ...]) -> Array:

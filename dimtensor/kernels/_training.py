@@ -1,51 +1,88 @@
 """Gradients, the loss and the optimiser. `grad` is always the gradient of the forward result."""
 
+import functools
 from typing import TypeAlias
 
 import numpy as np
 
-from dimtensor.kernels._memory import FLOAT32, Array, empty
+from dimtensor.kernels._launch import launch, launch_into
+from dimtensor.kernels._memory import FLOAT32, Array, allocator, empty
 from dimtensor.kernels._rows import ACTIVATION_CODES, Activation
 from dimtensor.kernels._runtime import runtime
 
 Gradients: TypeAlias = tuple[Array, ...]
 
 
+def _several(
+    name: str, shapes: list[tuple[int, ...]], grad: Array, *rest: object
+) -> Gradients | None:
+    if grad.dtype != FLOAT32:
+        return None
+    found: Gradients | None = launch_into(name, functools.partial(_each_empty, shapes), grad, *rest)
+    return found
+
+
+def _each_empty(shapes: list[tuple[int, ...]]) -> Gradients:
+    return tuple(map(empty, shapes))
+
+
 def activate_backward(grad: Array, x: Array, activation: Activation) -> Array | None:
     """The gradient of `activate(x, activation)` with respect to x."""
-    if (native := runtime.native) is None or x.dtype != FLOAT32:
-        return None
-    dx = empty(x.shape)
-    return dx if native.activation_backward(dx, grad, x, ACTIVATION_CODES[activation]) else None
+    return launch("activation_backward", x.shape, grad, x, ACTIVATION_CODES[activation])
 
 
 def swiglu_backward(grad: Array, gate: Array, up: Array) -> Gradients | None:
     """The gradients of `swiglu` with respect to gate and up."""
-    if (native := runtime.native) is None or gate.dtype != FLOAT32:
-        return None
-    results = empty(gate.shape), empty(up.shape)
-    return results if native.swiglu_backward(*results, grad, gate, up) else None
+    return _several("swiglu_backward", [gate.shape, up.shape], grad, gate, up)
 
 
-def layer_norm_backward(
-    grad: Array, x: Array, weight: Array | None, eps: float
+def norm_backward(
+    grad: Array, x: Array, weight: Array | None, eps: float, centred: bool
 ) -> Gradients | None:
-    """The gradients of `layer_norm` with respect to x, weight and bias."""
-    return _norm_backward(grad, x, weight, eps, centred=True)
+    """The gradients of `layer_norm`, or else `rms_norm`, with respect to x, weight and bias."""
+    shapes = [x.shape, x.shape[-1:], x.shape[-1:]]
+    return _several("norm_backward", shapes, grad, x, weight, eps, centred)
 
 
-def rms_norm_backward(grad: Array, x: Array, weight: Array | None, eps: float) -> Gradients | None:
-    """The gradients of `rms_norm` with respect to x, weight and bias."""
-    return _norm_backward(grad, x, weight, eps, centred=False)
+def column_sums(x: Array) -> Array | None:
+    """The sum over all axes but the last."""
+    return launch("column_sums", x.shape[-1:], x)
 
 
-def _norm_backward(
-    grad: Array, x: Array, weight: Array | None, eps: float, *, centred: bool
-) -> Gradients | None:
-    if (native := runtime.native) is None or x.dtype != FLOAT32:
+def lookup_backward(grad: Array, ids: Array, count: int, skipped: int = -1) -> Array | None:
+    """The gradient of `lookup` for its table of `count` rows, less the row `skipped`."""
+    return launch("lookup_backward", (count, grad.shape[-1]), grad, ids, skipped)
+
+
+def join(a: Array, b: Array, c: Array | None = None) -> Array | None:
+    """The arrays side by side, along their last axis."""
+    width = sum(x.shape[-1] for x in (a, b, c) if x is not None)
+    return launch("join", (*a.shape[:-1], width), a, b, c)
+
+
+def squares(x: Array) -> Array | None:
+    """The sum of the squares, with no axes."""
+    return launch("squares", (), x)
+
+
+def total_cross_entropy(
+    grad: Array | None,
+    logits: Array,
+    targets: Array,
+    ignore_index: int,
+    label_smoothing: float,
+    mean: bool,
+) -> Array | None:
+    """The sum or the mean of `cross_entropy`; or, given `grad`, the gradient of that.
+
+    None also unless the targets are int64, some are not ignored, and the result is finite.
+    """
+    if logits.dtype != FLOAT32:
         return None
-    results = empty(x.shape), empty(x.shape[-1:]), empty(x.shape[-1:])
-    return results if native.norm_backward(*results, grad, x, weight, eps, centred) else None
+    allocate = allocator(() if grad is None else logits.shape)
+    given = grad, logits, targets, ignore_index, label_smoothing, mean
+    found: Array | None = launch_into("total_cross_entropy", allocate, *given)
+    return found
 
 
 def cross_entropy(

@@ -25,6 +25,7 @@ from dimtensor.core.tensor import AnyTensor, BoolTensor, Tensor, tensor
 from dimtensor.matmul.blas import product
 from dimtensor.matmul.scores import Scores, by_group, dropout_factors, grouped
 from dimtensor.shapes.rules import matmul as rules
+from dimtensor.shapes.spec import Kind, Spec
 from dimtensor.shapes.unknown import Extent
 from dimtensor.system.generator import GENERATOR
 
@@ -159,17 +160,58 @@ def _gradients(
     dropout: Any,
     wanted: tuple[bool, ...],
 ) -> tuple[Any, ...]:
-    xp = g._spec.xp
-    g, out, q, k, v, dropout = map(unwrap, (g, out, q, k, v, dropout or None))
-    masks = {"mask": unwrap(mask), "key_mask": unwrap(key_mask), "bias": unwrap(bias)}
-    options = {**masks, "causal": causal, "scale": scale, "window": unwrap(window)}
-    natively = xp is np and not wanted[-1]  # the kernel has no gradient for the bias
-    if natively and (found := kernels.attention_backward(g, q, k, v, dropout=dropout, **options)):
-        return (*map(tensor, found), None)
-    (g, out, q, k, v), _ = in_wide_floats(xp, g, out, q, k, v)
+    options = {"mask": mask, "key_mask": key_mask, "bias": bias, "causal": causal, "scale": scale}
+    options |= {"window": window, "dropout": dropout or None}
+    if not wanted[-1]:  # the kernel has no gradient for the bias
+        return (*attention_backward(g, out, q, k, v, **options), None)
+    named = {name: unwrap(value) for name, value in options.items()}
+    arrays = _backward(g._spec.xp, *map(unwrap, (g, out, q, k, v)), of_bias=True, **named)
+    return tuple(map(tensor, arrays))
+
+
+def _backward(xp: Any, *arrays: Array, dropout: Any, of_bias: bool, **options: Any) -> list[Array]:
+    (g, out, q, k, v), _ = in_wide_floats(xp, *arrays)
     with np.errstate(invalid="ignore"):
-        arrays = _portable_gradients(Scores(xp, q, k, **options), g, out, v, dropout, wanted[-1])
-    return tuple(None if x is None else tensor(x) for x in arrays)
+        return _portable_gradients(Scores(xp, q, k, **options), g, out, v, dropout, of_bias)
+
+
+def _natively_backward(g: Any, out: Any, q: Any, k: Any, v: Any, **options: Any) -> Any:
+    return kernels.attention_backward(g, q, k, v, **options)
+
+
+def _fast_backward(*operands: Any, **options: Any) -> Any:
+    planned = all(getattr(x, "planned", False) for x in operands)
+    return _natively_backward(*operands, **options) if planned else _natively_backward
+
+
+@op(
+    lambda q, k, v, **_: tuple(Spec(x.dims, Kind.FLOAT) for x in (q, k, v)),
+    Does.COMPUTE,
+    grad=Grad.MISSING,
+    fast=_fast_backward,
+    dtype=lambda _, out, **__: np.result_type(out.dtype, np.float32),
+)
+def attention_backward(
+    xp: Namespace,
+    g: Tensor,
+    out: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    *,
+    mask: Tensor | None,
+    key_mask: Tensor | None,
+    bias: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    window: int | None,
+    dropout: Dropout | None,
+) -> tuple[AnyTensor, ...]:
+    """The gradients of `attention` for the queries, the keys and the values."""
+    options = {"mask": mask, "key_mask": key_mask, "bias": bias, "causal": causal, "scale": scale}
+    found = _backward(xp, g, out, q, k, v, dropout=dropout, of_bias=False, window=window, **options)
+    return tuple(found[:3])
 
 
 def _cost(out: Any, q: Any, k: Any, causal: bool, window: Any, **_: Any) -> Extent:

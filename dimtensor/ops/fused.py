@@ -1,4 +1,4 @@
-"""What the ops behind the layers share: the precision they work in, and the way to a kernel."""
+"""What the ops behind the layers share: above all, the precision they work in."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.core.arguments import unwrap
-from dimtensor.core.namespace import NUMPY, Array, Namespace
+from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.tensor import AnyTensor, Tensor, tensor
 from dimtensor.ops.accumulation import cast_to
 
@@ -19,6 +19,11 @@ def widened(xp: Namespace, x: Array) -> Array:
     if x is None or x.dtype == xp.float32 or x.dtype == xp.float64:
         return x
     return xp.astype(x, xp.float32)
+
+
+def at_least_float32(promoted: Any, /, **_: Any) -> Any:
+    """The dtype of an op that computes on `widened` operands, and leaves its result so."""
+    return np.result_type(promoted, np.float32)
 
 
 def narrowed(xp: Namespace, result: Array, x: Array) -> AnyTensor:
@@ -44,11 +49,3 @@ def sum_per_channel(g: Tensor) -> Tensor:
 def on_arrays(function: Callable[..., Array], *args: Any) -> Tensor:
     """Run a gradient that is written as an op's body is, on the data of its tensors."""
     return tensor(function(args[0]._spec.xp, *map(unwrap, args)))
-
-
-def gradient_kernel(kernel: Callable[..., Any], g: Tensor, *args: Any) -> Any:
-    """A backward kernel's result as a tensor or a tuple of them, or None if it does not apply."""
-    found = kernel(g._data, *map(unwrap, args)) if g._spec.xp is NUMPY else None
-    if isinstance(found, tuple):
-        return tuple(None if part is None else tensor(part) for part in found)
-    return None if found is None else tensor(found)

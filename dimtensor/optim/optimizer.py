@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dimtensor.autograd.gradients import Gradients
+from dimtensor.autograd.staging import deferred
 from dimtensor.core.access import before_write
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter
@@ -39,7 +40,6 @@ class Optimizer(abc.ABC):
     Attributes:
         parameters: Every tensor that is updated, in order. A tied one is there once.
         param_groups: The groups, with all their settings, which may be changed between steps.
-        steps: How many steps have been taken.
     """
 
     _kind = "Optimizer"  # a user's subclass shares states with the class that it extends
@@ -63,17 +63,32 @@ class Optimizer(abc.ABC):
         self.steps = 0
 
     @property
+    @deferred(gives=int)
+    def steps(self) -> int:
+        """How many steps have been taken."""
+        steps: int = vars(self)["steps"]
+        return steps
+
+    @steps.setter
+    @deferred()
+    def steps(self, value: int) -> None:
+        vars(self)["steps"] = value
+
+    @property
+    @deferred(gives=float)
     def lr(self) -> float:
         """The learning rate. When it is set, a group with its own rate keeps its ratio to it."""
         return self._lr
 
     @lr.setter
+    @deferred()
     def lr(self, value: float) -> None:
         self._check_numbers({"lr": value})
         self._lr = float(value)
         for group, ratio in zip(self.param_groups, self._ratios, strict=True):
             group["lr"] = self._lr * ratio
 
+    @deferred()
     def step(self, grads: Gradients) -> None:
         """Update the parameters in place, but for frozen ones and those the loss did not use."""
         if not isinstance(grads, Gradients):
@@ -83,7 +98,7 @@ class Optimizer(abc.ABC):
             warnings.warn(
                 f"{self._name}: the loss used none of its parameters, so nothing is updated; "
                 "was it made for another model, or before the layers were replaced?",
-                stacklevel=2,
+                stacklevel=3,
             )
         with Uninterrupted():
             for index, parameter, group in self._members():

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from dimtensor.autograd.staging import deferred
+
 
 def warmup_schedule(lr: float, *, warmup_steps: int) -> Callable[[int], float]:
     """A rate that rises in a line from 0 at step 0 to `lr` at `warmup_steps`, and stays there.
@@ -15,7 +17,12 @@ def warmup_schedule(lr: float, *, warmup_steps: int) -> Callable[[int], float]:
     """
     if warmup_steps < 0:
         raise ValueError(f"warmup_steps must be 0 or more, got {warmup_steps}")
-    return lambda step: lr * step / warmup_steps if step < warmup_steps else lr
+
+    @deferred(gives=float)
+    def schedule(step: int) -> float:
+        return lr * step / warmup_steps if step < warmup_steps else lr
+
+    return schedule
 
 
 def cosine_schedule(
@@ -33,6 +40,7 @@ def cosine_schedule(
     if total_steps < warmup_steps:
         raise ValueError(f"total_steps, {total_steps}, includes the warmup_steps, {warmup_steps}")
 
+    @deferred(gives=float)
     def schedule(step: int) -> float:
         if step < warmup_steps:
             return warmup(step)

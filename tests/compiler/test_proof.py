@@ -293,11 +293,6 @@ AS_WRITTEN = {
         def f(x):
             try: return x * x.sum().item()
             except Exception: return x""",
-    "tape": """
-        w = nn.parameter(dt.ones(2))
-        def f(x):
-            with dt.Tape() as tape: loss = (w * w * x).sum()
-            return tape.gradients(loss)[w]""",
     "errstate": """
         def f(x):
             try:

@@ -35,7 +35,12 @@ CALLS = {
     "arithmetic": lambda x: kernels.arithmetic("*", X, x),
     "softmax": kernels.softmax,
     "norm": lambda x: kernels.layer_norm(x, ROW, ROW, 1e-5),
-    "norm_backward": lambda x: kernels.rms_norm_backward(x, X, ROW, 1e-5),
+    "norm_backward": lambda x: kernels.norm_backward(x, X, ROW, 1e-5, False),
+    "column_sums": kernels.column_sums,
+    "lookup_backward": lambda x: kernels.lookup_backward(x, IDS, 4),
+    "join": lambda x: kernels.join(x, X, ones(3, 5, 2)),
+    "squares": kernels.squares,
+    "total_cross_entropy": lambda x: kernels.total_cross_entropy(ones(), x, IDS, -1, 0.1, True),
     "swiglu": lambda x: kernels.swiglu(X, x),
     "swiglu_backward": lambda x: kernels.swiglu_backward(x, X, X),
     "rotary": lambda x: kernels.rotary(x, ones(5, 3), ones(5, 3)),
@@ -121,6 +126,12 @@ def test_an_axis_that_is_too_long_is_refused(call, native):
     for bad in spoiled(args, np.ndarray, longer):
         if function is native.lookup and len(bad[1]) > len(args[1]):
             continue  # a table may have any number of rows
+        if function is native.lookup_backward and len(bad[0]) > len(args[0]):
+            continue
+        if function is native.squares or (
+            function is native.column_sums and bad[1].shape[-1] == 6 == len(bad[0])
+        ):
+            continue  # what is summed over may have any size
         with pytest.raises(ValueError, match=r"^\w+: "):
             function(*bad)
 

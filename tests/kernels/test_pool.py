@@ -26,7 +26,7 @@ def workload(seed):
             kernels.matmul(x.T, weight),
             kernels.attention(heads, heads, heads, causal=True),
             *kernels.attention_backward(heads, heads, heads, heads),
-            *kernels.layer_norm_backward(weight, x, None, 1e-5),
+            *kernels.norm_backward(weight, x, None, 1e-5, True),
         ]
         return b"".join(result.tobytes() for result in results)
 

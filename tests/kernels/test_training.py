@@ -68,11 +68,9 @@ def test_swiglu_backward(rng):
         check_gradients(rng, reference.swiglu, (gate, up), grad, gradients)
 
 
-@pytest.mark.parametrize(
-    ("backward", "centred"),
-    [(kernels.layer_norm_backward, True), (kernels.rms_norm_backward, False)],
-)
-def test_norm_backward(rng, backward, centred):
+@pytest.mark.parametrize("centred", [True, False])
+def test_norm_backward(rng, centred):
+    backward = partial(kernels.norm_backward, centred=centred)
     forward = partial(reference.norm, eps=0.01, centred=centred)
     for shape in [(2100, 5), *shapes(rng, 20)]:
         grad, x, weight = normal(rng, *shape), normal(rng, *shape), normal(rng, shape[-1])
@@ -82,6 +80,32 @@ def test_norm_backward(rng, backward, centred):
     grad, x = normal(rng, 3, 20), normal(rng, 3, 20).copy()
     x[1, 4], x[2] = np.nan, x[2] * 1e30
     assert np.isnan(backward(grad, x, None, 0.01)[0]).sum(-1).tolist() == [0, 20, 0]
+
+
+def test_sums(rng):
+    for shape in [(2100, 5), (3, 9000), *shapes(rng, 20)]:
+        x = normal(rng, *shape)
+        (exact,) = wide(x)
+        assert_close(kernels.column_sums(x), exact.sum(tuple(range(x.ndim - 1))), atol=1e-4)
+        assert_close(kernels.squares(x), np.asarray((exact * exact).sum()))
+    assert kernels.squares(np.full(9000, 2e17, np.float32)) > 3e38
+
+
+def test_lookup_backward(rng):
+    for *leading, width in (shape for shape in shapes(rng, 20) if shape[-1]):
+        count = int(rng.integers(1, 40))
+        grad, ids = normal(rng, *leading, width), np.asarray(rng.integers(0, count, leading))
+        expected, skipped = np.zeros((count, width)), int(rng.integers(-1, count))
+        np.add.at(expected, ids, grad * (ids != skipped)[..., None])
+        assert_close(kernels.lookup_backward(grad, ids, count, skipped), expected, atol=1e-4)
+    for bad in -1, 3:
+        assert kernels.lookup_backward(normal(rng, 1, 2), np.array([bad]), 3) is None
+
+
+def test_join(rng):
+    for *leading, width in shapes(rng, 20):
+        parts = [normal(rng, *leading, n) for n in (width, *sizes(rng, rng.integers(1, 3)))]
+        np.testing.assert_array_equal(kernels.join(*parts), np.concatenate(parts, -1))
 
 
 def test_attention_backward(rng):
@@ -130,6 +154,24 @@ def test_cross_entropy(rng, smoothing, ignore_index):
         gradient = kernels.cross_entropy_backward(grad, logits, *rest)
         forward = partial(reference.cross_entropy, **dict(zip(LOSS_OPTIONS, rest, strict=True)))
         check_gradients(rng, forward, [logits], grad, [gradient])
+
+
+@pytest.mark.parametrize("mean", [False, True])
+def test_total_cross_entropy(rng, mean):
+    logits, targets, grad = normal(rng, 3, 50, 21), rng.integers(0, 21, (3, 50)), normal(rng)
+    rest = targets, 2, 0.1
+
+    def forward(logits):
+        return reference.cross_entropy(logits, *rest).sum() / ((targets != 2).sum() if mean else 1)
+
+    assert_close(
+        kernels.total_cross_entropy(None, logits, *rest, mean), np.asarray(forward(logits))
+    )
+    gradient = kernels.total_cross_entropy(grad, logits, *rest, mean)
+    check_gradients(rng, forward, [logits], grad, [gradient])
+    for given in None, grad:
+        for bad in (logits, targets * 0 + 2), (logits, targets + 1), (logits * np.inf, targets):
+            assert kernels.total_cross_entropy(given, *bad, 2, 0.1, mean) is None
 
 
 def test_cross_entropy_with_special_values():

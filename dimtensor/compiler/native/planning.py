@@ -41,7 +41,8 @@ class _Planner:
         self.steps: list[Node | list[Kernel]] = []
         self.run: list[Kernel] = []
         self.filled: set[Value] = set()  # by that run
-        self.last_use = {v: node for node in graph.nodes for v in node.operands()}
+        self.last_use: dict[Value, Node | None] = {v: x for x in graph.nodes for v in x.operands()}
+        self.last_use |= dict.fromkeys(values_in(graph.result))
         self.passed: set[Node] = set()
 
     def add(self, node: Node) -> None:

@@ -19,6 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.autograd import Gradients, Tape
+from dimtensor.autograd.staging import is_deferred
 from dimtensor.compiler.proof import known
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.core.tensor import Tensor
@@ -79,6 +81,9 @@ class Captured:
     def has_any(self, classes: Any) -> bool:
         return any(issubclass(type(x), classes) for x in self._reached.values())
 
+    def instances_of(self, cls: type) -> list[Any]:
+        return [x for x in self._reached.values() if issubclass(type(x), cls)]
+
     def has_code(self, code: types.CodeType) -> bool:
         return id(code) in self._codes
 
@@ -107,6 +112,8 @@ class Captured:
             if kind is types.ModuleType or not known.only_reads(kind, value.__name__):
                 raise Unprovable(f"uses {value.__qualname__}")
             return (owner,)
+        if issubclass(cls, Gradients | Tape):
+            raise Unprovable("uses a tape or gradients that it did not make")
         if cls is weakref.ref:
             return (self.guards.add(value),)
         if cls is ContextVar:
@@ -218,6 +225,8 @@ class Captured:
         if watched and cls is np.ndarray and name == "base":
             self.reach(base.base)
         member = self._member(cls, name, inherited)
+        if is_deferred(member):
+            return UNKNOWN
         if type(member) in _FIELDS:
             return self._field(base, member) if watched else _peek(base, member)
         if issubclass(cls, type):
@@ -327,7 +336,7 @@ def _is_inert(value: Any) -> bool:
         return known.is_ours(value.__code__) and "__wrapped__" not in vars(value)
     if issubclass(cls, type):
         return is_machinery(value) or issubclass(value, Dim)
-    return is_machinery(cls) and not issubclass(cls, Tensor)
+    return is_machinery(cls) and not issubclass(cls, Tensor | Gradients | Tape)
 
 
 def _is_python_member(member: Any) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import functools
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dimtensor.autograd import Gradients, Tape
+from dimtensor.autograd.staging import is_deferred
 from dimtensor.compiler.proof import known
 from dimtensor.compiler.proof.captured import MISSING, UNKNOWN, Captured
 from dimtensor.compiler.proof.known import Unprovable
@@ -31,6 +34,7 @@ from dimtensor.infer.trees import nesting
 
 _NULL: Any = object()  # what the interpreter keeps beside a callable that is no method
 _NEW: Any = object()  # a part of a tensor or an ndarray, or a container that has just been built
+_TAPE: Any = object()  # one that has just been made
 
 _NO_RESULT = ("POP_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "RESUME", "STORE_FAST", "DELETE_FAST")
 _EXITS = ("RETURN_", "YIELD_", "RERAISE")
@@ -51,7 +55,8 @@ class Instruction(NamedTuple):
 class Listing:
     instructions: dict[int, Instruction]  # by offset
     handles: bool  # whether it has an `except`
-    intercepts: bool  # whether it runs code on any exception: `with`, `finally`, a bare `except`
+    intercepts: bool  # whether it runs code on any exception: `finally`, a bare `except`
+    has_with: bool  # each is looked at when it is reached
 
 
 @functools.lru_cache(maxsize=4096)
@@ -70,7 +75,11 @@ def listing_of(code: CodeType) -> Listing:
         kinds = x.opcode in dis.hasjrel, x.opcode in dis.hasname
         found[x.offset] = Instruction(name, x.argval, effect, end, *kinds, in_place)
     handlers = [x.follower for x in found.values() if x.name == "PUSH_EXC_INFO"]
-    return Listing(found, bool(handlers), not all(_is_choosy(found, x) for x in handlers))
+    has_with = any(x.name == "BEFORE_WITH" for x in found.values())
+    if has_with:
+        handlers = [x for x in handlers if found[x].name != "WITH_EXCEPT_START"]
+    intercepts = not all(_is_choosy(found, x) for x in handlers)
+    return Listing(found, bool(handlers), intercepts, has_with)
 
 
 def _is_choosy(instructions: dict[int, Instruction], offset: int) -> bool:
@@ -241,7 +250,7 @@ class Follower:
                 raise Unprovable("formats a string that may name attributes")
         elif type(base) is type(sys):
             return vars(base).get(name, UNKNOWN)
-        if base is _NEW or (type(base) is np.ndarray and name != "base"):
+        if base is _NEW or base is _TAPE or (type(base) is np.ndarray and name != "base"):
             return UNKNOWN
         value = self._state.attribute(base, name, inherited=inherited)
         is_class = issubclass(type(base), type)
@@ -294,6 +303,13 @@ class Follower:
                 raise Unprovable("asks whether an argument is an object that it has captured")
         self._stack.append(UNKNOWN)
 
+    def _with(self, step: Instruction, frame: FrameType) -> None:
+        """Another block's exit would run code that nothing watches, were the trace given up."""
+        (manager,) = self._drop(1)
+        if not (self._trusted or manager is _TAPE or issubclass(type(manager), Tape)):
+            raise Unprovable(f"has a with that is no tape's in {frame.f_code.co_qualname}")
+        self._stack += [UNKNOWN, UNKNOWN]
+
     # Calls. Python code that they run is followed in its turn.
 
     def _call(self, step: Instruction, frame: FrameType) -> None:
@@ -304,6 +320,8 @@ class Follower:
         if type(function) is _Reflector:
             bound = () if function.base is MISSING else (function.base,)
             result = self._reflect(function.name, *bound, *arguments)
+        elif function is Tape:
+            result = _TAPE
         elif function is super:
             first = frame.f_locals.get(next(iter(frame.f_code.co_varnames), ""), UNKNOWN)
             result = _Super(arguments[-1] if arguments else first)
@@ -344,7 +362,9 @@ class Follower:
         base = base.base if type(base) is _Super else base
         if issubclass(type(base), type) and not self._trusted:
             raise Unprovable(f"changes {base.__qualname__}")
-        if value is UNKNOWN or type(name) is not str or self._read(base, name) is not value:
+        if type(name) is str and is_deferred(inspect.getattr_static(type(base), name, None)):
+            self._read(base, name)
+        elif value is UNKNOWN or type(name) is not str or self._read(base, name) is not value:
             self._write(base, object)
 
     def _set_attribute(self, step: Instruction, frame: FrameType) -> None:
@@ -376,7 +396,7 @@ class Follower:
 
 
 def _item_of(base: Any, key: Any, *stop: Any) -> Any:
-    if issubclass(type(base), Tensor | np.ndarray):
+    if issubclass(type(base), Tensor | np.ndarray | Gradients):
         return _NEW
     if type(base) is dict and type(key) in (int, str):
         return base.get(key, UNKNOWN)
@@ -402,6 +422,7 @@ _RULES: dict[str, Callable[[Follower, Instruction, FrameType], None]] = {
         Follower._import_from: "IMPORT_FROM",
         Follower._match_class: "MATCH_CLASS",
         Follower._identity: "IS_OP",
+        Follower._with: "BEFORE_WITH BEFORE_ASYNC_WITH",
         Follower._call: "CALL CALL_KW",
         Follower._set_attribute: "STORE_ATTR DELETE_ATTR",
         Follower._set_item: "STORE_SUBSCR STORE_SLICE DELETE_SUBSCR",

@@ -16,8 +16,11 @@ from dimtensor.core.access import TraceError
 from dimtensor.core.op import Args, Kwargs
 from dimtensor.infer.ownership import is_library, package_of
 
-_CLOSED = ("checking", "chunked", "compiler", "core.op", "dims", "infer", "shapes")
-"""Our modules that read nothing of a user's but their arguments' shapes."""
+_CLOSED = (
+    *("checking", "chunked", "compiler", "core.op", "dims", "infer", "shapes"),
+    *("autograd.gradients", "autograd.staging", "autograd.tape"),
+)
+"""Our modules that read nothing of a user's but their arguments' shapes, or tell the tracer."""
 
 _OUTWARD = (
     *("autograd", "kernels", "models.loading", "nn.checkpoints", "ops.io", "optim"),
@@ -51,6 +54,7 @@ class Watcher:
         self.state = state
         self.in_op = False  # whether the tracer is at work
         self.handlers: set[FrameType] = set()  # the running calls that have an `except`
+        self.has_with = False  # whether some call had one
         self._refused = False
         self._given_up: Unprovable | None = None
         self._followed: set[FrameType] = set()
@@ -75,6 +79,10 @@ class Watcher:
         if self._refused:
             raise Unprovable("catches a TraceError")
         return result
+
+    def give_up(self, what: str) -> Unprovable:
+        """The error with which the tracer ends the trace."""
+        return self._give_up(Unprovable(what), sys._getframe())
 
     def _give_up(self, reason: BaseException, frame: FrameType | None) -> Unprovable:
         """The error to raise, with the last place in the user's code."""
@@ -115,7 +123,8 @@ class Watcher:
             return None
         listing = listing_of(code)
         if listing.intercepts:  # it would run code that nothing watches, were the trace given up
-            raise Unprovable(f"has with, finally or a bare except in {code.co_qualname}")
+            raise Unprovable(f"has finally or a bare except in {code.co_qualname}")
+        self.has_with |= listing.has_with
         if listing.handles:
             self.handlers.add(frame)
         self.state.enter(code)

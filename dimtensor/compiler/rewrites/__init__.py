@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from dimtensor.compiler.ir import Graph
@@ -9,6 +11,8 @@ from dimtensor.compiler.rewrites import attention, broadcasts, formulas, product
 from dimtensor.compiler.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
 from dimtensor.compiler.rewrites.engine import apply
 from dimtensor.compiler.rewrites.masks import fold_masks
+from dimtensor.compiler.rewrites.stretches import in_stretches
+from dimtensor.compiler.rewrites.weights import keep_plain
 
 # A larger pattern comes before those that would take a part of it.
 PASSES = (
@@ -20,6 +24,12 @@ PASSES = (
     (products.fuse_activation, products.fuse_residual),
 )
 
+_KEEP_GRADIENTS = (
+    (formulas.fuse_norm, formulas.fold_scale_and_shift, formulas.fuse_gelu),
+    (formulas.fuse_softmax, formulas.fuse_silu, products.einsum_to_matmul),
+    (functools.partial(attention.fuse_attention, only_to_the_op=True),),
+)
+
 
 def rewrite(graph: Graph) -> Graph:
     """Make `graph` cheaper to run, in place."""
@@ -27,8 +37,14 @@ def rewrite(graph: Graph) -> Graph:
     if any(value.spec.xp is not np for value in values):  # the rewrites lead to NumPy's kernels
         return graph
     replace_updates(graph)
-    if any(node.writes for node in graph.nodes):  # any view may then change under any node
-        return graph
+    drop_dead(graph)
+    in_stretches(graph, _rewrite)
+    if graph.trains:
+        keep_plain(graph)
+    return graph
+
+
+def _rewrite(graph: Graph) -> None:
     merge_repeats(graph)
     drop_dead(graph)
     fold_masks(graph)
@@ -38,4 +54,12 @@ def rewrite(graph: Graph) -> Graph:
     if products.uses_native_kernels(graph):
         apply(graph, products.move_to_native_pool)
         drop_dead(graph)
-    return graph
+
+
+def fuse_into_ops(graph: Graph) -> None:
+    """The rewrites that come before a backward pass, which then has the fused ops' gradients."""
+    drop_dead(graph)
+    fold_masks(graph)
+    for rewrites in _KEEP_GRADIENTS:
+        apply(graph, *rewrites)
+        drop_dead(graph)

@@ -24,7 +24,7 @@ UNDERFLOW = 128
 """A score that is so far below another has no weight beside it."""
 
 
-def fuse_attention(node: Node, builder: Builder) -> Value | None:
+def fuse_attention(node: Node, builder: Builder, *, only_to_the_op: bool = False) -> Value | None:
     """The scores may have a bias added, and then be masked with `where`."""
     (result,) = node.results
     outer = made_by(result, "matmul")
@@ -58,6 +58,8 @@ def fuse_attention(node: Node, builder: Builder) -> Value | None:
                 return builder.add(
                     dt.attention, result.spec, q=q, k=k, v=v, causal=causal, scale=scale
                 )
+    if only_to_the_op:
+        return None
     return builder.add(
         attention, result.spec, q=q, keys=keys, v=v, scale=scale, bias=bias, **masking
     )

@@ -9,7 +9,6 @@ import numpy as np
 
 from dimtensor.compiler.ir import Graph, Node, Value, values_in
 from dimtensor.compiler.rewrites.cleanup import escaping
-from dimtensor.core.op import Does
 from dimtensor.core.tensor import tensor
 from dimtensor.infer.trees import leaves, mapped
 from dimtensor.shapes.spec import Kind
@@ -19,8 +18,6 @@ LARGEST_KEPT = 1 << 20  # elements
 
 def fold_masks(graph: Graph) -> None:
     """Make constants of such masks, and remove the nodes that only they needed."""
-    if any(node.does is Does.ANYTHING for node in graph.nodes):  # it could keep or change a mask
-        return
     fixed: dict[Node, None] = {}  # in order
     for node in graph.nodes:
         if node.is_pure and all(_is_fixed(item, fixed) for item in leaves(node.arguments)):

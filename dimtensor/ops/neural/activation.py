@@ -11,10 +11,10 @@ from dimtensor.core.facts import (
     per_result,
 )
 from dimtensor.core.namespace import Array, Namespace
-from dimtensor.core.op import Does, op, op_of
+from dimtensor.core.op import Does, Grad, op, op_of
 from dimtensor.core.tensor import AnyTensor, Tensor
 from dimtensor.ops.elementwise.special import erf
-from dimtensor.ops.fused import gradient_kernel, narrowed, widened
+from dimtensor.ops.fused import at_least_float32, narrowed, widened
 from dimtensor.shapes.rules import layers as rules
 
 __all__ = ["gelu", "relu", "silu", "swiglu"]
@@ -52,24 +52,44 @@ def _gelu_kernel(x: Array, approximate: str = "none") -> Array | None:
     return kernels.activate(x, gelu_variant(approximate))
 
 
-def _gelu_gradient(xp: Any, g: Any, x: Any, approximate: str) -> Any:
-    variant = gelu_variant(approximate)
-    if (found := gradient_kernel(kernels.activate_backward, g, x, variant)) is not None:
-        return found
-    x = xp.clip(widened(xp, x), -_SATURATED, _SATURATED)
-    if approximate == "none":
-        gate = _saturating(xp, xp.erf(x * math.sqrt(0.5)), x)
+def _slope_of_gelu(xp: Any, x: Array, activation: kernels.Activation) -> Array:
+    x = xp.clip(x, -_SATURATED, _SATURATED)
+    if activation == "gelu":
+        gate = _saturating(xp, op_of(erf).body(xp, x * math.sqrt(0.5)), x)
         slope = _TANH_SCALE * xp.exp(-0.5 * x * x)
     else:
         gate = _gelu_tanh(xp, x)
         slope = (1 - gate * gate) * (_TANH_SCALE + 3 * _TANH_SCALE * _TANH_CUBIC * (x * x))
-    return g * (0.5 * (1 + gate + x * slope))
+    return 0.5 * (1 + gate + x * slope)
+
+
+def _slope_of_silu(xp: Any, x: Array) -> Array:
+    gate = logistic(xp, x)
+    return gate * (1 + x * (1 - gate))
+
+
+@op(
+    rules.activation,
+    Does.COMPUTE,
+    grad=Grad.MISSING,
+    fast=kernels.activate_backward,
+    dtype=at_least_float32,
+)
+def activation_backward(
+    xp: Namespace, g: Tensor, x: Tensor, activation: kernels.Activation, /
+) -> AnyTensor:
+    """`g` times the slope of an activation at `x`."""
+    g, x = widened(xp, g), widened(xp, x)
+    if activation == "relu":
+        return xp.where(x <= 0, 0.0, g)
+    slope = _slope_of_silu(xp, x) if activation == "silu" else _slope_of_gelu(xp, x, activation)
+    return xp.multiply(g, slope)
 
 
 @op(
     rules.activation,
     Does.MAP,
-    grad={"x": _gelu_gradient},
+    grad={"x": lambda g, x, approximate: activation_backward(g, x, gelu_variant(approximate))},
     fast=_gelu_kernel,
 )
 def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> AnyTensor:
@@ -92,15 +112,10 @@ def gelu(xp: Namespace, x: Tensor, /, approximate: Approximation = "none") -> An
 _relu_kernel = functools.partial(kernels.activate, activation="relu")
 
 
-def _relu_gradient(xp: Any, g: Any, out: Any) -> Any:
-    found = gradient_kernel(kernels.activate_backward, g, out, "relu")
-    return xp.where(out <= 0, 0.0, g) if found is None else found
-
-
 @op(
     rules.activation,
     Does.MAP,
-    grad={"x": _relu_gradient},
+    grad={"x": lambda g, out: activation_backward(g, out, "relu")},
     fast=_relu_kernel,
 )
 def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
@@ -115,13 +130,6 @@ def relu(xp: Namespace, x: Tensor, /) -> AnyTensor:
 _silu_kernel = functools.partial(kernels.activate, activation="silu")
 
 
-def _silu_gradient(xp: Any, g: Any, x: Any) -> Any:
-    if (found := gradient_kernel(kernels.activate_backward, g, x, "silu")) is not None:
-        return found
-    gate = logistic(xp, widened(xp, x))
-    return g * gate * (1 + x * (1 - gate))
-
-
 def _silu(xp: Namespace, x: Array) -> AnyTensor:
     wide = widened(xp, x)
     return narrowed(xp, wide * logistic(xp, wide), x)
@@ -130,7 +138,7 @@ def _silu(xp: Namespace, x: Array) -> AnyTensor:
 @op(
     rules.activation,
     Does.MAP,
-    grad={"x": _silu_gradient},
+    grad={"x": lambda g, x: activation_backward(g, x, "silu")},
     fast=_silu_kernel,
 )
 def silu(xp: Namespace, x: Tensor, /) -> AnyTensor:
@@ -142,15 +150,25 @@ def silu(xp: Namespace, x: Tensor, /) -> AnyTensor:
     return _silu(xp, x)
 
 
-def _swiglu_gradients(xp: Any, g: Any, gate: Any, up: Any) -> Any:
-    found = gradient_kernel(kernels.swiglu_backward, g, gate, up)
-    return found or (_silu_gradient(xp, g * up, gate), g * silu(gate))
+@op(
+    lambda g, gate, up: (rules.gated(gate, up),) * 2,
+    Does.COMPUTE,
+    grad=Grad.MISSING,
+    fast=kernels.swiglu_backward,
+    dtype=at_least_float32,
+)
+def swiglu_backward(
+    xp: Namespace, g: Tensor, gate: Tensor, up: Tensor, /
+) -> tuple[AnyTensor, AnyTensor]:
+    """The gradients of `swiglu`."""
+    g, gate, up = (widened(xp, x) for x in (g, gate, up))
+    return g * up * _slope_of_silu(xp, gate), g * _silu(xp, gate)
 
 
 @op(
     rules.gated,
     Does.COMPUTE,
-    grad={("gate", "up"): _swiglu_gradients},
+    grad={("gate", "up"): lambda g, gate, up: swiglu_backward(g, gate, up)},
     fast=kernels.swiglu,
     cost=per_result,
 )

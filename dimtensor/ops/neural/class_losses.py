@@ -10,17 +10,17 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.backends.devices import checked
-from dimtensor.core.arguments import unwrap
 from dimtensor.core.facts import (
     like,
 )
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Does, op
-from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor, tensor
+from dimtensor.core.op import Does, Grad, op
+from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
 from dimtensor.dims import ShapeIndexError
 from dimtensor.ops.accumulation import cast_to, total
 from dimtensor.ops.neural.losses import Reduction, reduced, weighted
 from dimtensor.shapes.rules import losses as rules
+from dimtensor.shapes.spec import Spec
 
 __all__ = ["cross_entropy", "nll_loss"]
 
@@ -155,6 +155,47 @@ def _row_gradients(rows: _Targets, logits: Array, smoothing: float, scale: Array
     return xp.where(rows.kept[..., None], softmax * mass[..., None] - q, 0.0)
 
 
+def _in_one_kernel(
+    g: Any,
+    logits: Any,
+    target: Any,
+    weight: Any = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The loss; or, given `g`, its gradient."""
+    if weight is not None or reduction not in ("mean", "sum") or type(ignore_index) is not int:
+        return None
+    settings = ignore_index, label_smoothing, reduction == "mean"
+    return kernels.total_cross_entropy(g, logits, target, *settings)
+
+
+@op(
+    lambda logits, **_: Spec(logits.dims, logits.kind),
+    Does.COMPUTE,
+    grad=Grad.MISSING,
+    fast=_in_one_kernel,
+    dtype=lambda _, logits, **__: np.result_type(logits.dtype, np.float32),
+)
+def cross_entropy_backward(
+    xp: Namespace,
+    g: Tensor,
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
+    /,
+) -> AnyTensor:
+    """The gradient of `cross_entropy`."""
+    rows = _Targets(xp, logits.shape, logits.dtype, target, weight, ignore_index)
+    scores, scale = cast_to(xp, logits, rows.dtype), rows.spread(g, reduction)
+    result: AnyTensor = _row_gradients(rows, scores, float(label_smoothing), scale)
+    return result
+
+
 def _cross_entropy_gradient(
     g: Tensor,
     logits: Tensor,
@@ -164,16 +205,15 @@ def _cross_entropy_gradient(
     reduction: str,
     label_smoothing: float,
 ) -> Tensor:
-    xp = logits._spec.xp
-    rows = _Targets(xp, logits.shape, logits.dtype, unwrap(target), unwrap(weight), ignore_index)
-    scores, scale = cast_to(xp, unwrap(logits), rows.dtype), rows.spread(unwrap(g), reduction)
-    return tensor(_row_gradients(rows, scores, float(label_smoothing), scale))
+    settings = ignore_index, reduction, label_smoothing
+    return cross_entropy_backward(g, logits, target, weight, *settings)
 
 
 @op(
     rules.classification,
     Does.REDUCE,
     grad={"logits": _cross_entropy_gradient},
+    fast=functools.partial(_in_one_kernel, None),
     dtype=like("logits"),
 )
 def cross_entropy(

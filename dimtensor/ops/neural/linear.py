@@ -16,13 +16,15 @@ from dimtensor.core.facts import (
 )
 from dimtensor.core.fast import OnTensors
 from dimtensor.core.namespace import NUMPY, Array, Namespace
-from dimtensor.core.op import Does, op
+from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import AnyTensor, IntTensor, Tensor
 from dimtensor.dims import ShapeIndexError
-from dimtensor.ops.fused import as_rows, gradient_kernel, narrowed, widened
-from dimtensor.ops.indexing.keys import unindex
+from dimtensor.ops.accumulation import total
+from dimtensor.ops.fused import as_rows, at_least_float32, narrowed, widened
+from dimtensor.ops.indexing.scatter import scatter_add
 from dimtensor.shapes.rules import layers as rules
+from dimtensor.shapes.spec import Spec
 from dimtensor.system.forks import uses_blas
 
 __all__ = ["embedding", "linear"]
@@ -99,9 +101,19 @@ def _input_gradient(g: Tensor, weight: Tensor) -> Any:
 
 
 def _weight_gradient(g: Tensor, x: Tensor) -> Any:
-    columns, rows = _matrix(g).T, _matrix(x)
-    found = gradient_kernel(kernels.matmul, columns, rows)  # BLAS's threads would fight the pool's
-    return columns @ rows if found is None else found
+    return linear(_matrix(g).T, _matrix(x).T)  # `@` would wake BLAS's threads beside the pool's
+
+
+@op(
+    lambda x: Spec(x.dims[-1:], x.kind),
+    Does.REDUCE,
+    grad=Grad.MISSING,
+    fast=kernels.column_sums,
+    dtype=at_least_float32,
+)
+def column_sums(xp: Namespace, x: Tensor, /) -> AnyTensor:
+    """The sum over all axes but the last."""
+    return total(xp, xp.reshape(widened(xp, x), as_rows(x)), 0)
 
 
 @op(
@@ -111,7 +123,7 @@ def _weight_gradient(g: Tensor, x: Tensor) -> Any:
     grad={
         "x": _input_gradient,
         "weight": _weight_gradient,
-        "bias": lambda xp, g: widened(xp, _matrix(g)).sum(axis=0),
+        "bias": lambda g: column_sums(g),
     },
     cost=over_last_axis,
     dtype=like("x"),
@@ -132,24 +144,31 @@ def linear(xp: Namespace, x: Tensor, /, weight: Tensor, bias: Tensor | None = No
     return xp.reshape(narrowed(xp, y, x), (*x.shape[:-1], weight.shape[0]))
 
 
-def _summed_by_id(g: Array, ids: Array, count: int) -> Array:
-    """For each id below `count`, the sum of the rows of `g` that have it."""
-    total = np.zeros((count, g.shape[1]), g.dtype)
-    order = np.argsort(ids, kind="stable")
-    present, starts = np.unique(ids[order], return_index=True)
-    total[present] = np.add.reduceat(g[order], starts, axis=0)
-    return total
+@op(
+    lambda g, count, **_: Spec((count, g.dims[-1]), g.kind),
+    Does.COMPUTE,
+    grad=Grad.MISSING,
+    fast=kernels.lookup_backward,
+)
+def embedding_backward(
+    xp: Namespace, g: Tensor, ids: IntTensor, count: int, skipped: int, /
+) -> AnyTensor:
+    """For each id below `count` but `skipped`, the sum of the rows of `g` that have it."""
+    rows, flat = xp.reshape(g, as_rows(g)), xp.reshape(ids, (math.prod(ids.shape),))
+    if skipped >= 0:
+        rows = xp.where(flat[:, None] == skipped, 0.0, rows)
+    if xp is not NUMPY:
+        return scatter_add(xp, (count, rows.shape[1]), (flat,), rows)  # type: ignore[no-any-return]
+    sums: Array = np.zeros((count, rows.shape[1]), rows.dtype)
+    order = np.argsort(flat, kind="stable")
+    present, starts = np.unique(flat[order], return_index=True)
+    sums[present] = np.add.reduceat(rows[order], starts, axis=0)
+    return sums  # type: ignore[no-any-return]
 
 
-def _embedding_gradient(
-    xp: Any, g: Tensor, ids: Tensor, weight: Tensor, padding_idx: int | None
-) -> Any:
-    count, rows, ids = weight.shape[0], _matrix(g), ids.reshape(math.prod(ids.shape))
-    if padding_idx is not None:
-        rows = xp.where(ids[:, None] == padding_idx % count, 0.0, rows)
-    if (total := gradient_kernel(_summed_by_id, rows, ids, count)) is not None:
-        return total
-    return unindex(rows, (count, rows.shape[1]), (ids,))
+def _embedding_gradient(g: Tensor, ids: Any, weight: Tensor, padding_idx: int | None) -> Any:
+    count = weight.shape[0]
+    return embedding_backward(g, ids, count, -1 if padding_idx is None else padding_idx % count)
 
 
 def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
@@ -180,7 +199,7 @@ def _fast_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> OnTe
     Does.COMPUTE,
     fast=_fast_rows,
     grad={"weight": _embedding_gradient},
-    dtype=lambda stored, **_: np.result_type(stored, np.float32),
+    dtype=at_least_float32,
 )
 def embedding(
     xp: Namespace, ids: IntTensor, /, weight: Tensor, padding_idx: int | None = None

@@ -14,10 +14,11 @@ from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
 from dimtensor.core.promotion import as_float
 from dimtensor.core.tensor import AnyTensor, Tensor
-from dimtensor.ops.accumulation import DOT, norm_of, sum_of_squares, total
-from dimtensor.ops.fused import along_channels, gradient_kernel, narrowed, sum_per_channel, widened
+from dimtensor.ops.accumulation import DOT, cast_to, norm_of, sum_of_squares, total
+from dimtensor.ops.fused import along_channels, as_rows, narrowed, sum_per_channel, widened
 from dimtensor.shapes.rules import layers as rules
 from dimtensor.shapes.rules.reduction import normalized
+from dimtensor.shapes.spec import Spec
 
 __all__ = ["batch_norm", "layer_norm", "normalize", "rms_norm"]
 
@@ -48,20 +49,31 @@ def _normalized(
     return narrowed(xp, y, x)
 
 
-def _gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float, *, center: bool) -> Any:
-    """The gradients of the input, the weight and the bias. The tape sums the last two."""
-    kernel = kernels.layer_norm_backward if center else kernels.rms_norm_backward
-    if found := gradient_kernel(kernel, g, x, weight, float(eps)):
-        return found
+def _backward_rule(x: Spec, **_: Any) -> tuple[Spec, ...]:
+    return tuple(Spec(dims, x.kind) for dims in (x.dims, x.dims[-1:], x.dims[-1:]))
+
+
+@op(
+    _backward_rule,
+    Does.COMPUTE,
+    grad=Grad.MISSING,
+    fast=kernels.norm_backward,
+    dtype=lambda _, x, **__: np.result_type(x.dtype, np.float32),
+)
+def norm_backward(
+    xp: Namespace, g: Tensor, x: Tensor, weight: Tensor | None, eps: float, center: bool, /
+) -> tuple[AnyTensor, ...]:
+    """The gradients of the input, the weight and the bias of `layer_norm` or `rms_norm`."""
     unit, factor = _standardized(xp, x, eps, center=center)
-    g = widened(xp, g)
-    scaled = g if weight is None else g * weight
+    g = cast_to(xp, g, unit.dtype)
+    scaled = g if weight is None else g * cast_to(xp, weight, unit.dtype)
     along = unit * _mean(xp, scaled * unit)
-    return (scaled - along - _mean(xp, scaled) if center else scaled - along) * factor, g * unit, g
+    of_x = (scaled - along - _mean(xp, scaled) if center else scaled - along) * factor
+    return of_x, *(total(xp, xp.reshape(rows, as_rows(g)), 0) for rows in (g * unit, g))
 
 
-def _layer_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float) -> Any:
-    return _gradients(xp, g, x, weight, eps, center=True)
+def _layer_norm_gradients(g: Any, x: Any, weight: Any, eps: float) -> Any:
+    return norm_backward(g, x, weight, float(eps), True)
 
 
 @op(
@@ -96,7 +108,7 @@ def _rms_eps(xp: Any, x: Array, eps: float | None) -> float:
 
 
 def _rms_norm_gradients(xp: Any, g: Any, x: Any, weight: Any, eps: float | None) -> Any:
-    return _gradients(xp, g, x, weight, _rms_eps(xp, x, eps), center=False)[:2]
+    return norm_backward(g, x, weight, float(_rms_eps(xp, x, eps)), False)[:2]
 
 
 def _rms_norm_kernel(x: Any, weight: Any = None, eps: float | None = None) -> Any:

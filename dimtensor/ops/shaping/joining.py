@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+from dimtensor import kernels
 from dimtensor.core.facts import by_trial
 from dimtensor.core.namespace import Array, Namespace
 from dimtensor.core.op import Does, Grad, op
@@ -55,7 +56,15 @@ def _unconcat(xp: Any, g: Any, arrays: Any, axis: int | None) -> Any:
     return [part.reshape(x.dims) for part, x in zip(parts, arrays, strict=True)]
 
 
-@op(rules.concat, Does.MAKE, grad={"arrays": _unconcat})
+def _side_by_side(arrays: Any, axis: int | None = 0) -> Any:
+    """Only in a plan are the items of a list stand-ins."""
+    if not isinstance(arrays, tuple | list) or not 1 < len(arrays) < 4:
+        return None
+    planned = all(getattr(x, "planned", False) for x in arrays)
+    return kernels.join(*arrays) if planned and axis in (-1, arrays[0].ndim - 1) else None
+
+
+@op(rules.concat, Does.MAKE, grad={"arrays": _unconcat}, fast=_side_by_side)
 def concat(xp: Namespace, arrays: Sequence[Data], /, axis: int | None = 0) -> AnyTensor:
     """Join tensors along an axis that they have: `[P, D]` and `[T, D]` give `[P + T, D]`.
 

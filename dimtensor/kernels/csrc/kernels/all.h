@@ -34,9 +34,13 @@
 #include "self_attention.h"
 #include "activation_backward.h"
 #include "swiglu.h"
+#include "column_sums.h"
 #include "norm_backward.h"
+#include "lookup_backward.h"
+#include "join.h"
 #include "attention_backward.h"
 #include "cross_entropy.h"
+#include "squares.h"
 #include "adamw.h"
 #include "unfold.h"
 #include "convolution.h"
@@ -61,9 +65,14 @@ static const Kernel *const ALL_KERNELS[] = {
     &activation_backward_kernel,
     &swiglu_kernel,
     &swiglu_backward_kernel,
+    &column_sums_kernel,
     &norm_backward_kernel,
+    &lookup_backward_kernel,
+    &join_kernel,
     &attention_backward_kernel,
     &cross_entropy_kernel,
+    &total_cross_entropy_kernel,
+    &squares_kernel,
     &adamw_kernel,
     &convolution_kernel,
     &convolution_images_kernel,

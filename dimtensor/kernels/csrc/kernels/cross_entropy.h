@@ -69,3 +69,60 @@ KERNEL(cross_entropy, CrossEntropyArgs,
        IN(CrossEntropyArgs, targets, INT64, DENSE),
        INT(CrossEntropyArgs, ignore_index),
        NUMBER(CrossEntropyArgs, smoothing));
+
+/* The same for the sum of the losses, or their `mean` over the rows that are not ignored: without
+ * `grad` [], out [] is that. It declines if there is no such row, or a result is not finite. */
+
+typedef struct {
+    CrossEntropyArgs rows;
+    int64_t mean;
+} TotalCrossEntropyArgs;
+
+static Status total_loss(CrossEntropyArgs *a, const Array *each, double divisor) {
+    float *out = a->out.data;
+    a->out = *each;
+    Status status = cross_entropy(a);
+    double total = 0;
+    for (isize row = 0; row < size_of(each) && status == DONE; row++)
+        total += ((float *)each->data)[row];
+    REQUIRE(status || fabs(total) <= FLT_MAX, DECLINED);
+    *out = (float)(total / divisor);
+    return status;
+}
+
+static Status total_gradient(CrossEntropyArgs *a, const Array *each, double divisor) {
+    for (isize row = 0; row < size_of(each); row++)
+        ((float *)each->data)[row] = (float)(*(float *)a->grad.data / divisor);
+    a->grad = *each;
+    Status status = cross_entropy(a);
+    for (isize row = 0; row < size_of(each) && status == DONE; row++)
+        REQUIRE(isfinite(*row_of(&a->out, row)), DECLINED); /* a NaN fills its whole row */
+    return status;
+}
+
+static Status total_cross_entropy(void *args) {
+    TotalCrossEntropyArgs *total = args;
+    CrossEntropyArgs *a = &total->rows;
+    REQUIRE((a->grad.data ? a->grad.rank : a->out.rank) == 0, "the loss must have no axes");
+    REQUIRE(a->smoothing >= 0 && a->smoothing <= 1, DECLINED);
+    isize kept = 0;
+    for (isize row = 0; row < size_of(&a->targets); row++)
+        kept += read_index(&a->targets, row) != a->ignore_index;
+    REQUIRE(kept > 0, DECLINED);
+    Array each = a->targets; /* a float for each row */
+    each.data = malloc((size_t)size_of(&each) * sizeof(float));
+    REQUIRE(each.data, NO_MEMORY);
+    const double divisor = total->mean ? (double)kept : 1;
+    Status status = (a->grad.data ? total_gradient : total_loss)(a, &each, divisor);
+    free(each.data);
+    return status;
+}
+
+KERNEL(total_cross_entropy, TotalCrossEntropyArgs,
+       OUT(TotalCrossEntropyArgs, rows.out, FLOAT32, DENSE),
+       MAYBE_IN(TotalCrossEntropyArgs, rows.grad, FLOAT32, DENSE),
+       IN(TotalCrossEntropyArgs, rows.logits, FLOAT32, ROWS),
+       IN(TotalCrossEntropyArgs, rows.targets, INT64, DENSE),
+       INT(TotalCrossEntropyArgs, rows.ignore_index),
+       NUMBER(TotalCrossEntropyArgs, rows.smoothing),
+       INT(TotalCrossEntropyArgs, mean));

@@ -2,19 +2,12 @@
  *
  *     dx = (g - mean(g) - y * mean(g * y)) * scale      (RMSNorm has no mean(g))
  *     dweight = the sum over rows of grad * y           dbias = the sum over rows of grad
- *
- * Each chunk of rows adds up its own `partials`, [chunks][2][D]. The chunks depend on the shape
- * alone and are added in order, so the result does not depend on the threads. A chunk's rows
- * are limited, and the chunks are added in groups, as a long float32 sum loses digits. */
-
-enum { GROUP_CHUNKS = 64, MIN_CHUNK_ROWS = 32, MAX_CHUNK_ROWS = 512 };
+ */
 
 typedef struct {
     Array dx, dweight, dbias, grad, x, weight;
     double eps;
     int64_t centred;
-    isize chunk_rows;
-    float *partials;
 } NormBackwardArgs;
 
 INLINE vec weighted(const float *grad, const float *weight, isize i, isize n) {
@@ -43,26 +36,11 @@ static void norm_backward_row(const NormBackwardArgs *a, isize row, float *dweig
     });
 }
 
-static void norm_backward_chunk(const void *args, isize chunk) {
+static void norm_backward_chunk(const void *args, isize first, isize end, float *sums) {
     const NormBackwardArgs *a = args;
-    float *dweight = a->partials + chunk * 2 * a->x.cols, *dbias = dweight + a->x.cols;
-    memset(dweight, 0, 2 * (size_t)a->x.cols * sizeof(float));
-    isize first = chunk * a->chunk_rows, end = min(first + a->chunk_rows, a->x.rows);
+    memset(sums, 0, 2 * (size_t)a->x.cols * sizeof(float));
     for (isize row = first; row < end; row++)
-        norm_backward_row(a, row, dweight, dbias);
-}
-
-static void add_partials(float *out, const float *partials, isize chunks, isize length) {
-    EACH_VECTOR(i, n, length, {
-        vec sum = v_zero();
-        for (isize first = 0; first < chunks; first += GROUP_CHUNKS) {
-            vec group = v_zero();
-            for (isize chunk = first; chunk < min(first + GROUP_CHUNKS, chunks); chunk++)
-                group += v_load_n(partials + chunk * 2 * length + i, n);
-            sum += group;
-        }
-        v_store_n(out + i, n, sum);
-    });
+        norm_backward_row(a, row, sums, sums + a->x.cols);
 }
 
 static Status norm_backward(void *args) {
@@ -73,19 +51,8 @@ static Status norm_backward(void *args) {
     REQUIRE(absent_or_vector(&a->weight, length) && absent_or_vector(&a->dweight, length) &&
                 absent_or_vector(&a->dbias, length),
             "weight, dweight and dbias must be as long as the last axis of x");
-    if (length == 0)
-        return DONE;
-    a->chunk_rows = min(max(MIN_CHUNK_ROWS, ceil_div(a->x.rows, GROUP_CHUNKS)), MAX_CHUNK_ROWS);
-    isize chunks = ceil_div(a->x.rows, a->chunk_rows);
-    a->partials = malloc((size_t)max(chunks, 1) * 2 * (size_t)length * sizeof(float));
-    REQUIRE(a->partials, NO_MEMORY);
-    Status status = each_row(norm_backward_chunk, a, chunks, a->chunk_rows * length);
-    if (status == DONE) {
-        add_partials(a->dweight.data, a->partials, chunks, length);
-        add_partials(a->dbias.data, a->partials + length, chunks, length);
-    }
-    free(a->partials);
-    return status;
+    float *const sums[] = {a->dweight.data, a->dbias.data};
+    return sum_over_rows(norm_backward_chunk, a, &a->x, sums, 2);
 }
 
 KERNEL(norm_backward, NormBackwardArgs,

@@ -1,0 +1,61 @@
+"""The nodes of a training step that are no ops on tensors. No rewrite reaches across one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dimtensor.compiler.ir import Node, Value
+from dimtensor.core.op import Does, Grad, Op
+from dimtensor.infer.placeholders import Outline
+from dimtensor.shapes.spec import Kind, Spec
+
+
+class Object(Spec):
+    """The spec of a value that is no tensor: a number of Python's, or `Gradients`."""
+
+    __slots__ = ("dtype", "shape", "xp")
+
+    def __init__(self, cls: type) -> None:
+        super().__init__((), Kind.ANY)
+        self.dtype, self.shape, self.xp = cls.__name__, (), np
+
+
+def _unused(*args: Any, **kwargs: Any) -> None:
+    raise AssertionError("a mark of a tape was left in a graph")
+
+
+@functools.cache
+def _named(name: str) -> Op:
+    op = Op(name, inspect.signature(_unused), _unused, _unused, Does.ANYTHING, Grad.ZERO)
+    op.function = _unused
+    return op
+
+
+OPEN, WATCH, CLOSE, GRADIENTS = map(_named, ("tape", "watch", "end_of_tape", "gradients"))
+
+
+def mark(op: Op, *, tape: int, tensors: list[Value], **others: Any) -> Node:
+    """A use of the tape with this number. `GRADIENTS` gives the gradient of each of its tensors."""
+    results = [Value(gradient_spec(x.spec)) for x in tensors] if op is GRADIENTS else []
+    return Node(_unused, {"tape": tape, "tensors": tensors, **others}, results, op)
+
+
+def gradient_spec(spec: Any) -> Outline:
+    """The gradient of a 16-bit tensor is kept in float32."""
+    return Outline(spec.dims, np.float32 if spec.dtype.itemsize == 2 else spec.dtype)
+
+
+def call(function: Callable[..., Any], spec: Spec | None, /, *args: Any, **kwargs: Any) -> Node:
+    """A call of Python that each replay makes, whose result has this spec."""
+
+    def run(*args: Any, **kwargs: Any) -> tuple[Any]:
+        return (function(*args, **kwargs),)
+
+    op = _named(function.__qualname__.rpartition("<locals>.")[2].lstrip("_"))
+    results = [] if spec is None else [Value(spec)]
+    return Node(run, {"args": args, "kwargs": kwargs}, results, op)
