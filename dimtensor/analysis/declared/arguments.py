@@ -42,7 +42,7 @@ def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tup
             scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
     if own and type(shaped := scope.slots[own.name]) is Array:
         shaped.source = receiver
-        solving.tie_to_shape(m, scope.function.node, shaped)
+        solving.tie_to_shape(m, scope.function.node, shaped, getattr(own.hint, "cls", None))
     if scope.function.name == "__init__" and type(receiver) is Instance:
         scope.slots |= {name: scope.slots[other] for name, other in receiver.lazy[TWINS].items()}
     if signature.star:

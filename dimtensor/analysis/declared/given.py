@@ -226,8 +226,7 @@ class Maker:
         )
         reason = self.reason or f"{name} {lack}"
         standing = Standing.RIGID if hint.library == "dimtensor" else Standing.NAMED
-        lax = frozenset(range(len(hint.dims or ()))) if hint.cls else hint.lax
-        dims = self.dims(hint.dims, name, standing, lax) if hint.dims is not None else (Run(),)
+        dims = (Run(),) if hint.dims is None else self.dims(hint.dims, name, standing, hint.lax)
         if self.is_input and self.is_one:
             own = Origin(Standing.FREE, name, self.m.now, is_declared=hint.dims is not None)
             own.ahead = next((axis for axis, dim in enumerate(dims) if _is_blank(dim)), 0)

@@ -234,6 +234,8 @@ def _axis_string(
     """`Float[Tensor, "batch d"]`."""
     inner = as_hint(m, values[0], node, scope)
     options = inner.options if isinstance(inner, UnionHint) else (inner,)
+    if options[1:] and ClassHint in map(type, options):
+        return union([_axis_string(m, (one, values[1]), kind, node, scope) for one in options])
     tensors = [option for option in options if isinstance(option, TensorHint)]
     libraries = {tensor.library for tensor in tensors}
     library = libraries.pop() if len(libraries) == 1 and len(tensors) == len(options) else ""
@@ -264,7 +266,7 @@ def _axis_string(
     untyped = kind is Kind.ANY
     if library == "dimtensor" and kind is Kind.FLOAT:
         kind = Kind.ANY  # as a plain Tensor, which is the type of floats
-    cls = next((option.cls for option in options if isinstance(option, ClassHint)), None)
+    cls = inner.cls if isinstance(inner, ClassHint) else None
     return TensorHint((*dims, *nested), kind, library, untyped, frozenset(lax), cls)
 
 

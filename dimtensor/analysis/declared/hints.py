@@ -48,6 +48,12 @@ class Hint:
         found = (part.key for dim in dims_in(self) for part in variables_in(dim))
         return tuple(dict.fromkeys(key for key in found if isinstance(key, Variable)))
 
+    @functools.cached_property
+    def names(self) -> frozenset[Hashable]:
+        """The keys of the single axes that its jaxtyping strings name."""
+        parts = variables_in(tuple(dims_in(self)))
+        return frozenset(key_of(p) for p in parts if p.key is AXIS and type(p) is not Run)
+
 
 ANY = Hint()
 
@@ -96,7 +102,7 @@ class TensorHint(Hint):
     lax: frozenset[int] = frozenset()
     """The places of the dims that may also be 1."""
     cls: Class | None = None
-    """Its class, if that is no tensor but has a shape. It may keep some of its axes equal."""
+    """Its class, if that is no tensor but has a shape."""
 
     @property
     def is_shaped(self) -> bool:

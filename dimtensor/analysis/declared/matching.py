@@ -56,6 +56,8 @@ class Subject:
     wanted: tuple[Any, ...] = ()
     found: tuple[Any, ...] = ()
     is_size: bool = False
+    is_object: bool = False
+    """Whether it is no tensor, and so may be of a subclass that keeps two axes equal."""
 
 
 class Matcher:
@@ -70,22 +72,28 @@ class Matcher:
         """The axes that were merged into each size, where it was first met."""
         self.later: list[Callable[[], None]] = []
         self.stretched: dict[Hashable, list[tuple[tuple[Any, ...], Subject]]] = {}
-        """What the arguments have for each `*#batch`."""
+        """What the arguments have for each `*#batch` and each `#n`."""
+        self.present: dict[Hashable, bool] = {}
+        """For each name in a union, whether the option that its argument took has it."""
 
-    def tie(self, named: Sequence[Any], found: Sequence[Any]) -> None:
-        """Take some dims to be those that an annotation names."""
+    def tie(self, named: Sequence[Any], found: Sequence[Any]) -> bool:
+        """Take some dims to be those that an annotation names. Return whether all are known."""
         m = self.m
         at, found = _run_at(named), m.resolve_all(found)
         for _ in range(0 if at is None else len(named) - at - 1):
             if len(found) < len(named) and type(found[0]) is Run and found[0].name:
                 m.bind_run(found[0], (m.run(like=origin_of(found[0])), m.size(is_axis=True)))
                 found = m.resolve_all(found)
-        if len(found) == len(named) and _run_at(found) == at:
-            for ours, theirs in zip(named, found, strict=True):
-                if type(theirs) is not Run:
-                    m.assume_equal(theirs, ours)
-                elif theirs.name and theirs is not ours:
-                    m.bind_run(theirs, [ours])
+        if at == 0 and _run_at(found) is None and len(found) >= len(named) - 1:
+            named, found, at = named[1:], found[len(found) - len(named) + 1 :], None
+        if len(found) != len(named) or _run_at(found) != at:
+            return False
+        for ours, theirs in zip(named, found, strict=True):
+            if type(theirs) is not Run:
+                m.assume_equal(theirs, ours)
+            elif theirs.name and theirs is not ours:
+                m.bind_run(theirs, [ours])
+        return UNKNOWN not in found
 
     def _match_shape(self, wanted: Sequence[Any], found: Sequence[Any], subject: Subject) -> None:
         m = self.m
@@ -165,6 +173,8 @@ class Matcher:
                 if variable.key is hints.AXIS:
                     self._check_name(variable.name, found, subject)
                     self.m.christen(found, variable.name)
+            elif subject.is_object and self.sources.get(key) == subject.name and symbols(found):
+                self.m.assume_equal(known, found)  # a method for square ones says that it is one
             else:
                 self._agree(known, found, subject, variable.name, self.sources.get(key, self.owner))
         elif hints.variables_in(wanted):
@@ -180,6 +190,7 @@ class Matcher:
             s.name
             for s in settings
             if type(s) is Symbol and origin_of(s).standing is Standing.SETTING
+            if not origin_of(s).tensors
         ]
         if (own := show(found)) != name and own in names and {own, name} <= set(have):
             self._refuse(subject, f"{name} and {own} have changed places")
@@ -255,8 +266,7 @@ class Matcher:
         while self.later:
             self.later.pop(0)()
             self._settle()
-        for key, found in self.stretched.items():
-            self._broadcast(key, found)
+        self._stretch()
         for variable, name in left_out:
             is_given = variable in self.sources and variable not in self.solution
             try:
@@ -268,6 +278,26 @@ class Matcher:
                 self.solution[variable], self.sources[variable] = size, f"the default of {name}"
                 self._match(variable.dim, found, Subject(source, (size,), (found,), is_size=True))
                 self._settle()
+
+    def _stretch(self) -> None:
+        for key, found in self.stretched.items():
+            is_run = type(key) is tuple and key[1]
+            (self._broadcast if is_run else self._broadcast_axis)(key, found)
+
+    def _broadcast_axis(self, key: Any, found: list[tuple[tuple[Any, ...], Subject]]) -> None:
+        """The sizes that arguments have for one `#n` are equal, but for those that may be 1."""
+        m = self.m
+        whole, source = self.solution.get(key), self.sources.get(key, self.owner)
+        for (size,), subject in found:
+            if (size := m.resolve(size)) == 1 or size is UNKNOWN:
+                continue
+            if whole is None or m.resolve(whole) == 1:
+                whole, source = size, subject.name
+            elif reconcile(m, whole, size, stretches=True) is None:
+                both = f"{show(m.resolve(whole))} in {source}, but {show(size)} in {subject.name}"
+                self._refuse(subject, f"{key[0]} is {both}{provenance(whole, size)}", about="sizes")
+            if all(origin_of(part).standing for part in symbols(size)):
+                self.solution.setdefault(key, size)
 
     def _broadcast(self, key: Hashable, found: list[tuple[tuple[Any, ...], Subject]]) -> None:
         """The axes that arguments have for one `*#batch` must stretch to each other."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -48,6 +49,7 @@ from dimtensor.analysis.state.values import (
     Value,
     is_stretch,
     leaves,
+    object_of,
 )
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.spec import Kind, Run, show_shape
@@ -123,10 +125,10 @@ def check(
 
 
 def _shape_of(m: Machine, node: Node, instance: Instance) -> tuple[Any, ...]:
-    """The `shape` of an object that is no tensor."""
+    """The `shape` of an object that is no tensor. One without axes is a placeholder for any."""
     with m.quietly(), contextlib.suppress(Invalid):
         shape = m.narrow(m.attribute(instance, "shape", node))
-        if isinstance(shape, tuple) and sum(map(is_stretch, shape)) < 2:
+        if shape and isinstance(shape, tuple) and sum(map(is_stretch, shape)) < 2:
             return tuple(
                 dim if type(dim) is Run else Run() if is_stretch(dim) else _size_or_unknown(m, dim)
                 for dim in shape
@@ -138,10 +140,20 @@ def _size_or_unknown(m: Machine, value: Value) -> Any:
     return UNKNOWN if (size := as_extent(m, value)) is None else size
 
 
-def tie_to_shape(m: Machine, node: Any, shaped: Array) -> None:
-    """What an object's `shape` is computed from has the sizes that its annotation names."""
+def tie_to_shape(m: Machine, node: Any, shaped: Array, declared: Class | None) -> None:
+    """What an object's `shape` is computed from has the sizes that its annotation names.
+
+    A subclass whose `shape` cannot be read may keep some axes of the `declared` class equal.
+    """
     if type(instance := shaped.source) is Instance:
-        Matcher(m, node, {}).tie(shaped.dims, _shape_of(m, node, instance))
+        is_given, instance.given = instance.given, False  # it is of just this class
+        try:
+            found = _shape_of(m, node, instance)
+        finally:
+            instance.given = is_given
+        if not Matcher(m, node, {}).tie(shaped.dims, found) and instance.cls is not declared:
+            for a, b in itertools.combinations((d for d in shaped.dims if type(d) is not Run), 2):
+                m.note_compared(a, b)
         for value in instance.slots.values():
             tensor = value.derived.get(Array) if type(value) is Unknown else None
             if tensor and any(dim in shaped.dims for dim in m.resolve_all(tensor.dims)):
@@ -243,32 +255,46 @@ class Solver(Matcher):
 
     def _fit_union(self, hint: UnionHint, value: Value, name: str) -> None:
         options = [option for option in hint.options if option is not NONE]
-        if value is None:
-            return
-        if len(options) == 1:
-            self._fit(options[0], value, name)
+        if value is None or len(options) == 1:
+            self._fit_option(hint, NONE if value is None else options[0], value, name)
             return
         misfits, fitting = [], []
-        for option in options:
+        alike = [option for option in options if _is_of_class(option, value)]
+        for option in alike if any(option.has_shapes for option in alike) else options:
             if _is_plainly_not(option, value):
                 continue
             mark, saved = self.m.mark(), self._state()
             try:
                 self._fit(option, value, name)
                 self._settle()
+                self._stretch()
                 fitting.append(option)
             except Misfit as misfit:
                 misfits.append(misfit)
             finally:
                 self.m.undo(mark)
                 self.solution, self.sources, self.pending, self.later, self.stretched = saved
-        if len(fitting) == 1 or (fitting and type(value) is Array and not value.run):
-            self._fit(fitting[0], value, name)
+        if len(fitting) == 1 or (fitting and self._has_axes_of(fitting[0], value)):
+            self._fit_option(hint, fitting[0], value, name)
         elif fitting:
             self._give_up(hint)
         else:
             misfits.sort(key=lambda one: (isinstance(one, _Unlike), one.about == "ranks"))
             raise misfits[0] if misfits else _Unlike("")
+
+    def _fit_option(self, union: UnionHint, option: Hint, value: Value, name: str) -> None:
+        self._fit(option, value, name)
+        if type(value) is not Unknown:
+            self.present |= dict.fromkeys(union.names - self.present.keys(), False)
+            self.present |= dict.fromkeys(option.names, True)
+
+    def _has_axes_of(self, option: Hint, value: Value) -> bool:
+        """Whether a tensor is known to have as many axes as an option names."""
+        if type(value) is not Array:
+            return False
+        found, wanted = self.m.resolve_all(value.dims), getattr(option, "dims", None) or ()
+        fixed = [sum(type(dim) is not Run for dim in dims) for dims in (found, wanted)]
+        return Run not in map(type, found) or (Run in map(type, wanted) and fixed[0] >= fixed[1])
 
     def _state(self) -> tuple[Any, ...]:
         stretched = {key: [*found] for key, found in self.stretched.items()}
@@ -333,21 +359,30 @@ class Solver(Matcher):
             (Run() if type(dim) is Run else UNKNOWN) if axis in hint.lax else dim
             for axis, dim in enumerate(hint.dims)
         )
-        self._match_shape(wanted, found, subject := Subject(name, hint.dims, found))
+        subject = Subject(name, hint.dims, found, is_object=hint.cls is not None)
+        self._match_shape(wanted, found, subject)
         if hint.library == "dimtensor" and self.m.is_checking and _is_trusted(self.m, found):
             self.m.report(
                 self.node, "shape-dyn", f"only run time checks {name} {show_shape(found)}"
             )
+        found, count = self.m.resolve_all(found), len(hint.dims)
         for axis in hint.lax:
-            if type(run := hint.dims[axis]) is Run and run.name:
-                found, after = self.m.resolve_all(found), len(hint.dims) - axis - 1
+            dim, after = hint.dims[axis], count - axis - 1
+            if type(dim) is Run and dim.name:
                 own = found[axis : len(found) - after]
-                is_placed = len(found) >= len(hint.dims) - 1 and Run not in map(
+                is_placed = len(found) >= count - 1 and Run not in map(
                     type, (*found[:axis], *found[axis + len(own) :])
                 )
-                self.stretched.setdefault(hints.key_of(run), []).append(
+                self.stretched.setdefault(hints.key_of(dim), []).append(
                     (own if is_placed else (Run(),), subject)
                 )
+            elif variable := hints.lone_variable(dim):
+                is_last = Run in map(type, hint.dims[:axis])
+                side = found[::-1][: after + 1] if is_last else found[: axis + 1]
+                if side and Run not in map(type, side):
+                    self.stretched.setdefault(hints.key_of(variable), []).append(
+                        (side[-1:], subject)
+                    )
 
     @staticmethod
     def check_kind(hint: TensorHint, array: Array, name: str) -> None:
@@ -372,6 +407,12 @@ def _methods_of(m: Machine, hint: ClassHint) -> Iterator[tuple[str, Hint]]:
             signature = signature_of(m, method)
             own = CallableHint(tuple(p.hint for p in signature.named[1:]), signature.result)
             yield node.name, hints.replaced(own, arguments)
+
+
+def _is_of_class(hint: Hint, value: Value) -> bool:
+    """Whether an option is for a tensor just if a value is one, and not an object with a shape."""
+    is_object = type(object_of(value)) is Instance
+    return not isinstance(hint, TensorHint) or (hint.cls is not None) == is_object
 
 
 def _is_plainly_not(hint: Hint, value: Value) -> bool:

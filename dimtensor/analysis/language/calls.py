@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -91,7 +92,8 @@ def call_function(
             if not is_ours(function) and _has_own_sizes(function, signature, receiver):
                 return _refined(m, function, call, signature, bound, solver.solution, checks=True)
             if not is_ours(function) and _leaves_open(signature.result, shared | solver.solution):
-                return _refined(m, function, call, signature, bound, solver.solution)
+                likely = _likely_result(signature, solver.present)
+                return _refined(m, function, call, signature, bound, solver.solution, likely=likely)
             if (
                 not is_ours(function)
                 and any(map(_is_constant, solver.solution.values()))
@@ -139,6 +141,7 @@ def _refined(
     bound: dict[str, Value],
     solution: Solution,
     checks: bool = False,
+    likely: Hint | None = None,
 ) -> Value:
     """The result that the body gives, where that tells more than its annotation. If it `checks`,
     the arguments are held to the body as well."""
@@ -154,7 +157,29 @@ def _refined(
                 known = dict(solution)
                 return solving.check(m, call.node, signature.result, result, "", known, keeps=True)
     m.undo(mark)
-    return _trust(m, function, signature, bound, solution, receiver_of(function, call))
+    trusted = _trust(m, function, signature, bound, solution, receiver_of(function, call))
+    if likely is None or has_failed(trusted):
+        return trusted
+    reason = f"the signature of {title_of(function)} does not tell"
+    return m.likely(Maker(m, solution, False, reason).value(likely), trusted)
+
+
+def _likely_result(signature: Signature, present: dict[Hashable, bool]) -> Hint | None:
+    """The option of a result that goes with those of the arguments, if it takes nothing else.
+
+    `"n p" | "n"` to `"m p" | "m"` gives a matrix for a matrix.
+    """
+    result, named = signature.result, signature.named
+    if not isinstance(result, hints.UnionHint) or not all(p.hint.has_shapes for p in named[1:]):
+        return None
+    always = [p.hint.names for p in named if not isinstance(p.hint, hints.UnionHint)]
+    optional = frozenset().union(*(p.hint.names for p in named)).difference(*always) & result.names
+    if not optional or optional - present.keys():
+        return None
+    given = {name for name in optional if present[name]}
+    fitting = [option for option in result.options if option.names & optional == given]
+    is_one = len({getattr(option, "dims", option) for option in fitting}) == 1
+    return fitting[0] if is_one and named[0].hint.has_shapes else None
 
 
 def _from_body(
@@ -218,6 +243,7 @@ def fit_arguments(
         elif value is MISSING and hint.has_shapes:
             value = _size_by_default(solver.m, parameter)
         if value is MISSING or value is None:
+            solver.present = dict.fromkeys(hint.names, False) | solver.present
             left_out += [(v, parameter.name) for v in hint.variables if v not in seen]
         else:
             solver.fit(hint, value, parameter.name)

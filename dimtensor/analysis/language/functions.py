@@ -27,6 +27,7 @@ from dimtensor.analysis.state.values import (
     Value,
     is_stretch,
     leaves,
+    object_of,
 )
 from dimtensor.shapes.spec import Run
 
@@ -51,7 +52,7 @@ def is_ours(function: Function) -> bool:
 
 
 def receiver_of(function: Function, call: Call) -> Instance | None:
-    first = call.args[0] if call.args and function.owner else None
+    first = object_of(call.args[0]) if call.args and function.owner else None
     return first if type(first) is Instance and function.owner in first.cls.order else None
 
 

@@ -45,6 +45,7 @@ from dimtensor.analysis.state.values import (
     Unknown,
     Value,
     leaves,
+    object_of,
 )
 from dimtensor.shapes.algebra import Poly, equal, symbols
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
@@ -183,7 +184,7 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
         receiver = value.receiver
         if name == "__init__" and type(receiver) is Instance:
             return Native(name, lambda m, call: initialize(m, receiver, call, value.after))
-        own = receiver.source if type(receiver) is Array else receiver
+        own = object_of(receiver)
         heir = own.cls if type(own) is Instance else own
         if type(heir) is Class:
             found = _bound(m, classes.find(m, heir, name, value.after)[0], receiver, node)
@@ -213,11 +214,9 @@ def _of_shaped_object(m: Machine, array: Array, name: str, node: Node) -> Value:
     """An attribute of an object whose annotation gives it a shape, which its methods then see."""
     instance: Any = array.source
     member = classes.find(m, instance.cls, name)[0]
-    if name == "size" and member is not MISSING:
+    if name == "size" and member is not MISSING and getattr(member, "binding", "") != "property":
         return Partial(tensors.SIZE, (array,))
-    if type(member) is Function and (
-        member.binding == "property" or signature_of(m, member).has_shapes
-    ):
+    if type(member) is Function and member.binding != "class" and name not in instance.slots:
         return _bound(m, member, array, node)
     return _of_instance(m, instance, name, node)
 
@@ -443,9 +442,7 @@ def set_attribute(
     m: Machine, target: Value, name: str, value: Value, node: Node, scope: Scope
 ) -> None:
     """`target.name = value`, where `target` is no choice."""
-    target = unknowns.settled(m, target)
-    if type(target) is Array and type(target.source) is Instance:
-        target = target.source
+    target = object_of(unknowns.settled(m, target))
     if type(target) is Instance:
         member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
         if type(member) is Function and member.binding == "property":

@@ -106,6 +106,8 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
         return tensors.operate(m, f"__{name}__", node, left, right)
     if type(left) is Instance:
         return None
+    if type(right) is Array and type(right.source) is Instance:
+        return tensors.operate(m, f"__{_MIRRORED.get(name, f'r{name}')}__", node, right, left)
     if any(not array.library for array in arrays) or type(right) is Instance:
         return m.unknown(
             next((a.reason for a in arrays if not a.library), "") or "an operand is no tensor"

@@ -99,6 +99,11 @@ class Array:
 POSITIONS = object()
 
 
+def object_of(value: Value) -> Value:
+    """The object that a value is, if its annotation has given it a shape. Else the value."""
+    return value.source if type(value) is Array and type(value.source) is Instance else value
+
+
 @dataclass(eq=False, slots=True)
 class Many:
     """`count` items in a row, each like `item`."""

@@ -34,7 +34,9 @@ from dimtensor.analysis.state.values import (
     Test,
     Unknown,
     Value,
+    object_of,
 )
+from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import SOME_FLOAT, Symbolic
 
@@ -86,6 +88,11 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
         return m.any_of([is_instance(m, value, option) for option in options])
     value = unknowns.settled(m, value)
     cls = cls.cls if isinstance(cls, ClassHint) else cls
+    if (shaped := object_of(value)) is not value and not shaped.cls.is_open:
+        verdict = is_instance(m, shaped, cls)
+        if type(verdict) is Test:  # a subclass may keep some of its axes equal
+            verdict.frees = frozenset(s for dim in m.resolve_all(value.dims) for s in symbols(dim))
+        return verdict
     tensor = (
         cls
         if isinstance(cls, TensorHint)
