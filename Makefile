@@ -25,9 +25,9 @@ lint: $(VENV)/.test
 test-all: $(VENV)/.heavy
 	$(BIN)/python -m pytest -q -n auto --dist loadfile tests/heavy
 
-# Beside ONNX Runtime, PyTorch and llama.cpp. For one part: make bench BENCH=minilm
+# Beside llama.cpp, ONNX Runtime, OpenVINO and PyTorch. For one part: make bench BENCH=minilm
 # What `dimtensor check` finds in published code: make bench BENCH="analysis mutants"
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench $(if $(filter analysis,$(BENCH)),,$(VENV)/.llama-cpp)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 # All of `make test`'s tests on each supported Python, and with the oldest dependencies.
@@ -65,4 +65,13 @@ $(VENV)/.heavy: $(VENV)/.test $(VENV)/.docs requirements/heavy.txt
 
 $(VENV)/.bench: $(VENV)/.package requirements/bench.txt
 	$(INSTALL) -r requirements/bench.txt
+	@touch $@
+
+# For this CPU, so no wheel will do: not a published one, nor one in pip's cache.
+$(VENV)/.llama-cpp: benchmarks/llama_cpp.cmake | $(VENV)/.bench
+	@echo "Building llama.cpp, which takes some minutes"
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DGGML_CCACHE=OFF -DLLAVA_BUILD=OFF \
+		'-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/$<'" \
+		$(INSTALL) --no-binary llama-cpp-python --no-cache-dir --force-reinstall --no-deps \
+		llama-cpp-python==0.3.38
 	@touch $@

@@ -7,15 +7,16 @@ import argparse
 import importlib
 import os
 import sys
-from pathlib import Path
 
 import dimtensor as dt
 from benchmarks.timing import Settings
 
 PARTS = (
-    "gpt2",
-    "minilm",
     "llama",
+    "context",
+    "billion",
+    "minilm",
+    "gpt2",
     "training",
     "convolution",
     "window",
@@ -24,6 +25,16 @@ PARTS = (
     "memory",
     "perplexity",
 )
+
+
+def restart_with_huge_pages() -> None:
+    """dimtensor asks for them itself. This has glibc's `malloc` give them to the peers as well.
+
+    The processes that a part starts go without, as they measure memory and imports.
+    """
+    if os.environ.pop("GLIBC_TUNABLES", None) is None:
+        tuned = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        os.execve(sys.executable, sys.orig_argv, tuned)
 
 
 def main() -> None:
@@ -35,12 +46,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=dt.get_num_threads())
     parser.add_argument("--rounds", type=int, default=5, help="turns that each contestant gets")
     parser.add_argument(
-        "--llama-cpp",
-        type=Path,
-        action="append",
+        "--only",
+        nargs="+",
         default=[],
-        metavar="FOLDER",
-        help="holds llama-bench and llama-simple (default: on PATH); repeat it for several builds",
+        metavar="WORDS",
+        help='of the models\' rows, run those whose names hold all of these, as: decoding "4 bits"',
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
@@ -48,12 +58,13 @@ def main() -> None:
     if given.rounds < 1 or given.threads < 1:
         parser.error("--rounds and --threads must be at least 1")
 
+    restart_with_huge_pages()
     dt.set_num_threads(given.threads)
     dt.show_config()
     print(
         "Each ratio is dimtensor's speed over the peer's: the median of the rounds [least, most]."
     )
-    settings = Settings(given.threads, given.rounds, given.llama_cpp)
+    settings = Settings(given.threads, given.rounds, tuple(given.only))
     for part in given.parts or PARTS:
         print(f"\n== {part} (load average {os.getloadavg()[0]:.1f})", flush=True)
         importlib.import_module(f"benchmarks.{part}").run(settings)

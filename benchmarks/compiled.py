@@ -75,7 +75,7 @@ def block(settings: Settings) -> None:
         check_agreement({name: model(x) for name, model in blocks.items()}, 1e-3)
         turns = {name: repeated(functools.partial(model, x)) for name, model in blocks.items()}
         work = f"a compiled block of primitive ops, {length} tokens"
-        report(work, race(turns, settings.rounds), {"nn layers": 0.91})
+        report(work, race(turns, settings.rounds))
 
 
 def large_summary() -> str:
@@ -95,8 +95,8 @@ def large_summary() -> str:
     lines = len(str(summary).splitlines())
     return (
         f"building and summarising {summary.parameters / 1e9:.1f} billion parameters, in {lines} "
-        f"lines: {time.perf_counter() - start:.2f} s (target 2), "
-        f"{status('VmHWM') / 1e6:.0f} MB for the whole process (target 200)"
+        f"lines: {time.perf_counter() - start:.2f} s, "
+        f"{status('VmHWM') / 1e6:.0f} MB for the whole process"
     )
 
 

@@ -70,4 +70,4 @@ def run(settings: Settings) -> None:
         for part, (mine, peer) in zip(("forward", "with gradients"), pairs, strict=True):
             check_agreement({OURS: mine(), "PyTorch": peer()}, 1e-3)
             times = race({OURS: repeated(mine), "PyTorch": repeated(peer)}, settings.rounds)
-            report(f"{name}, {part}", times, {"PyTorch": 1.0})
+            report(f"{name}, {part}", times)

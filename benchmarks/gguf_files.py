@@ -1,21 +1,24 @@
-"""Writes a Llama and its tokenizer in llama.cpp's format."""
+"""Writes a Llama in llama.cpp's format. It has no tokenizer, as both sides are given token ids."""
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Any
 
 import gguf
+import ml_dtypes
 import numpy as np
 
 from dimtensor import Dyn
 from dimtensor.models import Llama
 
 
-def write(model: Llama[Dyn, Dyn, Dyn], tokenizer: Any, kind: str, path: Path) -> None:
-    """`kind` is the format of the matrices: "F16", "BF16" or "Q8_0". The head must be tied."""
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+def write(model: Llama[Dyn, Dyn, Dyn], path: Path) -> None:
+    """The matrices are written as bfloat16."""
+    config = model.config
+    if config.model_type != "llama" or config.rope_scaling or config.attention_bias:
+        raise ValueError("only a plain Llama, without biases or scaled positions, can be written")
+    writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(int(config.hidden_size))
     writer.add_block_count(config.num_hidden_layers)
@@ -24,29 +27,24 @@ def write(model: Llama[Dyn, Dyn, Dyn], tokenizer: Any, kind: str, path: Path) ->
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(config.rope_theta)
-    _add_tokenizer(writer, json.loads(tokenizer.to_str())["model"])
+    writer.add_vocab_size(int(config.vocab_size))
+    writer.add_tokenizer_model("none")
     for name, values in _weights(model).items():
-        form = gguf.GGMLQuantizationType[kind if values.ndim == 2 else "F32"]
-        data = gguf.quants.quantize(values.astype(np.float32), form)
-        writer.add_tensor(f"{name}.weight", data, raw_dtype=form)
+        if values.ndim == 2:
+            data = values.astype(ml_dtypes.bfloat16, copy=False).view(np.uint8)
+            writer.add_tensor(f"{name}.weight", data, raw_dtype=gguf.GGMLQuantizationType.BF16)
+        else:
+            writer.add_tensor(f"{name}.weight", values.astype(np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def _add_tokenizer(writer: Any, bpe: dict[str, Any]) -> None:
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
-    writer.add_token_merges([" ".join(pair) for pair in bpe["merges"]])
-    writer.add_bos_token_id(0)
-    writer.add_eos_token_id(0)
-    writer.add_add_bos_token(False)
-
-
 def _weights(model: Llama[Dyn, Dyn, Dyn]) -> dict[str, Any]:
     found: dict[str, Any] = {"token_embd": model.tokens.weight, "output_norm": model.norm.weight}
+    if not model.config.tie_word_embeddings:
+        found["output"] = model.head.weight
     for i, block in enumerate(model.blocks):
         attention, mlp = block.attention, block.mlp
         size, width = int(attention.head_dim), int(attention.embed_dim)

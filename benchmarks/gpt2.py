@@ -17,7 +17,16 @@ import transformers
 
 import dimtensor as dt
 from benchmarks import limits, onnx_graphs
-from benchmarks.timing import OURS, Settings, check_agreement, per_step, race, repeated, report
+from benchmarks.timing import (
+    OURS,
+    WARM_UP,
+    Settings,
+    check_agreement,
+    per_step,
+    race,
+    repeated,
+    report,
+)
 from dimtensor import Dyn
 from dimtensor.models import GPT2
 
@@ -102,32 +111,26 @@ def after_the_prompt(stream: Callable[[], Iterator[Any]]) -> Callable[[], Any]:
     return tokens.__next__
 
 
-def run(settings: Settings) -> None:
-    torch.set_num_threads(settings.threads)
-    transformers.logging.disable_progress_bar()
-    warnings.simplefilter("ignore", FutureWarning)  # older releases have only `past_key_values`
-    model = GPT2.from_pretrained(NAME)
-    reference = transformers.GPT2LMHeadModel.from_pretrained(NAME).eval()
-    in_place = InPlace(onnx_graphs.gpt2(model, "GroupQueryAttention", settings.threads))
-    prompt_only = onnx_graphs.gpt2(model, "Attention", settings.threads)
-    readers: dict[str, Callable[[int], Reader]] = {
-        OURS: functools.partial(our_reader, model),
-        f"{ONNX}: GroupQueryAttention": in_place.reader,
-        TORCH: functools.partial(torch_reader, reference),
-    }
-    text = np.random.default_rng(0).integers(0, model.config.vocab_size, (1, 512))
+Readers = dict[str, Callable[[int], Reader]]
 
-    for length in (128, 512):
-        ids = text[:, :length]
-        work = {name: functools.partial(prefill, reader, ids) for name, reader in readers.items()}
-        run_it = functools.partial(prompt_only.run, None, onnx_feed(ids, 0))
-        check_agreement({name: f() for name, f in work.items()} | {ONNX: run_it()[0]}, 1e-3)
-        turns = {name: repeated(f) for name, f in (work | {f"{ONNX}: Attention": run_it}).items()}
-        flops = limits.block_flops(model, 1, length, causal=True) + 2 * model.head.weight.size
-        share, times = limits.of_arithmetic(flops), race(turns, settings.rounds)
-        report(f"GPT-2 prefill, {length} tokens", times, {ONNX: 1.15, TORCH: 1}, share)
 
-    ids = text[:, :PROMPT]
+def prompt(
+    work: str, model: GPT2[Dyn, Dyn, Dyn], readers: Readers, ids: Any, settings: Settings
+) -> None:
+    calls = {name: functools.partial(prefill, reader, ids) for name, reader in readers.items()}
+    session = onnx_graphs.session(onnx_graphs.gpt2(model, "Attention"), settings.threads)
+    feed = onnx_feed(ids, 0)
+    calls[f"{ONNX}: Attention"] = lambda: session.run(None, feed)[0]
+    check_agreement({name: call() for name, call in calls.items()}, 1e-3)
+    times = race({name: repeated(call) for name, call in calls.items()}, settings.rounds)
+    flops = limits.block_flops(model, 1, ids.size, causal=True) + 2 * model.head.weight.size
+    report(work, times, limits.of_arithmetic(flops))
+
+
+def decoding(
+    work: str, model: GPT2[Dyn, Dyn, Dyn], readers: Readers, ids: Any, settings: Settings
+) -> None:
+    model.generate(dt.asarray(ids), max_new_tokens=WARM_UP, eos_token_id=())
     streams = {name: functools.partial(greedy, reader, ids) for name, reader in readers.items()}
     streams[OURS] = functools.partial(
         model.stream, dt.asarray(ids), max_new_tokens=STEPS + 1, eos_token_id=()
@@ -135,6 +138,27 @@ def run(settings: Settings) -> None:
     starts = {name: functools.partial(after_the_prompt, s) for name, s in streams.items()}
     steps = {name: start() for name, start in starts.items()}
     check_agreement({name: [int(f()[0]) for _ in range(STEPS)] for name, f in steps.items()}, 0)
-    read = sum(p.nbytes for p in model.parameters()) - model.positions.weight.nbytes
     times = race({name: per_step(start, STEPS) for name, start in starts.items()}, settings.rounds)
-    report("GPT-2 decoding", times, {ONNX: 1.3, TORCH: 1}, limits.of_bandwidth(read))
+    read = limits.weight_bytes(model) + limits.cache_bytes(model, PROMPT + STEPS // 2)
+    report(work, times, limits.of_bandwidth(read))
+
+
+def run(settings: Settings) -> None:
+    rows = {f"GPT-2, float32, a prompt of {n} tokens": (prompt, n) for n in (128, 512)}
+    rows["GPT-2, float32, decoding"] = decoding, PROMPT
+    if not (rows := {work: row for work, row in rows.items() if settings.wants(work)}):
+        return
+    torch.set_num_threads(settings.threads)
+    transformers.logging.disable_progress_bar()
+    warnings.simplefilter("ignore", FutureWarning)  # older releases have only `past_key_values`
+    model = GPT2.from_pretrained(NAME)
+    reference = transformers.GPT2LMHeadModel.from_pretrained(NAME).eval()
+    session = onnx_graphs.session(onnx_graphs.gpt2(model, "GroupQueryAttention"), settings.threads)
+    readers: Readers = {
+        OURS: functools.partial(our_reader, model),
+        f"{ONNX}: GroupQueryAttention": InPlace(session).reader,
+        TORCH: functools.partial(torch_reader, reference),
+    }
+    ids = np.random.default_rng(0).integers(0, model.config.vocab_size, (1, 512))
+    for work, (compare, length) in rows.items():
+        compare(work, model, readers, ids[:, :length], settings)

@@ -1,56 +1,133 @@
-"""What the machine can do, as the best rate of a product that nothing else holds back.
+"""What the machine can do, by the loops of limits.c on as many threads as the contestants have.
 
-dimtensor's kernel and NumPy's BLAS both try, and the faster counts.
+A limit is measured again after each race, and the best is kept: a busy spell must not lower it.
 """
 
+import ctypes
 import functools
+import subprocess
+import tempfile
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import dimtensor as dt
-from benchmarks.timing import OURS, race, repeated
+from benchmarks.timing import Share, settle
 from dimtensor import nn
+from dimtensor.models.decoder import Decoder
 
-_FASTEST: dict[tuple[int, int, int], float] = {}
+_LINE = 64
+_ROUNDS = 3_000_000  # of the loops that multiply: some 10 ms
+_FAR = 1 << 29  # so many bytes are far more than the caches hold
 
-
-def _best_seconds(rows: int, inputs: int, outputs: int) -> float:
-    """Measured again after each race, and the best is kept: a busy spell must not lower a limit."""
-    x, weight = np.ones((rows, inputs), np.float32), np.ones((outputs, inputs), np.float32)
-    ours = functools.partial(nn.linear, dt.asarray(x), nn.parameter(dt.asarray(weight)))
-    turns = {OURS: repeated(ours, seconds=0), "BLAS": repeated(lambda: x @ weight.T, seconds=0)}
-    with threadpool_limits(dt.get_num_threads()):
-        seconds = min(map(min, race(turns, 4).values()))
-    sizes = rows, inputs, outputs
-    _FASTEST[sizes] = min(seconds, _FASTEST.get(sizes, seconds))
-    return _FASTEST[sizes]
+_BEST: dict[object, float] = {}
 
 
-def of_arithmetic(flops: float) -> Callable[[float], str]:
-    """The limit is that of a product whose operands stay in the cache."""
+@functools.cache
+def _loops() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = Path(__file__).with_suffix(".c"), Path(folder, "limits.so")
+        flags = "-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"
+        subprocess.run(["cc", *flags, source, "-o", library], check=True)
+        return ctypes.CDLL(str(library))
 
-    def share(seconds: float) -> str:
-        limit = 2 * 384 * 512 * 2048 / _best_seconds(384, 512, 2048)
-        return f", {flops / seconds / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
+
+def _best_rate(key: object, loop: str, trials: list[Callable[[int], tuple[int, ...]]]) -> float:
+    """A trial gives each thread its arguments."""
+    run, threads = _loops()[loop], dt.get_num_threads()
+    run.restype = ctypes.c_size_t
+    settle()
+    with ThreadPoolExecutor(threads) as pool:
+        for trial in trials:
+            start = time.perf_counter()
+            jobs = [pool.submit(run, *map(ctypes.c_size_t, trial(i))) for i in range(threads)]
+            rate = sum(job.result() for job in jobs) / (time.perf_counter() - start)
+            _BEST[key] = max(rate, _BEST.get(key, 0))
+    return _BEST[key]
+
+
+def float_rate() -> float:
+    """Multiplications and additions a second, in float32 and in registers."""
+    return _best_rate("floats", "multiply_floats", [lambda thread: (_ROUNDS,)] * 5)
+
+
+def integer_rate() -> float:
+    """The same for dot products of bytes."""
+    return _best_rate("bytes", "multiply_bytes", [lambda thread: (_ROUNDS,)] * 5)
+
+
+def bandwidth(size: int) -> float:
+    """Bytes a second, reading so many over and over: the caches help here as they help a model."""
+    size = min(size, _FAR)
+    memory = np.ones(size + _LINE, np.uint8)
+    first = -(-memory.ctypes.data // _LINE) * _LINE
+    each = size // dt.get_num_threads() // _LINE * _LINE
+
+    def trial(streams: int, ahead: int) -> Callable[[int], tuple[int, ...]]:
+        return lambda thread: (first + thread * each, each, streams, ahead, _FAR // size)
+
+    trials = [trial(streams, ahead) for streams in (1, 2, 4, 8) for ahead in (0, 1024, 4096)]
+    return _best_rate(size, "read_memory", trials)
+
+
+def of_arithmetic(flops: float, integer: float = 0) -> Share:
+    """`integer` counts the operations on quantized weights, and `flops` all others."""
+
+    def share(seconds: float) -> tuple[float, str]:
+        rate = float_rate()
+        if not integer:
+            return flops / rate / seconds, f"{rate / 1e9:,.0f} GFLOP/s"
+        fast = integer_rate()
+        return (flops / rate + integer / fast) / seconds, f"{fast / 1e9:,.0f} GOP/s"
 
     return share
 
 
-def of_bandwidth(read: float) -> Callable[[float], str]:
-    """The limit is that of one row against 512 MiB of weights."""
-
-    def share(seconds: float) -> str:
-        limit = 4 * 1024 * 131072 / _best_seconds(1, 1024, 131072)
-        return f" a token, {read / seconds / limit:.0%} of {limit / 1e9:.0f} GB/s"
+def of_bandwidth(read: int) -> Share:
+    def share(seconds: float) -> tuple[float, str]:
+        rate = bandwidth(read)
+        return read / rate / seconds, f"{rate / 1e9:.0f} GB/s"
 
     return share
+
+
+def tighter(*shares: Share) -> Share:
+    return lambda seconds: max(share(seconds) for share in shares)
+
+
+def block_products(model: nn.Module) -> int:
+    """The multiplications and additions with the weights of a model's `blocks`, for one token."""
+    named = model.named_parameters()
+    return 2 * sum(p.size for name, p in named if p.ndim == 2 and name.startswith("blocks"))
+
+
+def attention_flops(model: nn.Module, batch: int, length: int, *, causal: bool) -> int:
+    widths = sum(int(m.embed_dim) for m in _attention_layers(model))
+    return (2 if causal else 4) * batch * length * length * widths
 
 
 def block_flops(model: nn.Module, batch: int, length: int, *, causal: bool) -> int:
-    """The multiplications and additions of a model's `blocks` on so many tokens."""
-    parameters = dict(model.named_parameters())
-    weights = sum(p.size for n, p in parameters.items() if p.ndim == 2 and n.startswith("blocks"))
-    widths = sum(m.embed_dim for m in model.modules() if isinstance(m, nn.MultiheadAttention))
-    return batch * length * (2 * weights + (2 if causal else 4) * length * int(widths))
+    """Both of those, on so many tokens."""
+    attention = attention_flops(model, batch, length, causal=causal)
+    return batch * length * block_products(model) + attention
+
+
+def weight_bytes(model: nn.Module) -> int:
+    """Those of its blocks and its head, which each step reads whole, as they are stored now."""
+    parameters: list[Any] = [p for n, p in model.named_parameters() if n.startswith("blocks")]
+    if isinstance(model, Decoder):
+        parameters.append(model.head.weight)
+    return sum((p._packed[0] if p._packed else p).nbytes for p in parameters)
+
+
+def cache_bytes(model: nn.Module, length: int) -> int:
+    """The keys and values of so many tokens, in float32."""
+    return 2 * 4 * length * sum(int(m.num_kv_heads * m.head_dim) for m in _attention_layers(model))
+
+
+def _attention_layers(model: nn.Module) -> list[Any]:
+    return [m for m in model.modules() if isinstance(m, nn.MultiheadAttention)]

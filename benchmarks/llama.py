@@ -1,103 +1,131 @@
-"""SmolLM2-135M decoding, with 16-bit and with 8-bit weights, beside llama.cpp.
+"""SmolLM2-135M with 16, 8 and 4 bits a weight, beside llama.cpp.
 
-llama-bench feeds tokens without choosing them, rounds its activations and keeps a 16-bit cache.
-dimtensor's time includes choosing each token, and all but its weights is float32.
+llama.cpp is fed its tokens, and keeps a 16-bit cache. dimtensor's time includes choosing each
+token, and its cache is float32.
 """
 
 from __future__ import annotations
 
 import functools
-import json
-import re
-import shutil
-import subprocess
-import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer
+import numpy as np
 
 import dimtensor as dt
-from benchmarks import gguf_files, limits
-from benchmarks.timing import OURS, Settings, per_step, race, report
+from benchmarks import ggml, limits, text
+from benchmarks.timing import OURS, WARM_UP, Settings, per_step, race, repeated, report
 from dimtensor import Dyn, nn
 from dimtensor.models import Llama
 
 NAME = "HuggingFaceTB/SmolLM2-135M"
-PROMPT = "Count to twenty: one, two, three, four, five, six,"  # no near tie for rounding to break
-STEPS, CHECKED, TRIED = 32, 8, 8  # tokens: in a turn, in the check, and to choose a configuration
+PROMPT, SHORT_PROMPT = 256, 16
+
+# Each side rounds in its own way, so their logits can only be alike. By the bits of a weight:
+LEAST_CORRELATION = {16: 0.9995, 8: 0.99, 4: 0.6}
+WORST_PLACE = {16: 1, 8: 3, 4: 2000}  # of any of our greedy tokens, among the peer's likeliest
 
 
-def output_of(*command: object) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(list(map(str, command)), check=True, capture_output=True, text=True)
+class Match:
+    """One model at one size of weight, on both sides."""
 
+    def __init__(self, name: str | Path, bits: int, settings: Settings) -> None:
+        self.bits, self.settings = bits, settings
+        self.theirs = [ggml.Model(name, kind) for kind in ggml.KINDS[bits]]
+        self.ours: Llama[Dyn, Dyn, Dyn] = Llama.from_pretrained(name)
+        if bits < 16:
+            nn.quantize(self.ours, **({"bits": 4} if bits == 4 else {}))
 
-def peer_turn(folder: Path, file: Path, flash: int, depth: int, steps: int, threads: int) -> float:
-    options = "-p", 0, "-n", steps, "-d", depth, "-r", 1, "-t", threads, "-fa", flash, "-ngl", 0
-    run = output_of(folder / "llama-bench", "-m", file, "-o", "json", *options)
-    return float(json.loads(run.stdout)[0]["avg_ns"]) / 1e9 / steps
+    def contexts(self, room: int) -> list[ggml.Context]:
+        return [
+            ggml.Context(model, room, self.settings.threads, flash=flash, cache=cache)
+            for model in self.theirs
+            for flash, cache in ((True, "F16"), (False, "F16"), (False, "BF16"))
+        ]
 
+    def check_logits(self, ours: Any, context: ggml.Context) -> None:
+        correlation = np.corrcoef(np.asarray(ours), context.logits())[0, 1]
+        if not correlation >= LEAST_CORRELATION[self.bits]:
+            raise AssertionError(f"{context}: its logits and ours correlate by {correlation:.4f}")
 
-def best_configuration(folder: Path, files: list[Path], threads: int) -> tuple[Path, int]:
-    """The file, and whether flash attention is on."""
-    choices = [(file, flash) for file in files for flash in (0, 1)]
-    return min(choices, key=lambda one: peer_turn(folder, one[0], one[1], 0, TRIED, threads))
+    def check_tokens(self, ours: list[int], context: ggml.Context, last: int) -> None:
+        """`context` has read the prompt up to its `last` token, and reads on."""
+        places = []
+        for token, following in zip([last, *ours], ours, strict=False):
+            context.read(ggml.Batch([token]))
+            (logits,) = context.logits()
+            places.append(int(np.sum(~(logits <= logits[following]))))
+        if max(places) > WORST_PLACE[self.bits]:
+            raise AssertionError(f"{context}: so many tokens are likelier than ours: {places}")
 
+    def prompt(self, work: str, ids: list[int]) -> None:
+        model, tensor, batch = self.ours, dt.asarray([ids]), ggml.Batch(ids)
 
-def check_text(folder: Path, file: Path, expected: str) -> None:
-    found = output_of(folder / "llama-simple", "-m", file, "-n", CHECKED, PROMPT).stdout
-    if found.strip() != expected.strip():
-        raise AssertionError(f"llama.cpp wrote {found!r}, but dimtensor {expected!r}")
+        def ours() -> Any:
+            return model.next_logits(tensor, cache=model.new_cache(len(ids)))
 
+        def theirs(context: ggml.Context) -> None:
+            context.truncate()
+            context.read(batch)
 
-def vector_instructions(folder: Path, file: Path) -> str:
-    """What the build says that it uses, since one without AVX is several times slower."""
-    log = output_of(folder / "llama-completion", "-m", file, "-n", 1, "-p", "a", "-no-cnv").stderr
-    return ", ".join(re.findall(r"\b(AVX2|AVX512|NEON) = 1", log)) or "no AVX2 or NEON"
+        turns, logits = {OURS: repeated(ours)}, ours()
+        for context in self.contexts(len(ids)):
+            theirs(context)
+            self.check_logits(logits, context)
+            turns[str(context)] = repeated(functools.partial(theirs, context))
+        products = len(ids) * limits.block_products(model) + 2 * model.head.weight.size
+        attention = limits.attention_flops(model, 1, len(ids), causal=True)
+        if self.bits == 16:
+            share = limits.of_arithmetic(attention + products)
+        else:
+            share = limits.of_arithmetic(attention, products)
+        report(work, race(turns, self.settings.rounds), share)
+
+    def decoding(self, work: str, ids: list[int], steps: int) -> None:
+        """The prompt is read once. Each turn goes back to its end, and makes `steps` tokens."""
+        model, cache = self.ours, self.ours.new_cache(len(ids) + steps + 1)
+
+        def ours() -> Callable[[], Any]:
+            tokens = model.stream([ids], max_new_tokens=steps + 1, eos_token_id=(), cache=cache)
+            next(tokens)
+            return tokens.__next__
+
+        def theirs(context: ggml.Context, batches: Sequence[ggml.Batch]) -> Callable[[], None]:
+            context.truncate(len(ids) - 1)
+            unread = iter(batches)
+            context.read(next(unread))
+            return lambda: context.read(next(unread))
+
+        model.generate([ids[:SHORT_PROMPT]], max_new_tokens=WARM_UP, eos_token_id=())
+        (row,) = model.generate([ids], max_new_tokens=steps + 1, eos_token_id=(), cache=cache)
+        batches = [ggml.Batch([token]) for token in row[len(ids) - 1 :]]
+        turns = {OURS: per_step(ours, steps)}
+        for context in self.contexts(len(row)):
+            context.start_with(ids[:-1])
+            self.check_tokens(row[len(ids) :], context, ids[-1])
+            turns[str(context)] = per_step(functools.partial(theirs, context, batches), steps)
+        read = limits.weight_bytes(model) + limits.cache_bytes(model, len(ids) + steps // 2)
+        report(work, race(turns, self.settings.rounds), limits.of_bandwidth(read))
 
 
 def compare(
-    model: Llama[Dyn, Dyn, Dyn], tokenizer: Any, files: list[Path], bits: float, settings: Settings
+    label: str, name: str | Path, sizes: Sequence[int], steps: int, settings: Settings
 ) -> None:
-    ids = tokenizer.encode(PROMPT).ids
-    expected = tokenizer.decode(model.generate([ids], max_new_tokens=CHECKED)[0])
-
-    def start() -> Any:
-        tokens = model.stream(dt.asarray([ids]), max_new_tokens=STEPS + 1, eos_token_id=())
-        next(tokens)
-        return tokens.__next__
-
-    turns, targets = {OURS: per_step(start, STEPS)}, {}
-    for folder in builds(settings):
-        file, flash = best_configuration(folder, files, settings.threads)
-        check_text(folder, file, expected)
-        peer = f"llama.cpp in {folder} ({vector_instructions(folder, file)})"
-        turns[f"{peer}: {file.stem}, flash attention {'on' if flash else 'off'}"] = (
-            functools.partial(peer_turn, folder, file, flash, len(ids), STEPS, settings.threads)
-        )
-        targets[peer] = 1.0
-    share = limits.of_bandwidth(sum(p.size for p in model.parameters()) * bits / 8)
-    report(f"SmolLM2 decoding, {bits:g} bits", race(turns, settings.rounds), targets, share)
-
-
-def builds(settings: Settings) -> list[Path]:
-    on_path = shutil.which("llama-bench")
-    return settings.llama_cpp or ([Path(on_path).parent] if on_path else [])
+    print(ggml.describe())
+    ids = text.tokens(NAME, PROMPT)
+    for bits in sizes:
+        decoding = f"{label}, {bits} bits, decoding"
+        prompt = f"{label}, {bits} bits, a prompt of {PROMPT} tokens"
+        if not (settings.wants(decoding) or settings.wants(prompt)):
+            continue
+        match = Match(name, bits, settings)
+        if settings.wants(decoding):
+            match.decoding(decoding, ids[:SHORT_PROMPT], steps)
+        if settings.wants(prompt):
+            match.prompt(prompt, ids)
+        del match
 
 
 def run(settings: Settings) -> None:
-    if not builds(settings):
-        print("Not run: llama-bench is not on PATH. Install llama.cpp, or give --llama-cpp FOLDER.")
-        return
-    try:
-        model = Llama.from_pretrained(NAME)
-    except (FileNotFoundError, ConnectionError) as error:
-        print(f"Not run: the hub does not serve {NAME}: {error}")
-        return
-    tokenizer = Tokenizer.from_pretrained(NAME)
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"{kind}.gguf") for kind in ("F16", "BF16", "Q8_0")]
-        for file in files:
-            gguf_files.write(model, tokenizer, file.stem, file)
-        compare(model, tokenizer, files[:2], 16, settings)
-        compare(nn.quantize(model), tokenizer, files[2:], 8.5, settings)
+    compare("SmolLM2", NAME, (16, 8, 4), 48, settings)

@@ -26,7 +26,7 @@ def loading_and_generating() -> str:
     for prompt in (32, 512, 1000):
         model.generate([list(range(prompt))], max_new_tokens=24)
         ratios.append(f"{status('VmHWM') / weights:.2f} after a prompt of {prompt}")
-    return f"GPT-2, the whole process over its weights (target 1.3): {', '.join(ratios)}"
+    return f"GPT-2, the whole process over its weights: {', '.join(ratios)}"
 
 
 def long_attention() -> str:

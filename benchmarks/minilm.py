@@ -1,35 +1,119 @@
-"""The MiniLM sentence encoder in float32, beside ONNX Runtime. No row is padded."""
+"""The MiniLM sentence encoder, beside ONNX Runtime and OpenVINO. No row is padded."""
+
+from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import dimtensor as dt
-from benchmarks import limits, onnx_graphs
-from benchmarks.timing import OURS, Settings, check_agreement, race, repeated, report
+from benchmarks import limits, onnx_graphs, openvino_graphs, text
+from benchmarks.timing import OURS, WARM_UP, Settings, check_agreement, race, repeated, report
+from dimtensor import Dyn, nn
 from dimtensor.models import Bert
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
-ONNX = "ONNX Runtime"
+ONNX, EAGER = "ONNX Runtime", "dimtensor without compile"
+SIZES = (1, 16), (32, 128)
+ATTENTIONS = "Attention", "MultiHeadAttention"
+SENTENCES = 100
+
+Encoder = Callable[[Any], Callable[[], Any]]
+"""Takes token ids `[B, S]`, off the clock, and returns what gives their hidden states."""
 
 
-def encode(session: Any, feed: dict[str, Any]) -> Any:
-    return session.run(None, feed)[0]
+def our_encoders(model: Bert[Dyn, Dyn, Dyn]) -> dict[str, Encoder]:
+    compiled = dt.compile(model)
+    return {
+        OURS: lambda ids: functools.partial(compiled, dt.asarray(ids)),
+        EAGER: lambda ids: functools.partial(model, dt.asarray(ids)),
+    }
+
+
+def onnx_encoder(graph: Any, threads: int) -> Encoder:
+    session = onnx_graphs.session(graph, threads)
+
+    def encoder(ids: Any) -> Callable[[], Any]:
+        feed = {"ids": ids.astype(np.int32), "types": np.zeros(ids.shape, np.int32)}
+        return lambda: session.run(None, feed)[0]
+
+    return encoder
+
+
+def in_float32(model: Bert[Dyn, Dyn, Dyn], threads: int) -> dict[str, Encoder]:
+    encoders = our_encoders(model)
+    for attention in ATTENTIONS:
+        encoders[f"{ONNX}: {attention}"] = onnx_encoder(onnx_graphs.bert(model, attention), threads)
+    for fused, joint, pin in itertools.product((False, True), repeat=3):
+        encoders[f"OpenVINO: {fused=} {joint=} {pin=}"] = functools.partial(
+            openvino_graphs.bert, model, threads=threads, fused=fused, joint=joint, pin=pin
+        )
+    return encoders
+
+
+def in_8_bits(
+    exact: Bert[Dyn, Dyn, Dyn], model: Bert[Dyn, Dyn, Dyn], threads: int
+) -> dict[str, Encoder]:
+    encoders = our_encoders(model)
+    for attention, scale in itertools.product(ATTENTIONS, ("tensor", "channel")):
+        graph = onnx_graphs.bert_in_int8(exact, "MiniLM", attention, scale)
+        encoders[f"{ONNX}: {attention}, a scale for each {scale}"] = onnx_encoder(graph, threads)
+    return encoders
+
+
+def cosines(ours: Any, theirs: Any) -> Any:
+    """Of the embeddings of each row, which are the means of its hidden states."""
+    a, b = (np.asarray(states, np.float64).mean(axis=1) for states in (ours, theirs))
+    return np.sum(a * b, axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def print_cosines(exact: Bert[Dyn, Dyn, Dyn], encoders: dict[str, Encoder]) -> None:
+    """Each sentence is read alone, so that it need share no scale with another."""
+    sentences = [np.array([ids]) for ids in text.sentences(NAME, SENTENCES)]
+    expected = [exact(dt.asarray(ids)) for ids in sentences]
+    print(f"MiniLM, 8 bits, cosine to float32 on {SENTENCES} sentences: mean, least")
+    for name, encoder in encoders.items():
+        if name == EAGER:
+            continue
+        found = [cosines(x, encoder(ids)()) for x, ids in zip(expected, sentences, strict=True)]
+        print(f"  {np.mean(found):.5f}, {np.min(found):.5f}  {name}")
+
+
+def compare(bits: int, settings: Settings) -> None:
+    label = "float32" if bits == 32 else f"{bits} bits"
+    names = {size: "MiniLM, {}, {} x {} tokens".format(label, *size) for size in SIZES}
+    if not (wanted := {size: name for size, name in names.items() if settings.wants(name)}):
+        return
+    exact, model = Bert.from_pretrained(NAME), Bert.from_pretrained(NAME)
+    if bits == 32:
+        encoders = in_float32(model, settings.threads)
+    else:
+        encoders = in_8_bits(exact, nn.quantize(model), settings.threads)
+        print_cosines(exact, encoders)
+
+    for (batch, length), name in wanted.items():
+        ids = np.reshape(text.tokens(NAME, batch * length), (batch, length))
+        work = {contestant: encoder(ids) for contestant, encoder in encoders.items()}
+        for _ in range(max(3, WARM_UP // batch**2)):
+            work[OURS]()
+        outputs = {contestant: f() for contestant, f in work.items()}
+        if bits == 32:
+            check_agreement(outputs, 1e-3)
+            share = limits.of_arithmetic(limits.block_flops(model, batch, length, causal=False))
+        else:
+            expected = exact(dt.asarray(ids))
+            alike = {contestant: cosines(expected, x) for contestant, x in outputs.items()}
+            check_agreement(alike | {OURS: np.ones(batch)}, 0.1)
+            np.testing.assert_array_less(0.999, alike[OURS])
+            attention = limits.attention_flops(model, batch, length, causal=False)
+            share = limits.of_arithmetic(attention, ids.size * limits.block_products(model))
+        times = race({n: repeated(f) for n, f in work.items()}, settings.rounds)
+        report(name, times, limits.tighter(share, limits.of_bandwidth(limits.weight_bytes(model))))
 
 
 def run(settings: Settings) -> None:
-    model = Bert.from_pretrained(NAME)
-    sessions = {
-        f"{ONNX}: {attention}": onnx_graphs.bert(model, attention, settings.threads)
-        for attention in ("Attention", "MultiHeadAttention")
-    }
-    for batch, length, target in ((1, 16, 1.4), (32, 128, 1.1)):
-        ids = np.random.default_rng(0).integers(0, model.config.vocab_size, (batch, length))
-        feed = {"ids": ids.astype(np.int32), "types": np.zeros(ids.shape, np.int32)}
-        work = {name: functools.partial(encode, one, feed) for name, one in sessions.items()}
-        work[OURS] = functools.partial(model, dt.asarray(ids))
-        check_agreement({name: f() for name, f in work.items()}, 1e-3)
-        share = limits.of_arithmetic(limits.block_flops(model, batch, length, causal=False))
-        times = race({name: repeated(f) for name, f in work.items()}, settings.rounds)
-        report(f"MiniLM, {batch} x {length} tokens", times, {ONNX: target}, share)
+    compare(32, settings)
+    compare(8, settings)

@@ -5,12 +5,17 @@ That is the form which its transformer optimizer aims for, with no shape arithme
 
 from __future__ import annotations
 
+import logging
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import quantization
 
+from benchmarks.cache import cached
 from dimtensor import Dyn
 from dimtensor.models import GPT2, Bert
 from dimtensor.nn import Module
@@ -70,18 +75,21 @@ class Graph:
         name = f"{block}.attention.in_proj"
         return self.matrix(f"{name}_weight"), self.weight(f"{name}_bias")
 
-    def session(self, outputs: list[str], threads: int) -> Any:
+    def giving(self, outputs: list[str]) -> Any:
         results = [helper.make_tensor_value_info(n, TensorProto.FLOAT, None) for n in outputs]
         constants = list(self.constants.values())
         graph = helper.make_graph(self.nodes, "model", self.inputs, results, constants)
         opsets = [helper.make_opsetid("", 18), helper.make_opsetid(FUSED, 1)]
-        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        return onnxruntime.InferenceSession(model.SerializeToString(), options)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
 
-def gpt2(model: GPT2[Dyn, Dyn, Dyn], attention: str, threads: int) -> Any:
+def session(graph: Any, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(graph.SerializeToString(), options)
+
+
+def gpt2(model: GPT2[Dyn, Dyn, Dyn], attention: str) -> Any:
     """Gives the last position's logits, and then the cache.
 
     With "GroupQueryAttention" the cache is also an input, to be bound to the same memory.
@@ -113,10 +121,10 @@ def gpt2(model: GPT2[Dyn, Dyn, Dyn], attention: str, threads: int) -> Any:
         y = g.widen(y, block, "FastGelu")
         y, *_, x = g.project_add_norm(y, f"{block}.mlp.down_proj", x, norm, eps)
     last = g.op("Gather", y, g.constant("-1", np.int64(-1)), axis=1)
-    return g.session([g.product(last, "head"), *cache], threads)
+    return g.giving([g.product(last, "head"), *cache])
 
 
-def bert(model: Bert[Dyn, Dyn, Dyn], attention: str, threads: int) -> Any:
+def bert(model: Bert[Dyn, Dyn, Dyn], attention: str) -> Any:
     """Gives the hidden states. `attention` is "Attention" or "MultiHeadAttention"."""
     g, config = Graph(model), model.config
     heads, eps = int(config.num_attention_heads), config.layer_norm_eps
@@ -137,4 +145,25 @@ def bert(model: Bert[Dyn, Dyn, Dyn], attention: str, threads: int) -> Any:
         x, *_ = g.project_add_norm(y, f"{layer}.out_proj", x, f"{layer}_norm", eps)
         y = g.widen(x, block, "BiasGelu")
         x, *_ = g.project_add_norm(y, f"{block}.mlp.down_proj", x, f"{block}.mlp_norm", eps)
-    return g.session([x], threads)
+    return g.giving([x])
+
+
+def bert_in_int8(model: Bert[Dyn, Dyn, Dyn], name: str, attention: str, scale: str) -> Any:
+    """By ONNX Runtime's dynamic quantizer, with a `scale` for each "tensor" or each "channel".
+
+    The embeddings stay in float32, as ours do.
+    """
+
+    def make(path: Path) -> None:
+        logging.disable(logging.WARNING)  # of its advice to fuse the graph's operators first
+        quantization.quantize_dynamic(
+            bert(model, attention),
+            path,
+            op_types_to_quantize=["MatMul", "Attention"],
+            per_channel=scale == "channel",
+            extra_options={"DefaultTensorType": TensorProto.FLOAT},
+        )
+        logging.disable(logging.NOTSET)
+
+    folder = f"onnxruntime-{onnxruntime.__version__}"
+    return onnx.load(cached(f"{folder}/{name}.{attention}.{scale}.onnx", make))

@@ -35,9 +35,7 @@ IMPORTS = {
 }
 
 
-def compare(
-    label: str, work: Work, size: int, peer: str, xp: Any, target: float, settings: Settings
-) -> None:
+def compare(label: str, work: Work, size: int, peer: str, xp: Any, settings: Settings) -> None:
     arrays = np.random.default_rng(0).random((2, size, size), np.float32)
     calls = {
         name: functools.partial(work, library, *map(library.asarray, arrays))
@@ -45,7 +43,7 @@ def compare(
     }
     check_agreement({name: call() for name, call in calls.items()}, 1e-3)
     turns = {name: repeated(call, 1000 if size < 100 else 1, 0.05) for name, call in calls.items()}
-    report(label, race(turns, settings.rounds), {peer: target})
+    report(label, race(turns, settings.rounds))
 
 
 def import_seconds(code: str, cache: str) -> float:
@@ -58,10 +56,10 @@ def import_seconds(code: str, cache: str) -> float:
 def run(settings: Settings) -> None:
     torch.set_num_threads(settings.threads)
     for label, work in TINY.items():
-        compare(label, work, 4, "PyTorch", torch, 1.0, settings)
+        compare(label, work, 4, "PyTorch", torch, settings)
     for label, work in LARGE.items():
-        compare(f"{label}, 1000 x 1000", work, 1000, "NumPy", np, 0.95, settings)
+        compare(f"{label}, 1000 x 1000", work, 1000, "NumPy", np, settings)
     with tempfile.TemporaryDirectory() as cache:
         turns = {n: functools.partial(import_seconds, code, cache) for n, code in IMPORTS.items()}
         turns[OURS]()  # compiles the bytecode, as installing does
-        report("import and first use", race(turns, settings.rounds), {"NumPy": 0.5})
+        report("import and first use", race(turns, settings.rounds))

@@ -6,27 +6,47 @@ import gc
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import median
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 OURS = "dimtensor"
+WARM_UP = 300  # steps before any is timed: a model compiles its step once it has made some tens
 
 Turn: TypeAlias = Callable[[], float]
 """Does the work, and returns the seconds that one unit of it took."""
+
+Share: TypeAlias = Callable[[float], tuple[float, str]]
+"""From the seconds of one unit, its share of the machine's limit, and that limit in words."""
 
 
 @dataclass(frozen=True)
 class Settings:
     threads: int
     rounds: int
-    llama_cpp: list[Path]
+    only: tuple[str, ...] = ()
+
+    def wants(self, work: str) -> bool:
+        return all(words in work for words in self.only)
+
+
+class Result(NamedTuple):
+    work: str
+    seconds: float
+    share: str
+    ratios: dict[str, list[float]]  # for each peer, of each round
+
+
+RESULTS: list[Result] = []
+"""All that has been reported."""
 
 
 def repeated(work: Callable[[], object], batch: int = 1, seconds: float = 0.25) -> Turn:
-    """A turn of calls, timed `batch` at a time. The first batch only wakes threads and caches."""
+    """A turn of calls, timed `batch` at a time.
+
+    The first batch only wakes threads and caches, unless it is too long for that to matter.
+    """
 
     def turn() -> float:
         times: list[float] = []
@@ -35,6 +55,8 @@ def repeated(work: Callable[[], object], batch: int = 1, seconds: float = 0.25) 
             for _ in range(batch):
                 work()
             times.append(time.perf_counter() - start)
+            if times[0] > 0.5:
+                return times[0] / batch
         return median(times[1:]) / batch
 
     return turn
@@ -65,37 +87,48 @@ def settle() -> None:
 
 
 def race(turns: Mapping[str, Turn], rounds: int) -> dict[str, list[float]]:
-    """The seconds of each contestant in each round. Every other round runs them backwards."""
+    """The seconds of each contestant in each round. Every other round runs them backwards.
+
+    A contestant is named "peer" or "peer: configuration". After two rounds, a configuration is
+    left out if even its best time is a tenth above the worst of another of that peer.
+    """
     times: dict[str, list[float]] = {name: [] for name in turns}
     for number in range(rounds):
-        for name in list(turns)[:: -1 if number % 2 else 1]:
+        if number == 2:
+            for names in _by_peer(times).values():
+                bar = 1.1 * min(max(times[name]) for name in names)
+                times = {n: t for n, t in times.items() if n not in names or min(t) <= bar}
+        for name in list(times)[:: -1 if number % 2 else 1]:
             settle()
             times[name].append(turns[name]())
     return times
 
 
-def report(
-    work: str,
-    times: Mapping[str, list[float]],
-    targets: Mapping[str, float],
-    share: Callable[[float], str] = lambda seconds: "",
-) -> None:
-    """Print a line for each peer in `targets`, from the fastest of its configurations.
+def _by_peer(times: Mapping[str, list[float]]) -> dict[str, list[str]]:
+    peers: dict[str, list[str]] = {}
+    for name in times:
+        peers.setdefault(name.partition(": ")[0], []).append(name)
+    return peers
 
-    A contestant is named "peer" or "peer: configuration".
-    """
+
+def report(work: str, times: Mapping[str, list[float]], share: Share | None = None) -> None:
+    """Print our time, and a line for each peer, from the fastest of its configurations."""
     ours = median(times[OURS])
-    print(f"{work}: {show_seconds(ours)}{share(ours)}")
-    for peer, target in targets.items():
-        entered = [name for name in times if name.partition(": ")[0] == peer]
-        best = min(entered, key=lambda name: median(times[name]))
+    limit = "{:.0%} of {}".format(*share(ours)) if share else ""
+    print(f"{work}: {show_seconds(ours)}{limit and ', '}{limit}")
+    result = Result(work, ours, limit, {})
+    for peer, names in _by_peer(times).items():
+        if peer == OURS:
+            continue
+        best = min(names, key=lambda name: median(times[name]))
         ratios = [theirs / mine for theirs, mine in zip(times[best], times[OURS], strict=True)]
-        verdict = "met" if median(ratios) >= target else "MISSED"
+        result.ratios[peer] = ratios
         print(
             f"  {median(ratios):5.2f} [{min(ratios):.2f}, {max(ratios):.2f}]  {best}, "
-            f"{show_seconds(median(times[best]))}; target {target:g} {verdict}",
+            f"{show_seconds(median(times[best]))}",
             flush=True,
         )
+    RESULTS.append(result)
 
 
 def show_seconds(seconds: float) -> str:

@@ -25,7 +25,7 @@ def run(settings: Settings) -> None:
 
     def compare(name: str, work: Callable[[int | None], object]) -> None:
         turns = {OURS: repeated(lambda: work(WINDOW)), "no window": repeated(lambda: work(None))}
-        report(name, race(turns, settings.rounds), {"no window": 5})
+        report(name, race(turns, settings.rounds))
 
     compare("forward", forward)
     compare("forward and backward", backward)
