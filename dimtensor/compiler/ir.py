@@ -15,9 +15,26 @@ from dimtensor.core.op import Args, Does, Kwargs, Op
 from dimtensor.core.tensor import Tensor
 from dimtensor.infer.placeholders import placeholder
 from dimtensor.infer.trees import leaves, mapped
-from dimtensor.shapes.spec import show_shape
+from dimtensor.shapes.spec import Kind, Spec, show_shape
+from dimtensor.shapes.unknown import UNKNOWN
 
-_signature_of = functools.cache(inspect.signature)
+_kept_signature = functools.cache(inspect.signature)
+
+
+def _signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Only a function that holds nothing, such as weights, may be a key for good."""
+    lasting = inspect.isfunction(function) and "<locals>" not in function.__qualname__
+    return _kept_signature(function) if lasting else inspect.signature(function)
+
+
+class Object(Spec):
+    """The spec of a value that is no tensor: a number of Python's, a cache, or `Gradients`."""
+
+    __slots__ = ("dtype", "shape", "xp")
+
+    def __init__(self, cls: type) -> None:
+        super().__init__((), Kind.ANY)
+        self.dtype, self.shape, self.xp = cls.__name__, (), np
 
 
 @dataclass(eq=False)
@@ -28,6 +45,12 @@ class Value:
     captured: Tensor | None = None
     node: Node | None = None
     fixed: bool = False  # whether `captured` is the graph's own, so that its values never change
+    growing: tuple[int, ...] = ()  # the axes whose sizes follow a cache's length
+
+    @property
+    def label(self) -> str | None:
+        """Its class, if it is no tensor."""
+        return self.spec.dtype if type(self.spec) is Object else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,6 +77,8 @@ class Node:
     results: list[Value]
     op: Op | None = None
     relabel: bool = False
+    varies: bool = False  # whether it follows a cache's length, so that no rewrite may touch it
+    on_cache: bool = False  # whether it reads or grows one
 
     def __post_init__(self) -> None:
         for value in self.results:
@@ -80,12 +105,16 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether it only computes."""
-        return self.op is None or self.op.is_pure
+        return not self.on_cache and (self.op is None or self.op.is_pure)
+
+    @property
+    def is_rewritable(self) -> bool:
+        return self.is_pure and not self.varies
 
     @property
     def is_fresh(self) -> bool:
         """Whether it only computes, and its results are sure to be no views of an operand."""
-        return self.op is None or self.op.is_fresh
+        return not self.on_cache and (self.op is None or self.op.is_fresh)
 
     @property
     def fast(self) -> Callable[..., Any] | None:
@@ -145,14 +174,15 @@ class Graph:
     def _lines(self) -> Iterator[str]:
         used = self.uses()
         groups = {
-            "x": self.inputs,
+            "x": [value for value in self.inputs if used[value] or not value.label],
             "c": [value for value in self.constants.values() if used[value]],
             "t": [value for node in self.nodes for value in node.results],
         }
         names = {v: f"{key}{i}" for key, group in groups.items() for i, v in enumerate(group)}
 
         def declared(value: Value) -> str:
-            return f"{names[value]}: {value.dtype}{show_shape(value.spec.dims)}"
+            dims = [UNKNOWN if i in value.growing else x for i, x in enumerate(value.spec.dims)]
+            return f"{names[value]}: {value.label or f'{value.dtype}{show_shape(dims)}'}"
 
         def written(tree: Any) -> str:
             return repr(mapped(tree, lambda item: Text(_written(item, names))))
@@ -179,4 +209,6 @@ def _written(item: Any, names: dict[Value, str]) -> str:
         return names[item]
     if isinstance(item, np.ndarray):
         return f"array{item.shape}"
+    if callable(item) and not isinstance(item, type):
+        return str(getattr(item, "__name__", item))
     return str(item) if isinstance(item, int | np.dtype) else repr(item)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor.compiler.ir import Graph, Node, Value, values_in
+from dimtensor.compiler.varying import OtherPath, is_same
 from dimtensor.core.arguments import unwrap
 from dimtensor.core.layout import Layout, layout_of
 from dimtensor.core.op import ACTIVE
@@ -37,7 +38,8 @@ class _Step:
     results: list[int]
     last_uses: list[int]
     donors: list[int]  # operands whose memory the result could take
-    layout: Layout | None = None  # of a result that is relabelled, once it has been seen
+    expected: list[tuple[int, list[Any]]]  # the dims of results, where its node varies
+    layout: Layout | None = None  # of a result that is relabelled or checked, once it has been seen
 
 
 class Replay:
@@ -59,7 +61,10 @@ class Replay:
             donors = [value for value in dying if _may_donate(value, node)]
             made, last, lent = ([*map(self._place, xs)] for xs in (node.results, dying, donors))
             operands = self._getter([*args, *kwargs.values()])
-            self._steps.insert(0, _Step(node, operands, tuple(kwargs), made, last, lent))
+            checked = [v for v in node.results if node.varies and not v.label]
+            expected = [(self._place(value), _expected(value)) for value in checked]
+            self._steps.append(_Step(node, operands, tuple(kwargs), made, last, lent, expected))
+        self._steps.reverse()
 
     def _place(self, item: Any) -> int:
         """Where a value is held, or a static argument is."""
@@ -120,11 +125,27 @@ def _run(step: _Step, held: list[Any]) -> None:
     elif step.results:
         for place, item in zip(step.results, result, strict=True):
             held[place] = item
+    for place, dims in step.expected:
+        if held[place]._spec is not step.layout or len(step.results) > 1:
+            _check(held[place]._spec, dims)
+            step.layout = held[place]._spec
+
+
+def _check(layout: Layout, dims: list[Any]) -> None:
+    pairs = zip(dims, layout.dims, strict=False)
+    if len(dims) != layout.rank or not all(a is None or is_same(a, b) for a, b in pairs):
+        raise OtherPath
+
+
+def _expected(value: Value) -> list[Any]:
+    return [None if axis in value.growing else dim for axis, dim in enumerate(value.spec.dims)]
 
 
 def _may_donate(value: Value, node: Node) -> bool:
     """Whether the node is plain float arithmetic, whose result is laid out like `value`."""
     if node.name not in _UFUNCS or not node.is_pure or value.node is None or value in node.results:
+        return False
+    if node.varies:
         return False
     (result,) = node.results
     plain = all(

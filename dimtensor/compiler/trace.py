@@ -1,7 +1,7 @@
 """A function's trace: its ops, its arithmetic on sizes, and the answers that it relied on.
 
-A trace holds no size. Following it with the rules alone, for one call's inputs, makes every check
-that the function would make, and gives a `Graph` in which every size is a number.
+A trace holds no size. `following.py` makes every check that the function would make, for one call's
+inputs, and gives a `Graph` in which every size is a number.
 """
 
 from __future__ import annotations
@@ -9,16 +9,16 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimtensor.compiler.ir import Graph, Node, Value, as_placeholder
+from dimtensor.compiler.ir import Graph, Node
 from dimtensor.core.access import RECORDER, TraceError
 from dimtensor.core.facts import by_trial
+from dimtensor.core.layout import Cache
 from dimtensor.core.op import Args, Does, Kwargs, Op
 from dimtensor.core.tensor import Tensor, tensor
-from dimtensor.dims import ShapeError
 from dimtensor.infer.inference import infer_shape
 from dimtensor.infer.placeholders import Outline, outlines, placeholder
 from dimtensor.infer.symbolic import fresh
@@ -66,61 +66,73 @@ class Staged:
 
 
 @dataclass
+class OnCache:
+    """A call of the function of `varying.py` that is named `what`."""
+
+    what: str
+    cache: Slot
+    tensors: Args
+    results: list[Slot]
+
+
+class CacheUse(NamedTuple):
+    """What the function went by, of a cache that it uses. Both are None for an empty one."""
+
+    slot: Slot
+    dtype: Any
+    twin: Slot | None  # the first cache of its length
+
+
+@dataclass
 class Trace:
     inputs: list[Slot] = field(default_factory=list)
-    steps: list[Call | Staged | Arithmetic | Guard] = field(default_factory=list)
+    steps: list[Call | Staged | OnCache | Arithmetic | Guard] = field(default_factory=list)
     result: Any = None
+    caches: list[CacheUse] = field(default_factory=list)
+    captured_caches: list[Any] = field(default_factory=list)  # the last of the inputs
     takes: Callable[[list[Any]], bool] | None = None  # a test of inputs, beyond their specs
     finish: Callable[[Graph], None] | None = None  # completes a graph, or raises `Unprovable`
 
-    def specialized(self, inputs: list[Any]) -> Graph | None:
-        """The graph for these inputs, or None if the function would take another path.
 
-        A mismatch is another path too: tracing anew raises it as the function itself would.
-        """
-        try:
-            return self._follow(inputs)
-        except (ShapeError, ArithmeticError):
-            return None
+def size_at(x: Any, axis: int) -> Any:
+    return x._spec.shape[axis]
 
-    def _follow(self, inputs: list[Any]) -> Graph | None:
-        given = [Value(x._spec) if isinstance(x, Tensor) else x for x in inputs]
-        known: dict[Slot, Any] = dict(zip(self.inputs, given, strict=True))
-        graph = Graph([value for value in given if isinstance(value, Value)])
 
-        def filled(item: Any) -> Any:
-            if isinstance(item, Tensor):
-                return graph.constant(item)
-            return known[item] if isinstance(item, Slot) else item
+def dim_at(x: Any, axis: int) -> Any:
+    return x._spec.dims[axis]
 
-        for step in self.steps:
-            if isinstance(step, Call):
-                args, kwargs = mapped((step.args, step.kwargs), filled)
-                specs = results_of(step.op, *mapped((args, kwargs), as_placeholder))
-                node = Node.of(step.op, args, kwargs, [Value(spec) for spec in leaves(specs)])
-                if len(node.results) != len(step.results):
-                    return None
-                graph.nodes.append(node)
-                known.update(zip(step.results, node.results, strict=True))
-                continue
-            if isinstance(step, Staged):
-                args, kwargs = mapped((step.args, step.kwargs), filled)
-                graph.nodes.append(node := step.make(*args, **kwargs))
-                known.update(zip(step.results, node.results, strict=True))
-                continue
-            value = step.function(*mapped(step.operands, filled))
-            if isinstance(step, Arithmetic):
-                known[step.result] = value
-            elif value != step.answer:
-                return None
-        graph.result = mapped(self.result, filled)
-        if self.finish:
-            self.finish(graph)
-        return graph
+
+_RESULTS: Cache[object, Any] = Cache()
+_STATIC = frozenset({Op, str, type, type(None), type(...)})
 
 
 def results_of(op: Op, args: Args, kwargs: Kwargs) -> Any:
     """The outlines of an op's results. A size that depends on data is no int."""
+    if op.does is Does.ANYTHING or (key := _key_of((op, args, *kwargs.items()))) is None:
+        return _results_of(op, args, kwargs)
+    if (found := _RESULTS.get(key)) is None:  # a model asks the same in each layer
+        found = _results_of(op, args, kwargs)
+        if all(isinstance(dim, int) for spec in leaves(found) for dim in spec.dims):
+            _RESULTS.keep(key, found)
+    return found
+
+
+def _key_of(value: Any) -> object:
+    """None if there is more to an argument than a key can hold."""
+    cls = type(value)
+    if cls is tuple or cls is list or cls is slice:
+        items = (value.start, value.stop, value.step) if cls is slice else value
+        keys = tuple(map(_key_of, items))
+        return None if None in keys else (cls, keys)
+    if issubclass(cls, Tensor):
+        spec = value._spec
+        return spec.dims, tuple(map(type, spec.dims)), spec.dtype, spec.xp, spec.spelled
+    if cls is float:
+        return cls, value.hex()
+    return (cls, value) if cls in _STATIC or issubclass(cls, int | np.dtype) else None
+
+
+def _results_of(op: Op, args: Args, kwargs: Kwargs) -> Any:
     if op.does is Does.ANYTHING:
         apart = contextvars.copy_context()
         apart.run(RECORDER.set, None)

@@ -9,27 +9,34 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dimtensor.compiler.arguments import converted, is_input, taken_apart
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.proof.watching import Watcher
-from dimtensor.compiler.trace import Arithmetic, Call, Guard, Slot, Trace, results_of
+from dimtensor.compiler.shadows import Shadows
+from dimtensor.compiler.trace import (
+    Arithmetic,
+    Call,
+    Guard,
+    Slot,
+    Trace,
+    dim_at,
+    results_of,
+    size_at,
+)
 from dimtensor.compiler.training.stage import Stage
 from dimtensor.core.access import RECORDER, is_scalar, is_tracked
+from dimtensor.core.growing import SHADOW_OF, Growing
 from dimtensor.core.op import ACTIVE, Args, Grad, Kwargs, Op, op_of
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
 from dimtensor.infer.placeholders import Placeholder, TraceError, placeholder
 from dimtensor.infer.sizes import StandIn
-from dimtensor.infer.trees import leaves, mapped, nesting
+from dimtensor.infer.trees import leaves, mapped
 from dimtensor.ops.constructors.data import asarray
 from dimtensor.shapes.spec import Kind
 
 _PLAIN_RESULTS = (type(None), numbers.Number, str, bytes, np.dtype, type)
-
-
-def is_input(value: Any) -> bool:
-    """Whether an argument may differ between calls that share a trace."""
-    return isinstance(value, Tensor) or (isinstance(value, Dim) and not value.is_const)
 
 
 class TracedNumber(StandIn):
@@ -51,7 +58,7 @@ class TracedNumber(StandIn):
         return type(self.value)
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> Any:
-        return self.tracer.number(function(*map(_value, operands)), function, operands)
+        return self.tracer.computed(function, *operands)
 
     def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
         answer = function(*map(_value, operands))
@@ -109,14 +116,6 @@ def _value(item: Any) -> Any:
     return item.value if type(item) is TracedNumber else item
 
 
-def _size_at(x: Any, axis: int) -> Any:
-    return x.spec.shape[axis]
-
-
-def _dim_at(x: Any, axis: int) -> Any:
-    return x.spec.dims[axis]
-
-
 class Tracer:
     """The handler that records. It also answers for the tape, if any, that the call runs under."""
 
@@ -126,10 +125,12 @@ class Tracer:
         self._state = state
         self._arrays: dict[int, tuple[Any, bytes]] = {}  # each that an op got, as it was then
         self.open = True
+        self.memo: dict[object, Any] = {}  # for layers: it lasts until a tensor may have changed
         self.handles = False  # whether the function may catch an error that an op raises
         self.asked: dict[int, tuple[Tensor, bool]] = {}  # captured tensors: does the tape track it?
         self._tape = RECORDER.get()
         self.stage = Stage(self, state, taped=self._tape is not None)
+        self._shadows = Shadows(self, state.has, taped=self._tape is not None)
         self._tracked: set[Slot] = set()
         self._spread = False  # whether a tracked value was written, which any view may now hold
 
@@ -141,7 +142,9 @@ class Tracer:
                 return value
             self.trace.inputs.append(slot := Slot())
             if isinstance(value, Dim):
-                return TracedNumber(self, value, lambda: slot)
+                return self.known(value, slot)
+            if isinstance(value, Growing):
+                return self._shadows.stand_in(value, slot)
             if is_tracked(value):
                 self._tracked.add(slot)
             tensor = made.setdefault(id(value), self.tensor(value._spec, slot, fixed=True))
@@ -149,8 +152,9 @@ class Tracer:
             tensor._scalar = is_scalar(value)
             return tensor
 
-        args, kwargs = mapped((args, kwargs), stand_in)
-        containers, given = nesting((args, kwargs)), leaves((args, kwargs))
+        args, kwargs = converted((args, kwargs), stand_in)
+        given, containers = taken_apart((args, kwargs))
+        shadows = SHADOW_OF.set(self._shadows.find)
         handler, recorder = ACTIVE.set(self), RECORDER.set(self)
         try:
             result = self.watcher.run(function, args, kwargs)
@@ -158,8 +162,10 @@ class Tracer:
         finally:
             ACTIVE.reset(handler)
             RECORDER.reset(recorder)
-        kept = all(map(operator.is_, given, leaves((args, kwargs))))
-        if not kept or nesting((args, kwargs)) != containers:
+            SHADOW_OF.reset(shadows)
+        self._shadows.finish()
+        left, around = taken_apart((args, kwargs))
+        if not all(map(operator.is_, given, left)) or around != containers:
             raise Unprovable("changes a list, dict or dataclass that it is given")
         for array, _ in self._arrays.values():
             self._note(array)
@@ -179,6 +185,8 @@ class Tracer:
 
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
         self.handles |= bool(self.watcher.handlers)
+        if not op.is_pure:
+            self.memo.clear()
         outer, self.watcher.in_op = self.watcher.in_op, True
         try:
             return self.stage.record(op, args, kwargs, self._record)
@@ -250,6 +258,13 @@ class Tracer:
 
         return TracedNumber(self, value, make) if self.open else value
 
+    def computed(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self.number(function(*map(_value, operands)), function, operands)
+
+    def known(self, value: Any, slot: Slot) -> TracedNumber:
+        """A number that has its place in the trace already."""
+        return TracedNumber(self, value, lambda: slot)
+
     def slots(self, value: Any) -> Any:
         """`value` as the trace holds it."""
         return mapped(value, self._slot)
@@ -278,6 +293,4 @@ class Tracer:
             ]
 
         self.stage.tensors.add(slot)
-        return placeholder(
-            spec, sizes(spec.shape, _size_at), sizes(spec.dims, _dim_at), (self, slot)
-        )
+        return placeholder(spec, sizes(spec.shape, size_at), sizes(spec.dims, dim_at), (self, slot))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -26,6 +27,7 @@ def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
     return convert(value)
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_record(cls: type) -> bool:
     """Whether a class is a user's dataclass that is no module."""
     return (
@@ -54,5 +56,20 @@ def nesting(value: Any) -> Any:
 def leaves(value: Any) -> list[Any]:
     """What `mapped` would convert, in order."""
     found: list[Any] = []
-    mapped(value, found.append)
+    _collect((value,), found)
     return found
+
+
+def _collect(items: Iterable[Any], found: list[Any]) -> None:
+    for item in items:
+        cls = type(item)
+        if cls is tuple or cls is list or (issubclass(cls, tuple) and hasattr(cls, "_make")):
+            _collect(item, found)
+        elif cls is dict:
+            _collect(item.values(), found)
+        elif cls is slice:
+            _collect((item.start, item.stop, item.step), found)
+        elif _is_record(cls):
+            _collect(_fields(item).values(), found)
+        else:
+            found.append(item)

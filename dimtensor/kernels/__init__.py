@@ -23,7 +23,14 @@ from dimtensor.kernels._rows import (
     softmax,
     swiglu,
 )
-from dimtensor.kernels._runtime import get_num_threads, path, repeater, set_num_threads, why_off
+from dimtensor.kernels._runtime import (
+    get_num_threads,
+    guard_checker,
+    path,
+    repeater,
+    set_num_threads,
+    why_off,
+)
 from dimtensor.kernels._training import (
     activate_backward,
     adamw,
@@ -60,6 +67,7 @@ __all__ = [
     "cross_entropy",
     "cross_entropy_backward",
     "get_num_threads",
+    "guard_checker",
     "join",
     "kinds_of",
     "layer_norm",

@@ -34,6 +34,10 @@ class StandIn:
         assert self.planned and not self.packed and self.ndim == 2
         return replace(self, shape=self.shape[::-1], transposed=not self.transposed)
 
+    def member(self, attribute: str, count: int = 1) -> StandIn:
+        """For another attribute of the same argument."""
+        return StandIn(self.place, attribute, count=count)
+
     @property
     def source(self) -> tuple[int | str, str | None, int, bool]:
         return self.place, self.attribute, self.count, self.transposed and not self.packed

@@ -76,6 +76,11 @@ def repeater() -> Callable[..., Any] | None:
     return None if runtime.native is None else runtime.extension.repeat
 
 
+def guard_checker() -> Callable[..., bool] | None:
+    """The extension's `guards_hold`, unless kernels are off."""
+    return None if runtime.native is None else runtime.extension.guards_hold
+
+
 def get_num_threads() -> int:
     """The most threads that one native kernel uses, its caller's included."""
     return runtime.threads

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import copy
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, Generic, Unpack, overload
@@ -11,8 +10,9 @@ from typing import Any, Generic, Unpack, overload
 from typing_extensions import TypeVar
 
 import dimtensor as dt
-from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor, nn
+from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
 from dimtensor.models.config import DecoderConfig
+from dimtensor.models.decoder_cache import DecoderCache as DecoderCache
 from dimtensor.models.generation.decoders import DecoderSource
 from dimtensor.models.generation.loop import Generation
 from dimtensor.models.generation.options import Options
@@ -24,59 +24,6 @@ K = TypeVar("K")  # cached and new tokens
 V = TypeVar("V")  # vocabulary
 D = TypeVar("D")  # width
 C = TypeVar("C", bound=DecoderConfig[Dyn, Dyn, Dyn], default=Dyn)
-
-
-class DecoderCache:
-    """What a `Decoder` has read of one batch so far. Make one with `new_cache`."""
-
-    def __init__(self, layers: int, capacity: int) -> None:
-        self._layers = [nn.KVCache(capacity) for _ in range(layers)]
-        self._ids: list[IntTensor[Dyn, Dyn]] = []  # those of each call
-        self._key_mask: BoolTensor[Dyn, Dyn] | None = None
-
-    @property
-    def length(self) -> int:
-        """The number of tokens in each row, padding included."""
-        return self._layers[0].length
-
-    def __copy__(self) -> DecoderCache:
-        """A cache that continues by itself, as a beam of a search does."""
-        fork = DecoderCache(0, 0)
-        fork._layers = [copy.copy(layer) for layer in self._layers]
-        fork._ids, fork._key_mask = list(self._ids), self._key_mask
-        return fork
-
-    def truncate(self, length: int = 0) -> None:
-        """Keep only the first `length` tokens of each row. Once empty, it takes any batch again."""
-        for layer in self._layers:
-            layer.truncate(length)
-        kept, mask = slice(dt.dyn(length)), self._key_mask
-        self._ids = [dt.concat(self._ids, axis=1)[:, kept]] if length else []
-        self._key_mask = mask[:, kept] if length and mask is not None else None
-
-    def reorder(self, rows: IntTensor[B] | Sequence[int]) -> None:
-        """Keep these rows of the batch, as beam search does. A row may be named more than once."""
-        if self._ids:
-            ids = dt.concat(self._ids, axis=1)
-            places: IntTensor = dt.asarray(rows, device=ids.device)
-            for layer in self._layers:
-                layer.reorder(places)
-            self._ids = [ids[places]]
-            self._key_mask = None if self._key_mask is None else self._key_mask[places]
-
-    def _mask_with(
-        self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None
-    ) -> BoolTensor[B, Dyn] | None:
-        """The mask over the cached tokens and the new ones, if any of them needs one."""
-        if self._ids and (batch := len(self._ids[0])) != len(ids):
-            raise ShapeError(f"the cache holds a batch of {batch}, but ids has {len(ids)}")
-        if key_mask is None and self._key_mask is None:
-            return None
-        old = self._key_mask
-        if old is None:
-            old = dt.ones((ids.dims[0], dt.dyn(self.length)), dtype=dt.bool, device=ids.device)
-        new = dt.ones_like(ids, dtype=dt.bool) if key_mask is None else key_mask
-        return dt.concat((old, new), axis=1)
 
 
 class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
@@ -143,11 +90,9 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
         if cache is None:
             caches = [None] * self.config.num_hidden_layers
             return self.transform(ids, _positions(ids, key_mask, 0), key_mask, caches)
-        mask = cache._mask_with(ids, key_mask)
-        with nn.KVCache.transaction(*cache._layers):
+        with nn.KVCache.transaction(cache._tokens, *cache._layers):
+            mask = cache._note(ids, key_mask)
             x = self.transform(ids, _positions(ids, mask, past), mask, cache._layers)
-        cache._ids.append(ids.astype(dt.int64, copy=True))
-        cache._key_mask = mask
         return x
 
     def _check_cache(self, cache: DecoderCache | None) -> None:

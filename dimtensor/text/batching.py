@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor
+from dimtensor.compiler.automatic import called
 from dimtensor.models.generation.reading import as_tensor, evaluating
 from dimtensor.models.generation.steps import StepSource
 from dimtensor.models.loading.hub import import_extra
@@ -93,7 +94,7 @@ class Batch:
 
     def through(self, forward: Callable[..., Any], rank: int, meaning: str) -> NDArray[np.floating]:
         types = {} if self.types is None else {"token_type_ids": self.types}
-        result = forward(self.ids, key_mask=self.key_mask, **types)
+        result = called(forward, self.ids, key_mask=self.key_mask, **types)
         if not isinstance(result, Tensor):
             raise TypeError(f"the model must give a tensor, not a {type(result).__name__}")
         if result.ndim != rank or result.shape[:-1] != self.ids.shape[: rank - 1]:

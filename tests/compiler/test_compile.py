@@ -8,7 +8,7 @@ import pytest
 
 import dimtensor as dt
 from dimtensor import nn
-from dimtensor.compiler import compiling
+from dimtensor.compiler import compiling, entries
 
 
 class Batch(dt.Dim): ...
@@ -219,7 +219,7 @@ def test_the_caches_are_bounded():
     for size in range(100):
         compiled(numbers(Batch(size)), 99)
     assert len(compiled._entries) == compiling.MAX_TRACES
-    assert all(len(entry.replays) <= compiling.MAX_GRAPHS for entry in compiled._entries)
+    assert all(len(entry.replays) <= entries.MAX_GRAPHS for entry in compiled._entries)
 
 
 def test_a_chain_of_arithmetic_takes_one_buffer_and_spares_what_others_see():

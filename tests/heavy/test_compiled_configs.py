@@ -35,4 +35,4 @@ def test_a_config_is_followed_by_a_few_guards(make):
     config.hidden_size = 8
     assert compiled(x).item() == 8
     assert "multiply" in compiled.graph(x)
-    assert len(compiled._entries[0].guards.reads) < 200
+    assert len(compiled._entries[0].guards) < 300

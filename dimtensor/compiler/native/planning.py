@@ -35,12 +35,12 @@ def planned(graph: Graph, seen: dict[Value, Seen]) -> Graph:
 class _Planner:
     def __init__(self, graph: Graph, seen: dict[Value, Seen]) -> None:
         self.graph, self.seen = graph, seen
-        self.geometries = {value: x.geometry for value, x in seen.items() if x.geometry}
+        self.geometries = _steady_geometries(graph, seen)
         self.views: dict[Value, Part] = {}  # Python makes these only where it needs them
         self.made: set[Value] = set()  # those of them that it has made
         self.steps: list[Node | list[Kernel]] = []
         self.run: list[Kernel] = []
-        self.filled: set[Value] = set()  # by that run
+        self.filled: set[Value] = set()  # by that run: results, and caches
         self.last_use: dict[Value, Node | None] = {v: x for x in graph.nodes for v in x.operands()}
         self.last_use |= dict.fromkeys(values_in(graph.result))
         self.passed: set[Node] = set()
@@ -49,8 +49,10 @@ class _Planner:
         if views := self._as_views(node):
             self.views.update(views)
         elif kernel := self._as_kernel(node) or self._as_copy(node):
+            if kernel.append and kernel.append[0] in self.filled:  # its length is read beforehand
+                self._end_run()
             self.run.append(kernel)
-            self.filled.update(node.results)
+            self.filled.update(node.results, kernel.append[:1])
         else:
             if not self._can_go_first(node):
                 self._end_run()
@@ -62,7 +64,7 @@ class _Planner:
 
     def _can_go_first(self, node: Node) -> bool:
         """Nodes in Python keep their order, and so draws do."""
-        movable = (node.is_pure or node.does is Does.DRAW) and _is_small(node)
+        movable = (node.is_pure or node.on_cache or node.does is Does.DRAW) and _is_small(node)
         return movable and self.filled.isdisjoint(map(self._base, node.operands()))
 
     def _base(self, value: Value) -> Any:
@@ -86,7 +88,7 @@ class _Planner:
 
     def _end_run(self) -> None:
         run, self.run, self.filled = self.run, [], set()
-        if len(run) == 1:  # the op's own shortcut is as quick
+        if len(run) == 1 and not run[0].append:  # the op's own shortcut is as quick
             self._in_python(run[0].node)
         elif run:
             made: set[Value] = set()
@@ -131,7 +133,7 @@ class _Planner:
 
     def _source(self, node: Node) -> Part | None:
         """The one tensor that a node may give views of."""
-        if node.does not in _MAY_VIEW or len(operands := node.operands()) != 1:
+        if node.varies or node.does not in _MAY_VIEW or len(operands := node.operands()) != 1:
             return None
         if any(isinstance(item, np.ndarray) for item in leaves(node.arguments)):
             return None
@@ -162,24 +164,29 @@ class _Planner:
     def _can_be_filled(self, node: Node) -> bool:
         """Not so for what is computed from weights alone, which follows them."""
         return all(
-            value in self.seen and self.seen[value].cls in CLASSES and value.dtype == np.float32
+            value in self.geometries
+            and self.seen[value].cls in CLASSES
+            and value.dtype == np.float32
             for value in node.results
         )
 
     def _stand_in(self, item: Any) -> Any:
         if type(item) is not Value:
             return item
+        if item.label:
+            return StandIn(item)  # type: ignore[arg-type]
         seen, shape = self.seen[item], item.shape
         sizes = shape, seen.layout.dtype, len(shape), math.prod(shape)
-        packing = {"packed": seen.geometry is None, "transposed": seen.transposed}
+        packing = {"packed": seen.attribute is None, "transposed": seen.transposed}
         return StandIn(item, seen.attribute, *sizes, planned=True, **packing)  # type: ignore
 
     def _as_kernel(self, node: Node) -> Kernel | None:
-        if not (node.fast and node.is_fresh and node.results and self._can_be_filled(node)):
+        able = (node.is_fresh and not node.varies) or node.on_cache
+        if not (node.fast and able and node.results and self._can_be_filled(node)):
             return None
         if node.does is Does.MAP and not (self.run or _is_small(node)):
             return None  # by itself, large arithmetic is better off reusing its operands
-        if not all(value in self.seen for value in node.operands()):
+        if not all(value in self.seen for value in node.operands()[node.on_cache :]):
             return None
         if any(isinstance(item, np.ndarray) for item in leaves(node.arguments)):
             return None
@@ -202,7 +209,10 @@ class _Planner:
             if (operand := self._operand(source, kind)) is NotImplemented:
                 return None
             operands.append(operand)
-        return Kernel(node, launch.kernel, operands)
+        if not node.on_cache:
+            return Kernel(node, launch.kernel, operands)
+        new = [self.seen[node.arguments[name]].layout for name in ("keys", "values")]
+        return Kernel(node, launch.kernel, operands, (node.arguments["cache"], *new))
 
     def _operand(self, source: Any, kind: Any) -> Any:
         """What a program takes for a launch's source, or else `NotImplemented`."""
@@ -212,13 +222,15 @@ class _Planner:
         value, attribute, count, transposed = source
         if attribute is None:  # the array of a weight that is packed
             return NotImplemented
-        if attribute != self.seen[value].attribute:
+        if value.label or attribute != self.seen[value].attribute:
             return Whole(value, attribute, count)
         if not isinstance(kind, np.dtype) or kind != self.seen[value].layout.dtype:
             return NotImplemented
         if not (transposed or value in self.views or value in self.filled):
             return Whole(value, attribute)
-        base, geometry = self._part(value) or ()
+        if (part := self._part(value)) is None:
+            return NotImplemented
+        base, geometry = part
         if transposed:
             geometry = Geometry(geometry.shape[::-1], geometry.strides[::-1], geometry.offset)
         return Part(base, geometry)
@@ -230,6 +242,15 @@ class _Pending(list[Kernel]):
     def __init__(self, run: list[Kernel], nodes: list[Node]) -> None:
         super().__init__(run)
         self.nodes = nodes
+
+
+def _steady_geometries(graph: Graph, seen: dict[Value, Seen]) -> dict[Value, Geometry]:
+    """Not those of what grows with a cache, nor of its views, whose strides do."""
+    unsteady = {value for value in seen if value.growing}
+    for node in graph.nodes:
+        if not node.is_fresh and not node.on_cache and unsteady.intersection(node.operands()):
+            unsteady.update(node.results)
+    return {v: x.geometry for v, x in seen.items() if x.geometry and v not in unsteady}
 
 
 def _is_small(node: Node) -> bool:

@@ -57,5 +57,5 @@ class Runner:
 
 
 def _note(seen: dict[Value, Seen], value: Value, x: Any) -> None:
-    if (found := see(x)) is not None and found.layout.shape == value.shape:
+    if (found := see(x)) is not None and (value.growing or found.layout.shape == value.shape):
         seen[value] = found

@@ -18,6 +18,7 @@ class Kernel(NamedTuple):
     node: Node
     function: Callable[..., bool]
     operands: list[Any]
+    append: tuple[Any, ...] = ()  # a cache, and the layouts of the keys and values that it gains
 
 
 class Run:
@@ -40,6 +41,7 @@ class Run:
         self.declined = 0  # how many times running
         self._results = [seen[value] for value in graph.result]
         places = {value: place for place, value in enumerate(graph.inputs)}
+        self._appends = [(places[x.append[0]], *x.append[1:]) for x in kernels if x.append]
         bases: dict[Any, Geometry] = {}
 
         def placed(operand: Any) -> Any:
@@ -60,8 +62,12 @@ class Run:
         return Replay(self.graph)
 
     def __call__(self, *inputs: Any) -> Any:
+        for place, keys, values in self._appends:
+            inputs[place]._reserve(keys, values)
         if (arrays := self._program(inputs)) is None:
             self.declined += 1
             return self._one_by_one(list(inputs))
         self.declined = 0
+        for place, keys, _ in self._appends:
+            inputs[place]._advance(keys.shape[2])
         return tuple(map(Seen.like, self._results, arrays))

@@ -22,6 +22,7 @@ import numpy as np
 from dimtensor.autograd import Gradients, Tape
 from dimtensor.autograd.staging import is_deferred
 from dimtensor.compiler.proof import known
+from dimtensor.compiler.proof.guards import MISSING, Guards, entry_of, space_of
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.core.tensor import Tensor
 from dimtensor.dims import Dim
@@ -32,33 +33,11 @@ MOST_BYTES = 1 << 20
 MOST_OBJECTS = 100_000
 """Guards on a larger container or ndarray, or on more objects, cost more than a replay saves."""
 
-MISSING: Any = object()
 UNKNOWN: Any = object()
 """In place of a value that code is about to compute."""
 
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _STORAGE = ("_data", "_plain", "_packed")
-
-
-class Guards:
-    """Functions without arguments, and the very object that each must return."""
-
-    def __init__(self) -> None:
-        self.reads: list[Callable[[], Any]] = []
-        self.values: list[Any] = []
-
-    def add(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        read = partial(function, *arguments)
-        value = read()
-        self.reads.append(read)
-        self.values.append(value)
-        return value
-
-    def hold(self) -> bool:
-        try:
-            return all(map(operator.is_, map(operator.call, self.reads), self.values))
-        except (AttributeError, ValueError):  # a slot or a cell has been emptied
-            return False
 
 
 class Captured:
@@ -71,7 +50,6 @@ class Captured:
         self._owners: list[Any] = []  # those of the reached objects that have attributes
         self._asked: dict[str, int] = {}  # of how many owners each name has been asked
         self._guarded: set[tuple[int, object]] = set()
-        self._absent: dict[int, set[str]] = {}
         self._functions: dict[int, list[types.FunctionType]] = {}  # not yet run, by their code
         self._codes: dict[int, types.CodeType] = {}
 
@@ -203,12 +181,7 @@ class Captured:
         value, place = space.get(name, MISSING), id(space if owner is None else owner)
         if (place, name) not in self._guarded:
             self._guarded.add((place, name))
-            if value is not MISSING:
-                self.guards.add(space.get, name, MISSING)
-            elif place in self._absent:
-                self._absent[place].add(name)
-            else:
-                self.guards.add(space.keys().isdisjoint, self._absent.setdefault(place, {name}))
+            self.guards.add(entry_of, space, name)
         return value
 
     def attribute(self, base: Any, name: str, *, inherited: bool = False) -> Any:
@@ -231,6 +204,7 @@ class Captured:
             return self._field(base, member) if watched else _peek(base, member)
         if issubclass(cls, type):
             own = self._member(base, name, inherited)
+            own = own.__func__ if type(own) is staticmethod else own
             plain = type(own) is types.FunctionType or not hasattr(type(own), "__get__")
         else:
             own, plain = self._own(base, name, watched), True
@@ -315,17 +289,21 @@ class Captured:
         local = issubclass(cls, threading.local)
         if not (local or cls.__dictoffset__):
             return None
-        read: Any = threading.local.__getattribute__ if local else object.__getattribute__
+        read = _local_space if local else space_of
         if watched and cls is not types.ModuleType and (id(base), dict) not in self._guarded:
             self._guarded.add((id(base), dict))
-            return self.guards.add(read, base, "__dict__")
-        return read(base, "__dict__")
+            return self.guards.add(read, base)
+        return read(base)
 
     def restore_arrays(self) -> None:
         """NumPy has too many ways to write for a change to be stopped before it is made."""
         for array, copy in self.arrays:
             if array.shape == copy.shape and array.tobytes() != copy.tobytes():
                 array[...] = copy
+
+
+def _local_space(local: Any) -> Any:
+    return threading.local.__getattribute__(local, "__dict__")
 
 
 def _is_inert(value: Any) -> bool:

@@ -22,8 +22,10 @@ import numpy as np
 
 from dimtensor.autograd import Gradients, Tape
 from dimtensor.autograd.staging import is_deferred
+from dimtensor.compiler.arguments import has_a_twin
 from dimtensor.compiler.proof import known
-from dimtensor.compiler.proof.captured import MISSING, UNKNOWN, Captured
+from dimtensor.compiler.proof.captured import UNKNOWN, Captured
+from dimtensor.compiler.proof.guards import MISSING
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.core.access import is_scalar
 from dimtensor.core.tensor import Tensor
@@ -34,7 +36,7 @@ from dimtensor.infer.trees import nesting
 
 _NULL: Any = object()  # what the interpreter keeps beside a callable that is no method
 _NEW: Any = object()  # a part of a tensor or an ndarray, or a container that has just been built
-_TAPE: Any = object()  # one that has just been made
+_TAPE: Any = object()  # one that has just been made, or a transaction of caches
 
 _NO_RESULT = ("POP_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "RESUME", "STORE_FAST", "DELETE_FAST")
 _EXITS = ("RETURN_", "YIELD_", "RERAISE")
@@ -298,6 +300,7 @@ class Follower:
         pair = self._drop(2)
         for old, new in (pair, pair[::-1]):
             twins = type(new) is type(old) and nesting(old) is not None
+            twins = twins or (type(new) is type(old) and has_a_twin(old))
             tensors = issubclass(type(old), Tensor) and issubclass(type(new), Placeholder)
             if self._state.has(old) and not self._state.has(new) and (twins or tensors):
                 raise Unprovable("asks whether an argument is an object that it has captured")
@@ -307,7 +310,9 @@ class Follower:
         """Another block's exit would run code that nothing watches, were the trace given up."""
         (manager,) = self._drop(1)
         if not (self._trusted or manager is _TAPE or issubclass(type(manager), Tape)):
-            raise Unprovable(f"has a with that is no tape's in {frame.f_code.co_qualname}")
+            raise Unprovable(
+                f"has a with that is no tape's and no transaction's in {frame.f_code.co_qualname}"
+            )
         self._stack += [UNKNOWN, UNKNOWN]
 
     # Calls. Python code that they run is followed in its turn.
@@ -320,7 +325,7 @@ class Follower:
         if type(function) is _Reflector:
             bound = () if function.base is MISSING else (function.base,)
             result = self._reflect(function.name, *bound, *arguments)
-        elif function is Tape:
+        elif function is Tape or known.is_transaction(function):
             result = _TAPE
         elif function is super:
             first = frame.f_locals.get(next(iter(frame.f_code.co_varnames), ""), UNKNOWN)
@@ -332,6 +337,10 @@ class Follower:
                 raise Unprovable("may ask for the exact type of a tensor or a size")
             result = UNKNOWN if hidden else type(value)
         self._stack.append(result)
+
+    def _call_with_stars(self, step: Instruction, frame: FrameType) -> None:
+        operands = self._drop(1 - (step.effect or 0))
+        self._stack.append(_TAPE if any(map(known.is_transaction, operands[:2])) else UNKNOWN)
 
     def _reflect(self, how: str, base: Any = UNKNOWN, name: Any = UNKNOWN, *rest: Any) -> Any:
         if "setattr" in how or "delattr" in how:
@@ -424,6 +433,7 @@ _RULES: dict[str, Callable[[Follower, Instruction, FrameType], None]] = {
         Follower._identity: "IS_OP",
         Follower._with: "BEFORE_WITH BEFORE_ASYNC_WITH",
         Follower._call: "CALL CALL_KW",
+        Follower._call_with_stars: "CALL_FUNCTION_EX",
         Follower._set_attribute: "STORE_ATTR DELETE_ATTR",
         Follower._set_item: "STORE_SUBSCR STORE_SLICE DELETE_SUBSCR",
         Follower._set_shared: "STORE_DEREF DELETE_DEREF",

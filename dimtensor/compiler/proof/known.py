@@ -121,6 +121,11 @@ def is_ours(code: types.CodeType) -> bool:
     return code.co_filename.startswith(_PACKAGE)
 
 
+def is_transaction(function: Any) -> bool:
+    ours = type(function) is types.FunctionType and is_ours(function.__code__)
+    return ours and function.__qualname__ == "KVCache.transaction"
+
+
 def is_constant(value: Any) -> bool:
     """Whether a value never changes and, if it can be called, only computes."""
     cls = type(value)

@@ -18,7 +18,8 @@ from dimtensor.infer.ownership import is_library, package_of
 
 _CLOSED = (
     *("checking", "chunked", "compiler", "core.op", "dims", "infer", "shapes"),
-    *("autograd.gradients", "autograd.staging", "autograd.tape"),
+    *("autograd.gradients", "autograd.staging", "autograd.tape", "core.growing"),
+    "nn.sequences.cache",
 )
 """Our modules that read nothing of a user's but their arguments' shapes, or tell the tracer."""
 

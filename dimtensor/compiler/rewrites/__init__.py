@@ -8,6 +8,7 @@ import numpy as np
 
 from dimtensor.compiler.ir import Graph
 from dimtensor.compiler.rewrites import attention, broadcasts, formulas, products
+from dimtensor.compiler.rewrites.caches import fuse_appends
 from dimtensor.compiler.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
 from dimtensor.compiler.rewrites.engine import apply
 from dimtensor.compiler.rewrites.masks import fold_masks
@@ -31,23 +32,35 @@ _KEEP_GRADIENTS = (
 )
 
 
-def rewrite(graph: Graph) -> Graph:
-    """Make `graph` cheaper to run, in place."""
+def rewrite(graph: Graph, *, exact: bool = False) -> Graph:
+    """Make `graph` cheaper to run, in place. If `exact`, no bit of a result may change."""
     values = [value for node in graph.nodes for value in (*node.operands(), *node.results)]
     if any(value.spec.xp is not np for value in values):  # the rewrites lead to NumPy's kernels
         return graph
     replace_updates(graph)
     drop_dead(graph)
-    in_stretches(graph, _rewrite)
+    in_stretches(graph, _rewrite_exactly if exact else _rewrite)
     if graph.trains:
         keep_plain(graph)
     return graph
 
 
-def _rewrite(graph: Graph) -> None:
+def _tidy(graph: Graph) -> None:
     merge_repeats(graph)
     drop_dead(graph)
+    fuse_appends(graph)
     fold_masks(graph)
+
+
+def _rewrite_exactly(graph: Graph) -> None:
+    _tidy(graph)
+    if not any(node.name in ("matmul", "gemm") for node in graph.nodes):  # they would leave BLAS
+        apply(graph, *PASSES[-1])
+        drop_dead(graph)
+
+
+def _rewrite(graph: Graph) -> None:
+    _tidy(graph)
     for rewrites in PASSES:
         apply(graph, *rewrites)
         drop_dead(graph)

@@ -62,7 +62,7 @@ def _unstretched(item: Any, builder: Builder) -> Any:
 def _fill(item: Any) -> Any:
     """The number that all of an operand's elements were made from, if there is one."""
     node = item.node if isinstance(item, Value) else None
-    if node and node.does in (Does.VIEW, Does.INDEX):
+    if node and node.is_rewritable and node.does in (Does.VIEW, Does.INDEX):
         return _fill(next(iter(node.arguments.values())))
     if not (made := made_by(item, *FILLS)):
         return None

@@ -14,6 +14,8 @@ from dimtensor.shapes.spec import Kind
 
 def _may_raise(node: Node) -> bool:
     """Whether a node may refuse its operands' values: a bad index, a singular matrix."""
+    if node.varies:
+        return True
     if (kind := node.op and node.op.validates) is not Kind.INT:
         return kind is Kind.ANY
     indexed = any(value.spec.kind is Kind.INT for value in node.operands())
@@ -73,7 +75,8 @@ def replace_updates(graph: Graph) -> None:
         if (pure := node.op and node.op.out_of_place) and op_of(pure).does is Does.MAP:
             x, other = node.arguments.values()
             listed = isinstance(other, list | tuple | range)
-            if x in private and not listed and getattr(other, "dtype", x.dtype) == x.dtype:
+            simple = x in private and not (listed or node.varies)
+            if simple and getattr(other, "dtype", x.dtype) == x.dtype:
                 arguments, result = op_of(pure).bind((x, other), {}), Value(x.spec)
                 node = graph.nodes[place] = Node(
                     pure, arguments, [result], op_of(pure), relabel=True

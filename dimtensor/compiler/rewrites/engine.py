@@ -48,14 +48,14 @@ Rewrite = Callable[[Node, Builder], Value | None]
 def made_by(value: Any, *names: str) -> Any:
     """The arguments of the node that makes `value`, if it has one of these names, or else None."""
     node = value.node if isinstance(value, Value) else None
-    return node.arguments if node and node.is_pure and node.name in names else None
+    return node.arguments if node and node.is_rewritable and node.name in names else None
 
 
 def _offer(rewrite: Rewrite, node: Node, builder: Builder) -> Value | None:
     """What a rewrite makes of a node, unless that would bring together names that clash."""
     count = len(builder.nodes)
     try:
-        return rewrite(node, builder) if len(node.results) == 1 else None
+        return rewrite(node, builder) if len(node.results) == 1 and node.is_rewritable else None
     except (ShapeError, KindError):
         del builder.nodes[count:]
         return None

@@ -12,17 +12,7 @@ import numpy as np
 from dimtensor.compiler.ir import Node, Value
 from dimtensor.core.op import Does, Grad, Op
 from dimtensor.infer.placeholders import Outline
-from dimtensor.shapes.spec import Kind, Spec
-
-
-class Object(Spec):
-    """The spec of a value that is no tensor: a number of Python's, or `Gradients`."""
-
-    __slots__ = ("dtype", "shape", "xp")
-
-    def __init__(self, cls: type) -> None:
-        super().__init__((), Kind.ANY)
-        self.dtype, self.shape, self.xp = cls.__name__, (), np
+from dimtensor.shapes.spec import Spec
 
 
 def _unused(*args: Any, **kwargs: Any) -> None:

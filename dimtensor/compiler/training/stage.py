@@ -11,7 +11,7 @@ import numpy as np
 
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.tape import Tape
-from dimtensor.compiler.ir import Node
+from dimtensor.compiler.ir import Node, Object
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.trace import Slot, Staged
 from dimtensor.compiler.training import marks
@@ -86,7 +86,7 @@ class Stage:
     def _held(self, item: Any) -> Any:
         if isinstance(item, Gradients):
             pairs, watched = list(item._unrounded_items()), list(item._watched.values())
-            return self._call(Gradients, marks.Object(Gradients), (pairs,), {"watched": watched})[0]
+            return self._call(Gradients, Object(Gradients), (pairs,), {"watched": watched})[0]
         return item.slot if type(item) is Later else item
 
     def _call(
@@ -105,7 +105,7 @@ class Stage:
         self, function: Callable[..., Any], args: Args, kwargs: Kwargs, gives: type | None, /
     ) -> Any:
         self._called.update({id(x): x for x in args if self.state.has(x)})
-        slots = self._call(function, gives and marks.Object(gives), args, kwargs)
+        slots = self._call(function, gives and Object(gives), args, kwargs)
         return gives and Later(self, slots[0], gives)
 
     def record(self, op: Op, args: Args, kwargs: Kwargs, record: Callable[..., Any]) -> Any:
@@ -138,6 +138,8 @@ class Stage:
         result = mapped(result, self._held)
         if not self.used:
             return result
+        if self.trace.caches:
+            self.refuse("trains, and uses a KVCache")
         if self.open is not None:
             self.refuse("leaves a tape open")
         for owner in self._called.values():

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 import dimtensor as dt
 from dimtensor import Dyn, ShapeError, Tensor, nn
+from dimtensor.compiler.automatic import called
 from dimtensor.models.config import DecoderConfig
+from dimtensor.models.decoder_cache import PADDING
 from dimtensor.models.generation.options import as_list
 from dimtensor.models.generation.reading import Reader, as_tensor
 
 _PIECE = 128  # the most tokens of a prompt that are read at once, which bounds the activations
-_PADDING = -1
 
 
 class Model(Protocol):
@@ -67,7 +68,7 @@ class DecoderSource:
         """Whether each prompt has the first token of its row of the cache, unless that is empty."""
         if not self.cache.length:
             return True
-        firsts = [row[row != _PADDING][:1].tolist() for row in _held(self.cache)]
+        firsts = [row[row != PADDING][:1].tolist() for row in _held(self.cache)]
         return firsts == [prompt[:1] for prompt in prompts]
 
     def reader(
@@ -87,26 +88,27 @@ class _DecoderReader(Reader):
         super().__init__(prompts, model.modules())
         self.model, self.device, self.cache = model, device, cache
         self.rereads = not (use_cache or model.config.is_causal)  # else it would change nothing
-        self.latest: object = None  # the last tokens that the cache had from this reader
+        self.left: tuple[int, object] = (0, None)  # the `_mark` of the cache, after this reader
 
     def _pick(self, places: list[int]) -> None:
         self.cache = copy.copy(self.cache)  # the caller's keeps its one row
         self.cache.reorder(places)
-        self.latest = self.cache._ids[-1]
+        self.left = _mark(self.cache)
 
     def _read(self) -> Tensor[Dyn, Dyn]:
         # Between two steps of a stream, the caller may have used the cache for something else.
-        if not self.rereads and self.cache._ids and self.cache._ids[-1] is self.latest:
+        length, memory = _mark(self.cache)
+        if not self.rereads and length == self.left[0] and memory is self.left[1]:
             ids = as_tensor([row[-1:] for row in self.rows], self.device)
-            logits = self.model.next_logits(ids, key_mask=None, cache=self.cache)
+            logits = called(self.model.next_logits, ids, key_mask=None, cache=self.cache)
         else:
             logits = self._catch_up()
-        self.latest = self.cache._ids[-1]
+        self.left = _mark(self.cache)
         return logits
 
     def _catch_up(self) -> Tensor[Dyn, Dyn]:
         """Read the rows, padded on the left, from where they part from what the cache holds."""
-        padded = np.full((len(self.rows), max(map(len, self.rows))), _PADDING, np.int64)
+        padded = np.full((len(self.rows), max(map(len, self.rows))), PADDING, np.int64)
         for place, row in enumerate(self.rows):
             padded[place, -len(row) :] = row
         causal = self.model.config.is_causal
@@ -120,7 +122,7 @@ class _DecoderReader(Reader):
         return self.model.next_logits(**self._inputs(last))
 
     def _inputs(self, padded: NDArray[np.int64]) -> dict[str, Any]:
-        real = padded != _PADDING
+        real = padded != PADDING
         key_mask = None if real.all() else dt.asarray(real, device=self.device)
         ids = as_tensor(np.where(real, padded, 0), self.device)
         return {"ids": ids, "key_mask": key_mask, "cache": self.cache}
@@ -128,8 +130,13 @@ class _DecoderReader(Reader):
 
 def _held(cache: Any) -> NDArray[np.int64]:
     """The tokens that a cache has read."""
-    ids = np.concatenate([np.asarray(part, np.int64) for part in cache._ids], axis=1)
-    return ids if cache._key_mask is None else np.where(np.asarray(cache._key_mask), ids, _PADDING)
+    return np.asarray(cache._tokens.keys[:, 0, :, 0], np.int64)
+
+
+def _mark(cache: Any) -> tuple[int, object]:
+    """A change to a cache gives it another length, or else other memory."""
+    tokens = cache._tokens
+    return tokens._length, tokens._room or tokens._held
 
 
 def _in_common(cache: Any, padded: NDArray[np.int64]) -> int:

@@ -9,6 +9,7 @@ from typing_extensions import TypeAliasType, TypeVar
 
 import dimtensor as dt
 from dimtensor import kernels
+from dimtensor.core.growing import restore, states_of
 from dimtensor.core.op import composite
 from dimtensor.core.tensor import BoolTensor, IntTensor, Tensor, tensor
 from dimtensor.dims import Add, Const, Div, Dyn, Mul, Size
@@ -18,7 +19,7 @@ from dimtensor.nn.dropping import probability
 from dimtensor.nn.low_rank import LowRank
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
-from dimtensor.nn.sequences.cache import KVCache, restore, states_of
+from dimtensor.nn.sequences.cache import KVCache
 from dimtensor.nn.sequences.positions import RotaryEmbedding
 from dimtensor.nn.state import parameter
 from dimtensor.ops.neural.heads import merge_heads, split_heads

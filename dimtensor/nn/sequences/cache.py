@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple
 
@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 import dimtensor as dt
 from dimtensor.backends.devices import one_namespace
 from dimtensor.core.access import RECORDER, is_traced, is_tracked
+from dimtensor.core.growing import Growing, restore, shadow_of, states_of
 from dimtensor.core.layout import Cache, Layout, layout_of
 from dimtensor.core.namespace import NUMPY
 from dimtensor.core.op import ACTIVE
@@ -21,7 +22,6 @@ from dimtensor.core.weights.formulas import version_of
 from dimtensor.dims import Dyn, DynDim, ShapeError
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import show_shape
-from dimtensor.system.interrupts import Uninterrupted
 
 __all__ = ["KVCache"]
 
@@ -42,6 +42,7 @@ class _Fit(NamedTuple):
     values: Layout | None
     dims: list[tuple[Any, ...]]
     names: tuple[type, ...]
+    form: str = ""
 
 
 class _Source(NamedTuple):
@@ -52,11 +53,13 @@ class _Source(NamedTuple):
     writes: list[tuple[Version, int]]  # of the weights; and of the memory, if they cannot
 
 
+_STATE = "_length", "_held", "_room", "_last_fit", "_source"
+_ATTRIBUTES = frozenset({*_STATE, "_capacity", "__orig_class__"})
 _NO_FIT = _Fit(None, None, [], ())
 _LAYOUTS: Cache[object, list[Layout]] = Cache()  # of what is held, which every layer has alike
 
 
-class KVCache(Generic[B, G, Dh, Dv, Length]):
+class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
     """Keys `[B, G, Dyn, Dh]` and values `[B, G, Dyn, Dv]` that grow along their Dyn length.
 
     The first `append` fixes the other dims and the dtype. Room doubles as it runs out, so an
@@ -70,18 +73,19 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
     """
 
     _source: _Source | None = None
+    _state = property(operator.attrgetter(*_STATE))
 
     def __init__(self, capacity: int = 0) -> None:
         self._capacity = capacity
         self._length = 0
         self._held: tuple[Tensor, ...] | None = ()  # keys and values; None if only the room has all
-        self._room: tuple[Any, ...] = ()  # the arrays that they are the start of, if there are any
+        self._room = ()
         self._last_fit = _NO_FIT  # decoding repeats it
 
     @property
     def length(self) -> int:
         """The number of positions held."""
-        return self._length
+        return (shadow_of(self) or self)._length
 
     @property
     def keys(self) -> Tensor[B, G, Dyn, Dh]:
@@ -94,7 +98,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         return self._read()[1]
 
     def _read(self) -> tuple[Tensor, ...]:
-        if not (held := self._tensors()):
+        if not (held := (shadow_of(self) or self)._tensors()):
             raise ValueError("KVCache: it is empty, and has no dims yet; test its length first")
         return held
 
@@ -104,6 +108,8 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         """Add positions, and return all that are held, as tensors that later calls leave alone."""
         if not (isinstance(keys, Tensor) and isinstance(values, Tensor)):
             raise TypeError("KVCache: keys and values must be tensors; use dt.asarray")
+        if shadow := shadow_of(self):
+            return shadow.append(keys, values)  # type: ignore[no-any-return]
         if ACTIVE.get() is None and keys._spec.xp is NUMPY:
             room = self._room_for(keys._spec, values._spec)
             start, stop = self._length, self._length + keys.shape[2]
@@ -120,6 +126,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
 
     def truncate(self, length: int = 0) -> None:
         """Keep only the first `length` positions. Once empty, the cache takes any dims again."""
+        _untraced(self, "truncates")
         if not 0 <= length <= self._length:
             raise ValueError(f"KVCache: cannot truncate {self._length} positions to {length}")
         if length < self._length or not length:
@@ -129,6 +136,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
 
     def reorder(self, rows: IntTensor[B] | Sequence[int]) -> None:
         """Keep these rows of the batch, as beam search does. A row may be named more than once."""
+        _untraced(self, "reorders")
         if not (held := self._tensors()):
             return
         batch, device = held[0].dims[0], held[0].device
@@ -161,14 +169,32 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
 
         This returns its result. If that is None, nothing is appended.
         """
-        (keys, values), fit, room = layouts, self._last_fit, self._room
-        stop = self._length + keys.shape[2]
-        same = self._length and keys is fit.keys and values is fit.values
-        if not (same and room and stop <= room[0].shape[2]):
-            room = self._room_for(keys, values)
-        if (result := kernel(*given, room, self._length)) is not None:
-            self._length, self._held = stop, None
+        self._reserve(*layouts)
+        if (result := kernel(*given, self._room, self._length)) is not None:
+            self._length, self._held = self._length + layouts[0].shape[2], None
         return result
+
+    def _reserve(self, keys: Layout, values: Layout) -> None:
+        fit, room = self._last_fit, self._room
+        same = self._length and keys is fit.keys and values is fit.values
+        if not (same and room and self._length + keys.shape[2] <= room[0].shape[2]):
+            self._room_for(keys, values)
+
+    def _advance(self, count: int) -> None:
+        self._length, self._held = self._length + count, None
+
+    def _restore(self, state: Any) -> None:
+        self._length, self._held, self._room, self._last_fit, self._source = state
+        self._tensors()
+        self._room = ()  # tensors that were handed out may read the rest of it
+
+    def _form(self) -> str | None:
+        if not (held := self._held):
+            return self._last_fit.form if held is None else None
+        return _form_of([(*x.dims[:2], x.dims[3]) for x in held], held[0]._spec)
+
+    def _is_ordinary(self) -> bool:
+        return type(self) is KVCache and _ATTRIBUTES.issuperset(vars(self))
 
     def _names(self) -> tuple[type, ...]:
         """The classes of the batch, the heads and the two head sizes that are held."""
@@ -179,6 +205,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
 
     def _seen(self, memory: Tensor, weights: list[Tensor]) -> int:
         """How much of `memory` `[B, S, D]` is held, as `weights` project it. The rest goes."""
+        _untraced(self, "keeps a memory in")
         source, length = self._source, self._length
         handler: object = ACTIVE.get()
         # Another library may have no values yet, but its writes are counted as a weight's are.
@@ -198,7 +225,6 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         return self._length
 
     def _tensors(self) -> tuple[Tensor, ...]:
-        """The keys and the values that are held, or nothing if there has been no append."""
         if self._held is None:
             keys, values = self._room[0][:, :, : self._length], self._room[1][:, :, : self._length]
             case = keys.shape, values.shape, keys.dtype, self._last_fit.names
@@ -209,10 +235,16 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         return self._held
 
     def _fit(self, keys: Layout, values: Layout) -> list[tuple[Any, ...]]:
-        """The dims but the length that keys and values have after these are appended."""
+        """`_fitted`, for what is held."""
         if self._length and self._last_fit[:2] == (keys, values):
             return self._last_fit.dims
-        held = [x._spec for x in self._tensors()]
+        dims = self._fitted([x._spec for x in self._tensors()], keys, values)
+        names = tuple(map(type, (*dims[0], dims[1][2])))
+        self._last_fit = _Fit(keys, values, dims, names, _form_of(dims, keys))
+        return dims
+
+    @staticmethod
+    def _fitted(held: list[Any], keys: Any, values: Any) -> list[tuple[Any, ...]]:
         old_keys, old_values = held or (keys, values)
         one_namespace("KVCache", (x.xp for x in (old_keys, keys, values)))
         if not keys.dtype == values.dtype == old_keys.dtype:
@@ -236,9 +268,7 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
             shapes = f"keys {show_shape(keys.dims)}, values {show_shape(values.dims)}"
             after = f" after keys {show_shape(old_keys.dims)}" if held else ""
             raise ShapeError(f"KVCache: {shapes}{after}: {reason}") from None
-        names = tuple(map(type, (batch, heads, *sizes)))
-        self._last_fit = _Fit(keys, values, [(batch, heads, size) for size in sizes], names)
-        return self._last_fit.dims
+        return [(batch, heads, size) for size in sizes]
 
     def _room_for(self, keys: Layout, values: Layout) -> tuple[Any, ...]:
         """Arrays that begin with what is held, and have room for these. The caller fills it."""
@@ -253,10 +283,12 @@ class KVCache(Generic[B, G, Dh, Dv, Length]):
         return room
 
     def __getstate__(self) -> dict[str, Any]:
+        _untraced(self, "copies")
         # A copy, as beam search makes, must not append into the room of its original.
         return {**vars(self), "_held": self._tensors(), "_room": (), "_last_fit": _NO_FIT}
 
     def __repr__(self) -> str:
+        _untraced(self, "prints")
         held = self._tensors()
         return f"KVCache(keys: {show_shape(held[0].dims)})" if held else "KVCache()"
 
@@ -265,26 +297,14 @@ def _with_length(fitted: list[tuple[Any, ...]], length: int) -> list[tuple[Any, 
     return [(batch, heads, DynDim(length), size) for batch, heads, size in fitted]
 
 
-_state_of = operator.attrgetter("_length", "_held", "_room", "_last_fit", "_source")
+def _form_of(fitted: list[tuple[Any, ...]], like: Layout) -> str:
+    """A string, as that keeps its hash."""
+    return str([like.dtype, id(like.xp), *[(id(type(n)), int(n)) for dims in fitted for n in dims]])
 
 
-def states_of(caches: Iterable[KVCache | None]) -> list[tuple[KVCache, Any]]:
-    """What `restore` needs to put these caches back as they are now."""
-    states = []
-    for cache in caches:
-        if isinstance(cache, KVCache):
-            states.append((cache, _state_of(cache)))
-        elif cache is not None:
-            raise TypeError("a layer's cache is one KVCache")
-    return states
-
-
-def restore(states: list[tuple[KVCache, Any]]) -> None:
-    with Uninterrupted():  # by a second Ctrl-C
-        for cache, state in states:
-            cache._length, cache._held, cache._room, cache._last_fit, cache._source = state
-            cache._tensors()
-            cache._room = ()  # tensors that were handed out may read the rest of it
+def _untraced(cache: Growing, what: str) -> None:
+    if shadow := shadow_of(cache):
+        shadow.refuse(what)
 
 
 class _Transaction:

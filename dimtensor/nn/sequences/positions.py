@@ -106,12 +106,17 @@ class RotaryEmbedding(Module, Generic[D]):
             key = _identity(positions), batch, length, type(batch), type(length), x.dtype
             if (last := self._last) and last[0] == key:
                 return last[1]
+        # A tracer has a memo of its own, and repeats these comparisons for each new size.
+        memo, case = getattr(ACTIVE.get(), "memo", {}), (batch, length, x.dtype, xp)
+        if (traced := memo.get(place := (id(self), id(positions)))) and traced[0] == case:
+            return traced[1]  # type: ignore[no-any-return]
         angles = _angles(self, positions, batch, length, self._frequencies, device_of(xp))
         if angles.ndim == 3:
             angles = angles[:, None]
         turns = dt.cos(angles).astype(x.dtype), dt.sin(angles).astype(x.dtype)
         if key:
             self._last = key, turns
+        memo[place] = case, turns, positions, self
         return turns
 
 

@@ -1,5 +1,6 @@
 /* The Python module: the kernels of each instruction set, and the settings of the pool. */
 #include "program.h" /* first, as it brings in Python.h */
+#include "guards.h"
 #include "repeat.h"
 
 #include "../kernel.h"
@@ -68,6 +69,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         {"set_main_thread", name_main_thread, METH_VARARGS, NULL},
         {"force_reclaim", force_reclaim, METH_O, NULL},
         {"repeat", (PyCFunction)(void (*)(void))repeat, METH_FASTCALL, NULL},
+        {"guards_hold", guards_hold, METH_VARARGS, NULL},
         {"parameters", parameters, METH_O, NULL},
         {"run_program", run_program, METH_VARARGS, NULL},
         {0},
