@@ -9,11 +9,19 @@ from tests.kernels.arrays import assert_close, maybe, normal, sizes, wide
 # batch, groups, channels and outputs of a group, image, kernel
 LARGE = [
     (3, 1, 70, 130, (9, 9), (3, 3)),  # several slabs of one group, several panels of outputs
-    (2, 70, 1, 1, (20, 37), (3, 3)),  # depthwise: several groups in a slab
-    (2, 2, 40, 5, (6, 7), (3, 3)),  # several slabs in each of several groups
+    (2, 30, 1, 9, (9, 20), (3, 3)),  # several groups in a slab
+    (2, 2, 40, 9, (6, 7), (3, 3)),  # several slabs in each of several groups
     (90, 1, 2, 4, (5, 5), (2, 2)),  # several stretches, and many images in a panel
     (2, 1, 2, 3, (40, 40), (17, 17)),  # more taps than a slab has rows
     (3, 1, 300, 20, (700,), (1,)),
+    # Groups with few outputs, each of which takes a lane.
+    (2, 37, 1, 1, (20, 37), (3, 3)),  # several blocks, the last one short
+    (7, 3, 1, 2, (9, 8), (2, 3)),  # several images in a vector, and fewer in the last
+    (1, 4, 1, 1, (150, 120), (3, 5)),  # several bands
+    (2, 2, 3, 2, (130, 50), (4, 2)),  # several bands of several channels
+    (2, 5, 1, 1, (9000,), (4,)),  # several bands of a sequence
+    (1, 17, 1, 1, (70,), (31,)),
+    (1, 3, 1, 1, (3, 70_000), (2, 1)),  # too wide for a window
 ]
 
 
@@ -21,8 +29,12 @@ def problems(rng):
     yield from LARGE
     for _ in range(40):
         axes = rng.integers(1, 3)
-        counts = *sizes(rng, 2, [1, 2, 3]), *sizes(rng, 2, [1, 2, 3, 4, 7, 17])
+        counts = *sizes(rng, 2, [1, 2, 3]), *sizes(rng, 2, [1, 2, 3, 4, 9, 17])
         yield *counts, sizes(rng, axes, [7, 8, 16, 17, 35]), sizes(rng, axes, [1, 2, 3, 4])
+    for _ in range(30):  # depthwise, down to images that are smaller than their padding
+        image = sizes(rng, rng.integers(1, 3), [1, 2, 5, 7, 16, 19])
+        counts = *sizes(rng, 1, [1, 3]), *sizes(rng, 1, [1, 5, 16, 19]), 1, *sizes(rng, 1, [1, 2])
+        yield *counts, image, [int(rng.integers((size + 1) // 2)) + 1 for size in image]
 
 
 def unfolded(images, kernel, slides, groups):
@@ -74,9 +86,28 @@ def test_a_nan_reaches_only_the_places_that_cover_it(native):
     assert np.array_equal(np.isnan(found), expected)
 
 
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_what_is_not_finite_keeps_to_its_group_and_its_taps(native, poison, stride):
+    slides, places = [(stride, 0, 1)] * 2, 6 // stride + 1
+    images, weight = np.ones((2, 5, 9, 9), np.float32), np.ones((5, 1, 3, 3), np.float32)
+    responses = np.ones((2, 5, places, places), np.float32)
+    images[1, 3, 0, 0] = weight[2, 0, 0, 0] = poison
+
+    expected = np.full(weight.shape, 2.0 * places**2)
+    expected[3, 0, 0, 0] = poison
+    assert_close(kernels.convolution_weight(weight.shape, responses, images, slides), expected)
+
+    reached = np.zeros(images.shape, bool)
+    reached[:, 2, :7:stride, :7:stride] = True
+    found = kernels.convolution_images(images.shape, responses, weight, slides)
+    assert np.array_equal(~np.isfinite(found), reached)
+
+
+@pytest.mark.parametrize("channels", [32, 1])
 @pytest.mark.parametrize("kernel", [kernels.convolution_images, kernels.convolution_weight])
-def test_the_number_of_threads_changes_no_bit(native, rng, kernel):
-    images, weight = normal(rng, 16, 32, 16, 16), normal(rng, 32, 32, 3, 3)
+def test_the_number_of_threads_changes_no_bit(native, rng, kernel, channels):
+    images, weight = normal(rng, 16, 32, 16, 16), normal(rng, 32, channels, 3, 3)
     made, given = (images, weight) if kernel is kernels.convolution_images else (weight, images)
     results = []
     for threads in (1, 2, 5):

@@ -43,6 +43,8 @@
 #include "squares.h"
 #include "adamw.h"
 #include "unfold.h"
+#include "depthwise.h"
+#include "depthwise_backward.h"
 #include "convolution.h"
 #include "convolution_backward.h"
 

@@ -34,6 +34,9 @@ static Status convolution(void *args) {
     if (status)
         return status;
     REQUIRE(absent_or_vector(&a->bias, c->weight.shape[0]), "bias must have one value an output");
+    Depthwise plan;
+    if (plan_depthwise(&plan, c))
+        return depthwise(&plan, a->bias.data);
     isize panels = ceil_div(c->images.shape[0] * c->places, PANEL);
     return run_convolution(c, convolution_task, panels, c->weight.shape[0]);
 }

@@ -8,7 +8,7 @@
 enum {
     STRETCH_PLACES = 8 * PANEL, /* at least, so that few panels are partly empty */
     WEIGHT_TASKS = 16,
-    FEW_OUTPUTS = 3, /* as of a depthwise convolution: they would leave a vector mostly empty */
+    FEW_OUTPUTS = 3, /* so few would leave a vector mostly empty */
 };
 
 typedef struct {
@@ -61,6 +61,9 @@ static Status convolution_images(void *args) {
     Status status = prepare_convolution(c);
     if (status)
         return status;
+    Depthwise plan;
+    if (plan_depthwise(&plan, c))
+        return depthwise_images(&plan);
     isize images = ceil_div(STRETCH_PLACES, c->places);
     a->stretch = images * c->places;
     isize tasks = ceil_div(c->images.shape[0], images) * c->slabs;
@@ -127,6 +130,9 @@ static Status convolution_weight(void *args) {
     Status status = prepare_convolution(c);
     if (status)
         return status;
+    Depthwise plan;
+    if (plan_depthwise(&plan, c))
+        return depthwise_weight(&plan);
     const isize places = c->images.shape[0] * c->places, size = size_of(&c->weight);
     isize even = ceil_div(places, ceil_div(WEIGHT_TASKS, c->slabs));
     a->stretch = max(round_up(even, PANEL), STRETCH_PLACES);

@@ -130,16 +130,29 @@ static void multiply_panel(float *c, Matrix a, const float *b, isize rows, isize
     }
 }
 
-/* Transposes `rows` x `cols` floats, at most LANES each way, into rows of `width`. */
-INLINE void transpose_block(float *to, isize to_stride, const float *from, isize from_stride,
-                            isize rows, isize cols, isize width) {
-    vec block[LANES];
-    UNROLL for (int r = 0; r < LANES; r++)
-        block[r] = r < rows ? v_load_n(from + r * from_stride, cols) : v_zero();
+/* block[j] = column j of `rows` x `cols` floats, with zeros beyond them. */
+INLINE void load_transposed(vec block[LANES], const float *from, isize stride, isize rows,
+                            isize cols) {
+    if (rows >= LANES) {
+        UNROLL for (int r = 0; r < LANES; r++)
+            block[r] = v_load_n(from + r * stride, cols);
+    } else {
+        UNROLL for (int r = 0; r < LANES; r++)
+            block[r] = r < rows ? v_load_n(from + r * stride, cols) : v_zero();
+    }
     v_transpose(block);
-    UNROLL for (int r = 0; r < LANES; r++)
-        if (r < cols)
-            v_store_n(to + r * to_stride, width, block[r]);
+}
+
+/* Stores the first `cols` floats of the block's first `rows` vectors. */
+INLINE void store_block(float *to, isize stride, const vec block[LANES], isize rows, isize cols) {
+    if (rows >= LANES) {
+        UNROLL for (int r = 0; r < LANES; r++)
+            v_store_n(to + r * stride, cols, block[r]);
+    } else {
+        UNROLL for (int r = 0; r < LANES; r++)
+            if (r < rows)
+                v_store_n(to + r * stride, cols, block[r]);
+    }
 }
 
 /* to[j][i] = from[i][j] for a `rows` x `cols` matrix; both have contiguous rows. With `pad`, each
@@ -147,15 +160,14 @@ INLINE void transpose_block(float *to, isize to_stride, const float *from, isize
 static void transpose_floats(float *to, isize to_stride, const float *from, isize from_stride,
                              isize rows, isize cols, bool pad) {
     for (isize i = 0; i < rows; i += LANES)
-        for (isize j = 0; j < cols; j += LANES) {
-            float *target = to + j * to_stride + i;
-            const float *source = from + i * from_stride + j;
-            if (i + LANES <= rows && j + LANES <= cols)
-                transpose_block(target, to_stride, source, from_stride, LANES, LANES, LANES);
+        EACH_VECTOR(j, n, cols, {
+            vec block[LANES];
+            load_transposed(block, from + i * from_stride + j, from_stride, rows - i, n);
+            if (pad || rows - i >= LANES)
+                store_block(to + j * to_stride + i, to_stride, block, n, LANES);
             else
-                transpose_block(target, to_stride, source, from_stride, rows - i, cols - j,
-                                pad ? LANES : rows - i);
-        }
+                store_block(to + j * to_stride + i, to_stride, block, n, rows - i);
+        });
 }
 
 /* Copies a matrix into a panel, with zeros up to a whole vector. */

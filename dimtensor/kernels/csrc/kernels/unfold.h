@@ -186,9 +186,13 @@ static Status prepare_convolution(Convolution *c) {
     return status ? status : check_slide(c, c->across, 3);
 }
 
+INLINE double convolution_cycles(const Convolution *c) {
+    double products = (double)size_of(&c->responses) * (double)(c->channels * c->taps);
+    return products / FMAS_PER_CYCLE + (double)size_of(&c->responses);
+}
+
 /* Runs tasks whose scratch memory is an unfolded panel, and then `rows` more rows of PANEL. */
 static Status run_convolution(const Convolution *c, Task *task, isize count, isize rows) {
-    double products = (double)size_of(&c->responses) * (double)(c->channels * c->taps);
-    double cycles = products / FMAS_PER_CYCLE + (double)size_of(&c->responses);
-    return pool_run(task, c, count, cycles, (unfolded_floats(c) + rows * PANEL) * sizeof(float));
+    return pool_run(task, c, count, convolution_cycles(c),
+                    (unfolded_floats(c) + rows * PANEL) * sizeof(float));
 }
