@@ -7,6 +7,8 @@ They relate images `[N, C, *sizes]`, a weight `[O, C / groups, *kernel]` and res
 from collections.abc import Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from dimtensor.kernels._memory import FLOAT32, Array, empty
 from dimtensor.kernels._runtime import runtime
 
@@ -45,7 +47,16 @@ def _product(
     if (native := runtime.native) is None or a.dtype != FLOAT32:
         return None
     out = empty(shape)
-    arrays = [out, a, b]
+    arrays = [out, _dense(a), _dense(b)]
     if len(slides) == 1:  # a sequence is an image of one row
         arrays, slides = [x[:, :, None] for x in arrays], [_STILL, *slides]
     return out if getattr(native, name)(*arrays, *more, *slides[0], *slides[1]) else None
+
+
+def _dense(x: Array) -> Array:
+    """NumPy copies faster than the extension where rows are short, or broadcast as a mean's are."""
+    if x.flags.c_contiguous or x.dtype != FLOAT32:
+        return x
+    copy = empty(x.shape)
+    np.copyto(copy, x)
+    return copy

@@ -20,8 +20,17 @@ LARGE = [
     (1, 4, 1, 1, (150, 120), (3, 5)),  # several bands
     (2, 2, 3, 2, (130, 50), (4, 2)),  # several bands of several channels
     (2, 5, 1, 1, (9000,), (4,)),  # several bands of a sequence
-    (1, 17, 1, 1, (70,), (31,)),
     (1, 3, 1, 1, (3, 70_000), (2, 1)),  # too wide for a window
+]
+
+# The same and the slides, for wide kernels whose places and taps are neighbours along a row.
+WIDE = [
+    (2, 19, 1, 1, (7, 7), (7, 7), [(1, 3, 1)] * 2),
+    (1, 3, 1, 2, (70, 61), (5, 6), [(2, 9, 2), (1, 0, 1)]),  # some places see only padding
+    (1, 4, 2, 1, (9, 20), (2, 5), [(1, 1, 3), (1, 6, 1)]),
+    (3, 2, 1, 1, (30, 1), (8, 1), [(1, 2, 1), (1, 0, 1)]),
+    (1, 17, 1, 1, (70,), (31,), [(1, 15, 1)]),
+    (1, 3, 2, 2, (5000,), (9,), [(1, 8, 1)]),
 ]
 
 
@@ -49,10 +58,15 @@ def unfolded(images, kernel, slides, groups):
     return view.swapaxes(2, 3).reshape(len(images), groups, np.prod(places), -1), places
 
 
-def test_the_three_products(native, rng):
-    for batch, groups, channels, outputs, image, kernel in problems(rng):
+def with_slides(rng):
+    for *problem, image, kernel in problems(rng):
         slides = [(rng.choice([1, 1, 2, 3]), rng.integers(4), rng.integers(1, 3)) for _ in image]
-        slides = [tuple(map(int, slide)) for slide in slides]
+        yield *problem, image, kernel, [tuple(map(int, slide)) for slide in slides]
+    yield from WIDE
+
+
+def test_the_three_products(native, rng):
+    for batch, groups, channels, outputs, image, kernel, slides in with_slides(rng):
         images = normal(rng, batch, groups * channels, *image)
         weight = normal(rng, groups * outputs, channels, *kernel)
         bias = maybe(rng, normal(rng, groups * outputs))

@@ -43,6 +43,7 @@
 #include "squares.h"
 #include "adamw.h"
 #include "unfold.h"
+#include "depthwise_window.h"
 #include "depthwise.h"
 #include "depthwise_backward.h"
 #include "convolution.h"
