@@ -98,6 +98,20 @@ static inline __attribute__((always_inline)) void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address, 0, 2);
 }
 
+/* Into the first-level cache, for what is needed within a few kilobytes. */
+static inline __attribute__((always_inline)) void prefetch_near(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 3);
+}
+
+/* Takes a line from the cores that have read it, so that a store need not wait for them. */
+static inline __attribute__((always_inline)) void prefetch_to_write(uintptr_t address) {
+#if defined(__x86_64__) /* compilers want a flag for this, but any such CPU runs or skips it */
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch((const void *)address, 1);
+#endif
+}
+
 static inline isize size_of(const Array *array) { return array->rows * array->cols; }
 
 /* Row `i` of a float32 array laid out as ROWS or DENSE. */

@@ -6,6 +6,7 @@
 
 enum {
     FEW_ROWS = 4, /* with no more, a product is bound by reading its weights */
+    AHEAD_BYTES = 8192, /* how far such a product prefetches, to cover the latency of memory */
     ROW_BLOCK = 32 * TILE_ROWS,
     DEPTH_BLOCK = 16 * GROUP,
     TASKS_PER_THREAD = 4, /* when there are few panels, rows are split until there are as many */
@@ -69,6 +70,14 @@ INLINE void prefetch_block(const Array *array, Block block) {
     for (isize row = block.row; array->data && row < block.row + block.rows; row++)
         for (isize col = 0; col < block.cols; col += CACHE_LINE / sizeof(float))
             prefetch((uintptr_t)(row_of(array, row) + block.col + col));
+}
+
+/* Fetches what finish_block will touch. */
+INLINE void prefetch_epilogue(const Gemm *g, Block block) {
+    for (isize row = block.row; row < block.row + block.rows; row++)
+        for (isize col = 0; col < block.cols; col += CACHE_LINE / sizeof(float))
+            prefetch_to_write((uintptr_t)(row_of(&g->out, row) + block.col + col));
+    prefetch_block(&g->residual, block);
 }
 
 /* Adds inputs `k` to `k + depth` to the block's sums. After the last of them each tile is finished

@@ -12,8 +12,9 @@ typedef struct {
     float *sums;
     const char *pieces, *weights;
     isize groups;
-    uintptr_t ahead; /* each group prefetches `ahead_step` bytes from here on */
+    uintptr_t ahead; /* each group prefetches `ahead_step` bytes from here on, */
     isize ahead_step;
+    uintptr_t end, jump; /* and from `end` on, `jump` bytes further */
 } IntegerTile;
 
 INLINE isize unpacked_group_bytes(Format format) {
@@ -79,8 +80,9 @@ INLINE void multiply_integer_tile(const IntegerTile *tile, const int rows, const
         UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
             v_store(t.sums + i * PANEL + j * LANES, v_zero());
     for (uintptr_t until = t.ahead; t.groups > 0; t.groups--) {
-        for (until += t.ahead_step; t.ahead < until; t.ahead += CACHE_LINE)
-            prefetch(t.ahead);
+        const uintptr_t jump = t.ahead < t.end ? 0 : t.jump;
+        for (until += t.ahead_step; t.ahead < until; t.ahead += CACHE_LINE) /* slower if unrolled */
+            packed ? prefetch_near(t.ahead + jump) : prefetch(t.ahead + jump);
         if (rows > 2) /* the sums cannot stay in registers: keep the compiler from trying */
             __asm__("" : "+r"(t.sums) : : "memory");
         multiply_group(t.sums, t.pieces, t.weights, rows, packed, format);

@@ -6,16 +6,12 @@
 enum {
     /* A shorter row has too few groups to tell outliers by, and little to gain from integers. */
     FEWEST_ROUNDED = 4 * GROUP,
-    /* These cover the latency of memory. Prefetching further, or every line, is slower. */
-    WIDE_AHEAD_BYTES = 4096,
-    NARROW_AHEAD_BYTES = 8192,
 };
 
 /* sums[rows][PANEL] = x[rows][depth] @ the panel that starts at `group`. */
 INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, const int rows,
                         const Format format) {
     const int row_bytes = PANEL * weight_bits(format) / 8;
-    const int ahead_bytes = format == AS_FLOAT32 ? WIDE_AHEAD_BYTES : NARROW_AHEAD_BYTES;
     UNROLL for (int j = 0; j < rows * PANEL_VECTORS; j++)
         v_store(sums + j * LANES, v_zero());
     for (isize start = 0; start < depth; start += GROUP, group += panel_bytes(format, GROUP)) {
@@ -23,9 +19,14 @@ INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, c
         UNROLL for (int i = 0; i < rows; i++)
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
                 part[i][j] = v_zero();
-        uintptr_t ahead = (uintptr_t)group + ahead_bytes;
+        uintptr_t ahead = (uintptr_t)group + AHEAD_BYTES;
         for (isize k = 0, count = min(GROUP, depth - start); k < count; k++, ahead += row_bytes) {
-            prefetch(ahead);
+            if (format == AS_FLOAT32) { /* where more prefetching gains nothing, or loses */
+                prefetch(ahead - AHEAD_BYTES / 2);
+            } else {
+                UNROLL for (int line = 0; line < row_bytes; line += CACHE_LINE)
+                    prefetch_near(ahead + line);
+            }
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++) {
                 vec w = load_weights(group, k, j, format);
                 UNROLL for (int i = 0; i < rows; i++)
@@ -89,6 +90,7 @@ static void linear_task(const void *args, isize index, void *memory) {
         multiply_many_rows(a, scratch, block);
         return;
     }
+    prefetch_epilogue(g, block);
     Matrix x = matrix_from(matrix_of(&g->x), block.row, 0);
     const char *panel = group_at(&a->packed, a->format, block.col / PANEL, 0);
     WITH_FLOATS(a->format, stream_panel, scratch->sums, x, panel, g->x.cols, block.rows)
