@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dimtensor import kernels
+from dimtensor.kernels._memory import aligned
 from tests.kernels import reference
 from tests.kernels.arrays import SPECIAL, assert_close, maybe, normal, rearranged, sizes
 
@@ -55,6 +56,16 @@ def test_matmul_of_transposed_operands(rng):
         for left in a, a.T.copy().T:
             for right in b, b.T.copy().T:
                 assert_close(kernels.matmul(left, right), a.astype(float) @ b, atol=1e-6 * k)
+
+
+@pytest.mark.parametrize("activation", [None, "silu"])
+def test_matmul_in_several_blocks_and_passes(rng, activation):
+    for m, k, n in (401, 260, 80), (13, 520, 530), (50, 7, 128):
+        a, bias, residual = normal(rng, m, k), normal(rng, n), normal(rng, m, n)
+        b = aligned(np.empty(4 * k * n + 64, np.uint8), 4 * k * n).view(np.float32).reshape(k, n)
+        b[...] = normal(rng, k, n)  # which is read where it lies
+        expected = reference.linear(a, b.T, bias, activation, residual)
+        assert_close(kernels.matmul(a, b, bias, activation, residual), expected, atol=2e-6 * k)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -18,6 +18,7 @@
 #include "integer_tile.h"
 #include "integer_linear.h"
 #include "linear.h"
+#include "plain_tile.h"
 #include "matmul.h"
 #include "pack.h"
 #include "gather.h"

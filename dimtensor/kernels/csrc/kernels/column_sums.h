@@ -70,8 +70,9 @@ static void sum_columns(const void *args, isize first, isize end, float *sums) {
             v_store_n(sums + i, n, sum);
         });
     for (; first < end; first++)
-        EACH_VECTOR(i, n, x->cols,
-                    v_store_n(sums + i, n, v_load_n(sums + i, n) + v_load_n(row_of(x, first) + i, n)));
+        EACH_VECTOR(i, n, x->cols, {
+            v_store_n(sums + i, n, v_load_n(sums + i, n) + v_load_n(row_of(x, first) + i, n));
+        });
 }
 
 static Status column_sums(void *args) {
