@@ -12,8 +12,8 @@ typedef struct {
     isize depth;
 } PlainTile;
 
-INLINE void prefetch_near(const float *start, isize offset) {
-    __builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)offset * sizeof(float)));
+INLINE void prefetch_float(const float *start, isize offset) {
+    prefetch_near((uintptr_t)start + (uintptr_t)offset * sizeof(float));
 }
 
 /* The tile from `row` on. */
@@ -32,11 +32,11 @@ INLINE void multiply_plain_tile(const PlainTile *t, isize row, const int rows) {
                                      : (rows + i) * a.row_stride;
     for (isize k = 0, line = 0; k < t->depth; line++) {
         UNROLL for (int i = 0; i < rows; i++)
-            prefetch_near(a.data, ahead[i] + k * a.col_stride);
+            prefetch_float(a.data, ahead[i] + k * a.col_stride);
         for (int j = 0; line < rows && j < PANEL; j += LINE_FLOATS) {
-            prefetch_near(t->out.data, (row + line) * t->out.row_stride + j);
+            prefetch_float(t->out.data, (row + line) * t->out.row_stride + j);
             if (residual.data)
-                prefetch_near(residual.data, (row + line) * residual.row_stride + j);
+                prefetch_float(residual.data, (row + line) * residual.row_stride + j);
         }
         for (const isize end = min(k + LINE_FLOATS, t->depth); k < end; k++) {
             vec weights[PANEL_VECTORS];
