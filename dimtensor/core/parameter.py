@@ -4,12 +4,17 @@ Storage is in one form at a time: plain (an array), packed for the linear kernel
 that take no memory). Whatever reads `_data` gets the plain form, so no route to the values can miss
 a change. It is packed again only when reference counts show that nothing else can see the array: a
 view, a DLPack capsule, a memoryview and a tape's saved value all hold a reference to it.
+
+A quantized matrix keeps its levels beside the plain form, until the two are found to differ. So a
+read costs memory only until the next product, or until a few other matrices have been read.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
+import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -17,12 +22,12 @@ import numpy as np
 from dimtensor import kernels
 from dimtensor.backends.devices import copied
 from dimtensor.core.access import RECORDER
-from dimtensor.core.layout import Layout, layout_of
+from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import Array
 from dimtensor.core.tensor import Tensor
 from dimtensor.core.weights.derived import Weight
 from dimtensor.core.weights.formulas import hold
-from dimtensor.kernels import PackedMatrix
+from dimtensor.kernels import PackedMatrix, Quantized
 from dimtensor.system.forks import held_over_forks
 
 FEWEST_OUTPUTS = 32
@@ -33,6 +38,7 @@ PATIENCE = 8
 times running, is from then on packed only after so many products with no read between them."""
 
 _LOCK = held_over_forks(threading.RLock())  # held while any storage changes its form
+_EXPANDED: deque[weakref.ref[Parameter]] = deque(maxlen=4)  # the quantized ones read last
 
 
 class Parameter(Weight):
@@ -40,10 +46,10 @@ class Parameter(Weight):
 
     __slots__ = (
         "_held",
-        "_int8",
         "_moving",
         "_packed",
         "_plain",
+        "_quantized",
         "_settled",
         "_uses",
         "_wasted",
@@ -54,7 +60,7 @@ class Parameter(Weight):
     _plain: Array | None
     _packed: tuple[PackedMatrix, bool] | None  # and whether it is the transpose that was packed
     _settled: Any  # its packed operands, for C to take once `_uses` need not count on
-    _int8: bool  # whether the values were rounded, and so may still fit that format
+    _quantized: Quantized | None  # its values, unless the plain form has been changed
     _moving: bool  # whether it is being packed
     _uses: int  # products since the last read
     _wasted: int  # how many times running packing has not paid
@@ -74,7 +80,7 @@ class Parameter(Weight):
     def _data(self, data: Array | None) -> None:
         with _LOCK:
             self._settled, self._plain, self._packed = None, data, None
-            self._int8 = self._moving = False
+            self._quantized, self._moving = None, False
             self._uses = self._wasted = 0
 
     def _for_product(self, transposed: bool) -> PackedMatrix | Array:
@@ -106,7 +112,7 @@ class Parameter(Weight):
 
     def _worth_packing(self, transposed: bool) -> bool:
         patient = self._wasted < PATIENCE or self._uses >= PATIENCE
-        return patient and (self._int8 or self._spec.shape[transposed] >= FEWEST_OUTPUTS)
+        return patient and (bool(self._quantized) or self._spec.shape[transposed] >= FEWEST_OUTPUTS)
 
     def _pack(self, transposed: bool) -> tuple[PackedMatrix, bool] | None:
         with _LOCK:
@@ -123,10 +129,16 @@ class Parameter(Weight):
             return self._packed
 
     def _fill(self, matrix: Array, transposed: bool) -> None:
-        if self._int8 and not transposed and (exact := kernels.pack_exactly_as_int8(matrix)):
-            self._packed = exact, False
+        levels = self._quantized
+        if levels and not levels.packed:  # it was made without the kernels
+            return
+        if levels and not transposed:
+            if levels.packed and levels.matches(matrix):
+                self._packed = levels.packed, False
+            else:
+                self._quantized = None
         elif packed := kernels.packed_zeros(matrix.shape, matrix.dtype):
-            self._int8 = False
+            self._quantized = None
             try:
                 packed.write(0, matrix, consume=True)
             finally:  # Ctrl-C arrives just after the write, when only the packed form is whole
@@ -137,31 +149,59 @@ class Parameter(Weight):
             if self._moving:
                 raise RuntimeError("a signal handler cannot read a weight while it is being packed")
             if self._packed is not None:
+                if self._quantized:
+                    _shrink_expanded()
+                    _EXPANDED.append(weakref.ref(self))
                 packed, transposed = self._packed
                 data = np.ascontiguousarray(packed.unpack().T) if transposed else packed.unpack()
                 self._settled, self._plain, self._packed = None, data, None
                 self._wasted = self._wasted + 1 if uses < PATIENCE else 0
+            elif self._plain is None and self._quantized:
+                self._plain = self._quantized.values()
             elif self._plain is None:
                 self._plain = self._spec.xp.zeros(self._spec.shape, self._spec.dtype)
             return self._plain
 
-    def _round_to_int8(self) -> None:
-        """Give this matrix new storage, with the nearest values that the int8 format holds."""
+    def _levels(self) -> Quantized | None:
+        """Its quantized form, if it has one and has not been changed since."""
         with _LOCK:
-            data = self._data
-            packed = kernels.pack(data, int8=True)
-            plain = None if packed else kernels.rounded_to_int8(data)
-            spec = _as_float32(self._spec)
-            self._packed, self._plain = (packed, False) if packed else None, plain
-            self._spec, self._int8, self._wasted = spec, True, 0
+            levels, data = self._quantized, self._plain
+            if levels and data is not None and not levels.matches(np.asarray(data)):
+                self._quantized = None
+            return self._quantized
+
+    def _hold(self, levels: Quantized, xp: Any = np) -> None:
+        """Give this matrix new storage, in float32 on `xp`. Only NumPy's stays small."""
+        plain = None if xp is np else xp.asarray(levels.values())
+        packed = (levels.packed, False) if levels.packed and xp is np else None
+        dims: Any = self.dims
+        like = np.broadcast_to(np.float32(0), self.shape) if plain is None else plain
+        spec = layout_of(like, dims)
+        with _LOCK:
+            self._settled, self._quantized, self._packed, self._plain = None, levels, packed, plain
+            self._spec, self._uses, self._wasted = spec, 0, 0
 
     def __getstate__(self) -> dict[str, Any]:
         # The packed form depends on the CPU. `_data` is first, as setting it resets the rest.
-        state = {"_data": self._data, "_spec": self.dims, "_int8": self._int8}
+        levels = self._levels()
+        small = levels and self._spec.xp is np
+        state = {"_data": None if small else self._data, "_spec": self.dims}
+        state |= {"levels": (levels.bits, *levels.stored())} if levels else {}
         return state | {"trainable": self.trainable, "_held": self._held is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        stored, data = state.pop("levels", None), state["_data"]
+        if state.pop("_int8", False) and isinstance(data, np.ndarray):  # as 0.1.0 kept them
+            stored = 8, *kernels.round_rows(data, 8)
+        if data is None:
+            state["_data"] = np.broadcast_to(np.float32(0), tuple(map(int, state["_spec"])))
         super().__setstate__(state | {"_held": None})
+        if stored:
+            levels = self._quantized = Quantized(self.shape, stored[0])
+            levels.write_stored(0, *stored[1:])
+            if data is None:
+                self._hold(levels)
         if state.get("_held"):
             hold(self)
 
@@ -172,17 +212,19 @@ class Vector(Parameter):
     __slots__ = ()
 
     _data: Array = vars(Parameter)["_plain"]  # the slot, in place of the property
-    _packed = _settled = None
+    _packed = _settled = _quantized = None
 
     def __init__(self, value: Tensor, *, blank: bool = False) -> None:
         spec = value._spec
         self._data = spec.xp.zeros(spec.shape, spec.dtype) if blank else copied(value._data)
-        self._spec, self._int8, self.trainable, self._held = spec, False, True, None
+        self._spec, self.trainable, self._held = spec, True, None
 
 
-def _as_float32(spec: Layout) -> Layout:
-    dims: Any = spec.dims
-    return layout_of(np.broadcast_to(np.float32(0), spec.shape), dims)
+def _shrink_expanded() -> None:
+    for reference in tuple(_EXPANDED):
+        x = reference()
+        if x is not None and x._quantized and x._wasted < PATIENCE:
+            x._pack(False)
 
 
 def _references(data: Array) -> tuple[int, int]:

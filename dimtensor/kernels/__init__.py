@@ -7,11 +7,12 @@ path. Shapes that do not fit each other raise ValueError. docs/kernels.md has th
 
 from dimtensor.kernels._attention import attention, attention_backward, self_attention
 from dimtensor.kernels._convolution import convolution, convolution_images, convolution_weight
-from dimtensor.kernels._int8 import pack_exactly_as_int8, rounded_to_int8
 from dimtensor.kernels._launch import Launch, StandIn
 from dimtensor.kernels._linear import linear, linear_launch, matmul
-from dimtensor.kernels._packed import PackedMatrix, pack, packed_levels, packed_zeros
+from dimtensor.kernels._packed import GROUP, PackedMatrix, pack, packed_levels, packed_zeros
 from dimtensor.kernels._program import Geometry, Part, Program, Whole, kinds_of
+from dimtensor.kernels._quantized import Quantized
+from dimtensor.kernels._rounding import DIRECTIONS, GRIDS, Guide, round_rows
 from dimtensor.kernels._rows import (
     Activation,
     activate,
@@ -46,12 +47,17 @@ from dimtensor.kernels._training import (
 )
 
 __all__ = [
+    "DIRECTIONS",
+    "GRIDS",
+    "GROUP",
     "Activation",
     "Geometry",
+    "Guide",
     "Launch",
     "PackedMatrix",
     "Part",
     "Program",
+    "Quantized",
     "StandIn",
     "Whole",
     "activate",
@@ -78,14 +84,13 @@ __all__ = [
     "matmul",
     "norm_backward",
     "pack",
-    "pack_exactly_as_int8",
     "packed_levels",
     "packed_zeros",
     "path",
     "repeater",
     "rms_norm",
     "rotary",
-    "rounded_to_int8",
+    "round_rows",
     "self_attention",
     "set_num_threads",
     "softmax",

@@ -13,7 +13,13 @@ from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
 from dimtensor.models.config import BertConfig
 from dimtensor.models.feed_forward import FeedForward
 from dimtensor.models.from_scratch import initialize
-from dimtensor.models.inputs import check_context, check_inputs, first_unmasked, positions_of
+from dimtensor.models.inputs import (
+    check_context,
+    check_inputs,
+    first_unmasked,
+    made_up_text,
+    positions_of,
+)
 from dimtensor.models.loading import formats, pretrained
 from dimtensor.models.loading.saving import Pretrained
 from dimtensor.models.loading.source import Source
@@ -90,6 +96,10 @@ class Bert(Pretrained, Generic[V, D, H]):
         for block in self.blocks:
             x = block(x, key_mask)
         return x
+
+    def _exercise(self, ids: IntTensor[B, S] | None = None, /) -> None:
+        """Run what `nn.quantize` watches."""
+        self(made_up_text(self.config.vocab_size, self.config.max_tokens) if ids is None else ids)
 
     def _positions(
         self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None

@@ -32,6 +32,8 @@ Problem: TypeAlias = Literal[
 class _Classifier(Pretrained, Generic[V, D, H]):
     """`problem_type` says what the logits mean, to whoever turns them into probabilities."""
 
+    _delicate = ("pooler", "head")
+
     def __init__(
         self, encoder: Bert[V, D, H], labels: Sequence[str], *, problem_type: Problem | None = None
     ) -> None:

@@ -16,7 +16,7 @@ from dimtensor.models.decoder_cache import DecoderCache as DecoderCache
 from dimtensor.models.generation.decoders import DecoderSource
 from dimtensor.models.generation.loop import Generation
 from dimtensor.models.generation.options import Options
-from dimtensor.models.inputs import check_context, check_inputs, positions_of
+from dimtensor.models.inputs import check_context, check_inputs, made_up_text, positions_of
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens
@@ -94,6 +94,11 @@ class Decoder(nn.Module, Generic[V, D, C], abc.ABC):
             mask = cache._note(ids, key_mask)
             x = self.transform(ids, _positions(ids, mask, past), mask, cache._layers)
         return x
+
+    def _exercise(self, ids: IntTensor[B, S] | None = None, /) -> None:
+        """Run what `nn.quantize` watches."""
+        context = self.config.max_position_embeddings
+        self.hidden_states(made_up_text(self.config.vocab_size, context) if ids is None else ids)
 
     def _check_cache(self, cache: DecoderCache | None) -> None:
         if not isinstance(cache, DecoderCache | None):

@@ -1,11 +1,11 @@
-"""Checks on what a model is given, made before it does any work."""
+"""What a model is given: the checks made before it does any work, and ids that it makes up."""
 
 from __future__ import annotations
 
 from typing import TypeVar
 
 import dimtensor as dt
-from dimtensor import BoolTensor, IntTensor, ShapeError, Tensor
+from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, Tensor
 
 B = TypeVar("B")
 S = TypeVar("S")
@@ -62,3 +62,14 @@ def _holding(name: str, label: str, value: object, kind: str) -> Tensor:
 
 def _show(x: Tensor) -> str:
     return f"({', '.join(dim.label() for dim in x.dims)}{',' * (x.ndim == 1)})"
+
+
+def made_up_text(vocab_size: int, context: int) -> IntTensor[Dyn, Dyn]:
+    """Ids with Zipf's frequencies, less the lowest, which in most vocabularies are bytes or marks.
+
+    It is no language, but moves the layers' inputs along the same few directions as one does.
+    """
+    lowest, golden = max(1, vocab_size // 400), (5**0.5 - 1) / 2
+    ids = [int(lowest * (vocab_size / lowest) ** (i * golden % 1)) % vocab_size for i in range(128)]
+    rows: IntTensor[Dyn, Dyn] = dt.asarray([ids[:64][:context], ids[64:][:context]])
+    return rows

@@ -15,7 +15,7 @@ import numpy as np
 
 from dimtensor.backends.devices import namespace_on
 from dimtensor.compiler.compiling import Compiled, uncompiled
-from dimtensor.core.access import is_tracked
+from dimtensor.core.access import before_write, is_tracked
 from dimtensor.core.dtypes import DTypeLike, kind_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import CLASSES, Tensor
@@ -53,6 +53,7 @@ class Module:
     """Whether dropout drops, and batch norm uses the statistics of the batch."""
 
     _statistics: tuple[str, ...] = ()  # the buffers that 16 bits would spoil
+    _delicate: tuple[str, ...] = ()  # the linear layers that 4 bits would spoil
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -128,7 +129,12 @@ class Module:
         """Move every parameter and buffer, as to "torch:cuda". Each stays the same object."""
         xp = namespace_on(device)
         for x in self.state_dict().values():
-            if x._spec.xp is not xp:
+            if x._spec.xp is xp:
+                continue
+            if isinstance(x, Parameter) and (levels := x._levels()):
+                before_write(x)
+                x._hold(levels, xp)
+            else:
                 adopt(x, xp.asarray(x._data, copy=True))
         return self
 

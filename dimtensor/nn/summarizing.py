@@ -11,6 +11,7 @@ from typing import Any
 from dimtensor.compiler.compiling import Compiled, uncompiled
 from dimtensor.core.facts import count
 from dimtensor.core.op import Args, Kwargs, Op
+from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.infer.inference import Inference
 from dimtensor.infer.trees import leaves
@@ -169,4 +170,5 @@ def summary(model: Module | Compiled[Any], /, *args: Any, **kwargs: Any) -> Summ
     watcher.run(watcher.call)
     weights, layers = model.parameters(), watcher.finished
     total = layers[0].flops if layers else 0
-    return Summary(layers, sum(x.size for x in weights), sum(x.nbytes for x in weights), total)
+    memory = sum(((isinstance(x, Parameter) and x._levels()) or x).nbytes for x in weights)
+    return Summary(layers, sum(x.size for x in weights), memory, total)

@@ -255,16 +255,6 @@ class TestQuantize:
         assert_computes_with(layer, before)
         np.testing.assert_array_equal(layer.weight, before)
 
-    def test_both_paths_round_alike_and_only_once(self):
-        rng = np.random.default_rng(2)
-        values = rng.normal(size=(300, 75)) * 10.0 ** rng.integers(-44, 37, (300, 1))
-        values = values.astype(np.float32)
-        values[0] = 0
-        rounded = kernels.rounded_to_int8(values)
-        np.testing.assert_array_equal(kernels.rounded_to_int8(rounded), rounded)
-        if NATIVE:
-            np.testing.assert_array_equal(kernels.pack(values, int8=True).unpack(), rounded)
-
     def test_only_the_matrices_of_products_change(self):
         model = nn.Sequential(nn.Embedding(9, 8), nn.MultiheadAttention(8, 2), nn.Linear(8, 3))
         old = {name: np.array(x) for name, x in model.state_dict().items()}

@@ -25,6 +25,7 @@ HIDING = {
 }
 IMAGES, FILTERS, RESPONSES = ones(2, 6, 5, 7), ones(4, 3, 3, 2), ones(2, 4, 5, 5)
 LEVELS = ones(128, 32, dtype=np.int8), ones(128, 1, dtype=np.uint16)
+GUIDE = kernels.Guide(ones(40), ones(40, 16), ones(40, 16))
 SLIDES = [(1, 1, 1), (1, 0, 2)]
 ADAMW = {"step": 1, "lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-8, "weight_decay": 0.0}
 
@@ -50,6 +51,7 @@ CALLS = {
     "gather": lambda x: kernels.pack(ones(128, 6)).gather(IDS),
     "write_levels": lambda x: kernels.packed_levels((128, 32), 4).write_levels(0, *LEVELS),
     "read_levels": lambda x: kernels.packed_levels((128, 32), 8).read_levels(0, 128),
+    "quantize": lambda x: kernels.round_rows(ones(19, 40), 4, GUIDE),
     "lookup": lambda x: kernels.lookup(x[0], IDS),
     "attention": lambda x: kernels.attention(*QKV[:2], QKV[2].astype(x.dtype), **HIDING),
     "cached_attention": lambda x: kernels.attention(
@@ -85,6 +87,7 @@ CALLS = {
     ),
 }
 TAKES_NO_FLOATS = {"gather", "write_levels", "read_levels"}
+NEVER_DECLINES = {"quantize"}  # its face has the portable path too
 NEEDS_PACKED = {"linear", *TAKES_NO_FLOATS}
 
 
@@ -132,6 +135,8 @@ def test_an_axis_that_is_too_long_is_refused(call, native):
             function is native.column_sums and bad[1].shape[-1] == 6 == len(bad[0])
         ):
             continue  # what is summed over may have any size
+        if function is native.quantize and len(bad[3]) > len(args[3]):
+            continue  # any number of reaches may be tried
         with pytest.raises(ValueError, match=r"^\w+: "):
             function(*bad)
 
@@ -173,12 +178,12 @@ def test_wrong_types_and_counts_are_refused(call):
             function(*bad)
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - TAKES_NO_FLOATS))
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - TAKES_NO_FLOATS - NEVER_DECLINES))
 def test_the_face_leaves_float64_to_the_caller(native, name):
     assert not CALLS[name](X.astype(np.float64))
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - NEEDS_PACKED))
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - NEEDS_PACKED - NEVER_DECLINES))
 def test_the_face_declines_when_kernels_are_off(monkeypatch, name):
     monkeypatch.setattr(runtime, "native", None)
     assert not CALLS[name](X)

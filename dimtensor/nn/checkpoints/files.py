@@ -134,7 +134,7 @@ def _add_file(checkpoint: Checkpoint, path: Path, file: BinaryIO) -> None:
             raise CheckpointError(f"{path} holds {key}, and so does another shard")
         dtype = _DTYPES.get(entry["dtype"], entry["dtype"])
         reader = functools.partial(_read, file, file.tell() + entry["data_offsets"][0], dtype)
-        checkpoint.tensors[key] = Stored(tuple(entry["shape"]), dtype, reader)
+        checkpoint.tensors[key] = Stored.by_rows(tuple(entry["shape"]), dtype, reader)
 
 
 def _diagnose(start: bytes, error: Exception) -> str:
@@ -145,12 +145,13 @@ def _diagnose(start: bytes, error: Exception) -> str:
     return f"is truncated, damaged or not a safetensors file ({error})"
 
 
-def _read(file: BinaryIO, offset: int, dtype: str, out: NDArray[Any]) -> None:
-    """Fill `out` from the file, a block of rows at a time."""
+def _read(file: BinaryIO, offset: int, dtype: str, first_row: int, out: NDArray[Any]) -> None:
+    """Fill `out` from the tensor at `offset`, a block of rows at a time."""
     out = np.atleast_1d(out)
     raw = np.dtype("uint16" if dtype == "bfloat16" else dtype).newbyteorder("<")
-    step = max(1, _BLOCK_BYTES // max(1, math.prod(out.shape[1:]) * raw.itemsize))
-    file.seek(offset)
+    row_bytes = math.prod(out.shape[1:]) * raw.itemsize
+    step = max(1, _BLOCK_BYTES // max(1, row_bytes))
+    file.seek(offset + first_row * row_bytes)
     for start in range(0, len(out), step):
         rows = out[start : start + step]
         data = file.read(rows.size * raw.itemsize)

@@ -44,6 +44,8 @@ class MixtureOfExperts(Module, Generic[D, F, E]):
     gate: Linear[D, E]
     experts: list[SwiGLU[D, F]]
 
+    _delicate = ("gate",)
+
     def __init__(
         self,
         features: Size[D],

@@ -172,12 +172,14 @@ def _embedding_gradient(g: Tensor, ids: Any, weight: Tensor, padding_idx: int | 
 
 
 def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | None:
-    """A table that is also a packed weight, as under a tied head, stays packed."""
+    """A table that is packed, as one that is quantized or under a tied head, stays so."""
     if not (isinstance(ids, Tensor) and isinstance(weight, Tensor)):
         return None
     count, index = weight._spec.shape[0], ids._data
     if padding_idx is not None:
         check_padding_idx(padding_idx, count)
+    if isinstance(weight, Parameter) and weight._quantized:
+        weight._for_product(False)  # which takes it back to its levels after a read
     held = weight._packed if isinstance(weight, Parameter) else None
     if held is not None and not held[1]:
         rows = held[0].gather(index)

@@ -23,6 +23,7 @@
 #include "pack.h"
 #include "gather.h"
 #include "levels.h"
+#include "quantize.h"
 #include "lookup.h"
 #include "attention_problem.h"
 #include "attention_dropout.h"
@@ -61,6 +62,7 @@ static const Kernel *const ALL_KERNELS[] = {
     &gather_kernel,
     &write_levels_kernel,
     &read_levels_kernel,
+    &quantize_kernel,
     &lookup_kernel,
     &attention_kernel,
     &cached_attention_kernel,
