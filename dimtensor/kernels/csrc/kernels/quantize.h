@@ -95,7 +95,7 @@ INLINE uint16_t *scale_of(const QuantizeArgs *a, isize row, isize input) {
     return (uint16_t *)a->scales.data + row * a->scales.row_stride + input / GROUP;
 }
 
-static void round_group(const QuantizeArgs *a, isize first, isize start, vec drift[DIRECTIONS]) {
+static void quantize_group(const QuantizeArgs *a, isize first, isize start, vec drift[DIRECTIONS]) {
     const isize rows = min(LANES, a->weights.rows - first);
     const isize count = min(GROUP, a->weights.cols - start);
     vec group[GROUP] = {0}, aims[GROUP] = {0};
@@ -171,7 +171,7 @@ static void quantize_task(const void *args, isize index, void *scratch) {
     const isize first = index * LANES;
     vec drift[DIRECTIONS] = {0};
     for (isize start = 0; start < a->weights.cols; start += GROUP)
-        round_group(a, first, start, drift);
+        quantize_group(a, first, start, drift);
     for (isize row = first; row < min(first + LANES, a->weights.rows); row++)
         if (fit_row(a, row, false))
             fit_row(a, row, true);
