@@ -9,7 +9,7 @@ import os
 import sys
 
 import dimtensor as dt
-from benchmarks.timing import Settings
+from benchmarks.timing import RESULTS, Settings
 
 PARTS = (
     "llama",
@@ -50,7 +50,10 @@ def main() -> None:
         nargs="+",
         default=[],
         metavar="WORDS",
-        help='of the models\' rows, run those whose names hold all of these, as: decoding "4 bits"',
+        help='run only the rows whose names hold all of these, as: decoding "4 bits"',
+    )
+    parser.add_argument(
+        "--record", action="store_true", help="write the figures into docs/performance.md"
     )
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
@@ -68,6 +71,8 @@ def main() -> None:
     for part in given.parts or PARTS:
         print(f"\n== {part} (load average {os.getloadavg()[0]:.1f})", flush=True)
         importlib.import_module(f"benchmarks.{part}").run(settings)
+        if given.record:
+            importlib.import_module("benchmarks.chart").record(RESULTS)
 
 
 if __name__ == "__main__":

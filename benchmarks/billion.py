@@ -1,6 +1,7 @@
 """A Llama with the sizes of Llama 3.2 1B and random weights, beside llama.cpp."""
 
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,7 @@ import dimtensor as dt
 from benchmarks import llama
 from benchmarks.cache import cached
 from benchmarks.timing import Settings
-from dimtensor import nn
+from dimtensor import Dyn, nn
 from dimtensor.models import Llama, LlamaConfig
 
 STEPS = 16
@@ -40,4 +41,14 @@ def save(folder: Path) -> None:
 
 
 def run(settings: Settings) -> None:
-    llama.compare("Llama 1B", cached("random-llama-1b", save), (8, 4), STEPS, settings)
+    folder = cached("random-llama-1b", save)
+
+    def load(bits: Any) -> Llama[Dyn, Dyn, Dyn]:
+        """In the formats that `nn.quantize` gives the whole model, but without its example."""
+        model = Llama.from_pretrained(folder)
+        for block in model.blocks:
+            nn.quantize(block, bits)
+        nn.quantize(model.head, 8)
+        return model
+
+    llama.compare("Llama 1B", folder, load, (8, 4), STEPS, settings)

@@ -74,7 +74,7 @@ def block(settings: Settings) -> None:
         x = dt.random.normal(0.0, 1.0, (Batch(1), Seq(length), WIDTH))
         check_agreement({name: model(x) for name, model in blocks.items()}, 1e-3)
         turns = {name: repeated(functools.partial(model, x)) for name, model in blocks.items()}
-        work = f"a compiled block of primitive ops, {length} tokens"
+        work = f"A compiled block of primitive ops, {length} tokens"
         report(work, race(turns, settings.rounds))
 
 

@@ -68,6 +68,8 @@ def run(settings: Settings) -> None:
         arrays = [rng.standard_normal(shape, np.float32) for shape in (case.images, case.weight)]
         pairs = zip(ours(case, arrays), theirs(case, arrays), strict=True)
         for part, (mine, peer) in zip(("forward", "with gradients"), pairs, strict=True):
+            if not settings.wants(work := f"Convolution, {name}, {part}"):
+                continue
             check_agreement({OURS: mine(), "PyTorch": peer()}, 1e-3)
             times = race({OURS: repeated(mine), "PyTorch": repeated(peer)}, settings.rounds)
-            report(f"{name}, {part}", times)
+            report(work, times)

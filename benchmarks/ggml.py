@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import gguf
 import llama_cpp
 import numpy as np
 
@@ -99,15 +98,12 @@ class Model:
 class Context:
     """One text of up to `room` tokens, and its cache."""
 
-    def __init__(
-        self, model: Model, room: int, threads: int, *, flash: bool = True, cache: str = "F16"
-    ) -> None:
-        self.model, self.flash, self.cache = model, flash, cache
+    def __init__(self, model: Model, room: int, threads: int, *, flash: bool = True) -> None:
+        self.model, self.flash = model, flash
         options = llama_cpp.llama_context_default_params()
         options.n_ctx = options.n_batch = room
         options.n_threads = options.n_threads_batch = threads
         options.flash_attn_type, options.no_perf = int(flash), True
-        options.type_k = options.type_v = gguf.GGMLQuantizationType[cache]
         self.handle = llama_cpp.llama_init_from_model(model.handle, options)
         if not self.handle:
             raise RuntimeError(f"llama.cpp could not make a context for {model.file}")
@@ -116,8 +112,7 @@ class Context:
         attach(ctypes.c_void_p(self.handle), _pool(threads), _pool(threads))
 
     def __str__(self) -> str:
-        attention = "flash" if self.flash else "plain"
-        return f"llama.cpp: {self.model.kind}, {attention} attention, {self.cache} cache"
+        return f"llama.cpp: {self.model.kind}, flash attention {'on' if self.flash else 'off'}"
 
     def truncate(self, length: int = 0) -> None:
         llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self.handle), 0, length, -1)
@@ -136,7 +131,7 @@ class Context:
             self.read(Batch(ids))
             llama_cpp.llama_state_seq_save_file(self.handle, bytes(path), 0, tokens, len(ids))
 
-        name = f"{self.model.file.stem}.{zlib.crc32(str(self).encode() + tokens):08x}.state"
+        name = f"{self.model.file.stem}.{zlib.crc32(tokens):08x}.flash{self.flash:d}.state"
         path = cached(f"{_FOLDER}/{name}", make)
         arguments = self.handle, bytes(path), 0, tokens, len(ids), ctypes.byref(count)
         if not llama_cpp.llama_state_seq_load_file(*arguments):

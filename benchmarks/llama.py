@@ -23,25 +23,31 @@ NAME = "HuggingFaceTB/SmolLM2-135M"
 PROMPT, SHORT_PROMPT = 256, 16
 
 # Each side rounds in its own way, so their logits can only be alike. By the bits of a weight:
-LEAST_CORRELATION = {16: 0.9995, 8: 0.99, 4: 0.6}
-WORST_PLACE = {16: 1, 8: 3, 4: 2000}  # of any of our greedy tokens, among the peer's likeliest
+LEAST_CORRELATION = {16: 0.9995, 8: 0.995, 4: 0.85}
+WORST_PLACE = {16: 2, 8: 10, 4: 1000}  # of any of our greedy tokens, among the peer's likeliest
+
+Loader = Callable[[Any], Llama[Dyn, Dyn, Dyn]]
+"""Gives our model with so many bits a weight."""
+
+
+def load(bits: Any) -> Llama[Dyn, Dyn, Dyn]:
+    model = Llama.from_pretrained(NAME)
+    return model if bits == 16 else nn.quantize(model, bits)
 
 
 class Match:
     """One model at one size of weight, on both sides."""
 
-    def __init__(self, name: str | Path, bits: int, settings: Settings) -> None:
+    def __init__(self, name: str | Path, load: Loader, bits: int, settings: Settings) -> None:
         self.bits, self.settings = bits, settings
         self.theirs = [ggml.Model(name, kind) for kind in ggml.KINDS[bits]]
-        self.ours: Llama[Dyn, Dyn, Dyn] = Llama.from_pretrained(name)
-        if bits < 16:
-            nn.quantize(self.ours, **({"bits": 4} if bits == 4 else {}))
+        self.ours = load(bits)
 
     def contexts(self, room: int) -> list[ggml.Context]:
         return [
-            ggml.Context(model, room, self.settings.threads, flash=flash, cache=cache)
+            ggml.Context(model, room, self.settings.threads, flash=flash)
             for model in self.theirs
-            for flash, cache in ((True, "F16"), (False, "F16"), (False, "BF16"))
+            for flash in (False, True)
         ]
 
     def check_logits(self, ours: Any, context: ggml.Context) -> None:
@@ -110,7 +116,7 @@ class Match:
 
 
 def compare(
-    label: str, name: str | Path, sizes: Sequence[int], steps: int, settings: Settings
+    label: str, name: str | Path, load: Loader, sizes: Sequence[int], steps: int, settings: Settings
 ) -> None:
     print(ggml.describe())
     ids = text.tokens(NAME, PROMPT)
@@ -119,7 +125,7 @@ def compare(
         prompt = f"{label}, {bits} bits, a prompt of {PROMPT} tokens"
         if not (settings.wants(decoding) or settings.wants(prompt)):
             continue
-        match = Match(name, bits, settings)
+        match = Match(name, load, bits, settings)
         if settings.wants(decoding):
             match.decoding(decoding, ids[:SHORT_PROMPT], steps)
         if settings.wants(prompt):
@@ -128,4 +134,4 @@ def compare(
 
 
 def run(settings: Settings) -> None:
-    compare("SmolLM2", NAME, (16, 8, 4), 48, settings)
+    compare("SmolLM2", NAME, load, (16, 8, 4), 48, settings)

@@ -11,7 +11,7 @@ import numpy as np
 
 import dimtensor as dt
 from benchmarks import limits, onnx_graphs, openvino_graphs, text
-from benchmarks.timing import OURS, WARM_UP, Settings, check_agreement, race, repeated, report
+from benchmarks.timing import OURS, Settings, check_agreement, race, repeated, report
 from dimtensor import Dyn, nn
 from dimtensor.models import Bert
 
@@ -47,9 +47,9 @@ def in_float32(model: Bert[Dyn, Dyn, Dyn], threads: int) -> dict[str, Encoder]:
     encoders = our_encoders(model)
     for attention in ATTENTIONS:
         encoders[f"{ONNX}: {attention}"] = onnx_encoder(onnx_graphs.bert(model, attention), threads)
-    for fused, joint, pin in itertools.product((False, True), repeat=3):
-        encoders[f"OpenVINO: {fused=} {joint=} {pin=}"] = functools.partial(
-            openvino_graphs.bert, model, threads=threads, fused=fused, joint=joint, pin=pin
+    for name, fused in (("ScaledDotProductAttention", True), ("attention as a formula", False)):
+        encoders[f"OpenVINO: {name}"] = functools.partial(
+            openvino_graphs.bert, model, threads=threads, fused=fused
         )
     return encoders
 
@@ -64,10 +64,17 @@ def in_8_bits(
     return encoders
 
 
-def cosines(ours: Any, theirs: Any) -> Any:
+def cosines(expected: Any, found: Any) -> Any:
     """Of the embeddings of each row, which are the means of its hidden states."""
-    a, b = (np.asarray(states, np.float64).mean(axis=1) for states in (ours, theirs))
+    a, b = (np.asarray(states, np.float64).mean(axis=1) for states in (expected, found))
     return np.sum(a * b, axis=1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
+
+
+def check_cosines(expected: Any, outputs: dict[str, Any]) -> None:
+    for name, output in outputs.items():
+        least = cosines(expected, output).min()
+        if not least >= (0.999 if name.startswith(OURS) else 0.9):
+            raise AssertionError(f"{name}: a cosine to float32 of {least:.4f}")
 
 
 def print_cosines(exact: Bert[Dyn, Dyn, Dyn], encoders: dict[str, Encoder]) -> None:
@@ -97,17 +104,14 @@ def compare(bits: int, settings: Settings) -> None:
     for (batch, length), name in wanted.items():
         ids = np.reshape(text.tokens(NAME, batch * length), (batch, length))
         work = {contestant: encoder(ids) for contestant, encoder in encoders.items()}
-        for _ in range(max(3, WARM_UP // batch**2)):
+        for _ in range(3):  # the first calls of a size trace and plan it
             work[OURS]()
         outputs = {contestant: f() for contestant, f in work.items()}
         if bits == 32:
             check_agreement(outputs, 1e-3)
             share = limits.of_arithmetic(limits.block_flops(model, batch, length, causal=False))
         else:
-            expected = exact(dt.asarray(ids))
-            alike = {contestant: cosines(expected, x) for contestant, x in outputs.items()}
-            check_agreement(alike | {OURS: np.ones(batch)}, 0.1)
-            np.testing.assert_array_less(0.999, alike[OURS])
+            check_cosines(exact(dt.asarray(ids)), outputs)
             attention = limits.attention_flops(model, batch, length, causal=False)
             share = limits.of_arithmetic(attention, ids.size * limits.block_products(model))
         times = race({n: repeated(f) for n, f in work.items()}, settings.rounds)

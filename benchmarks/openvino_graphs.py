@@ -13,19 +13,11 @@ from dimtensor import Dyn
 from dimtensor.models import Bert
 
 
-def bert(
-    model: Bert[Dyn, Dyn, Dyn],
-    ids: Any,
-    threads: int,
-    *,
-    fused: bool,
-    joint: bool,
-    pin: bool = False,
-) -> Callable[[], Any]:
+def bert(model: Bert[Dyn, Dyn, Dyn], ids: Any, *, threads: int, fused: bool) -> Callable[[], Any]:
     """What gives the hidden states of `ids`.
 
-    Attention is one operator if `fused`, or else the formula, which OpenVINO compiles as a whole.
-    Queries, keys and values come from one product if `joint`, or else from three.
+    If `fused`, attention is one operator after one product. Or else it is the formula after three,
+    as an exported model has it, which OpenVINO fuses in its own way.
     """
     config, (batch, length) = model.config, ids.shape
     state = {name: np.array(p) for name, p in model.state_dict().items()}
@@ -45,12 +37,10 @@ def bert(
 
     def attend(x: Any, name: str) -> Any:
         weight, bias = state[f"{name}.in_proj_weight"], state[f"{name}.in_proj_bias"]
-        if joint:
+        if fused:
             parts = op.split(linear(x, weight, bias), 2, 3).outputs()
         else:
-            parts = [
-                linear(x, w, b) for w, b in zip(np.split(weight, 3), np.split(bias, 3), strict=True)
-            ]
+            parts = map(linear, [x] * 3, np.split(weight, 3), np.split(bias, 3))
         q, k, v = (op.reshape(part, [batch, length, heads, size], False) for part in parts)
         q, v = op.transpose(q, [0, 2, 1, 3]), op.transpose(v, [0, 2, 1, 3])
         if fused:
@@ -74,7 +64,6 @@ def bert(
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",  # or it takes bfloat16 where the CPU has that
-        "ENABLE_CPU_PINNING": pin,
     }
     compiled = openvino.Core().compile_model(openvino.Model([x], [given]), "CPU", options)
     request = compiled.create_infer_request()

@@ -48,16 +48,18 @@ def repeated(work: Callable[[], object], batch: int = 1, seconds: float = 0.25) 
     The first batch only wakes threads and caches, unless it is too long for that to matter.
     """
 
+    def timed() -> float:
+        start = time.perf_counter()
+        for _ in range(batch):
+            work()
+        return time.perf_counter() - start
+
     def turn() -> float:
-        times: list[float] = []
-        while len(times) < 2 or sum(times[1:]) < seconds:
-            start = time.perf_counter()
-            for _ in range(batch):
-                work()
-            times.append(time.perf_counter() - start)
-            if times[0] > 0.5:
-                return times[0] / batch
-        return median(times[1:]) / batch
+        first = timed()
+        times = [first if first > 0.1 else timed()]
+        while sum(times) < seconds:
+            times.append(timed())
+        return median(times) / batch
 
     return turn
 
@@ -132,7 +134,8 @@ def report(work: str, times: Mapping[str, list[float]], share: Share | None = No
 
 
 def show_seconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.2f} us"
+    value, unit = (seconds * 1e3, "ms") if seconds >= 1e-4 else (seconds * 1e6, "us")
+    return f"{value:,.{2 if value < 100 else 0}f} {unit}"
 
 
 def check_agreement(outputs: Mapping[str, Any], tolerance: float) -> None:

@@ -97,4 +97,4 @@ def run(settings: Settings) -> None:
     forward = limits.block_flops(model, BATCH, CONTEXT, causal=True)
     share = limits.of_arithmetic(3 * (forward + 2 * BATCH * CONTEXT * WIDTH * VOCABULARY))
     times = race({name: repeated(step) for name, step in steps.items()}, settings.rounds)
-    report("a training step", times, share)
+    report("A small GPT, a training step", times, share)

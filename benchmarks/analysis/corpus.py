@@ -9,9 +9,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from benchmarks import cache
 from dimtensor.analysis.project import installed_paths
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dimtensor-bench"
+CACHE = cache.FOLDER
 PACKAGES = CACHE / "packages"
 
 PINNED = (
