@@ -45,7 +45,7 @@ ALIASES = {
         "Pair": "one size for the height and the width, or a tuple of two",
         "Slid[N, K, S, P, D]": "`(N + 2P - D(K - 1) - 1) // S + 1`",
         "Grown[N, K, S, P, D, E]": "`(N - 1)S - 2P + D(K - 1) + E + 1`",
-        "Mask[Q]": "a `BoolTensor` `[Q, K]` or `[B, H, Q, K]`",
+        "Mask[Q, K]": "a `BoolTensor` `[Q, K]` or `[B, H, Q, K]`",
         "Approximation": '`"none"` or `"tanh"`',
         "Reduction": '`"mean"`, `"sum"` or `"none"`',
         "Model": "a module, or a mapping from names to modules, parameters and buffers",

@@ -71,6 +71,8 @@ class Matcher:
         self.orders: dict[Any, tuple[Any, ...]] = {}
         """The axes that were merged into each size, where it was first met."""
         self.later: list[Callable[[], None]] = []
+        self.last: list[Callable[[], None]] | None = []
+        """What waits for the defaults. None once those have been given."""
         self.stretched: dict[Hashable, list[tuple[tuple[Any, ...], Subject]]] = {}
         """What the arguments have for each `*#batch` and each `#n`."""
         self.present: dict[Hashable, bool] = {}
@@ -278,6 +280,9 @@ class Matcher:
                 self.solution[variable], self.sources[variable] = size, f"the default of {name}"
                 self._match(variable.dim, found, Subject(source, (size,), (found,), is_size=True))
                 self._settle()
+        waiting, self.last = self.last or [], None
+        for fit in waiting:
+            fit()
 
     def _stretch(self) -> None:
         for key, found in self.stretched.items():

@@ -52,6 +52,7 @@ from dimtensor.analysis.state.values import (
     object_of,
 )
 from dimtensor.dims import ShapeError
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import Kind, Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
@@ -257,6 +258,13 @@ class Solver(Matcher):
         options = [option for option in hint.options if option is not NONE]
         if value is None or len(options) == 1:
             self._fit_option(hint, NONE if value is None else options[0], value, name)
+            return
+        sums = (
+            dim for dim in hints.dims_in(hint) if type(dim) is Poly and not hints.lone_variable(dim)
+        )
+        if self.last is not None and hints.is_ours(hint) and any(map(self._open, sums)):
+            # Which option fits `Add[Past, K]` shows only once those have their defaults.
+            self.last.append(lambda: self._fit_if_given(hint, value, name))
             return
         misfits, fitting = [], []
         alike = [option for option in options if _is_of_class(option, value)]

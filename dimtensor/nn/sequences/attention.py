@@ -40,8 +40,13 @@ Past = TypeVar("Past", default=Const[0])  # the positions in a cache
 
 Mask = TypeAliasType(
     "Mask",
-    BoolTensor[Q, Dyn] | BoolTensor[Const[1], Dyn] | BoolTensor[Dyn, Dyn, Dyn, Dyn],
-    type_params=(Q,),
+    BoolTensor[Q, K]
+    | BoolTensor[Const[1], K]
+    | BoolTensor[Dyn, Dyn, Dyn, K]
+    | BoolTensor[Q, Const[1]]
+    | BoolTensor[Const[1], Const[1]]
+    | BoolTensor[Dyn, Dyn, Dyn, Const[1]],
+    type_params=(Q, K),
 )
 """`[Q, K]` or `[B, H, Q, K]`, where axes of size 1 stretch."""
 
@@ -226,7 +231,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         *,
         cache: KVCache[B, G, Dh, Dh, Past] | None = None,
         memory_cache: KVCache[B, G, Dh] | None = None,
-        mask: Mask[Q] | None = None,
+        mask: Mask[Q, Add[Past, K]] | None = None,
         key_mask: BoolTensor[B, Add[Past, K]] | None = None,
         bias: Bias[H] | None = None,
         causal: bool = False,
