@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,8 @@ from dimtensor.analysis.state.values import (
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _HARMLESS = {"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"}
 _CHANGES = {"append", "extend", "insert", "update", "setdefault", "pop", "add", "clear", "remove"}
+_NEW_PARAMETER = re.compile(r"[\w.]*Parameter\(\w+\.(empty|zeros|ones|randn?|\w*Tensor)\(")
+_BUILDS = re.compile("init|reset")
 
 
 def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
@@ -235,6 +238,18 @@ def is_called_by_setting(cls: Class, name: str) -> bool:
     return cls.cache["called freely"].get(name) is False
 
 
+def is_only_reshaped(cls: Class, attribute: ast.expr) -> bool:
+    """Whether `self.name` is a parameter of new numbers, which has no other use than this."""
+    name, is_new, uses = _own_attribute(attribute), False, []
+    for method in methods(cls) if name else ():
+        for node in ast.walk(method):
+            if type(node) is ast.Assign and _own_attribute(node.targets[0]) == name:
+                is_new = bool(_NEW_PARAMETER.match(ast.unparse(node.value)))
+            elif _own_attribute(node) == name and not _BUILDS.search(method.name):
+                uses.append(node)
+    return is_new and uses == [attribute]
+
+
 def _returns(branch: ast.If | ast.IfExp) -> bool:
     return isinstance(branch, ast.If) and isinstance(branch.body[-1], ast.Return)
 
@@ -272,14 +287,9 @@ def twin_parameters(cls: Class) -> dict[str, str]:
     init = next((method for method in methods(cls) if method.name == "__init__"), None)
     if init is None or cls.scope is None:
         return {}
-    calls = ask(cls.scope.module, surveys.arguments_of_calls, cls.name)
+    twins = ask(cls.scope.module, surveys.twin_parameters, cls.name)
     names = [arg.arg for arg in (*init.args.args[1:], *init.args.kwonlyargs)]
-    given = {
-        name: [call.get(name, call.get(place)) for call in calls]
-        for place, name in enumerate(names)
-    }
-    passed = {name: texts for name, texts in given.items() if texts and all(texts)}
-    return {b: a for a, b in itertools.combinations(passed, 2) if passed[a] == passed[b]}
+    return {b: a for a, b in itertools.combinations(names, 2) if frozenset((a, b)) in twins}
 
 
 def is_output(cls: Class) -> bool:

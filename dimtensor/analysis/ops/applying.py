@@ -145,7 +145,11 @@ def _share_runs(m: Machine, reader: Reader) -> bool:
 def _settle(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> set[Symbol] | None:
     """Let two sizes that a rule refuses be equal, unless the call shows a bug."""
     m, stretches = use.m, Need.OR_ONE in need
-    if forms.asks_for_a_square(use, reader, a, b, need) or forms.is_square_image(use, reader, a, b):
+    if (
+        forms.asks_for_a_square(use, reader, a, b, need)
+        or forms.is_square_image(use, reader, a, b)
+        or forms.is_applied_twice(use, a, b)
+    ):
         m.assume_equal(a, b)
         return set()
     if are_mixed_up(m, a, b, [array.dims for array in reader.arrays]):

@@ -85,6 +85,19 @@ def is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
     return False
 
 
+def is_applied_twice(use: Use, a: Any, b: Any) -> bool:
+    """Whether an input's axis meets a layer that is given its own result, as in `f(f(x).mT)`."""
+    origins = [origin_of(side) for side in map(as_atom, (a, b)) if type(side) is Symbol]
+    if not any(origin.standing is Standing.FREE and origin.of_input for origin in origins):
+        return False
+    frames = use.m.frames[use.m.base + 1 :]
+    node = frames[0].call if frames else use.call.node
+    if type(node) is not ast.Call or len(node.args) != 1:
+        return False
+    inner = (one.func for one in ast.walk(node.args[0]) if type(one) is ast.Call)
+    return ast.dump(node.func) in map(ast.dump, inner)
+
+
 def lacks_keepdims(use: Use, reader: Reader) -> bool:
     """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
     if len(reader.arrays) != 2 or not ARITHMETIC.fullmatch(use.entry.name):

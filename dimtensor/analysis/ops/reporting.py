@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import functools
 import itertools
 import re
@@ -10,6 +11,7 @@ from typing import Any
 
 from dimtensor.analysis.declared import hints
 from dimtensor.analysis.findings import Remedy
+from dimtensor.analysis.language import classes
 from dimtensor.analysis.libraries.table import Library
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
@@ -117,7 +119,9 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
             warnings, asked = strict.warnings, distrusted
     for code in warnings:
         if code == "shape-reshape" and (
-            _skews(use, reader, verdict.result) or not _scrambles(use, arguments, verdict.result)
+            _skews(use, reader, verdict.result)
+            or not _scrambles(use, arguments, verdict.result)
+            or _is_only_storage(use)
         ):
             continue
         if code == "shape-order" and not _is_order_known(use, arguments):
@@ -161,7 +165,10 @@ def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
 def _is_order_known(use: Use, arguments: Arguments) -> bool:
     """Whether the parts of a merged axis can be told apart, by the reader too."""
     names = [part.name for part in symbols_in(arguments)]
-    is_own = use.library.name == "dimtensor" or not use.m.in_callee
+    # `w * (n // w)` is one axis that was cut into windows and put together again.
+    factors = (f for part in parts(arguments) for f in getattr(part, "factors", ()))
+    is_restored = any(isinstance(factor, Poly) and factor.nesting > 1 for factor in factors)
+    is_own = use.library.name == "dimtensor" or not (use.m.in_callee or is_restored)
     return is_own and NAMELESS not in names and len(set(names)) == len(names)
 
 
@@ -178,6 +185,15 @@ def _skews(use: Use, reader: Reader, result: Any) -> bool:
     if is_padded or (scope.function and re.search("shift(?!ed)|skew", scope.function.name)):
         use.m.set(scope, _SKEWS, True)
     return len(old) == result.rank and bool(scope.slots.get(_SKEWS))
+
+
+def _is_only_storage(use: Use) -> bool:
+    """Whether it reshapes a new parameter that its class uses in no other way, so that its first
+    shape means nothing."""
+    function, method = use.m.frame.scope.function, getattr(use.call.node, "func", None)
+    if function is None or function.owner is None or type(method) is not ast.Attribute:
+        return False
+    return classes.is_only_reshaped(function.owner, method.value)
 
 
 def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:

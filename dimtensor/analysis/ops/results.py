@@ -74,7 +74,7 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
         if use.library.name == "dimtensor" and len(reader.shapes) == 1:
             _note_splits(m, first, value.dims)
     if name in _COUNTS and not is_blamed:
-        _note_counts(m, value, reader)
+        _note_counts(m, use.entry.name, value, reader)
     if use.entry.effect is Effect.RESHAPES:
         rebind(m, use.call.args[0], value)
     elif model.library == "torch" and type(out := use.call.kwargs.get("out")) is Array:
@@ -156,14 +156,17 @@ def _note_windows(old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
             origin_of(part).varies = any(origin_of(s).of_input for s in symbols(before))
 
 
-def _note_counts(m: Machine, value: Value, reader: Reader) -> None:
+def _note_counts(m: Machine, name: str, value: Value, reader: Reader) -> None:
     """Mark the size that a mask gives, which is one size wherever that mask is used."""
     results = [one for one in (value if type(value) is tuple else [value]) if type(one) is Array]
-    if any(array.kind is Kind.BOOL for array in reader.arrays[len(reader.arrays) > 1 :]):
+    is_alone = len(reader.arrays) == 1 and name != "__getitem__"  # as in `nonzero(x)`
+    if is_alone or any(
+        array.kind is Kind.BOOL for array in reader.arrays[len(reader.arrays) > 1 :]
+    ):
         dims = [dim for one in results for dim in one.dims]
         counts = [dim for dim in dims if type(as_atom(dim)) is Symbol and is_nameless(dim)]
         counts *= len(counts) == len(results)
-        masks = [array for array in reader.arrays if array.kind is Kind.BOOL]
+        masks = [array for array in reader.arrays if is_alone or array.kind is Kind.BOOL]
         for count in counts:
             origin_of(count.atom).varies = True
             m.assume_equal(count, m.interned.setdefault(("count", *masks), count))

@@ -6,6 +6,7 @@ A check that reads anything but the statements that it runs has to ask here.
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Callable, Hashable
 from typing import TypeVar
@@ -24,6 +25,10 @@ _CHANGES = re.compile(
 _UNLIKE_ARRAYS = re.compile(
     r"sparse|pandas|xarray|tensorflow|keras|LinearOperator|np\.(as)?mat(rix)?\("
 )
+
+MAX_CALLERS = 3
+"""How far up a chain of calls two arguments are traced."""
+_CALLABLES = (ast.FunctionDef, ast.ClassDef)
 
 
 def ask(module: Module, question: Callable[..., T], *about: Hashable) -> T:
@@ -98,16 +103,35 @@ def overrides(source: Source) -> set[tuple[str, str]]:
     }
 
 
-def arguments_of_calls(source: Source, name: str) -> list[dict[int | str | None, str]]:
-    """For each call of a name, its arguments by place or keyword. A constant is ""."""
-    return [
-        {
-            key: "" if type(value) is ast.Constant else ast.dump(value)
-            for key, value in (*enumerate(node.args), *((k.arg, k.value) for k in node.keywords))
-        }
-        for node in ast.walk(source.tree)
-        if type(node) is ast.Call and is_named(node, name)
-    ]
+def twin_parameters(source: Source, name: str, depth: int = 0) -> frozenset[frozenset[str]]:
+    """The pairs of parameters to which every call of a class or a function gives one variable, or
+    two that are such a pair of the caller's."""
+    own = {node.name: node for node in source.tree.body if isinstance(node, _CALLABLES)}
+    if (function := _called(own.get(name))) is None or depth > MAX_CALLERS:
+        return frozenset()
+    listed = (*function.args.args[function is not own[name] :], *function.args.kwonlyargs)
+    found: list[set[frozenset[str]]] = []
+    for caller in source.tree.body:
+        nodes = [*ast.walk(caller)]
+        for call in (n for n in nodes if type(n) is ast.Call and is_named(n, name)):
+            given = dict(zip((one.arg for one in listed), call.args, strict=False))
+            given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
+            texts = {k: ast.unparse(v) for k, v in given.items() if type(v) is not ast.Constant}
+            stored = {n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Store}
+            passed = twin_parameters(source, getattr(caller, "name", ""), depth + 1)
+            pairs = itertools.combinations(texts, 2)
+            sides = ((frozenset((a, b)), frozenset((texts[a], texts[b]))) for a, b in pairs)
+            found.append(
+                {k for k, both in sides if len(both) == 1 or (both in passed and not both & stored)}
+            )
+    return frozenset(set.intersection(*found) if found else ())
+
+
+def _called(node: ast.stmt | None) -> ast.FunctionDef | None:
+    """A function, or the constructor of a class."""
+    inside = node.body if type(node) is ast.ClassDef else ()
+    found = next((one for one in inside if getattr(one, "name", "") == "__init__"), node)
+    return found if type(found) is ast.FunctionDef else None
 
 
 def reads_what_changes(source: Source, node: ast.Assign, around: ast.AST | None) -> bool:

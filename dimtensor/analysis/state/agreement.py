@@ -111,7 +111,7 @@ def _are_unlike(size: Extent, other: Extent) -> bool:
 
 def _is_made_of_other_names(size: Any, name: Symbol) -> bool:
     parts = symbols(size)
-    is_named = all(origin_of(part).standing is Standing.NAMED for part in parts)
+    is_named = all(o.standing is Standing.NAMED or o.is_declared for o in map(origin_of, parts))
     return bool(parts) and is_named and name not in parts and type(size.atom) is not Symbol
 
 
@@ -165,12 +165,12 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         ones := {s for s in lone if facts.default_of(s) == 1 and facts.is_setting(s)}
     ):
         return ones
-    if isinstance(test := facts.equals(a, b), Test) and test.negated in facts.known.slots:
+    if isinstance(test := facts.equals(a, b), Test) and facts.decide(test) is False:
         return set(may_be_one) or None
     if tested := facts.tested_together(a, b):
         return tested
     is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
-    if 0 in (a, b) and involved and is_data:
+    if 0 in (a, b) and involved and is_data and not any(origin_of(s).is_declared for s in involved):
         return set(involved)  # what comes from the data may be empty
     if symbols(a) & symbols(b) and all(
         part.name == NAMELESS and not origin_of(part).varies for part in involved
@@ -351,7 +351,7 @@ def _is_plausible(part: Symbol, value: Extent, is_direct: bool) -> bool:
     if origin.standing is Standing.FREE:
         return not at_least(0 if origin.is_axis else -1, value)
     if at_least(0, value):
-        return is_direct and value == 0
+        return is_direct and value == 0 and not origin.is_axis
     if value == 1:
         return is_direct
     if origin.standing is Standing.NAMED and len(symbols(value)) == 1:
