@@ -66,7 +66,7 @@ def construct(m: Machine, cls: Class | ClassHint, call: Call) -> Value:
         instance.given, cls = False, cls.cls
     else:
         new = classes.find(m, cls, "__new__")[0]
-        if type(new) is Function:
+        if type(new) is Function and not functions.is_ours(new):
             return m.unknown(f"{cls.name} has a __new__")
         if type(new) is Native and (made := m.call(new, call.after(cls))) is not MISSING:
             return made
