@@ -32,6 +32,8 @@ class Gradients:
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to `__rmul__`
 
+    _factor = 1.0  # which `compile` leaves to the optimizer, in gradients that only that gets
+
     def __init__(
         self, pairs: Iterable[tuple[Tensor, Tensor]] = (), *, watched: Iterable[Tensor] = ()
     ) -> None:
@@ -161,10 +163,14 @@ def _clipping(norm: float, max_norm: float) -> float:
     return 1.0 if factor >= 1 else factor
 
 
+def root_of(squares: float) -> float | None:
+    """None if the squares may have left their dtype's range."""
+    return math.sqrt(squares) if 1e-30 < squares < math.inf else None
+
+
 def _norm_on_device(gradient: Tensor) -> float:
     """`_norm` on the gradient's own device, from which only the result is fetched."""
-    squares = float(dt.sum(gradient * gradient))
-    return math.sqrt(squares) if 1e-30 < squares < math.inf else _norm(gradient.to_device("cpu"))
+    return root_of(float(dt.sum(gradient * gradient))) or _norm(gradient.to_device("cpu"))
 
 
 def _sum_of_squares(flat: Array) -> float:
@@ -182,9 +188,7 @@ def _norm(gradient: Tensor) -> float:
     if gradient._spec.xp is not np:
         return _norm_on_device(gradient)
     flat = gradient._data.reshape(-1)
-    squares = _sum_of_squares(flat)
-    if 1e-30 < squares < math.inf or not flat.size:
-        return math.sqrt(squares)
-    # The squares may have left the dtype's range: exploding gradients are what clipping is for.
-    peak = float(np.abs(flat).max())
+    if root := root_of(_sum_of_squares(flat)):
+        return root
+    peak = float(np.abs(flat).max(initial=0))  # exploding gradients are what clipping is for
     return peak * float(np.linalg.norm(flat / peak)) if 0 < peak < math.inf else peak

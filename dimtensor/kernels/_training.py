@@ -60,9 +60,9 @@ def join(a: Array, b: Array, c: Array | None = None) -> Array | None:
     return launch("join", (*a.shape[:-1], width), a, b, c)
 
 
-def squares(x: Array) -> Array | None:
-    """The sum of the squares, with no axes."""
-    return launch("squares", (), x)
+def squares(x: Array, before: Array | None = None) -> Array | None:
+    """The sum of the squares, and of `before`, with no axes."""
+    return launch("squares", (), x, before)
 
 
 def total_cross_entropy(
@@ -135,11 +135,14 @@ def adamw(
     betas: tuple[float, float],
     eps: float,
     weight_decay: float,
+    factor: float = 1.0,
 ) -> bool:
     """Step number `step`, from 1, of PyTorch's AdamW, in place on the first three arrays.
 
-    Returns False, having changed nothing, unless they are float32 and C-contiguous.
+    The gradient is `grad * factor`. Returns False, having changed nothing, unless the three
+    are float32 and C-contiguous.
     """
     if (native := runtime.native) is None or param.dtype != FLOAT32:
         return False
-    return native.adamw(param, exp_avg, exp_avg_sq, grad, step, lr, *betas, eps, weight_decay)
+    settings = step, lr, *betas, eps, weight_decay, factor
+    return native.adamw(param, exp_avg, exp_avg_sq, grad, *settings)

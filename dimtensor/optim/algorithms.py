@@ -156,6 +156,26 @@ class Adam(Optimizer):
     def _moment_names(self, group: Group) -> list[str]:
         return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(group["amsgrad"])]
 
+    def _in_one_kernel(
+        self, w: Array, g: Array, factor: float, moments: dict[str, Array], count: int, group: Group
+    ) -> bool:
+        if group["amsgrad"]:
+            return False
+        if (decay := group["weight_decay"]) and not self._decoupled:
+            g, factor, decay = np.asarray(_decayed(g * factor, w, group)), 1.0, 0.0
+        return kernels.adamw(
+            w,
+            moments["exp_avg"],
+            moments["exp_avg_sq"],
+            g,
+            step=count,
+            lr=group["lr"],
+            betas=group["betas"],
+            eps=group["eps"],
+            weight_decay=decay,
+            factor=factor,
+        )
+
     def _update(
         self, w: Array, g: Array, moments: dict[str, Array], count: int, group: Group
     ) -> None:
@@ -163,10 +183,6 @@ class Adam(Optimizer):
         mean, square = moments["exp_avg"], moments["exp_avg_sq"]
         decay = group["weight_decay"] if self._decoupled else 0.0
         g = g if self._decoupled else _decayed(g, w, group)
-        settings = {"lr": lr, "betas": group["betas"], "eps": group["eps"], "weight_decay": decay}
-        native = _xp(w) is np and not group["amsgrad"]
-        if native and kernels.adamw(w, mean, square, np.asarray(g), step=count, **settings):
-            return
         if decay:
             w *= 1 - lr * decay
         _average(mean, g, beta1)

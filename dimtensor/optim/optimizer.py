@@ -6,7 +6,6 @@ import abc
 import math
 import warnings
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -102,15 +101,43 @@ class Optimizer(abc.ABC):
             )
         with Uninterrupted():
             for index, parameter, group in self._members():
-                if _frozen(parameter) or parameter not in grads:
-                    continue
-                moments = {name: self._moment(index, name) for name in self._moment_names(group)}
-                with self._updating(index) as weights:
-                    found = grads._unrounded(parameter)._data
-                    gradient = parameter._spec.xp.asarray(found, weights.dtype)
-                    self._counts[index] += 1
-                    self._update(weights, gradient, moments, self._counts[index], group)
+                if not _frozen(parameter) and parameter in grads:
+                    self._step_of(index, group, grads._unrounded(parameter)._data, grads._factor)
             self.steps += 1
+
+    def _step_of(self, index: int, group: Group, gradient: Array, factor: float) -> None:
+        """Update one parameter. No optimizer reaches its values in another way.
+
+        Most updates are too small to change 16 bits, so they add up in a float32 master copy.
+        """
+        parameter = self.parameters[index]
+        moments = {name: self._moment(index, name) for name in self._moment_names(group)}
+        before_write(parameter)
+        weights = stored = parameter._data
+        xp = parameter._spec.xp
+        if narrow := _is_narrow(parameter):
+            weights = in_step(xp, self._moment(index, _MASTER), stored)
+            self._moments[index, _MASTER] = weights
+        elif xp is not np:  # `-=` would give it new memory, which the parameter's views do not see
+            weights = xp.lift(stored.raw)
+        gradient = xp.asarray(gradient, weights.dtype)
+        count = self._counts[index] = self._counts[index] + 1
+        if xp is not np or not self._in_one_kernel(
+            weights, gradient, factor, moments, count, group
+        ):
+            self._update(
+                weights, gradient if factor == 1 else gradient * factor, moments, count, group
+            )
+        if weights is not stored:
+            stored[...] = weights
+        if not narrow:
+            self._moments.pop((index, _MASTER), None)
+
+    def _in_one_kernel(
+        self, w: Array, g: Array, factor: float, moments: dict[str, Array], count: int, group: Group
+    ) -> bool:
+        """Do as `_update` does with `g * factor`, on ndarrays; or do nothing, and return False."""
+        return False
 
     @abc.abstractmethod
     def _moment_names(self, group: Group) -> list[str]:
@@ -130,35 +157,17 @@ class Optimizer(abc.ABC):
 
     def _moment(self, index: int, name: str) -> Array:
         parameter = self.parameters[index]
-        moment, dtype = self._moments.get((index, name)), _working_dtype(parameter)
+        moment, spec = self._moments.get((index, name)), parameter._spec
+        if type(moment) is np.ndarray and moment.dtype is spec.dtype and spec.xp is np:
+            return moment
+        dtype = _working_dtype(parameter)
         if moment is None or moment.dtype != dtype or moment.device != parameter.device:
-            xp = parameter._spec.xp
+            xp = spec.xp
             moment = (
                 xp.zeros(parameter.shape, dtype) if moment is None else xp.asarray(moment, dtype)
             )
             self._moments[index, name] = moment
         return moment
-
-    @contextmanager
-    def _updating(self, index: int) -> Iterator[Array]:
-        """A parameter's values, to be changed in place. No optimizer reaches them in another way.
-
-        Most updates are too small to change 16 bits, so they add up in a float32 master copy.
-        """
-        parameter = self.parameters[index]
-        before_write(parameter)
-        weights = stored = parameter._data
-        xp = parameter._spec.xp
-        if narrow := _is_narrow(parameter):
-            weights = in_step(xp, self._moment(index, _MASTER), stored)
-            self._moments[index, _MASTER] = weights
-        elif xp is not np:  # `-=` would give it new memory, which the parameter's views do not see
-            weights = xp.lift(stored.raw)
-        yield weights
-        if weights is not stored:
-            stored[...] = weights
-        if not narrow:
-            self._moments.pop((index, _MASTER), None)
 
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of all that the next step depends on: moments, counts and settings.
@@ -296,7 +305,7 @@ def _kinds_in(keys: Iterable[str]) -> set[str]:
 
 
 def _is_narrow(parameter: Tensor) -> bool:
-    return parameter.dtype.itemsize < 4
+    return bool(parameter._spec.dtype.itemsize < 4)
 
 
 def _working_dtype(parameter: Tensor) -> Any:

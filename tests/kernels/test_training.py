@@ -87,7 +87,7 @@ def test_sums(rng):
         x = normal(rng, *shape)
         (exact,) = wide(x)
         assert_close(kernels.column_sums(x), exact.sum(tuple(range(x.ndim - 1))), atol=1e-4)
-        assert_close(kernels.squares(x), np.asarray((exact * exact).sum()))
+        assert_close(kernels.squares(x, np.array(3, "f4")), np.asarray(3 + (exact * exact).sum()))
     assert kernels.squares(np.full(9000, 2e17, np.float32)) > 3e38
 
 
@@ -196,7 +196,7 @@ def test_adamw(rng):
         param, mean, square = wide(*state)
         for step in 1, 2, 3:
             grad = normal(rng, *shape)
-            assert kernels.adamw(*state, grad, step=step, **ADAMW)
+            assert kernels.adamw(*state, np.asarray(grad * 4), step=step, factor=0.25, **ADAMW)
             mean, square = 0.8 * mean + 0.2 * grad, 0.95 * square + 0.05 * grad**2
             direction = mean / (1 - 0.8**step) / (np.sqrt(square / (1 - 0.95**step)) + 1e-3)
             param = param - 0.01 * (0.1 * param + direction)

@@ -199,7 +199,7 @@ class _Tape:
 
     def before(self, node: Node) -> None:
         """Gradients are those of the values as they were used: some are copied before a write."""
-        if node.name == "Optimizer.step":
+        if node.name == marks.STEP:
             raise Unprovable("takes an optimizer's step before it has asked a tape for gradients")
         if not node.writes:
             return

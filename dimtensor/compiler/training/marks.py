@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dimtensor.autograd.gradients import Gradients
 from dimtensor.compiler.ir import Node, Value
 from dimtensor.core.op import Does, Grad, Op
+from dimtensor.core.tensor import Tensor
 from dimtensor.infer.placeholders import Outline
 from dimtensor.shapes.spec import Spec
 
@@ -27,6 +29,7 @@ def _named(name: str) -> Op:
 
 
 OPEN, WATCH, CLOSE, GRADIENTS = map(_named, ("tape", "watch", "end_of_tape", "gradients"))
+GATHER, NORM, STEP = "gathered", "Gradients.norm", "Optimizer.step"  # the names of some calls
 
 
 def mark(op: Op, *, tape: int, tensors: list[Value], **others: Any) -> Node:
@@ -38,6 +41,14 @@ def mark(op: Op, *, tape: int, tensors: list[Value], **others: Any) -> Node:
 def gradient_spec(spec: Any) -> Outline:
     """The gradient of a 16-bit tensor is kept in float32."""
     return Outline(spec.dims, np.float32 if spec.dtype.itemsize == 2 else spec.dtype)
+
+
+def gathered(count: int, factor: Any, *items: Tensor) -> Gradients:
+    """`items` are so many tensors, their gradients, and then all that were watched."""
+    pairs = zip(items[:count], items[count : 2 * count], strict=True)
+    gradients = Gradients(pairs, watched=items[2 * count :])
+    gradients._factor = float(factor)
+    return gradients
 
 
 def call(function: Callable[..., Any], spec: Spec | None, /, *args: Any, **kwargs: Any) -> Node:

@@ -11,12 +11,13 @@ import numpy as np
 
 from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.tape import Tape
-from dimtensor.compiler.ir import Node, Object
+from dimtensor.compiler.ir import Graph, Node, Object
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.trace import Slot, Staged
 from dimtensor.compiler.training import marks
 from dimtensor.compiler.training.backward import differentiate
 from dimtensor.compiler.training.tape import TracedTape
+from dimtensor.compiler.training.updates import simplify_updates
 from dimtensor.core.op import ACTIVE, Args, Kwargs, Op
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
@@ -79,14 +80,16 @@ class Stage:
         if ACTIVE.get() is not self.tracer or self._taped:
             self.refuse("trains under a tape, or under infer_shape")
         self.used = True
+        self.tracer.memo.clear()
         args, kwargs = self.tracer.slots(mapped((args, kwargs), self._held))
         self.trace.steps.append(step := Staged(make, args, kwargs, [Slot() for _ in range(count)]))
         return step.results
 
     def _held(self, item: Any) -> Any:
         if isinstance(item, Gradients):
-            pairs, watched = list(item._unrounded_items()), list(item._watched.values())
-            return self._call(Gradients, Object(Gradients), (pairs,), {"watched": watched})[0]
+            gradients = [x for _, x in item._unrounded_items()]
+            args = len(item), 1.0, *item, *gradients, *item._watched.values()
+            return self._call(marks.gathered, Object(Gradients), args, {})[0]
         return item.slot if type(item) is Later else item
 
     def _call(
@@ -151,7 +154,7 @@ class Stage:
         apart = {id(x) for x in captured if x._spec.kind is Kind.FLOAT}
         roles = list(map(_role, self.given.values()))
         self.trace.takes = functools.partial(_are_alike, roles, apart)
-        self.trace.finish = differentiate
+        self.trace.finish = _complete
         if not self.trace.takes(list(self.given.values())):
             self.refuse("trains on a tensor that it both captures and is given")
         return result
@@ -162,6 +165,11 @@ class Stage:
         held += [item for items in held if type(items) is list for item in items]
         if any(type(x) is dict and self.state.has(x) for x in held):
             self.refuse(f"reads the settings of the {type(owner).__name__} that it calls")
+
+
+def _complete(graph: Graph) -> None:
+    differentiate(graph)
+    simplify_updates(graph)
 
 
 def _scalar(number: float, dtype: Any) -> Tensor:

@@ -1,10 +1,10 @@
 /* One step of AdamW, as PyTorch defines it, in place on a parameter and its two moments. All four
- * arrays have one shape. `step` counts from 1. */
+ * arrays have one shape. `step` counts from 1, and the gradient is `grad` times `factor`. */
 
 typedef struct {
     Array param, mean, square, grad;
     int64_t step;
-    double lr, beta1, beta2, eps, weight_decay;
+    double lr, beta1, beta2, eps, weight_decay, factor;
     float step_size, root_correction; /* these undo the moments' bias towards 0 */
 } AdamwArgs;
 
@@ -17,8 +17,9 @@ static void adamw_piece(const void *args, isize piece) {
     const float beta2 = (float)a->beta2, rest2 = (float)(1 - a->beta2);
     const float kept = (float)(1 - a->lr * a->weight_decay), eps = (float)a->eps;
     const float step_size = a->step_size, root_correction = a->root_correction;
+    const float factor = (float)a->factor;
     EACH_VECTOR(i, n, piece_length(&a->param, piece), {
-        vec g = v_load_n(grad + i, n);
+        vec g = v_load_n(grad + i, n) * factor;
         vec m = v_load_n(mean + i, n) * beta1 + g * rest1;
         vec v = v_load_n(square + i, n) * beta2 + g * rest2 * g;
         vec direction = m / (v_sqrt(v) * root_correction + eps);
@@ -49,4 +50,5 @@ KERNEL(adamw, AdamwArgs,
        NUMBER(AdamwArgs, beta1),
        NUMBER(AdamwArgs, beta2),
        NUMBER(AdamwArgs, eps),
-       NUMBER(AdamwArgs, weight_decay));
+       NUMBER(AdamwArgs, weight_decay),
+       NUMBER(AdamwArgs, factor));

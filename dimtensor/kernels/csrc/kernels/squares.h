@@ -1,7 +1,7 @@
-/* out [] = the sum of the squares of x, from which the norm of all gradients is made. */
+/* out [] = `before` [] + the sum of the squares of x: a step towards the norm of all gradients. */
 
 typedef struct {
-    Array out, x;
+    Array out, x, before;
     double *partials; /* one for each piece, which are added in order */
 } SquaresArgs;
 
@@ -20,12 +20,12 @@ static void squares_piece(const void *args, isize piece) {
 
 static Status squares(void *args) {
     SquaresArgs *a = args;
-    REQUIRE(a->out.rank == 0, "out must have no axes");
+    REQUIRE(a->out.rank == 0 && a->before.rank == 0, "out and before must have no axes");
     const isize pieces = ceil_div(size_of(&a->x), FLOATS_PER_TASK);
     a->partials = malloc((size_t)max(pieces, 1) * sizeof(double));
     REQUIRE(a->partials, NO_MEMORY);
     Status status = each_piece(squares_piece, a, &a->x);
-    double total = 0;
+    double total = a->before.data ? *(float *)a->before.data : 0;
     for (isize piece = 0; piece < pieces && status == DONE; piece++)
         total += a->partials[piece];
     free(a->partials);
@@ -35,4 +35,5 @@ static Status squares(void *args) {
 
 KERNEL(squares, SquaresArgs,
        OUT(SquaresArgs, out, FLOAT32, DENSE),
-       IN(SquaresArgs, x, FLOAT32, DENSE));
+       IN(SquaresArgs, x, FLOAT32, DENSE),
+       MAYBE_IN(SquaresArgs, before, FLOAT32, DENSE));
