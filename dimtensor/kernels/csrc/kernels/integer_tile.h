@@ -2,7 +2,7 @@
  *
  *     pieces    [groups][rows] Pieces; see rounding.h
  *     weights   for up to FEW_ROWS a packed panel, and for more an unpacked one: for each group,
- *               its scales as they were and then [steps][PANEL] words, as unpack_step gives them
+ *               its scales as they were and then [steps][PANEL] words from unpack_for_many
  *     sums      [rows][PANEL] floats
  *
  * The registers hold a group's integer sums. Every variant scales and adds them in the same way, so
@@ -25,6 +25,12 @@ INLINE vint load_words(const char *words, int j) {
     return (vint)v_load((const float *)words + j * LANES);
 }
 
+/* Shorts have room to drop their bias when a panel is unpacked, which saves adding the offset. */
+INLINE vint unpack_for_many(vint packed, int step, const Format format) {
+    vint weights = unpack_step(packed, step, format);
+    return takes_shorts(format) ? (vint)((vshorts)weights - (uint16_t)level_bias(format)) : weights;
+}
+
 INLINE void unpack_panel(char *to, const char *group, isize groups, const Format format) {
     for (; groups > 0; groups--) {
         memcpy(to, group, SCALES_BYTES);
@@ -32,7 +38,7 @@ INLINE void unpack_panel(char *to, const char *group, isize groups, const Format
         for (int i = 0; i < group_steps(format); i += packed_steps(format), group += PANEL * QUAD)
             UNROLL for (int step = 0; step < packed_steps(format); step++)
                 UNROLL for (int j = 0; j < PANEL_VECTORS; j++, to += sizeof(vec))
-                    v_store((float *)to, (vec)unpack_step(load_words(group, j), step, format));
+                    v_store((float *)to, (vec)unpack_for_many(load_words(group, j), step, format));
     }
 }
 
@@ -42,7 +48,7 @@ INLINE void multiply_group(float *sums, const char *pieces, const char *group, c
     vint dots[TILE_ROWS][PANEL_VECTORS];
     UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
-            dots[i][j] = v_set_int(PIECE(i)->offset);
+            dots[i][j] = v_set_int(packed || !takes_shorts(format) ? PIECE(i)->offset : 0);
     const char *words = group + SCALES_BYTES;
     const int together = packed ? packed_steps(format) : 1;
     UNROLL for (int first = 0; first < group_steps(format); first += together) {

@@ -73,7 +73,6 @@ INLINE void v_transpose(vec rows[LANES]) {
 }
 
 /* Integers. */
-INLINE vint v_set_int(int32_t x) { return (vint)_mm256_set1_epi32(x); }
 INLINE vec v_from_int(vint x) { return _mm256_cvtepi32_ps((__m256i)x); }
 
 /* Stores 32 integers as bytes. */

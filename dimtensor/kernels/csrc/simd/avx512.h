@@ -60,7 +60,6 @@ INLINE void v_transpose(vec rows[LANES]) {
     }
 }
 
-INLINE vint v_set_int(int32_t x) { return (vint)_mm512_set1_epi32(x); }
 INLINE vec v_from_int(vint x) { return _mm512_cvtepi32_ps((__m512i)x); }
 
 INLINE void v_store_bytes(void *p, const vint x[32 / LANES]) {

@@ -5,6 +5,11 @@ typedef uint32_t vbits __attribute__((vector_size(sizeof(vec))));
 #define SIGN_BIT 0x80000000u
 
 INLINE vec v_zero(void) { return v_set(0.0f); }
+INLINE vint v_set_int(int32_t x) {
+    float bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (vint)v_set(bits);
+}
 INLINE vec v_abs(vec x) { return (vec)((vbits)x & ~SIGN_BIT); }
 
 /* Up to LANES floats; the lanes from `n` on are `rest` when loaded, and left alone when stored. */

@@ -43,7 +43,6 @@ INLINE void v_transpose(vec rows[LANES]) {
     rows[3] = vzip2q_f32(high02, high13);
 }
 
-INLINE vint v_set_int(int32_t x) { return vdupq_n_s32(x); }
 INLINE vec v_from_int(vint x) { return vcvtq_f32_s32(x); }
 
 INLINE void v_store_bytes(void *p, const vint x[32 / LANES]) {
