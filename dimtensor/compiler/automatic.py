@@ -18,6 +18,7 @@ from dimtensor.compiler.compiling import Compiled
 from dimtensor.compiler.entries import MAX_GRAPHS
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
+from dimtensor.compiler.varying import OtherPath
 from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.tensor import Tensor
 
@@ -71,11 +72,16 @@ class _Methods:
                 self.common.add(case)
         return case in self.common
 
-    def compiled_for(self, model: Any, method: Any) -> _Quiet:
+    def is_alike(self, model: Any) -> bool:
         own, twins = {**vars(model), _PLACE: None}, vars(self.twin)
-        if [*own] != [*twins] or not all(map(operator.is_, own.values(), twins.values())):
-            twins.clear()
-            twins.update(own)
+        same = [*own] == [*twins] and all(map(operator.is_, own.values(), twins.values()))
+        return same and type(model) is type(self.twin)
+
+    def compiled_for(self, model: Any, method: Any) -> _Quiet:
+        if not self.is_alike(model):
+            object.__setattr__(self.twin, "__class__", type(model))
+            vars(self.twin).clear()
+            vars(self.twin).update({**vars(model), _PLACE: None})
         if method not in self.compiled:
             made = _Quiet(MethodType(method, self.twin) if method else self.twin)
             made._owner, self.compiled[method] = self.owner, made
@@ -84,17 +90,59 @@ class _Methods:
 
 def called(forward: Callable[..., Any], x: Tensor, /, **options: Any) -> Any:
     """`forward(x, **options)`, to the bit. A module or its method is replayed if it is common."""
-    bound = type(forward) is MethodType
-    model, method = (forward.__self__, forward.__func__) if bound else (forward, None)  # type: ignore
-    idle = ACTIVE.get() is None and not OPEN_TAPES and kernels.path() != "portable"
-    if not (idle and x._spec.xp is np and _can_have_a_twin(type(model))):
-        return forward(x, **options)
-    methods = vars(model).get(_PLACE)
-    if methods is None or methods.owner() is not model:  # as in a copy
-        methods = vars(model)[_PLACE] = _Methods(model)
-    if not methods.is_common((method, x.shape)):
-        return forward(x, **options)
-    return methods.compiled_for(model, method)._run(forward, (x,), options)
+    return Steps(forward, **options)(x)
+
+
+class Steps:
+    """`called`, again and again with the same options and with tensors of one layout."""
+
+    def __init__(self, forward: Any, /, **options: Any) -> None:
+        self._forward, self._options = forward, options
+        bound = type(forward) is MethodType
+        self._model, self._method = (
+            (forward.__self__, forward.__func__) if bound else (forward, None)
+        )
+        self._replayed: list[Any] = []  # the entry and the call of the last step, if it had any
+        self.steady = False
+
+    def __call__(self, x: Tensor) -> Any:
+        model, before, self._replayed, self.steady = self._model, self._replayed, [], False
+        if not (_is_idle() and x._spec.xp is np and _can_have_a_twin(type(model))):
+            return self._forward(x, **self._options)
+        methods = vars(model).get(_PLACE)
+        if methods is None or methods.owner() is not model:  # as in a copy
+            methods = vars(model)[_PLACE] = _Methods(model)
+        if not methods.is_common((self._method, x.shape)):
+            return self._forward(x, **self._options)
+        self._methods, now = methods, self._replayed
+        compiled = methods.compiled_for(model, self._method)
+        result = compiled._run(self._forward, (x,), self._options, now)
+        # What two steps running have chosen, the next would choose too.
+        self.steady = bool(before and now) and before[1].runner is now[1].runner
+        return result
+
+    def again(self, *, undisturbed: bool) -> Any:
+        """The last call once more, for less work; or None. Its tensor may have new values.
+
+        Nothing else may have changed the caches. If it is `undisturbed`, no code of the user's has
+        run since, and no guard is checked.
+        """
+        if not (self.steady and _is_idle()):
+            return None
+        entry, call = self._replayed
+        if not (undisturbed or (self._methods.is_alike(self._model) and entry.holds())):
+            return None
+        try:
+            return call()
+        except Exception as error:
+            if not (entry.handles or isinstance(error, OtherPath)):
+                raise
+        self.steady = False
+        return None
+
+
+def _is_idle() -> bool:
+    return ACTIVE.get() is None and not OPEN_TAPES and kernels.path() != "portable"
 
 
 @functools.lru_cache(maxsize=64)

@@ -56,8 +56,10 @@ class Compiled(Generic[F]):
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._run(self.__wrapped__, args, kwargs)
 
-    def _run(self, function: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
-        """A replay, or else a call of `function`."""
+    def _run(
+        self, function: Callable[..., Any], args: Args, kwargs: Kwargs, replayed: Any = None
+    ) -> Any:
+        """A replay, whose entry and call are put in the list `replayed`; or else `function`'s."""
         if isinstance(ACTIVE.get(), Tracer | Inference):
             return function(*args, **kwargs)
         signature, inputs = signature_of(*taken_apart((args, kwargs)))
@@ -73,6 +75,8 @@ class Compiled(Generic[F]):
                     raise
                 break
             entry.reused = True
+            if replayed is not None:
+                replayed[:] = entry, call
             return result
         else:
             return self._anew(function, signature, inputs, args, kwargs, strayed=strayed)

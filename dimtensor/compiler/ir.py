@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -87,6 +87,13 @@ class Node:
     @classmethod
     def of(cls, op: Op, args: Args, kwargs: Kwargs, results: list[Value]) -> Node:
         return cls(op.function, op.bind(args, kwargs), results, op)
+
+    @classmethod
+    def over(cls, function: Any, inputs: Iterable[Value], results: Iterable[Value]) -> Node:
+        """A call `function(*inputs)` in place of other nodes, which stay those of its results."""
+        node = cls(function, {"inputs": tuple(inputs)}, [])
+        node.results = list(results)
+        return node
 
     @property
     def name(self) -> str:

@@ -39,6 +39,10 @@ def append(cache: Growing, keys: Any, values: Any) -> tuple[Any, Any]:
     return cache.append(keys, values)
 
 
+def extend(cache: Growing, keys: Any, values: Any) -> None:
+    cache._extend(keys, values)
+
+
 def cached_attention(cache: Growing, q: Any, keys: Any, values: Any, **options: Any) -> Any:
     """Attention to all that the cache holds, once these are appended."""
     return attention(q, *cache.append(keys, values), **options)

@@ -25,6 +25,10 @@ class Growing:
     def append(self, keys: Any, values: Any) -> tuple[Any, Any]:
         raise NotImplementedError
 
+    def _extend(self, keys: Any, values: Any) -> None:
+        """`append`, with no result."""
+        raise NotImplementedError
+
     def _tensors(self) -> tuple[Any, ...]:
         """The keys and the values that are held, or nothing if there has been no append."""
         raise NotImplementedError

@@ -8,7 +8,7 @@ path. Shapes that do not fit each other raise ValueError. docs/kernels.md has th
 from dimtensor.kernels._attention import attention, attention_backward, self_attention
 from dimtensor.kernels._convolution import convolution, convolution_images, convolution_weight
 from dimtensor.kernels._launch import Launch, StandIn
-from dimtensor.kernels._linear import linear, linear_launch, matmul
+from dimtensor.kernels._linear import gather_launch, linear, linear_launch, matmul
 from dimtensor.kernels._packed import GROUP, PackedMatrix, pack, packed_levels, packed_zeros
 from dimtensor.kernels._program import Geometry, Part, Program, Whole, kinds_of
 from dimtensor.kernels._quantized import Quantized
@@ -72,6 +72,7 @@ __all__ = [
     "convolution_weight",
     "cross_entropy",
     "cross_entropy_backward",
+    "gather_launch",
     "get_num_threads",
     "guard_checker",
     "join",

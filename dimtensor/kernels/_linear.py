@@ -1,8 +1,8 @@
 """Matrix products on the kernels' own threads."""
 
-from typing import cast
+from typing import Any, cast
 
-from dimtensor.kernels._launch import Launch, StandIn, launch
+from dimtensor.kernels._launch import Launch, StandIn, launch, launch_into
 from dimtensor.kernels._memory import FLOAT32, Array, allocator
 from dimtensor.kernels._packed import PackedMatrix
 from dimtensor.kernels._rows import ACTIVATION_CODES, Activation
@@ -44,6 +44,11 @@ def linear_launch(
     """How to repeat `linear`. The weight's attribute holds a packed matrix's `operands`."""
     shape, code = (*x.shape[:-1], weight.shape[0]), ACTIVATION_CODES[activation]
     return cast("Launch | None", launch("linear", shape, x, bias, residual, code, weight))
+
+
+def gather_launch(ids: StandIn, shape: tuple[int, ...], operands: StandIn) -> Any:
+    """How to repeat `PackedMatrix.gather` on a matrix of this shape, with float32 for a result."""
+    return launch_into("gather", allocator((*ids.shape, shape[1])), None, ids, shape[0], operands)
 
 
 def matmul(

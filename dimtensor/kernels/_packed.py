@@ -118,7 +118,7 @@ class PackedMatrix:
             return None
         out = np.empty((*ids.shape, self.shape[1]), self.dtype)
         ids = ids.astype(np.int64, copy=False)
-        done = self.native.gather(*_wide_or_narrow(out), self.data, ids, self.code, self.shape[0])
+        done = self.native.gather(*_wide_or_narrow(out), ids, self.shape[0], *self.operands)
         return out if done else None
 
     def unpack(self) -> Array:

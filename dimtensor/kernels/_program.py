@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimtensor.kernels._memory import CACHE_LINE, FLOAT32, Array, allocator
+from dimtensor.kernels._memory import CACHE_LINE, FLOAT32, SMALLEST_KEPT, Array, allocator, empty
 from dimtensor.kernels._runtime import runtime
 
 _ABSENT, _CONSTANT, _WHOLE, _PART = range(4)
@@ -90,7 +90,7 @@ class Program:
         self._homes = {base: Whole(places + i, None) for i, base in enumerate(results)}
         self._offsets, size = _planned(instructions, geometries, {*results})
         self._scratch = Whole(places + len(results), None)
-        self._allocate = allocator(((size + _ALIGNMENT) // FLOAT32.itemsize,))
+        self._spare: list[Array] = []
         self.scratch_bytes = size
         self._slots: dict[Whole, int] = {}
         self._slot_count = 0
@@ -134,11 +134,19 @@ class Program:
     def __call__(self, values: Sequence[Any]) -> list[Array] | None:
         """The results. None if a kernel declines, or an array is not as it was planned for."""
         results = [allocate() for allocate in self._results]
-        scratch = self._allocate()
-        scratch = scratch[-scratch.__array_interface__["data"][0] % _ALIGNMENT // 4 :]
+        try:
+            scratch = self._spare.pop()  # in one step, as another thread may want it too
+        except IndexError:
+            scratch = self._new_scratch()
         program = self._kernels, self._words, self._sources, self._slot_count
         done = runtime.extension.run_program(*program, (*values, *results, scratch))
+        if self.scratch_bytes < SMALLEST_KEPT:  # larger ones are shared with other programs
+            self._spare[:] = [scratch]
         return results if done else None
+
+    def _new_scratch(self) -> Array:
+        block = empty(((self.scratch_bytes + _ALIGNMENT) // FLOAT32.itemsize,))
+        return block[-block.ctypes.data % _ALIGNMENT // FLOAT32.itemsize :]
 
 
 def _allocator_like(geometry: Geometry) -> Callable[[], Array]:

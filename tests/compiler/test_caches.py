@@ -290,7 +290,7 @@ def soon(monkeypatch):
 
 def unaided(model, prompts, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dimtensor.models.generation.decoders.called", lambda f, x, **k: f(x, **k))
+        patch.setattr(automatic, "_is_idle", lambda: False)
         return model.generate(prompts, max_new_tokens=12, eos_token_id=(), **options)
 
 

@@ -12,6 +12,8 @@ from dimtensor import kernels
 from dimtensor.compiler.ir import Graph, Node, Value, values_in
 from dimtensor.compiler.native.runs import Kernel, Run
 from dimtensor.compiler.native.seeing import Seen
+from dimtensor.compiler.native.tables import tabulated
+from dimtensor.compiler.rewrites.stretches import is_barrier
 from dimtensor.core.fast import OnTensors
 from dimtensor.core.op import Does
 from dimtensor.core.tensor import CLASSES, with_layout
@@ -27,7 +29,7 @@ _MAY_VIEW = (Does.VIEW, Does.INDEX, Does.CONVERT, Does.PICK)
 def planned(graph: Graph, seen: dict[Value, Seen]) -> Graph:
     """A graph that computes the same, in which some nodes are `Run`s."""
     planner = _Planner(graph, seen)
-    for node in graph.nodes:
+    for node in tabulated(graph, _is_small):
         planner.add(node)
     return planner.finish()
 
@@ -56,7 +58,7 @@ class _Planner:
         else:
             if not self._can_go_first(node):
                 self._end_run()
-            if _may_write(node):  # whether a reshape copies depends on strides, which may change
+            if is_barrier(node):  # whether a reshape copies depends on strides, which may change
                 self._make_views(v for v in self.views if self.last_use.get(v) not in self.passed)
                 self.views.clear()
             self._in_python(node)
@@ -110,9 +112,7 @@ class _Planner:
         inputs = [*dict.fromkeys(v for node in run.nodes for v in node.operands() if v not in own)]
         results = tuple(v for x in run for v in x.node.results if v in needed)
         function = Run(Graph(inputs, run.nodes, results), run, self.geometries, self.seen)
-        node = Node(function, {"inputs": tuple(inputs)}, [])
-        node.results = list(results)  # they keep the nodes that make them
-        return node
+        return Node.over(function, inputs, results)
 
     def _part(self, value: Value) -> Part | None:
         if value in self.views:
@@ -256,10 +256,6 @@ def _steady_geometries(graph: Graph, seen: dict[Value, Seen]) -> dict[Value, Geo
 def _is_small(node: Node) -> bool:
     sizes = [math.prod(value.shape) for value in node.results]
     return all(isinstance(size, int) and size <= LARGEST_SMALL for size in sizes)
-
-
-def _may_write(node: Node) -> bool:
-    return node.does in (Does.WRITE, Does.ANYTHING)
 
 
 def _lies_alike(a: Geometry, b: Geometry) -> bool:

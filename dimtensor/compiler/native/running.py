@@ -52,7 +52,7 @@ class Runner:
             _note(seen, value, value.captured)
         graph = planned(self.graph, seen)
         self.runs = [node.function for node in graph.nodes if isinstance(node.function, Run)]
-        replay = self._planned = Replay(graph) if self.runs else self._plain
+        replay = self._planned = Replay(graph)
         return replay
 
 

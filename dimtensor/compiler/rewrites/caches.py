@@ -1,4 +1,4 @@
-"""An append whose results only attention reads becomes a part of that."""
+"""An append whose results only attention reads becomes a part of that. Unread ones are not made."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ def fuse_appends(graph: Graph) -> None:
     for place, node in enumerate(graph.nodes):
         if node.on_cache:
             latest[node.arguments["cache"]] = node
+        if node.function is varying.append and not any(uses[value] for value in node.results):
+            graph.nodes[place] = Node(varying.extend, node.arguments, [], on_cache=True)
         if node.op is not attention.op:  # type: ignore[attr-defined]
             continue
         options = dict(node.arguments)

@@ -36,7 +36,7 @@ def escaping(graph: Graph) -> set[Value]:
     """The values whose memory the caller may get."""
     found = set(values_in(graph.result))
     for node in reversed(graph.nodes):
-        if found.intersection(node.results) and not node.is_fresh:
+        if found.intersection(node.results) and not (node.is_fresh or node.on_cache):
             found.update(node.operands())
     return found
 

@@ -1,4 +1,4 @@
-"""A mask or positions that depend on sizes alone, as a causal mask does, are computed once."""
+"""A mask that depends on sizes alone, such as a causal one, is computed once."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _is_fixed(item: Any, fixed: dict[Node, None]) -> bool:
 
 def _is_small_mask(value: Value) -> bool:
     alone = value.node is not None and len(value.node.results) == 1
-    return alone and value.spec.kind <= Kind.INT and 1 < math.prod(value.shape) <= LARGEST_KEPT
+    return alone and value.spec.kind is Kind.BOOL and 1 < math.prod(value.shape) <= LARGEST_KEPT
 
 
 def _computed(wanted: list[Value], nodes: list[Node]) -> dict[Value, Any]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import dimtensor as dt
 from dimtensor import Dyn, ShapeError, Tensor, nn
-from dimtensor.compiler.automatic import called
+from dimtensor.compiler.automatic import Steps
 from dimtensor.models.config import DecoderConfig
 from dimtensor.models.decoder_cache import PADDING
 from dimtensor.models.generation.options import as_list
@@ -88,23 +88,37 @@ class _DecoderReader(Reader):
         super().__init__(prompts, model.modules())
         self.model, self.device, self.cache = model, device, cache
         self.rereads = not (use_cache or model.config.is_causal)  # else it would change nothing
+        self.steps: Steps | None = None
         self.left: tuple[int, object] = (0, None)  # the `_mark` of the cache, after this reader
 
     def _pick(self, places: list[int]) -> None:
         self.cache = copy.copy(self.cache)  # the caller's keeps its one row
         self.cache.reorder(places)
-        self.left = _mark(self.cache)
+        self.left, self.steps = _mark(self.cache), None
+
+    def logits(self, *, undisturbed: bool = False) -> NDArray[np.floating]:
+        if self.steps is not None and self.steps.steady and self._is_up_to_date():
+            self.newest._data[:, 0] = [row[-1] for row in self.rows]
+            if (logits := self.steps.again(undisturbed=undisturbed)) is not None:
+                self.left = _mark(self.cache)
+                return logits._data  # type: ignore[no-any-return]
+        return super().logits()
 
     def _read(self) -> Tensor[Dyn, Dyn]:
-        # Between two steps of a stream, the caller may have used the cache for something else.
-        length, memory = _mark(self.cache)
-        if not self.rereads and length == self.left[0] and memory is self.left[1]:
-            ids = as_tensor([row[-1:] for row in self.rows], self.device)
-            logits = called(self.model.next_logits, ids, key_mask=None, cache=self.cache)
+        if self._is_up_to_date():
+            if self.steps is None:
+                self.steps = Steps(self.model.next_logits, key_mask=None, cache=self.cache)
+            self.newest = as_tensor([row[-1:] for row in self.rows], self.device)
+            logits: Tensor[Dyn, Dyn] = self.steps(self.newest)
         else:
-            logits = self._catch_up()
+            logits, self.steps = self._catch_up(), None
         self.left = _mark(self.cache)
         return logits
+
+    def _is_up_to_date(self) -> bool:
+        """Between two steps of a stream, the caller may have used the cache for something else."""
+        length, memory = _mark(self.cache)
+        return not self.rereads and length == self.left[0] and memory is self.left[1]
 
     def _catch_up(self) -> Tensor[Dyn, Dyn]:
         """Read the rows, padded on the left, from where they part from what the cache holds."""

@@ -53,6 +53,7 @@ class Generation:
         self.ends = Ending(self.options, ends, replies)
         self.steer = Steering(self.options, ends, self.max_new_tokens)
         self.sample = Sampler(self.prompts, self.options, seen)
+        self.undisturbed = False  # whether the caller's code cannot run between two steps
         self.lengths: dict[int, int] = {}  # of the continuation of each row that has ended
 
     def _checked(self, vocab_size: int) -> Options:
@@ -104,7 +105,7 @@ class Generation:
         return self.source.reader(self.prompts, only, self.device, room, use_cache)
 
     def _logits(self, reader: Reader, new: int) -> NDArray[np.floating]:
-        logits = reader.logits()
+        logits = reader.logits(undisturbed=self.undisturbed)
         if not new and self.source.vocab_size is None:
             self._checked(logits.shape[1])
         return logits
@@ -118,6 +119,7 @@ class Generation:
         return (as_tensor(tokens, self.device).realize((batch,)) for tokens in self.steps())
 
     def _continuations(self) -> NDArray[np.int64]:
+        self.undisturbed = True
         return np.array(list(self.steps()), np.int64).reshape(-1, len(self.prompts)).T
 
     def appended_to(self, ids: IntTensor[B, S]) -> IntTensor[B, Dyn]:

@@ -31,8 +31,11 @@ class Reader(abc.ABC):
             self._pick(places)
             self.rows = [list(self.rows[place]) for place in places]
 
-    def logits(self) -> NDArray[np.floating]:
-        """Read what is new, with dropout off, and give the next token's logits `[B, V]`."""
+    def logits(self, *, undisturbed: bool = False) -> NDArray[np.floating]:
+        """Read what is new, with dropout off, and give the next token's logits `[B, V]`.
+
+        It is `undisturbed` if none of the caller's code has run since the last time.
+        """
         with evaluating(self.modules):  # for one step, as the caller may train between two
             return np.asarray(self._read().detach())
 

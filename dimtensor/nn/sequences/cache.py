@@ -110,9 +110,14 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
             raise TypeError("KVCache: keys and values must be tensors; use dt.asarray")
         if shadow := shadow_of(self):
             return shadow.append(keys, values)  # type: ignore[no-any-return]
+        self._extend(keys, values)
+        all_keys, all_values = self._tensors()
+        return all_keys, all_values
+
+    def _extend(self, keys: Tensor, values: Tensor) -> None:
         if ACTIVE.get() is None and keys._spec.xp is NUMPY:
-            room = self._room_for(keys._spec, values._spec)
-            start, stop = self._length, self._length + keys.shape[2]
+            self._reserve(keys._spec, values._spec)
+            room, start, stop = self._room, self._length, self._length + keys.shape[2]
             room[0][:, :, start:stop], room[1][:, :, start:stop] = keys._data, values._data
             self._length, self._held = stop, None
         else:  # a tape must see the step, and another library's arrays may not be writable
@@ -121,8 +126,6 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
             joined = [dt.concat(part, axis=2) for part in parts]
             held = tuple(map(Tensor.realize, joined, _with_length(fitted, stop)))
             self._length, self._held, self._room = stop, held, ()
-        all_keys, all_values = self._tensors()
-        return all_keys, all_values
 
     def truncate(self, length: int = 0) -> None:
         """Keep only the first `length` positions. Once empty, the cache takes any dims again."""

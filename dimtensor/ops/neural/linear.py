@@ -192,7 +192,11 @@ def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | N
 
 def _fast_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> OnTensors:
     planned = all(getattr(x, "planned", False) for x in (ids, weight))
-    launch: Any = kernels.lookup(weight, ids) if planned else None
+    launch: Any = None
+    if planned and not weight.packed:
+        launch = kernels.lookup(weight, ids)
+    elif planned and not weight.transposed:
+        launch = kernels.gather_launch(ids, weight.shape, weight.member("_settled", count=2))
     return OnTensors(_rows, launch)
 
 

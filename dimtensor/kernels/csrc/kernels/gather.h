@@ -1,5 +1,5 @@
 /* Reads rows of a packed matrix back: out[i] = weights[ids[i]]. As in pack.h, out is `wide` or
- * `narrow`, as suits the format. */
+ * `narrow`, as suits the format; or `wide` for 16 bits, which are then widened. */
 
 typedef struct {
     Array wide, narrow, packed, ids;
@@ -7,6 +7,12 @@ typedef struct {
     const Array *out;
     atomic_bool *out_of_range;
 } GatherArgs;
+
+INLINE float widened_at(const char *weight, const Format format) {
+    uint16_t lanes[LANES] = {0};
+    memcpy(lanes, weight, sizeof *lanes);
+    return (format == AS_BFLOAT16 ? v_load_bfloat16(lanes) : v_load_float16(lanes))[0];
+}
 
 INLINE void gather_output(const GatherArgs *a, isize row, isize id, const Format format) {
     const isize inputs = a->out->cols, lane = id % PANEL, size = plain_bytes(format);
@@ -18,6 +24,8 @@ INLINE void gather_output(const GatherArgs *a, isize row, isize id, const Format
             if (has_levels(format))
                 ((float *)a->out->data)[at] =
                     (float)level_at(group, lane, k, format) * scale_at(group, lane);
+            else if (a->out == &a->wide && size == 2)
+                ((float *)a->out->data)[at] = widened_at(from + k * PANEL * size, format);
             else
                 memcpy((char *)a->out->data + at * size, from + k * PANEL * size, size);
     }
@@ -34,8 +42,9 @@ static void gather_row(const void *args, isize row) {
 
 static Status gather(void *args) {
     GatherArgs *a = args;
-    const Array *out = a->out = plain_array(&a->wide, &a->narrow, a->format);
-    REQUIRE(out && out->rank == a->ids.rank + 1 && same_axes(out, &a->ids, a->ids.rank),
+    const Array *out = a->out =
+        a->narrow.data ? plain_array(&a->wide, &a->narrow, a->format) : &a->wide;
+    REQUIRE(out && out->data && out->rank == a->ids.rank + 1 && same_axes(out, &a->ids, a->ids.rank),
             "out must have the format's type, and a row for each id");
     atomic_bool out_of_range = false;
     a->out_of_range = &out_of_range;
@@ -48,7 +57,7 @@ static Status gather(void *args) {
 KERNEL(gather, GatherArgs,
        MAYBE_OUT(GatherArgs, wide, FLOAT32, DENSE),
        MAYBE_OUT(GatherArgs, narrow, UINT16, DENSE),
-       IN(GatherArgs, packed, UINT8, DENSE),
        IN(GatherArgs, ids, INT64, DENSE),
-       INT(GatherArgs, format),
-       INT(GatherArgs, outputs));
+       INT(GatherArgs, outputs),
+       IN(GatherArgs, packed, UINT8, DENSE),
+       INT(GatherArgs, format));

@@ -22,11 +22,13 @@
 #include "../pool.h"
 
 enum { ABSENT, CONSTANT, WHOLE, PART };
-enum { SIGNAL_NANOSECONDS = 100000000 };
+enum { SIGNAL_NANOSECONDS = 100000000, AHEAD_BYTES = 512, SLOTS_AHEAD = 2 };
 
 typedef struct {
     Py_buffer view; /* `obj` is NULL in a slot that holds an integer */
     int64_t integer;
+    char format[4];           /* copies of what `view` points to, which lies all over memory */
+    isize axes[2 * MAX_RANK]; /* the shape, and the strides */
 } Slot;
 
 typedef struct {
@@ -52,6 +54,25 @@ PyObject *parameters(PyObject *Py_UNUSED(module), PyObject *function) {
     return found;
 }
 
+static Status gather_details(Slot *slot) {
+    const Py_buffer *view = &slot->view;
+    REQUIRE(view->ndim <= MAX_RANK && view->format && strlen(view->format) < sizeof slot->format &&
+                (view->ndim == 0 || (view->shape && view->strides)),
+            DECLINED);
+    strcpy(slot->format, view->format);
+    for (int axis = 0; axis < view->ndim; axis++) {
+        slot->axes[axis] = view->shape[axis];
+        slot->axes[view->ndim + axis] = view->strides[axis];
+    }
+    return DONE;
+}
+
+static Py_buffer view_in(Slot *slot) {
+    Py_buffer view = slot->view;
+    view.format = slot->format, view.shape = slot->axes, view.strides = slot->axes + view.ndim;
+    return view;
+}
+
 static Status fill_slot(Program *program, PyObject *value) {
     REQUIRE(program->filled < program->room, "too many sources");
     Slot *slot = &program->slots[program->filled];
@@ -64,6 +85,8 @@ static Status fill_slot(Program *program, PyObject *value) {
         Status status = hold_buffer(value, &slot->view);
         if (status)
             return status;
+        program->filled++;
+        return gather_details(slot);
     }
     program->filled++;
     return DONE;
@@ -103,8 +126,13 @@ static Status check_expectations(Program *program) {
 }
 
 static Status read_array(Program *program, int64_t kind, const Param *param, Array *array) {
-    const Py_buffer *view = &program->slots[*program->next++].view;
-    Status status = view->obj ? array_in(view, param, array) : DECLINED;
+    Slot *slot = &program->slots[*program->next++];
+    REQUIRE(slot->view.obj, DECLINED);
+    if (slot + SLOTS_AHEAD < program->slots + program->filled) /* they are in the order of use */
+        for (size_t line = 0; line < sizeof(Slot); line += CACHE_LINE)
+            prefetch((uintptr_t)(slot + SLOTS_AHEAD) + line);
+    const Py_buffer view = view_in(slot);
+    Status status = array_in(&view, param, array);
     if (status || kind == WHOLE)
         return status;
     array->data = (char *)array->data + *program->next++;
@@ -136,6 +164,8 @@ static Status read_operand(Program *program, const Param *param, void *field, vo
 }
 
 static Status run_instruction(Program *program) {
+    for (int line = 0; line < AHEAD_BYTES; line += CACHE_LINE) /* the weights have pushed it out */
+        prefetch((uintptr_t)program->next + AHEAD_BYTES + line);
     const Kernel *kernel = program->table[*program->next++];
     Arguments args;
     void *copies[MAX_PARAMS];
