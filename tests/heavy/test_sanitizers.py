@@ -20,7 +20,9 @@ def project(tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
     (tmp_path / "tests/core").mkdir()
     core = [f"tests/core/{name}.py" for name in ("__init__", "test_shortcuts", "test_packing")]
-    tests = "tests/__init__.py", *core
+    (tmp_path / "tests/compiler").mkdir()
+    programs = [f"tests/compiler/{name}.py" for name in ("__init__", "test_native")]
+    tests = "tests/__init__.py", *core, *programs
     for name in "setup.py", "pyproject.toml", "MANIFEST.in", "README.md", *tests:
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path

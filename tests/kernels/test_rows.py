@@ -44,27 +44,34 @@ def test_erf_is_accurate_near_zero():
     assert_close(kernels.activate(x, "erf"), reference.erf(x), atol=0, rtol=3e-7)
 
 
-def test_add(rng):
-    for shape in [(), (3, 9001), *shapes(rng, 10)]:
+UFUNCS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+
+
+@pytest.mark.parametrize("symbol", UFUNCS)
+def test_arithmetic(rng, symbol):
+    for shape in [(), (3, 9001), (2, 300, 70), *shapes(rng, 10)]:
         a, b = normal(rng, *shape), normal(rng, *shape)
-        found = kernels.arithmetic("+", a, b)
-        assert found is None or np.array_equal(found, a + b)
-        np.testing.assert_array_equal(kernels.arithmetic("+", a.copy(), b.copy()), a + b)
-    assert kernels.arithmetic("+", *[np.ones((3, 4), np.float32).T] * 2) is None
+        stretched = normal(rng, *[size if rng.random() < 0.5 else 1 for size in shape[1:]])
+        for pair in (a, b), (a.copy(), b.copy()), (a.T, b.T), (stretched, a), (a, 0.3), (3, b):
+            found = kernels.arithmetic(symbol, *pair, any_order=True)
+            np.testing.assert_array_equal(found, UFUNCS[symbol](*pair), strict=True)
+    assert kernels.arithmetic(symbol, *[np.ones((3, 4), np.float32).T] * 2) is None
+    assert kernels.arithmetic(symbol, np.ones(3, np.float32), 1e39) is None
 
 
+@pytest.mark.parametrize("symbol", UFUNCS)
 @pytest.mark.parametrize("size", [21, 1 << 15])
-def test_add_declines_just_what_numpy_warns_of(size):
+def test_arithmetic_declines_just_what_numpy_warns_of(symbol, size):
     for pair in itertools.product([*SPECIAL, 3e38], repeat=2):
-        a, b = np.zeros((2, size), np.float32)
+        a, b = np.ones((2, size), np.float32)
         a[-1], b[-1] = pair
         try:
-            with np.errstate(all="raise"):
-                expected = a + b
+            with np.errstate(all="raise", under="ignore"):
+                expected = UFUNCS[symbol](a, b)
         except FloatingPointError:
-            assert kernels.arithmetic("+", a, b) is None
+            assert kernels.arithmetic(symbol, a, b) is None
         else:
-            np.testing.assert_array_equal(kernels.arithmetic("+", a, b), expected)
+            np.testing.assert_array_equal(kernels.arithmetic(symbol, a, b), expected)
 
 
 def test_softmax(rng):

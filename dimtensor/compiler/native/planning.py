@@ -206,7 +206,7 @@ class _Planner:
         operands = [None if array is None else Part(*next(results)) for array in made]
         for source in launch.sources:
             kind = kinds[sum(x.count if type(x) is Whole else 1 for x in operands)]
-            if (operand := self._operand(source, kind)) is NotImplemented:
+            if (operand := self._operand(source, kind, node)) is NotImplemented:
                 return None
             operands.append(operand)
         if not node.on_cache:
@@ -214,7 +214,7 @@ class _Planner:
         new = [self.seen[node.arguments[name]].layout for name in ("keys", "values")]
         return Kernel(node, launch.kernel, operands, (node.arguments["cache"], *new))
 
-    def _operand(self, source: Any, kind: Any) -> Any:
+    def _operand(self, source: Any, kind: Any, node: Node) -> Any:
         """What a program takes for a launch's source, or else `NotImplemented`."""
         if type(source) is not tuple:
             fits = isinstance(source, int | kind) if kind in (int, float) else source is None
@@ -226,7 +226,8 @@ class _Planner:
             return Whole(value, attribute, count)
         if not isinstance(kind, np.dtype) or kind != self.seen[value].layout.dtype:
             return NotImplemented
-        if not (transposed or value in self.views or value in self.filled):
+        ordered = node.does is Does.MAP and value in self.geometries  # NumPy's result is ordered so
+        if not (transposed or ordered or value in self.views or value in self.filled):
             return Whole(value, attribute)
         if (part := self._part(value)) is None:
             return NotImplemented

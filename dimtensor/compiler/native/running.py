@@ -13,6 +13,9 @@ from dimtensor.compiler.replay import Replay
 from dimtensor.core.op import ACTIVE, OPEN_TAPES
 from dimtensor.core.parameter import PATIENCE
 
+_LEAST_PATIENCE = 2 * PATIENCE
+"""Within so many calls, a weight that was unpacked is packed again."""
+
 
 class Runner:
     """A run that keeps declining shows that something has changed, and the plan is made anew."""
@@ -23,15 +26,18 @@ class Runner:
         self._plain = Replay(graph)
         self._seen: dict[Value, Seen] | None = None
         self._planned: Replay | None = None
-        self._patience = 2 * PATIENCE  # in which a weight that was unpacked is packed again
+        self._patience = _LEAST_PATIENCE
+        self._calls = 0  # since it was planned
 
     def __call__(self, inputs: list[Any]) -> Any:
         if ACTIVE.get() is not None or OPEN_TAPES or kernels.path() == "portable":
             return self._plain(inputs)
+        self._calls += 1
         for run in self.runs:
             if run.declined > self._patience:
                 self._seen, self._planned, self.runs = None, None, []
-                self._patience *= 2
+                paid = self._calls > 4 * self._patience
+                self._patience, self._calls = _LEAST_PATIENCE if paid else 2 * self._patience, 0
                 break
         if (replay := self._planned) is None:
             if (seen := self._seen) is None:
