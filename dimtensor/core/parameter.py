@@ -170,10 +170,9 @@ class Parameter(Weight):
                 self._quantized = None
             return self._quantized
 
-    def _hold(self, levels: Quantized, xp: Any = np) -> None:
-        """Give this matrix new storage, in float32 on `xp`. Only NumPy's stays small."""
-        plain = None if xp is np else xp.asarray(levels.values())
-        packed = (levels.packed, False) if levels.packed and xp is np else None
+    def _hold(self, levels: Quantized, plain: Array | None = None) -> None:
+        """Give this matrix new storage. On another library that takes its `plain` values too."""
+        packed = (levels.packed, False) if levels.packed and plain is None else None
         dims: Any = self.dims
         like = np.broadcast_to(np.float32(0), self.shape) if plain is None else plain
         spec = layout_of(like, dims)

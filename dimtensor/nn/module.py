@@ -132,8 +132,9 @@ class Module:
             if x._spec.xp is xp:
                 continue
             if isinstance(x, Parameter) and (levels := x._levels()):
+                plain = None if xp is np else xp.asarray(levels.values())
                 before_write(x)
-                x._hold(levels, xp)
+                x._hold(levels, plain)
             else:
                 adopt(x, xp.asarray(x._data, copy=True))
         return self

@@ -11,10 +11,10 @@ from typing import Any
 from dimtensor.compiler.compiling import Compiled, uncompiled
 from dimtensor.core.facts import count
 from dimtensor.core.op import Args, Kwargs, Op
-from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.infer.inference import Inference
 from dimtensor.infer.trees import leaves
+from dimtensor.nn.checkpoints.stored import levels_of
 from dimtensor.nn.module import Module
 from dimtensor.shapes.spec import show, show_shape
 from dimtensor.shapes.unknown import Extent
@@ -170,5 +170,5 @@ def summary(model: Module | Compiled[Any], /, *args: Any, **kwargs: Any) -> Summ
     watcher.run(watcher.call)
     weights, layers = model.parameters(), watcher.finished
     total = layers[0].flops if layers else 0
-    memory = sum(((isinstance(x, Parameter) and x._levels()) or x).nbytes for x in weights)
+    memory = sum((levels_of(x) or x).nbytes for x in weights)
     return Summary(layers, sum(x.size for x in weights), memory, total)

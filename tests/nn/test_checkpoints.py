@@ -194,8 +194,8 @@ def test_files_that_are_not_safetensors(tmp_path, path):
 
 
 def test_a_file_from_a_later_version(path):
-    save_file(arrays(Net()), path, {"dimtensor.version": "2"})
-    assert_refused(path, "format version 2")
+    save_file(arrays(Net()), path, {"dimtensor.version": "3"})
+    assert_refused(path, "format version 3")
 
 
 def test_a_save_that_fails_leaves_the_old_file_and_no_other(path, monkeypatch):

@@ -1,6 +1,6 @@
 """Each checkpoint in fixtures/ was written by a release, and must open whole in every later one.
 
-Never rewrite one. A new format version adds a file, written by `write_fixture`.
+Never rewrite one. A new format version adds a file, with the function that wrote it.
 """
 
 import importlib
@@ -109,6 +109,34 @@ def test_a_released_checkpoint_resumes_without_what_a_model_only_implies():
         np.testing.assert_allclose(model.shifted(0), -factor * GRADIENT.sum(axis=0))
     with pytest.raises(nn.CheckpointError, match="missing: w"):
         nn.load(Implying(), {"start": START})
+
+
+class Small(nn.Module):
+    def __init__(self):
+        self.tokens, self.mix = nn.Embedding(3, 35), nn.Linear(35, 35)
+        self.head = nn.Linear(35, 3, bias=False)
+        self.head.weight = self.tokens.weight
+
+
+# Values that 8 and 4 bits hold as they are, with another scale in each row and each group.
+STEPS = np.where(np.arange(35) < 32, 0.375, -1.25) * np.arange(1, 36)[:, None]
+TOKENS = (np.arange(105).reshape(3, 35) * 37 % 255 - 127) * STEPS[:3]
+MIX = (np.arange(1225).reshape(35, 35) * 7 % 16 - 8) * STEPS
+
+
+def write_quantized_fixture(path):
+    model = Small()
+    model.tokens.weight[...], model.mix.weight[...] = TOKENS.astype("f4"), MIX.astype("f4")
+    model.mix.bias[...] = dt.arange(35.0)
+    nn.save(nn.quantize(model, bits=4), path)
+
+
+def test_a_released_checkpoint_with_quantized_weights_opens():
+    nn.load(model := Small(), FIXTURES / "checkpoint-v2.safetensors")
+    assert [x._levels().bits for x in (model.tokens.weight, model.mix.weight)] == [8, 4]
+    np.testing.assert_array_equal(model.head.weight, TOKENS)
+    np.testing.assert_array_equal(model.mix.weight, MIX)
+    assert model.mix.bias.tolist() == [*range(35)] and model.head.weight is model.tokens.weight
 
 
 def test_a_pickle_of_the_first_release_opens():

@@ -67,7 +67,7 @@ def load(build: Callable[[Any], M], source: Source, dtype: Precision, plain: boo
         pairs = pair(wanted, found, faults, rounding=True, describe=placed.describe)
         faults.refuse(source.name)
         for name, tensor in pairs.items():
-            write(wanted[name], tensor, _storage(len(tensor.shape), tensor.dtype, asked))
+            write(wanted[name], tensor, _storage(tensor, asked))
         origin = Origin(source, generation, _pooler(stored, config.hidden_size))
     for part in model.modules():
         if isinstance(part, Pretrained):
@@ -117,8 +117,11 @@ def _dtype(dtype: DTypeLike) -> DType:
     return np.dtype(dtype)
 
 
-def _storage(rank: int, stored: str, asked: DType | None) -> DType:
-    """Only matrices are worth keeping in 16 bits."""
+def _storage(tensor: Stored, asked: DType | None) -> DType | None:
+    """Only matrices are worth keeping in 16 bits. A quantized one, by default, stays so."""
+    rank, stored = len(tensor.shape), tensor.dtype
+    if tensor.levels and asked is None:
+        return None
     if asked is not None and (rank == 2 or asked.name not in _NARROW):
         return asked
     return _dtype(stored if rank == 2 and stored in _NARROW else "float32")

@@ -17,6 +17,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from dimtensor.nn.checkpoints.levels import decoded
 from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
 from dimtensor.system.files import replacing
 
@@ -128,13 +129,16 @@ def _add_file(checkpoint: Checkpoint, path: Path, file: BinaryIO) -> None:
     except safetensors.SafetensorError as error:
         raise CheckpointError(f"{path} {_diagnose(file.read(64), error)}") from None
     header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-    checkpoint.metadata |= header.pop("__metadata__", None) or {}
+    metadata, tensors = header.pop("__metadata__", None) or {}, {}
     for key, entry in header.items():
-        if key in checkpoint.tensors:
-            raise CheckpointError(f"{path} holds {key}, and so does another shard")
         dtype = _DTYPES.get(entry["dtype"], entry["dtype"])
         reader = functools.partial(_read, file, file.tell() + entry["data_offsets"][0], dtype)
-        checkpoint.tensors[key] = Stored.by_rows(tuple(entry["shape"]), dtype, reader)
+        tensors[key] = Stored.by_rows(tuple(entry["shape"]), dtype, reader)
+    tensors = decoded(path, tensors, metadata)
+    if twice := tensors.keys() & checkpoint.tensors:
+        raise CheckpointError(f"{path} holds {min(twice)}, and so does another shard")
+    checkpoint.tensors |= tensors
+    checkpoint.metadata |= metadata
 
 
 def _diagnose(start: bytes, error: Exception) -> str:

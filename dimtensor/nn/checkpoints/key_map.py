@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, respelled
-from dimtensor.nn.checkpoints.stored import Stored
+from dimtensor.nn.checkpoints.stored import Stored, array_of
 from dimtensor.nn.module import Module
 from dimtensor.nn.sequences.attention import MultiheadAttention
 
@@ -243,7 +243,7 @@ class Placed:
         needed = {piece.key for name in first for piece in self.pieces[name]}
         parts: dict[str, dict[int, tuple[str, _Piece, NDArray[Any]]]] = defaultdict(dict)
         for name, tensor in tensors.items():
-            array = np.asarray(tensor.detach())
+            array = array_of(name, tensor)
             for piece in self.pieces[name]:
                 if piece.key is None:
                     self._check_droppable(name, piece, array[piece.place])

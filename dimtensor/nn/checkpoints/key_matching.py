@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dimtensor.core.tensor import Tensor
-from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
+from dimtensor.nn.checkpoints.stored import CheckpointError, Stored, can_hold_levels
 
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 
@@ -117,6 +117,8 @@ def _misfits(name: str, tensor: Tensor, stored: Stored, rounding: bool) -> Itera
         yield f"shape: {name} is {stored.shape}, but {tensor.shape} in the model{hint}"
     have, want = stored.dtype, tensor.dtype.name
     found = f"dtype: {name} is {have}, but {want} in the model"
+    if stored.levels and can_hold_levels(tensor):
+        return
     if have in FLOATS and want in FLOATS:
         if not (rounding or have == want or int(have[-2:]) < int(want[-2:])):
             yield f"{found}, which would round it; convert the model with astype, or the tensor"

@@ -14,24 +14,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimtensor.compiler.compiling import Compiled, uncompiled
-from dimtensor.core.arguments import unmasked
+from dimtensor.core.access import before_write
 from dimtensor.core.dtypes import DType
 from dimtensor.core.namespace import Array
 from dimtensor.core.parameter import Parameter, _is_private
 from dimtensor.core.tensor import Tensor
+from dimtensor.kernels import Quantized
 from dimtensor.nn.checkpoints.files import Checkpoint, open_checkpoint, write_atomically
 from dimtensor.nn.checkpoints.key_map import KeyMap, Placed
 from dimtensor.nn.checkpoints.key_matching import Faults, Rename, pair, renamed, respelled
+from dimtensor.nn.checkpoints.levels import PLAIN, VERSION_KEY, VERSIONS, encoded
 from dimtensor.nn.checkpoints.resuming import TRAINING, Resumable, Training
-from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
+from dimtensor.nn.checkpoints.stored import (
+    CheckpointError,
+    Stored,
+    array_of,
+    can_hold_levels,
+    levels_of,
+)
 from dimtensor.nn.module import Module, implied_state
 from dimtensor.nn.state import Buffer, adopt
 from dimtensor.system.interrupts import Uninterrupted
 
 __all__ = ["load", "save"]
 
-_VERSION = "1"
-_VERSION_KEY = "dimtensor.version"
 _TIED_KEY = "dimtensor.tied"
 
 
@@ -49,7 +55,8 @@ def save(
     """Write the parameters and buffers to a safetensors file, a tied one once.
 
     `model` may also be tensors by name, such as the adapters of a fine-tune, or modules by name.
-    With `rename`, they are written in the layout from which `load` reads them with that map.
+    A quantized matrix is written at its own size. With `rename`, all are written as floats, in the
+    layout from which `load` reads them with that map.
     With `optimizer` or `batches`, their state and that of `dt.random` go into the same file.
     The file is replaced in one step, so a save that fails or is killed leaves the old one whole.
     """
@@ -61,10 +68,9 @@ def save(
         if not isinstance(rename, KeyMap):
             raise TypeError("save: rename must be an nn.KeyMap, which can be run backwards")
         tensors, tied = {}, {}
-    metadata = {"format": "pt", _VERSION_KEY: _VERSION, _TIED_KEY: json.dumps(tied)}
     training = Training(optimizer, batches)
-    metadata |= training.metadata(first_names)
-    arrays = {name: _array(name, x) for name, x in (tensors | training.tensors()).items()}
+    arrays, metadata = encoded(tensors | training.tensors())
+    metadata |= {"format": "pt", _TIED_KEY: json.dumps(tied)} | training.metadata(first_names)
     if rename is not None:
         arrays |= _placed("save", rename, model, optimizer).scatter(every_name)
     write_atomically(Path(path).expanduser(), arrays, metadata)
@@ -82,7 +88,8 @@ def load(
 
     Args:
         model: A module; or modules, parameters and buffers by name. They keep their dtypes:
-            narrower floats are widened, and none is rounded.
+            narrower floats are widened, and none is rounded. A matrix that is quantized in the
+            checkpoint is so in the model, unless that is float64.
         source: A safetensors file, a shard index, a folder with either, or tensors by key.
         rename: Maps a key, or its leading parts, to the model's spelling, or to None to leave it
             out. It may be a function of the whole key, or a `KeyMap`, which can also join, split
@@ -124,13 +131,13 @@ def load(
                 "parameters or holds in a function; these keep their present values",
                 stacklevel=2,
             )
-        weights = [(x, x._spec.xp.asarray(stored.read(x.dtype))) for x, stored in loaded]
+        weights = [(x, _read(x, stored)) for x, stored in loaded]
         states = training.read()
 
     def commit() -> None:
         training.restore(states)  # the last step that can refuse
-        for x, data in weights:
-            _overwrite(x, data)
+        for x, values in weights:
+            _overwrite(x, *values)
 
     with Uninterrupted():
         try:
@@ -140,25 +147,43 @@ def load(
             raise
 
 
-def _overwrite(x: Tensor, data: Array) -> None:
+def _read(x: Tensor, stored: Stored) -> tuple[Array | None, Quantized | None]:
+    """The new data of `x`, and its levels if it is quantized. On NumPy those are enough."""
+    xp = x._spec.xp
+    if stored.levels is None or not can_hold_levels(x):
+        return xp.asarray(stored.read(x.dtype)), None
+    levels = stored.levels()
+    return None if xp is np else xp.asarray(levels.values()), levels
+
+
+def _overwrite(x: Any, data: Array | None, levels: Quantized | None) -> None:
     """`data` becomes the storage, unless the old one has views: then it is copied into that."""
     old = x._plain if isinstance(x, Parameter) else x._data  # None if it is blank or packed
-    adopt(x, data)
-    if old is None or _is_private(old):
+    if levels:
+        before_write(x)
+        x._hold(levels, data)
+    else:
+        adopt(x, data)
+    if old is None or _is_private(old) or old.dtype != x.dtype:
         return
     if not isinstance(old, np.ndarray) or old.flags.writeable:
-        old[...] = data
+        old[...] = x._data
         adopt(x, old)
+        if levels:
+            x._hold(levels, old)
 
 
-def write(x: Tensor, stored: Stored, dtype: DType) -> None:
-    """Give a weight of a model that is still being built its values, and its dtype."""
-    adopt(x, x._spec.xp.asarray(stored.read(dtype)))
+def write(x: Tensor, stored: Stored, dtype: DType | None) -> None:
+    """Give a weight of a model that is still being built its values, and any other dtype."""
+    if dtype is None:
+        _overwrite(x, *_read(x, stored))
+    else:
+        adopt(x, x._spec.xp.asarray(stored.read(dtype)))
 
 
 def weights_of(checkpoint: Checkpoint, faults: Faults) -> dict[str, Stored]:
     """The model's tensors in a checkpoint, a tied one under each of its names."""
-    if (version := checkpoint.metadata.get(_VERSION_KEY, _VERSION)) != _VERSION:
+    if (version := checkpoint.metadata.get(VERSION_KEY, PLAIN)) not in VERSIONS:
         raise CheckpointError(f"the checkpoint has format version {version}; upgrade dimtensor")
     weights = {k: v for k, v in checkpoint.tensors.items() if not k.startswith(TRAINING)}
     try:
@@ -222,19 +247,14 @@ def _open(
 
 def _stored(key: str, value: Any) -> Stored:
     """PyTorch's tensors come as they are in a model: on a GPU, needing gradients, in bfloat16."""
+    if isinstance(key, str) and levels_of(value):
+        return Stored.within(value)
     dtype = str(getattr(value, "dtype", ""))
     if not (isinstance(key, str) and dtype.startswith("torch.")):
-        return Stored.of(_array(key, value))
+        return Stored.of(array_of(key, value))
 
     def read_into(out: NDArray[Any]) -> None:
         readable = value.cpu().float() if dtype == "torch.bfloat16" else value
         np.copyto(out, readable.numpy(force=True), "unsafe")
 
     return Stored(tuple(value.shape), dtype.removeprefix("torch."), read_into)
-
-
-def _array(key: str, value: object) -> NDArray[Any]:
-    if not (isinstance(key, str) and hasattr(value, "dtype")):
-        hint = f"; to load it, pass source[{key!r}]" if isinstance(value, Mapping) else ""
-        raise TypeError(f"expected tensors by key, but {key!r} is a {type(value).__name__}{hint}")
-    return np.asarray(value.detach() if isinstance(value, Tensor) else unmasked(value))

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from dimtensor.core.arguments import unmasked
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
+from dimtensor.kernels import Quantized
 
 __all__ = ["CheckpointError"]
 
@@ -34,6 +36,7 @@ class Stored:
     read_into: Callable[[NDArray[Any]], None]
     read_from: Callable[[int, NDArray[Any]], None] | None = None  # the same for rows, from this one
     bits: int = 32  # fewer only if it is quantized
+    levels: Callable[[], Quantized] | None = None  # which then reads it at that size
 
     @staticmethod
     def by_rows(
@@ -41,8 +44,9 @@ class Stored:
         dtype: str,
         read_from: Callable[[int, NDArray[Any]], None],
         bits: int = 32,
+        levels: Callable[[], Quantized] | None = None,
     ) -> Stored:
-        return Stored(shape, dtype, functools.partial(read_from, 0), read_from, bits)
+        return Stored(shape, dtype, functools.partial(read_from, 0), read_from, bits, levels)
 
     @staticmethod
     def of(array: NDArray[Any]) -> Stored:
@@ -54,7 +58,7 @@ class Stored:
     @staticmethod
     def within(x: Tensor) -> Stored:
         """The values of a weight, which stays in the form that it has."""
-        levels, held = (x._levels(), x._packed) if isinstance(x, Parameter) else (None, None)
+        levels, held = levels_of(x), x._packed if isinstance(x, Parameter) else None
 
         def read_from(start: int, out: NDArray[Any]) -> None:
             if levels:
@@ -65,7 +69,9 @@ class Stored:
                 data = np.asarray(x._data)
                 out[...] = data[start : start + len(out)] if out.ndim else data
 
-        return Stored.by_rows(x.shape, x.dtype.name, read_from, levels.bits if levels else 32)
+        if levels:
+            return Stored.by_rows(x.shape, x.dtype.name, read_from, levels.bits, lambda: levels)
+        return Stored.by_rows(x.shape, x.dtype.name, read_from)
 
     def read(self, dtype: DTypeLike) -> NDArray[Any]:
         """The values, in new storage that is aligned for the kernels."""
@@ -74,6 +80,13 @@ class Stored:
         start = -memory.ctypes.data % _ALIGNMENT
         out = memory[start : start + size].view(dtype).reshape(self.shape)
         self.read_into(out)
+        return out
+
+    def rows(self, start: int, stop: int, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """Some rows of a tensor that has `read_from`, by default in its own dtype."""
+        assert self.read_from is not None
+        out = np.empty((stop - start, *self.shape[1:]), dtype or self.dtype)
+        self.read_from(start, out)
         return out
 
     def blocks(
@@ -86,9 +99,7 @@ class Stored:
             yield from ((i, whole[i : i + step]) for i in range(0, len(whole), step))
             return
         for start in range(0, self.shape[0], step):
-            block = np.empty((min(step, self.shape[0] - start), *self.shape[1:]), dtype)
-            self.read_from(start, block)
-            yield start, block
+            yield start, self.rows(start, min(start + step, self.shape[0]), dtype)
 
     def equals(self, other: Stored, dtype: DTypeLike) -> bool:
         """Whether they read the same in `dtype`. Only one of the two is in memory at a time."""
@@ -99,3 +110,22 @@ class Stored:
         for _, block in self.blocks(dtype):
             digest.update(block.reshape(-1).view(np.uint8).data)
         return digest.digest()
+
+
+def levels_of(x: object) -> Quantized | None:
+    return x._levels() if isinstance(x, Parameter) else None
+
+
+def array_of(key: str, value: object) -> NDArray[Any]:
+    """A tensor's values. A quantized one stays as it is, and gives a copy."""
+    if not (isinstance(key, str) and hasattr(value, "dtype")):
+        hint = f"; to load it, pass source[{key!r}]" if isinstance(value, Mapping) else ""
+        raise TypeError(f"expected tensors by key, but {key!r} is a {type(value).__name__}{hint}")
+    if levels := levels_of(value):
+        return levels.values()
+    return np.asarray(value.detach() if isinstance(value, Tensor) else unmasked(value))
+
+
+def can_hold_levels(x: Tensor) -> bool:
+    """Whether a weight takes a quantized matrix as it is, and so becomes float32."""
+    return isinstance(x, Parameter) and x.dtype.itemsize <= 4
