@@ -57,23 +57,18 @@ def call_function(
     m: Machine, function: Function, call: Call, declared: Function | None = None
 ) -> Value:
     """`declared` is the overload whose signature counts."""
-    # Where one of our layers cannot declare its result, its ops' rules tell.
-    is_plain_layer = function.name == "__call__" and not signature_of(m, function).has_shapes
     if (
         declared is None
-        and not (is_plain_layer and is_ours(function))
         and any(signature_of(m, overload).has_shapes for overload in function.overloads)
+        and not (is_ours(function) and _body_tells_more(m, function))
     ):
         return _call_overloaded(m, function, call)
     signature = signature_of(m, declared or function)
     bound, unsure = bind(m, signature, call)
     receiver = receiver_of(function, call)
     known = known_variables(m, function, receiver)
-    # A helper that picks one of its sizes would else give a new one, to which the user's binds.
-    gives_size = signature.result is hints.INT and not function.owner and is_one_line(function)
-    gives_size = gives_size and not any(type(m.narrow(x)) is Choice for x in bound.values())
-    is_trusted = is_ours(function) and not (is_plain_layer or gives_size)
-    is_trusted &= function.name != "__init__"
+    is_trusted = is_ours(function) and function.name != "__init__"
+    is_trusted = is_trusted and not _body_tells_more(m, function)
     if not (signature.has_shapes or is_trusted or _asks_more(signature)):
         return follow(m, function, call, known)
 
@@ -89,21 +84,30 @@ def call_function(
             solver.check_result(signature.result)
             # A name that the caller has too may be how two loose annotations say that sizes agree.
             shared = m.frame.scope.types if solver.solution else {}
-            if not is_ours(function) and _has_own_sizes(function, signature, receiver):
-                return _refined(m, function, call, signature, bound, solver.solution, checks=True)
-            if not is_ours(function) and _leaves_open(signature.result, shared | solver.solution):
-                likely = _likely_result(signature, solver.present)
-                return _refined(m, function, call, signature, bound, solver.solution, likely=likely)
-            if (
-                not is_ours(function)
-                and any(map(_is_constant, solver.solution.values()))
-                and receiver is None
-            ):
-                _try_body(m, function, call, solver.solution)
+            given = m, function, call, signature
+            if not is_ours(function):
+                if _has_own_sizes(function, signature, receiver):
+                    return _refined(*given, bound, solver.solution)
+                if _leaves_open(signature.result, shared | solver.solution):
+                    likely = _likely_result(signature, solver.present)
+                    return _refined(*given, bound, solver.solution, likely)
+                if _has_constants(solver.solution, receiver):
+                    mark = m.mark()
+                    _from_body(*given, solver.solution)
+                    m.undo(mark)
             return _trust(m, function, signature, bound, solver.solution, receiver)
         return follow(m, function, call, solver.solution)
 
     return solving.solve(m, call.node, title_of(function), work, known)
+
+
+def _body_tells_more(m: Machine, function: Function) -> bool:
+    """Whether one of our functions cannot declare its result: a layer whose signature has no
+    shapes, or a line that computes a size."""
+    signature = signature_of(m, function)
+    if function.owner:
+        return function.name == "__call__" and not signature.has_shapes
+    return signature.result is hints.INT and is_one_line(function)
 
 
 def _asks_more(signature: Signature) -> bool:
@@ -117,6 +121,11 @@ def _has_own_sizes(function: Function, signature: Signature, receiver: Instance 
     if receiver is None or function.owner is None or function.owner.parameters:
         return False
     return hints.is_ours(signature.result) and bool(signature.result.variables)
+
+
+def _has_constants(solution: Solution, receiver: Instance | None) -> bool:
+    """What a function does with constant sizes can fail where it does not with symbols."""
+    return receiver is None and any(type(size) is int and size > 1 for size in solution.values())
 
 
 def _leaves_open(result: Hint, solution: Solution) -> bool:
@@ -140,18 +149,15 @@ def _refined(
     signature: Signature,
     bound: dict[str, Value],
     solution: Solution,
-    checks: bool = False,
     likely: Hint | None = None,
 ) -> Value:
-    """The result that the body gives, where that tells more than its annotation. If it `checks`,
-    the arguments are held to the body as well."""
+    """The result that the body gives, where that tells more than its annotation."""
     mark = m.mark()
     with contextlib.suppress(Invalid):
         is_worth_it = has_tensors(m, bound) or any(type(v) in (tuple, Poly) for v in bound.values())
         names = hints.variables_in(tuple(hints.dims_in(signature.result)))
         is_worth_it |= any(name.name in bound for name in names)  # its sizes are arguments
-        body = m, function, call, signature, solution, checks
-        result = _from_body(*body) if is_worth_it else MISSING
+        result = _from_body(m, function, call, signature, solution) if is_worth_it else MISSING
         if _has_ranks(m, result):
             with m.quietly():
                 known = dict(solution)
@@ -183,14 +189,15 @@ def _likely_result(signature: Signature, present: dict[Hashable, bool]) -> Hint 
 
 
 def _from_body(
-    m: Machine,
-    function: Function,
-    call: Call,
-    signature: Signature,
-    solution: Solution,
-    checks: bool,
+    m: Machine, function: Function, call: Call, signature: Signature, solution: Solution
 ) -> Value:
-    """The body has been checked by itself, but for how it relates arguments that are all `...`."""
+    """Follow a call whose signature fits. The body has been checked by itself, so faults count only
+    with sizes that this could not know, or in how it relates arguments that are all `...`."""
+    receiver = receiver_of(function, call)
+    is_new = _has_own_sizes(function, signature, receiver) or (
+        _has_constants(solution, receiver)
+        and not any(fault.what.sites[-1].node is call.node for fault in m.faults)
+    )
     parts = (part for parameter in signature.named for part in hints.walk(parameter.hint))
     shapes = [part.dims or () for part in parts if isinstance(part, TensorHint)]
     is_blank = any(
@@ -198,11 +205,11 @@ def _from_body(
     )
     known = len(m.faults)
     try:
-        with m.quietly(not (is_blank or checks)):
+        with m.quietly(not (is_blank or is_new)):
             return follow(m, function, call, solution)
     finally:
         found = (f for f in m.faults[known:] if f.what.code == "shape")
-        m.faults[known:] = [f for f in found if checks or f.operands]
+        m.faults[known:] = [f for f in found if is_new or f.operands]
 
 
 def _has_ranks(m: Machine, value: Value) -> bool:
@@ -217,19 +224,6 @@ def _has_ranks(m: Machine, value: Value) -> bool:
         elif not (leaf is None or isinstance(leaf, int | Symbolic)):
             return False
     return True
-
-
-def _is_constant(size: Any) -> bool:
-    return type(size) is int and size > 1
-
-
-def _try_body(m: Machine, function: Function, call: Call, solution: Solution) -> None:
-    """What the body does with constant sizes can fail where it does not with symbols."""
-    mark, known = m.mark(), len(m.faults)
-    if not any(fault.what.sites[-1].node is call.node for fault in m.faults):
-        follow(m, function, call, solution)
-    m.undo(mark)
-    m.faults[known:] = [fault for fault in m.faults[known:] if fault.what.code == "shape"]
 
 
 def fit_arguments(
