@@ -1,7 +1,7 @@
 """Loops. A short one of known length is unrolled; any other runs until its variables are steady.
 
 A loop over something of unknown length is taken to run at least once, unless that length is a
-difference, as in `range(n - 1)`. What may follow some known items may also be missing.
+difference, as in `range(n - 1)`. What only some paths add to known items may also be missing.
 """
 
 from __future__ import annotations
@@ -48,9 +48,7 @@ def over(
                 item = Many(UNKNOWN)
             if type(item) is Many:
                 again = functools.partial(on_any, item.item)
-                _until_steady(
-                    m, again, breaks, item.count, len(items) > 1 and item.count is UNKNOWN
-                )
+                _until_steady(m, again, breaks, item.count, item.is_extra and len(items) > 1)
             else:
                 _one_pass(m, lambda one=item: body(one), breaks)  # type: ignore[misc]
         m.frame.ending.append(breaks)
@@ -112,7 +110,7 @@ def _one_pass(m: Machine, body: Callable[[], object], breaks: Exits) -> None:
 def _until_steady(
     m: Machine, body: Callable[[], object], breaks: Exits, count: Extent, is_extra: bool = False
 ) -> None:
-    """With `is_extra`, the items are what only some paths add to a list: maybe none, or one."""
+    """`count` and `is_extra` are those of a `Many`."""
     mark, outer, returns = m.mark(), m.now, m.frame.returns.outcomes
     broken, returned, shown, known = len(breaks.outcomes), len(returns), len(m.shown), len(m.faults)
     steady: dict[Place, Value] = {}
@@ -160,7 +158,7 @@ def _until_steady(
             m.set(cell, key, value if key is ITEMS else renew(m, value))
     for cell, (old, added) in grown.items():
         total = count * sequences.length(m, added)
-        m.set(cell, ITEMS, (*old, Many(join_all(m, added), total)))
+        m.set(cell, ITEMS, (*old, Many(join_all(m, added), total, is_extra)))
     for (cell, key), value in m.changes(mark).items():
         if (
             cell is not m.known

@@ -128,7 +128,7 @@ def size_of(facts: Facts, value: Unknown) -> Extent:
 def column(pairs: Items, place: int) -> Items:
     """The keys, or the values, of a dict."""
     return tuple(
-        Many(part(p.item, place), p.count) if type(p) is Many else part(p, place) for p in pairs
+        replace(p, item=part(p.item, place)) if type(p) is Many else part(p, place) for p in pairs
     )
 
 

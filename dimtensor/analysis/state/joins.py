@@ -51,7 +51,7 @@ def same(a: Value, b: Value) -> bool:
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(same, a, b))
     if cls is Many:
-        return same(a.item, b.item) and same(a.count, b.count)
+        return same(a.item, b.item) and same(a.count, b.count) and a.is_extra == b.is_extra
     if cls is Choice:
         return a.test is b.test and same(a.yes, b.yes) and same(a.no, b.no)
     if cls is Partial:
@@ -241,9 +241,10 @@ def _join_tuples(facts: Facts, a: tuple[Value, ...], b: tuple[Value, ...], depth
     rest += [UNKNOWN if type(v) is Run else v.item if type(v) is Many else v for v in b[fixed:]]
     item = functools.reduce(lambda x, y: join(facts, x, y, depth), rest) if rest else MISSING
     last = a[-1] if len(a) == fixed + 1 else None
-    if item is MISSING or (type(last) is Many and last.item is item and last.count is UNKNOWN):
+    is_open = type(last) is Many and last.count is UNKNOWN and (last.is_extra or not fixed)
+    if item is MISSING or (is_open and last.item is item):  # type: ignore[union-attr]
         return a
-    return (*a[:fixed], Many(item))
+    return (*a[:fixed], Many(item, is_extra=True))
 
 
 def _join_instances(facts: Facts, a: Instance, b: Instance, depth: int) -> Instance:

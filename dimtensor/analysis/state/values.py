@@ -110,6 +110,8 @@ class Many:
 
     item: Value
     count: Extent = UNKNOWN
+    is_extra: bool = False
+    """Whether they are what only some paths have added to a list: maybe none, or one."""
 
 
 class Test:

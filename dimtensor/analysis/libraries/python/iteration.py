@@ -123,8 +123,8 @@ def _enumerate(m: Machine, call: Call) -> Value:
     place = as_extent(m, call.get(1, "start", 0))
     for item in _items(m, call):
         if is_stretch(item):
-            like = UNKNOWN if type(item) is Run else item.item
-            pairs.append(Many((UNKNOWN, like), sequences.length(m, [item])))
+            like = Many(UNKNOWN) if type(item) is Run else item
+            pairs.append(Many((UNKNOWN, like.item), sequences.length(m, [item]), like.is_extra))
         else:
             pairs.append((UNKNOWN if place is None else place, item))
         place = None if place is None or is_stretch(item) else place + 1
@@ -138,7 +138,8 @@ def zipped(m: Machine, columns: list[tuple[Value, ...]]) -> tuple[Value, ...]:
             rests = [column[len(rows) :] for column in columns]
             counts = [sequences.length(m, rest) for rest in rests]
             count = counts[0] if counts.count(counts[0]) == len(counts) else UNKNOWN
-            return (*rows, Many(tuple(join_all(m, rest) for rest in rests), count))
+            is_extra = any(type(item) is Many and item.is_extra for item in row)
+            return (*rows, Many(tuple(join_all(m, rest) for rest in rests), count, is_extra))
         rows.append(row)
     return tuple(rows)
 

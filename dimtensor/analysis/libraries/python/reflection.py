@@ -242,7 +242,7 @@ def _copied(m: Machine, value: Value, seen: dict[Cell, Cell], depth: int) -> Val
     if isinstance(value, tuple) and type(value) is tuple and depth:
         return tuple(_copied(m, item, seen, depth) for item in value)
     if type(value) is Many:
-        return Many(_copied(m, value.item, seen, depth), value.count)
+        return Many(_copied(m, value.item, seen, depth), value.count, value.is_extra)
     if type(value) is Choice:
         yes, no = (_copied(m, side, seen, depth) for side in (value.yes, value.no))
         return Choice(value.test, yes, no, value.within)
