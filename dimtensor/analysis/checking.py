@@ -14,6 +14,7 @@ from dimtensor.analysis import ranks, search
 from dimtensor.analysis.declared import arguments, conforming, hints, signatures, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, expecting, functions, objects
+from dimtensor.analysis.language.summaries import Occasion
 from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, Refuted, TooLong
 from dimtensor.analysis.ranks import Guess, Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
@@ -328,6 +329,7 @@ def check_function(
         for run in filter(None, (array.run for array in inputs)):
             origin_of(run).of_input = True
         ways = None if m.is_guessing or signature.has_shapes else search.plan(function, scope)
+        was_cursory, m.is_cursory = m.is_cursory, False
         if isinstance(guess, Search):
             guess.start(m, scope)
         elif inputs and guess is not None:
@@ -340,8 +342,16 @@ def check_function(
             # Its calls are followed once it has a rank.
             lines = (node.end_lineno or 0) - node.lineno
             m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
-        ends = is_stub(node) or functions.run(m, frame, node) is not MISSING
-    return Checked(scope.types, inputs, ends, ways)
+            m.is_cursory = True
+        given = {one.name: scope.slots[one.name] for one in signature.named}
+        occasion = None if signature.has_shapes else Occasion.of(m, function, given)
+        try:
+            result = None if is_stub(node) else functions.run(m, frame, node)
+        finally:
+            m.is_cursory = was_cursory
+        if occasion:
+            occasion.keep(result, is_own_check=True)
+    return Checked(scope.types, inputs, result is not MISSING, ways)
 
 
 def _check_override(

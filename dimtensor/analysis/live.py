@@ -121,7 +121,7 @@ class LiveProject(Project):
 
         def work() -> Report:
             wanted = [source.tree] * has_script + chosen
-            known = self._fruitless_before(real, getattr(wanted[0], "name", "")) if wanted else {}
+            known = self._precedents_before(real, getattr(wanted[0], "name", "")) if wanted else {}
             results = self._check_units(twin, wanted, describe, known, frozenset(skipped))
             self._allowance = None  # the report may check parts of other files, which are kept
             return self._report(twin, results)
@@ -160,14 +160,14 @@ class LiveProject(Project):
             if not any(_is_among(unit, readers) for unit in reused):
                 return results
 
-    def _fruitless_before(self, module: Module, name: str) -> dict[Any, Any]:
+    def _precedents_before(self, module: Module, name: str) -> dict[Any, Any]:
         """The calls that had come to nothing when a function or a class was last checked."""
         found: dict[Any, Any] = {}
         for unit in units_of(module.source) if module.source else ():
             if getattr(unit, "name", "") == name:
                 break
             if result := self._results[module].get(unit):
-                found |= result.fruitless.written
+                found |= result.precedents.written
         return found
 
     def _take_up(self, module: Module) -> bool:

@@ -101,8 +101,8 @@ class Machine(Paths, abc.ABC):
     def __init__(self, loader: Loader, tests: dict[Hashable, Any] | None = None) -> None:
         super().__init__(tests)
         self.loader = loader
-        self.fruitless: dict[Hashable, tuple[int, str]] = {}
-        """The calls that came to nothing in this file, each with the steps wasted, and why."""
+        self.precedents: dict[Hashable, Any] = {}
+        """What calls have come to in this file: see `repeats` and `summaries` in `language`."""
         self.skipped: frozenset[ast.AST] = frozenset()
         """Methods that are not to be checked, and statements at which the top level ends."""
         self.frames: list[Frame] = []
@@ -116,6 +116,8 @@ class Machine(Paths, abc.ABC):
         """Whether an operand of unknown rank has made that of a result unknown."""
         self.is_far_fetched = False
         """Whether the ranks that are being tried have made an op pointless or unusual."""
+        self.is_cursory = False
+        """Whether the function that is checked will be run again, with ranks for its inputs."""
         self.muted = 0
         self.script: Scope | None = None
         """The variables of the module whose top level is being run."""

@@ -28,7 +28,7 @@ T = TypeVar("T")
 RECURSION_LIMIT = 3000
 
 
-class Fruitless(dict[Hashable, Any]):
+class Precedents(dict[Hashable, Any]):
     """The calls that came to nothing in a file, as one of its parts finds and leaves them."""
 
     def __init__(self, known: Mapping[Hashable, Any]) -> None:
@@ -50,11 +50,11 @@ class Result(NamedTuple):
 
     problems: list[Problem]
     shown: list[Any]
-    fruitless: Fruitless
+    precedents: Precedents
     is_whole: bool
 
-    def holds_with(self, fruitless: Mapping[Hashable, Any]) -> bool:
-        return all(fruitless.get(key) == found for key, found in self.fruitless.read.items())
+    def holds_with(self, precedents: Mapping[Hashable, Any]) -> bool:
+        return all(precedents.get(key) == found for key, found in self.precedents.read.items())
 
 
 class Project:
@@ -113,7 +113,7 @@ class Project:
         module: Module,
         units: Iterable[Any],
         describe: recording.Describe | None,
-        fruitless: dict[Hashable, Any],
+        precedents: dict[Hashable, Any],
         skipped: frozenset[ast.AST] = frozenset(),
     ) -> dict[ast.AST, Result]:
         """What the top level does to an imported object holds for this file, and for no other."""
@@ -121,12 +121,12 @@ class Project:
         with contextlib.ExitStack() as at_end:
             for unit in units:
                 result = kept.get(unit)
-                if describe or result is None or not result.holds_with(fruitless):
+                if describe or result is None or not result.holds_with(precedents):
                     m = self._interpreter(describe)
                     m.skipped = skipped
                     if isinstance(unit, ast.Module):
                         at_end.callback(m.undo, m.mark())
-                    result = _run(m, module, unit, fruitless)
+                    result = _run(m, module, unit, precedents)
                     if isinstance(unit, ast.Module):
                         self._leaving_traces.discard(module.path)
                         if has_traces := any(cell.born < 0 for cell, _, _ in m.trail):
@@ -134,7 +134,7 @@ class Project:
                             kept.clear()
                     if not (describe or has_traces or skipped):
                         kept[unit] = result
-                fruitless |= result.fruitless.written
+                precedents |= result.precedents.written
                 results[unit] = result
         return results
 
@@ -188,7 +188,7 @@ class Project:
 
 def _run(m: Interpreter, module: Module, unit: Any, known: Mapping[Hashable, Any]) -> Result:
     mark = m.mark()
-    m.fruitless = fruitless = Fruitless(known)
+    m.precedents = precedents = Precedents(known)
     try:
         if isinstance(unit, ast.Module):
             checking.check_script(m, module)
@@ -197,8 +197,8 @@ def _run(m: Interpreter, module: Module, unit: Any, known: Mapping[Hashable, Any
     except BaseException:
         m.undo(mark)
         raise
-    fruitless.clear()
-    return Result([f.what for f in m.faults if f.is_certain()], m.shown, fruitless, not m.skipped)
+    precedents.clear()
+    return Result([f.what for f in m.faults if f.is_certain()], m.shown, precedents, not m.skipped)
 
 
 def with_room(work: Callable[[], T]) -> T:

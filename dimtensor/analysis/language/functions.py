@@ -9,6 +9,7 @@ from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Solution, TensorHint
 from dimtensor.analysis.declared.signatures import bind, signature_of
 from dimtensor.analysis.language import classes, repeats
+from dimtensor.analysis.language.summaries import Occasion
 from dimtensor.analysis.machine import MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
 from dimtensor.analysis.reading.syntax import FUNCTIONS, is_generator, is_stub
 from dimtensor.analysis.state import unknowns
@@ -96,7 +97,7 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     outline = None
     if not ((is_near and has_shapes) or function.scope.function or function.name == "__init__"):
         outline = repeats.outline(m, function, bound.values(), is_near)
-    wasted, reason = m.fruitless.get(outline, (0, ""))
+    wasted, reason = m.precedents.get(outline, (0, ""))
     if wasted < (MAX_WASTED if has_shapes else MAX_WASTED // 4):
         reason = _why_not(m, function, receiver, budget)
     if reason:
@@ -106,6 +107,10 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
         if isinstance(signature.result, hints.TupleHint) and not signature.result.has_shapes:
             return m.unknown(reason)  # such annotations often outlive the tuple
         return Maker(m, dict(types), False, reason).value(signature.result)
+    occasion = None if signature.has_shapes else Occasion.of(m, function, bound)
+    if occasion and (result := occasion.recall()) is not MISSING:
+        forget(m, function, bound, receiver)
+        return result
     scope = Scope(function.scope.module, function.scope, function)
     scope.types = dict(types)
     scope.slots.update(bound)
@@ -128,11 +133,13 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
             result = run(m, frame, node)
     finally:
         m.limit = limit
+    if occasion:
+        occasion.keep(result, is_own_check=False)
     if result is MISSING:
         result = m.unknown(f"{function.name} raises")
     elif outline and m.steps > steps + MIN_WASTED and repeats.came_to_nothing(m, mark, result):
         reason = getattr(result, "reason", "") or f"{function.name} gives no shape"
-        m.fruitless[outline] = wasted + m.steps - steps, reason
+        m.precedents[outline] = wasted + m.steps - steps, reason
     if (
         type(result) is Unknown
         and isinstance(signature.result, TensorHint)

@@ -18,7 +18,7 @@ from dimtensor.analysis.notebook import layers
 from dimtensor.analysis.notebook.kernel import Kernel
 from dimtensor.analysis.notebook.running import OutOfTime, Present, Runner, Timed
 from dimtensor.analysis.notebook.texts import Files, History, Script
-from dimtensor.analysis.project import Fruitless, Project, Result, units_of, with_room
+from dimtensor.analysis.project import Precedents, Project, Result, units_of, with_room
 from dimtensor.analysis.reading.sources import Source
 from dimtensor.analysis.state.values import MISSING, Array, Dict, List, Unknown, Value
 
@@ -63,7 +63,7 @@ class _Cell(Project):
                 site = Site(present.main, m.statement, None)
                 stopped.append(Problem((site,), "limit", message, "warning"))
             problems = [fault.what for fault in m.faults if fault.is_certain()]
-            results[unit] = Result(problems + stopped, m.shown, Fruitless({}), not stopped)
+            results[unit] = Result(problems + stopped, m.shown, Precedents({}), not stopped)
             if stopped:
                 break
         return self._report(present.main, results)

@@ -1,0 +1,92 @@
+"""A layer's summary spares its later runs, and changes no finding."""
+
+import textwrap
+from collections import Counter
+from unittest import mock
+
+import pytest
+
+from dimtensor.analysis.language import functions, summaries
+from tests.analysis.marks import analyse, differences
+
+LAYERS = """
+import torch
+from torch import nn
+
+class Block(nn.Module):
+    def __init__(self, width, inner, out):
+        super().__init__()
+        self.up, self.down = nn.Linear(width, inner), nn.Linear(inner, out)
+    def forward(self, x, scale=None):
+        h = self.up(x)
+        if scale is not None:
+            h = h * scale
+        return self.down(h.relu())
+
+class Stage(nn.Module):
+    def __init__(self, channels, stride):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 3, stride, 1)
+    def forward(self, x):
+        return self.conv(x).relu()
+
+class Pool(nn.Module):
+    def forward(self, x, keep=False):
+        return x.mean(1, keepdim=keep)
+
+class Model(nn.Module):
+    def __init__(self, vocab, width=8, inner=32, classes=3):
+        super().__init__()
+        self.embed, self.pool = nn.Embedding(vocab, width), Pool()
+        self.block, self.head = Block(width, inner, width), Block(width, inner, classes)
+        self.same, self.half = Stage(width, 1), Stage(width, 2)
+        self.extra = nn.Parameter(torch.ones(width))
+    def forward(self, ids):
+        x = self.embed(ids)
+"""
+OUTER = """
+class Outer{0}(nn.Module):
+    def __init__(self, vocab, width, inner, classes):
+        super().__init__()
+        self.model = Model(vocab, width, inner, classes)
+    def forward(self, ids):
+        return self.model(ids)
+"""
+
+
+def check(body, rest=""):
+    """The source and its report, and how often each class's `forward` was run."""
+    source, runs, run = LAYERS + textwrap.indent(body, " " * 8) + rest, Counter(), functions.run
+
+    def counted(m, frame, node):
+        runs[frame.scope.function.owner.name] += node.name == "forward"
+        return run(m, frame, node)
+
+    with mock.patch.object(summaries, "MIN_STEPS", 0), mock.patch.object(functions, "run", counted):
+        return source, analyse("/model.py", source), runs
+
+
+def test_inner_layers_are_not_run_again_for_each_class_around_them():
+    body = "return self.head(x + self.block(x))  # S: (..., classes)\n"
+    source, report, runs = check(body, "".join(map(OUTER.format, range(5))))
+    assert not differences(source, report)
+    assert [shown.text for shown in report.shapes[-5:]] == ["(..., classes)"] * 5
+    assert runs["Block"] == check(body)[2]["Block"] and runs["Outer0"] == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = self.block(x)\nreturn self.block(x.mT)  # E: shape: in Block.forward",
+        "x = self.block(x)\nreturn self.block(x, self.extra)  # E: shape: in Block.forward",
+        "x = self.block(x)\nreturn self.block(self.head(x))  # E: shape: in Block.forward",
+        "x = x + self.block(x)\nreturn x + self.head(x)  # E: shape",
+        "b, s, d = x.shape\ny = self.pool(x)\nreturn x - self.pool(x, True)",
+        "b, s, d = x.shape\ny = self.pool(x, True)\nb, s, d = self.pool(x).shape  # E: shape",
+        "b, h, w, d = x.shape\nx = x.permute(0, 3, 1, 2)\nx = x + self.same(x)\n"
+        "return self.half(x) + x[:, :, ::2, ::2]",
+    ],
+)
+def test_a_summary_stands_only_for_a_like_layer_on_like_arguments(body):
+    source, report, _ = check(body)
+    assert not differences(source, report)
