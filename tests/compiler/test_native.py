@@ -113,7 +113,7 @@ def write_the_input(a, b, x):
     return a
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 179, 305, 371])
 def test_drawn_functions_keep_their_values_and_their_aliases(seed):
     draw = random.Random(seed)
     menu = STEPS + [write, write_the_input] * (seed % 2)

@@ -17,6 +17,8 @@ def in_stretches(graph: Graph, rewrite: Callable[[Graph], None]) -> None:
     """Show `rewrite` each stretch as a graph, whose result is all that later nodes use."""
     if not any(map(is_barrier, graph.nodes)):
         return rewrite(graph)
+    if _order_matters(graph):
+        return None
     given, graph.nodes = graph.nodes, []
     last_use = {value: place for place, node in enumerate(given) for value in node.operands()}
     last_use |= dict.fromkeys(values_in(graph.result), len(given))
@@ -35,6 +37,24 @@ def in_stretches(graph: Graph, rewrite: Callable[[Graph], None]) -> None:
             graph.nodes.append(barrier)
         start = end + 1
     graph.result = substituted(graph.result, new)
+
+
+def _order_matters(graph: Graph) -> bool:
+    """Whether a result is both written to and viewed.
+
+    A rewrite may lay it out in another order, and the order decides whether a reshape copies.
+    """
+    made_of: dict[Value, set[Value]] = {}  # the results that each value may lie in
+    written: set[Value] = set()
+    viewed: set[Value] = set()
+    for node in graph.nodes:
+        first = next(iter(node.operands()), None)
+        sources = set() if first is None else made_of.get(first, set())
+        if node.does in (Does.WRITE, Does.VIEW):
+            (written if node.writes else viewed).update(sources)
+        for value in node.results:
+            made_of[value] = {value} if node.is_fresh else {value, *sources}
+    return not written.isdisjoint(viewed)
 
 
 def _rewrite_apart(part: Graph, rewrite: Callable[[Graph], None]) -> None:
