@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from os import PathLike
-from typing import Any
+from typing import Any, Literal
 
 from dimtensor.models.bert import Bert
 from dimtensor.models.classifiers import SequenceClassifier, TokenClassifier
@@ -19,6 +19,7 @@ def from_pretrained(
     name_or_folder: str | PathLike[str],
     *,
     dtype: pretrained.Precision = None,
+    bits: Literal[4, 8] | None = None,
     revision: str | None = None,
     plain: bool = False,
 ) -> Any:
@@ -30,7 +31,7 @@ def from_pretrained(
     source = Source(name_or_folder, revision)
     task = source.task()
     if task == formats.SEQUENCES:
-        return SequenceClassifier._load(source, None, dtype, plain)
+        return SequenceClassifier._load(source, None, dtype, bits, plain)
     if task == formats.TOKENS:
-        return TokenClassifier._load(source, None, dtype, plain)
-    return pretrained.load(_MODELS[source.format.model], source, dtype, plain)
+        return TokenClassifier._load(source, None, dtype, bits, plain)
+    return pretrained.load(_MODELS[source.format.model], source, dtype, bits, plain)

@@ -6,7 +6,7 @@ RoBERTa, XLM-RoBERTa and DistilBERT are the same model, but for what `BertConfig
 from __future__ import annotations
 
 from os import PathLike
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
@@ -120,12 +120,13 @@ class Bert(Pretrained, Generic[V, D, H]):
         name_or_folder: str | PathLike[str],
         *,
         dtype: pretrained.Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Bert[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`. A checkpoint's pooler and task head are left out."""
         source = Source(name_or_folder, revision).expect("Bert")
-        return pretrained.load(cls, source, dtype, plain)
+        return pretrained.load(cls, source, dtype, bits, plain)
 
     def _rebuilt(self) -> nn.Module:
         return Bert(self.config)

@@ -77,6 +77,7 @@ class _Classifier(Pretrained, Generic[V, D, H]):
         source: Source,
         labels: Sequence[str] | None,
         dtype: pretrained.Precision,
+        bits: Literal[4, 8] | None,
         plain: bool,
     ) -> C:
         """The checkpoint's head is kept, unless it is for other labels."""
@@ -88,14 +89,18 @@ class _Classifier(Pretrained, Generic[V, D, H]):
         if own and given in (None, own):
             problem = source.settings.get("problem_type")
             return pretrained.load(
-                lambda config: cls(Bert(config), own, problem_type=problem), source, dtype, plain
+                lambda config: cls(Bert(config), own, problem_type=problem),
+                source,
+                dtype,
+                bits,
+                plain,
             )
         if given is None:
             raise nn.CheckpointError(
                 f"{source.name} has no head for a {cls.__name__}; "
                 f"{cls.__name__}.from_pretrained(..., labels=[...]) adds one, to be trained"
             )
-        return cls(pretrained.load(Bert, source, dtype, plain), given)
+        return cls(pretrained.load(Bert, source, dtype, bits, plain), given)
 
 
 class SequenceClassifier(_Classifier[V, D, H]):
@@ -142,11 +147,12 @@ class SequenceClassifier(_Classifier[V, D, H]):
         *,
         labels: Sequence[str] | None = None,
         dtype: pretrained.Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> SequenceClassifier[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`. With `labels` that the checkpoint lacks, the head is new."""
-        return cls._load(Source(name_or_folder, revision), labels, dtype, plain)
+        return cls._load(Source(name_or_folder, revision), labels, dtype, bits, plain)
 
     def _rebuilt(self) -> nn.Module:
         return SequenceClassifier(Bert(self.config), self.labels, problem_type=self.problem_type)
@@ -179,11 +185,12 @@ class TokenClassifier(_Classifier[V, D, H]):
         *,
         labels: Sequence[str] | None = None,
         dtype: pretrained.Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> TokenClassifier[Dyn, Dyn, Dyn]:
         """As `SequenceClassifier.from_pretrained`."""
-        return cls._load(Source(name_or_folder, revision), labels, dtype, plain)
+        return cls._load(Source(name_or_folder, revision), labels, dtype, bits, plain)
 
     def _rebuilt(self) -> nn.Module:
         return TokenClassifier(Bert(self.config), self.labels, problem_type=self.problem_type)

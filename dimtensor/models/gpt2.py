@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from os import PathLike
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
 from dimtensor.models.config import GPT2Config
@@ -93,16 +93,18 @@ class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Pretrained, Generic[V, D, H]):
         name_or_folder: str | PathLike[str],
         *,
         dtype: pretrained.Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> GPT2[Dyn, Dyn, Dyn]:
         """Load a model from the Hugging Face Hub or a folder, in eval mode.
 
         16-bit matrices keep that size and compute in float32; `dtype=dt.float32` widens them.
+        `bits` gives what `nn.quantize` would, without ever holding the model at full size.
         A checkpoint with a PEFT adapter or code of its own is refused; `plain` leaves those out.
         """
         source = Source(name_or_folder, revision).expect("GPT2")
-        return pretrained.load(cls, source, dtype, plain)
+        return pretrained.load(cls, source, dtype, bits, plain)
 
     def _rebuilt(self) -> nn.Module:
         return GPT2(self.config)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from typing import TypeVar
 
 import dimtensor as dt
@@ -69,7 +70,10 @@ def made_up_text(vocab_size: int, context: int) -> IntTensor[Dyn, Dyn]:
 
     It is no language, but moves the layers' inputs along the same few directions as one does.
     """
-    lowest, golden = max(1, vocab_size // 400), (5**0.5 - 1) / 2
-    ids = [int(lowest * (vocab_size / lowest) ** (i * golden % 1)) % vocab_size for i in range(128)]
-    rows: IntTensor[Dyn, Dyn] = dt.asarray([ids[:64][:context], ids[64:][:context]])
+    lowest, draws = max(1, vocab_size // 400), random.Random(0)
+    ids = [
+        [int(lowest * (vocab_size / lowest) ** draws.random()) % vocab_size for _ in range(32)]
+        for _ in range(4)
+    ]
+    rows: IntTensor[Dyn, Dyn] = dt.asarray([row[:context] for row in ids])
     return rows

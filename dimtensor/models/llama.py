@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from os import PathLike
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
@@ -155,12 +155,13 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Pretrained, Generic[V, D, H]):
         name_or_folder: str | PathLike[str],
         *,
         dtype: pretrained.Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Llama[Dyn, Dyn, Dyn]:
         """As `GPT2.from_pretrained`."""
         source = Source(name_or_folder, revision).expect("Llama")
-        return pretrained.load(cls, source, dtype, plain)
+        return pretrained.load(cls, source, dtype, bits, plain)
 
     def _rebuilt(self) -> nn.Module:
         return Llama(self.config)

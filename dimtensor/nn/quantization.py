@@ -49,10 +49,12 @@ def quantize(model: M, /, bits: Bits = 8, *, example: Example = None) -> M:
     >>> dt.nn.quantize(layer).weight.tolist()
     [[127.0, 1.0]]
     """
-    for x, levels in rounded("quantize", model, bits, example, {}):
-        with Uninterrupted():
-            before_write(x)
-            x._hold(levels)
+    found = rounded("quantize", model, bits, example, {})
+    with Uninterrupted():
+        for x in model.parameters():
+            if isinstance(x, Parameter) and id(x) in found:
+                before_write(x)
+                x._hold(found[id(x)])
     return model
 
 
@@ -63,10 +65,10 @@ def check_bits(who: str, bits: object) -> None:
 
 def rounded(
     who: str, model: object, bits: int, example: Example, arriving: Mapping[int, Stored]
-) -> list[tuple[Parameter, Quantized]]:
-    """The weights that `quantize` changes, with their new values. The model is not touched.
+) -> dict[int, Quantized]:
+    """The new values of the weights that `quantize` changes, by id. The model is not touched.
 
-    `arriving` has, by their ids, the weights whose values are still in a checkpoint.
+    `arriving` has the weights whose values are still in a checkpoint.
     """
     if not isinstance(model, Module):
         raise TypeError(f"{who}: expected a Module, got {type(model).__name__}")
@@ -89,15 +91,14 @@ def rounded(
     sources = {id(x): arriving.get(id(x)) or Stored.within(x) for x in model.state_dict().values()}
     chosen = {name: x for name, x in chosen.items() if sources[id(x)].bits > widths[id(x)]}
     seen = _inputs(who, model, bits, example, sources) if chosen else {}
-    found = []
+    found = {}
     for name, x in chosen.items():
         guide = seen.pop(id(x)).guide() if id(x) in seen else _by_gains(heads.get(id(x)), sources)
-        levels = Quantized(x.shape, widths[id(x)])
+        levels = found[id(x)] = Quantized(x.shape, widths[id(x)])
         for start, block in sources[id(x)].blocks(np.float32, _BLOCK_WEIGHTS):
             if not np.isfinite(block).all():
                 raise ValueError(f"{who}: {name} holds NaN or an infinity")
             levels.write(start, *kernels.round_rows(block, levels.bits, guide))
-        found.append((x, levels))
     return found
 
 
@@ -144,7 +145,7 @@ def _inputs(
 
     def run(twin: Any, *args: Any) -> None:
         if example is not None:
-            getattr(twin, "_exercise", twin)(*args)
+            (getattr(twin, "_exercise", twin) if len(args) == 1 else twin)(*args)
             return
         for layer in twin.modules():
             if hasattr(layer, "_exercise"):

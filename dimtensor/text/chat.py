@@ -6,7 +6,7 @@ import bisect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 from dimtensor import ShapeError, models
 from dimtensor.models.generation.decoders import DecoderSource
@@ -63,11 +63,14 @@ class Chat:
         template: str | None = None,
         max_length: int | None = None,
         dtype: Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Chat:
         """Load a decoder with its tokenizer, its chat template and its defaults for generating."""
-        model = models.from_pretrained(name_or_folder, dtype=dtype, revision=revision, plain=plain)
+        model = models.from_pretrained(
+            name_or_folder, dtype=dtype, bits=bits, revision=revision, plain=plain
+        )
         if not isinstance(model, models.Decoder):
             raise TypeError(f"Chat: {name_or_folder} is a {type(model).__name__}, not a decoder")
         return cls(model, template=template, max_length=max_length)

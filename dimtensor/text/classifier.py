@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,12 +66,13 @@ class Classifier(Generic[Labels]):
         multi_label: bool | None = None,
         max_length: int | None = None,
         dtype: Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Classifier[Dyn]:
         """Load a model for sequence classification, and its tokenizer."""
         model = models.SequenceClassifier.from_pretrained(
-            name_or_folder, dtype=dtype, revision=revision, plain=plain
+            name_or_folder, dtype=dtype, bits=bits, revision=revision, plain=plain
         )
         return cls(model, multi_label=multi_label, max_length=max_length)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -72,11 +72,14 @@ class Embedder(Generic[Width]):
         normalize: bool | None = None,
         max_length: int | None = None,
         dtype: Precision = None,
+        bits: Literal[4, 8] | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Embedder[Dyn]:
         """Load a model with its tokenizer, and with the files of sentence-transformers if any."""
-        model = models.from_pretrained(name_or_folder, dtype=dtype, revision=revision, plain=plain)
+        model = models.from_pretrained(
+            name_or_folder, dtype=dtype, bits=bits, revision=revision, plain=plain
+        )
         return cls(model, pooling=pooling, normalize=normalize, max_length=max_length)
 
     @property

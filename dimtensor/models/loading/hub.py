@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dimtensor.nn import CheckpointError
-from dimtensor.nn.checkpoints.files import INDEX, NEVER_UNPICKLED, WEIGHTS, shard_names
+from dimtensor.nn.checkpoints.files import INDEX, NEVER_UNPICKLED, QUANTIZED, WEIGHTS, shard_names
 
 CONFIG = "config.json"
 
@@ -76,8 +76,8 @@ class HubModel:
         """The file or index of that name, or else the usual one, with any shards beside it."""
         if name:
             path = self.file(name)
-        elif not (path := self.on_disk(WEIGHTS) or self.on_disk(INDEX)):
-            path = self.file(WEIGHTS) or self.file(INDEX)
+        elif not (path := self.on_disk(WEIGHTS) or self.on_disk(INDEX) or self.on_disk(QUANTIZED)):
+            path = self.file(WEIGHTS) or self.file(INDEX) or self.file(QUANTIZED)
             if not path:
                 raise CheckpointError(
                     f"{self.name} has no {WEIGHTS}. It may have pickled weights, {NEVER_UNPICKLED}"

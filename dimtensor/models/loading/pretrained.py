@@ -9,8 +9,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dimtensor import Dyn, nn
+from dimtensor import Dyn, Tensor, nn
 from dimtensor.core.dtypes import DType, DTypeLike
+from dimtensor.kernels import Quantized
 from dimtensor.models.decoder import Decoder
 from dimtensor.models.loading import formats, hub
 from dimtensor.models.loading.generation_json import read_defaults
@@ -22,6 +23,7 @@ from dimtensor.nn.checkpoints.key_map import Placed
 from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, pair, renamed
 from dimtensor.nn.checkpoints.saving import weights_of, write
 from dimtensor.nn.checkpoints.stored import Stored
+from dimtensor.nn.quantization import check_bits, rounded
 
 M = TypeVar("M", bound=Pretrained)
 
@@ -32,8 +34,12 @@ _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and 
 _OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
-def load(build: Callable[[Any], M], source: Source, dtype: Precision, plain: bool) -> M:
+def load(
+    build: Callable[[Any], M], source: Source, dtype: Precision, bits: int | None, plain: bool
+) -> M:
     asked = None if dtype is None else _dtype(dtype)
+    if bits is not None:  # before the weights are downloaded
+        check_bits("from_pretrained", bits)
     form, settings = source.format, source.settings
     if not plain:
         source.refuse_additions()
@@ -46,6 +52,8 @@ def load(build: Callable[[Any], M], source: Source, dtype: Precision, plain: boo
         config = form.read_config(settings)
     if asked is None and (settings.get("dtype") or settings.get("torch_dtype")) == "float64":
         asked = _dtype("float64")
+    if bits is not None and asked is not None and asked.name == "float64":
+        raise TypeError("from_pretrained: float64 cannot be quantized; pass dtype=dt.float32")
     faults = Faults()
     with open_checkpoint(source.weights()) as checkpoint:
         if config.num_hidden_layers > len(checkpoint.tensors):  # building them could take hours
@@ -66,8 +74,7 @@ def load(build: Callable[[Any], M], source: Source, dtype: Precision, plain: boo
         found = placed.gather(stored, faults)
         pairs = pair(wanted, found, faults, rounding=True, describe=placed.describe)
         faults.refuse(source.name)
-        for name, tensor in pairs.items():
-            write(wanted[name], tensor, _storage(tensor, asked))
+        _fill(model, [(wanted[name], tensor) for name, tensor in pairs.items()], asked, bits)
         origin = Origin(source, generation, _pooler(stored, config.hidden_size))
     for part in model.modules():
         if isinstance(part, Pretrained):
@@ -75,6 +82,20 @@ def load(build: Callable[[Any], M], source: Source, dtype: Precision, plain: boo
     if isinstance(model, Decoder):
         model.generation_defaults.update(read_defaults(generation, config.vocab_size))
     return model.eval()
+
+
+def _fill(
+    model: nn.Module, pairs: list[tuple[Tensor, Stored]], asked: DType | None, bits: int | None
+) -> None:
+    quantized: dict[int, Quantized] = {}
+    if bits is not None:
+        arriving = {id(x): tensor.through(_storage(tensor, asked)) for x, tensor in pairs}
+        quantized = rounded("from_pretrained", model, bits, None, arriving)
+    for x, tensor in pairs:
+        if id(x) in quantized:
+            write(x, Stored.of_levels(quantized[id(x)]), None)
+        else:
+            write(x, tensor, _storage(tensor, asked))
 
 
 def _bare(key: str, prefix: str) -> str:
@@ -88,7 +109,7 @@ def _key_map(form: formats.Format, task: str, stored: dict[str, Stored]) -> nn.K
     if "encoder.tokens.weight" in stored and task == formats.STATES:
         return nn.KeyMap({"encoder": "", "pooler": None, "head": None})
     if stored.keys() & {"tokens.weight", "encoder.tokens.weight"}:
-        return nn.KeyMap({})
+        return nn.KeyMap({formats.POOLER: None})
     return form.key_map(task, prefixed=False)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimtensor import Tensor, nn
+from dimtensor.core.tensor import tensor
 from dimtensor.models.decoder import Decoder
 from dimtensor.models.generation.options import as_list
 from dimtensor.models.loading import companions, formats, hub
@@ -23,7 +24,9 @@ from dimtensor.models.loading.config_json import Json
 from dimtensor.models.loading.source import ADAPTER, GENERATION, Source
 from dimtensor.nn.checkpoints import files
 from dimtensor.nn.checkpoints.key_map import Placed
+from dimtensor.nn.checkpoints.levels import encoded
 from dimtensor.nn.checkpoints.resuming import TRAINING
+from dimtensor.nn.checkpoints.stored import array_of, levels_of
 from dimtensor.nn.lora import merged_state
 from dimtensor.system.files import replacing_in
 
@@ -86,19 +89,27 @@ class Pretrained(nn.Module):
         return _format(self).key_map(self._task)
 
     def save_pretrained(
-        self, folder: str | os.PathLike[str], *, tokenizer: str | os.PathLike[str] | None = None
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        tokenizer: str | os.PathLike[str] | None = None,
+        quantized: bool = False,
     ) -> None:
         """Write a folder that transformers and `from_pretrained` load: all of it, or nothing.
 
         The tokenizer's files come from the checkpoint that the model was loaded from, or from
         `tokenizer`, a folder or a name on the hub. Other files in the folder stay as they are.
+
+        Quantized weights are written as float32. With `quantized` they keep their size, and only
+        `from_pretrained` loads the folder.
         """
         path = Path(folder).expanduser()
         old = _Existing(path)
         tensors = _tensors(self)
         settings = _settings(self, tensors)
         new = {GENERATION: _json(_generation(self, settings))} if isinstance(self, Decoder) else {}
-        stale = old.shards()
+        weights = files.QUANTIZED if quantized else files.WEIGHTS
+        stale = [*old.shards(), *{files.WEIGHTS, files.QUANTIZED} - {weights}]
         digests: dict[str, str] = {}
         for group, contents in _companions(self, tokenizer).items():
             present = companions.GROUPS[group](hub.Folder(path).file)
@@ -107,11 +118,10 @@ class Pretrained(nn.Module):
             if asked or old.gives_way(group, present, contents, settings):
                 new |= contents
                 stale += present.keys() - contents.keys()
-        placed = Placed(self.key_map(), self.state_dict(tied=True), self.modules())
-        arrays = placed.scatter(tensors) | _pooler(self)
+        arrays, metadata = _arrays(self, tensors, quantized)
         with replacing_in(path, last=hub.CONFIG, stale=stale) as partial:
-            metadata = {"format": "pt", _DIGESTS: json.dumps(digests)}
-            files.write_atomically(partial / files.WEIGHTS, arrays, metadata)
+            metadata |= {"format": "pt", _DIGESTS: json.dumps(digests)}
+            files.write_atomically(partial / weights, arrays | _pooler(self), metadata)
             for name, content in (new | {hub.CONFIG: _json(settings)}).items():
                 (partial / name).parent.mkdir(parents=True, exist_ok=True)
                 (partial / name).write_bytes(content)
@@ -139,9 +149,10 @@ class _Existing:
                 )
         keys: list[str] = []
         unreadable = contextlib.suppress(OSError, ValueError, KeyError, TypeError)
-        with unreadable, files.open_checkpoint(path / files.WEIGHTS) as checkpoint:
-            keys += checkpoint.tensors
-            self.digests = dict(json.loads(checkpoint.metadata[_DIGESTS]))
+        for name in files.QUANTIZED, files.WEIGHTS:
+            with unreadable, files.open_checkpoint(path / name) as checkpoint:
+                keys += checkpoint.tensors
+                self.digests = dict(json.loads(checkpoint.metadata[_DIGESTS]))
         if any(key.startswith(TRAINING) for key in keys):
             raise FileExistsError(
                 f"{path / files.WEIGHTS} holds the state of a training run, which would be lost; "
@@ -193,9 +204,21 @@ def _tensors(model: Pretrained) -> dict[str, Tensor]:
             f"save_pretrained: the model is not the one that its config describes: "
             f"{'; '.join(faults[:5])}. nn.save writes any model"
         )
-    # Layers may share a tensor here. transformers ties only the head, and needs the rest in full.
     tied = tensors.get("head.weight") is tensors.get("tokens.weight") is not None
-    return {name: x.detach() for name, x in tensors.items() if name != "head.weight" or not tied}
+    return {name: x for name, x in tensors.items() if name != "head.weight" or not tied}
+
+
+def _arrays(
+    model: Pretrained, tensors: dict[str, Tensor], quantized: bool
+) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+    """The file's tensors and metadata. Levels cannot be transposed, so they keep our keys."""
+    if quantized:
+        if not any(map(levels_of, tensors.values())):
+            raise ValueError("save_pretrained: no weight is quantized; call nn.quantize first")
+        return encoded(tensors)
+    # Layers may share a tensor here. transformers ties only the head, and needs the rest in full.
+    apart = {name: tensor(array_of(name, x)) for name, x in tensors.items()}
+    return Placed(model.key_map(), model.state_dict(tied=True), model.modules()).scatter(apart), {}
 
 
 def _settings(model: Any, tensors: dict[str, Tensor]) -> Json:

@@ -13,7 +13,7 @@ from dimtensor.models.loading import formats, hub
 from dimtensor.models.loading.config_json import Json
 from dimtensor.models.loading.formats import FORMATS, Format
 from dimtensor.nn import CheckpointError
-from dimtensor.nn.checkpoints.files import INDEX, WEIGHTS, open_checkpoint, read_json
+from dimtensor.nn.checkpoints.files import INDEX, QUANTIZED, WEIGHTS, open_checkpoint, read_json
 
 ADAPTER, GENERATION = "adapter_config.json", "generation_config.json"
 
@@ -148,7 +148,9 @@ class Source:
             return self.files.file(name)
         except ConnectionError:
             weights = self._weights_name()
-            if not any(map(self.files.on_disk, [weights] if weights else [WEIGHTS, INDEX])):
+            if not any(
+                map(self.files.on_disk, [weights] if weights else [WEIGHTS, INDEX, QUANTIZED])
+            ):
                 raise
             return None  # the model was downloaded without one, and the hub cannot be asked
 

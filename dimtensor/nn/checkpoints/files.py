@@ -23,6 +23,7 @@ from dimtensor.system.files import replacing
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+QUANTIZED = "model.dimtensor.safetensors"  # under the usual name, transformers would load no weight
 NEVER_UNPICKLED = (
     "which can run code when read and are never loaded; convert them with "
     "safetensors.torch.save_file(torch.load(path, weights_only=True), 'model.safetensors')"
@@ -103,7 +104,7 @@ def shard_names(index: Path) -> list[str]:
 
 def _weights_in(folder: Path) -> Path:
     """Hidden files are passed over: those of an unfinished copy, and macOS's `._` files."""
-    for pattern in (WEIGHTS, INDEX, "*.safetensors.index.json", "*.safetensors"):
+    for pattern in (WEIGHTS, INDEX, QUANTIZED, "*.safetensors.index.json", "*.safetensors"):
         found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
         if len(found) == 1:
             return found[0]

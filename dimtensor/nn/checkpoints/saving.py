@@ -33,6 +33,7 @@ from dimtensor.nn.checkpoints.stored import (
     levels_of,
 )
 from dimtensor.nn.module import Module, implied_state
+from dimtensor.nn.quantization import Bits, Example, rounded
 from dimtensor.nn.state import Buffer, adopt
 from dimtensor.system.interrupts import Uninterrupted
 
@@ -83,6 +84,8 @@ def load(
     rename: Rename | KeyMap | None = None,
     optimizer: Resumable | None = None,
     batches: Resumable | None = None,
+    bits: Bits | None = None,
+    example: Example = None,
 ) -> None:
     """Copy a checkpoint into a model: all of it or, whatever goes wrong, none of it.
 
@@ -95,6 +98,8 @@ def load(
             out. It may be a function of the whole key, or a `KeyMap`, which can also join, split
             and transpose.
         optimizer: Restored too, with the state of `dt.random`. So is `batches`.
+        bits: Gives what `quantize` would after the load, with any `example`, but reads the
+            matrices a few rows at a time, so that the model is never held at full size.
 
     Raises:
         CheckpointError: With every fault that was found. Nothing has been changed.
@@ -105,6 +110,8 @@ def load(
     [[3.0, 4.0]]
     """
     wanted, faults = _tensors_of("load", model), Faults()
+    if bits is None and example is not None:
+        raise TypeError("load: an example is for quantizing; pass bits=4 or bits=8 too")
     for name, x in wanted.items():
         if not isinstance(x, Parameter | Buffer):  # it may get new storage: a view would not do
             raise TypeError(f"load: {name} is no parameter or buffer; the model comes first")
@@ -131,7 +138,11 @@ def load(
                 "parameters or holds in a function; these keep their present values",
                 stacklevel=2,
             )
-        weights = [(x, _read(x, stored)) for x, stored in loaded]
+        sources = {id(x): stored for x, stored in loaded}
+        if bits is not None:
+            quantized = rounded("load", uncompiled(model), bits, example, sources)
+            sources |= {key: Stored.of_levels(levels) for key, levels in quantized.items()}
+        weights = [(x, _read(x, sources[id(x)])) for x, _ in loaded]
         states = training.read()
 
     def commit() -> None:

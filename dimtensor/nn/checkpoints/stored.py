@@ -56,22 +56,39 @@ class Stored:
         return Stored.by_rows(array.shape, array.dtype.name, read_from)
 
     @staticmethod
+    def of_levels(levels: Quantized) -> Stored:
+        def read_from(start: int, out: NDArray[Any]) -> None:
+            out[...] = levels.values(slice(start, start + len(out)))
+
+        return Stored.by_rows(levels.shape, "float32", read_from, levels.bits, lambda: levels)
+
+    @staticmethod
     def within(x: Tensor) -> Stored:
         """The values of a weight, which stays in the form that it has."""
-        levels, held = levels_of(x), x._packed if isinstance(x, Parameter) else None
+        if levels := levels_of(x):
+            return Stored.of_levels(levels)
 
         def read_from(start: int, out: NDArray[Any]) -> None:
-            if levels:
-                out[...] = levels.values(slice(start, start + len(out)))
-            elif held and not held[1]:
+            if isinstance(x, Parameter) and (held := x._packed) and not held[1]:
                 out[...] = held[0].gather(np.arange(start, start + len(out)))
             else:
                 data = np.asarray(x._data)
                 out[...] = data[start : start + len(out)] if out.ndim else data
 
-        if levels:
-            return Stored.by_rows(x.shape, x.dtype.name, read_from, levels.bits, lambda: levels)
         return Stored.by_rows(x.shape, x.dtype.name, read_from)
+
+    def through(self, dtype: np.dtype[Any] | None) -> Stored:
+        """The values that it has after a stay in `dtype`."""
+        if dtype is None or (dtype.name == self.dtype and not self.levels):
+            return self
+
+        def read_into(out: NDArray[Any]) -> None:
+            out[...] = self.read(dtype)
+
+        def read_from(start: int, out: NDArray[Any]) -> None:
+            out[...] = self.rows(start, start + len(out), dtype)
+
+        return Stored(self.shape, dtype.name, read_into, self.read_from and read_from)
 
     def read(self, dtype: DTypeLike) -> NDArray[Any]:
         """The values, in new storage that is aligned for the kernels."""
