@@ -10,5 +10,5 @@ def run(settings: Settings) -> None:
     work = f"SmolLM2, {BITS} bits, decoding after {LENGTH:,} tokens"
     if settings.wants(work):
         print(ggml.describe())
-        match = llama.Match(llama.NAME, llama.load, BITS, settings)
+        match = llama.Match(llama.NAME, llama.smollm, BITS, settings)
         match.decoding(work, text.tokens(llama.NAME, LENGTH), STEPS)

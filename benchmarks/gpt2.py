@@ -117,7 +117,9 @@ Readers = dict[str, Callable[[int], Reader]]
 def prompt(
     work: str, model: GPT2[Dyn, Dyn, Dyn], readers: Readers, ids: Any, settings: Settings
 ) -> None:
-    calls = {name: functools.partial(prefill, reader, ids) for name, reader in readers.items()}
+    calls: dict[str, Callable[[], Any]] = {
+        name: functools.partial(prefill, reader, ids) for name, reader in readers.items()
+    }
     session = onnx_graphs.session(onnx_graphs.gpt2(model, "Attention"), settings.threads)
     feed = onnx_feed(ids, 0)
     calls[f"{ONNX}: Attention"] = lambda: session.run(None, feed)[0]

@@ -61,7 +61,10 @@ def integer_rate() -> float:
 
 
 def bandwidth(size: int) -> float:
-    """Bytes a second, reading so many over and over: the caches help here as they help a model."""
+    """Bytes a second, reading so many over and over: the caches help here as they help a model.
+
+    It is at least the rate that was found for more bytes.
+    """
     size = min(size, _FAR)
     memory = np.ones(size + _LINE, np.uint8)
     first = -(-memory.ctypes.data // _LINE) * _LINE
@@ -71,7 +74,8 @@ def bandwidth(size: int) -> float:
         return lambda thread: (first + thread * each, each, streams, ahead, _FAR // size)
 
     trials = [trial(streams, ahead) for streams in (1, 2, 4, 8) for ahead in (0, 1024, 4096)]
-    return _best_rate(size, "read_memory", trials)
+    _best_rate(size, "read_memory", trials * 2)
+    return max(rate for key, rate in _BEST.items() if isinstance(key, int) and key >= size)
 
 
 def of_arithmetic(flops: float, integer: float = 0) -> Share:

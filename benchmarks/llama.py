@@ -30,7 +30,7 @@ Loader = Callable[[Any], Llama[Dyn, Dyn, Dyn]]
 """Gives our model with so many bits a weight."""
 
 
-def load(bits: Any) -> Llama[Dyn, Dyn, Dyn]:
+def smollm(bits: Any) -> Llama[Dyn, Dyn, Dyn]:
     model = Llama.from_pretrained(NAME)
     return model if bits == 16 else nn.quantize(model, bits)
 
@@ -130,8 +130,8 @@ def compare(
             match.decoding(decoding, ids[:SHORT_PROMPT], steps)
         if settings.wants(prompt):
             match.prompt(prompt, ids)
-        del match
+        del match  # before the next one is loaded
 
 
 def run(settings: Settings) -> None:
-    compare("SmolLM2", NAME, load, (16, 8, 4), 48, settings)
+    compare("SmolLM2", NAME, smollm, (16, 8, 4), 48, settings)

@@ -26,11 +26,10 @@ Encoder = Callable[[Any], Callable[[], Any]]
 
 
 def our_encoders(model: Bert[Dyn, Dyn, Dyn]) -> dict[str, Encoder]:
-    compiled = dt.compile(model)
-    return {
-        OURS: lambda ids: functools.partial(compiled, dt.asarray(ids)),
-        EAGER: lambda ids: functools.partial(model, dt.asarray(ids)),
-    }
+    def encoder(run: Any) -> Encoder:
+        return lambda ids: functools.partial(run, dt.asarray(ids))
+
+    return {OURS: encoder(dt.compile(model)), EAGER: encoder(model)}
 
 
 def onnx_encoder(graph: Any, threads: int) -> Encoder:
