@@ -14,6 +14,7 @@ from dimtensor.analysis.language.expressions import EVALUATORS
 from dimtensor.analysis.language.statements import EXECUTORS
 from dimtensor.analysis.libraries import externals
 from dimtensor.analysis.machine import MAX_STEPS, Machine, TooLong
+from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed
@@ -68,6 +69,8 @@ class Interpreter(Machine):
 
     def attribute(self, value: Value, name: str, node: Node) -> Value:
         if type(value) is Choice:
+            if methods := tensors.method_of_each(self, value, name, node):
+                return methods
             return self.each(value, lambda one: objects.attribute(self, one, name, node))
         return objects.attribute(self, value, name, node)
 

@@ -11,7 +11,7 @@ from dimtensor.analysis import ranks
 from dimtensor.analysis.language.classes import CONSTRUCTORS
 from dimtensor.analysis.machine import Machine, Refuted
 from dimtensor.analysis.ops import tensors
-from dimtensor.analysis.reading.syntax import parameters
+from dimtensor.analysis.reading.syntax import nodes_in, parameters
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import Array, Function, Scope, Unknown
@@ -116,7 +116,7 @@ def _used_as_tensors(function: Function, library: str) -> set[str]:
     """The variables whose attributes, indices or operators are a tensor's."""
     table = tensors.library_named(library)
     found = []
-    for node in ast.walk(function.node):
+    for node in nodes_in(function.node):
         if type(node) is ast.Attribute and node.attr in ("shape", "ndim", "T", "mT"):
             found.append(node.value)
         elif type(node) is ast.Call and type(method := node.func) is ast.Attribute:

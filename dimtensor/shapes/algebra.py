@@ -200,7 +200,7 @@ def at_fault(error: BaseException) -> tuple[Extent, Extent, Need] | None:
 
 def symbol(name: str, key: Hashable = None, loose: bool = False) -> Poly:
     """The dim that is one symbol."""
-    return Poly(single(Symbol(name, key, loose)))
+    return _alone(Symbol(name, key, loose))
 
 
 @functools.lru_cache(maxsize=4096)

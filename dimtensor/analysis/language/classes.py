@@ -14,7 +14,14 @@ from dimtensor.analysis.language.modules import aged
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import surveys
 from dimtensor.analysis.reading.surveys import ask
-from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, statements, targets
+from dimtensor.analysis.reading.syntax import (
+    FUNCTIONS,
+    bound_names,
+    is_named,
+    nodes_in,
+    statements,
+    targets,
+)
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
     MISSING,
@@ -225,7 +232,7 @@ def is_called_by_setting(cls: Class, name: str) -> bool:
     if "called freely" not in cls.cache:
         found = cls.cache["called freely"] = {}
         for method in methods(cls):
-            nodes = [*ast.walk(method)]
+            nodes = nodes_in(method)
             spans = [
                 (n.lineno, (method if _returns(n) else n).end_lineno or 0)
                 for n in nodes

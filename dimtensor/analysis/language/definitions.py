@@ -9,7 +9,7 @@ from dimtensor.analysis.declared import hinting
 from dimtensor.analysis.declared.signatures import signature_of
 from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.reading.syntax import FUNCTIONS, is_named, statements
+from dimtensor.analysis.reading.syntax import FUNCTIONS, is_named, nodes_in, statements
 from dimtensor.analysis.state.values import (
     Call,
     Class,
@@ -66,7 +66,7 @@ def _may_reshape(m: Machine, decorator: ast.expr, scope: Scope) -> bool:
     """Whether a decorator is known to change shapes, or has source that handles them."""
     with m.quietly():
         maker = m.evaluate(getattr(decorator, "func", decorator), scope)
-    nodes = ast.walk(maker.node) if type(maker) is Function else ()
+    nodes = nodes_in(maker.node) if type(maker) is Function else ()
     handles = any(type(node) is ast.Attribute and node.attr in _SHAPING for node in nodes)
     return handles or is_named(decorator, *_RESHAPERS)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.declared import hinting, solving
@@ -120,10 +119,14 @@ def _name(m: Machine, node: ast.Name, scope: Scope) -> Value:
 
 
 def _held(value: Value) -> Value:
-    if type(value) is Choice and any(type(v) is Array and v.spelled for v in leaves(value)):
-        return replace(value, yes=_held(value.yes), no=_held(value.no))
-    is_new = type(value) is Array and value.spelled and not value.held
-    return replace(value, held=True) if is_new else value
+    if type(value) is Choice:
+        yes, no = _held(value.yes), _held(value.no)
+        is_new = yes is not value.yes or no is not value.no
+        return Choice(value.test, yes, no, value.within) if is_new else value
+    if type(value) is Array and value.spelled and not value.held:
+        rest = value.library, value.reason, value.untyped
+        return Array(value.dims, value.kind, *rest, spelled=True, held=True, source=value.source)
+    return value
 
 
 @_evaluates(ast.Attribute)

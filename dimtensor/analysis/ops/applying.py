@@ -80,13 +80,12 @@ def _run(use: Use, may_split: bool) -> Value:
             advice = "reduce with keepdims=True, or add one with [..., None]"
             reason = f"axes line up from the last: {advice}"
             return refuse(use, "shape", reason, exact)
-        loose = {part: symbol(part.name, part.key, loose=True) for part in overlooked}
-        verdict = verdict_of(use.entry, arguments := with_sizes(exact, loose))
+        verdict = verdict_of(use.entry, arguments := _loosened(exact, overlooked))
         m.steps += 4 + verdict.cases
         if not verdict.fails:
-            if more := _doubted(use, verdict) - overlooked:
+            if verdict.failures and (more := _doubted(use, verdict) - overlooked):
                 overlooked |= more
-            elif not _learn_ranks(use, reader, verdict):
+            elif not (verdict.ranks and _learn_ranks(use, reader, verdict)):
                 break
             continue
         if all(isinstance(failure, KindError) for failure in verdict.failures):
@@ -96,8 +95,7 @@ def _run(use: Use, may_split: bool) -> Value:
                 guesses.pop()
                 continue
         if pair := next(filter(None, map(at_fault, verdict.failures)), None):
-            firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
-            a, b = with_sizes(pair[:2], firm)
+            a, b = _firmed(pair[:2], overlooked)
             if (more := _settle(use, reader, a, b, pair[2])) is not None:
                 overlooked |= more
                 continue
@@ -120,10 +118,22 @@ def _run(use: Use, may_split: bool) -> Value:
     warn(use, verdict, reader, arguments)
     if trusted:
         m.report(use.call.node, "shape-dyn", f"only run time checks the operand of shape {trusted}")
-    set_apart(reader.written)
-    firm = {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in overlooked}
+    if reader.written:
+        set_apart(reader.written)
     result = _counted(use, reader, verdict.result) or verdict.result
-    return conclude(use, reader, with_sizes(result, firm))
+    return conclude(use, reader, _firmed(result, overlooked))
+
+
+def _loosened(value: Any, some: set[Symbol]) -> Any:
+    """With symbols that may be equal to any size in place of some."""
+    return with_sizes(value, {s: symbol(s.name, s.key, True) for s in some}) if some else value
+
+
+def _firmed(value: Any, some: set[Symbol]) -> Any:
+    """The opposite of `_loosened`."""
+    if not some:
+        return value
+    return with_sizes(value, {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in some})
 
 
 def _share_runs(m: Machine, reader: Reader) -> bool:

@@ -102,7 +102,7 @@ def lacks_keepdims(use: Use, reader: Reader) -> bool:
     """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
     if len(reader.arrays) != 2 or not ARITHMETIC.fullmatch(use.entry.name):
         return False
-    short, long = sorted((use.m.resolve_all(a.dims) for a in reader.arrays), key=len)
+    short, long = sorted(reader.shapes, key=len)
     if not short or short != long[:-1] or short[-1] in (1, long[-1]) or long[-1] == 1:
         return False
     if use.m.choose_rank and not use.m.in_callee and _is_own_reduction(use.call.node):

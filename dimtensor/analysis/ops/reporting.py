@@ -112,7 +112,8 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
     m, warnings, asked = use.m, verdict.warnings, arguments
     if m.muted:
         return
-    if len(reader.arrays) > 1 and any(a.spelled and a.held for a in reader.arrays):
+    has_held = len(reader.arrays) > 1 and any(a.spelled and a.held for a in reader.arrays)
+    if has_held and _repeats_an_axis(use, reader, verdict):
         distrusted = use.read(trusts_held=False, guess=reader.guess)[1]
         strict = verdict_of(use.entry, distrusted)
         if "shape-broadcast" in strict.warnings and _repeats_an_axis(use, reader, strict):
@@ -158,8 +159,8 @@ def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
     if type(verdict.result) is not Spec or not verdict.result.dims:
         return True
     dims = verdict.result.dims
-    most = [max(1, *(use.m.resolve_all(a.dims).count(dim) for a in arrays)) for dim in dims]
-    return any(dims.count(d) > n and d not in (1, UNKNOWN) for d, n in zip(dims, most, strict=True))
+    twice = (d for d in dims if dims.count(d) > 1 and d not in (1, UNKNOWN))
+    return any(all(shape.count(d) < dims.count(d) for shape in reader.shapes) for d in twice)
 
 
 def _is_order_known(use: Use, arguments: Arguments) -> bool:

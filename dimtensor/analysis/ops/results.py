@@ -114,10 +114,11 @@ def _model(use: Use, reader: Reader) -> tuple[Array, bool]:
 
 def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
     if isinstance(result, Spec):
-        m, sizes = use.m, []
+        m, sizes, is_open = use.m, [], False
         for dim in result.dims:
             if type(dim) is not Poly or type(dim.atom) is not Symbol:
                 dim = m.simple(even_part(dim) if m.is_guessing else dim)
+                is_open |= dim is UNKNOWN or (type(dim) is Run and not dim.name)
             sizes.append(dim)
         dims = tuple(sizes)
         kind = Kind.ANY if result.kind is guess else result.kind
@@ -125,8 +126,8 @@ def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Va
             dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held
         )
         array.source = model.source if result.spelled or model.source is POSITIONS else None
-        note_together(use.m, dims)
-        return with_symbols(use.m, array) if is_one else array
+        note_together(m, dims)
+        return with_symbols(m, array) if is_one and is_open else array
     if type(result) is Run:
         return (
             result

@@ -20,6 +20,7 @@ from dimtensor.analysis.state.values import (
     MISSING,
     Array,
     Call,
+    Choice,
     Function,
     Instance,
     Invalid,
@@ -176,6 +177,17 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
     if entry := library.methods.get(name):
         return Partial(function_of(library, entry), (array,))
     return MISSING
+
+
+def method_of_each(m: Machine, value: Value, name: str, node: Node) -> Value:
+    """A method of each tensor that a value may be, or None. No path need be taken to tell it."""
+    if type(value) is Choice:
+        yes = method_of_each(m, value.yes, name, node)
+        no = yes and method_of_each(m, value.no, name, node)
+        return no and Choice(value.test, yes, no, value.within)
+    library = type(value) is Array and value.library and library_named(value.library)
+    is_method = library and name in library.methods and name not in library.properties
+    return attribute(m, value, name, node) if is_method else None
 
 
 def _forget(m: Machine, array: Array) -> Value:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_SCOPES = (*FUNCTIONS, ast.ClassDef, ast.Lambda)
+_WITHOUT_BLOCKS = {*FUNCTIONS, ast.ClassDef, ast.Lambda, ast.Assign, ast.Expr, ast.Return}
+"""Scopes, and the commonest of the simple statements."""
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
@@ -33,9 +34,21 @@ def statements(body: Iterable[Any]) -> Iterator[Any]:
     """Each statement of a block and of the blocks in it, but not of the functions and classes."""
     for statement in body:
         yield statement
-        if not isinstance(statement, _SCOPES):
+        if type(statement) not in _WITHOUT_BLOCKS:
             for block in _BLOCKS:
                 yield from statements(getattr(statement, block, ()))
+
+
+def nodes_in(root: ast.AST) -> list[Any]:
+    """What `ast.walk` gives, in half the time."""
+    found = [root]
+    for node in found:
+        for name in node._fields:
+            if type(child := getattr(node, name, None)) is list:
+                found += [one for one in child if isinstance(one, ast.AST)]
+            elif isinstance(child, ast.AST):
+                found.append(child)
+    return found
 
 
 def targets(statement: ast.AST) -> Iterator[ast.expr]:

@@ -17,7 +17,6 @@ from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.naming import are_akin, have_unlike_roles, names_another
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.sizes import without_common_factor
-from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
     ONE,
     Poly,
@@ -165,7 +164,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         ones := {s for s in lone if facts.default_of(s) == 1 and facts.is_setting(s)}
     ):
         return ones
-    if isinstance(test := facts.equals(a, b), Test) and facts.decide(test) is False:
+    if facts.are_known_to_differ(a, b):
         return set(may_be_one) or None
     if tested := facts.tested_together(a, b):
         return tested

@@ -122,8 +122,10 @@ class _Reader:
 
     def _unmistakable(self, dim: Any) -> Any:
         """A size in which no name is also that of another size in this function."""
-        others = {part: symbol(self._label(part), part.key) for part in symbols(dim)}
-        return substitute(dim, {p: new for p, new in others.items() if as_atom(new) != p})
+        labels = {part: self._label(part) for part in symbols(dim)}
+        return substitute(
+            dim, {p: symbol(new, p.key) for p, new in labels.items() if new != p.name or p.loose}
+        )
 
     def _label(self, part: Symbol) -> str:
         """Its name, or else `config.width` in full, or `width_2`."""

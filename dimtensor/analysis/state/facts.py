@@ -61,6 +61,12 @@ class Facts(Sizes):
         found: Test = self.interned[key]
         return found
 
+    def are_known_to_differ(self, a: Extent, b: Extent) -> bool:
+        """Whether the tests on this path have shown that."""
+        if self.compared.isdisjoint(symbols(a)) and self.compared.isdisjoint(symbols(b)):
+            return False
+        return isinstance(test := self.equals(a, b), Test) and self.decide(test) is False
+
     def at_least(self, a: Extent, b: Extent) -> bool | Test:
         difference = self.resolve(a) - self.resolve(b)
         if not isinstance(difference, Poly):
@@ -144,7 +150,8 @@ class Facts(Sizes):
                 gap = self.resolve(side.equal[0]) - self.resolve(side.equal[1])
                 if isinstance(gap, int):
                     return (side is test) == (gap == 0)
-                if self._is_implied(gap - 1) or self._is_implied(-1 - gap):
+                is_bounded = symbols(gap) <= self.compared
+                if is_bounded and (self._is_implied(gap - 1) or self._is_implied(-1 - gap)):
                     return side is not test
             elif side.at_least is not None and self._is_implied(self.resolve(side.at_least)):
                 return side is test
@@ -154,7 +161,7 @@ class Facts(Sizes):
 
     def _is_implied(self, size: Extent) -> bool:
         """Whether a test has shown `size >= 0`, as `n > 6` shows `n > 5`."""
-        if not isinstance(size, Poly):
+        if not isinstance(size, Poly) or not size.symbols <= self.compared:
             return False
         constant = size.terms.get(ONE, 0) // 1
         least = self.known.slots.get(("least", size - constant))
@@ -164,12 +171,13 @@ class Facts(Sizes):
         self.set(self.known, test, True)
         for part in test.parts:
             self.assume(part)
-        picks = [option.negated.picks for option in test.negated.parts or (test.negated,)]
+        options = test.negated.parts
+        picks = [option.negated.picks for option in options] if options else [test.picks]
         if picks[0] and all(pick and pick[0] is picks[0][0] for pick in picks):
             texts = frozenset(pick[1] for pick in picks if pick)
             key = "among", picks[0][0]
             self.set(self.known, key, texts & self.known.slots.get(key, texts))
-        if options := test.negated.parts:
+        if options:
             still_open = [part for part in options if self.decide(part) is None]
             if len(still_open) == 1:
                 self.assume(still_open[0].negated)
@@ -185,7 +193,10 @@ class Facts(Sizes):
             self.set(self.known, ("tested", variable), True)
         if test.equal:
             self.assume_equal(*test.equal)
+        elif test.negated.equal:
+            self.compared.update(*map(symbols, test.negated.equal))
         elif test.compares and isinstance(size := self.resolve(test.at_least), Poly):
+            self.compared |= size.symbols
             if not self._is_implied(size):
                 constant = size.terms.get(ONE, 0) // 1
                 self.set(self.known, ("least", size - constant), -constant)

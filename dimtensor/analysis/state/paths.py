@@ -6,6 +6,7 @@ value that belongs to it. An op on a choice runs once for each side.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ class Dead(Exception):
         self.left = left
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Fork:
     """One side of a test that a path has taken."""
 
@@ -170,11 +171,11 @@ class Paths(Facts):
             self.assume(test if test.default else test.negated)  # the other side would not count
             return yes() if test.default else no()
         mark, depth = self.mark(), len(self.open)
-        sides = [Fork(side, choice, self.in_callee) for side in (test, test.negated)]
+        sides = [Fork(test, choice, self.in_callee), Fork(test.negated, choice, self.in_callee)]
         outcomes: dict[Fork, Outcome] = {}
         faults: dict[Fork, list[Fault]] = {}
         left = False
-        for fork, run in zip(sides, (yes, no), strict=True):
+        for fork, run in ((sides[0], yes), (sides[1], no)):
             earlier = len(self.faults)
             self.open.append(fork)
             try:
@@ -226,8 +227,7 @@ class Paths(Facts):
 
     def each(self, value: Value, apply: Callable[[Value], Value]) -> Value:
         """Apply a function to each value that a choice may be, leaving out those it refuses."""
-        value = self.narrow(value)
-        if type(value) is not Choice:
+        if type(value) is not Choice or type(value := self.narrow(value)) is not Choice:
             return apply(value)
         return self.split(value, lambda: self.each(value, apply))
 
@@ -288,20 +288,19 @@ class Paths(Facts):
             return value
 
         merged, known = {}, self.known
-        written = [outcome.changes for outcome in outcomes]
-        for place in {place: None for changes in written for place in changes}:
+        first, *others = written = [outcome.changes for outcome in outcomes]
+        for place in dict.fromkeys(itertools.chain(*written)):
             cell, key = place
-            if cell is ignored:
-                continue
-            before = originals[place] if place in originals else cell.slots.get(key, MISSING)
             if cell is known:  # a fact stays only if all paths have it
-                fact = written[0].get(place, before)
-                for changes in written:
-                    if not same(changes.get(place, before), fact):
-                        fact = before
+                for changes in others:
+                    if not (place in first and place in changes):
                         break
-                merged[place] = fact
-            else:
+                    if not same(changes[place], first[place]):
+                        break
+                else:
+                    merged[place] = first[place]
+            elif cell is not ignored:
+                before = originals[place] if place in originals else cell.slots.get(key, MISSING)
                 rows = [
                     (index, outcome.changes.get(place, before))
                     for index, outcome in enumerate(outcomes)
@@ -348,6 +347,8 @@ class Paths(Facts):
             if (special.kind, special.library) != (general.kind, general.library):
                 return False
             a, b = special.dims, general.dims
+            if len(a) != len(b) and not (special.run or general.run):
+                return False
         elif isinstance(general, Poly) and type(special) in (int, Poly):
             a, b = (special,), (general,)
         else:

@@ -57,6 +57,8 @@ class Sizes(Store, abc.ABC):
         super().__init__()
         self.known = Cell()
         self.interned: dict[Hashable, Any] = {} if tests is None else tests
+        self.compared: set[Symbol] = set()
+        """The symbols of which a test has shown something, on any path."""
         self.now: Pass = OUTSIDE
         self.choose_rank: Callable[[Run], None] | None = None
         """In a search, it gives an input its axes as an op first needs them."""
