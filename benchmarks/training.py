@@ -1,8 +1,10 @@
-"""One AdamW step of a small GPT, with clipping, beside PyTorch eager."""
+"""One AdamW step of a small GPT, with clipping, compiled and as written, beside PyTorch eager."""
 
 from __future__ import annotations
 
+import copy
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +14,13 @@ from torch.nn import functional
 
 import dimtensor as dt
 from benchmarks import limits
-from benchmarks.timing import OURS, Settings, check_agreement, race, repeated, report
+from benchmarks.timing import OURS, Settings, check_agreement, race, repeated, report, show_seconds
 from dimtensor import Dyn, nn
 from dimtensor.models import GPT2, GPT2Config
 
 LAYERS, WIDTH, HEADS, VOCABULARY, BATCH, CONTEXT = 4, 128, 4, 65, 12, 64
 LR = 1e-3
+PEER, WRITTEN = "PyTorch: fused AdamW", f"{OURS}: as written"
 
 
 def our_step(
@@ -92,9 +95,20 @@ def run(settings: Settings) -> None:
     model = GPT2(config)
     # Many batches: one that is learned by heart leads to subnormal numbers, which are slow.
     text = np.random.default_rng(0).integers(0, VOCABULARY, (500, BATCH, CONTEXT + 1))
-    steps = {"PyTorch: fused AdamW": torch_step(model, text), OURS: our_step(model, text)}
-    check_agreement({name: [step() for _ in range(5)] for name, step in steps.items()}, 1e-3)
+    steps = {
+        PEER: torch_step(model, text),
+        WRITTEN: our_step(copy.deepcopy(model), text),
+        OURS: our_step(model, text, dt.compile),
+    }
+    losses = {name: [steps[name]() for _ in range(5)] for name in (PEER, WRITTEN)}
+    start = time.perf_counter()
+    first = steps[OURS]()
+    print(f"The first compiled step, with its trace: {show_seconds(time.perf_counter() - start)}")
+    check_agreement(losses | {OURS: [first, *(steps[OURS]() for _ in range(4))]}, 1e-3)
     forward = limits.block_flops(model, BATCH, CONTEXT, causal=True)
     share = limits.of_arithmetic(3 * (forward + 2 * BATCH * CONTEXT * WIDTH * VOCABULARY))
     times = race({name: repeated(step) for name, step in steps.items()}, settings.rounds)
-    report("A small GPT, a training step", times, share)
+    report("A small GPT, a compiled training step", times, share)
+    report(
+        "A small GPT, a training step as written", {PEER: times[PEER], OURS: times[WRITTEN]}, share
+    )

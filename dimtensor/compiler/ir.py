@@ -165,7 +165,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     result: Any = None
     constants: dict[int, Value] = field(default_factory=dict)
-    trains: bool = False  # whether it has a backward pass, and so runs under no tape
+    trains: bool = False  # whether it is a step of training, or a part of one
 
     def constant(self, x: Tensor) -> Value:
         return self.constants.setdefault(id(x), Value(x._spec, x))

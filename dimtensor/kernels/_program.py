@@ -6,12 +6,21 @@ import bisect
 import functools
 import math
 import struct
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimtensor.kernels._memory import CACHE_LINE, FLOAT32, SMALLEST_KEPT, Array, allocator, empty
+from dimtensor.kernels._memory import (
+    CACHE_LINE,
+    FLOAT32,
+    LARGEST_KEPT,
+    SMALLEST_KEPT,
+    Array,
+    allocator,
+    empty,
+)
 from dimtensor.kernels._runtime import runtime
 
 _ABSENT, _CONSTANT, _WHOLE, _PART = range(4)
@@ -68,6 +77,15 @@ def kinds_of(kernel: Callable[..., bool]) -> list[Any] | None:
     return found and [numbers.get(role) or _DTYPES[dtype] for role, dtype in found]
 
 
+class _Spare(list[Array]):
+    """The scratch memory that is kept for the next call, unless a call is using it."""
+
+
+_LASTING = weakref.WeakValueDictionary[
+    None, _Spare
+]()  # all such programs share one, while they live
+
+
 class Program:
     """Kernels and their operands, each of which is None, a number, a `Whole` or a `Part`.
 
@@ -76,6 +94,7 @@ class Program:
         places: How many values a call has.
         geometries: That of each `Part`'s base. A base that is no `Whole` is float32, with no gaps.
         results: The bases that a call returns. The others share memory as their lives allow.
+        lasting: Whether to keep that memory between calls even if it is large.
     """
 
     def __init__(
@@ -84,13 +103,16 @@ class Program:
         places: int,
         geometries: dict[Any, Geometry],
         results: list[Any],
+        lasting: bool = False,
     ) -> None:
         self._kernels = tuple(dict.fromkeys(kernel for kernel, _ in instructions))
         self._results = [_allocator_like(geometries[base]) for base in results]
         self._homes = {base: Whole(places + i, None) for i, base in enumerate(results)}
         self._offsets, size = _planned(instructions, geometries, {*results})
         self._scratch = Whole(places + len(results), None)
-        self._spare: list[Array] = []
+        lasting = lasting and size > LARGEST_KEPT
+        self._spare = _LASTING.setdefault(None, _Spare()) if lasting else _Spare()
+        self._keeps = lasting or size < SMALLEST_KEPT  # the recycler keeps the sizes between
         self.scratch_bytes = size
         self._slots: dict[Whole, int] = {}
         self._slot_count = 0
@@ -138,9 +160,12 @@ class Program:
             scratch = self._spare.pop()  # in one step, as another thread may want it too
         except IndexError:
             scratch = self._new_scratch()
+        if scratch.nbytes < self.scratch_bytes:
+            del scratch
+            scratch = self._new_scratch()
         program = self._kernels, self._words, self._sources, self._slot_count
         done = runtime.extension.run_program(*program, (*values, *results, scratch))
-        if self.scratch_bytes < SMALLEST_KEPT:  # larger ones are shared with other programs
+        if self._keeps:
             self._spare[:] = [scratch]
         return results if done else None
 

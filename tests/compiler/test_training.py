@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import math
 import os
 import pickle
@@ -13,6 +14,7 @@ import pytest
 import dimtensor as dt
 from dimtensor import kernels, models, nn
 from dimtensor.infer.trees import leaves
+from dimtensor.kernels import _program
 
 SIZES = {
     "vocab_size": 37,
@@ -354,6 +356,15 @@ def overwriting(model, optimizer, x, y):
     optimizer.step(tape.gradients(loss).clip_norm(0.5))
 
 
+def regressing(model, optimizer, x, y):
+    with dt.Tape() as tape:
+        loss = nn.mse_loss(dt.einsum("bi,bj->bij", model(x), x)[:, 0], x)
+    optimizer.step(tape.gradients(loss))
+    total = loss
+    total += 1  # which replaces a scalar
+    return loss, total
+
+
 def clipping_then_writing(model, optimizer, x, y):
     grads = gradients_of(model, x, y)
     clipped = grads.clip_norm(1e-3)
@@ -369,7 +380,7 @@ def of(function):
     "function",
     [
         *(accumulating, masking, by_hand, twice_and_after, asking_twice, returning, normalising),
-        *(constant_before, overwriting, clipping_then_writing),
+        *(constant_before, overwriting, regressing, clipping_then_writing),
     ],
 )
 def test_spellings(function):
@@ -500,6 +511,16 @@ def test_results_are_each_calls_own():
     for number, grads in enumerate(found):
         grads[a][...] = -1.0
         assert grads[b].tolist() == [2 * number] * 600
+
+
+@pytest.mark.skipif(kernels.path() == "portable", reason="there are no kernels")
+def test_steps_of_all_sizes_share_their_memory_until_they_are_dropped(monkeypatch):
+    monkeypatch.setattr(_program, "LARGEST_KEPT", 0)
+    step, _ = compare(data=lambda number: floats(4 + number // 3 * 50, 5)(number), steps=6)
+    assert len(_program._LASTING[None]) == 1
+    del step
+    gc.collect()
+    assert not _program._LASTING
 
 
 def test_mistakes_raise_as_they_do_in_eager_code():

@@ -111,7 +111,8 @@ class _Planner:
         own = {value for node in run.nodes for value in node.results}
         inputs = [*dict.fromkeys(v for node in run.nodes for v in node.operands() if v not in own)]
         results = tuple(v for x in run for v in x.node.results if v in needed)
-        function = Run(Graph(inputs, run.nodes, results), run, self.geometries, self.seen)
+        graph = Graph(inputs, run.nodes, results, trains=self.graph.trains)
+        function = Run(graph, run, self.geometries, self.seen)
         return Node.over(function, inputs, results)
 
     def _part(self, value: Value) -> Part | None:

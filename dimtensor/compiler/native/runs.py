@@ -55,7 +55,7 @@ class Run:
             return Part(base, operand.geometry)
 
         instructions = [(x.function, list(map(placed, x.operands))) for x in kernels]
-        self._program = Program(instructions, len(places), bases, list(graph.result))
+        self._program = Program(instructions, len(places), bases, list(graph.result), graph.trains)
 
     @cached_property
     def _one_by_one(self) -> Replay:

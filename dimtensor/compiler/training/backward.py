@@ -135,9 +135,9 @@ class _Writer:
         for x, result in zip(leaves(inner), node.results, strict=True):
             x = dt.astype(x, result.dtype) if x.dtype != result.dtype else x
             if result.shape or not node.op.gives_scalars:
-                dt.realize(x, result.spec.dims)
+                x.realize(result.spec.dims)
             else:
-                dt.getitem(x, ())
+                dt.positive(x)  # a value, which `+=` replaces
             nodes[-1].results, result.node = [result], nodes[-1]
         body = Graph([], nodes[start:], node.results)
         del nodes[start:]
