@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections.abc import Callable
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 from dimtensor import kernels
@@ -38,6 +40,8 @@ class Guards:
         return len(self._reads) + len(self._common) // 4
 
     def add(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if function is entry_of and type(arguments[0]) is MappingProxyType:  # as a class has
+            arguments = *gc.get_referents(arguments[0]), arguments[1]
         value = function(*arguments)
         if _IN_C and _is_common(function, *arguments):
             self._common += [_KINDS.index(function), *(*arguments, None)[:2], value]
