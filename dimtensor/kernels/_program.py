@@ -81,9 +81,10 @@ class _Spare(list[Array]):
     """The scratch memory that is kept for the next call, unless a call is using it."""
 
 
-_LASTING = weakref.WeakValueDictionary[
-    None, _Spare
-]()  # all such programs share one, while they live
+_LARGE: weakref.WeakValueDictionary[None, _Spare] = weakref.WeakValueDictionary()
+"""The programs whose memory is too large for the recycler share one spare, while they live."""
+
+_LARGEST_SPARE = 128 << 20
 
 
 class Program:
@@ -94,7 +95,7 @@ class Program:
         places: How many values a call has.
         geometries: That of each `Part`'s base. A base that is no `Whole` is float32, with no gaps.
         results: The bases that a call returns. The others share memory as their lives allow.
-        lasting: Whether to keep that memory between calls even if it is large.
+        lasting: Whether to keep that memory between calls however large it is.
     """
 
     def __init__(
@@ -110,8 +111,8 @@ class Program:
         self._homes = {base: Whole(places + i, None) for i, base in enumerate(results)}
         self._offsets, size = _planned(instructions, geometries, {*results})
         self._scratch = Whole(places + len(results), None)
-        lasting = lasting and size > LARGEST_KEPT
-        self._spare = _LASTING.setdefault(None, _Spare()) if lasting else _Spare()
+        lasting = size > LARGEST_KEPT and (lasting or size <= _LARGEST_SPARE)
+        self._spare = _LARGE.setdefault(None, _Spare()) if lasting else _Spare()
         self._keeps = lasting or size < SMALLEST_KEPT  # the recycler keeps the sizes between
         self.scratch_bytes = size
         self._slots: dict[Whole, int] = {}

@@ -354,3 +354,38 @@ def test_a_model_that_has_generated_is_copied_and_freed_as_before(soon):
         assert weight() is None
     finally:
         gc.enable()
+
+
+def test_a_stream_sees_a_change_between_two_steps(soon):
+    def tokens(model, change):
+        cache = model.new_cache()
+        steps = model.stream([[1, 2]], max_new_tokens=20, eos_token_id=(), cache=cache)
+        found = [int(next(steps)[0]) for _ in range(10)]
+        change(model, cache)
+        return found + [int(x[0]) for x in steps]
+
+    def replace(model, cache):
+        model.norm = nn.LayerNorm(32, eps=10.0)
+        model.norm.bias[...] = dt.arange(32.0)
+
+    def negate(model, cache):
+        model.blocks[1].mlp_norm.eps = -1e-9
+        model.head.weight[...] *= -1
+
+    original = llama()
+    for change in replace, negate, lambda _, cache: cache.truncate(3):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(automatic, "_is_idle", lambda: False)
+            wanted = tokens(copy.deepcopy(original), change)
+        assert tokens(copy.deepcopy(original), change) == wanted
+
+
+def test_a_decoders_cache_as_the_first_release_pickled_it():
+    model, ids = llama(), dt.asarray([[0, 2, 3], [4, 5, 6]])
+    mask, cache = ids > 0, model.new_cache()
+    model(ids, key_mask=mask, cache=cache)
+    old = models.DecoderCache.__new__(models.DecoderCache)
+    layers = copy.deepcopy(cache._layers)
+    old.__setstate__({"_layers": layers, "_ids": [ids[:, :2], ids[:, 2:]], "_key_mask": mask})
+    assert old.length == 3
+    assert_alike(model(ids[:, 1:], cache=old), model(ids[:, 1:], cache=cache))
