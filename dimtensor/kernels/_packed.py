@@ -75,18 +75,18 @@ class PackedMatrix:
         an array that nothing else can see.
         """
         self._check_fit("write", first_row, rows.shape)
-        if self.format == "int4":
-            raise TypeError("write: an int4 matrix takes `write_levels`")
-        if rows.dtype != self.dtype and self.format != "int8":
+        if FORMATS[self.format].levels:
+            raise TypeError(f"write: an {self.format} matrix takes `write_levels`")
+        if rows.dtype != self.dtype:
             raise TypeError(f"write: the rows are {rows.dtype}, but the matrix is {self.dtype}")
         if consume and not rows.flags.writeable:
             raise ValueError("write: read-only rows cannot be consumed")
-        if rows.dtype == self.dtype and rows.flags.aligned:
+        if rows.flags.aligned:
             self._pack(first_row, rows, consume)
             return
         step = max(1, PIECE_WEIGHTS // max(1, self.shape[1]))
         for start in range(0, len(rows), step):
-            self._pack(first_row + start, rows[start : start + step].astype(self.dtype), False)
+            self._pack(first_row + start, rows[start : start + step].copy(), False)
 
     def write_levels(self, first_row: int, levels: Array, scales: Array) -> None:
         """Sets the rows of an int8 or int4 matrix from `first_row` on, to `levels * scales`.
@@ -141,15 +141,11 @@ def _wide_or_narrow(plain: Array) -> tuple[Array | None, Array | None]:
     return (plain, None) if plain.itemsize == 4 else (None, plain.view(np.uint16))
 
 
-def packed_zeros(
-    shape: tuple[int, ...], dtype: np.dtype[Any], *, int8: bool = False
-) -> PackedMatrix | None:
+def packed_zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> PackedMatrix | None:
     """A matrix `[outputs, inputs]` of float32, bfloat16 or float16, to `write` piece by piece."""
     packable = dtype.name in FORMATS and not FORMATS[dtype.name].levels and dtype.isnative
     if (native := runtime.native) is None or len(shape) != 2 or not packable:
         return None
-    if int8:
-        return PackedMatrix(native, shape, FLOAT32, "int8")
     return PackedMatrix(native, shape, dtype, dtype.name)
 
 
@@ -159,9 +155,9 @@ def packed_levels(shape: tuple[int, ...], bits: int) -> PackedMatrix | None:
     return None if native is None else PackedMatrix(native, shape, FLOAT32, f"int{bits}")
 
 
-def pack(weight: Array, *, int8: bool = False) -> PackedMatrix | None:
-    """A packed copy of `weight`, `[outputs, inputs]`. `int8` rounds it to 8.5 bits a weight."""
-    packed = packed_zeros(weight.shape, weight.dtype, int8=int8)
+def pack(weight: Array) -> PackedMatrix | None:
+    """A packed copy of `weight`, `[outputs, inputs]`."""
+    packed = packed_zeros(weight.shape, weight.dtype)
     if packed is not None:
         packed.write(0, weight)
     return packed

@@ -9,7 +9,7 @@ ONLY_LINEAR = {"avx512vnni", "avxvnni", "neondot"}  # these have their base's ot
 
 @pytest.fixture(params=[name for name in runtime.available if name not in ONLY_LINEAR])
 def native(request, monkeypatch):
-    """Runs a test once for each instruction set that this CPU has, on two threads."""
+    """Runs a test once for each full set of kernels that this CPU can run, on two threads."""
     monkeypatch.setattr(runtime, "native", runtime.available[request.param])
     threads = kernels.get_num_threads()
     kernels.set_num_threads(2)

@@ -106,8 +106,8 @@ def test_a_child_that_a_handler_forks_in_the_middle_of_a_job_gets_an_error(nativ
 
 
 def test_ctrl_c_waits_for_weights_to_be_packed(native):
-    rows = repeated(1 << 13, 1 << 13)
-    packed = kernels.packed_zeros(rows.shape, rows.dtype, int8=True)
+    rows = np.broadcast_to(np.float16(1), (1 << 13, 1 << 12))
+    packed = kernels.packed_zeros(rows.shape, rows.dtype)
     kernels.set_num_threads(1)
     with pytest.raises(KeyboardInterrupt), soon(ctrl_c):
         while True:

@@ -26,6 +26,8 @@ def test_levels_come_back_as_they_were_written(rng, bits):
         )
         wide = scales.view(ml_dtypes.bfloat16).astype(np.float32).repeat(32, 1)[:, :inputs]
         np.testing.assert_array_equal(packed.unpack(), levels * wide)
+        ids = rng.permutation(outputs)[:5]
+        np.testing.assert_array_equal(packed.gather(ids), (levels * wide)[ids])
         assert outputs % 64 or inputs % 32 or packed.nbytes * 8 == (bits + 0.5) * levels.size
 
 
@@ -40,6 +42,8 @@ def test_bad_levels_are_refused_and_nothing_is_written(bits):
         packed.write_levels(0, levels, scales[:, :1])
     with pytest.raises(TypeError, match="float32 scales"):
         packed.write_levels(0, levels, scales.astype(np.float32))
+    with pytest.raises(TypeError, match="takes `write_levels`"):
+        packed.write(0, np.ones((2, 40), np.float32))
     with pytest.raises(ValueError, match="outside"):
         packed.read_levels(1, 2)
     assert not packed.unpack().any()

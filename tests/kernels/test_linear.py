@@ -19,9 +19,6 @@ def stored(rng, weight, format):
     """The weight as `linear` takes it, and the values that it then holds."""
     if format == "plain":
         return rearranged(rng, weight), weight
-    if format == "int8":
-        packed = kernels.pack(weight, int8=True)
-        return packed, packed.unpack()
     weight = weight.astype(format)
     return kernels.pack(rearranged(rng, weight)), weight
 
@@ -94,24 +91,12 @@ def test_packing_keeps_every_bit_and_the_size(rng, dtype):
         assert outputs % 64 or packed.nbytes == weight.nbytes
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-def test_int8_rounds_to_half_a_step_of_its_group(rng, dtype):
-    weight = (normal(rng, 64, 4, 32) * 10 ** rng.uniform(-3, 3, (64, 4, 1))).astype(dtype)
-    weight[5] = 0
-    packed = kernels.pack(weight.reshape(64, 128), int8=True)
-    weight = weight.astype(float)
-    step = abs(weight).max(-1, keepdims=True) / 127
-    assert (abs(packed.unpack().reshape(weight.shape) - weight) <= 0.505 * step).all()
-    assert packed.nbytes * 8 == 8.5 * weight.size
-
-
-@pytest.mark.parametrize("int8", [False, True])
-def test_packing_in_pieces(rng, int8):
+def test_packing_in_pieces(rng):
     weight = normal(rng, 150, 45)
-    packed = kernels.packed_zeros(weight.shape, weight.dtype, int8=int8)
+    packed = kernels.packed_zeros(weight.shape, weight.dtype)
     for start, end in (70, 150), (0, 1), (1, 70), (150, 150):
         packed.write(start, weight[start:end])
-    assert np.array_equal(packed.data, kernels.pack(weight, int8=int8).data)
+    assert np.array_equal(packed.data, kernels.pack(weight).data)
 
 
 def test_consuming_spares_the_neighbours(rng):
@@ -124,7 +109,7 @@ def test_consuming_spares_the_neighbours(rng):
     assert np.array_equal(source[250:], weight[250:])
 
 
-@pytest.mark.parametrize("format", [*FORMATS[1:], "int8"])
+@pytest.mark.parametrize("format", FORMATS[1:])
 def test_gather(rng, format):
     packed, values = stored(rng, normal(rng, 131, 45), format)
     for shape, dtype in [((), np.int64), ((0,), np.int64), ((3, 50), np.int32), ((4,), np.uint8)]:

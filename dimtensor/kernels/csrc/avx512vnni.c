@@ -6,7 +6,8 @@
 
 #if defined(__clang__)
 #pragma clang attribute push( \
-    __attribute__((target("avx512vnni,avx512f,avx512dq,avx512bw,avx2,fma,f16c"))), apply_to = function)
+    __attribute__((target("avx512vnni,avx512f,avx512dq,avx512bw,avx2,fma,f16c"))), \
+    apply_to = function)
 #else
 #pragma GCC target("avx512vnni,avx512f,avx512dq,avx512bw,avx2,fma,f16c")
 #endif

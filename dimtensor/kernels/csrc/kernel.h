@@ -1,7 +1,7 @@
 /* What a kernel is: a function of one struct of arguments, and a table that says how to fill it.
  *
- * python/call.c fills the struct from Python objects, and guarantees each array's type and layout. The
- * kernel checks how their shapes relate. Only python/ knows about Python. */
+ * python/call.c fills the struct from Python objects, and guarantees each array's type and layout.
+ * The kernel checks how their shapes relate. Only python/ knows about Python. */
 #ifndef DIMTENSOR_KERNEL_H
 #define DIMTENSOR_KERNEL_H
 

@@ -24,11 +24,12 @@ typedef struct {
     MAYBE_IN(Args, gemm.bias, FLOAT32, DENSE), MAYBE_IN(Args, gemm.residual, FLOAT32, ROWS), \
     INT(Args, gemm.activation)
 
+/* A product with a packed matrix. */
 typedef struct {
     Gemm gemm;
     Array packed;
     int64_t format;
-    uint64_t call; /* a number that no other call has */
+    uint64_t call; /* for integer_linear.h, a number that no other call has */
 } LinearArgs;
 
 typedef struct {

@@ -31,7 +31,8 @@ INLINE void copy_levels(const LevelsArgs *a, isize panel, const Format format) {
         for (isize row = first; row < end; row++) {
             const isize lane = (a->first_row + row) % PANEL;
             int8_t *levels = (int8_t *)a->levels.data + row * a->levels.row_stride + start;
-            uint16_t *scale = (uint16_t *)a->scales.data + row * a->scales.row_stride + start / GROUP;
+            uint16_t *scale =
+                (uint16_t *)a->scales.data + row * a->scales.row_stride + start / GROUP;
             if (a->writing) {
                 int8_t padded[GROUP] = {0};
                 write_group(group, lane, count < GROUP ? memcpy(padded, levels, count) : levels,

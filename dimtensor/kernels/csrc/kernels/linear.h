@@ -1,12 +1,11 @@
 /* The linear layer on packed weights: see gemm.h for the tasks, and packed.h for the layout.
  *
  * With many rows, each block of narrow weights is widened once into scratch memory. With a few, as
- * in decoding, time goes into reading the weights, which are widened in registers as they pass. */
+ * in decoding, time goes into reading the weights, which are widened in registers as they pass.
+ * Weights of 8 and 4 bits go to integer_linear.h, unless the rows are short. */
 
-enum {
-    /* A shorter row has too few groups to tell outliers by, and little to gain from integers. */
-    FEWEST_ROUNDED = 4 * GROUP,
-};
+/* A shorter row has too few groups to tell outliers by, and little to gain from integers. */
+enum { FEWEST_ROUNDED = 4 * GROUP };
 
 /* sums[rows][PANEL] = x[rows][depth] @ the panel that starts at `group`. */
 INLINE void stream_rows(float *sums, Matrix x, const char *group, isize depth, const int rows,

@@ -1,8 +1,8 @@
 /* Writes rows of a plain matrix [outputs][inputs] into a packed one; packed.h has the layout.
  *
- * Plain weights come as `wide` (float32, for the float32 and int8 formats) or as `narrow` (the bits
- * of 16-bit floats). A task takes the rows that fall into one panel, and with `consume` then gives
- * their memory back to the system. */
+ * Plain weights come as `wide` (float32) or as `narrow` (the bits of 16-bit floats); levels.h
+ * writes the other formats. A task takes the rows that fall into one panel, and with `consume` then
+ * gives their memory back to the system. */
 
 typedef struct {
     Array packed, wide, narrow;
@@ -16,39 +16,12 @@ INLINE const Array *plain_array(const Array *wide, const Array *narrow, Format f
     return plain->data && !(wide->data && narrow->data) ? plain : NULL;
 }
 
-/* The bfloat16 scale with which the largest weight rounds to INT8_LIMIT, so that weights which were
- * unpacked get the same scale again; NaN if one is not finite. */
-static uint16_t choose_scale(const float *weights, isize stride, isize count) {
-    const uint16_t nan = 0x7fc0;
-    uint32_t bits, largest = 0; /* magnitudes order as their bits do, with NaN above infinity */
-    for (isize k = 0; k < count; k++) {
-        memcpy(&bits, weights + k * stride, sizeof bits);
-        largest = (uint32_t)max(largest, bits & ~SIGN_BIT);
-    }
-    float scale;
-    memcpy(&scale, &largest, sizeof scale);
-    scale /= INT8_LIMIT;
-    memcpy(&bits, &scale, sizeof bits);
-    /* To the nearest; but up for a subnormal, which has too few bits to come close. */
-    return isfinite(scale) ? (uint16_t)((bits + (isnormal(scale) ? 0x8000 : 0xffff)) >> 16) : nan;
-}
-
 /* One output's weights for one group of inputs. */
-INLINE void pack_group(char *group, isize lane, const void *plain, isize stride, isize count,
+INLINE void pack_group(char *group, isize lane, const char *plain, isize stride, isize count,
                        const Format format) {
     const isize size = plain_bytes(format);
-    if (!has_levels(format)) {
-        for (isize k = 0; k < count; k++)
-            memcpy(group + (k * PANEL + lane) * size, (char *)plain + k * stride * size, size);
-        return;
-    }
-    const float *weights = plain;
-    ((uint16_t *)group)[lane] = choose_scale(weights, stride, count);
-    float scale = scale_at(group, lane);
-    for (isize k = 0; k < count; k++) {
-        float level = rintf(weights[k * stride] / scale); /* NaN when the scale is 0 or NaN */
-        set_level(group, lane, k, fabsf(level) <= INT8_LIMIT ? (int)level : 0, format);
-    }
+    for (isize k = 0; k < count; k++)
+        memcpy(group + (k * PANEL + lane) * size, plain + k * stride * size, size);
 }
 
 /* Hands the whole pages of a range back to the system, which may replace them with zeros. */
@@ -78,14 +51,14 @@ INLINE void pack_panel(const PackArgs *a, isize panel, const Format format) {
 static void pack_task(const void *args, isize index, void *scratch) {
     (void)scratch;
     const PackArgs *a = args;
-    WITH_FORMAT(a->format, pack_panel, a, a->first_row / PANEL + index)
+    WITH_FLOATS(a->format, pack_panel, a, a->first_row / PANEL + index)
 }
 
 static Status pack(void *args) {
     PackArgs *a = args;
     const Array *plain = a->plain = plain_array(&a->wide, &a->narrow, a->format);
     REQUIRE(plain && plain->rank == 2, "the weights must be a matrix of the format's type");
-    REQUIRE(a->format != AS_INT4, "int4 is written as levels");
+    REQUIRE(!has_levels(a->format), "the format is written as levels");
     Status status = check_packed(&a->packed, a->format, a->outputs, plain->cols);
     if (status)
         return status;

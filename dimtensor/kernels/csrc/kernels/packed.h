@@ -17,7 +17,7 @@
 
 typedef enum { AS_FLOAT32, AS_BFLOAT16, AS_FLOAT16, AS_INT8, AS_INT4, FORMATS } Format;
 
-enum { GROUP = 32, QUAD = 4, SCALES_BYTES = PANEL * sizeof(uint16_t), INT8_LIMIT = 127 };
+enum { GROUP = 32, QUAD = 4, SCALES_BYTES = PANEL * sizeof(uint16_t) };
 
 INLINE bool has_levels(Format format) { return format == AS_INT8 || format == AS_INT4; }
 
@@ -63,12 +63,6 @@ INLINE int level_shift(isize k, const Format format) {
 INLINE int level_at(const char *group, isize lane, isize k, const Format format) {
     uint32_t word = *(const uint32_t *)(group + word_offset(lane, k, format));
     return (int)(word >> level_shift(k, format) & level_mask(format)) - level_bias(format);
-}
-
-INLINE void set_level(char *group, isize lane, isize k, int level, const Format format) {
-    uint32_t *word = (uint32_t *)(group + word_offset(lane, k, format));
-    *word &= ~(level_mask(format) << level_shift(k, format));
-    *word |= ((unsigned)(level + level_bias(format)) & level_mask(format)) << level_shift(k, format);
 }
 
 INLINE float scale_at(const char *group, isize lane) {

@@ -52,7 +52,7 @@ INLINE Floats load_group(const float *x, isize count) {
 
 /* Fills in `piece` from floats of at most `largest`, and returns what it misses of them. */
 INLINE Floats round_group(Piece *piece, Floats group, float largest, const Format format) {
-    const float limit = takes_shorts(format) ? INT16_MAX : INT8_LIMIT;
+    const float limit = takes_shorts(format) ? INT16_MAX : INT8_MAX;
     const vec rounder = v_set(0x1.8p23f); /* adding it leaves an integer in the lowest bits */
     const vec inverse = v_set(limit / largest);
     const float scale = piece->scale = largest * (1 / limit);
