@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import operator
 import weakref
@@ -99,9 +98,8 @@ class Steps:
     def __init__(self, forward: Any, /, **options: Any) -> None:
         self._forward, self._options = forward, options
         bound = type(forward) is MethodType
-        self._model, self._method = (
-            (forward.__self__, forward.__func__) if bound else (forward, None)
-        )
+        self._model: Any = forward.__self__ if bound else forward
+        self._method: Any = forward.__func__ if bound else None
         self._replayed: list[Any] = []  # the entry and the call of the last step, if it had any
         self.steady = False
 
@@ -145,8 +143,7 @@ def _is_idle() -> bool:
     return ACTIVE.get() is None and not OPEN_TAPES and kernels.path() != "portable"
 
 
-@functools.lru_cache(maxsize=64)
-def _can_have_a_twin(cls: type) -> bool:
+def _can_have_a_twin(cls: Any) -> bool:
     """Whether it is a module's class, whose instances are no more than their `__dict__`."""
     own = any(vars(base).get("__slots__") or "__del__" in vars(base) for base in cls.__mro__)
     return hasattr(cls, "named_modules") and cls.__new__ is object.__new__ and not own

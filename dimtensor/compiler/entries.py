@@ -65,7 +65,7 @@ class Entry:
             caches, key = [], tuple(map(_size_of, inputs))
             if (runner := self.replays.get(key)) is None and key not in self.replays:
                 runner = self._kept(key, self._made(inputs, (), check))
-        return runner and Call(runner, inputs, caches)
+        return None if runner is None else Call(runner, inputs, caches)
 
     def _with_caches(self, inputs: list[Any], caches: list[Any], check: Check | None) -> Any:
         if len(set(map(id, caches))) < len(caches):  # one is both given and captured

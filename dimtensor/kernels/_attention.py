@@ -41,7 +41,9 @@ def attention(
         return None
     allocate = functools.partial(_empty_heads, (*q.shape[:-1], v.shape[-1]))
     problem = _problem(q, k, v, mask, key_mask, bias, causal, scale, window, dropout)
-    return launch_into("cached_attention" if cache else "attention", allocate, *problem, *cache)
+    name = "cached_attention" if cache else "attention"
+    out: Array | None = launch_into(name, allocate, *problem, *cache)
+    return out
 
 
 def self_attention(

@@ -66,7 +66,7 @@ class Part(NamedTuple):
     geometry: Geometry
 
 
-Instruction = tuple[Callable[..., bool], Sequence[Any]]
+Instruction = tuple[Callable[..., bool], list[Any]]
 
 
 @functools.cache

@@ -18,7 +18,7 @@ def activate(x: Array, activation: Activation) -> Array | None:
     return launch("activation", x.shape, x, ACTIVATION_CODES[activation])
 
 
-def arithmetic(symbol: str, a: Any, b: Any, *, any_order: bool = False) -> Array | None:
+def arithmetic(symbol: str, a: Any, b: Any, *, any_order: bool = False) -> Any:
     """`a + b`, `a - b`, `a * b` or `a / b`, of which one may be a number.
 
     None if NumPy would warn; or, unless `any_order`, if an array is not C-contiguous.

@@ -204,7 +204,7 @@ class _Planner:
         if not all(_lies_alike(x, self.geometries[value]) for value, x in filled.items()):
             return None  # as where NumPy keeps the order of an operand
         results = iter(filled.items())
-        operands = [None if array is None else Part(*next(results)) for array in made]
+        operands: list[Any] = [None if array is None else Part(*next(results)) for array in made]
         for source in launch.sources:
             kind = kinds[sum(x.count if type(x) is Whole else 1 for x in operands)]
             if (operand := self._operand(source, kind, node)) is NotImplemented:

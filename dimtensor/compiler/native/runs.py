@@ -41,7 +41,9 @@ class Run:
         self.declined = 0  # how many times running
         self._results = [seen[value] for value in graph.result]
         places = {value: place for place, value in enumerate(graph.inputs)}
-        self._appends = [(places[x.append[0]], *x.append[1:]) for x in kernels if x.append]
+        self._appends: list[Any] = [
+            (places[x.append[0]], *x.append[1:]) for x in kernels if x.append
+        ]
         bases: dict[Any, Geometry] = {}
 
         def placed(operand: Any) -> Any:
