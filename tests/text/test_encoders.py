@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from scipy.special import expit, softmax
 
 import dimtensor as dt
-from dimtensor import models, nn
+from dimtensor import kernels, models, nn
 from dimtensor.text import Classifier, Embedder, batching
 from tests.models import tiny as reference
 from tests.text import tiny
@@ -63,6 +63,17 @@ def test_the_pooling_that_the_files_ask_for(tmp_path, pooling, pool):
     found = Embedder.from_pretrained(tiny.bert(tmp_path, recipe(pooling=pooling)))(TEXTS)
     assert found.dtype == dt.float32
     assert_allclose(found, [pool(states(text)) for text in TEXTS], atol=2e-5)
+
+
+def test_a_common_shape_is_compiled_and_keeps_every_bit(tmp_path, monkeypatch):
+    monkeypatch.setattr("dimtensor.compiler.automatic.CALLS_BEFORE", 2)
+    embedder = Embedder.from_pretrained(tiny.bert(tmp_path, recipe()))
+    for texts in TEXTS, TEXTS[:1]:
+        first, *later = [embedder(texts).tolist() for _ in range(6)]
+        assert later == [first] * 5
+    if kernels.path() != "portable":
+        (compiled,) = embedder.model._automatic.compiled.values()
+        assert compiled._entries and all(entry.reused for entry in compiled._entries)
 
 
 def test_a_plain_decoder_gives_its_last_tokens_state(tmp_path):
