@@ -34,7 +34,6 @@ _MOVED = {
     "graph.inference": "infer.inference",
     **{f"nn.{m}": f"nn.sequences.{m}" for m in ("attention", "cache", "positions", "transformer")},
     "nn.checkpoint": "nn.checkpoints.saving",
-    "nn.stored": "nn.checkpoints.stored",
 }
 MOVED = {f"dimtensor.{old}": f"dimtensor.{new}" for old, new in _MOVED.items()}
 _GONE_PACKAGES = ("dimtensor.core.libraries", "dimtensor.graph")

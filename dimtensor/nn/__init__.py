@@ -10,7 +10,6 @@ from dimtensor.nn.bags import *
 from dimtensor.nn.channels import *
 from dimtensor.nn.checkpoints.key_map import *
 from dimtensor.nn.checkpoints.saving import *
-from dimtensor.nn.checkpoints.stored import *
 from dimtensor.nn.containers import *
 from dimtensor.nn.convolutions import *
 from dimtensor.nn.dense import *
@@ -28,6 +27,7 @@ from dimtensor.nn.sequences.positions import *
 from dimtensor.nn.sequences.recurrent import *
 from dimtensor.nn.sequences.transformer import *
 from dimtensor.nn.state import *
+from dimtensor.nn.stored import *
 from dimtensor.nn.summarizing import *
 from dimtensor.ops.elementwise.trigonometry import tanh as tanh
 from dimtensor.ops.neural.activation import *

@@ -19,9 +19,9 @@ from dimtensor.core.op import ACTIVE, Args, Kwargs, Op, op_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.kernels import DIRECTIONS, GROUP, Guide
-from dimtensor.nn.checkpoints.stored import Stored
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import buffer
+from dimtensor.nn.stored import Stored
 from dimtensor.ops.neural.linear import check_ids, embedding, linear
 from dimtensor.shapes.spec import Kind
 from dimtensor.system.forks import uses_blas

@@ -13,11 +13,11 @@ from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
 from dimtensor.kernels import Guide, Quantized
 from dimtensor.nn.calibration import Inputs, inputs_of
-from dimtensor.nn.checkpoints.stored import Stored
 from dimtensor.nn.dense import Embedding, Linear
 from dimtensor.nn.module import Module
 from dimtensor.nn.norms import LayerNorm, RMSNorm
 from dimtensor.nn.sequences.attention import MultiheadAttention
+from dimtensor.nn.stored import Stored
 from dimtensor.system.interrupts import Uninterrupted
 
 __all__ = ["quantize"]

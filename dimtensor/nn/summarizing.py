@@ -14,8 +14,8 @@ from dimtensor.core.op import Args, Kwargs, Op
 from dimtensor.core.tensor import Tensor
 from dimtensor.infer.inference import Inference
 from dimtensor.infer.trees import leaves
-from dimtensor.nn.checkpoints.stored import levels_of
 from dimtensor.nn.module import Module
+from dimtensor.nn.stored import levels_of
 from dimtensor.shapes.spec import show, show_shape
 from dimtensor.shapes.unknown import Extent
 

@@ -1,6 +1,6 @@
 """Questions about a quantized model that leave it as it is."""
 
-from dimtensor.nn.checkpoints.stored import array_of, levels_of
+from dimtensor.nn.stored import array_of, levels_of
 
 
 def bits_of(model):

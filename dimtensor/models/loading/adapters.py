@@ -24,11 +24,11 @@ from dimtensor.nn import CheckpointError
 from dimtensor.nn.checkpoints import files
 from dimtensor.nn.checkpoints.key_map import Placed
 from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, respelled
-from dimtensor.nn.checkpoints.stored import Stored
 from dimtensor.nn.lora import Site, merged_state, plain_model, replace, sites_of
 from dimtensor.nn.low_rank import LowRank
 from dimtensor.nn.module import every_module
 from dimtensor.nn.state import adopt
+from dimtensor.nn.stored import Stored
 from dimtensor.system.files import replacing_in
 from dimtensor.system.interrupts import Uninterrupted
 

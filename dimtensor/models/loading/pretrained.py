@@ -22,8 +22,8 @@ from dimtensor.nn.checkpoints.files import open_checkpoint, read_json
 from dimtensor.nn.checkpoints.key_map import Placed
 from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, pair, renamed
 from dimtensor.nn.checkpoints.saving import weights_of, write
-from dimtensor.nn.checkpoints.stored import Stored
 from dimtensor.nn.quantization import check_bits, rounded
+from dimtensor.nn.stored import Stored
 
 M = TypeVar("M", bound=Pretrained)
 

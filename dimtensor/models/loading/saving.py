@@ -26,8 +26,8 @@ from dimtensor.nn.checkpoints import files
 from dimtensor.nn.checkpoints.key_map import Placed
 from dimtensor.nn.checkpoints.levels import encoded
 from dimtensor.nn.checkpoints.resuming import TRAINING
-from dimtensor.nn.checkpoints.stored import array_of, levels_of
 from dimtensor.nn.lora import merged_state
+from dimtensor.nn.stored import array_of, levels_of
 from dimtensor.system.files import replacing_in
 
 _DIGESTS = "dimtensor.companions"  # in the weights' metadata: of the files that went with them

@@ -18,7 +18,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from dimtensor.nn.checkpoints.levels import decoded
-from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
+from dimtensor.nn.stored import CheckpointError, Stored
 from dimtensor.system.files import replacing
 
 WEIGHTS = "model.safetensors"

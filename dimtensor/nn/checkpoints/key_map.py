@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.checkpoints.key_matching import FLOATS, Faults, respelled
-from dimtensor.nn.checkpoints.stored import Stored, array_of
 from dimtensor.nn.module import Module
 from dimtensor.nn.sequences.attention import MultiheadAttention
+from dimtensor.nn.stored import Stored, array_of
 
 __all__ = ["KeyMap"]
 

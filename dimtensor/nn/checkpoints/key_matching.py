@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dimtensor.core.tensor import Tensor
-from dimtensor.nn.checkpoints.stored import CheckpointError, Stored, can_hold_levels
+from dimtensor.nn.stored import CheckpointError, Stored, can_hold_levels
 
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]
 

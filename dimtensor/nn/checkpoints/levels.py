@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimtensor.kernels import GRIDS, Quantized
-from dimtensor.nn.checkpoints.stored import CheckpointError, Stored, array_of, levels_of
+from dimtensor.nn.stored import CheckpointError, Stored, array_of, levels_of
 
 VERSION_KEY = "dimtensor.version"
 PLAIN, WITH_LEVELS = VERSIONS = "1", "2"

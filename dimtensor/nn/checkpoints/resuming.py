@@ -15,7 +15,7 @@ import dimtensor as dt
 from dimtensor.core.tensor import Tensor
 from dimtensor.nn.checkpoints.files import Checkpoint
 from dimtensor.nn.checkpoints.key_matching import Faults, pair
-from dimtensor.nn.checkpoints.stored import CheckpointError, Stored
+from dimtensor.nn.stored import CheckpointError, Stored
 
 TRAINING = "__training__."  # begins the key of every tensor that is not the model's
 _RANDOM_KEY = "dimtensor.random"

@@ -25,16 +25,16 @@ from dimtensor.nn.checkpoints.key_map import KeyMap, Placed
 from dimtensor.nn.checkpoints.key_matching import Faults, Rename, pair, renamed, respelled
 from dimtensor.nn.checkpoints.levels import PLAIN, VERSION_KEY, VERSIONS, encoded
 from dimtensor.nn.checkpoints.resuming import TRAINING, Resumable, Training
-from dimtensor.nn.checkpoints.stored import (
+from dimtensor.nn.module import Module, implied_state
+from dimtensor.nn.quantization import Bits, Example, rounded
+from dimtensor.nn.state import Buffer, adopt
+from dimtensor.nn.stored import (
     CheckpointError,
     Stored,
     array_of,
     can_hold_levels,
     levels_of,
 )
-from dimtensor.nn.module import Module, implied_state
-from dimtensor.nn.quantization import Bits, Example, rounded
-from dimtensor.nn.state import Buffer, adopt
 from dimtensor.system.interrupts import Uninterrupted
 
 __all__ = ["load", "save"]

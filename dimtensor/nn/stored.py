@@ -1,4 +1,4 @@
-"""A tensor of a checkpoint: its shape and dtype are known, and its values are not yet read."""
+"""A tensor whose shape and dtype are known, and whose values are yet to be read, as from a file."""
 
 from __future__ import annotations
 
