@@ -29,6 +29,8 @@ CASES = {
     "1x1": Case((16, 256, 14, 14), (64, 256, 1, 1), padding=0),
     "7x7, stride 2": Case((4, 3, 224, 224), (64, 3, 7, 7), stride=2, padding=3),
     "3x3, depthwise": Case((16, 96, 28, 28), (96, 1, 3, 3), groups=96),
+    "3x3, depthwise, stride 2": Case((8, 96, 56, 56), (96, 1, 3, 3), stride=2, groups=96),
+    "7x7, depthwise": Case((8, 192, 28, 28), (192, 1, 7, 7), padding=3, groups=192),
 }
 
 Work = Callable[[], Any]

@@ -55,6 +55,13 @@ def test_the_number_of_threads_changes_no_bit(rng, queries):
     assert len(results) == 1
 
 
+def test_padding_changes_no_bit_of_a_decoding_step(rng):
+    q, k, v = (normal(rng, 2, n, 16).copy() for n in (1, 300, 300))
+    for keys in 20, 100:
+        padded = kernels.attention(q, k, v, key_mask=np.arange(300) >= 300 - keys)
+        assert np.array_equal(padded, kernels.attention(q, k[:, -keys:], v[:, -keys:]))
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_many_values_with_an_offset(rng, queries):
     k, v = np.zeros((1, 300_000, 2), "f"), 1000 + rng.standard_normal((1, 300_000, 2), "f")

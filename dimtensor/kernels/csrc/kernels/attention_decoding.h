@@ -5,7 +5,7 @@
  *
  * The stretches depend on the number of keys alone, so that the order of each sum is fixed. */
 
-enum { SPLIT_KEYS = 32 };
+enum { SPLIT_KEYS = 32 }; /* fewer are one stretch */
 
 typedef struct {
     const Problem *p;
@@ -28,8 +28,9 @@ static void stretch_task(const void *args, isize index, void *scratch) {
     const Problem *p = d->p;
     const isize key_head = index / d->stretches, stretch = index % d->stretches;
     const Head h = head_of(p, key_head / p->groups, key_head % p->groups * d->share);
-    const isize start = first_key_for(&h, 0);
-    const isize length = round_up(ceil_div(max(h.end_key - start, 0), d->stretches), KEYS_TOGETHER);
+    const isize start = first_key_for(&h, 0), keys = max(h.end_key - start, 0);
+    const isize used = min(stretches_for(keys), d->stretches); /* so padding changes no bit */
+    const isize length = round_up(ceil_div(keys, used), KEYS_TOGETHER);
     const isize first = start + stretch * length;
     gather_rows(partial_at(d->partials, p, index * p->queries * d->share), &h,
                 (Rows){0, p->queries, d->share}, first, min(first + length, h.end_key));

@@ -67,8 +67,8 @@ typedef struct {
 
 INLINE void feed(Feed *f) {
     for (isize i = 0; i < f->lines; i++, f->keys += CACHE_LINE, f->values += CACHE_LINE) {
-        __builtin_prefetch((const void *)f->keys);
-        __builtin_prefetch((const void *)f->values);
+        prefetch_near(f->keys);
+        prefetch_near(f->values);
     }
 }
 
@@ -120,7 +120,7 @@ INLINE void score_keys(Scores scores, const Head *h, Matrix q, const KeyList *li
 
 /* Turns one row's dot products into weights, and returns the factor by which what was summed under
  * the earlier peak must shrink. */
-INLINE vec weigh_keys(float *scores, Partial *row, const Head *h, const KeyList *list) {
+static vec weigh_keys(float *scores, Partial *row, const Head *h, const KeyList *list) {
     const isize count = list->count, padded = round_up(count, LANES);
     const float scale = (float)h->p->scale;
     vec peaks = v_set(row->peak), total = v_zero();
@@ -199,12 +199,14 @@ INLINE void absorb_bundle(Partial *first, const Head *h, isize query, const KeyL
 
 static void absorb_keys(Partial *first, const Head *h, isize query, const KeyList *list,
                         Feed *ahead, isize rows) {
-    switch (rows) {
-    case 1: absorb_bundle(first, h, query, list, ahead, 1); break;
-    case 2: absorb_bundle(first, h, query, list, ahead, 2); break;
-    case BUNDLE: absorb_bundle(first, h, query, list, ahead, BUNDLE); break;
-    default: absorb_bundle(first, h, query, list, ahead, BUNDLE - 1);
-    }
+    if (rows == 1)
+        absorb_bundle(first, h, query, list, ahead, 1);
+    else if (rows == 2)
+        absorb_bundle(first, h, query, list, ahead, 2);
+    else if (rows == 3 || BUNDLE == 3)
+        absorb_bundle(first, h, query, list, ahead, 3);
+    else
+        absorb_bundle(first, h, query, list, ahead, BUNDLE);
 }
 
 /* Fills the rows' Partials from the keys `first` to `end`. `h` is the first of their heads. */

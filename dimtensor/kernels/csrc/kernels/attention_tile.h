@@ -33,19 +33,22 @@ INLINE Span span_from(const Head *h, isize key, isize limit, isize first_query, 
 /* Adds the bias to a tile of scores, and sets those of hidden keys to -inf. */
 static void hide_scores(const Head *h, float *scores, Span span) {
     const vec hidden = v_set(-INFINITY);
+    const bool has_offsets = h->mask || h->bias.data;
+    const bool by_key_alone = !h->mask_query_stride && !h->bias.row_stride; /* as for padding */
     float offsets[PANEL];
-    if (h->mask || h->bias.data)
+    if (has_offsets)
         memset(offsets, 0, sizeof offsets);
     isize key = span.first_key;
-    if (!h->mask && !h->bias.data && !h->key_mask && !h->p->window) /* only the diagonal hides */
+    if (!has_offsets && !h->key_mask && !h->p->window) /* only the diagonal hides */
         key += min(max(1 - blind_queries(h->p, key, span.first_query), 0), span.keys);
     scores += (key - span.first_key) * PANEL;
     for (; key < span.first_key + span.keys; key++, scores += PANEL) {
-        if (h->mask || h->bias.data) {
-            for (isize i = 0; i < span.queries; i++)
+        if (has_offsets) {
+            for (isize i = 0; i < (by_key_alone ? 1 : span.queries); i++)
                 offsets[i] = score_offset(h, span.first_query + i, key);
             for (isize i = 0; i < span.queries; i += LANES) {
-                vec offset = v_load(offsets + i), sum = v_load(scores + i) + offset;
+                vec offset = by_key_alone ? v_set(offsets[0]) : v_load(offsets + i);
+                vec sum = v_load(scores + i) + offset;
                 v_store(scores + i, v_select(v_equal(offset, hidden), hidden, sum));
             }
         }

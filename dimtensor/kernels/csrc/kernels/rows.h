@@ -87,7 +87,8 @@ enum { SUM_BLOCK = 1024, SUMS = 4 /* side by side, so that no step waits for the
                     const isize i = next_ + j_ * LANES, n = LANES;                        \
                     sums_[j_] += (term);                                                  \
                 }                                                                         \
-            EACH_VECTOR(at_, n, end_ - next_, const isize i = next_ + at_; sums_[0] += (term)); \
+            EACH_VECTOR(at_, n, end_ - next_,                                             \
+                        const isize i = next_ + at_; sums_[0] += (term));                 \
             total += v_sum((sums_[0] + sums_[1]) + (sums_[2] + sums_[3]));                \
         }                                                                                 \
     } while (0)
