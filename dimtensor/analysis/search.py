@@ -83,7 +83,7 @@ class Search:
         del self.taken[len(self.chosen) :]
         fault = trial.fatal[0] if trial and trial.fatal else None
         outcome = self.chosen[:-1], fault and (fault.what.sites[-1].node, fault.what.message)
-        is_aside = fault and fault.operands and fault.operands.isdisjoint(self.last)
+        is_aside = fault and self.last and fault.operands and fault.operands.isdisjoint(self.last)
         if self.taken and outcome == self.outcome and is_aside:
             self.taken.pop()  # the last input makes no difference to the shapes at fault
         self.outcome = outcome

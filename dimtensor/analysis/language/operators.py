@@ -335,6 +335,8 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
     if cls is Array:
         return tensors.operate(m, "__getitem__", node, base, index)
     if cls is List:
+        if type(index) is Choice and slice in map(type, leaves(index)):
+            return m.each(index, lambda one: subscript(m, base, one, node, scope))
         found = m.each(base.items, lambda items: _from_items(m, items, index))
         return m.each(found, lambda one: List(one)) if type(index) is slice else found
     if isinstance(base, tuple):
@@ -380,9 +382,16 @@ def _from_fields(m: Machine, output: Instance, names: Value, index: Value, node:
 
 def _from_items(m: Machine, items: tuple[Value, ...], index: Value) -> Value:
     items = spelled_out(m, items)
-    if type(index) is slice:
-        return sequences.sliced(m, items, index)
-    return m.each(index, lambda one: sequences.pick(m, items, m.resolve(one)))
+
+    def one(key: Value) -> Value:
+        if type(key) is slice:
+            return sequences.sliced(m, items, key)
+        is_slice = key.derived.get(slice) if type(key) is Unknown else None
+        if is_slice and m.decide(is_slice) is not False:
+            return m.unknown("its index may be a slice")
+        return sequences.pick(m, items, m.resolve(key))
+
+    return m.each(index, one)
 
 
 def assign_item(m: Machine, base: Value, index: Value, value: Value, node: Node) -> None:

@@ -183,7 +183,15 @@ def _assert(m: Machine, node: ast.Assert, scope: Scope) -> None:
 @_executes("If")
 def _if(m: Machine, node: ast.If, scope: Scope) -> None:
     yes, no = (functools.partial(m.execute, body, scope) for body in (node.body, node.orelse))
-    m.branch(syntax.is_named(node.test, "TYPE_CHECKING") or test_of(m, node.test, scope), yes, no)
+    holds = syntax.is_named(node.test, "TYPE_CHECKING") or test_of(m, node.test, scope)
+    m.branch(holds, yes, no)
+    if type(holds) is Test and holds.compares and not node.orelse and all(map(_warns, node.body)):
+        m.note_tested(holds.negated)  # what follows may be meant only for the other side
+
+
+def _warns(statement: ast.stmt) -> bool:
+    call = statement.value if type(statement) is ast.Expr else None
+    return type(call) is ast.Call and syntax.is_named(call, "print", "warn", "warning", "error")
 
 
 @_executes("For", "AsyncFor")

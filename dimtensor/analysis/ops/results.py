@@ -71,10 +71,12 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
             _note_windows(first, value.dims)
         if m.is_guessing:
             note_fit(use, first, value.dims)
+        if name == "trace" and len(first) == 2 and not any(map(_is_firm, first)):
+            m.note_compared(*first)  # a trace is seldom taken of what is not square
         if use.library.name == "dimtensor" and len(reader.shapes) == 1:
             _note_splits(m, first, value.dims)
     if name in _COUNTS and not is_blamed:
-        _note_counts(m, use.entry.name, value, reader)
+        _note_counts(m, name, value, reader)
     if use.entry.effect is Effect.RESHAPES:
         rebind(m, use.call.args[0], value)
     elif model.library == "torch" and type(out := use.call.kwargs.get("out")) is Array:
@@ -204,6 +206,10 @@ def rebind(m: Machine, old: Value, new: Value) -> None:
         for name, value in list(cell.slots.items()):
             if (changed := renewed(value)) is not value:
                 m.set(cell, name, changed)
+
+
+def _is_firm(dim: Any) -> bool:
+    return type(dim) is not Poly or any(origin_of(part).standing for part in dim.symbols)
 
 
 def _may_be_stretched(dim: Any) -> bool:

@@ -68,7 +68,9 @@ def _range(m: Machine, call: Call) -> Value:
 
 @native("builtins", "slice")
 def _slice(m: Machine, call: Call) -> Value:
-    if not 0 < len(call.args) < 4 or any(map(is_stretch, call.args)):
+    if any(map(is_stretch, call.args)):
+        return slice(*(m.unknown("it came through *") for _ in range(3)))
+    if not 0 < len(call.args) < 4:
         raise Invalid
     return slice(*call.args)
 

@@ -34,6 +34,7 @@ from dimtensor.analysis.state.values import (
     Test,
     Unknown,
     Value,
+    is_stretch,
     object_of,
 )
 from dimtensor.shapes.algebra import symbols
@@ -112,9 +113,12 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
         is_key = isinstance(cls, Native | External | Class | Plain)
         if not is_key:
             return m.test(vague=True)
-        return unknowns.as_test(
+        test = unknowns.as_test(
             value, ("is a", cls), by_default if type(by_default) is bool else None
         )
+        if is_builtin and name == "slice":
+            value.derived[slice] = test
+        return test
     if type(value) is Instance:
         if cls in value.cls.order:
             return True
@@ -153,6 +157,18 @@ def _isinstance(m: Machine, call: Call) -> Value:
 @native("torch", "is_tensor")
 def _is_tensor(m: Machine, call: Call) -> Value:
     return _isinstance(m, call.passing(call.get(0), m.external("torch.Tensor")))
+
+
+@native("numpy", "isscalar")
+def _is_scalar(m: Machine, call: Call) -> Value:
+    def ask(value: Value) -> bool | Test:
+        if type(value := unknowns.settled(m, value)) is Unknown:
+            return unknowns.as_test(value, "scalar")
+        may_be_item = type(value) is Array and all(map(is_stretch, m.resolve_all(value.dims)))
+        own = None if may_be_item else _types_of(value)
+        return m.test(vague=True) if own is None else not own.isdisjoint({"Number", "str"})
+
+    return conditions.for_each(m, call.get(0), ask)
 
 
 @native("builtins", "callable")
