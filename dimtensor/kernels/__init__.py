@@ -9,6 +9,7 @@ from dimtensor.kernels._attention import attention, attention_backward, self_att
 from dimtensor.kernels._convolution import convolution, convolution_images, convolution_weight
 from dimtensor.kernels._launch import Launch, StandIn
 from dimtensor.kernels._linear import gather_launch, linear, linear_launch, matmul
+from dimtensor.kernels._memory import empty_on_lines
 from dimtensor.kernels._packed import GROUP, PackedMatrix, pack, packed_levels, packed_zeros
 from dimtensor.kernels._program import Geometry, Part, Program, Whole, kinds_of
 from dimtensor.kernels._quantized import Quantized
@@ -72,6 +73,7 @@ __all__ = [
     "convolution_weight",
     "cross_entropy",
     "cross_entropy_backward",
+    "empty_on_lines",
     "gather_launch",
     "get_num_threads",
     "guard_checker",

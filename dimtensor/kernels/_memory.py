@@ -29,6 +29,12 @@ def aligned(block: Array, size: int) -> Array:
     return block[start : start + size]
 
 
+def empty_on_lines(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """`np.empty`, but it starts on a cache line, so that no vector of a row straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    return aligned(np.empty(size + CACHE_LINE, np.uint8), size).view(dtype).reshape(shape)
+
+
 class Recycler:
     """Free blocks by size. It takes no lock, since a block may come back in the middle of any
     Python code; each list operation is atomic, and a race can only skew the count."""

@@ -20,6 +20,7 @@ from dimtensor.core.op import ACTIVE
 from dimtensor.core.tensor import IntTensor, Tensor, Version, with_layout
 from dimtensor.core.weights.formulas import version_of
 from dimtensor.dims import Dyn, DynDim, ShapeError
+from dimtensor.kernels import empty_on_lines
 from dimtensor.shapes.rules.basics import unify
 from dimtensor.shapes.spec import show_shape
 
@@ -279,7 +280,7 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
         stop = self._length + keys.shape[2]
         if not self._length or not room or stop > room[0].shape[2]:
             length = self._capacity if self._capacity >= stop else max(2 * stop, _LEAST_ROOM)
-            room = tuple(np.empty((b, g, length, size), keys.dtype) for b, g, size in fitted)
+            room = tuple(empty_on_lines((b, g, length, size), keys.dtype) for b, g, size in fitted)
             for array, x in zip(room, self._tensors(), strict=False):
                 array[:, :, : self._length] = x._data
             self._room = room
