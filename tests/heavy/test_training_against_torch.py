@@ -55,9 +55,10 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-12)])
 @pytest.mark.parametrize(("name", "settings"), CASES)
-def test_optimizer_with_groups_a_schedule_and_clipping(name, settings, dtype, tolerance):
+def test_optimizer_with_groups_a_schedule_and_clipping(name, settings, dtype, tolerance, compiled):
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape).astype(dtype) for shape in [(5, 37), (3,), ()]]
     ours = [nn.parameter(dt.asarray(array)) for array in arrays]
@@ -70,16 +71,22 @@ def test_optimizer_with_groups_a_schedule_and_clipping(name, settings, dtype, to
     reference = getattr(torch.optim, name)(groups(theirs), **settings)
     schedule = optim.cosine_schedule(optimizer.lr, total_steps=20, warmup_steps=4)
     scheduler = transformers.get_cosine_schedule_with_warmup(reference, 4, 20)
-    for step in range(20):
-        used, scale = 2 + step % 2, float(rng.uniform(0, 0.3))  # the last one in odd steps only
+
+    def learn(used, scale):
         with dt.Tape() as tape:
             loss = sum((dt.sin(p) * p).sum() for p in ours[:used]) * scale
         optimizer.lr = schedule(optimizer.steps)
         optimizer.step(tape.gradients(loss).clip_norm(2.0))
+
+    learn = dt.compile(learn) if compiled else learn
+    for step in range(20):
+        used, scale = 2 + step % 2, float(rng.uniform(0, 0.3))  # the last one in odd steps only
+        learn(used, dt.asarray(scale, dtype=dtype))
         reference.zero_grad()
         (sum((p.sin() * p).sum() for p in theirs[:used]) * scale).backward()
         torch.nn.utils.clip_grad_norm_(theirs, 2.0)
         reference.step()
         scheduler.step()
+    assert not compiled or len(learn._entries) == 2
     for p, t in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(p, t.detach(), rtol=tolerance, atol=tolerance)

@@ -193,7 +193,7 @@ class _Tape:
         for name in needs.values:
             step.saved[name] = without_names(known[name], self._save)
 
-    def _save(self, x: Any) -> Placeholder:
+    def _save(self, x: Any) -> Any:
         self._saved.append(saved := self._writer.unnamed(x))
         return saved
 
@@ -210,7 +210,7 @@ class _Tape:
             raise Unprovable("writes in place to or from a tensor that its tape tracks")
         for x in self._saved:
             if may_share_memory(target, x.origin):
-                x.origin = dt.copy(x).origin
+                x.origin = self._writer.values(dt.copy(x))
 
     def gradients(self, loss: Value, tensors: list[Value]) -> list[Value]:
         writer, start = self._writer, len(self._writer.graph.nodes)
@@ -237,7 +237,7 @@ def _handed_out(gradient: Any, spec: Outline, unused: set[Value]) -> Value:
     while value.node and value.node.name in ("realize", "reshape"):
         value = value.node.operands()[0]
     if value not in unused or gradient.dtype != spec.dtype:
-        gradient = dt.copy(dt.astype(gradient, spec.dtype, copy=False))
+        gradient = gradient.astype(spec.dtype, copy=False).copy()
     unused.discard(value)
     result: Value = gradient.realize(spec.dims).origin
     return result

@@ -49,7 +49,7 @@ class Later(StandIn):
         whole = function in _KEEPS_INTS and all(isinstance(x, int) for x in operands)
         return self._stage.defer(function, operands, {}, int if whole else float)
 
-    def plain(self, *_: Any) -> NoReturn:
+    def plain(self, *_: Any, **__: Any) -> NoReturn:
         self._stage.refuse("needs the value of a number that changes from step to step")
 
     decide = __repr__ = __format__ = plain
@@ -108,8 +108,8 @@ class Stage:
         self, function: Callable[..., Any], args: Args, kwargs: Kwargs, gives: type | None, /
     ) -> Any:
         self._called.update({id(x): x for x in args if self.state.has(x)})
-        slots = self._call(function, gives and Object(gives), args, kwargs)
-        return gives and Later(self, slots[0], gives)
+        slots = self._call(function, None if gives is None else Object(gives), args, kwargs)
+        return None if gives is None else Later(self, slots[0], gives)
 
     def record(self, op: Op, args: Args, kwargs: Kwargs, record: Callable[..., Any]) -> Any:
         """Have the tracer `record` a call of an op."""

@@ -50,7 +50,7 @@ def simplify_updates(graph: Graph) -> None:
 def _as_computed(gradient: Value) -> Value:
     """Neither the norm nor an optimizer looks at dims."""
     made = made_by(gradient, "realize")
-    return made["x"] if made else gradient  # type: ignore[no-any-return]
+    return made["x"] if made else gradient
 
 
 def _unscaled(gradients: list[Value], before: list[Node], uses: Any) -> tuple[list[Value], Any]:
