@@ -7,6 +7,7 @@ import math
 import os
 import pickle
 import signal
+import weakref
 
 import numpy as np
 import pytest
@@ -516,11 +517,12 @@ def test_results_are_each_calls_own():
 @pytest.mark.skipif(kernels.path() == "portable", reason="there are no kernels")
 def test_steps_of_all_sizes_share_their_memory_until_they_are_dropped(monkeypatch):
     monkeypatch.setattr(_program, "LARGEST_KEPT", 0)
+    monkeypatch.setattr(_program, "_LARGE", weakref.WeakValueDictionary())
     step, _ = compare(data=lambda number: floats(4 + number // 3 * 50, 5)(number), steps=6)
-    assert len(_program._LASTING[None]) == 1
+    assert len(_program._LARGE[None]) == 1
     del step
     gc.collect()
-    assert not _program._LASTING
+    assert not _program._LARGE
 
 
 def test_mistakes_raise_as_they_do_in_eager_code():
