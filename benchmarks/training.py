@@ -20,7 +20,7 @@ from dimtensor.models import GPT2, GPT2Config
 
 LAYERS, WIDTH, HEADS, VOCABULARY, BATCH, CONTEXT = 4, 128, 4, 65, 12, 64
 LR = 1e-3
-PEER, WRITTEN = "PyTorch: fused AdamW", f"{OURS}: as written"
+PEER, WRITTEN = "PyTorch: fused AdamW", "as written"
 
 
 def our_step(
