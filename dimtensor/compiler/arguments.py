@@ -69,7 +69,7 @@ def signature_of(items: list[Any], containers: list[Any]) -> tuple[object, list[
             keys.append(places[id(item)])
         elif isinstance(item, Tensor):
             dims = [int(dim) if dim.is_const else type(dim) for dim in item.dims]
-            roles = places[id(item)], is_tracked(item), is_scalar(item)
+            roles = places[id(item)], type(item), is_tracked(item), is_scalar(item)
             keys.append((dims, item.dtype, item._spec.xp, roles))
         else:
             keys.append(type(item))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import operator
 import weakref
-from collections import Counter
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -14,7 +13,7 @@ import numpy as np
 
 from dimtensor import kernels
 from dimtensor.compiler.compiling import Compiled
-from dimtensor.compiler.entries import MAX_GRAPHS
+from dimtensor.compiler.entries import MAX_GRAPHS, Tally
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
 from dimtensor.compiler.varying import OtherPath
@@ -24,7 +23,6 @@ from dimtensor.core.tensor import Tensor
 CALLS_BEFORE = 64
 """A shape is compiled once it has come so often: a short script would not win the time back."""
 
-_MOST_COUNTED = 1024
 _PLACE = "_automatic"
 
 
@@ -33,6 +31,7 @@ class _Quiet(Compiled[Any]):
 
     _exact = True
     _refuses = False
+    _pauses = CALLS_BEFORE, 1 << 14  # a trace that fails can take as long as fifty steps
     _owner: Callable[[], Any]
 
     def _accept(self, state: Captured) -> None:
@@ -48,7 +47,7 @@ class _Methods:
 
     def __init__(self, model: Any) -> None:
         self.owner, self.twin = weakref.ref(model), object.__new__(type(model))
-        self.counts: Counter[object] = Counter()
+        self.tally = Tally()
         self.common: set[object] = set()
         self.compiled: dict[object, _Quiet] = {}
 
@@ -63,12 +62,9 @@ class _Methods:
 
     def is_common(self, case: object) -> bool:
         """Count a call. No more cases become common than a trace keeps graphs for."""
-        if case not in self.common and len(self.common) < MAX_GRAPHS:
-            if len(self.counts) > _MOST_COUNTED:
-                self.counts.clear()
-            self.counts[case] += 1
-            if self.counts[case] > CALLS_BEFORE:
-                self.common.add(case)
+        has_room = case not in self.common and len(self.common) < MAX_GRAPHS
+        if has_room and self.tally.passes(case, CALLS_BEFORE):
+            self.common.add(case)
         return case in self.common
 
     def is_alike(self, model: Any) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from dimtensor.compiler.arguments import is_input, signature_of, taken_apart
-from dimtensor.compiler.entries import Call, Entry
+from dimtensor.compiler.entries import MAX_GRAPHS, Call, Entry, Rare
 from dimtensor.compiler.ir import Graph, Text
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
@@ -43,6 +43,7 @@ class Compiled(Generic[F]):
 
     _exact = False  # whether to make only rewrites that keep every bit
     _refuses = True  # whether to raise `TraceError`
+    _pauses = 0, MAX_PAUSE  # the first and the longest
 
     def __init__(self, function: F) -> None:
         if not callable(function):
@@ -50,7 +51,7 @@ class Compiled(Generic[F]):
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__: F = function
         self._entries: deque[Entry] = deque(maxlen=MAX_TRACES)
-        self._pause = 0  # the length of the next one
+        self._pause = self._pauses[0]  # the length of the next one
         self._paused = 0  # how many calls are still to go untraced
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +66,8 @@ class Compiled(Generic[F]):
         signature, inputs = signature_of(*taken_apart((args, kwargs)))
         strayed = False
         for entry, call in self._found(signature, inputs):
+            if call is None:
+                break
             try:
                 result = call()
             except OtherPath:
@@ -126,14 +129,24 @@ class Compiled(Generic[F]):
         try:
             found = next(self._found(signature, inputs), None)
             _, call = found or self._traced(signature, inputs, args, kwargs)
+            if call is None:
+                raise Unprovable(f"has had over {MAX_GRAPHS} sizes, of which this is a rare one")
         except Unprovable as reason:
             return Text(f"not compiled: the function {reason}")
         return call.runner.graph.listing()
 
-    def _found(self, signature: object, inputs: list[Any]) -> Iterator[tuple[Entry, Call]]:
+    def _found(self, signature: object, inputs: list[Any]) -> Iterator[tuple[Entry, Call | None]]:
+        """The last has no call if these sizes are too rare for a graph, and so for a trace."""
+        rare = None
         for entry in tuple(self._entries):
-            if entry.signature == signature and entry.holds() and (call := entry.replay(inputs)):
-                yield entry, call
+            if entry.signature == signature and entry.holds():
+                try:
+                    if call := entry.replay(inputs):
+                        yield entry, call
+                except Rare:
+                    rare = entry
+        if rare:
+            yield rare, None
 
     def _attempt(
         self, signature: object, inputs: list[Any], args: Args, kwargs: Kwargs
@@ -142,9 +155,7 @@ class Compiled(Generic[F]):
         try:
             return self._traced(signature, inputs, args, kwargs)
         except TraceError:
-            if (
-                self._refuses and not self._pause
-            ):  # a function that has run as written is not refused later
+            if self._refuses and not self._pause:  # once it has run as written, it is not refused
                 raise
         except (Unprovable, Exception):  # it raises its own errors, after its own side effects
             pass
@@ -162,7 +173,8 @@ class Compiled(Generic[F]):
             trace = tracer.run(self.__wrapped__, args, kwargs)
         except BaseException as error:
             state.restore_arrays()
-            if isinstance(error, TraceError) and (tracer.stage.used or tracer.watcher.has_with):
+            has_effects = tracer.stage.used or tracer.trace.caches or tracer.watcher.has_with
+            if isinstance(error, TraceError) and has_effects:
                 raise Unprovable(f"cannot be traced: {error}") from error
             raise
         self._accept(state)
@@ -187,7 +199,7 @@ class Compiled(Generic[F]):
         """A subclass may raise `Unprovable` at what a trace has read."""
 
     def _set_back(self) -> None:
-        self._paused, self._pause = self._pause, min(2 * self._pause + 1, MAX_PAUSE)
+        self._paused, self._pause = self._pause, min(2 * self._pause + 1, self._pauses[1])
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -23,11 +23,32 @@ from dimtensor.core.tensor import Tensor
 MAX_GRAPHS = 32
 """Each trace keeps the graphs of this many sizes."""
 
+CALLS_TO_DISPLACE = 64
+"""A further size gets one after so many calls, as a graph takes some ten calls' time to make."""
+
+_MOST_COUNTED = 1024
+
 _LENGTH, _STATE = operator.attrgetter("_length"), operator.attrgetter("_state")
 _FORM = operator.methodcaller("_form")
 
 Axes = tuple[tuple[int, int], ...]
 Check = Callable[[Graph], None]
+
+
+class Rare(Exception):
+    """These sizes have no graph yet, and the call is to run as written."""
+
+
+class Tally(dict[object, int]):
+    """How often each case has come of late."""
+
+    def passes(self, case: object, count: int) -> bool:
+        """Count it. Once it has come more often than `count`, it starts again."""
+        if len(self) > _MOST_COUNTED:
+            self.clear()
+        if (found := self.pop(case, 0) + 1) <= count:
+            self[case] = found
+        return found > count
 
 
 @dataclass(eq=False)
@@ -46,6 +67,7 @@ class Entry:
         self._caches = [places[use.slot] for use in self.trace.caches]
         self._others = [place for place in places.values() if place not in self._caches]
         self._growths: dict[Axes, None] = {}  # the ways in which inputs have grown with the caches
+        self._tally = Tally()
 
     def holds(self) -> bool:
         tape = RECORDER.get()
@@ -54,7 +76,10 @@ class Entry:
         )
 
     def replay(self, inputs: list[Any], check: Check | None = None) -> Call | None:
-        """What carries out a call with these inputs. With `check`, it may be `Unprovable`."""
+        """What carries out a call with these inputs. It may be `Rare`.
+
+        With `check`, it may be `Unprovable`.
+        """
         if self.trace.takes and not self.trace.takes(inputs):
             return None
         inputs = inputs + self.trace.captured_caches
@@ -64,6 +89,7 @@ class Entry:
         else:
             caches, key = [], tuple(map(_size_of, inputs))
             if (runner := self.replays.get(key)) is None and key not in self.replays:
+                self._admit(key)
                 runner = self._kept(key, self._made(inputs, (), check))
         return None if runner is None else Call(runner, inputs, caches)
 
@@ -79,14 +105,19 @@ class Entry:
                 sizes[place][axis] -= longest
             return forms, axes, *map(tuple, sizes.values())
 
-        for axes in self._growths:
-            if (key := key_for(axes)) in self.replays:
-                return self.replays[key]
-        for axes in dict.fromkeys([_growing(inputs, longest), ()]):
+        for axes in tuple(self._growths):
+            if (key := key_for(axes)) in (replays := self.replays):
+                return replays[key]
+        self._admit(key_for(guess := _growing(inputs, longest)))
+        for axes in dict.fromkeys([guess, ()]):
             with contextlib.suppress(*[Unprovable] * bool(axes)):  # the guess may be wrong
                 if (runner := self._made(inputs, axes, check)) or not axes:
                     self._growths[axes] = None
                     return self._kept(key_for(axes), runner)
+
+    def _admit(self, key: object) -> None:
+        if len(self.replays) >= MAX_GRAPHS and not self._tally.passes(key, CALLS_TO_DISPLACE):
+            raise Rare
 
     def _made(self, inputs: list[Any], axes: Axes, check: Check | None) -> Runner | None:
         try:
@@ -102,9 +133,7 @@ class Entry:
         return Runner(rewrite(graph, exact=self.exact))
 
     def _kept(self, key: object, runner: Runner | None) -> Runner | None:
-        if len(self.replays) >= MAX_GRAPHS:
-            self.replays.clear()
-        self.replays[key] = runner
+        self.replays = dict([*self.replays.items(), (key, runner)][-MAX_GRAPHS:])
         return runner
 
 
@@ -159,6 +188,7 @@ def _check_undoable(graph: Graph) -> None:
     replace_updates(graph)
     marked = False
     for node in graph.nodes:
-        if marked and node.varies:
+        marks = not (node.is_pure or node.on_cache)
+        if node.varies and (marked or (marks and node.results)):  # those are checked afterwards
             raise Unprovable("writes in place or draws, before it has done with a KVCache")
-        marked |= not (node.is_pure or node.on_cache)
+        marked |= marks

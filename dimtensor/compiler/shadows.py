@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from dimtensor.compiler.arguments import has_a_twin
 from dimtensor.compiler.following import grown
 from dimtensor.compiler.trace import CacheUse, OnCache, Slot
 from dimtensor.core.growing import Growing
@@ -35,6 +36,14 @@ class Shadows:
         blank = object.__new__(type(cache))
         self._given[id(blank)] = cache, slot, blank
         return blank
+
+    def as_result(self, item: Any) -> Any:
+        """A cache that the function returns is the caller's own."""
+        if given := self._given.get(id(item)):
+            return given[1]
+        if has_a_twin(item):
+            self.refuse(f"returns a {type(item).__name__} that is no KVCache among its arguments")
+        return item
 
     def find(self, cache: Growing) -> _Shadow | None:
         given = self._given.get(id(cache))

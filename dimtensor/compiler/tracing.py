@@ -171,7 +171,7 @@ class Tracer:
             self._note(array)
         if not self._state.guards.hold():
             raise Unprovable("changes an object that it reads")
-        self.trace.result = self.slots(result)
+        self.trace.result = self.slots(mapped(result, self._shadows.as_result))
         self.open = False
         for item in leaves(self.trace.result):
             if type(item) is _Unsized:

@@ -35,8 +35,10 @@ def held(cache: Growing) -> tuple[Any, ...]:
     return cache._tensors()
 
 
-def append(cache: Growing, keys: Any, values: Any) -> tuple[Any, Any]:
-    return cache.append(keys, values)
+def append(cache: Growing, keys: Any, values: Any) -> tuple[Any, ...]:
+    """Not by its method: what a subclass does there is in the trace already."""
+    cache._extend(keys, values)
+    return cache._tensors()
 
 
 def extend(cache: Growing, keys: Any, values: Any) -> None:
@@ -45,7 +47,7 @@ def extend(cache: Growing, keys: Any, values: Any) -> None:
 
 def cached_attention(cache: Growing, q: Any, keys: Any, values: Any, **options: Any) -> Any:
     """Attention to all that the cache holds, once these are appended."""
-    return attention(q, *cache.append(keys, values), **options)
+    return attention(q, *append(cache, keys, values), **options)
 
 
 def _launch(cache: Any, q: Any, keys: Any, values: Any, **options: Any) -> Any:

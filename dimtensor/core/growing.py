@@ -22,11 +22,8 @@ class Growing:
     _room: tuple[Any, ...]  # the arrays that they are the start of, if there are any
     _state: Any  # all that `_restore` needs
 
-    def append(self, keys: Any, values: Any) -> tuple[Any, Any]:
-        raise NotImplementedError
-
     def _extend(self, keys: Any, values: Any) -> None:
-        """`append`, with no result."""
+        """Append these."""
         raise NotImplementedError
 
     def _tensors(self) -> tuple[Any, ...]:

@@ -389,3 +389,55 @@ def test_a_decoders_cache_as_the_first_release_pickled_it():
     old.__setstate__({"_layers": layers, "_ids": [ids[:, :2], ids[:, 2:]], "_key_mask": mask})
     assert old.length == 3
     assert_alike(model(ids[:, 1:], cache=old), model(ids[:, 1:], cache=cache))
+
+
+def test_a_subclass_changes_what_it_appends_once():
+    class Scaled(nn.KVCache):
+        def append(self, keys, values):
+            return super().append(keys * 2, values)
+
+    for step in by_formula, twice_through_one:
+        compiled, ours, theirs = dt.compile(step), [Scaled()], [Scaled()]
+        for _ in range(6):
+            x = normal(2, 1, 32)
+            assert_alike(compiled(x, ours), step(x, theirs))
+            assert_same_caches(ours, theirs)
+        assert any(entry.reused for entry in compiled._entries)
+
+
+def test_a_step_may_return_its_caches():
+    step = two_layers()
+
+    def returning(x, caches=None):
+        caches = caches or [nn.KVCache(), nn.KVCache()]
+        return step(x, caches), caches
+
+    compiled, ours, theirs = dt.compile(returning), None, None
+    for _ in range(6):
+        x, given = normal(2, 1, 32), ours
+        (found, ours), (wanted, theirs) = compiled(x, ours), returning(x, theirs)
+        assert_alike(found, wanted)
+        assert_same_caches(ours, theirs)
+        assert given is None or [*map(id, given)] == [*map(id, ours)]
+    assert any(entry.reused for entry in compiled._entries)
+    model = llama()
+    compiled, cache = dt.compile(lambda x, c: (model(x, cache=c), c)), model.new_cache()
+    assert compiled(dt.asarray([[1]]), cache)[1] is cache and cache.length == 1
+
+
+def test_a_step_that_reads_values_runs_as_written():
+    step = two_layers()
+    decode(lambda x, caches: x * int(dt.argmax(step(x, caches))), counts=[1] * 4)
+
+
+def test_a_draw_whose_size_follows_the_length_is_made_once():
+    def step(x, cache):
+        cache.append(x, x)
+        return dt.random.randn(cache.length // 3 + 1)
+
+    def draws(function):
+        dt.random.seed(0)
+        cache = nn.KVCache()
+        return [function(dt.ones((1, 1, 1, 2)), cache).tolist() for _ in range(12)]
+
+    assert draws(dt.compile(step)) == draws(step)

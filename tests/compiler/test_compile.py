@@ -255,3 +255,19 @@ def test_a_write_under_a_tape_reaches_a_custom_op_through_a_view():
         loss = compiled(numbers(2, 3))
     assert len(compiled._entries) == 1
     assert (loss.item(), tape.gradients(loss)[weight].tolist()) == (6, [7, 7, 7])
+
+
+def test_sizes_that_do_not_come_again_get_no_graph_once_there_are_many(monkeypatch):
+    monkeypatch.setattr(entries, "MAX_GRAPHS", 3)
+    monkeypatch.setattr(entries, "CALLS_TO_DISPLACE", 4)
+    compiled = dt.compile(lambda x: x * 2)
+
+    def sizes_with_graphs(*sizes):
+        for size in sizes:
+            assert compiled(dt.ones(dt.dyn(size))).tolist() == [2] * size
+        (entry,) = compiled._entries
+        return [runner.graph.inputs[0].shape[0] for runner in entry.replays.values()]
+
+    assert sizes_with_graphs(*range(2, 12), 9, 9, 9) == [2, 3, 4]
+    assert "rare" in compiled.graph(dt.ones(dt.dyn(20)))
+    assert sizes_with_graphs(9) == [3, 4, 9]

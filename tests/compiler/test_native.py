@@ -1,5 +1,6 @@
 """A compiled graph's kernels as one native call, beside the function run as written."""
 
+import copy
 import gc
 import random
 import signal
@@ -260,3 +261,27 @@ def test_ctrl_c_ends_a_program_of_many_short_kernels():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, previous)
     assert not out.any()
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_a_weight_that_was_plain_for_the_plan_is_packed_when_it_would_be(quantized):
+    model = nn.Sequential(nn.Embedding(9, 32), nn.Linear(32, 64), nn.Linear(64, 32))
+    model = nn.quantize(model) if quantized else model
+    twin, ids = copy.deepcopy(model), dt.asarray([[1, 8]])
+    views = [np.asarray(x) for x in model.parameters()]
+    compiled = warmed(model, ids)
+    views.clear()
+    for _ in range(30):
+        assert_equal(compiled(ids), twin(ids))
+    forms = [[x._packed is None for x in m.parameters()] for m in (model, twin)]
+    assert forms[0] == forms[1] and not any(run.declined for run in runs_of(compiled))
+
+
+def test_an_argument_may_be_a_parameter_in_one_call_and_not_in_the_next():
+    def function(x, weight):
+        return nn.layer_norm(nn.linear(x, weight))
+
+    x, plain = normal(2, 32), normal(32, 32)
+    compiled = dt.compile(function)
+    for weight in [nn.parameter(plain)] * 3 + [plain] * 3:
+        assert_equal(compiled(x, weight), function(x, weight))

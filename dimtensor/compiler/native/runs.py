@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from dimtensor.compiler.ir import Graph, Node, Value
 from dimtensor.compiler.native.seeing import Seen
 from dimtensor.compiler.replay import Replay
+from dimtensor.compiler.rewrites.weights import weight_of
+from dimtensor.core.parameter import FEWEST_OUTPUTS
 from dimtensor.kernels import Geometry, Part, Program, Whole
 
 
@@ -44,6 +46,8 @@ class Run:
         self._appends: list[Any] = [
             (places[x.append[0]], *x.append[1:]) for x in kernels if x.append
         ]
+        loose = [] if graph.trains else [_packable(x.node, seen) for x in kernels]
+        self._loose = [(places[x[0]], x[1]) for x in loose if x and x[0] in places]
         bases: dict[Any, Geometry] = {}
 
         def placed(operand: Any) -> Any:
@@ -64,6 +68,8 @@ class Run:
         return Replay(self.graph)
 
     def __call__(self, *inputs: Any) -> Any:
+        for place, transposed in self._loose:  # once one is packed, the plan is made anew
+            inputs[place]._for_product(transposed)
         for place, keys, values in self._appends:
             inputs[place]._reserve(keys, values)
         if (arrays := self._program(inputs)) is None:
@@ -73,3 +79,14 @@ class Run:
         for place, keys, _ in self._appends:
             inputs[place]._advance(keys.shape[2])
         return tuple(map(Seen.like, self._results, arrays))
+
+
+def _packable(node: Node, seen: dict[Value, Seen]) -> tuple[Value, bool] | None:
+    """A parameter that was plain for the plan but that the op may pack, and whether transposed."""
+    looks_up = node.name == "embedding"
+    weight = node.arguments["weight"] if looks_up else weight_of(node)
+    if weight not in seen or seen[weight].attribute != "_plain":
+        return None
+    transposed = node.arguments.get("transposed", False)
+    wide = not looks_up and weight.shape[transposed] >= FEWEST_OUTPUTS
+    return (weight, transposed) if wide or seen[weight].quantized else None

@@ -19,6 +19,7 @@ class Seen(NamedTuple):
     attribute: str | None  # that holds its array; None if it is packed
     geometry: Geometry | None
     transposed: bool = False  # whether it is its transpose that is packed
+    quantized: bool = False  # whether it has levels beside its array
 
     def like(self, data: Any) -> Any:
         """Such a tensor, of this array."""
@@ -39,4 +40,5 @@ def see(x: object) -> Seen | None:
     attribute = "_plain" if isinstance(x, Parameter) else "_data"
     if (data := getattr(x, attribute)) is None:
         return None
-    return Seen(type(x), x._spec, getattr(x, "_scalar", None), attribute, Geometry.of(data))
+    scalar, quantized = getattr(x, "_scalar", None), bool(getattr(x, "_quantized", None))
+    return Seen(type(x), x._spec, scalar, attribute, Geometry.of(data), quantized=quantized)

@@ -14,7 +14,7 @@ def keep_plain(graph: Graph) -> None:
     """Give the products a view of such a weight, which they cannot pack."""
     forms: dict[Value, set[object]] = defaultdict(set)
     for node in graph.nodes:
-        weight = _weight_of(node)
+        weight = weight_of(node)
         for value in node.operands():
             if value is weight:
                 forms[value].add(node.arguments.get("transposed", False))
@@ -22,7 +22,7 @@ def keep_plain(graph: Graph) -> None:
                 forms[value].add("plain")
     nodes = []
     for node in graph.nodes:
-        if (weight := _weight_of(node)) and weight.node is None and len(forms[weight]) > 1:
+        if (weight := weight_of(node)) and weight.node is None and len(forms[weight]) > 1:
             view = Value(Outline(weight.spec.dims, weight.dtype))
             nodes.append(Node.of(op_of(detach), (weight,), {}, [view]))
             node.arguments["weight"] = view
@@ -30,6 +30,7 @@ def keep_plain(graph: Graph) -> None:
     graph.nodes = nodes
 
 
-def _weight_of(node: Node) -> Value | None:
+def weight_of(node: Node) -> Value | None:
+    """The matrix that a product would pack, if it is a parameter."""
     weight = node.arguments["weight"] if node.name in ("linear", "fused_linear") else None
     return weight if isinstance(weight, Value) else None
