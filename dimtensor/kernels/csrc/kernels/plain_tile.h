@@ -38,7 +38,8 @@ INLINE void multiply_plain_tile(const PlainTile *t, isize row, const int rows) {
             if (residual.data)
                 prefetch_float(residual.data, (row + line) * residual.row_stride + j);
         }
-        for (const isize end = min(k + LINE_FLOATS, t->depth); k < end; k++) {
+        const isize end = min(k + LINE_FLOATS, t->depth);
+        UNROLL_BY_4 for (; k < end; k++) {
             vec weights[PANEL_VECTORS];
             UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
                 weights[j] = v_load(row_at(b, k) + j * LANES);
