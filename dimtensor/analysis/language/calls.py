@@ -25,6 +25,7 @@ from dimtensor.analysis.language.functions import (
     receiver_of,
 )
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading.syntax import FUNCTIONS, is_stub
 from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.joins import has_failed, join_all, renew
 from dimtensor.analysis.state.origins import origin_of
@@ -157,6 +158,7 @@ def _refined(
         is_worth_it = has_tensors(m, bound) or any(type(v) in (tuple, Poly) for v in bound.values())
         names = hints.variables_in(tuple(hints.dims_in(signature.result)))
         is_worth_it |= any(name.name in bound for name in names)  # its sizes are arguments
+        is_worth_it &= not (isinstance(function.node, FUNCTIONS) and is_stub(function.node))
         result = _from_body(m, function, call, signature, solution) if is_worth_it else MISSING
         if _has_ranks(m, result):
             with m.quietly():
