@@ -89,6 +89,10 @@ class Project:
         report.read = self._loader.reads.files(module)
         return report
 
+    def release(self, path: str) -> None:
+        """Give back the memory of a file's results, as it will not be checked again."""
+        self._results.pop(self._loader.load(os.path.abspath(path)), None)
+
     def check_definition(self, path: str, line: int, method: str = "") -> Report:
         """Check only the function or the class that starts on a line, or one of its methods."""
         module = self._loader.load(os.path.abspath(path))

@@ -1,7 +1,7 @@
 """Checks many files, on several cores and in bounded memory.
 
-Neighbouring files import the same modules, so a batch of them shares one `Project`. Each batch has
-a process of its own, whose end gives its memory back.
+Neighbouring files import the same modules, so a batch of them goes to one process. That takes more
+batches with the same `Project`, until it has had its share. Its end gives its memory back.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ import os
 import signal
 import sys
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dimtensor.analysis.project import Project
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MAX_JOBS = 8
 MIN_BATCH_BYTES = 100_000
 MAX_BATCH_BYTES = 800_000  # some 20,000 lines
+MAX_WORKER_BYTES = 2_400_000
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
@@ -34,11 +36,20 @@ class Batch(NamedTuple):
     paths: list[str]
 
 
+@dataclass
+class _Worker:
+    process: Any
+    batch: Batch
+    """The files that it has yet to check."""
+    room: int
+    """The bytes that it may still be given."""
+
+
 def check_all(targets: Sequence[Target], jobs: int | None) -> Generator[Outcome]:
     """The outcome of each file, as it becomes known."""
     jobs = jobs or min(_cores(), MAX_JOBS)
     batches = split(targets, jobs)
-    yield from _in_processes(batches, jobs) if len(batches) > 1 else _check(batches[0])
+    yield from _in_processes(batches, jobs) if len(batches) > 1 else _check(batches)
 
 
 def split(targets: Sequence[Target], jobs: int) -> list[Batch]:
@@ -66,10 +77,14 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def _check(batch: Batch) -> Iterator[Outcome]:
-    project = Project(batch.search_paths)
-    for path in batch.paths:
-        yield examine(project, path)[0]
+def _check(batches: Iterable[Batch]) -> Iterator[Outcome]:
+    """They have the same search paths."""
+    project = None
+    for batch in batches:
+        project = project or Project(batch.search_paths)
+        for path in batch.paths:
+            yield examine(project, path)[0]
+            project.release(path)
 
 
 def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
@@ -78,37 +93,48 @@ def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
     context: Any = multiprocessing.get_context(START_METHOD)
     os.environ["PYTHONSAFEPATH"] = "1"  # a spawned Python would import from the current folder
     waiting = deque(batches)
-    running: dict[Any, tuple[Any, Batch]] = {}
+    running: dict[Any, _Worker] = {}
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
                 batch = waiting.popleft()
-                reader, writer = context.Pipe(duplex=False)
-                process = context.Process(target=_work, args=(batch, reader, writer), daemon=True)
+                ours, theirs = context.Pipe()
+                process = context.Process(target=_work, args=(batch, ours, theirs), daemon=True)
                 with _ctrl_c_put_off():
                     process.start()
-                    running[reader] = process, batch
-                writer.close()
+                    running[ours] = _Worker(process, batch, MAX_WORKER_BYTES)
+                theirs.close()
             ready: list[Any] = multiprocessing.connection.wait(list(running))
-            for reader in ready:
-                process, batch = running[reader]
+            for pipe in ready:
+                worker = running[pipe]
+                paths = worker.batch.paths
                 try:
-                    outcome = reader.recv()
+                    outcome = pipe.recv()
                 except (EOFError, OSError):
-                    del running[reader]
-                    reader.close()
-                    process.join()
-                    if batch.paths:
-                        yield failure(batch.paths.pop(0), _cause_of_death(process.exitcode))
-                    if batch.paths:
-                        waiting.appendleft(batch)
+                    del running[pipe]
+                    pipe.close()
+                    worker.process.join()
+                    if paths:
+                        yield failure(paths.pop(0), _cause_of_death(worker.process.exitcode))
+                    if paths:
+                        waiting.appendleft(worker.batch)
                 else:
-                    del batch.paths[0]
+                    worker.room -= _size(paths.pop(0))
+                    if not paths:
+                        with contextlib.suppress(ConnectionError):  # `recv` will tell of its death
+                            pipe.send(_next_batch(worker, waiting))
                     yield outcome
     finally:
-        for process, _ in running.values():
-            process.kill()
-            process.join()
+        for worker in running.values():
+            worker.process.kill()
+            worker.process.join()
+
+
+def _next_batch(worker: _Worker, waiting: deque[Batch]) -> Batch | None:
+    if not (waiting and worker.room > 0 and waiting[0].search_paths == worker.batch.search_paths):
+        return None
+    worker.batch = waiting.popleft()
+    return worker.batch
 
 
 @contextlib.contextmanager
@@ -124,13 +150,13 @@ def _ctrl_c_put_off() -> Iterator[None]:
         signal.raise_signal(signal.SIGINT)
 
 
-def _work(batch: Batch, reader: Connection, writer: Connection) -> None:
+def _work(first: Batch, parents: Connection, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
     gc.disable()  # as in the command itself
-    reader.close()  # so that the pipe breaks if the parent is killed
-    with contextlib.suppress(BrokenPipeError):
-        for outcome in _check(batch):
-            writer.send(outcome)
+    parents.close()  # so that the pipe breaks if the parent is killed
+    with contextlib.suppress(ConnectionError, EOFError):
+        for outcome in _check(itertools.chain([first], iter(pipe.recv, None))):
+            pipe.send(outcome)
 
 
 def _cause_of_death(code: int) -> str:

@@ -72,6 +72,19 @@ def test_batches_are_bounded_runs_of_neighbours(project):
 
 
 @needs_fork
+def test_a_worker_takes_more_batches_until_it_has_had_its_share(project):
+    project.write({f"{number}b.py": PADDING for number in range(6)})
+    script = WITH_PATCH.format("print('pid', os.getpid(), flush=True)").replace("jobs=2", "jobs=1")
+    sizes = (
+        f"workers.MAX_BATCH_BYTES, workers.MAX_WORKER_BYTES = {len(PADDING)}, {3 * len(PADDING)}"
+    )
+    code, out, err = finish(project.start("-c", script.replace("sys.exit", f"{sizes}\nsys.exit")))
+    pids = [line for line in out.splitlines() if line.startswith("pid")]
+    assert (code, err) == (0, "") and "in 6 files" in out
+    assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [3, 3]
+
+
+@needs_fork
 def test_a_worker_that_dies_is_reported_and_the_rest_checked(project):
     project.write({"a.py": BUG, "b.py": CLEAN, "c.py": BUG + PADDING, "d.py": BUG})
     script = WITH_PATCH.format("os.kill(os.getpid(), signal.SIGKILL)")
