@@ -31,7 +31,7 @@ from dimtensor.shapes.algebra import (
 )
 from dimtensor.shapes.cases import Verdict
 from dimtensor.shapes.rules.basics import product
-from dimtensor.shapes.spec import Run, Spec, show, show_shape
+from dimtensor.shapes.spec import Kind, Run, Spec, show, show_shape
 from dimtensor.shapes.unknown import UNKNOWN
 
 _SKEWS = "<skews>"
@@ -153,6 +153,9 @@ def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
     roots = [a.source or a for a in arrays]
     if any(a.source is POSITIONS or roots.count(a.source) > 1 for a in arrays if a.spelled):
         return False
+    is_mask = getattr(verdict.result, "kind", None) is Kind.BOOL
+    if is_mask and any(a.source is POSITIONS and a.kind is Kind.INT for a in arrays):
+        return False  # as `arange(n) < lengths`, for a column of lengths
     promised = [d for d in hints.dims_in(use.m.frame.result or hints.ANY) if isinstance(d, Poly)]
     if any(a == b for a, b in itertools.pairwise(promised)):
         return False
