@@ -25,17 +25,19 @@ _read = functools.lru_cache(maxsize=500)(sources.read)
 """Most of a small check is the parsing of what the file imports."""
 
 
-def _errors(path: str, content: bytes, line: int, method: str) -> set[tuple[int, str]]:
-    """The errors in the definition at a line. If a method is named, the others are left out."""
+def _errors(path: str, content: bytes, line: int = 0, method: str = "") -> set[tuple[int, str]]:
+    """The errors in a file, in the definition at a line, or in one method of that."""
     with mock.patch.object(loader, "read", _read), mock.patch.object(checking, "STRICT", True):
         project = Project(corpus.search_path(), {path: content})
-        findings = project.check_definition(path, line, method).findings
-    errors = [one for one in findings if one.severity == "error" and one.code not in OFF_BY_DEFAULT]
+        report = project.check_definition(path, line, method) if line else project.check(path)
+    errors = [
+        one for one in report.findings if one.severity == "error" and one.code not in OFF_BY_DEFAULT
+    ]
     return {(one.span.line, one.code) for one in errors}
 
 
 @functools.cache
-def _original_errors(path: str, line: int, method: str) -> set[tuple[int, str]]:
+def _original_errors(path: str, line: int = 0, method: str = "") -> set[tuple[int, str]]:
     return _errors(path, Path(path).read_bytes(), line, method)
 
 
@@ -54,7 +56,8 @@ def _affected(path: str, name: str) -> list[int]:
 def new_codes(mutant: Mutant, is_annotated: bool) -> set[str]:
     """The codes of errors that the edited file has, and the original has not.
 
-    For speed, only what the edit can affect is checked, nearest first.
+    For speed, only what the edit can affect is checked, nearest first. In a model, a check of the
+    whole file must then find it too, as that has summaries of layers in place of some runs.
     Callers trust a signature with shapes, so an edit beneath one is seen there or nowhere.
     """
     path, (outer, _, method) = mutant.path, mutant.function.partition(".")
@@ -66,6 +69,8 @@ def new_codes(mutant: Mutant, is_annotated: bool) -> set[str]:
     for line, only in steps:
         errors = _errors(path, content, line, only)
         if errors and (new := errors - _original_errors(path, line, only)):
+            if not is_annotated:
+                new = _errors(path, content) - _original_errors(path)
             return {code for _, code in new}
     return set()
 
