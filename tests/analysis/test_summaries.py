@@ -74,6 +74,12 @@ def test_inner_layers_are_not_run_again_for_each_class_around_them():
     assert runs["Block"] == check(body)[2]["Block"] and runs["Outer0"] == 2
 
 
+def test_a_layer_with_defaults_is_run_as_its_first_caller_calls_it():
+    """Its own check has to allow for a `scale`, and so sees less."""
+    own = check("return x")[2]["Block"]
+    assert check("return self.block(self.block(x))")[2]["Block"] == own + 1
+
+
 @pytest.mark.parametrize(
     "body",
     [

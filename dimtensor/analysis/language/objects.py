@@ -12,7 +12,7 @@ from dimtensor.analysis.declared.given import Maker, is_foreign
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Solution
 from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
 from dimtensor.analysis.declared.solving import Solver
-from dimtensor.analysis.language import calls, classes, functions, modules
+from dimtensor.analysis.language import calls, classes, functions, modules, repeats
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.ops.results import rebind
@@ -48,6 +48,7 @@ from dimtensor.analysis.state.values import (
     object_of,
 )
 from dimtensor.shapes.algebra import Poly, equal, symbols
+from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 ON_SET = "<set>"
@@ -412,9 +413,21 @@ def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
     if ("steady", name) not in instance.lazy:
         instance.lazy["first", name] = first
         value = instance.lazy["steady", name] = first
-        for _ in range(2):
-            for writer in classes.changeable(instance.cls)[name]:
-                value = join(m, value, _after(m, instance, writer, name, value))
+        # What has lost its shape in one object is not tried in each other one of its class.
+        key = ("unsteady", instance.cls.node, name, len(first.dims))
+        is_own = instance.born >= 0  # a global is the same whichever file reads it first
+        if is_own and m.precedents.get(key):
+            reason = f"self.{name} is set outside the constructor"
+            value = Array((Run(),), Kind.ANY, first.library, reason, untyped=True)
+        else:
+            for _ in range(2):
+                before = value
+                for writer in classes.changeable(instance.cls)[name]:
+                    value = join(m, value, _after(m, instance, writer, name, value))
+                if value is before:
+                    break
+            if is_own and repeats.is_blank(m, value):
+                m.precedents[key] = True
         instance.lazy["steady", name] = value
     return renew(m, instance.lazy["steady", name])
 

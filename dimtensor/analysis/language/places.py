@@ -62,7 +62,8 @@ class Places:
         """Whether an argument is a flag or a number that is known."""
 
     def _add(self, value: Value, place: str, depth: int) -> None:
-        m, kind = self.m, None
+        m = self.m
+        kind: Any = None
         if (cls := type(value)) is Choice or cls is Unknown:
             cls = type(value := unknowns.settled(m, m.narrow(value)))
         if depth > MAX_DEPTH or len(self.sizes) > MAX_PLACES:

@@ -41,25 +41,26 @@ def came_to_nothing(m: Machine, mark: Mark, result: Value) -> bool:
         if cell is m.known:
             if type(key) is Symbol and origin_of(key).serial < mark.clock:
                 return False
-        elif cell.born < mark.clock and not _is_blank(m, value):
+        elif cell.born < mark.clock and not is_blank(m, value):
             return False
-    return _is_blank(m, result)
+    return is_blank(m, result)
 
 
-def _is_blank(m: Machine, value: Value) -> bool:
+def is_blank(m: Machine, value: Value) -> bool:
+    """Whether a value tells nothing of any size."""
     for leaf in leaves(value):
         if type(leaf) is Array:
-            is_blank = all(map(is_nameless, m.resolve_all(leaf.dims))) and bool(leaf.run)
+            says_nothing = all(map(is_nameless, m.resolve_all(leaf.dims))) and bool(leaf.run)
         elif type(leaf) is Unknown:
-            is_blank = not has_failed(leaf)
+            says_nothing = not has_failed(leaf)
         elif type(leaf) is tuple:
-            is_blank = all(_is_blank(m, item) for item in leaf)
+            says_nothing = all(is_blank(m, item) for item in leaf)
         else:
-            is_blank = (
+            says_nothing = (
                 leaf is None
                 or type(leaf) in (bool, str)
                 or (type(leaf) is Test and not leaf.compares)
             )
-        if not is_blank:
+        if not says_nothing:
             return False
     return True

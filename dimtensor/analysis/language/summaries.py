@@ -20,6 +20,7 @@ from dimtensor.analysis import ranks
 from dimtensor.analysis.language.places import MAX_DEPTH, Places, Unlike
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent, has_stretch
+from dimtensor.analysis.reading.syntax import parameters
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import reconcile
 from dimtensor.analysis.state.joins import has_failed, with_symbols
@@ -42,6 +43,8 @@ from dimtensor.shapes.unknown import UNKNOWN
 
 MIN_STEPS = 80
 """A shorter run is as quick as its summary."""
+FAIR_STEPS = 800
+"""A call that ends past its caller's budget is summarized only if it has had so many."""
 
 Relations = tuple[tuple[str, Any], ...]
 """Places, each with its size in terms of others."""
@@ -65,6 +68,7 @@ class Occasion:
     def __init__(self, m: Machine, function: Function, arguments: dict[str, Value]) -> None:
         self.m, self.steps, self.faults = m, m.steps, len(m.faults)
         self.places = places = Places(m, arguments)
+        self._has_defaults = any(default for _, default in parameters(function.node.args))
         layer = function.node, m.is_guessing, places.build
         self._as_called = layer, "called", places.arguments
         self._as_checked = layer, "checked", places.shaped
@@ -83,7 +87,9 @@ class Occasion:
         """What the call gives by a summary, or `MISSING`."""
         m, places = self.m, self.places
         keys = [self._as_called] * m.is_guessing
-        if not (places.has_constants if m.is_guessing else places.axes):
+        # A call takes the defaults for granted, and so may find what the layer's own check cannot.
+        is_first_call = self._has_defaults and not m.in_callee
+        if not ((places.has_constants or is_first_call) if m.is_guessing else places.axes):
             keys.append(self._as_checked)
         for summary in filter(None, map(m.precedents.get, keys)):
             mark = m.mark()
@@ -93,9 +99,11 @@ class Occasion:
         return MISSING
 
     def keep(self, result: Value, is_own_check: bool) -> None:
-        """Summarize the run that has just ended. A call counts only if it had all its steps."""
+        """Summarize the run that has just ended."""
         m, key = self.m, self._as_checked if is_own_check else self._as_called
-        is_whole = is_own_check or (m.is_guessing and m.steps <= m.budget)
+        is_whole = is_own_check or (
+            m.is_guessing and not m.budget < m.steps < self.steps + FAIR_STEPS
+        )
         has_passed = result is not MISSING and len(m.faults) == self.faults and not m.muted
         has_passed &= not (m.is_guessing and m.is_far_fetched)
         if is_whole and has_passed and m.steps >= self.steps + MIN_STEPS:
@@ -184,6 +192,8 @@ class _Writer:
                 raise Unlike  # a fault counts or not by the test that picks it
             sides = (value.no, value.yes) if test.default is False else (value.yes, value.no)
             is_usual = test.default is not None and not (test.vague and test.negated.vague)
+            if m.is_guessing and is_usual:  # no fault on the other side would count
+                sides = sides[0], Unknown("")
             return Choice, is_usual, *(self._form(side, depth + 1) for side in sides)
         if cls is Instance and value.cls.record and not (value.given or value.cls.parameters):
             slots = [(name, self._form(one, depth + 1)) for name, one in value.slots.items()]

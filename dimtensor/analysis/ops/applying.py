@@ -66,8 +66,11 @@ def _run(use: Use, may_split: bool) -> Value:
     overlooked: set[Symbol] = set()
     guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
     trusted, tells = "", use.library.name == "dimtensor" and m.is_checking and not m.is_guessing
+    read_at = None
     for attempt in range(MAX_RETRIES):
-        reader, exact = use.read(may_split, guess=guesses[-1])
+        if read_at != (len(m.trail), len(guesses)):  # or else nothing has been learned since
+            read_at = len(m.trail), len(guesses)
+            reader, exact = use.read(may_split, guess=guesses[-1])
         if use.entry.effect is Effect.ALIKE and not attempt and _share_runs(m, reader):
             continue
         if tells:

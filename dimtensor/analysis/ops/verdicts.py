@@ -110,10 +110,10 @@ class _Question:
         key.append(_END)
 
     def _stand_in(self, part: Symbol) -> Symbol:
-        """One with the same standing, which is named for its place."""
+        """One that is named for its place. Of a standing, a rule sees only `may_be_one`."""
         if type(origin := part.key) is not Origin:
             return part
-        new = _nameless(len(self.stand_ins), origin.standing, part.loose)
+        new = _nameless(len(self.stand_ins), origin.standing >= Standing.NAMED, part.loose)
         return self.stand_ins.setdefault(part, new)
 
 
@@ -147,8 +147,8 @@ def _in_order(some: frozenset[Symbol]) -> list[Symbol]:
 
 
 @functools.cache
-def _nameless(place: int, standing: Standing, loose: bool) -> Symbol:
-    return Symbol(f"s{place}", _origin(standing, 0), loose)
+def _nameless(place: int, is_named: bool, loose: bool) -> Symbol:
+    return Symbol(f"s{place}", _origin(Standing.NAMED if is_named else Standing.FREE, 0), loose)
 
 
 @functools.cache

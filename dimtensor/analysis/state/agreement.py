@@ -32,6 +32,7 @@ from dimtensor.shapes.algebra import (
     terms_of,
 )
 from dimtensor.shapes.spec import show
+from dimtensor.shapes.terms import Atom, single
 from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_PAIRS = 64
@@ -69,11 +70,13 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
     """Note each axis of an input that stands beside a setting, in one tensor on this path."""
-    sources = [(dim, _source(dim)) for dim in dims if isinstance(dim, Poly)]
-    for setting in [dim for dim, source in sources if source == "settings"]:
-        for dim, source in sources:
-            if source == "input" and (key := ("together", dim, setting)) not in facts.known.slots:
-                facts.set(facts.known, key, True)
+    axes, settings = [], []
+    for dim in dims:
+        if isinstance(dim, Poly) and (source := _source(size := dim.atom or dim)):
+            (axes if source == "input" else settings).append(size)  # an atom is quicker to hash
+    for key in itertools.product(["together"], axes, settings):
+        if key not in facts.known.slots:
+            facts.set(facts.known, key, True)
 
 
 def are_mixed_up(facts: Facts, a: Extent, b: Extent, shapes: Iterable[Sequence[Any]]) -> bool:
@@ -115,10 +118,10 @@ def _is_made_of_other_names(size: Any, name: Symbol) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _source(size: Extent) -> str:
+def _source(size: Extent | Atom) -> str:
     """ "input" if a size depends on an input's axes, "settings" if on settings alone, else ""."""
     found = set()
-    for part in symbols(size):
+    for part in symbols(from_terms(single(size)) if isinstance(size, Atom) else size):
         origin = origin_of(part)
         if origin.choice is not None:
             found |= {
@@ -291,7 +294,9 @@ def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
         )
         summands = [from_terms({term: 1}) for term in terms_of(size)] if is_sum else []
         pairs = itertools.product((size, *summands), {setting, assume_exact(setting)})
-        if any(("together", *pair) in facts.known.slots for pair in pairs):
+        if any(
+            ("together", *(as_atom(s) or s for s in pair)) in facts.known.slots for pair in pairs
+        ):
             return True
     return False
 

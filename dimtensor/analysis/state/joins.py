@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.state.facts import Facts
+from dimtensor.analysis.state.origins import is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
@@ -27,7 +28,7 @@ from dimtensor.analysis.state.values import (
     is_stretch,
     leaves,
 )
-from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Symbolic
 
@@ -77,6 +78,8 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
         return yes
     if type(yes) is type(no) is Unknown and not (yes.is_input and no.is_input):
         return Unknown(yes.reason, made_in=facts.now)
+    if both := _if_alike(facts, leaves(yes) + leaves(no)):
+        return both
     if _are_aligned(yes, no) and not any(type(item) is Run for item in (*yes, *no)):
         items = zip(yes, no, strict=True)
         return _like(yes, [choose(facts, test, a, b, within) for a, b in items])
@@ -93,6 +96,34 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
     if type(usual) is Array and isinstance(guard, Test) and len(leaves(rough)) < MAX_BRANCHES - 1:
         return Choice(guard, usual, rough, within)  # what the defaults give stays exact
     return rough
+
+
+def _if_alike(facts: Facts, options: tuple[Value, ...]) -> Array | None:
+    """One tensor for some that differ only in axes of which nothing is known."""
+    if type(options[0]) is not Array or any(type(one) is not Array for one in options):
+        return None
+    if len({(one.kind, one.library, one.spelled) for one in options}) > 1:
+        return None
+    if any(one.source and (type(one.source) is not Array or 1 in one.dims) for one in options):
+        return None  # what it was made from says whether it may stretch
+    shapes = [facts.resolve_all(one.dims) for one in options]
+    if len({*map(len, shapes)}) > 1:
+        return None
+    for column in zip(*shapes, strict=True):
+        if column.count(column[0]) < len(column) and not (
+            len({*map(type, column)}) == 1 and all(map(_is_blank, column))
+        ):
+            return None
+    return with_symbols(facts, join_all(facts, options))
+
+
+def _is_blank(dim: Any) -> bool:
+    """Whether an axis or a run has no name, and nothing could be learned of it by a later test."""
+    part = dim if type(dim) is Run else as_atom(dim)
+    if not (isinstance(part, Run | Symbol) and is_nameless(dim)):
+        return False
+    origin = origin_of(part)
+    return not (origin.of_input or origin.is_declared or origin.varies or origin.choice)
 
 
 def _are_aligned(a: Value, b: Value) -> bool:
