@@ -29,6 +29,12 @@ def loading_and_generating() -> str:
     return f"GPT-2, the whole process over its weights: {', '.join(ratios)}"
 
 
+def quantizing_on_load() -> str:
+    model = Llama.from_pretrained("HuggingFaceTB/SmolLM2-135M", bits=4)
+    floats = sum(p.nbytes for p in model.parameters()) / MIB
+    return f"SmolLM2 loaded in 4 bits: {status('VmHWM') / MIB:.0f} MiB (in float32: {floats:.0f})"
+
+
 def long_attention() -> str:
     x = dt.ones((1, 4, 16384, 64))
     before = status("VmRSS")
@@ -69,6 +75,7 @@ def broadcasting() -> str:
 def run(settings: Settings) -> None:
     cases: list[Callable[[], str]] = [
         loading_and_generating,
+        quantizing_on_load,
         long_attention,
         long_decoding,
         broadcasting,

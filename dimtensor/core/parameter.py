@@ -112,7 +112,9 @@ class Parameter(Weight):
 
     def _worth_packing(self, transposed: bool) -> bool:
         patient = self._wasted < PATIENCE or self._uses >= PATIENCE
-        return patient and (bool(self._quantized) or self._spec.shape[transposed] >= FEWEST_OUTPUTS)
+        if self._quantized:  # its scales go along the rows
+            return patient and not transposed
+        return patient and self._spec.shape[transposed] >= FEWEST_OUTPUTS
 
     def _pack(self, transposed: bool) -> tuple[PackedMatrix, bool] | None:
         with _LOCK:
@@ -129,16 +131,12 @@ class Parameter(Weight):
             return self._packed
 
     def _fill(self, matrix: Array, transposed: bool) -> None:
-        levels = self._quantized
-        if levels and not levels.packed:  # it was made without the kernels
-            return
-        if levels and not transposed:
+        if levels := self._quantized:
             if levels.packed and levels.matches(matrix):
                 self._packed = levels.packed, False
-            else:
+            elif levels.packed:
                 self._quantized = None
         elif packed := kernels.packed_zeros(matrix.shape, matrix.dtype):
-            self._quantized = None
             try:
                 packed.write(0, matrix, consume=True)
             finally:  # Ctrl-C arrives just after the write, when only the packed form is whole
@@ -190,17 +188,19 @@ class Parameter(Weight):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        stored, data = state.pop("levels", None), state["_data"]
-        if state.pop("_int8", False) and isinstance(data, np.ndarray):  # as 0.1.0 kept them
-            stored = 8, *kernels.round_rows(data, 8)
-        if data is None:
-            state["_data"] = np.broadcast_to(np.float32(0), tuple(map(int, state["_spec"])))
-        super().__setstate__(state | {"_held": None})
+        stored, data, levels = state.pop("levels", None), state["_data"], None
+        shape = tuple(map(int, state["_spec"]))
         if stored:
-            levels = self._quantized = Quantized(self.shape, stored[0])
+            levels = Quantized(shape, stored[0])
             levels.write_stored(0, *stored[1:])
-            if data is None:
-                self._hold(levels)
+        if state.pop("_int8", False) and isinstance(data, np.ndarray):  # as 0.1.0 kept them
+            levels = Quantized(shape, 8)
+            levels.write(0, *kernels.round_rows(data, 8))
+            data = None if np.array_equal(levels.values(), data) else data
+        like = np.broadcast_to(np.float32(0), shape) if data is None else data
+        super().__setstate__(state | {"_data": like, "_held": None})
+        if levels:
+            self._hold(levels, data)
         if state.get("_held"):
             hold(self)
 

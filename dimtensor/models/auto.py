@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from os import PathLike
-from typing import Any, Literal
+from typing import Any
 
 from dimtensor.models.bert import Bert
 from dimtensor.models.classifiers import SequenceClassifier, TokenClassifier
@@ -19,7 +19,7 @@ def from_pretrained(
     name_or_folder: str | PathLike[str],
     *,
     dtype: pretrained.Precision = None,
-    bits: Literal[4, 8] | None = None,
+    bits: int | None = None,
     revision: str | None = None,
     plain: bool = False,
 ) -> Any:

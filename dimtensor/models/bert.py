@@ -6,7 +6,7 @@ RoBERTa, XLM-RoBERTa and DistilBERT are the same model, but for what `BertConfig
 from __future__ import annotations
 
 from os import PathLike
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
@@ -120,7 +120,7 @@ class Bert(Pretrained, Generic[V, D, H]):
         name_or_folder: str | PathLike[str],
         *,
         dtype: pretrained.Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Bert[Dyn, Dyn, Dyn]:

@@ -77,7 +77,7 @@ class _Classifier(Pretrained, Generic[V, D, H]):
         source: Source,
         labels: Sequence[str] | None,
         dtype: pretrained.Precision,
-        bits: Literal[4, 8] | None,
+        bits: int | None,
         plain: bool,
     ) -> C:
         """The checkpoint's head is kept, unless it is for other labels."""
@@ -147,7 +147,7 @@ class SequenceClassifier(_Classifier[V, D, H]):
         *,
         labels: Sequence[str] | None = None,
         dtype: pretrained.Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> SequenceClassifier[Dyn, Dyn, Dyn]:
@@ -185,7 +185,7 @@ class TokenClassifier(_Classifier[V, D, H]):
         *,
         labels: Sequence[str] | None = None,
         dtype: pretrained.Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> TokenClassifier[Dyn, Dyn, Dyn]:

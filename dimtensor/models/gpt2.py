@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from os import PathLike
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
 from dimtensor.models.config import GPT2Config
@@ -93,7 +93,7 @@ class GPT2(Decoder[V, D, GPT2Config[V, D, H]], Pretrained, Generic[V, D, H]):
         name_or_folder: str | PathLike[str],
         *,
         dtype: pretrained.Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> GPT2[Dyn, Dyn, Dyn]:

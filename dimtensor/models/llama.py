@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from os import PathLike
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, Tensor, nn
@@ -155,7 +155,7 @@ class Llama(Decoder[V, D, LlamaConfig[V, D, H]], Pretrained, Generic[V, D, H]):
         name_or_folder: str | PathLike[str],
         *,
         dtype: pretrained.Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Llama[Dyn, Dyn, Dyn]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,13 +24,12 @@ __all__ = ["quantize"]
 
 M = TypeVar("M", bound=Module)
 
-Bits: TypeAlias = Literal[4, 8]
 Example: TypeAlias = Tensor | tuple[Any, ...] | None
 
 _BLOCK_WEIGHTS = 1 << 22  # rounded at a time; NumPy takes a step for each input of a block
 
 
-def quantize(model: M, /, bits: Bits = 8, *, example: Example = None) -> M:
+def quantize(model: M, /, bits: int = 8, *, example: Example = None) -> M:
     """Round the matrices of the linear and attention layers to 8.5 or 4.5 bits a weight, in place.
 
     Every 32 weights of a row share a scale, and each is one of 255 or 16 levels. The native kernels
@@ -41,7 +40,7 @@ def quantize(model: M, /, bits: Bits = 8, *, example: Example = None) -> M:
         bits: With 4, a language model's head and a router of experts keep 8, and embeddings are
             rounded too.
         example: A typical input of the model, or a tuple of its arguments. Weights are then rounded
-            so that their errors cancel on such inputs, which about halves the loss at 4 bits. The
+            so that their errors cancel on such inputs, which matters most at 4 bits. The
             bundled models have one of their own for that.
 
     >>> layer = dt.nn.Linear(2, 1, bias=False)
@@ -110,7 +109,8 @@ def _heads(model: Module) -> dict[int, Any]:
     layers = model.modules()
     tables = [layer.weight for layer in layers if isinstance(layer, Embedding)]
     last = [layer for layer in layers if isinstance(layer, Linear)][-1:]
-    heads, norm = {}, None
+    heads: dict[int, Any] = {}
+    norm = None
     for layer in layers:
         if isinstance(layer, LayerNorm | RMSNorm):
             norm = layer

@@ -6,7 +6,7 @@ import bisect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 from dimtensor import ShapeError, models
 from dimtensor.models.generation.decoders import DecoderSource
@@ -63,7 +63,7 @@ class Chat:
         template: str | None = None,
         max_length: int | None = None,
         dtype: Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Chat:

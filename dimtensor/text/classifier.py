@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, Literal
+from typing import Any, Generic
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ class Classifier(Generic[Labels]):
         multi_label: bool | None = None,
         max_length: int | None = None,
         dtype: Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Classifier[Dyn]:

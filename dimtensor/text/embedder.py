@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal
+from typing import Any, Generic
 
 import numpy as np
 from typing_extensions import TypeVar
@@ -72,7 +72,7 @@ class Embedder(Generic[Width]):
         normalize: bool | None = None,
         max_length: int | None = None,
         dtype: Precision = None,
-        bits: Literal[4, 8] | None = None,
+        bits: int | None = None,
         revision: str | None = None,
         plain: bool = False,
     ) -> Embedder[Dyn]:

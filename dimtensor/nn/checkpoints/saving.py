@@ -26,7 +26,7 @@ from dimtensor.nn.checkpoints.key_matching import Faults, Rename, pair, renamed,
 from dimtensor.nn.checkpoints.levels import PLAIN, VERSION_KEY, VERSIONS, encoded
 from dimtensor.nn.checkpoints.resuming import TRAINING, Resumable, Training
 from dimtensor.nn.module import Module, implied_state
-from dimtensor.nn.quantization import Bits, Example, rounded
+from dimtensor.nn.quantization import Example, rounded
 from dimtensor.nn.state import Buffer, adopt
 from dimtensor.nn.stored import (
     CheckpointError,
@@ -84,7 +84,7 @@ def load(
     rename: Rename | KeyMap | None = None,
     optimizer: Resumable | None = None,
     batches: Resumable | None = None,
-    bits: Bits | None = None,
+    bits: int | None = None,
     example: Example = None,
 ) -> None:
     """Copy a checkpoint into a model: all of it or, whatever goes wrong, none of it.
