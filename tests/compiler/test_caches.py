@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 import pickle
 import weakref
 
@@ -441,3 +442,48 @@ def test_a_draw_whose_size_follows_the_length_is_made_once():
         return [function(dt.ones((1, 1, 1, 2)), cache).tolist() for _ in range(12)]
 
     assert draws(dt.compile(step)) == draws(step)
+
+
+LOWER = dt.tril(dt.ones((40, 40))) > 0
+
+
+def rows_of(table, x, k):
+    return table[k.shape[2] - x.shape[1] : k.shape[2], : k.shape[2]]
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda x, q, k: q @ k.transpose(0, 1, 3, 2) * k.shape[3] ** -0.5,
+        lambda x, q, k: dt.where(rows_of(LOWER, x, k), q @ k.mT / 3, -math.inf),
+        lambda x, q, k: dt.where(rows_of(TABLE, x, k)[None, None] > 2, -math.inf, q @ k.mT),
+        lambda x, q, k: (q / 3) @ k.swapaxes(-1, -2) + rows_of(TABLE, x, k),
+    ],
+)
+def test_attention_that_is_written_as_a_formula_joins_the_native_call(scores):
+    def step(x, caches):
+        q = heads(nn.layer_norm(x))
+        q = dt.concat([-q[..., 4:], q[..., :4]], axis=-1)
+        k, v = caches[0].append(q * 2, heads(x))
+        return x + nn.merge_heads(dt.softmax(scores(x, q, k)) @ v)
+
+    compiled = decode(step, caches=1, counts=(3, *[1] * 8, 2, 2, 2))
+    runner = graphs_of(compiled)[0]
+    assert "cached_attention" in runner.graph.listing() and "matmul" not in runner.graph.listing()
+    assert [run.declined for run in runner.runs] == [0] * NATIVE
+
+
+@pytest.mark.parametrize("as_bias", [False, True])
+def test_a_formula_still_gives_nan_to_a_query_that_sees_no_key(as_bias):
+    def step(x, caches, mask):
+        k, v = caches[0].append(heads(x), heads(x))
+        scores = heads(x) @ k.mT
+        if as_bias:
+            return dt.softmax(scores + dt.where(mask, 0.0, -math.inf)) @ v
+        return dt.softmax(dt.where(mask, scores, -math.inf)) @ v
+
+    def mask(past, count):
+        return [dt.full((dt.dyn(count), dt.dyn(past + count)), past != 7)]
+
+    compiled = decode(step, mask, caches=1, counts=(3, *[1] * 8))
+    assert any("cached_attention" in x.graph.listing() for x in graphs_of(compiled))

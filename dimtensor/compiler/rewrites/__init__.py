@@ -8,7 +8,7 @@ import numpy as np
 
 from dimtensor.compiler.ir import Graph
 from dimtensor.compiler.rewrites import attention, broadcasts, formulas, products
-from dimtensor.compiler.rewrites.caches import fuse_appends
+from dimtensor.compiler.rewrites.caches import fuse_appends, fuse_formulas
 from dimtensor.compiler.rewrites.cleanup import drop_dead, merge_repeats, replace_updates
 from dimtensor.compiler.rewrites.engine import apply
 from dimtensor.compiler.rewrites.masks import fold_masks
@@ -60,12 +60,14 @@ def _rewrite_exactly(graph: Graph) -> None:
 
 
 def _rewrite(graph: Graph) -> None:
+    if any(node.on_cache for node in graph.nodes):
+        fuse_formulas(graph)
     _tidy(graph)
     for rewrites in PASSES:
         apply(graph, *rewrites)
         drop_dead(graph)
     if products.uses_native_kernels(graph):
-        apply(graph, products.move_to_native_pool)
+        apply(graph, products.move_to_native_pool, products.negate_by_product)
         drop_dead(graph)
 
 

@@ -24,8 +24,8 @@ UNDERFLOW = 128
 """A score that is so far below another has no weight beside it."""
 
 
-def fuse_attention(node: Node, builder: Builder, *, only_to_the_op: bool = False) -> Value | None:
-    """The scores may have a bias added, and then be masked with `where`."""
+def formula_at(node: Node, builder: Builder) -> dict[str, Any] | None:
+    """The arguments of `attention`. The scores may have a bias added, and then be masked."""
     (result,) = node.results
     outer = made_by(result, "matmul")
     weights = outer and builder.private(outer["x1"], "softmax")
@@ -52,35 +52,48 @@ def fuse_attention(node: Node, builder: Builder, *, only_to_the_op: bool = False
         x.shape[:-2] != shape[:-2] for x in operands
     ):
         return None
-    if bias is None and (causal := _plainly_causal(shape, **masking)) is not None:
-        with contextlib.suppress(ShapeError):  # the formula has another rank, or pairs other names
-            if k := _untransposed(keys):
-                return builder.add(
-                    dt.attention, result.spec, q=q, k=k, v=v, causal=causal, scale=scale
-                )
-    if only_to_the_op:
+    return {"q": q, "keys": keys, "v": v, "scale": scale, "bias": bias, **masking}
+
+
+def fuse_attention(node: Node, builder: Builder, *, only_to_the_op: bool = False) -> Value | None:
+    if (found := formula_at(node, builder)) is None:
         return None
-    return builder.add(
-        attention, result.spec, q=q, keys=keys, v=v, scale=scale, bias=bias, **masking
-    )
+    spec = node.results[0].spec
+    if (causal := _plainly_causal(**found)) is not None and (k := untransposed(found["keys"])):
+        with contextlib.suppress(ShapeError):  # the formula has another rank, or pairs other names
+            q, v, scale = found["q"], found["v"], found["scale"]
+            return builder.add(dt.attention, spec, q=q, k=k, v=v, causal=causal, scale=scale)
+    return None if only_to_the_op else builder.add(attention, spec, **found)
 
 
 def _plainly_causal(
-    shape: tuple[int, ...], mask: Any = None, keep: bool = True, fill: float = -math.inf
+    q: Value,
+    keys: Value,
+    bias: Value | None,
+    mask: Any = None,
+    keep: bool = True,
+    fill: float = -math.inf,
+    **_: Any,
 ) -> bool | None:
     """True if the later keys are hidden in every call, False if none is, and else None."""
+    if bias is not None:
+        return None
     if mask is None:
-        return False if shape[-1] else None
+        return False if keys.shape[-1] else None
     if not mask.fixed or fill != -math.inf:
         return None
-    return _is_causal(shape[-2], shape[-1], mask.captured._data == keep, None) or None
+    return _is_causal(q.shape[-2], keys.shape[-1], mask.captured._data == keep, None) or None
 
 
-def _untransposed(keys: Value) -> Value | None:
+def untransposed(keys: Value) -> Value | None:
     rank = len(keys.shape)
     if made := made_by(keys, "swapaxes"):
         last = {made["axis1"] % rank, made["axis2"] % rank} == {rank - 2, rank - 1}
         return made["x"] if last else None
+    if made := made_by(keys, "transpose", "permute_dims"):
+        axes = made.get("axes")
+        order = isinstance(axes, tuple | list) and [axis % rank for axis in axes]
+        return made["x"] if order == [*range(rank - 2), rank - 1, rank - 2] else None
     return (made_by(keys, "matrix_transpose") or {}).get("x")
 
 

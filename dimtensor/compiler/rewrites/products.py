@@ -177,3 +177,12 @@ def move_to_native_pool(node: Node, builder: Builder) -> Value | None:
     (result,) = node.results
     found = _as_linear(result, made_by) if node.name in ("gemm", "matmul") else None
     return builder.add(fused_linear, result.spec, **found) if found else None
+
+
+def negate_by_product(node: Node, builder: Builder) -> Value | None:
+    """A product has a kernel, so that the `-x` of a rotation does not cut a native run in two."""
+    (result,) = node.results
+    made = made_by(result, "negative")
+    if not made or result.dtype != np.float32 or not is_float(made["x"]):
+        return None
+    return builder.add(dt.multiply, result.spec, x1=made["x"], x2=-1.0)
