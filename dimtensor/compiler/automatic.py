@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import operator
 import weakref
+from collections import deque
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dimtensor import kernels
-from dimtensor.compiler.compiling import Compiled
+from dimtensor.compiler.compiling import MAX_TRACES, Compiled
 from dimtensor.compiler.entries import MAX_GRAPHS, Tally
 from dimtensor.compiler.proof.captured import Captured
 from dimtensor.compiler.proof.known import Unprovable
@@ -31,8 +32,19 @@ class _Quiet(Compiled[Any]):
 
     _exact = True
     _refuses = False
-    _pauses = CALLS_BEFORE, 1 << 14  # a trace that fails can take as long as fifty steps
-    _owner: Callable[[], Any]
+    _longest_pause = 1 << 14  # a trace that fails can take as long as fifty steps
+
+    def __init__(self, function: Callable[..., Any], owner: Callable[[], Any]) -> None:
+        super().__init__(function)
+        self._owner, self._pause = owner, CALLS_BEFORE
+
+    def _anew(self, *args: Any, **kwargs: Any) -> Any:
+        """The traces of a model that has changed are dropped, as they hold its old layers."""
+        entries = tuple(self._entries)
+        if len(kept := [entry for entry in entries if entry.holds()]) < len(entries):
+            self._entries = deque(kept, MAX_TRACES)
+            self._set_back()
+        return super()._anew(*args, **kwargs)
 
     def _accept(self, state: Captured) -> None:
         if state.has(self._owner()):
@@ -78,8 +90,8 @@ class _Methods:
             vars(self.twin).clear()
             vars(self.twin).update({**vars(model), _PLACE: None})
         if method not in self.compiled:
-            made = _Quiet(MethodType(method, self.twin) if method else self.twin)
-            made._owner, self.compiled[method] = self.owner, made
+            function = MethodType(method, self.twin) if method else self.twin
+            self.compiled[method] = _Quiet(function, self.owner)
         return self.compiled[method]
 
 

@@ -43,7 +43,7 @@ class Compiled(Generic[F]):
 
     _exact = False  # whether to make only rewrites that keep every bit
     _refuses = True  # whether to raise `TraceError`
-    _pauses = 0, MAX_PAUSE  # the first and the longest
+    _longest_pause = MAX_PAUSE
 
     def __init__(self, function: F) -> None:
         if not callable(function):
@@ -51,7 +51,7 @@ class Compiled(Generic[F]):
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__: F = function
         self._entries: deque[Entry] = deque(maxlen=MAX_TRACES)
-        self._pause = self._pauses[0]  # the length of the next one
+        self._pause = 0  # the length of the next one
         self._paused = 0  # how many calls are still to go untraced
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -199,7 +199,7 @@ class Compiled(Generic[F]):
         """A subclass may raise `Unprovable` at what a trace has read."""
 
     def _set_back(self) -> None:
-        self._paused, self._pause = self._pause, min(2 * self._pause + 1, self._pauses[1])
+        self._paused, self._pause = self._pause, min(2 * self._pause + 1, self._longest_pause)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import dimtensor as dt
 from dimtensor import BoolTensor, Dyn, IntTensor, ShapeError, nn
+from dimtensor.system.interrupts import Uninterrupted
 
 B = TypeVar("B")  # batch
 S = TypeVar("S")  # new tokens
@@ -48,16 +49,18 @@ class DecoderCache:
 
     def truncate(self, length: int = 0) -> None:
         """Keep only the first `length` tokens of each row. Once empty, it takes any batch again."""
-        for cache in (*self._layers, self._tokens):
-            cache.truncate(length)
+        with nn.KVCache.transaction(*self._layers, self._tokens):
+            for cache in (*self._layers, self._tokens):
+                cache.truncate(length)
         self._padded = self._padded and length > 0
 
     def reorder(self, rows: IntTensor[B] | Sequence[int]) -> None:
         """Keep these rows of the batch, as beam search does. A row may be named more than once."""
         if self.length:
             places: IntTensor = dt.asarray(rows, device=self._tokens.keys.device)
-            for cache in (*self._layers, self._tokens):
-                cache.reorder(places)
+            with Uninterrupted():  # a transaction would hold every layer twice
+                for cache in (*self._layers, self._tokens):
+                    cache.reorder(places)
 
     def _note(
         self, ids: IntTensor[B, S], key_mask: BoolTensor[B, S] | None

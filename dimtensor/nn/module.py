@@ -140,9 +140,10 @@ class Module:
         return self
 
     def _members(self) -> dict[str, Any]:
-        """The attributes that are searched, those in slots too."""
+        """The attributes that are searched, those in slots too. Another thread may add one."""
         state: Any = object.__getstate__(self)
-        return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
+        own, slots = state if isinstance(state, tuple) else (state, {})
+        return {**(own or {}), **slots}
 
     def _adds_to(self, holders: tuple[int, ...]) -> bool:
         """Whether the search goes into this module from the objects with these ids."""

@@ -4,6 +4,7 @@ import copy
 import gc
 import math
 import pickle
+import signal
 import weakref
 
 import numpy as np
@@ -487,3 +488,41 @@ def test_a_formula_still_gives_nan_to_a_query_that_sees_no_key(as_bias):
 
     compiled = decode(step, mask, caches=1, counts=(3, *[1] * 8))
     assert any("cached_attention" in x.graph.listing() for x in graphs_of(compiled))
+
+
+def test_a_model_that_has_generated_lets_go_of_a_layer_that_was_replaced(soon):
+    model = llama()
+    model.generate([[1]], max_new_tokens=12, eos_token_id=())
+    weight = weakref.ref(model.blocks[0].mlp.up_proj.weight)
+    model.blocks[0] = llama().blocks[0]
+    assert model.generate([[1]], max_new_tokens=12, eos_token_id=()) == unaided(model, [[1]])
+    gc.collect()
+    assert weight() is None
+    assert not NATIVE or runs_of(*model._automatic.compiled.values())
+
+
+def test_a_model_can_be_walked_while_another_thread_first_generates():
+    class Meanwhile(dict):
+        def items(self):
+            model.extra = 1  # as `generate` keeps its traces in the model
+            return super().items()
+
+    model = llama()
+    count, model.held = len(model.parameters()), Meanwhile()
+    assert len(model.parameters()) == count
+
+
+@pytest.mark.parametrize(("method", "given"), [("truncate", 1), ("reorder", [0, 0])])
+def test_ctrl_c_changes_all_of_a_decoders_cache_or_none(monkeypatch, method, given):
+    change = getattr(nn.KVCache, method)
+
+    def interrupted(self, given):
+        change(self, given)
+        signal.raise_signal(signal.SIGINT)
+
+    model = llama()
+    model(dt.asarray([[1, 2, 3]]), cache=(cache := model.new_cache()))
+    monkeypatch.setattr(nn.KVCache, method, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(cache, method)(given)
+    assert len({(len(x.keys), x.length) for x in (*cache._layers, cache._tokens)}) == 1
