@@ -80,6 +80,15 @@ def test_a_layer_with_defaults_is_run_as_its_first_caller_calls_it():
     assert check("return self.block(self.block(x))")[2]["Block"] == own + 1
 
 
+def test_a_summary_names_the_axes_that_its_run_did():
+    """Only an axis that the code speaks of counts for `shape-reshape`."""
+    flat = "self.model(ids).view(3, -1)  # E: shape-reshape"
+    outers = "".join(map(OUTER.format, range(3))).replace("self.model(ids)", flat)
+    outers = outers.replace("inner, classes)\n", "inner, 3)\n")
+    source, report, runs = check("batch, length, _ = x.shape\nreturn self.head(x)\n", outers)
+    assert not differences(source, report) and runs["Model"] < 8
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -60,6 +60,8 @@ class Summary(NamedTuple):
     learned: Relations = ()
     free: tuple[str, ...] = ()
     """The axes of arguments that came from data, and stayed so."""
+    named: tuple[tuple[str, str], ...] = ()
+    """The names that the run gave to some of those."""
 
 
 class Occasion:
@@ -143,7 +145,15 @@ class _Writer:
         if not all(_is_from_data(after[place]) for place in free):
             raise Unlike  # it may have met a setting that has no place
         learned = [row for row in ended.items() if after[row[0]] != before[row[0]]]
-        return Summary(self._form(result, 0), tuple(given.items()), tuple(learned), tuple(free))
+        fixed = [place for place in places.axes if place in ended]
+        tensors = [place.rpartition(".")[0] for place in fixed]
+        for place, tensor in zip(fixed, tensors, strict=True):
+            is_bound = _is_from_data(before[place]) and not _is_from_data(after[place])
+            if is_bound and tensors.count(tensor) > 1:
+                raise Unlike  # it passed by taking a second axis for a setting, which may be luck
+        named = [(p, after[p].label()) for p in free if after[p] != before[p] and after[p].atom]
+        found = given.items(), learned, free, named
+        return Summary(self._form(result, 0), *map(tuple, found))  # type: ignore[arg-type]
 
     def _related(self, sizes: dict[str, Any]) -> dict[str, Any]:
         """Each size that follows from those in other places. The others get `names`."""
@@ -242,6 +252,8 @@ class _Reader:
         for place, size in summary.learned:
             if reconcile(self.m, self._size_at(place), self._filled(size)) is None:
                 raise Unlike
+        for place, name in summary.named:
+            self.m.christen(self._size_at(place), name)
         return self._made(summary.result)
 
     def _size_at(self, place: str) -> Any:
