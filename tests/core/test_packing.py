@@ -250,6 +250,19 @@ class TestQuantize:
         np.testing.assert_array_equal(layer(X), first)
         assert not NATIVE or layer.weight._packed[0].format == "int8"
 
+    def test_a_wide_layer_rounds_its_input_but_its_gradient_does_not(self):
+        layer = nn.quantize(nn.Linear(256, 64, bias=False))
+        x = dt.asarray(np.random.default_rng(3).standard_normal((5, 256), np.float32))
+        found = np.asarray(layer(x))
+        with dt.Tape() as tape:
+            tape.watch(x)
+            loss = layer(x).sum()
+        gradient, weight = tape.gradients(loss)[x], np.array(layer.weight, np.float64)
+        np.testing.assert_allclose(gradient[0], weight.sum(axis=0), atol=1e-5)
+        expected = np.asarray(x) @ weight.T
+        error = (found - expected).std() / expected.std()
+        assert 1e-6 < error < 0.007 if NATIVE else error < 1e-6
+
     def test_a_write_is_not_rounded(self, layer, before):
         nn.quantize(layer).weight[...] = dt.asarray(before)
         assert_computes_with(layer, before)
