@@ -95,7 +95,7 @@ class PackedMatrix:
         """
         self._check_fit("write_levels", first_row, levels.shape)
         allowed = FORMATS[self.format].levels
-        if allowed is None or (levels.dtype, scales.dtype) != (np.int8, np.uint16):
+        if allowed is None or levels.dtype != np.int8 or scales.dtype != np.uint16:
             found = f"{levels.dtype} levels and {scales.dtype} scales"
             raise TypeError(f"write_levels: a {self.format} matrix does not take {found}")
         for level in int(levels.min(initial=0)), int(levels.max(initial=0)):
