@@ -25,7 +25,9 @@ ATTRIBUTES = "<attributes>"
 INNER_IMPORTS = "<imports>"
 """The import statements in its functions and classes."""
 
-_SPACED = {ord(mark): " " for mark in string.punctuation if mark != "_"}
+_MARKS = string.punctuation.replace("_", "").encode()
+_SPACED = bytes.maketrans(_MARKS, b" " * len(_MARKS))
+"""For bytes, as a text with one character beyond ASCII is many times slower to translate."""
 
 
 class Part(NamedTuple):
@@ -84,4 +86,5 @@ def words_in(source: Source, statements: Sequence[ast.stmt]) -> set[str]:
     lines = []
     for statement in statements:
         lines += source.lines[first_line(statement) - 1 : statement.end_lineno]
-    return set(unicodedata.normalize("NFKC", "\n".join(lines)).translate(_SPACED).split())
+    text = unicodedata.normalize("NFKC", "\n".join(lines)).encode(errors="replace")
+    return set(text.translate(_SPACED).decode().split())
