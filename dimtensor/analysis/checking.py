@@ -110,8 +110,11 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
         if getattr(s, "lineno", 0) >= start and (home.function or type(s) not in _DEFINITIONS)
         for name in bound_names(s)
     }
+    assigned: set[str] = set()
     for one in ast.walk(outer):
         changing.update(one.names if isinstance(one, ast.Nonlocal | ast.Global) else ())
+        if type(one) is ast.Attribute and type(one.ctx) is ast.Store and one.lineno >= start:
+            assigned.add(one.attr)
     mark = m.mark()
     for value in [leaf for one in home.slots.values() for leaf in leaves(one)]:
         unknowns.escape(m, value, f"it may change before {own} runs")
@@ -119,6 +122,9 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
             for key in [key for key in value.slots if type(key) is tuple and key[0] == "set"]:
                 m.set(value, key, MISSING)
             m.set(value, "<changed>", True)
+            for name in assigned & value.slots.keys():
+                m.set(value, name, m.unknown(f"{name} may change before {own} runs"))
+                m.set(value, ("set", name), True)
     for name in changing - {own}:
         m.set(home, name, m.unknown(f"{name} may change before {own} runs"))
     spent = m.steps, m.budget, m.limit, m.ceiling

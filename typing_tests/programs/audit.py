@@ -143,7 +143,7 @@ class _Trial:
         runs = [*map(self.run, self.program.sizes), *self.more_runs(RERUNS)]
         ones = [self.run(sizes | {name: 1}) for sizes, _ in runs[:8] for name in "BSH"]
         tests = set().union(*(trace.tests for _, trace in runs))
-        failed = [trace.failed for _, trace in runs + ones if trace.error]
+        failed = [trace.failed for _, trace in runs + ones]
         if any(line in lines for lines in failed) or not self._returns():
             self.report.counts["errors that other sizes bear out"] += 1
         elif any(isinstance(trace.error, Exception) for _, trace in runs):

@@ -74,6 +74,7 @@ def _with_tests(tree, suspect):
         elif isinstance(node, ast.Try) and node.handlers:
             for block, fails in ((node.body, False), (node.handlers[0].body, True)):
                 block[:0] = ast.parse(f"{NAME}.test({place}, {fails})").body
+            node.handlers[0].body[:0] = ast.parse(f"{NAME}.note_failure()").body
         elif isinstance(node, ast.FunctionDef) and node.lineno <= suspect <= node.end_lineno:
             for block, is_called in ((tree.body, False), (node.body, True)):
                 block[:0] = ast.parse(f"{NAME}.test({place}, {is_called})").body
@@ -85,6 +86,11 @@ def is_about_shapes(error):
     return isinstance(error, kinds) and not re.search(r"list|empty|at least one|dtype", str(error))
 
 
+def _snapshot(frame):
+    """The variables as they are now, as a list may grow later."""
+    return {name: [*x] if type(x) is list else x for name, x in frame.f_locals.items()}
+
+
 class Trace:
     """One run. `scopes` has the local variables as they were at each of the `values`."""
 
@@ -92,7 +98,7 @@ class Trace:
         self.max_elements = max_elements
         self.values = set()  # a line's number, a shape or else None, and the exception under way
         self.tests = set()  # a test's number, and whether it held
-        self.failed = set()  # the lines that were running when `error` was raised
+        self.failed = set()  # the lines that were running when an exception was raised
         self.scopes, self.steps, self.error = [], 0, None
         self.is_unwound = False  # an exception has reached a `finally`, so no more values count
 
@@ -103,10 +109,13 @@ class Trace:
         except NotImplementedError:
             pass
         except (Exception, OutOfBounds) as error:
-            frames = traceback.walk_tb(error.__traceback__)
-            self.failed = {line for frame, line in frames if frame.f_code.co_filename == FILE}
+            self.note_failure()
             self.error = error.with_traceback(None)
         return None
+
+    def note_failure(self):
+        frames = traceback.walk_tb(sys.exception().__traceback__)
+        self.failed |= {line for frame, line in frames if frame.f_code.co_filename == FILE}
 
     def step(self, value):
         self.steps += 1
@@ -120,7 +129,7 @@ class Trace:
     def shown(self, line, value):
         shape = getattr(self.step(value), "shape", None)
         frame = sys._getframe(1)
-        self.scopes.append(scope := dict(frame.f_locals))
+        self.scopes.append(scope := _snapshot(frame))
         # A method is shown as it is for an object of its own class, and not of a subclass.
         owner = f"{type(scope['self']).__name__}." if "self" in scope else ""
         if owner in frame.f_code.co_qualname and not self.is_unwound:
@@ -140,6 +149,6 @@ class Trace:
         steps = self.steps
         for item in sequence:
             yield self.step(item)
-            self.scopes.append(dict(sys._getframe(1).f_locals))
+            self.scopes.append(_snapshot(sys._getframe(1)))
         if self.steps == steps:
             raise OutOfBounds

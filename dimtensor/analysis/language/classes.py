@@ -227,6 +227,13 @@ def changeable(cls: Class) -> dict[str, list[str]]:
     return result
 
 
+def written_by(cls: Class, helpers: set[str]) -> set[str]:
+    """The attributes that some methods assign, and that nothing changes after construction."""
+    writes = (survey(base).writes for base in cls.order if base.node)
+    found = {name for table in writes for helper in helpers for name in table.get(helper, ())}
+    return found - changeable(cls).keys()
+
+
 def is_called_by_setting(cls: Class, name: str) -> bool:
     """Whether a class calls a method, and only behind tests of its own attributes."""
     if "called freely" not in cls.cache:

@@ -81,6 +81,8 @@ def forget(
             if reached.intersection(writers):
                 m.set(receiver, ("set", name.removesuffix("[]")), MISSING)
                 m.set(receiver, "<changed>", True)
+        for name in classes.written_by(receiver.cls, reached) & receiver.slots.keys():
+            m.set(receiver, name, m.unknown(reason))
 
 
 def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value:
