@@ -285,3 +285,11 @@ def test_an_argument_may_be_a_parameter_in_one_call_and_not_in_the_next():
     compiled = dt.compile(function)
     for weight in [nn.parameter(plain)] * 3 + [plain] * 3:
         assert_equal(compiled(x, weight), function(x, weight))
+
+
+def test_a_weight_that_is_also_read_plain_does_not_change_back_and_forth():
+    weight, x = nn.parameter(normal(32, 32)), normal(2, 32)
+    compiled = dt.compile(lambda x: nn.layer_norm(nn.linear(x, weight)) + weight[3])
+    for call in range(40):
+        compiled(x)
+        assert call < 2 or [run.declined for run in runs_of(compiled)] == [0]

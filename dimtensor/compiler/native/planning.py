@@ -14,6 +14,7 @@ from dimtensor.compiler.native.runs import Kernel, Run
 from dimtensor.compiler.native.seeing import Seen
 from dimtensor.compiler.native.tables import tabulated
 from dimtensor.compiler.rewrites.stretches import is_barrier
+from dimtensor.compiler.rewrites.weights import forms_of
 from dimtensor.core.fast import OnTensors
 from dimtensor.core.op import Does
 from dimtensor.core.tensor import CLASSES, with_layout
@@ -46,6 +47,9 @@ class _Planner:
         self.last_use: dict[Value, Node | None] = {v: x for x in graph.nodes for v in x.operands()}
         self.last_use |= dict.fromkeys(values_in(graph.result))
         self.passed: set[Node] = set()
+        forms = forms_of(graph)  # a weight that is needed in two would change back and forth
+        given = [] if graph.trains else [*graph.inputs, *graph.constants.values()]
+        self.packable = {x for x in given if len(forms[x]) < 2 and "plain" not in forms[x]}
 
     def add(self, node: Node) -> None:
         if views := self._as_views(node):
@@ -112,7 +116,7 @@ class _Planner:
         inputs = [*dict.fromkeys(v for node in run.nodes for v in node.operands() if v not in own)]
         results = tuple(v for x in run for v in x.node.results if v in needed)
         graph = Graph(inputs, run.nodes, results, trains=self.graph.trains)
-        function = Run(graph, run, self.geometries, self.seen)
+        function = Run(graph, run, self.geometries, self.seen, self.packable)
         return Node.over(function, inputs, results)
 
     def _part(self, value: Value) -> Part | None:

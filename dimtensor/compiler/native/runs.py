@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Run:
         kernels: list[Kernel],
         geometries: dict[Value, Geometry],
         seen: dict[Value, Seen],
+        packable: Container[Value],
     ) -> None:
         self.graph, self.kernels = graph, kernels
         self.declined = 0  # how many times running
@@ -46,8 +47,8 @@ class Run:
         self._appends: list[Any] = [
             (places[x.append[0]], *x.append[1:]) for x in kernels if x.append
         ]
-        loose = [] if graph.trains else [_packable(x.node, seen) for x in kernels]
-        self._loose = [(places[x[0]], x[1]) for x in loose if x and x[0] in places]
+        loose = filter(None, [_loose_weight(x.node, seen) for x in kernels])
+        self._loose = [(places[x], transposed) for x, transposed in loose if x in packable]
         bases: dict[Any, Geometry] = {}
 
         def placed(operand: Any) -> Any:
@@ -81,7 +82,7 @@ class Run:
         return tuple(map(Seen.like, self._results, arrays))
 
 
-def _packable(node: Node, seen: dict[Value, Seen]) -> tuple[Value, bool] | None:
+def _loose_weight(node: Node, seen: dict[Value, Seen]) -> tuple[Value, bool] | None:
     """A parameter that was plain for the plan but that the op may pack, and whether transposed."""
     looks_up = node.name == "embedding"
     weight = node.arguments["weight"] if looks_up else weight_of(node)

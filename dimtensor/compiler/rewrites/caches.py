@@ -12,6 +12,7 @@ from dimtensor.compiler import varying
 from dimtensor.compiler.ir import Graph, Node, Value
 from dimtensor.compiler.rewrites.attention import formula_at, untransposed
 from dimtensor.compiler.rewrites.engine import Builder, apply
+from dimtensor.core.op import op_of
 from dimtensor.matmul.attention import attention
 
 
@@ -45,8 +46,8 @@ def _fuse_formula(node: Node, builder: Builder) -> Value | None:
         return None
     start = len(builder.nodes)
     if mask and not found["keep"]:
-        hidden, mask = mask, builder.add(dt.logical_not, mask.spec, x=mask)
-        mask.growing, mask.node.relabel = hidden.growing, False
+        hidden, mask = mask, Value(mask.spec, growing=mask.growing)
+        builder.nodes.append(Node.of(op_of(dt.logical_not), (hidden,), {}, [mask]))
     if mask or bias:
         given = {"answer": True, "function": _shows_a_key, "operands": (mask, bias)}
         builder.nodes.append(Node(varying.expect, given, []))
@@ -60,7 +61,7 @@ def _fuse_formula(node: Node, builder: Builder) -> Value | None:
 
 def _shows_a_key(mask: Any, bias: Any) -> bool:
     """Whether each query has one. For any other the op gives zeros, and the formula NaN."""
-    shown = True if bias is None else bias._data > -math.inf
+    shown: Any = True if bias is None else bias._data > -math.inf
     return bool((shown if mask is None else shown & mask._data).any(axis=-1).all())
 
 

@@ -10,8 +10,8 @@ from dimtensor.infer.placeholders import Outline
 from dimtensor.ops.shaping.casting import detach
 
 
-def keep_plain(graph: Graph) -> None:
-    """Give the products a view of such a weight, which they cannot pack."""
+def forms_of(graph: Graph) -> dict[Value, set[object]]:
+    """How each value is needed: "plain", or packed, and then whether it is transposed."""
     forms: dict[Value, set[object]] = defaultdict(set)
     for node in graph.nodes:
         weight = weight_of(node)
@@ -20,7 +20,12 @@ def keep_plain(graph: Graph) -> None:
                 forms[value].add(node.arguments.get("transposed", False))
             elif node.name != "embedding":  # which reads either form
                 forms[value].add("plain")
-    nodes = []
+    return forms
+
+
+def keep_plain(graph: Graph) -> None:
+    """Give the products a view of such a weight, which they cannot pack."""
+    forms, nodes = forms_of(graph), []
     for node in graph.nodes:
         if (weight := weight_of(node)) and weight.node is None and len(forms[weight]) > 1:
             view = Value(Outline(weight.spec.dims, weight.dtype))
