@@ -125,6 +125,12 @@ def _until_steady(
             m.now, this.over = outer, True
         if is_extra and attempt:
             del m.faults[known:]
+        elif attempt:  # a branch like `if i == 3` is taken once, and never sees what it leaves
+            m.faults[known:] = [
+                fault
+                for fault in m.faults[known:]
+                if not any(fork.test.equal and fork.test.made_in is this for fork in fault.forks)
+            ]
         before, grown, is_steady = m.originals(mark), {}, True
         for (cell, key), new in m.changes(mark).items():
             old: Any = steady.get((cell, key), before[cell, key])

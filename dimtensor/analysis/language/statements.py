@@ -47,6 +47,8 @@ from dimtensor.shapes.unknown import UNKNOWN
 Executor = Callable[[Machine, Any, Scope], None]
 EXECUTORS: dict[str, Executor] = {}
 
+_LAZY = ("zip", "enumerate", "reversed", "map", "filter")
+"""These read their lists as the loop runs."""
 _ABOUT_SHAPES = re.compile(r"\.(shape|ndim|dim\(\)|size\()")
 
 
@@ -197,10 +199,12 @@ def _warns(statement: ast.stmt) -> bool:
 @_executes("For", "AsyncFor")
 def _for(m: Machine, node: ast.For, scope: Scope) -> None:
     iterated = m.narrow(m.evaluate(node.iter, scope))
-    first = iterated.slots[ITEMS] if type(iterated) is List else None
+    is_lazy = type(node.iter) is ast.Call and syntax.is_named(node.iter, *_LAZY)
+    read = m.called[1].args if is_lazy and m.called and m.called[1].node is node.iter else ()
+    first = {one: one.slots[ITEMS] for one in (iterated, *read) if type(one) is List}
 
     def is_changed() -> bool:
-        return first is not None and iterated.slots[ITEMS] is not first
+        return any(one.slots[ITEMS] is not items for one, items in first.items())
 
     def body(item: Value) -> None:
         if is_changed():  # it may have ended, or go on with other items
