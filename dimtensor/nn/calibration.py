@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dimtensor.core.arguments import unwrap
 from dimtensor.core.layout import layout_of
 from dimtensor.core.namespace import NUMPY, Array
 from dimtensor.core.op import ACTIVE, Args, Kwargs, Op, op_of
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
+from dimtensor.core.weights.formulas import mapped
 from dimtensor.kernels import DIRECTIONS, GROUP, Guide
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import buffer
@@ -107,20 +109,30 @@ class _StandIn(Parameter):
 
 
 class _Watcher:
-    """Runs each op, with float64 results, and notes the inputs of the products."""
+    """Runs each op in float64, and notes the inputs of the products."""
+
+    def __init__(self, twins: Mapping[int, Tensor]) -> None:
+        self.twins = twins
 
     def dispatch(self, op: Op, args: Args, kwargs: Kwargs, /) -> Any:
+        def operand(x: Any) -> Any:
+            x = self.twins.get(id(x), x)  # a lambda in the copy still holds the original's layers
+            return x if op.writes else _wide(x)
+
+        args = mapped(args, operand)
+        kwargs = {name: mapped(x, operand) for name, x in kwargs.items()}
         way = {op_of(linear): _product, op_of(embedding): _lookup}.get(op)
         if way and isinstance((named := op.bind(args, kwargs))["weight"], _StandIn):
-            named = {name: _wide(x) for name, x in named.items()}
             first = named.pop(next(iter(named)))
             plan = op.plan((first,), named)
-            return op.wrap(way(first._data, **named), plan.outputs, plan)
+            return op.wrap(way(unwrap(first), **named), plan.outputs, plan)
         result = op.run(args, kwargs)
         return result if op.writes else _wide(result)
 
 
 def _wide(x: Any) -> Any:
+    if isinstance(x, np.ndarray) and x.dtype.kind == "f":
+        return x.astype(np.float64, copy=False)
     if isinstance(x, Tensor) and x._spec.kind is Kind.FLOAT and x.dtype != np.float64:
         return tensor(np.asarray(x._data).astype(np.float64), x.dims)
     return x
@@ -149,7 +161,7 @@ def _lookup(ids: Array, weight: _StandIn, padding_idx: int | None) -> Array:
 def inputs_of(
     model: Module, sources: Mapping[int, Stored], run: Callable[..., object], example: Args
 ) -> dict[int, Inputs]:
-    """What each matrix meets in `run(model, *example)`, in eval mode. The model is not touched.
+    """What each matrix meets in `run(model, *example)`, in eval mode. Neither of them changes.
 
     `sources` has the values of its weights. It and the result are keyed by a weight's id.
     """
@@ -160,11 +172,15 @@ def inputs_of(
         else:
             data = sources[id(x)].read(np.float64 if x._spec.kind is Kind.FLOAT else x.dtype)
             twins[id(x)] = (type(x) if isinstance(x, Parameter) else buffer)(tensor(data, x.dims))
-    twin = copy.deepcopy(model, dict(twins)).eval()
-    token = ACTIVE.set(_Watcher())
+    twin, example = copy.deepcopy((model, example), dict(twins))
+    modes = [(layer, layer.training) for layer in model.modules()]
+    token = ACTIVE.set(_Watcher(twins))
     try:
+        Module.train(model, False)
         with np.errstate(all="ignore"):  # a weight that is not finite is refused when it is rounded
-            run(twin, *map(_wide, example))
+            run(twin.eval(), *map(_wide, example))
     finally:
         ACTIVE.reset(token)
+        for layer, mode in modes:
+            object.__setattr__(layer, "training", mode)
     return {key: x.inputs for key, x in twins.items() if type(x) is _StandIn and x.inputs.count}

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from dimtensor import kernels
+from dimtensor.compiler.compiling import uncompiled
 from dimtensor.core.access import before_write
 from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor
@@ -48,7 +49,7 @@ def quantize(model: M, /, bits: int = 8, *, example: Example = None) -> M:
     >>> dt.nn.quantize(layer).weight.tolist()
     [[127.0, 1.0]]
     """
-    found = rounded("quantize", model, bits, example, {})
+    found = rounded("quantize", uncompiled(model), bits, example, {})
     with Uninterrupted():
         for x in model.parameters():
             if isinstance(x, Parameter) and id(x) in found:
@@ -144,18 +145,13 @@ def _inputs(
     """A module's `_exercise` runs what is worth watching of it, by default on its own example."""
 
     def run(twin: Any, *args: Any) -> None:
-        if example is not None:
-            (getattr(twin, "_exercise", twin) if len(args) == 1 else twin)(*args)
-            return
-        for layer in twin.modules():
-            if hasattr(layer, "_exercise"):
-                layer._exercise()
+        (getattr(twin, "_exercise", twin) if len(args) <= 1 else twin)(*args)
 
-    if example is None and (bits == 8 or not any(hasattr(x, "_exercise") for x in model.modules())):
-        return {}
+    parts, args = [model], example if isinstance(example, tuple) else (example,)
+    if example is None:
+        parts, args = [x for x in model.modules() if bits == 4 and hasattr(x, "_exercise")], ()
     try:
-        args = () if example is None else example if isinstance(example, tuple) else (example,)
-        return inputs_of(model, sources, run, args)
+        return {key: x for part in parts for key, x in inputs_of(part, sources, run, args).items()}
     except Exception as error:
         error.add_note(f"{who} was running a float64 copy of the model on an example")
         raise

@@ -2,13 +2,15 @@
 
 import copy
 import pickle
+import threading
 
 import numpy as np
 import pytest
 
 import dimtensor as dt
-from dimtensor import kernels, nn
+from dimtensor import kernels, models, nn
 from dimtensor.core.parameter import Parameter
+from tests.models import tiny
 from tests.nn.quantized import bits_of, is_small, values_of
 
 NATIVE = kernels.path() != "portable"
@@ -91,6 +93,39 @@ def test_an_example_may_be_several_arguments_and_a_bad_one_changes_nothing():
     nn.quantize(layer, bits=4, example=(dt.zeros((1, 3, 32)), inputs(50)[None]))
     assert values_of(layer)["k_proj_weight"] != values_of(blind)["k_proj_weight"]
     assert values_of(layer)["q_proj_weight"] == values_of(blind)["q_proj_weight"]  # it saw zeros
+
+
+class Indirect(nn.Module):
+    def __init__(self, layers):
+        self.layers, self.identity = layers, dt.eye(96)
+        self.run = lambda x: self.layers(x)
+
+    def __call__(self, batch):
+        batch["x"] *= 2
+        return self.run(nn.linear(batch["x"], self.identity))
+
+
+def test_an_example_passes_through_lambdas_and_constants_and_stays_as_it_was():
+    model, x = Indirect(mlp()), inputs(50)
+    expected = values_of(nn.quantize(copy.deepcopy(model.layers), bits=4, example=2 * x))
+    batch, state = {"x": x.copy()}, dt.random.get_state()
+    assert values_of(nn.quantize(model, bits=4, example=batch).layers) == expected
+    assert all(layer.training for layer in model.modules()) and dt.random.get_state() == state
+    np.testing.assert_array_equal(batch["x"], x)
+
+
+def test_an_example_may_be_an_ndarray_and_the_model_compiled():
+    model, x = mlp(), inputs(50)
+    expected = values_of(nn.quantize(copy.deepcopy(model), bits=4, example=x))
+    nn.quantize(dt.compile(model), bits=4, example=np.array(x))
+    assert values_of(model) == expected
+
+
+def test_only_a_bundled_model_is_copied_for_its_own_example(tmp_path):
+    served = nn.Sequential(models.from_pretrained(tiny.write(tmp_path, "gpt2")))
+    served.lock = threading.Lock()
+    nn.quantize(served, bits=4)
+    assert values_of(served[0]) == values_of(models.from_pretrained(tmp_path, bits=4))
 
 
 @pytest.mark.parametrize("bits", [8, 4])
