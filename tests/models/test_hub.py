@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -92,6 +93,14 @@ def test_only_what_is_needed_is_downloaded_and_then_works_offline(hub):
     assert hub.downloads == ["config.json", "model.safetensors"]
     hub.stop()
     assert GPT2.from_pretrained("tests/tiny").generate([[1]], max_new_tokens=3) == online
+
+
+def test_quantized_weights_win_over_the_floats_that_an_upload_left(hub, tmp_path):
+    model = GPT2.from_pretrained(hub.root / "tiny", bits=8)
+    model.save_pretrained(tmp_path / "small", quantized=True)
+    shutil.copytree(tmp_path / "small", hub.root / "tiny", dirs_exist_ok=True)
+    assert GPT2.from_pretrained("tests/tiny").tokens.weight.tolist() == model.tokens.weight.tolist()
+    assert "model.safetensors" not in hub.downloads
 
 
 @pytest.mark.parametrize("mirror", [False, True])

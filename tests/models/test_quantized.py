@@ -100,3 +100,25 @@ def test_not_even_the_largest_matrix_is_held_whole(tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert is_small(model) and peak < 0.6 * table.nbytes
+
+
+def test_a_new_head_on_a_quantized_classifier_keeps_its_pooler(tmp_path):
+    load = models.SequenceClassifier.from_pretrained
+    model = load(tiny.write(tmp_path, "bert"), labels=["a", "b"], bits=4)
+    model.pooler.weight[...] = dt.random.normal(size=model.pooler.weight.shape)
+    model.save_pretrained(tmp_path, quantized=True)
+    assert values_of(load(tmp_path, labels=["x", "y", "z"]).pooler) == values_of(model.pooler)
+
+
+def test_weights_of_the_other_kind_are_never_taken_for_the_new_ones(tmp_path):
+    model = models.from_pretrained(tiny.write(tmp_path, "gpt2"), bits=8)
+    (tmp_path / "pytorch_model.bin").touch()
+    with pytest.raises(FileExistsError, match=r"pytorch_model\.bin"):
+        model.save_pretrained(tmp_path, quantized=True)
+    model.save_pretrained(out := tmp_path / "out", quantized=True)
+    (tmp_path / "model.safetensors").rename(out / "model.safetensors")
+    for load in models.from_pretrained, lambda folder: nn.load(model, folder):
+        with pytest.raises(nn.CheckpointError, match="holds both"):
+            load(out)
+    model.save_pretrained(out)
+    assert not bits_of(models.from_pretrained(out))

@@ -75,7 +75,7 @@ def load(
         pairs = pair(wanted, found, faults, rounding=True, describe=placed.describe)
         faults.refuse(source.name)
         _fill(model, [(wanted[name], tensor) for name, tensor in pairs.items()], asked, bits)
-        origin = Origin(source, generation, _pooler(stored, config.hidden_size))
+        origin = Origin(source, generation, _pooler(stored, form, config.hidden_size))
     for part in model.modules():
         if isinstance(part, Pretrained):
             part._origin = origin
@@ -113,10 +113,12 @@ def _key_map(form: formats.Format, task: str, stored: dict[str, Stored]) -> nn.K
     return form.key_map(task, prefixed=False)
 
 
-def _pooler(stored: dict[str, Stored], width: int) -> dict[str, NDArray[Any]]:
+def _pooler(stored: dict[str, Stored], form: formats.Format, width: int) -> dict[str, NDArray[Any]]:
     """A `Bert` has no use for it, but a classifier on top may, and transformers looks for it."""
     shapes = {"weight": (width, width), "bias": (width,)}
-    found = {name: stored.get(f"{formats.POOLER}.{name}") for name in shapes}
+    ours = form.heads.get(formats.SEQUENCES, {}).get(formats.POOLER)
+    key = ours if f"{ours}.weight" in stored else formats.POOLER  # a file may have our own keys
+    found = {name: stored.get(f"{key}.{name}") for name in shapes}
     return {
         name: x.read("float64" if x.dtype == "float64" else "float32")
         for name, x in found.items()

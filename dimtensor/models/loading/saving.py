@@ -21,7 +21,7 @@ from dimtensor.models.generation.options import as_list
 from dimtensor.models.loading import companions, formats, hub
 from dimtensor.models.loading.companions import Contents
 from dimtensor.models.loading.config_json import Json
-from dimtensor.models.loading.source import ADAPTER, GENERATION, Source
+from dimtensor.models.loading.source import ADAPTER, GENERATION, SAVED_QUANTIZED, Source
 from dimtensor.nn.checkpoints import files
 from dimtensor.nn.checkpoints.key_map import Placed
 from dimtensor.nn.checkpoints.levels import encoded
@@ -36,7 +36,9 @@ _DIGESTS = "dimtensor.companions"  # in the weights' metadata: of the files that
 _OUTDATED = (
     *("_name_or_path", "transformers_version", "transformers_weights", "configuration_files"),
     *("auto_map", "rope_parameters", "original_max_position_embeddings", "max_window_layers"),
+    SAVED_QUANTIZED,
 )
+_PICKLED = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 _CLASSIFYING = (formats.SEQUENCES, formats.TOKENS)
 _OUR_OPTIONS = ("seed", "tokenizer")  # of `generate`
 _SAME_TOKENS = ("model_type", "vocab_size")  # models that differ in these share no tokenizer
@@ -104,9 +106,9 @@ class Pretrained(nn.Module):
         `from_pretrained` loads the folder.
         """
         path = Path(folder).expanduser()
-        old = _Existing(path)
+        old = _Existing(path, quantized)
         tensors = _tensors(self)
-        settings = _settings(self, tensors)
+        settings = _settings(self, tensors) | ({SAVED_QUANTIZED: True} if quantized else {})
         new = {GENERATION: _json(_generation(self, settings))} if isinstance(self, Decoder) else {}
         weights = files.QUANTIZED if quantized else files.WEIGHTS
         stale = [*old.shards(), *{files.WEIGHTS, files.QUANTIZED} - {weights}]
@@ -130,7 +132,7 @@ class Pretrained(nn.Module):
 class _Existing:
     """What is in the folder already."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, quantized: bool) -> None:
         self.path = path
         self.settings: Json = {}
         self.digests: dict[str, str] | None = None
@@ -139,6 +141,12 @@ class _Existing:
                 f"{path} holds a PEFT adapter, which transformers would apply to the saved model; "
                 "choose another folder"
             )
+        for name in _PICKLED if quantized else ():
+            if (path / name).exists():
+                raise FileExistsError(
+                    f"{path} holds {name}, which transformers would take for the quantized "
+                    "model's weights; choose another folder"
+                )
         if (path / hub.CONFIG).is_file():
             with contextlib.suppress(nn.CheckpointError):
                 self.settings = files.read_json(path / hub.CONFIG)

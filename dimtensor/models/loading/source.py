@@ -16,6 +16,7 @@ from dimtensor.nn import CheckpointError
 from dimtensor.nn.checkpoints.files import INDEX, QUANTIZED, WEIGHTS, open_checkpoint, read_json
 
 ADAPTER, GENERATION = "adapter_config.json", "generation_config.json"
+SAVED_QUANTIZED = "dimtensor_quantized"  # in config.json, as an upload leaves older weights be
 
 _VERSIONED = re.compile(r"config\.[0-5](\.\w+)*\.json")  # for transformers up to version 5
 _WEIGHTS_SUFFIXES = (".safetensors", ".safetensors.index.json")
@@ -135,7 +136,8 @@ class Source:
     def _weights_name(self) -> str | None:
         """The file that the config names in place of the usual ones."""
         if (name := self.settings.get("transformers_weights")) is None:
-            return None
+            uploaded = isinstance(self.files, hub.HubModel) and self.settings.get(SAVED_QUANTIZED)
+            return QUANTIZED if uploaded else None
         if not (hub.is_inside(str(name)) and str(name).endswith(_WEIGHTS_SUFFIXES)):
             raise CheckpointError(
                 f"{hub.CONFIG} of {self.name}: transformers_weights = {name!r} "
@@ -148,9 +150,7 @@ class Source:
             return self.files.file(name)
         except ConnectionError:
             weights = self._weights_name()
-            if not any(
-                map(self.files.on_disk, [weights] if weights else [WEIGHTS, INDEX, QUANTIZED])
-            ):
+            if not any(map(self.files.on_disk, [weights] if weights else [WEIGHTS, INDEX])):
                 raise
             return None  # the model was downloaded without one, and the hub cannot be asked
 

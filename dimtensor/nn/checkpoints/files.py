@@ -104,6 +104,12 @@ def shard_names(index: Path) -> list[str]:
 
 def _weights_in(folder: Path) -> Path:
     """Hidden files are passed over: those of an unfinished copy, and macOS's `._` files."""
+    for floats in WEIGHTS, INDEX:
+        if (folder / floats).exists() and (folder / QUANTIZED).exists():
+            raise CheckpointError(
+                f"{folder} holds both {floats} and {QUANTIZED}, so one is left from an earlier "
+                "model; remove that one"
+            )
     for pattern in (WEIGHTS, INDEX, QUANTIZED, "*.safetensors.index.json", "*.safetensors"):
         found = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
         if len(found) == 1:
