@@ -133,8 +133,7 @@ class Gradients:
         """
         if not max_norm >= 0:
             raise ValueError(f"clip_norm: max_norm must be 0 or more, got {max_norm}")
-        factor = _clipping(self.norm(), max_norm)
-        return self if type(factor) is float and factor == 1 else self * factor
+        return self * _clipping(self.norm(), max_norm)
 
     def clip_value(self, limit: float) -> Gradients:
         """These gradients, with each element clipped to `[-limit, limit]`."""

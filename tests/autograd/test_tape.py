@@ -123,6 +123,8 @@ def test_gradients_add_scale_and_clip():
     assert total.norm() == 5
     assert values(total.clip_norm(1.0)) == [0.6, 0.8]
     assert values(total.clip_norm(9.0)) == [3, 4]
+    total.clip_norm(9.0)[a] *= 0  # they are new ones, though none was clipped
+    assert values(total) == [3, 4]
     assert values(total.clip_value(3.5)) == [3, 3.5]
     assert values((total * 1e30).clip_norm(1.0)) == [0.6, 0.8]
     assert (total * 1e-30).norm() == pytest.approx(5e-30, rel=1e-6, abs=0)
