@@ -269,7 +269,7 @@ def _search(m: Machine, function: Function, receiver: Value, ways: Search) -> li
         if trial := _try(m, function, receiver, ways):
             if not (trial.fatal or trial.is_far_fetched):
                 return []
-            least = Guess(min(ways.chosen, default=0))
+            least = Guess(min(ways.chosen)) if ways.chosen else None
             trials.append(Trial(least, trial.fatal[:1], trial.is_far_fetched))
         steps += m.steps
         if not ways.advance(trial):

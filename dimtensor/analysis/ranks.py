@@ -114,6 +114,8 @@ class Trial(NamedTuple):
 
 def at_every_rank(trials: list[Trial]) -> list[Fault]:
     """The faults that no rank avoids."""
+    if trials and all(trial.guess == Guess(0) for trial in trials):
+        return []  # at each other rank the function gets as far as a `raise` of its own
     usual = [trial for trial in trials if not trial.is_far_fetched]
     if any(trial.fatal and not trial.fatal[0].is_about_rank for trial in usual[:1]):
         trials = usual  # then an unusual rank is no excuse
