@@ -10,7 +10,7 @@ from typing import Any
 
 def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
     """`value`, with `convert` applied to all but tuples, lists, dicts, slices and dataclasses."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is tuple or cls is list:
         return cls([mapped(item, convert) for item in value])
     if cls is dict:
@@ -28,7 +28,7 @@ def mapped(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_record(cls: type) -> bool:
+def _is_record(cls: Any) -> bool:
     """Whether a class is a user's dataclass that is no module."""
     return (
         hasattr(cls, "__dataclass_fields__")
@@ -44,7 +44,7 @@ def _fields(record: Any) -> dict[str, Any]:
 
 def nesting(value: Any) -> Any:
     """The classes, keys and lengths of the containers that `mapped` looks into."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls is dict or _is_record(cls):
         items = value if cls is dict else _fields(value)
         return cls, [(type(key), key, nesting(item)) for key, item in items.items()]
@@ -62,7 +62,7 @@ def leaves(value: Any) -> list[Any]:
 
 def _collect(items: Iterable[Any], found: list[Any]) -> None:
     for item in items:
-        cls = type(item)
+        cls: Any = type(item)
         if cls is tuple or cls is list or (issubclass(cls, tuple) and hasattr(cls, "_make")):
             _collect(item, found)
         elif cls is dict:

@@ -21,6 +21,7 @@ from dimtensor.core.parameter import Parameter
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.core.weights.formulas import mapped
 from dimtensor.kernels import DIRECTIONS, GROUP, Guide
+from dimtensor.matmul.blas import product
 from dimtensor.nn.module import Module
 from dimtensor.nn.state import buffer
 from dimtensor.nn.stored import Stored
@@ -37,7 +38,7 @@ _DOUBT, _DOUBT_OF_FEW = 0.3, 2.0
 class Inputs(NamedTuple):
     """What is kept of the vectors that one matrix has been multiplied by."""
 
-    count: int
+    vectors: int
     energy: Array  # the sum of their squares, `[inputs]`
     directions: Array  # their principal components, each as long as its energy's root
 
@@ -58,7 +59,7 @@ class Inputs(NamedTuple):
             main = np.concatenate([main, x[start : start + _TOKENS_AT_ONCE]])
             main = np.linalg.eigh(main @ main.T)[1].T[::-1][: 4 * DIRECTIONS] @ main
         energy = self.energy + np.einsum("ij,ij->j", x, x)
-        return Inputs(self.count + len(x), energy, main[:DIRECTIONS].copy())
+        return Inputs(self.vectors + len(x), energy, main[:DIRECTIONS].copy())
 
     @uses_blas
     def guide(self) -> Guide:
@@ -70,7 +71,7 @@ class Inputs(NamedTuple):
         """
         inputs = len(self.energy)
         rest = np.maximum(self.energy - (self.directions**2).sum(axis=0), 0)
-        rest += _DOUBT * rest.mean() + _DOUBT_OF_FEW * self.energy.mean() / min(self.count, 256)
+        rest += _DOUBT * rest.mean() + _DOUBT_OF_FEW * self.energy.mean() / min(self.vectors, 256)
         padded = inputs + -inputs % GROUP
         own, along = np.ones(padded), np.zeros((padded, DIRECTIONS))
         own[:inputs] = _coarse(rest / rest.mean(), 12)
@@ -121,7 +122,7 @@ class _Watcher:
 
         args = mapped(args, operand)
         kwargs = {name: mapped(x, operand) for name, x in kwargs.items()}
-        way = {op_of(linear): _product, op_of(embedding): _lookup}.get(op)
+        way: Any = {op_of(linear): _product, op_of(embedding): _lookup}.get(op)
         if way and isinstance((named := op.bind(args, kwargs))["weight"], _StandIn):
             first = named.pop(next(iter(named)))
             plan = op.plan((first,), named)
@@ -143,7 +144,7 @@ def _product(x: Array, weight: _StandIn, bias: Tensor | None) -> Array:
     weight.inputs = weight.inputs.joined(rows)
     y = np.empty((len(rows), len(weight)))
     for start, block in weight.source.blocks(np.float64):
-        uses_blas(np.matmul)(rows, block.T, out=y[:, start : start + len(block)])
+        y[:, start : start + len(block)] = product(np, rows, block.T)
     if bias is not None:
         y += bias._data
     return y.reshape(*x.shape[:-1], len(weight))
@@ -183,4 +184,4 @@ def inputs_of(
         ACTIVE.reset(token)
         for layer, mode in modes:
             object.__setattr__(layer, "training", mode)
-    return {key: x.inputs for key, x in twins.items() if type(x) is _StandIn and x.inputs.count}
+    return {key: x.inputs for key, x in twins.items() if type(x) is _StandIn and x.inputs.vectors}

@@ -40,8 +40,8 @@ def test_type_parameter_syntax(project):
 
 @pytest.mark.parametrize("folder", ["dimtensor/models", "dimtensor/nn", "examples"])
 def test_our_own_code_is_clean(folder, project):
-    paths = [path for path in (ROOT / folder).glob("*.py") if path.name != "plain_pytorch.py"]
-    reports = {path.name: analyse(path, project=project) for path in sorted(paths)}
+    paths = [path for path in (ROOT / folder).rglob("*.py") if path.name != "plain_pytorch.py"]
+    reports = {path: analyse(path, project=project) for path in sorted(paths)}
     assert not {name: report.findings for name, report in reports.items() if report.findings}
     assert sum(shown.known for report in reports.values() for shown in report.shapes) > 20
 

@@ -61,7 +61,7 @@ def call_function(
     if (
         declared is None
         and any(signature_of(m, overload).has_shapes for overload in function.overloads)
-        and not (is_ours(function) and _body_tells_more(m, function))
+        and not (is_ours(function) and _body_tells_more(m, function, call))
     ):
         return _call_overloaded(m, function, call)
     signature = signature_of(m, declared or function)
@@ -69,7 +69,7 @@ def call_function(
     receiver = receiver_of(function, call)
     known = known_variables(m, function, receiver)
     is_trusted = is_ours(function) and function.name != "__init__"
-    is_trusted = is_trusted and not _body_tells_more(m, function)
+    is_trusted = is_trusted and not _body_tells_more(m, function, call)
     if not (signature.has_shapes or is_trusted or _asks_more(signature)):
         return follow(m, function, call, known)
 
@@ -102,13 +102,15 @@ def call_function(
     return solving.solve(m, call.node, title_of(function), work, known)
 
 
-def _body_tells_more(m: Machine, function: Function) -> bool:
+def _body_tells_more(m: Machine, function: Function, call: Call) -> bool:
     """Whether one of our functions cannot declare its result: a layer whose signature has no
-    shapes, or a line that computes a size."""
+    shapes, or a line that computes a size from arguments that are the same on every path."""
     signature = signature_of(m, function)
     if function.owner:
         return function.name == "__call__" and not signature.has_shapes
-    return signature.result is hints.INT and is_one_line(function)
+    if signature.result is not hints.INT or not is_one_line(function):
+        return False
+    return not any(type(m.narrow(x)) is Choice for x in (*call.args, *call.kwargs.values()))
 
 
 def _asks_more(signature: Signature) -> bool:

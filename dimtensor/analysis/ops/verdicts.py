@@ -164,7 +164,7 @@ def _answer(rule: Rule, arguments: Arguments) -> Verdict:
         return Verdict()
     if len(verdict.failures) < 2:
         return verdict
-    sorts: dict[Hashable, Exception] = {}
+    sorts: dict[object, Exception] = {}
     for error in verdict.failures:
         sorts.setdefault((type(error), at_fault(error)), error)
     return replace(verdict, failures=tuple(sorts.values()))

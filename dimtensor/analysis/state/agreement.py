@@ -70,7 +70,8 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
     """Note each axis of an input that stands beside a setting, in one tensor on this path."""
-    axes, settings = [], []
+    axes: list[Any] = []
+    settings: list[Any] = []
     for dim in dims:
         if isinstance(dim, Poly) and (source := _source(size := dim.atom or dim)):
             (axes if source == "input" else settings).append(size)  # an atom is quicker to hash

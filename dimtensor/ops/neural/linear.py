@@ -83,13 +83,14 @@ def linear_launch(
     if not (plain and type(x) is type(weight) is kernels.StandIn):
         return None
     if weight.planned and not weight.packed:
-        return kernels.matmul(x, weight if transposed else weight.T, bias, activation, residual)
+        operands: Any = x, weight if transposed else weight.T, bias, activation, residual
+        return kernels.matmul(*operands)
     if weight.transposed != transposed:
         return None
     attribute = "_settled_transpose" if transposed else "_settled"
     shape = weight.shape[::-1] if transposed else weight.shape
-    operands = kernels.StandIn(weight.place, attribute, shape, count=2)
-    return kernels.linear_launch(x, operands, bias, activation, residual)
+    settled = kernels.StandIn(weight.place, attribute, shape, count=2)
+    return kernels.linear_launch(x, settled, bias, activation, residual)
 
 
 def _on_packed_weights(x: Any, weight: Any, bias: Any = None) -> OnTensors:
