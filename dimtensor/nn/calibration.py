@@ -28,6 +28,7 @@ from dimtensor.nn.stored import Stored
 from dimtensor.ops.neural.linear import check_ids, embedding, linear
 from dimtensor.shapes.spec import Kind
 from dimtensor.system.forks import uses_blas
+from dimtensor.system.interrupts import Uninterrupted
 
 _TOKENS_AT_ONCE = 128
 # What is added to every input's energy, as text to come differs from the text seen: a share of the
@@ -181,7 +182,8 @@ def inputs_of(
         with np.errstate(all="ignore"):  # a weight that is not finite is refused when it is rounded
             run(twin.eval(), *map(_wide, example))
     finally:
-        ACTIVE.reset(token)
-        for layer, mode in modes:
-            object.__setattr__(layer, "training", mode)
+        with Uninterrupted():
+            ACTIVE.reset(token)
+            for layer, mode in modes:
+                object.__setattr__(layer, "training", mode)
     return {key: x.inputs for key, x in twins.items() if type(x) is _StandIn and x.inputs.vectors}
