@@ -62,6 +62,19 @@ def test_padding_changes_no_bit_of_a_decoding_step(rng):
         assert np.array_equal(padded, kernels.attention(q, k[:, -keys:], v[:, -keys:]))
 
 
+@pytest.mark.parametrize("window", [None, 7])
+def test_padding_changes_no_bit_of_a_prompt(rng, window):
+    lengths = np.array([[150, 1, 3, 8], [21, 66, 149, 0]])
+    q, k, v = (normal(rng, 2, 4, heads, 150, 16).copy() for heads in (4, 2, 2))
+    options, shown = {"causal": True, "window": window}, np.arange(150) >= 150 - lengths[..., None]
+    check(q, k, v, key_mask=shown, bias=normal(rng, 2, 1, 4, 150, 150), **options)
+    check(q, k, v, key_mask=shown, mask=rng.random((150, 150)) < 0.8, **options)
+    padded = kernels.attention(q, k, v, key_mask=shown, **options)
+    for at, length in np.ndenumerate(lengths):
+        *prompt, found = (x[at][:, 150 - length :] for x in (q, k, v, padded))
+        assert np.array_equal(found, kernels.attention(*prompt, **options))
+
+
 @pytest.mark.parametrize("queries", [1, 20])
 def test_many_values_with_an_offset(rng, queries):
     k, v = np.zeros((1, 300_000, 2), "f"), 1000 + rng.standard_normal((1, 300_000, 2), "f")

@@ -122,3 +122,22 @@ def test_weights_of_the_other_kind_are_never_taken_for_the_new_ones(tmp_path):
             load(out)
     model.save_pretrained(out)
     assert not bits_of(models.from_pretrained(out))
+
+
+@pytest.mark.skipif(runtime.native is None, reason="only the kernels round a layer's input")
+@pytest.mark.parametrize("kind", [models.GPT2, models.Llama])
+def test_a_prompt_has_the_same_logits_in_a_batch_as_alone(kind):
+    config = models.GPT2Config if kind is models.GPT2 else models.LlamaConfig
+    sizes = {"hidden_size": 128, "intermediate_size": 160, "max_position_embeddings": 64}
+    model = kind(config(vocab_size=50, num_hidden_layers=2, num_attention_heads=4, **sizes))
+    nn.quantize(model.eval(), bits=4)
+
+    def logits(ids, mask=None):
+        cache = model.new_cache()
+        first = model.next_logits(ids, key_mask=mask, cache=cache)
+        return np.stack([first, model.next_logits(ids[:, -1:], cache=cache)], axis=1)
+
+    ids, lengths = dt.random.randint(0, 50, (4, 40)), [40, 1, 6, 23]
+    together = logits(ids, dt.arange(40) >= 40 - dt.asarray(lengths)[:, None])
+    for i, length in enumerate(lengths):
+        np.testing.assert_array_equal(together[i], logits(ids[i : i + 1, -length:])[0])

@@ -119,18 +119,72 @@ static void attention_task(const void *args, isize index, void *scratch) {
             attend_row(&h, first + i, (float *)row_at(out, i), scratch);
 }
 
-static Status attention(void *args) {
-    AttentionArgs *a = args;
-    Problem *p = &a->p;
-    Status status = check_problem(p, &a->out);
-    if (status || size_of(&a->out) == 0)
-        return status;
+static Status attend_all(AttentionArgs *a) {
+    const Problem *p = &a->p;
     if (p->queries <= (p->heads > p->groups ? max(LANES / 2, FEW_QUERIES) : FEW_QUERIES))
         return attend_few_queries(p, &a->out);
     a->blocks = ceil_div(p->queries, PANEL);
     size_t scratch = (size_t)(KEY_BLOCK + p->depth + p->value_depth) * PANEL * sizeof(float);
     isize tasks = p->batches * p->heads * a->blocks;
     return pool_run(attention_task, a, tasks, problem_cycles(p), scratch);
+}
+
+/* How many of a prompt's first queries are padding, which sees no key. */
+static isize padding_of(const Problem *p, isize batch) {
+    return min(max(head_of(p, batch, 0).first_key - place_of(p, 0), 0), p->queries);
+}
+
+/* Makes an array start at a query of a batch. */
+static void advance(Array *array, const Problem *p, isize batch, isize query, isize item_bytes) {
+    if (array->data) {
+        isize offset = offset_of(array, p->q.shape, p->batch_rank, batch);
+        offset += query ? query * array->strides[p->batch_rank + 1] : 0;
+        array->data = (char *)array->data + offset * item_bytes;
+    }
+}
+
+/* One prompt without its padding, so that each sum has the order that it has for the prompt alone.
+ * A quantized layer would turn a change in the last bit into a whole level. */
+static Status attend_unpadded(const AttentionArgs *a, isize batch) {
+    const Problem *p = &a->p;
+    const isize padding = padding_of(p, batch);
+    for (isize head = 0; head < p->heads; head++)
+        for (isize query = 0; query < padding; query++)
+            memset((float *)row_at(head_matrix(p, &a->out, batch, head), query), 0,
+                   (size_t)p->value_depth * sizeof(float));
+    if (padding == p->queries)
+        return DONE;
+    AttentionArgs one = *a;
+    advance(&one.out, p, batch, padding, sizeof(float));
+    advance(&one.p.q, p, batch, padding, sizeof(float));
+    advance(&one.p.bias, p, batch, padding, sizeof(float));
+    advance(&one.p.mask, p, batch, padding, sizeof(bool));
+    advance(&one.p.k, p, batch, 0, sizeof(float));
+    advance(&one.p.v, p, batch, 0, sizeof(float));
+    advance(&one.p.key_mask, p, batch, 0, sizeof(bool));
+    one.p.batches = 1, one.p.queries -= padding;
+    one.out.rows = one.p.q.rows = p->heads * one.p.queries;
+    return attend_all(&one);
+}
+
+static bool has_padded_prompt(const Problem *p) {
+    if (p->causal && p->key_mask.data && !p->query_seeds.data)
+        for (isize batch = 0; batch < p->batches; batch++)
+            if (padding_of(p, batch))
+                return true;
+    return false;
+}
+
+static Status attention(void *args) {
+    AttentionArgs *a = args;
+    Status status = check_problem(&a->p, &a->out);
+    if (status || size_of(&a->out) == 0)
+        return status;
+    if (!has_padded_prompt(&a->p))
+        return attend_all(a);
+    for (isize batch = 0; batch < a->p.batches && !status; batch++)
+        status = attend_unpadded(a, batch);
+    return status;
 }
 
 KERNEL(attention, AttentionArgs,
