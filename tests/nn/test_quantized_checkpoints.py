@@ -215,3 +215,12 @@ def test_a_damaged_file_changes_nothing(path, key, change, message):
     with pytest.raises(nn.CheckpointError, match=message):
         nn.load(model, path)
     assert values_of(model) == before and not bits_of(model)
+
+
+def test_no_shard_hides_the_later_version_of_another(tmp_path):
+    layer, shards = nn.quantize(nn.Linear(40, 3)), {"bias": "a", "weight": "b"}
+    save_file({"bias": np.zeros(3, "f4")}, tmp_path / "a", {"dimtensor.version": "3"})
+    nn.save({"weight": layer.weight}, tmp_path / "b")
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    with pytest.raises(nn.CheckpointError, match="format version 3"):
+        nn.load(layer, tmp_path)

@@ -17,7 +17,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from dimtensor.nn.checkpoints.levels import decoded
+from dimtensor.nn.checkpoints.levels import PLAIN, VERSION_KEY, VERSIONS, decoded
 from dimtensor.nn.stored import CheckpointError, Stored
 from dimtensor.system.files import replacing
 
@@ -145,7 +145,8 @@ def _add_file(checkpoint: Checkpoint, path: Path, file: BinaryIO) -> None:
     if twice := tensors.keys() & checkpoint.tensors:
         raise CheckpointError(f"{path} holds {min(twice)}, and so does another shard")
     checkpoint.tensors |= tensors
-    checkpoint.metadata |= metadata
+    if checkpoint.metadata.get(VERSION_KEY, PLAIN) in VERSIONS:  # or it is kept, to be refused
+        checkpoint.metadata |= metadata
 
 
 def _diagnose(start: bytes, error: Exception) -> str:
