@@ -119,7 +119,7 @@ def _problem(
     window: int | None,
     dropout: Dropout | None,
 ) -> tuple[object, ...]:
-    """The arguments of csrc/kernels/attention_problem.h."""
+    """The arguments of csrc/kernels/attention/attention_problem.h."""
     settings = _settings(causal, window, scale, q.shape[-1])
     return q, k, v, mask, key_mask, bias, *settings, *(dropout or (None, None, 0.0))
 

@@ -6,7 +6,7 @@ importance, and a weight also makes up for the errors of those before it in its 
 (Frantar et al., 2022), but only along the few directions that hold most of the inputs' energy.
 A row that levels can hold as it is keeps its values, so rounding twice changes nothing.
 
-csrc/kernels/quantize.h takes the same steps in the same order, and gives the same bits.
+csrc/kernels/products/quantize.h takes the same steps in the same order, and gives the same bits.
 """
 
 from __future__ import annotations

@@ -4,14 +4,14 @@
 #include "../simd/common.h"
 
 #include "rows.h"
-#include "tile.h"
-#include "packed.h"
+#include "products/tile.h"
+#include "products/packed.h"
 #include "activation.h"
-#include "gemm.h"
-#include "dots.h"
-#include "rounding.h"
-#include "integer_tile.h"
-#include "integer_linear.h"
-#include "linear.h"
+#include "products/gemm.h"
+#include "products/dots.h"
+#include "products/rounding.h"
+#include "products/integer_tile.h"
+#include "products/integer_linear.h"
+#include "products/linear.h"
 
 static const Kernel *const ONLY_LINEAR[] = {&linear_kernel, NULL};
