@@ -45,7 +45,7 @@ def over(
     def run() -> None:
         for item in items:
             if type(item) is Run:
-                item = Many(UNKNOWN)
+                item = Many(UNKNOWN, is_extra=True)
             if type(item) is Many:
                 again = functools.partial(on_any, item.item)
                 _until_steady(m, again, breaks, item.count, item.is_extra and len(items) > 1)
