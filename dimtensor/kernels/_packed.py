@@ -1,4 +1,4 @@
-"""Weight matrices in the layout that the linear kernel reads; csrc/kernels/products/packed.h gives it."""
+"""Weight matrices in the layout that the linear kernel reads: csrc/kernels/products/packed.h."""
 
 from __future__ import annotations
 

@@ -104,7 +104,7 @@ def by_group(xp: Any, x: Array, shared: Array) -> Array:
 
 
 def dropout_factors(xp: Any, query_seeds: Array, key_seeds: Array, p: float, dtype: Any) -> Array:
-    """0 or `1 / (1 - p)` for each query and key, by the hash of csrc/kernels/attention/attention_dropout.h.
+    """0 or `1 / (1 - p)` for each query and key, by the hash of the kernel's attention_dropout.h.
 
     It is in int32, which wraps in every library, as some have no uint32 and others no int64.
     """
