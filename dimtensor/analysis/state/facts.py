@@ -177,8 +177,9 @@ class Facts(Sizes):
             texts = frozenset(pick[1] for pick in picks if pick)
             key = "among", picks[0][0]
             self.set(self.known, key, texts & self.known.slots.get(key, texts))
-        if options:
-            still_open = [part for part in options if self.decide(part) is None]
+        verdicts = list(map(self.decide, options))
+        if options and False not in verdicts:  # else it is known why not all of them hold
+            still_open = [part for part, x in zip(options, verdicts, strict=True) if x is None]
             if len(still_open) == 1:
                 self.assume(still_open[0].negated)
             else:  # one of several holds, so sizes that any of them compares may be equal
