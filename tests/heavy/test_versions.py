@@ -10,7 +10,8 @@ from tests.heavy import versions
 # What depends most on Python's own version: annotations, the extension, and the plugin.
 SLICE = ["dimtensor", "tests/checking", "tests/test_dims.py", "typing_tests/test_samples.py"]
 # What depends on little but Python is left to `make test-versions`.
-ON_DEPENDENCIES = [f"--ignore=tests/{folder}" for folder in ("analysis", "lsp", "shapes")]
+ON_PYTHON_ALONE = "analysis", "kernels", "lsp", "shapes"
+ON_DEPENDENCIES = [f"--ignore=tests/{folder}" for folder in ON_PYTHON_ALONE]
 
 
 @pytest.mark.parametrize(

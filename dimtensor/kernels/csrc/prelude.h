@@ -21,6 +21,7 @@
 /* Unrolls a loop of a few turns in full, so that the arrays it indexes become registers. */
 #if defined(__SANITIZE_ADDRESS__) /* where that would take minutes to compile */
 #define UNROLL
+#define UNROLL_BY_4
 #elif defined(__clang__)
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define UNROLL_BY_4 _Pragma("clang loop unroll_count(4)")
