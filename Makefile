@@ -4,7 +4,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --constraint requirements/limits.txt
 C_SOURCES = $(shell find dimtensor/kernels/csrc -type f)
-WITHOUT_KERNELS = $(addprefix --ignore=tests/,analysis lsp shapes tools test_analysis_benchmark.py)
+# These use no kernels, or choose their own.
+SAME_ON_ANY_PATH = $(addprefix --ignore=tests/,analysis kernels lsp shapes tools test_analysis_benchmark.py)
 
 .PHONY: demo test lint test-all test-versions bench docs clean
 
@@ -13,7 +14,7 @@ demo: $(VENV)/.package
 
 test: lint
 	$(BIN)/python -m pytest -q -n auto
-	DIMTENSOR_KERNELS=portable $(BIN)/python -m pytest -q -n auto dimtensor tests $(WITHOUT_KERNELS)
+	DIMTENSOR_KERNELS=portable $(BIN)/python -m pytest -q -n auto dimtensor tests $(SAME_ON_ANY_PATH)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

@@ -64,8 +64,8 @@ def test_the_sdist_holds_the_c_sources(sdist):
 
 @pytest.mark.parametrize(
     ("source", "compiler"),
-    [("sdist", True), ("wheel", True), ("repository", True), ("sdist", False)],
-    ids=["sdist", "wheel", "git", "no compiler"],
+    [("wheel", True), ("repository", False)],  # the wheel was compiled from the sdist
+    ids=["wheel", "git, with no compiler"],
 )
 def test_an_install_runs_and_checks_the_readme(tmp_path, request, source, compiler):
     url = request.getfixturevalue(source).as_uri()

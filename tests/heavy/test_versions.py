@@ -12,6 +12,8 @@ SLICE = ["dimtensor", "tests/checking", "tests/test_dims.py", "typing_tests/test
 # What depends on little but Python is left to `make test-versions`.
 ON_PYTHON_ALONE = "analysis", "kernels", "lsp", "shapes"
 ON_DEPENDENCIES = [f"--ignore=tests/{folder}" for folder in ON_PYTHON_ALONE]
+# test_mypy_modes.py has the oldest mypy's cache, workers and daemon.
+ON_DEPENDENCIES += [f"--ignore=typing_tests/test_{name}.py" for name in ("edits", "programs")]
 
 
 @pytest.mark.parametrize(
