@@ -116,7 +116,7 @@ def _kind_of_axis(dim: Any) -> Hashable:
     """What may decide a finding, beside how it is related to other sizes."""
     if isinstance(dim, Poly) or dim is UNKNOWN:
         return Poly, len(factors_of(dim))
-    return Run if type(dim) is Run else int(dim)
+    return int(dim) if isinstance(dim, int) else type(dim)
 
 
 def _parts(value: Value) -> list[tuple[object, Value]]:
