@@ -112,7 +112,7 @@ class Places:
         return (array.library, *map(_kind_of_axis, dims)) if self.m.is_guessing else None
 
 
-def _kind_of_axis(dim: Any) -> Hashable:
+def _kind_of_axis(dim: Any) -> object:
     """What may decide a finding, beside how it is related to other sizes."""
     if isinstance(dim, Poly) or dim is UNKNOWN:
         return Poly, len(factors_of(dim))
