@@ -7,7 +7,7 @@ path. Shapes that do not fit each other raise ValueError. docs/kernels.md has th
 
 from dimtensor.kernels._attention import attention, attention_backward, self_attention
 from dimtensor.kernels._convolution import convolution, convolution_images, convolution_weight
-from dimtensor.kernels._launch import Launch, StandIn
+from dimtensor.kernels._launch import Launch, StandIn, are_planned
 from dimtensor.kernels._linear import gather_launch, linear, linear_launch, matmul
 from dimtensor.kernels._memory import empty_on_lines
 from dimtensor.kernels._packed import GROUP, PackedMatrix, pack, packed_levels, packed_zeros
@@ -64,6 +64,7 @@ __all__ = [
     "activate",
     "activate_backward",
     "adamw",
+    "are_planned",
     "arithmetic",
     "attention",
     "attention_backward",

@@ -43,6 +43,11 @@ class StandIn:
         return self.place, self.attribute, self.count, self.transposed and not self.packed
 
 
+def are_planned(*operands: object) -> bool:
+    """Whether each is a stand-in for a `Program`."""
+    return all(type(x) is StandIn and x.planned for x in operands)
+
+
 class Launch(NamedTuple):
     """A call `kernel(allocate(), *sources)`, where a tuple is a stand-in's `source`.
 

@@ -180,7 +180,7 @@ def _natively_backward(g: Any, out: Any, q: Any, k: Any, v: Any, **options: Any)
 
 
 def _fast_backward(*operands: Any, **options: Any) -> Any:
-    planned = all(getattr(x, "planned", False) for x in operands)
+    planned = kernels.are_planned(*operands)
     return _natively_backward(*operands, **options) if planned else _natively_backward
 
 
@@ -261,8 +261,7 @@ def _natively(q: Array, k: Array, v: Array, dropout: Any = None, **options: Any)
 
 def fast_attention(q: Any, k: Any, v: Any, **options: Any) -> Any:
     """Only in a plan is `dropout` known, and are the seeds in it stand-ins."""
-    planned = all(getattr(x, "planned", False) for x in (q, k, v))
-    return _natively(q, k, v, **options) if planned else _natively
+    return _natively(q, k, v, **options) if kernels.are_planned(q, k, v) else _natively
 
 
 @_drawing

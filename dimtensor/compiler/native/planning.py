@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,13 +35,20 @@ def planned(graph: Graph, seen: dict[Value, Seen]) -> Graph:
     return planner.finish()
 
 
+class _Pending(NamedTuple):
+    """A run's kernels, and the nodes that do their work in Python."""
+
+    kernels: list[Kernel]
+    nodes: list[Node]
+
+
 class _Planner:
     def __init__(self, graph: Graph, seen: dict[Value, Seen]) -> None:
         self.graph, self.seen = graph, seen
         self.geometries = _steady_geometries(graph, seen)
         self.views: dict[Value, Part] = {}  # Python makes these only where it needs them
         self.made: set[Value] = set()  # those of them that it has made
-        self.steps: list[Node | list[Kernel]] = []
+        self.steps: list[Node | _Pending] = []
         self.run: list[Kernel] = []
         self.filled: set[Value] = set()  # by that run: results, and caches
         self.last_use: dict[Value, Node | None] = {v: x for x in graph.nodes for v in x.operands()}
@@ -111,12 +118,12 @@ class _Planner:
             nodes.append(node)
         return Graph(self.graph.inputs, nodes[::-1], self.graph.result, self.graph.constants)
 
-    def _node_for(self, run: Any, needed: set[Value]) -> Node:
+    def _node_for(self, run: _Pending, needed: set[Value]) -> Node:
         own = {value for node in run.nodes for value in node.results}
         inputs = [*dict.fromkeys(v for node in run.nodes for v in node.operands() if v not in own)]
-        results = tuple(v for x in run for v in x.node.results if v in needed)
+        results = tuple(v for x in run.kernels for v in x.node.results if v in needed)
         graph = Graph(inputs, run.nodes, results, trains=self.graph.trains)
-        function = Run(graph, run, self.geometries, self.seen, self.packable)
+        function = Run(graph, run.kernels, self.geometries, self.seen, self.packable)
         return Node.over(function, inputs, results)
 
     def _part(self, value: Value) -> Part | None:
@@ -240,14 +247,6 @@ class _Planner:
         if transposed:
             geometry = Geometry(geometry.shape[::-1], geometry.strides[::-1], geometry.offset)
         return Part(base, geometry)
-
-
-class _Pending(list[Kernel]):
-    """A run's kernels, and the nodes that do their work in Python."""
-
-    def __init__(self, run: list[Kernel], nodes: list[Node]) -> None:
-        super().__init__(run)
-        self.nodes = nodes
 
 
 def _steady_geometries(graph: Graph, seen: dict[Value, Seen]) -> dict[Value, Geometry]:

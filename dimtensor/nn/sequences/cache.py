@@ -120,7 +120,7 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
             self._reserve(keys._spec, values._spec)
             room, start, stop = self._room, self._length, self._length + keys.shape[2]
             room[0][:, :, start:stop], room[1][:, :, start:stop] = keys._data, values._data
-            self._length, self._held = stop, None
+            self._advance(keys.shape[2])
         else:  # a tape must see the step, and another library's arrays may not be writable
             fitted, stop = self._fit(keys._spec, values._spec), self._length + keys.shape[2]
             parts = zip(*filter(None, (self._tensors(), (keys, values))), strict=True)
@@ -175,14 +175,14 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
         """
         self._reserve(*layouts)
         if (result := kernel(*given, self._room, self._length)) is not None:
-            self._length, self._held = self._length + layouts[0].shape[2], None
+            self._advance(layouts[0].shape[2])
         return result
 
     def _reserve(self, keys: Layout, values: Layout) -> None:
         fit, room = self._last_fit, self._room
         same = self._length and keys is fit.keys and values is fit.values
         if not (same and room and self._length + keys.shape[2] <= room[0].shape[2]):
-            self._room_for(keys, values)
+            self._make_room(keys, values)
 
     def _advance(self, count: int) -> None:
         self._length, self._held = self._length + count, None
@@ -274,8 +274,8 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
             raise ShapeError(f"KVCache: {shapes}{after}: {reason}") from None
         return [(batch, heads, size) for size in sizes]
 
-    def _room_for(self, keys: Layout, values: Layout) -> tuple[Any, ...]:
-        """Arrays that begin with what is held, and have room for these. The caller fills it."""
+    def _make_room(self, keys: Layout, values: Layout) -> None:
+        """Have `_room` begin with what is held, and be long enough for these too."""
         fitted, room = self._fit(keys, values), self._room
         stop = self._length + keys.shape[2]
         if not self._length or not room or stop > room[0].shape[2]:
@@ -284,7 +284,6 @@ class KVCache(Growing, Generic[B, G, Dh, Dv, Length]):
             for array, x in zip(room, self._tensors(), strict=False):
                 array[:, :, : self._length] = x._data
             self._room = room
-        return room
 
     def __getstate__(self) -> dict[str, Any]:
         _untraced(self, "copies")

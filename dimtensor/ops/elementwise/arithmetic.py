@@ -124,7 +124,7 @@ def _kernel_or(ufunc: np.ufunc, symbol: str) -> Callable[..., Any]:
     """Between other kernels NumPy's machinery has left the cache, and theirs has not."""
 
     def fast(a: Any, b: Any) -> Any:
-        planned = [getattr(x, "planned", False) for x in (a, b)]
+        planned = [kernels.are_planned(x) for x in (a, b)]
         if any(planned):
             numbers = [
                 type(x) is float or (isinstance(x, int) and -_EXACT < x < _EXACT) for x in (a, b)

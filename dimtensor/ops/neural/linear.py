@@ -192,7 +192,7 @@ def _rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> Array | N
 
 
 def _fast_rows(ids: Any, /, weight: Any, padding_idx: int | None = None) -> OnTensors:
-    planned = all(getattr(x, "planned", False) for x in (ids, weight))
+    planned = kernels.are_planned(ids, weight)
     launch: Any = None
     if planned and not weight.packed:
         launch = kernels.lookup(weight, ids)

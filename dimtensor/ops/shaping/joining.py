@@ -60,7 +60,7 @@ def _side_by_side(arrays: Any, axis: int | None = 0) -> Any:
     """Only in a plan are the items of a list stand-ins."""
     if not isinstance(arrays, tuple | list) or not 1 < len(arrays) < 4:
         return None
-    planned = all(getattr(x, "planned", False) for x in arrays)
+    planned = kernels.are_planned(*arrays)
     return kernels.join(*arrays) if planned and axis in (-1, arrays[0].ndim - 1) else None
 
 
