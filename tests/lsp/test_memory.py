@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import sys
 from collections import Counter
 
 from dimtensor.analysis.reading.reads import Part
@@ -62,3 +63,20 @@ def test_what_was_left_out_of_collections_is_collected_in_the_end(monkeypatch):
     finally:
         gc.unfreeze()
         gc.enable()
+
+
+def test_a_collection_holds_nothing_that_another_thread_is_building(monkeypatch):
+    """Python cannot finish a tuple to which there is a second reference."""
+    monkeypatch.setattr(garbage, "WHEN_IDLE", 0)
+    monkeypatch.setattr(garbage, "MAX_SCANNED", 1000)
+    witness, holders = [], []
+    try:
+        collector, usual = garbage.Collector(), sys.getrefcount(witness)
+        # Another thread may get its turn after any call.
+        sys.setprofile(lambda *_: holders.append(sys.getrefcount(witness)))
+        collector.tidy(is_idle=True)
+    finally:
+        sys.setprofile(None)
+        gc.unfreeze()
+        gc.enable()
+    assert set(holders) == {usual}

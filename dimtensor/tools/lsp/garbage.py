@@ -7,6 +7,7 @@ transformers model open.
 from __future__ import annotations
 
 import gc
+import operator
 
 from dimtensor.shapes import algebra, ordering
 
@@ -30,11 +31,20 @@ class Collector:
             if hasattr(memo, "cache_clear"):  # it is full of the symbols of finished checks
                 memo.cache_clear()
         gc.collect()
-        if (survivors := len(gc.get_objects())) > MAX_SCANNED:
+        if (survivors := _count()) > MAX_SCANNED:
             self._frozen += survivors
             if self._frozen > self._limit:
                 gc.unfreeze()
                 gc.collect()
-                self._frozen = len(gc.get_objects())
+                self._frozen = _count()
                 self._limit = max(2 * self._frozen, 10 * MAX_SCANNED)
             gc.freeze()
+
+
+def _count() -> int:
+    """How many objects a collection would scan.
+
+    The list of them is made and dropped within one call, in which no other thread runs. A thread
+    that found its half-made tuple in that list would fail with a `SystemError`.
+    """
+    return next(map(len, map(operator.call, [gc.get_objects])))
