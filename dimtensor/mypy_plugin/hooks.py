@@ -35,7 +35,12 @@ T = TypeVar("T")
 Hook = Callable[[Any], Any]
 
 _TEXT, _HAS_TENSORS = "@dimtensor-text", "@dimtensor-tensors"
-_ATTRIBUTES = {f"{TENSOR}.shape": "shape", f"{TENSOR}.dims": "shape", f"{CHAIN}.layers": "links"}
+_ATTRIBUTES = {
+    f"{TENSOR}.shape": "shape",
+    f"{TENSOR}.dims": "shape",
+    f"{CHAIN}.layers": "links",
+    "dimtensor.compiler.compiling.Compiled.__call__": "compiled_call",
+}
 
 
 class DimtensorPlugin(Plugin):

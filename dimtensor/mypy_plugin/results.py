@@ -15,7 +15,7 @@ from mypy.nodes import (
 )
 from mypy.operators import reverse_op_methods
 from mypy.plugin import AttributeContext, FunctionContext, MethodContext
-from mypy.subtypes import is_same_type
+from mypy.subtypes import find_member, is_same_type
 from mypy.types import (
     AnyType,
     CallableType,
@@ -86,6 +86,14 @@ class Results:
         """`Sequential.layers`."""
         notes = ctx.type.extra_attrs if isinstance(ctx.type, Instance) else None
         return notes.attrs.get(LINKS, ctx.default_attr_type) if notes else ctx.default_attr_type
+
+    def compiled_call(self, ctx: AttributeContext) -> Type:
+        """A compiled module's `__call__`. `functools.partial` needs a function there."""
+        module = get_proper_type(ctx.default_attr_type)
+        found = isinstance(module, Instance) and find_member(
+            "__call__", module, module, is_operator=True
+        )
+        return found or ctx.default_attr_type
 
     # Calls.
 

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import assert_type
 
 import dimtensor as dt
@@ -17,6 +18,7 @@ layer = dt.compile(nn.Linear(3, 5))
 assert_type(flipped(x), Tensor[Const[3], Batch])
 assert_type(flipped.graph(x), str)
 assert_type(layer(x), Tensor[Batch, Const[5]])
+assert_type(partial(layer, x)(), Tensor[Batch, Const[5]])
 flipped(x[0])  # E: shape: the ranks differ
 layer(x.T)  # E: shape: 3 in the layer
 dt.infer_shape(flipped, dt.spec((Batch, 3)))
