@@ -151,10 +151,16 @@ def _inputs(
     if example is None:
         parts, args = [x for x in model.modules() if bits == 4 and hasattr(x, "_exercise")], ()
     try:
-        return {key: x for part in parts for key, x in inputs_of(part, sources, run, args).items()}
+        seen = {key: x for part in parts for key, x in inputs_of(part, sources, run, args).items()}
     except Exception as error:
         error.add_note(f"{who} was running a float64 copy of the model on an example")
         raise
+    if example is not None and not seen:
+        raise ValueError(
+            f"{who}: the example cannot guide the rounding, as no linear layer gets anything from "
+            "it but zeros, NaN or an empty tensor; give a typical input, or none"
+        )
+    return seen
 
 
 def _by_gains(norm: Any, sources: Mapping[int, Stored]) -> Guide | None:

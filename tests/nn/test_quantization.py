@@ -88,6 +88,9 @@ def test_an_example_may_be_several_arguments_and_a_bad_one_changes_nothing():
     before = values_of(layer)
     with pytest.raises(dt.ShapeError, match="float64 copy of the model"):
         nn.quantize(layer, bits=4, example=dt.ones((1, 3, 31)))
+    for queries in (dt.zeros((0, 3, 32)), dt.full((1, 3, 32), np.nan)):
+        with pytest.raises(ValueError, match="cannot guide"):
+            nn.quantize(layer, bits=4, example=(queries, dt.tile(queries, (1, 1, 3))))
     assert values_of(layer) == before
     blind = nn.quantize(copy.deepcopy(layer), bits=4)
     nn.quantize(layer, bits=4, example=(dt.zeros((1, 3, 32)), inputs(50)[None]))
