@@ -40,6 +40,9 @@ times running, is from then on packed only after so many products with no read b
 _LOCK = held_over_forks(threading.RLock())  # held while any storage changes its form
 _EXPANDED: deque[weakref.ref[Parameter]] = deque(maxlen=4)  # the quantized ones read last
 
+UNCLAIMED_ADAPTERS: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+"""By the id of a frozen weight, a parameter that trains in its place and has no optimizer yet."""
+
 
 class Parameter(Weight):
     """A float tensor that owns its storage. A tape tracks it while it is `trainable`."""

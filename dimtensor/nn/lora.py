@@ -12,7 +12,7 @@ import numpy as np
 
 import dimtensor as dt
 from dimtensor.compiler.compiling import Compiled, uncompiled
-from dimtensor.core.parameter import Parameter
+from dimtensor.core.parameter import UNCLAIMED_ADAPTERS, Parameter
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.nn.dense import Linear
 from dimtensor.nn.low_rank import LowRank
@@ -225,6 +225,7 @@ class LoRA(Module):
             for site, adapter in adapters:
                 site.put(adapter)
                 self._sites.append(site)
+                UNCLAIMED_ADAPTERS[id(site.weight)] = adapter.b
 
     def _live(self) -> Module:
         if self._model is None:

@@ -14,7 +14,7 @@ from dimtensor.autograd.gradients import Gradients
 from dimtensor.autograd.staging import deferred
 from dimtensor.core.access import before_write
 from dimtensor.core.namespace import Array
-from dimtensor.core.parameter import Parameter
+from dimtensor.core.parameter import UNCLAIMED_ADAPTERS, Parameter
 from dimtensor.core.tensor import Tensor, tensor
 from dimtensor.core.weights.masters import in_step
 from dimtensor.optim.state import checked_state
@@ -60,6 +60,10 @@ class Optimizer(abc.ABC):
         self._counts = [0] * len(self.parameters)
         self._moments: dict[tuple[int, str], Array] = {}
         self.steps = 0
+        own = set(map(id, self.parameters))
+        for key, adapter in list(UNCLAIMED_ADAPTERS.items()):
+            if id(adapter) in own:
+                del UNCLAIMED_ADAPTERS[key]
 
     @property
     @deferred(gives=int)
@@ -93,6 +97,13 @@ class Optimizer(abc.ABC):
         if not isinstance(grads, Gradients):
             found = type(grads).__name__
             raise TypeError(f"{self._name}: step takes tape.gradients(loss), got {found}")
+        if UNCLAIMED_ADAPTERS and any(
+            UNCLAIMED_ADAPTERS.get(id(p)) in grads for p in self.parameters if _frozen(p)
+        ):
+            raise RuntimeError(
+                f"{self._name}: LoRA has frozen its weights, and no optimizer has the adapters; "
+                "make it after nn.LoRA, from lora.parameters()"
+            )
         if not any(p in grads for p in self.parameters) and not all(map(_frozen, self.parameters)):
             warnings.warn(
                 f"{self._name}: the loss used none of its parameters, so nothing is updated; "

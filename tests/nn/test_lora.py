@@ -203,6 +203,19 @@ def test_an_optimizer_of_the_whole_model_trains_the_merged_weights(model):
     assert [*map(id, optimizer.parameters)] == [*map(id, model.parameters(trainable=True))]
 
 
+@pytest.mark.parametrize("whole", [[], ["head"]])
+def test_an_earlier_optimizer_does_not_pass_over_the_adapters_in_silence(model, whole):
+    early, before = dt.optim.SGD(model.parameters(), lr=0.1), model(X).tolist()
+    lora = nn.LoRA(model, "q_proj", whole=whole)
+    with pytest.raises(RuntimeError, match=r"make it after nn\.LoRA"):
+        train(model, early)
+    np.testing.assert_allclose(model(X), before, atol=1e-5)
+    late = dt.optim.SGD(lora.parameters(), lr=0.1)
+    train(model, early)  # the two may share the work
+    train(model, late)
+    assert not np.allclose(model(X), before, atol=1e-3)
+
+
 def test_a_module_may_hold_its_lora(model):
     keys = list(model.state_dict(tied=True))
     model.lora = nn.LoRA(model, "head")
