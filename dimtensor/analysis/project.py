@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, NamedTuple, TypeVar
 
 from dimtensor.analysis import checking, recording
-from dimtensor.analysis.findings import Finding, Report, Shown
+from dimtensor.analysis.findings import OFF_BY_DEFAULT, Finding, Report, Shown
 from dimtensor.analysis.interpreter import Interpreter
 from dimtensor.analysis.language import modules
 from dimtensor.analysis.machine import Problem, Site
@@ -173,6 +173,7 @@ class Project:
             other.sites[-1].node is problem.sites[-1].node and other.sites[0].node is site.node
             for site in problem.sites[1:]
             for other in self._problems_around(site, at_hand)
+            if _weight(other) >= _weight(problem)
         )
 
     def _problems_around(self, site: Site, at_hand: Mapping[ast.AST, Result]) -> list[Problem]:
@@ -232,6 +233,11 @@ def units_of(source: Source) -> Iterator[Any]:
     for statement in modules.top_level(source.tree.body):
         if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
             yield statement
+
+
+def _weight(problem: Problem) -> tuple[bool, bool]:
+    """A finding that the user may not see, or may put up with, does not stand for a graver one."""
+    return problem.code not in OFF_BY_DEFAULT, problem.severity == "error"
 
 
 def _subject(message: str) -> str:

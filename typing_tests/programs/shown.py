@@ -25,8 +25,8 @@ def admits(text, shape, sizes, scopes=()):
 
 
 def _stretched(option, dims):
-    """The dims after `...`, where arithmetic that comes to 1 has met an unknown operand's axis."""
-    if dims[:1] != [MANY] or len(dims) != len(option.elts):
+    """The dims, where arithmetic that comes to 1 has met a setting or an unknown operand's axis."""
+    if len(dims) != len(option.elts):
         return dims
     pairs = zip(option.elts, dims, strict=True)
     return [None if isinstance(node, ast.BinOp) and dim == {1} else dim for node, dim in pairs]

@@ -1,6 +1,7 @@
 """Runs lines of a program, and notes what each assignment, return and test gives."""
 
 import ast
+import itertools
 import math
 import re
 import sys
@@ -72,9 +73,13 @@ def _with_tests(tree, suspect):
             call.args.append(node.test)
             node.test = call
         elif isinstance(node, ast.Try) and node.handlers:
-            for block, fails in ((node.body, False), (node.handlers[0].body, True)):
+            for block, fails in ((node.orelse, False), (node.handlers[0].body, True)):
                 block[:0] = ast.parse(f"{NAME}.test({place}, {fails})").body
             node.handlers[0].body[:0] = ast.parse(f"{NAME}.note_failure()").body
+        elif isinstance(node, ast.Match):
+            for case, other in itertools.product(node.cases, repeat=2):
+                taken = f"{NAME}.test({place, other.pattern.lineno}, {case is other})"
+                case.body[:0] = ast.parse(taken).body
         elif isinstance(node, ast.FunctionDef) and node.lineno <= suspect <= node.end_lineno:
             for block, is_called in ((tree.body, False), (node.body, True)):
                 block[:0] = ast.parse(f"{NAME}.test({place}, {is_called})").body

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 
-from dimtensor.analysis.language import objects, operators, sequences
+from dimtensor.analysis.language import expecting, objects, operators, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
@@ -41,7 +41,9 @@ def assign(
     """`source` is the expression that gave the value."""
     try:
         if isinstance(target, ast.Name):
-            value = _named(m, value, target.id, source)
+            # To the caller, `x.shape[0]` is about the argument, and not what a callee made of it.
+            if not (m.in_callee and type(value) is Unknown and target.id in scope.slots):
+                value = _named(m, value, target.id, source)
             set_name(m, target.id, value, scope)
         elif isinstance(target, ast.Attribute):
             named = _named(m, value, target.attr, source)
@@ -128,7 +130,9 @@ def _unpack(
     for place, (part, item) in enumerate(zip(parts, values, strict=True)):
         assign(m, part, item, scope, sources[place] if len(sources) == len(parts) else None)
     if is_shape(source):
-        named = (m.resolve(item) for item, name in zip(values, names, strict=True) if name)
+        named = [m.resolve(item) for item, name in zip(values, names, strict=True) if name]
+        if expecting.is_strict(scope.module):  # a Dyn fits any number
+            named = [size for size in named if type(size) is not int]
         set_apart(named, of_one_tensor=True)
 
 

@@ -174,6 +174,8 @@ def _equal(m: Machine, a: Value, b: Value) -> Verdict:
         a, b = b, a
     if type(a) is Test and isinstance(b, bool):
         return a if b else a.negated
+    if type(a) is type(b) is Test:
+        return m.any_of([m.all_of([a, b]), m.all_of([a.negated, b.negated])])
     if b is None or a is None:
         return _identical(m, a, b)
     if _are_sizes(a, b):

@@ -420,12 +420,13 @@ def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
             reason = f"self.{name} is set outside the constructor"
             value = Array((Run(),), Kind.ANY, first.library, reason, untyped=True)
         else:
-            for _ in range(2):
-                before = value
-                for writer in classes.changeable(instance.cls)[name]:
-                    value = join(m, value, _after(m, instance, writer, name, value))
-                if value is before:
-                    break
+            with m.apart(m.frame.scope) as anywhere:  # it is kept for other paths and methods
+                for _ in range(2):
+                    before = value
+                    for writer in classes.changeable(instance.cls)[name]:
+                        value = join(anywhere, value, _after(m, instance, writer, name, value))
+                    if value is before:
+                        break
             if is_own and repeats.is_blank(m, value):
                 m.precedents[key] = True
         instance.lazy["steady", name] = value

@@ -24,7 +24,7 @@ from dimtensor.analysis.language.assignments import assign, delete, set_name
 from dimtensor.analysis.language.expressions import test_of
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import surveys, syntax
-from dimtensor.analysis.state import unknowns
+from dimtensor.analysis.state import agreement, unknowns
 from dimtensor.analysis.state.display import record
 from dimtensor.analysis.state.paths import Dead, Fault
 from dimtensor.analysis.state.store import Place
@@ -387,7 +387,11 @@ def _definition(m: Machine, node: Any, scope: Scope) -> None:
         return  # it is a global, which is worked out when it is needed
     set_name(m, node.name, m.define(node, scope), scope)
     if m.is_checking and scope.function is not None:
+        mark = m.mark()
+        if type(node) is not ast.ClassDef:
+            m.set(m.known, agreement.NESTED, True)
         m.check_nested(node, scope)
+        m.undo(mark)
 
 
 @_executes("Import", "ImportFrom")

@@ -37,6 +37,9 @@ from dimtensor.shapes.unknown import UNKNOWN, Extent
 
 MAX_PAIRS = 64
 """The most pairs that one symbol is set apart in."""
+NESTED = "nested"
+"""A fact in the check of a function within a function. It may be meant only for the sizes around
+it, and its calls are followed."""
 
 
 def set_sides_apart(sides: Sequence[Any]) -> None:
@@ -70,6 +73,8 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
     """Note each axis of an input that stands beside a setting, in one tensor on this path."""
+    if NESTED in facts.known.slots:
+        return
     axes: list[Any] = []
     settings: list[Any] = []
     for dim in dims:
