@@ -83,8 +83,13 @@ def _seal(target: Target, body: bytes) -> bytes:
 
 @functools.cache
 def own_version() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest(b"\0".join([sys.version.encode(), *(file.read_bytes() for file in sources)]))
+    folders = os.walk(Path(__file__).parents[1])
+    paths = (os.path.join(folder, name) for folder, _, names in folders for name in names)
+    texts = [sys.version.encode()]
+    for path in sorted(path for path in paths if path.endswith(".py")):
+        with open(path, "rb", buffering=0) as file:
+            texts.append(file.readall())
+    return digest(b"\0".join(texts))
 
 
 def _entry(fields: dict[str, Any]) -> Entry:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import atexit
 import gc
 import importlib
 import io
@@ -19,12 +18,13 @@ from dimtensor.tools.terminal import inert
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run the command, and give its exit code."""
+    """Run the command, and give its exit code. Without `arguments` it has the process to itself."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # Syntax trees are many objects that stay, which the collector would scan, at exit too.
     gc.disable()
-    atexit.register(gc.freeze)
+    if arguments is None:  # NumPy is loaded for dimtensor's rules, and its idle threads would spin
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:
         options = _parser().parse_args(arguments)
         code: Exit = importlib.import_module(f"dimtensor.tools.{options.command}").run(options)
@@ -42,6 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("dimtensor: error: this is a fault in dimtensor, not in your code", file=sys.stderr)
         return Exit.FAILED
     finally:
+        if arguments is None:
+            gc.freeze()
         gc.enable()
     return code
 
