@@ -107,7 +107,7 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
     changing = {
         name
         for s in statements(body)
-        if getattr(s, "lineno", 0) >= start and (home.function or type(s) not in _DEFINITIONS)
+        if getattr(s, "lineno", 0) >= start and (home.function or not isinstance(s, _DEFINITIONS))
         for name in bound_names(s)
     }
     assigned: set[str] = set()

@@ -100,7 +100,7 @@ class LiveProject(Project):
         _, *units = units_of(source)
         chosen = [unit for unit in units if _holds(unit, lines)]
         inside = _lines_of(chosen)
-        top = [s for s in source.tree.body if type(s) not in (*FUNCTIONS, ast.ClassDef)]
+        top = [s for s in source.tree.body if not isinstance(s, (*FUNCTIONS, ast.ClassDef))]
         hit = [place for place, statement in enumerate(top) if _holds(statement, lines - inside)]
         has_script = bool(hit) or real.path in self._leaving_traces
         skipped = top[hit[-1] + 1 + STATEMENTS_AHEAD :] if hit and not whole else []

@@ -12,7 +12,7 @@ from dimtensor.analysis.declared import hinting, hints
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, TensorHint, TupleHint
 from dimtensor.analysis.language.modules import aged
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.reading import surveys
+from dimtensor.analysis.reading import outlines, surveys
 from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import (
     FUNCTIONS,
@@ -174,7 +174,7 @@ def survey(cls: Class) -> Survey:
 
 def _survey_method(method: ast.FunctionDef | ast.AsyncFunctionDef, found: Survey) -> None:
     writes, calls = (table.setdefault(method.name, set()) for table in (found.writes, found.calls))
-    for statement in statements(method.body):
+    for statement in statements(method.body if outlines.may_have_name(method, "self") else ()):
         for target in targets(statement):
             is_item = isinstance(target, ast.Subscript)
             while isinstance(target, ast.Subscript):

@@ -171,5 +171,5 @@ def _source_of(m: Machine, real: Any) -> Module:
     key = f"<{real.__name__}>"
     if key not in m.loader.modules:
         module = m.loader.modules[key] = Module(real.__name__, real.__file__, None)
-        module.source = m.loader.load(real.__file__).source
+        module.source = m.loader.load(real.__file__, in_outline=True).source
     return m.loader.modules[key]

@@ -81,7 +81,7 @@ class Kernel(Loader):
         lists = (names for text in texts if "global" in text for names in _GLOBALS.findall(text))
         return {name for names in lists for name in re.findall(r"\w+", names)}
 
-    def load(self, path: str) -> Module:
+    def load(self, path: str, in_outline: bool = False) -> Module:
         """What an import statement finds: the module that has been imported, if one has."""
         if path not in self.modules:
             self.modules[path] = self._module(path, lambda: self._imported.get(path, {}))

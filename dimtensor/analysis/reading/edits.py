@@ -31,7 +31,7 @@ def carry_over(old: Source, new: Source) -> list[ast.stmt]:
 
 def _text(source: Source, statement: ast.stmt) -> tuple[object, ...]:
     lines = source.lines[first_line(statement) - 1 : statement.end_lineno]
-    return type(statement), statement.col_offset, statement.end_col_offset, *lines
+    return type(statement).__name__, statement.col_offset, statement.end_col_offset, *lines
 
 
 def _placed_nodes(statement: ast.stmt) -> list[Any]:

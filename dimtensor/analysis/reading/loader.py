@@ -50,24 +50,24 @@ class Loader:
         """Whether there was a file at a path, or else a folder."""
         self._stamps: dict[str, tuple[float, ...] | None] = {}
 
-    def load(self, path: str) -> Module:
+    def load(self, path: str, in_outline: bool = False) -> Module:
         """The module in a file. One that cannot be parsed has no source: see `failures`."""
         if path not in self.modules:
             file = Path(path)
             is_package = file.stem == "__init__"
             name = file.parent.name if is_package else file.stem
             module = self.modules[path] = Module(name, path, None, (str(file.parent),) * is_package)
-            self.read(module)
+            self.read(module, in_outline)
         return self.modules[path]
 
-    def read(self, module: Module) -> None:
+    def read(self, module: Module, in_outline: bool = False) -> None:
         """Give a module the source that its file has now."""
         path = module.path
         stamp = _stamp(path)
         is_recent = stamp and abs(time.time() - stamp[1]) < CLOCK_GRAIN
         self._stamps[path] = None if is_recent or path in self.unsaved else stamp
         try:
-            module.source = read(path, self.unsaved.get(path))
+            module.source = read(path, self.unsaved.get(path), in_outline)
         except Unreadable as failure:
             module.source, self.failures[path] = None, failure.with_traceback(None)
 
@@ -120,7 +120,7 @@ class Loader:
                 if stub := self._stub(f"{path}i", absent):
                     return stub
                 if self._look(path):
-                    return self.load(path)
+                    return self.load(path, in_outline=True)
                 absent.append(path)
         portions = tuple(stem for stem in stems if self._look(stem, for_file=False))
         return (

@@ -11,11 +11,11 @@ import json
 import re
 import sys
 import sysconfig
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from dimtensor.analysis.findings import Finding, Span
+from dimtensor.analysis.reading import outlines
 
 MAX_BYTES = 4_000_000
 """The most code that is read from one file. A notebook may be larger by its outputs."""
@@ -88,8 +88,12 @@ def digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
-def read(path: str, content: bytes | str | None = None) -> Source:
-    """Parse a file, or `content` in its place: a str is decoded already. Raises `Unreadable`."""
+def read(path: str, content: bytes | str | None = None, in_outline: bool = False) -> Source:
+    """Parse a file, or `content` in its place: a str is decoded already. Raises `Unreadable`.
+
+    `in_outline` gives the same tree, and is faster if few of its functions are looked into.
+    """
+    in_outline = in_outline and content is None
     text = None
     if isinstance(content, str):
         text = re.sub(r"\r\n?", "\n", content).removeprefix("\ufeff")
@@ -111,14 +115,13 @@ def read(path: str, content: bytes | str | None = None) -> Source:
     except (SyntaxError, UnicodeError, LookupError) as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise Unreadable("unreadable", f"cannot decode the file: {error}", line) from None
-    return Source(path, text, _parse(text), digest(content))
+    tree = outlines.outline(text) if in_outline and outlines.was_compiled(path) else None
+    return Source(path, text, tree or _parse(text), digest(content))
 
 
 def _parse(text: str) -> ast.Module:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(text)
+        return outlines.parse(text)
     except SyntaxError as error:
         is_new = sys.version_info < (3, 12) and _TYPE_PARAMETERS.match(error.text or "")
         message = error.msg + "; for type parameters, run dimtensor on Python 3.12" * bool(is_new)

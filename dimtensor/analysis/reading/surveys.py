@@ -9,7 +9,7 @@ import ast
 import itertools
 import re
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from dimtensor.analysis.reading.sources import Source
 from dimtensor.analysis.reading.syntax import FUNCTIONS, is_named, statements
@@ -45,12 +45,17 @@ def still_hold(module: Module) -> bool:
     return all(key[0](source, *key[1:]) == answer for key, answer in module.answers.items())
 
 
+def _line_starts(source: Source, pattern: str) -> set[Any]:
+    """What a pattern finds after any indentation. A newline is found far faster than `^`."""
+    return set(re.findall(rf"\n[^\S\n]*+{pattern}", f"\n{source.text}"))
+
+
 def has_text(source: Source, text: str) -> bool:
     return text in source.text
 
 
 def imported_libraries(source: Source) -> set[str]:
-    return set(re.findall(r"(?m)^\s*(?:import|from) +(dimtensor|torch|numpy)\b", source.text))
+    return _line_starts(source, r"(?:import|from) +(dimtensor|torch|numpy)\b")
 
 
 def has_only_arrays(source: Source) -> bool:
@@ -83,12 +88,12 @@ def _is_followed_by(text: str, name: str, pattern: re.Pattern[str]) -> bool:
 
 def assigned_members(source: Source) -> set[tuple[str, str]]:
     """Each `Name.attribute` that is assigned to."""
-    return set(re.findall(r"(?m)^[ \t]*([A-Z]\w*)\.(\w+) *[-+*]?=(?!=)", source.text))
+    return _line_starts(source, r"([A-Z]\w*)\.(\w+) *[-+*]?=(?!=)")
 
 
 def assigned_attributes(source: Source) -> set[str]:
     """Those that are assigned other than through `self`."""
-    return set(re.findall(r"(?m)^\s*(?!self\.\w+ )[\w.\[\]-]+\.(\w+) *[-+]?= ", source.text))
+    return _line_starts(source, r"(?!self\.\w+ )[\w.\[\]-]+\.(\w+) *[-+]?= ")
 
 
 def overrides(source: Source) -> set[tuple[str, str]]:
@@ -131,7 +136,7 @@ def _called(node: ast.stmt | None) -> ast.FunctionDef | None:
     """A function, or the constructor of a class."""
     inside = node.body if type(node) is ast.ClassDef else ()
     found = next((one for one in inside if getattr(one, "name", "") == "__init__"), node)
-    return found if type(found) is ast.FunctionDef else None
+    return found if isinstance(found, ast.FunctionDef) else None
 
 
 def reads_what_changes(source: Source, node: ast.Assign, around: ast.AST | None) -> bool:

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_WITHOUT_BLOCKS = {*FUNCTIONS, ast.ClassDef, ast.Lambda, ast.Assign, ast.Expr, ast.Return}
+"""For `isinstance`, as the functions in an outline are of a subclass."""
+_WITHOUT_BLOCKS = (ast.Assign, ast.Expr, ast.Return, *FUNCTIONS, ast.ClassDef, ast.Lambda)
 """Scopes, and the commonest of the simple statements."""
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 def is_named(node: ast.AST, *names: str) -> bool:
@@ -34,8 +35,8 @@ def statements(body: Iterable[Any]) -> Iterator[Any]:
     """Each statement of a block and of the blocks in it, but not of the functions and classes."""
     for statement in body:
         yield statement
-        if type(statement) not in _WITHOUT_BLOCKS:
-            for block in _BLOCKS:
+        if not isinstance(statement, _WITHOUT_BLOCKS):
+            for block in BLOCKS:
                 yield from statements(getattr(statement, block, ()))
 
 
