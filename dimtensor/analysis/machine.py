@@ -168,6 +168,11 @@ class Machine(Paths, abc.ABC):
         """Whether the code that runs is that of the function that is checked."""
         return not (self.in_callee or self.muted)
 
+    @property
+    def is_showing(self) -> bool:
+        """Whether it is, and in the run whose shapes are shown."""
+        return not (self.in_callee or self.muted or self.is_guessing)
+
     def begin(self, node: ast.stmt) -> None:
         """Start on a function or a statement, with a budget in step with its size."""
         is_layer = getattr(node, "name", "") in ("forward", "__call__", "__init__") or self.script
@@ -252,7 +257,7 @@ class Machine(Paths, abc.ABC):
 
     def note_unknown(self, node: Node, result: Array) -> None:
         """Note where checking stops: at a result that is the first to have an unknown size."""
-        if self.is_checking:
+        if self.is_showing:
             self.report(node, "shape-dyn", f"the result's shape is not known: {result.reason}")
 
     @contextlib.contextmanager

@@ -110,11 +110,18 @@ def ratio(top: Terms, bottom: Terms) -> Terms:
     """`top / bottom` as terms, which need not be whole."""
     if len(bottom) == 1:
         ((monomial, coefficient),) = bottom.items()
-        inverse: Terms = {ONE: coefficient if abs(coefficient) == 1 else 1 / Fraction(coefficient)}
+        if coefficient != 1:
+            top = {m: _divided(c, coefficient) for m, c in top.items()}
+        inverse: Terms = {frozenset([(a, -p) for a, p in monomial if type(a) is not Sum]): 1}
         for atom, power in monomial:
-            inverse = multiply(inverse, _power(atom, -power))
+            if type(atom) is Sum:
+                inverse = multiply(inverse, _power(atom, -power))
         return multiply(top, inverse)
     return _long_division(top, bottom) or multiply(top, single(Sum(frozenset(bottom.items())), -1))
+
+
+def _divided(a: Coefficient, b: Coefficient) -> Coefficient:
+    return Fraction(a, b) if a % b else a // b
 
 
 def _long_division(top: Terms, bottom: Terms) -> Terms | None:

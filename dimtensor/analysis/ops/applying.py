@@ -37,6 +37,8 @@ from dimtensor.shapes.unknown import UNKNOWN, Undecided
 MAX_SPLITS = 3
 """How many choices among its arguments one call is made separately for."""
 MAX_RETRIES = 8
+_GUESSES = (Kind.ANY, Kind.INT, Kind.BOOL)
+"""The kinds that are tried for a tensor whose dtype is not known."""
 
 
 def apply(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
@@ -62,28 +64,29 @@ def _split(use: Use, depth: int) -> Value:
 
 def _run(use: Use, may_split: bool) -> Value:
     """Try the rule until it passes, or until the sizes that it refuses are set apart."""
-    m = use.m
+    m, entry = use.m, use.entry
     overlooked: set[Symbol] = set()
-    guesses = [Kind.BOOL, Kind.INT, Kind.ANY]
-    trusted, tells = "", use.library.name == "dimtensor" and m.is_checking and not m.is_guessing
-    read_at = None
+    trusted, tells = "", use.library.name == "dimtensor" and m.is_showing
+    guess, read_at = 0, None
     for attempt in range(MAX_RETRIES):
-        if read_at != (len(m.trail), len(guesses)):  # or else nothing has been learned since
-            read_at = len(m.trail), len(guesses)
-            reader, exact = use.read(may_split, guess=guesses[-1])
-        if use.entry.effect is Effect.ALIKE and not attempt and _share_runs(m, reader):
+        if read_at != (now := (len(m.trail), guess)):  # or else nothing has been learned since
+            read_at = now
+            reader, exact = use.read(may_split, _GUESSES[guess])
+        if entry.effect is Effect.ALIKE and not attempt and _share_runs(m, reader):
             continue
         if tells:
             trusted, tells = _unchecked(m, reader), False
-        if FAILED in [value.reason for value in reader.unknowns + reader.arrays]:
-            return m.unknown(FAILED)
+        for value in (*reader.unknowns, *reader.arrays):
+            if value.reason == FAILED:
+                return m.unknown(FAILED)
         if reader.refusal:
             return m.report(use.call.node, "shape", reader.refusal)
         if forms.lacks_keepdims(use, reader):
             advice = "reduce with keepdims=True, or add one with [..., None]"
             reason = f"axes line up from the last: {advice}"
             return refuse(use, "shape", reason, exact)
-        verdict = verdict_of(use.entry, arguments := _loosened(exact, overlooked))
+        arguments = _loosened(exact, overlooked) if overlooked else exact
+        verdict = verdict_of(entry, arguments)
         m.steps += 4 + verdict.cases
         if not verdict.fails:
             if verdict.failures and (more := _doubted(use, verdict) - overlooked):
@@ -94,8 +97,8 @@ def _run(use: Use, may_split: bool) -> Value:
         if all(isinstance(failure, KindError) for failure in verdict.failures):
             if use.library.name != "dimtensor":
                 raise Invalid
-            if len(guesses) > 1 and any(array.untyped for array in reader.arrays):
-                guesses.pop()
+            if guess + 1 < len(_GUESSES) and any(array.untyped for array in reader.arrays):
+                guess += 1
                 continue
         if pair := next(filter(None, map(at_fault, verdict.failures)), None):
             a, b = _firmed(pair[:2], overlooked)
@@ -109,7 +112,7 @@ def _run(use: Use, may_split: bool) -> Value:
             continue
         if reader.supposed:
             return m.unknown(reader.supposed[0].reason)
-        blank = verdict_of(use.entry, with_sizes(exact, dict.fromkeys(symbols_in(exact), UNKNOWN)))
+        blank = verdict_of(entry, with_sizes(exact, dict.fromkeys(symbols_in(exact), UNKNOWN)))
         if blank.fails:
             return fail(use, verdict if blank.error else blank, arguments, "")
         verdict = blank
@@ -118,24 +121,23 @@ def _run(use: Use, may_split: bool) -> Value:
         verdict = Verdict()
     if reader.supposed and not reader.arrays and getattr(verdict.result, "dims", None) == ():
         return m.number(reader.supposed[0].reason)
-    warn(use, verdict, reader, arguments)
+    if verdict.warnings or reader.arrays[1:]:
+        warn(use, verdict, reader, arguments)
     if trusted:
         m.report(use.call.node, "shape-dyn", f"only run time checks the operand of shape {trusted}")
     if reader.written:
         set_apart(reader.written)
-    result = _counted(use, reader, verdict.result) or verdict.result
-    return conclude(use, reader, _firmed(result, overlooked))
+    result = (reader.counts and _counted(use, reader, verdict.result)) or verdict.result
+    return conclude(use, reader, _firmed(result, overlooked) if overlooked else result)
 
 
 def _loosened(value: Any, some: set[Symbol]) -> Any:
     """With symbols that may be equal to any size in place of some."""
-    return with_sizes(value, {s: symbol(s.name, s.key, True) for s in some}) if some else value
+    return with_sizes(value, {s: symbol(s.name, s.key, True) for s in some})
 
 
 def _firmed(value: Any, some: set[Symbol]) -> Any:
     """The opposite of `_loosened`."""
-    if not some:
-        return value
     return with_sizes(value, {Symbol(s.name, s.key, True): symbol(s.name, s.key) for s in some})
 
 
@@ -189,8 +191,7 @@ def _doubted(use: Use, verdict: Verdict) -> set[Symbol]:
 
 def _learn_ranks(use: Use, reader: Reader, verdict: Verdict) -> bool:
     """Where the call works at one rank only, that is the rank."""
-    originals = {stand_in: run for run, stand_in in reader.runs.items()}
-    runs = {originals.get(run, run): rank for run, rank in verdict.ranks.items() if run.loose}
+    runs = {reader.original(run): rank for run, rank in verdict.ranks.items() if run.loose}
     for run, rank in runs.items():
         use.m.learn_rank(run, rank)
     return bool(runs)

@@ -52,9 +52,11 @@ MAX_LISTED = 64
 
 _BUILTIN_KINDS = {"bool": Kind.BOOL, "int": Kind.INT, "float": Kind.FLOAT, "complex": Kind.COMPLEX}
 _NO_INT = "a tensor that stands for an int must be an IntTensor with no axes"
+_ANY = Kind.ANY
 _EITHER = OneOf((False, True))
 _STRETCHES = frozenset({Many, Run})
 _AS_THEY_ARE = frozenset({type(None), type(...), int, bool, str, Kind, Opaque})
+_SCALARS = {int: Spec((), Kind.INT), Poly: Spec((), Kind.INT), float: Spec((), Kind.FLOAT)}
 _STAND_INS = [new_run(NAMELESS_RUN, Origin(Standing.FREE)) for _ in range(8)]
 """Rules see these for runs that have no name, so that their answers can be used again."""
 
@@ -132,6 +134,13 @@ def as_extent(facts: Facts, value: Value) -> Extent | None:
     return int(value) if type(value) in (int, bool) else None
 
 
+def _are_sizes(value: Value) -> bool:
+    """Whether it is a size, or a choice of sizes."""
+    if type(value) is Choice:
+        return _are_sizes(value.yes) and _are_sizes(value.no)
+    return isinstance(value, Extent)
+
+
 def has_stretch(items: tuple[Value, ...]) -> bool:
     return not _STRETCHES.isdisjoint(map(type, items))
 
@@ -167,7 +176,7 @@ class Reader:
         self.counts: list[Extent] = []
         """The lengths of the stretches of tensors."""
         self.runs: dict[Run, Run] = {}
-        self.guess = Kind.ANY
+        self.guess = _ANY
         """The kind of a tensor whose dtype is not known."""
         self.copies = 0
         """If not 0, how many items a stretch of tensors has."""
@@ -182,7 +191,13 @@ class Reader:
             raise Invalid
         if call.more:
             raise Invalid
-        args = [*map(self._read, parameters.positional, given)]
+        args: list[Any] = []
+        required = parameters.required
+        for mode, value in zip(parameters.positional, given):  # noqa: B905
+            read = getattr(self, mode)(value) if mode and value is not None else None
+            if read is None and len(args) in required:
+                raise Invalid
+            args.append(read)
         if rest := given[count:]:
             if parameters.star == "tensor" and len(rest) == 1 and self.library == "torch":
                 rest = self._sequence(self._one(rest[0])) or rest
@@ -206,18 +221,14 @@ class Reader:
             if (mode := parameters.named.get(name, parameters.stars)) is None:
                 raise Invalid
             if mode:
-                kwargs[name] = self._read(mode, value)
-        for key, value in (*enumerate(args), *kwargs.items()):
-            if value is None and key in parameters.required:
-                raise Invalid
+                read = kwargs[name] = None if value is None else getattr(self, mode)(value)
+                if read is None and name in required:
+                    raise Invalid
         return args, kwargs
 
     def _may_be_tuple(self, values: tuple[Value, ...]) -> bool:
         first = self.facts.narrow(values[0])
         return len(values) == 1 and type(first) is Unknown and not unknowns.is_one_size(first)
-
-    def _read(self, mode: str, value: Value) -> Any:
-        return getattr(self, mode)(value) if mode and value is not None else None
 
     def _one(self, value: Value) -> Value:
         """A value that is no choice."""
@@ -283,6 +294,13 @@ class Reader:
             self.runs[run] = _STAND_INS[len(self.runs)]
         return self.runs[run]
 
+    def original(self, run: Run) -> Run:
+        """The run that one in a rule's answer stands for."""
+        for own, stand_in in self.runs.items():
+            if stand_in is run:
+                return own
+        return run
+
     def spec(self, array: Array) -> Spec:
         self.arrays.append(array)
         if self.facts.choose_rank:
@@ -290,9 +308,10 @@ class Reader:
                 if type(dim) is Run:
                     self.facts.choose_rank(dim)
         self.shapes.append(dims := self.facts.resolve_all(array.dims))
-        if Run in map(type, dims):
-            dims = tuple([self._run(dim) if type(dim) is Run else dim for dim in dims])
-        kind = self.guess if array.untyped and array.kind is Kind.ANY else array.kind
+        for axis, dim in enumerate(dims):
+            if type(dim) is Run:
+                dims = (*dims[:axis], self._run(dim), *dims[axis + 1 :])
+        kind = self.guess if array.untyped and array.kind is _ANY else array.kind
         return Spec(dims, kind, spelled=array.spelled and (self.trusts_held or not array.held))
 
     # The modes.
@@ -319,6 +338,8 @@ class Reader:
     def tensor(self, value: Value) -> Any:
         if type(value) is Array:
             return self.spec(value)
+        if type(value) in _SCALARS:
+            return _SCALARS[type(value)]
         if (items := self._sequence(value := self._one(value))) is not None:
             first = self.facts.narrow(items[0]) if items else None
             if (
@@ -369,6 +390,8 @@ class Reader:
         return self._items(items, self.tensor)
 
     def size(self, value: Value) -> Any:
+        if type(value) is int or type(value) is Poly:
+            return self.facts.resolve(value)
         if (size := as_extent(self.facts, value)) is not None:
             self.unknowns += [v for v in leaves(value) if type(v) is Unknown]
             return size
@@ -400,7 +423,7 @@ class Reader:
 
     def shape(self, value: Value) -> Any:
         value = self.facts.narrow(value)
-        if all(isinstance(leaf, int | Symbolic) for leaf in leaves(value)):
+        if _are_sizes(value):
             value = (value,)
         if (value := self._one(value)) is None:
             return None
@@ -422,7 +445,7 @@ class Reader:
 
     def sizes(self, value: Value) -> Any:
         value = self.facts.narrow(value)
-        if not all(isinstance(leaf, int | Symbolic) for leaf in leaves(value)):
+        if not _are_sizes(value):
             if (items := self._sequence(value := self._one(value))) is not None:
                 return tuple(self._items(items, self._size_or_none))
             if type(value) is Unknown and not unknowns.is_one_size(value):
@@ -441,12 +464,10 @@ class Reader:
     def plain(self, value: Value) -> Any:
         if type(value) in _AS_THEY_ARE:
             return value
+        if type(value) is slice:
+            return slice(self._bound(value.start), self._bound(value.stop), self._bound(value.step))
         value = self.facts.narrow(value)
-        if (
-            type(value) is Choice
-            and Poly in map(type, options := [*leaves(value)])
-            and all(isinstance(leaf, int | Symbolic) for leaf in options)
-        ):
+        if type(value) is Choice and Poly in map(type, leaves(value)) and _are_sizes(value):
             value = value if (size := as_extent(self.facts, value)) is None else size
         cls = type(value := self._one(value))
         if cls is Array:
@@ -460,7 +481,7 @@ class Reader:
         if cls is Test:
             return _EITHER if (known := self.facts.decide(value)) is None else known
         if cls is slice:
-            return slice(*map(self._bound, (value.start, value.stop, value.step)))
+            return self.plain(value)
         if (items := self._sequence(value)) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.plain))
         if cls is Unknown and value.name.endswith("device"):

@@ -12,7 +12,6 @@ from dimtensor.analysis.ops.forms import ARITHMETIC
 from dimtensor.analysis.ops.likelihood import even_part, note_fit, window_rank
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use
-from dimtensor.analysis.ops.verdicts import mapped
 from dimtensor.analysis.state.agreement import note_together
 from dimtensor.analysis.state.joins import with_symbols
 from dimtensor.analysis.state.origins import NAMELESS, has_nameless, is_nameless, origin_of
@@ -29,6 +28,7 @@ from dimtensor.analysis.state.values import (
     Unknown,
     Value,
 )
+from dimtensor.dims import ConstDim
 from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
@@ -46,8 +46,6 @@ _RANGES = frozenset({"arange", "linspace"})
 
 def conclude(use: Use, reader: Reader, result: Any) -> Value:
     m, name = use.m, use.entry.name
-    if reader.runs:
-        result = mapped(result, _original, {stand_in: run for run, stand_in in reader.runs.items()})
     model, is_blamed = _model(use, reader)
     if type(result) is Spec and len(result.dims) > 3 and _is_blank_run(result.dims[0]):
         fixed = [dims for dims in reader.shapes if Run not in map(type, dims)]
@@ -62,8 +60,8 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
         result = Spec(dims, result.kind, spelled=result.spelled)
     if result is None and use.entry.rule.__annotations__.get("return") == "Spec":
         result = Spec([Run()], Kind.ANY)
-    value = _value(use, result, model, reader.guess, True)
-    if type(value) is Array and not is_blamed and m.is_checking and has_nameless(value.dims):
+    value = _value(use, reader, result, model, True)
+    if type(value) is Array and not is_blamed and m.is_showing and has_nameless(value.dims):
         m.note_unknown(use.call.node, value)
     if type(value) is Array and reader.shapes:
         first = reader.shapes[0]
@@ -82,10 +80,6 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
     elif model.library == "torch" and type(out := use.call.kwargs.get("out")) is Array:
         rebind(m, out, value)  # PyTorch resizes it
     return value
-
-
-def _original(part: Any, runs: dict[Run, Run]) -> Any:
-    return runs.get(part, part) if type(part) is Run else part
 
 
 def _model(use: Use, reader: Reader) -> tuple[Array, bool]:
@@ -114,36 +108,41 @@ def _model(use: Use, reader: Reader) -> tuple[Array, bool]:
     return model, is_blamed
 
 
-def _value(use: Use, result: Any, model: Array, guess: Kind, is_one: bool) -> Value:
+def _value(use: Use, reader: Reader, result: Any, model: Array, is_one: bool) -> Value:
     if isinstance(result, Spec):
         m, sizes, is_open = use.m, [], False
         for dim in result.dims:
-            if type(dim) is not Poly or type(dim.atom) is not Symbol:
+            if type(dim) is Run:
+                dim, is_open = reader.original(dim), is_open or not dim.name
+            elif type(dim) is ConstDim:
+                dim = int(dim)
+            elif type(dim) is not Poly or type(dim.atom) is not Symbol:
                 dim = m.simple(even_part(dim) if m.is_guessing else dim)
-                is_open |= dim is UNKNOWN or (type(dim) is Run and not dim.name)
+                is_open |= dim is UNKNOWN
             sizes.append(dim)
         dims = tuple(sizes)
-        kind = Kind.ANY if result.kind is guess else result.kind
+        kind = Kind.ANY if result.kind is reader.guess else result.kind
         array = Array(
             dims, kind, model.library, model.reason, model.untyped, result.spelled, model.held
         )
         array.source = model.source if result.spelled or model.source is POSITIONS else None
-        note_together(m, dims)
+        if len(dims) > 1:
+            note_together(m, dims)
         return with_symbols(m, array) if is_one and is_open else array
     if type(result) is Run:
         return (
-            result
+            reader.original(result)
             if result.name
-            else Many(_value(use, result.item, model, guess, False), result.count)
+            else Many(_value(use, reader, result.item, model, False), result.count)
         )
     if isinstance(result, tuple | list):
-        items = tuple(_value(use, item, model, guess, is_one) for item in result)
+        items = tuple(_value(use, reader, item, model, is_one) for item in result)
         if names := getattr(result, "_fields", ()):
             items = Record(items)
             items.names = names
         return List(items) if type(result) is list else items
     if type(result) is dict:
-        return Dict(tuple((k, _value(use, v, model, guess, is_one)) for k, v in result.items()))
+        return Dict(tuple((k, _value(use, reader, v, model, is_one)) for k, v in result.items()))
     if type(result) is Object:
         return Instance(use.m.external(f"{use.library.name}.{result.kit}"), use.m.now)
     if result is None or result is SOMETHING:

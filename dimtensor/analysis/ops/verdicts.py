@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from dimtensor.analysis.libraries.table import Entry, Rule
 from dimtensor.analysis.state.origins import Origin, Standing, origin_of
@@ -35,14 +35,24 @@ MAX_REMEMBERED = 50_000
 _FEW_RANKS = (1, 0, 7)
 _RANKS_OF_SEVERAL = (1, 2, 0, 3, 4, 5)
 _END = object()
+_NAMED = Standing.NAMED
 Arguments = tuple[list[Any], dict[str, Any]]
-_verdicts: dict[Hashable, Verdict] = {}
+
+
+class _Answer(NamedTuple):
+    verdict: Verdict
+    """In terms of the stand-ins."""
+    dims: tuple[Any, ...] | None
+    """Those of a result that is one tensor. A plain int is a place in `_Question.sizes`."""
+
+
+_answers: dict[Hashable, _Answer] = {}
 
 
 def verdict_of(entry: Entry, arguments: Arguments, named: bool = False) -> Verdict:
     """Its messages have the names of the sizes only if it is `named`, which fewer calls share."""
     args, kwargs = arguments
-    if Pattern in map(type, (*args, *kwargs.values())):  # `mapped` leaves it as it is
+    if Pattern in map(type, (*args, *kwargs.values()) if kwargs else args):  # `mapped` skips it
         there = {part: part for part in _symbols(arguments)}
     else:
         there = _with_names(arguments) if named else {}
@@ -51,41 +61,32 @@ def verdict_of(entry: Entry, arguments: Arguments, named: bool = False) -> Verdi
     if kwargs:
         question.key += kwargs
         question.add(kwargs.values())
-    if (verdict := _verdicts.get(key := tuple(question.key))) is None:
-        if len(_verdicts) >= MAX_REMEMBERED:
-            _verdicts.clear()
-        verdict = _verdicts[key] = _answer(entry.rule, mapped(arguments, renamed, there))
-    if not there:
-        return verdict
-    back = dict(zip(there.values(), there, strict=True))
-    failures = verdict.failures and tuple([_restored(error, back) for error in verdict.failures])
-    result = mapped(verdict.result, renamed, back)
-    return Verdict(
-        result,
-        verdict.error,
-        verdict.warnings,
-        failures,
-        verdict.fails,
-        verdict.cases,
-        verdict.ranks,
-    )
+    if (answer := _answers.get(key := tuple(question.key))) is None:
+        if len(_answers) >= MAX_REMEMBERED:
+            _answers.clear()
+        verdict = _answer(entry.rule, mapped(arguments, renamed, there))
+        answer = _answers[key] = _Answer(verdict, question.places_in(verdict.result))
+    return question.restored(*answer) if there else answer.verdict
 
 
 class _Question:
     """A key that is equal for two calls only if their rule cannot tell them apart."""
 
-    __slots__ = ("key", "stand_ins")
+    __slots__ = ("key", "sizes", "stand_ins")
 
     def __init__(self, rule: Rule, stand_ins: dict[Symbol, Symbol]) -> None:
         self.key: list[Any] = [rule]
         self.stand_ins = stand_ins
+        self.sizes: list[Poly] = []
+        """Each one in the arguments, in order."""
 
     def add(self, values: Iterable[Any]) -> None:
-        key = self.key
+        key, stand_ins, sizes = self.key, self.stand_ins, self.sizes
         for value in values:
             cls: Any = type(value)
-            if cls is Poly and type(value.atom) is Symbol and not value.factors:
-                key.append(self.stand_ins.get(value.atom) or self._stand_in(value.atom))
+            if cls is Poly and type(part := value.atom) is Symbol and not value.factors:
+                key.append(stand_ins.get(part) or self._stand_in(part))
+                sizes.append(value)
             elif cls is Spec or cls is Pattern:
                 key += cls, value.kind, value.spelled
                 self.add(value.dims)
@@ -103,8 +104,9 @@ class _Question:
             elif isinstance(value, Poly):
                 for part in _in_order(value.symbols.union(*map(symbols, value.factors))):
                     self._stand_in(part)
-                size = renamed(value, self.stand_ins)
+                size = renamed(value, stand_ins)
                 key += cls, size, factors_of(size)
+                sizes.append(value)
             else:
                 key += cls, value
         key.append(_END)
@@ -113,8 +115,33 @@ class _Question:
         """One that is named for its place. Of a standing, a rule sees only `may_be_one`."""
         if type(origin := part.key) is not Origin:
             return part
-        new = _nameless(len(self.stand_ins), origin.standing >= Standing.NAMED, part.loose)
+        new = _nameless(len(self.stand_ins), origin.standing >= _NAMED, part.loose)
         return self.stand_ins.setdefault(part, new)
+
+    def places_in(self, result: Any) -> tuple[Any, ...] | None:
+        """See `_Answer.dims`. Most axes of a result are an operand's, and need no renaming."""
+        if type(result) is not Spec:
+            return None
+        asked = [renamed(size, self.stand_ins) for size in self.sizes]
+        places = {(type(size), size, factors_of(size)): i for i, size in enumerate(asked)}
+        return tuple(
+            places.get((type(dim), dim, dim.factors), dim) if isinstance(dim, Poly) else dim
+            for dim in result.dims
+        )
+
+    def restored(self, verdict: Verdict, places: tuple[Any, ...] | None) -> Verdict:
+        """An answer in the symbols of this call."""
+        result, failures, sizes = verdict.result, verdict.failures, self.sizes
+        back = dict(zip(self.stand_ins.values(), self.stand_ins, strict=True))
+        if places is None:
+            result = mapped(result, renamed, back)
+        else:
+            dims = [sizes[dim] if type(dim) is int else renamed(dim, back) for dim in places]
+            result = Spec(dims, result.kind, spelled=result.spelled)
+        if failures:
+            failures = tuple([_restored(error, back) for error in failures])
+        rest = verdict.fails, verdict.cases, verdict.ranks
+        return Verdict(result, verdict.error, verdict.warnings, failures, *rest)
 
 
 def _restored(error: Exception, names: dict[Symbol, Symbol]) -> Exception:

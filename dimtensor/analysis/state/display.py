@@ -13,12 +13,22 @@ from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.sizes import made_in
-from dimtensor.analysis.state.values import ITEMS, Array, List, Many, Unknown, Value, leaves
+from dimtensor.analysis.state.values import (
+    ITEMS,
+    Array,
+    Instance,
+    List,
+    Many,
+    Unknown,
+    Value,
+    leaves,
+)
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, substitute, symbol, symbols
 from dimtensor.shapes.spec import Run, show
 from dimtensor.shapes.unknown import Extent
 
 MAX_ITEMS = 6
+_PLAIN = (int, str, Poly, Instance)
 
 
 @dataclass(frozen=True)
@@ -64,7 +74,7 @@ def _needs_telling(part: Any) -> bool:
 
 def record(m: Machine, node: ast.stmt, value: Value) -> None:
     """Note the value of an assignment or a return, if it may hold tensors."""
-    if m.is_checking:
+    if m.is_showing and not isinstance(value, _PLAIN):
         reader = _Reader(m)
         texts = reader.options(value, 0)
         if reader.is_tensor or reader.reason:
@@ -122,10 +132,11 @@ class _Reader:
 
     def _unmistakable(self, dim: Any) -> Any:
         """A size in which no name is also that of another size in this function."""
-        labels = {part: self._label(part) for part in symbols(dim)}
-        return substitute(
-            dim, {p: symbol(new, p.key) for p, new in labels.items() if new != p.name or p.loose}
-        )
+        others = {}
+        for part in symbols(dim):
+            if (label := self._label(part)) != part.name or part.loose:
+                others[part] = symbol(label, part.key)
+        return substitute(dim, others) if others else dim
 
     def _label(self, part: Symbol) -> str:
         """Its name, or else `config.width` in full, or `width_2`."""

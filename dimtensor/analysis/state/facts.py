@@ -9,7 +9,7 @@ from dimtensor.analysis.state.origins import (
     origin_of,
 )
 from dimtensor.analysis.state.sizes import Sizes, deepest, made_in
-from dimtensor.analysis.state.values import MISSING, Choice, Test, Value
+from dimtensor.analysis.state.values import MISSING, Choice, Test, Unknown, Value
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import (
     ONE,
@@ -164,29 +164,17 @@ class Facts(Sizes):
         if not isinstance(size, Poly) or not size.symbols <= self.compared:
             return False
         constant = size.terms.get(ONE, 0) // 1
-        least = self.known.slots.get(("least", size - constant))
+        least = self.known.slots.get(("least", size - constant if constant else size))
         return least is not None and least + constant >= 0
 
     def assume(self, test: Test) -> None:
         self.set(self.known, test, True)
         for part in test.parts:
             self.assume(part)
-        options = test.negated.parts
-        picks = [option.negated.picks for option in options] if options else [test.picks]
-        if picks[0] and all(pick and pick[0] is picks[0][0] for pick in picks):
-            texts = frozenset(pick[1] for pick in picks if pick)
-            key = "among", picks[0][0]
-            self.set(self.known, key, texts & self.known.slots.get(key, texts))
-        verdicts = list(map(self.decide, options))
-        if options and False not in verdicts:  # else it is known why not all of them hold
-            still_open = [part for part, x in zip(options, verdicts, strict=True) if x is None]
-            if len(still_open) == 1:
-                self.assume(still_open[0].negated)
-            else:  # one of several holds, so sizes that any of them compares may be equal
-                for pair in _equations(test):
-                    self.note_compared(*pair)
-                for part in still_open:
-                    self.set(self.known, ("rules out", part), test)
+        if (options := test.negated.parts) or test.picks:
+            self._assume_among([option.negated.picks for option in options] or [test.picks])
+        if options:
+            self._assume_not_all(test, options)
         if (other := self.known.slots.get(("rules out", test))) is not None:
             self.set(self.known, ("rules out", test), MISSING)
             self.assume(other)  # not both, and now one: so not the other
@@ -214,6 +202,27 @@ class Facts(Sizes):
                 ):
                     # A size that is at most 0, or at most 1, is just that.
                     self.assume_equal(size, 0)
+
+    def _assume_among(self, picks: list[tuple[Unknown, str] | None]) -> None:
+        """If these are texts that one unknown value may be, then it is no other."""
+        if picks[0] and all(pick and pick[0] is picks[0][0] for pick in picks):
+            texts = frozenset(pick[1] for pick in picks if pick)
+            key = "among", picks[0][0]
+            self.set(self.known, key, texts & self.known.slots.get(key, texts))
+
+    def _assume_not_all(self, test: Test, options: tuple[Test, ...]) -> None:
+        still_open = []
+        for option in options:
+            if (verdict := self.decide(option)) is False:
+                return  # it is known why not all of them hold
+            if verdict is None:
+                still_open.append(option)
+        if len(still_open) == 1:
+            self.assume(still_open[0].negated)
+        else:  # one of several holds, so sizes that any of them compares may be equal
+            self.note_tested(test)
+            for part in still_open:
+                self.set(self.known, ("rules out", part), test)
 
     def note_tested(self, test: Test) -> None:
         """Code that is not followed has been given a test, and may insist on it."""

@@ -84,7 +84,9 @@ class Sizes(Store, abc.ABC):
         if not isinstance(dim, Poly):
             return dim
         slots = self.known.slots
-        if type(part := dim.atom) is Symbol and part not in slots:  # by far the commonest case
+        if type(part := dim.atom) is Symbol and type(dim) is Poly:  # by far the commonest case
+            if (value := slots.get(part)) is not None:
+                return int(value) if isinstance(value, int) else self.resolve(value)
             origin = part.key
             if type(origin) is Origin and not (origin.choice or origin.made_in.over):
                 return dim

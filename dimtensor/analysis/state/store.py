@@ -42,15 +42,16 @@ class Store:
     def undo(self, mark: Mark) -> None:
         """Restore the cells that there were at `mark`. Newer ones may be part of a result."""
         length, clock = mark
-        written = self.trail[length:]
-        for cell, key, old in reversed(written):
+        trail, kept = self.trail, []
+        while len(trail) > length:
+            cell, key, old = entry = trail.pop()
             if cell.born > clock:
-                continue
-            if old is MISSING:
+                kept.append(entry)
+            elif old is MISSING:
                 cell.slots.pop(key, None)
             else:
                 cell.slots[key] = old
-        self.trail[length:] = [entry for entry in written if entry[0].born > clock]
+        trail += reversed(kept)
 
     def release(self, mark: Mark, cell: Cell) -> None:
         """Stop following a cell that was made since `mark`, such as a finished call's variables."""
