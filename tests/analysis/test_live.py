@@ -307,3 +307,16 @@ def test_what_a_script_does_to_an_imported_object_stays_in_its_file(tmp_path):
         "(8,)",
         "(2,)",
     ]
+
+
+def test_a_stub_counts_while_it_is_written_for_dimtensor(tmp_path):
+    plain = "def flip(x): ...\n"
+    ours = "from dimtensor import Const, Tensor\ndef flip(x: Tensor) -> Tensor[Const[7]]: ...\n"
+    main = "import dimtensor as dt\nfrom kit import flip\ny = flip(dt.zeros((2, 3)))\n"
+    write(tmp_path, {"kit.py": "def flip(x):\n    return x.T\n", "main.py": main})
+    live, seen = LiveProject(), []
+    for stub in (plain, ours, plain):
+        (tmp_path / "kit.pyi").write_text(stub)
+        live.update({})
+        seen += (shown.text for shown in live.check(tmp_path / "main.py").shapes)
+    assert seen == ["(3, 2)", "(7,)", "(3, 2)"]

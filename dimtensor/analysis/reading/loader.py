@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dimtensor.analysis.reading.reads import TEXT, Part, Reads
-from dimtensor.analysis.reading.sources import Unreadable, read
+from dimtensor.analysis.reading.sources import Unreadable, has_word, read
 from dimtensor.analysis.state.values import External, Module
 
 BY_TABLE = frozenset(
@@ -46,8 +46,8 @@ class Loader:
         """The value of each name in dimtensor that has been read."""
         self._found: dict[tuple[tuple[str, ...], str], tuple[Module | None, list[str]]] = {}
         self._roots: dict[str, tuple[str, ...]] = {}
-        self._looks: dict[tuple[str, bool], bool] = {}
-        """Whether there was a file at a path, or else a folder."""
+        self._looks: dict[tuple[str, Callable[[Loader, str], bool]], bool] = {}
+        """What each test of a path gave."""
         self._stamps: dict[str, tuple[float, ...] | None] = {}
 
     def load(self, path: str, in_outline: bool = False) -> Module:
@@ -78,16 +78,23 @@ class Loader:
     def is_outdated(self) -> bool:
         """Whether an import may now find another file."""
         return len(self._looks) > MAX_LOOKS or any(
-            self._is_there(*look) != found for look, found in self._looks.items()
+            test(self, path) != found for (path, test), found in self._looks.items()
         )
 
-    def _look(self, path: str, for_file: bool = True) -> bool:
-        if (path, for_file) not in self._looks:
-            self._looks[path, for_file] = self._is_there(path, for_file)
-        return self._looks[path, for_file]
+    def _is_file(self, path: str) -> bool:
+        return path in self.unsaved or os.path.isfile(path)
 
-    def _is_there(self, path: str, is_file: bool) -> bool:
-        return (path in self.unsaved or os.path.isfile(path)) if is_file else os.path.isdir(path)
+    def _is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def _is_our_stub(self, path: str) -> bool:
+        """A stub counts if it is written for dimtensor. Any other tells less than the source."""
+        return self._is_file(path) and has_word(path, self.unsaved.get(path), "dimtensor")
+
+    def _look(self, path: str, test: Callable[[Loader, str], bool] = _is_file) -> bool:
+        if (path, test) not in self._looks:
+            self._looks[path, test] = test(self, path)
+        return self._looks[path, test]
 
     def imported(self, importer: Part, name: str, level: int = 0) -> Module | External:
         """The module that an import statement names."""
@@ -122,7 +129,7 @@ class Loader:
                 if self._look(path):
                     return self.load(path, in_outline=True)
                 absent.append(path)
-        portions = tuple(stem for stem in stems if self._look(stem, for_file=False))
+        portions = tuple(stem for stem in stems if self._look(stem, Loader._is_folder))
         return (
             Module(name, os.path.join(portions[0], "__init__.py"), None, portions)
             if portions
@@ -130,10 +137,9 @@ class Loader:
         )
 
     def _stub(self, path: str, tried: list[str]) -> Module | None:
-        """A stub counts if it is written for dimtensor. Any other tells less than the source."""
         tried.append(path)
-        stub = self.load(path) if self._look(path) else None
-        return stub if stub and stub.source and "dimtensor" in stub.source.text else None
+        stub = self.load(path) if self._look(path, Loader._is_our_stub) else None
+        return stub if stub and stub.source else None
 
     def _search_path(self, importer: Part) -> tuple[str, ...]:
         """First the folder above the importer's outermost package, which is a script's own."""

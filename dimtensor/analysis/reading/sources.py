@@ -119,6 +119,17 @@ def read(path: str, content: bytes | str | None = None, in_outline: bool = False
     return Source(path, text, tree or _parse(text), digest(content))
 
 
+def has_word(path: str, content: bytes | str | None, word: str) -> bool:
+    """Whether a file, or `content` in its place, has an ASCII word. It is not parsed."""
+    if content is None:
+        try:
+            with Path(path).open("rb") as file:
+                content = file.read(MAX_BYTES)
+        except OSError:
+            return False
+    return word in content if isinstance(content, str) else word.encode() in content
+
+
 def _parse(text: str) -> ast.Module:
     try:
         return outlines.parse(text)
