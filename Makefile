@@ -48,8 +48,10 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # "compat" puts the checkout on sys.path, where type checkers can find it too.
+# pip compiles no bytecode for such an install, and without it each command starts slowly.
 $(VENV)/.package: pyproject.toml setup.py $(C_SOURCES) | $(BIN)/python
 	$(INSTALL) --config-settings editable_mode=compat -e ".[mypy,jaxtyping,pretrained]"
+	$(BIN)/python -m compileall -q dimtensor
 	@touch $@
 
 $(VENV)/.test: $(VENV)/.package requirements/test.txt
