@@ -105,3 +105,45 @@ def test_a_summary_names_the_axes_that_its_run_did():
 def test_a_summary_stands_only_for_a_like_layer_on_like_arguments(body):
     source, report, _ = check(body)
     assert not differences(source, report)
+
+
+def test_a_summary_at_one_rank_does_not_stand_for_an_input_of_another():
+    rest = """
+class Images(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm = Norm(width)
+    def forward(self, x):
+        return self.norm(x).permute(0, 3, 1, 2)
+
+class Twice(Images):
+    def forward(self, x):
+        return self.norm(x).permute(0, 3, 1, 2).permute(0, 2, 1)  # E: shape
+"""
+    norm = """
+class Norm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+    def forward(self, x):
+        return self.norm(x)
+"""
+    source, report, _ = check("return x", norm + rest)
+    assert not differences(source, report)
+
+
+def test_a_summary_does_not_stand_for_a_tuple_of_another_length():
+    rest = """
+class Fill(nn.Module):
+    def forward(self, shape):
+        return torch.ones(*shape)
+
+class Kernels(nn.Module):
+    def __init__(self, rows, columns, taps):
+        super().__init__()
+        self.fill, self.flat, self.deep = Fill(), (rows, columns), (rows, columns, taps)
+    def forward(self, x):
+        return self.fill(self.flat).T, self.fill(self.deep).permute(2, 0, 1), x.transpose(0, 1)
+"""
+    source, report, _ = check("return x", rest)
+    assert not differences(source, report)

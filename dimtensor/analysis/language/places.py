@@ -66,6 +66,10 @@ class Places:
         kind: Any = None
         if (cls := type(value)) is Choice or cls is Unknown:
             cls = type(value := unknowns.settled(m, m.narrow(value)))
+        if cls is Unknown and Array in value.derived:  # its rank may have been chosen, or shown
+            tensor = value.derived[Array]
+            if m.resolve_all(tensor.dims) != tensor.dims:
+                cls, value = Array, tensor
         if depth > MAX_DEPTH or len(self.sizes) > MAX_PLACES:
             raise Unlike
         if cls is bool or cls is str or cls is int:
@@ -87,8 +91,9 @@ class Places:
             self._add(value.yes, f"{place}?", depth + 1)
             self._add(value.no, f"{place}!", depth + 1)
         elif cls in (List, Dict, Many, Partial) or isinstance(value, tuple):
-            for name, item in _parts(value):
+            for name, item in (parts := _parts(value)):
                 self._add(item, f"{place}.{name}", depth + 1)
+            kind = isinstance(value, tuple) and len(parts)
         if kind:
             self._form += place, kind
 
