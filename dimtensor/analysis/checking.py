@@ -319,7 +319,9 @@ def check_function(
     instance = receiver if type(receiver) is Instance else None
     scope.types = functions.known_variables(m, function, instance)
     with m.inside(scope) as frame:
-        signature = signatures.read(m, function)
+        if not (m.is_guessing and (signature := function.signature)):
+            signature = signatures.read(m, function)
+            function.signature = function.signature or signature  # for the runs that try ranks
         inputs = ranks.open_inputs(m, function, arguments.give(m, scope, signature, receiver))
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
         if instance and instance.cls.has_dims and signature.result.has_shapes:
@@ -350,7 +352,7 @@ def check_function(
             m.limit = m.budget = min(m.budget, FIRST_STEPS + STEPS_A_LINE * lines // 2)
             m.is_cursory = True
         given = {one.name: scope.slots[one.name] for one in signature.named}
-        occasion = None if signature.has_shapes else Occasion.of(m, function, given)
+        occasion = None if signature.has_shapes else Occasion.of(m, function, given, True)
         try:
             result = None if is_stub(node) else functions.run(m, frame, node)
         finally:

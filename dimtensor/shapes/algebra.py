@@ -251,7 +251,7 @@ def exact_div(a: Extent, b: Extent) -> Extent:
         return a // b
     if a is UNKNOWN or b is UNKNOWN or b == 0:
         return UNKNOWN
-    return from_terms(ratio(terms_of(a), terms_of(b)))
+    return _combined(ratio, a, b)
 
 
 def floor_div(a: Extent, b: Extent) -> Extent:
@@ -371,7 +371,8 @@ def solve_for(unknown: Symbol, dim: Extent, value: Extent) -> Extent:
     """The value of `unknown` that makes `dim` equal `value`, if it is one of `a * x + b` and
     `a / x + b`; else `UNKNOWN`. Where no whole number does, this raises `ShapeError`."""
     terms = terms_of(dim)
-    inside = {s for atom in atoms(dim) for part in _parts(atom) for s in symbols(part)}
+    nested = atoms(dim) if isinstance(dim, Poly) and dim.nesting > 1 else ()
+    inside = {s for atom in nested for part in _parts(atom) for s in symbols(part)}
     powers = {power for monomial in terms for atom, power in monomial if atom == unknown}
     if value is UNKNOWN or unknown in inside or powers not in ({1}, {-1}):
         return UNKNOWN
@@ -409,12 +410,12 @@ def rebuild(
     for monomial, coefficient in dim.terms.items():
         top, bottom = terms_of(coefficient.numerator), terms_of(coefficient.denominator)
         for atom, power in monomial:
-            parts = [rebuild(part, values, floor) for part in _parts(atom)]
-            if UNKNOWN in parts:
-                return UNKNOWN
             if isinstance(atom, Symbol):
                 value = _or_unknown(values[atom]) if atom in values else single(atom)
             else:
+                parts = [rebuild(part, values, floor) for part in _parts(atom)]
+                if UNKNOWN in parts:
+                    return UNKNOWN
                 value = floor(*parts) if isinstance(atom, Floor) else terms_of(parts[0])
             for _ in range(abs(power)):
                 if value is None or max(len(top), len(bottom)) > MAX_TERMS:
@@ -437,7 +438,7 @@ def assume_exact(dim: Extent, but: frozenset[Atom] = frozenset()) -> Extent:
     """`dim` with every floor division, save those in `but`, taken to be exact."""
     if not isinstance(dim, Poly):
         return dim
-    if not floors_in(dim):
+    if dim.nesting == 1 or not floors_in(dim):
         return dim.copy(Poly) if dim.factors else dim
     found = _exact(dim, but)
     return dim if found is None else found
@@ -483,7 +484,7 @@ def equal(a: Extent, b: Extent) -> bool | None:
     """
     if a is UNKNOWN or b is UNKNOWN:
         return None
-    if a == b:
+    if a is b or a == b:
         return True
     if (_is_loose(a) or _is_loose(b)) and (symbols(a).isdisjoint(symbols(b)) or _is_loose(a - b)):
         return None

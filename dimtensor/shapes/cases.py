@@ -50,7 +50,7 @@ class Verdict:
     """Each named run that passes at one length only, and that length."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Case:
     script: list[int]
     lengths: Sequence[int]
@@ -148,17 +148,19 @@ def _visit(
         case = _Case(script, lengths)
         token = _CASE.set(case)
         try:
-            named = {name: _settle(value, case) for name, value in kwargs.items()}
+            named = kwargs and {name: _settle(value, case) for name, value in kwargs.items()}
             case.result = rule(*_settle(tuple(args), case), **named)
         except (ShapeError, KindError) as error:
             case.error = _without_frames(error)
         finally:
             _CASE.reset(token)
         yield case
-        open_choices = [i for i, (taken, of) in enumerate(case.choices) if taken + 1 < of]
-        if not open_choices:
+        choices = [*case.choices]
+        while choices and choices[-1][0] + 1 == choices[-1][1]:
+            choices.pop()
+        if not choices:
             return
-        script = [taken for taken, _ in case.choices[: open_choices[-1] + 1]]
+        script = [taken for taken, _ in choices]
         script[-1] += 1
 
 
@@ -261,7 +263,8 @@ def _join_dims(specs: list[Spec], cases: list[_Case]) -> list[Any]:
         first = shapes[0][axis]
         if any(map(is_axis_of_run, symbols(first))):
             return UNKNOWN
-        others = [shape[axis] for shape in shapes if shape[axis] is not first]
+        if not (others := [shape[axis] for shape in shapes if shape[axis] is not first]):
+            return first
         if any(dim != first for dim in others):
             return UNKNOWN
         if any(factors_of(dim) != factors_of(first) for dim in others):

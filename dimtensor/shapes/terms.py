@@ -77,33 +77,35 @@ def _power(atom: Atom, power: int) -> Terms:
     return result
 
 
-def add(a: Terms, b: Terms) -> Terms:
+def add(a: Terms, b: Terms, sign: int = 1) -> Terms:
     total = dict(a)
     for monomial, coefficient in b.items():
-        total[monomial] = total.get(monomial, 0) + coefficient
-    return {m: c for m, c in total.items() if c}
+        if added := total.get(monomial, 0) + sign * coefficient:
+            total[monomial] = added
+        else:
+            total.pop(monomial, None)
+    return total
 
 
 def multiply(a: Terms, b: Terms) -> Terms:
-    if len(a) == 1 and ONE in a:
-        a, b = b, a
-    if len(b) == 1 and (factor := b.get(ONE)):
-        return _cancel_sums({m: c * factor for m, c in a.items()})
     total: dict[Monomial, Coefficient] = {}
     for m, c in a.items():
         for n, d in b.items():
-            monomial = m or n
-            if m and n:
-                powers = dict(m)
-                for atom, power in n:
-                    powers[atom] = powers.get(atom, 0) + power
-                monomial = frozenset([item for item in powers.items() if item[1]])
+            monomial = _product(m, n) if m and n else m or n
             total[monomial] = total.get(monomial, 0) + c * d
-    return _cancel_sums({m: c for m, c in total.items() if c})
+    return total if len(total) < 2 else _cancel_sums({m: c for m, c in total.items() if c})
+
+
+def _product(a: Monomial, b: Monomial) -> Monomial:
+    powers = dict(a)
+    for atom, power in b:
+        if total := powers.pop(atom, 0) + power:
+            powers[atom] = total
+    return frozenset(powers.items())
 
 
 def subtract(a: Terms, b: Terms) -> Terms:
-    return add(a, {monomial: -coefficient for monomial, coefficient in b.items()})
+    return add(a, b, -1)
 
 
 def ratio(top: Terms, bottom: Terms) -> Terms:
@@ -155,13 +157,17 @@ def _long_division(top: Terms, bottom: Terms) -> Terms | None:
 
 def is_whole(terms: Terms) -> bool:
     """Whether the terms make an integer whatever their symbols are."""
-    return all(c.denominator == 1 and all(p > 0 for _, p in m) for m, c in terms.items())
+    for monomial, coefficient in terms.items():
+        if coefficient.denominator != 1:
+            return False
+        for _, power in monomial:
+            if power < 0:
+                return False
+    return True
 
 
 def _cancel_sums(terms: Terms) -> Terms:
     """Cancel a divisor that is a sum, where the terms over it have become a multiple of it."""
-    if len(terms) < 2:
-        return terms
     for divisor in {a for m in terms for a, power in m if power == -1 and isinstance(a, Sum)}:
         over = {m - {(divisor, -1)}: c for m, c in terms.items() if (divisor, -1) in m}
         if len(over) > 1 and (quotient := _long_division(over, dict(divisor.terms))):

@@ -29,6 +29,13 @@ class Hint:
     """An annotation. This base, as `ANY`, tells nothing."""
 
     @functools.cached_property
+    def inner(self) -> list[Hint]:
+        """All the hints that are inside it."""
+        if not dataclasses.is_dataclass(self) or isinstance(self, Variable | TensorHint | DimHint):
+            return []
+        return walk(tuple([getattr(self, part.name) for part in dataclasses.fields(self)]))
+
+    @functools.cached_property
     def has_shapes(self) -> bool:
         return any(part.is_shaped for part in walk(self))
 
@@ -228,18 +235,13 @@ def variables_in(dim: Any) -> list[Any]:
     return [part for part in parts if is_variable(part)]
 
 
-def walk(hint: Any) -> Iterator[Hint]:
+def walk(hint: Any) -> list[Hint]:
     """A hint and all that are inside it."""
     if isinstance(hint, Hint):
-        yield hint
-        if dataclasses.is_dataclass(hint) and not isinstance(hint, Variable | TensorHint | DimHint):
-            for part in dataclasses.fields(hint):
-                yield from walk(getattr(hint, part.name))
-    elif isinstance(hint, tuple):
-        for item in hint:
-            yield from walk(item)
-    elif isinstance(hint, Many):
-        yield from walk(hint.item)
+        return [hint, *hint.inner]
+    if isinstance(hint, tuple):
+        return [part for item in hint for part in walk(item)]
+    return walk(hint.item) if isinstance(hint, Many) else []
 
 
 def dims_in(hint: Hint) -> Iterator[Any]:

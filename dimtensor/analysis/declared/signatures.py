@@ -9,7 +9,7 @@ from dimtensor.analysis.declared import hinting
 from dimtensor.analysis.declared.hints import ANY, Hint
 from dimtensor.analysis.language.modules import aged
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.ops.operands import spelled_out
+from dimtensor.analysis.ops.operands import has_stretch, spelled_out
 from dimtensor.analysis.reading.syntax import parameters
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
@@ -57,10 +57,12 @@ class Signature:
     stars: Parameter | None = None
     result: Hint = ANY
     has_shapes: bool = field(init=False)
+    names: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
         listed = [*self.named, *filter(None, [self.star])]
         self.has_shapes = self.result.has_shapes or any(p.hint.has_shapes for p in listed)
+        self.names = [parameter.name for parameter in self.named]
 
 
 def read(m: Machine, function: Function) -> Signature:
@@ -94,9 +96,11 @@ def bind(m: Machine, signature: Signature, call: Call) -> tuple[dict[str, Value]
 
     One that is in neither has its default. Raises `Invalid` if the call does not fit.
     """
-    args = spelled_out(m, call.args)
-    names = [parameter.name for parameter in signature.named]
-    certain = next((place for place, arg in enumerate(args) if is_stretch(arg)), len(args))
+    args, names = call.args, signature.names
+    certain = len(args)
+    if has_stretch(args):
+        args = spelled_out(m, args)
+        certain = next((place for place, arg in enumerate(args) if is_stretch(arg)), len(args))
     bound = dict(zip(names[: min(certain, signature.positional)], args, strict=False))
     rest = args[len(bound) :]
     if signature.star:
@@ -113,12 +117,12 @@ def bind(m: Machine, signature: Signature, call: Call) -> tuple[dict[str, Value]
             extra.append((name, value))
         else:
             raise Invalid
-    unsure = set(names if call.more else names[: signature.positional] if rest else ()) - {*bound}
+    unsure = set(names if call.more else names[: signature.positional] if rest else ())
+    unsure.difference_update(bound)
     if signature.stars:
         others = [Many((Unknown(""), Unknown("it came through **")))] * call.more
         bound[signature.stars.name] = Dict((*others, *extra))
-    if any(
-        p.name not in bound and p.name not in unsure and p.default is None for p in signature.named
-    ):
-        raise Invalid
+    for parameter in signature.named:
+        if parameter.default is None and not (parameter.name in bound or parameter.name in unsure):
+            raise Invalid
     return bound, unsure

@@ -46,6 +46,9 @@ MIN_STEPS = 80
 FAIR_STEPS = 800
 """A call that ends past its caller's budget is summarized only if it has had so many."""
 
+_SHOWN = "shown"
+"""The precedent of a method that has a summary for the runs that show shapes."""
+
 Relations = tuple[tuple[str, Any], ...]
 """Places, each with its size in terms of others."""
 
@@ -71,16 +74,22 @@ class Occasion:
         self.m, self.steps, self.faults = m, m.steps, len(m.faults)
         self.places = places = Places(m, arguments)
         self._has_defaults = any(default for _, default in parameters(function.node.args))
+        self._node = function.node
         layer = function.node, m.is_guessing, places.build
         self._as_called = layer, "called", places.arguments
         self._as_checked = layer, "checked", places.shaped
 
     @classmethod
-    def of(cls, m: Machine, function: Function, arguments: dict[str, Value]) -> Occasion | None:
+    def of(
+        cls, m: Machine, function: Function, arguments: dict[str, Value], is_own_check: bool = False
+    ) -> Occasion | None:
         """None unless it is a layer, in a run that has a use for summaries."""
-        is_of_use = (m.is_guessing or m.is_cursory) and not m.choose_rank
+        if not (m.is_guessing or m.is_cursory) or m.choose_rank:
+            return None
         is_method = ranks.is_layer(function) and not function.scope.function
-        if is_of_use and is_method and type(next(iter(arguments.values()), None)) is Instance:
+        if not (is_method and type(next(iter(arguments.values()), None)) is Instance):
+            return None
+        if m.is_guessing or is_own_check or m.precedents.get((_SHOWN, function.node)):
             with contextlib.suppress(Unlike):
                 return cls(m, function, arguments)
         return None
@@ -112,6 +121,8 @@ class Occasion:
             with contextlib.suppress(Unlike, ShapeError):
                 if m.precedents.get(key) is None:
                     m.precedents[key] = _Writer(m, self.places).summary(result)
+                    if not m.is_guessing:
+                        m.precedents[_SHOWN, self._node] = True
 
 
 class _Writer:
@@ -169,10 +180,13 @@ class _Writer:
         """A size in terms of places, or None."""
         if size is UNKNOWN:
             raise Unlike
-        if size in self.names and not size.factors:
-            return self.names[size]
+        if not isinstance(size, Poly):
+            return size
+        name = self.names.get(size)
+        if not size.factors and (name is not None or type(size.atom) is Symbol):
+            return name
         parts: Any = {part: self.names.get(symbol(*part)) for part in symbols(size)}
-        return self.names.get(size) if None in parts.values() else substitute(size, parts)
+        return name if None in parts.values() else substitute(size, parts)
 
     def _is_vague(self, value: Value) -> bool:
         return any(

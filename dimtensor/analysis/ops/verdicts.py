@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from dimtensor.analysis.libraries.table import Entry, Rule
 from dimtensor.analysis.state.origins import Origin, Standing, origin_of
+from dimtensor.dims import ConstDim
 from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
@@ -25,7 +26,7 @@ from dimtensor.shapes.algebra import (
 )
 from dimtensor.shapes.cases import RUN_LENGTHS, Verdict, explore
 from dimtensor.shapes.spec import Pattern, Run, Spec
-from dimtensor.shapes.unknown import UNKNOWN, Opaque
+from dimtensor.shapes.unknown import UNKNOWN, Extent, Opaque
 
 T = TypeVar("T")
 
@@ -35,6 +36,7 @@ MAX_REMEMBERED = 50_000
 _FEW_RANKS = (1, 0, 7)
 _RANKS_OF_SEVERAL = (1, 2, 0, 3, 4, 5)
 _END = object()
+_CONSTANTS = frozenset({int, ConstDim, type(None)})
 _NAMED = Standing.NAMED
 Arguments = tuple[list[Any], dict[str, Any]]
 
@@ -87,6 +89,8 @@ class _Question:
             if cls is Poly and type(part := value.atom) is Symbol and not value.factors:
                 key.append(stand_ins.get(part) or self._stand_in(part))
                 sizes.append(value)
+            elif cls in _CONSTANTS:
+                key += cls, value
             elif cls is Spec or cls is Pattern:
                 key += cls, value.kind, value.spelled
                 self.add(value.dims)
@@ -102,10 +106,9 @@ class _Question:
                 key.append(cls)
                 self.add([value.item])
             elif isinstance(value, Poly):
-                for part in _in_order(value.symbols.union(*map(symbols, value.factors))):
-                    self._stand_in(part)
-                size = renamed(value, stand_ins)
-                key += cls, size, factors_of(size)
+                form, inside = _form(value, value.factors)
+                key.append(form)
+                key += [stand_ins.get(part) or self._stand_in(part) for part in inside]
                 sizes.append(value)
             else:
                 key += cls, value
@@ -132,16 +135,36 @@ class _Question:
     def restored(self, verdict: Verdict, places: tuple[Any, ...] | None) -> Verdict:
         """An answer in the symbols of this call."""
         result, failures, sizes = verdict.result, verdict.failures, self.sizes
-        back = dict(zip(self.stand_ins.values(), self.stand_ins, strict=True))
         if places is None:
-            result = mapped(result, renamed, back)
+            result = mapped(result, renamed, self._originals())
         else:
-            dims = [sizes[dim] if type(dim) is int else renamed(dim, back) for dim in places]
+            dims = []
+            for dim in places:
+                if type(dim) is int:
+                    dims.append(sizes[dim])
+                else:
+                    dims.append(renamed(dim, self._originals()) if isinstance(dim, Poly) else dim)
             result = Spec(dims, result.kind, spelled=result.spelled)
         if failures:
-            failures = tuple([_restored(error, back) for error in failures])
+            failures = tuple([_restored(error, self._originals()) for error in failures])
         rest = verdict.fails, verdict.cases, verdict.ranks
         return Verdict(result, verdict.error, verdict.warnings, failures, *rest)
+
+    def _originals(self) -> dict[Symbol, Symbol]:
+        return {stand_in: part for part, stand_in in self.stand_ins.items()}
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _form(size: Poly, factors: tuple[Extent, ...]) -> tuple[object, list[Symbol]]:
+    """A token that is the same for sizes that differ only in their symbols, and those symbols."""
+    inside = _in_order(size.symbols.union(*map(symbols, factors)))
+    plain = renamed(size, {part: _nameless(i, False, False) for i, part in enumerate(inside)})
+    return _token(plain, factors_of(plain)), inside
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _token(*_: Hashable) -> object:
+    return object()
 
 
 def _restored(error: Exception, names: dict[Symbol, Symbol]) -> Exception:
@@ -166,7 +189,6 @@ def _with_names(arguments: Arguments) -> dict[Symbol, Symbol]:
     return found
 
 
-@functools.lru_cache(maxsize=1024)
 def _in_order(some: frozenset[Symbol]) -> list[Symbol]:
     """Those that get stand-ins, the oldest first."""
     own = [part for part in some if type(part.key) is Origin]

@@ -22,8 +22,15 @@ def is_named(node: ast.AST, *names: str) -> bool:
 
 def text_of(node: ast.AST, limit: int = 40) -> str:
     """An expression as a message quotes it."""
-    text = node.id if isinstance(node, ast.Name) else ast.unparse(node)
+    text = _dotted(node) or ast.unparse(node)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def _dotted(node: ast.AST) -> str:
+    """The text of a name or of its attributes, else "". `ast.unparse` takes 50 times as long."""
+    if isinstance(node, ast.Attribute):
+        return (whole := _dotted(node.value)) and f"{whole}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def first_line(statement: ast.stmt) -> int:

@@ -85,21 +85,18 @@ class Facts(Sizes):
         return found
 
     def all_of(self, tests: Iterable[bool | Test]) -> bool | Test:
-        if (
-            type(tests) is tuple
-            and len(tests) == 1
-            and type(tests[0]) is Test
-            and not tests[0].parts
-        ):
+        if type(tests) is tuple and len(tests) == 1:
             return tests[0]
         parts: dict[Test, None] = {}
         for test in tests:
             if test is False:
                 return False
             if test is not True:
-                parts |= dict.fromkeys(test.parts or [test])
-        if any(part.negated in parts for part in parts):
-            return False
+                for part in test.parts or (test,):
+                    parts[part] = None
+        for part in parts:
+            if part.negated in parts:
+                return False
         if len(parts) < 2:
             return next(iter(parts), True)
         if (key := frozenset(parts)) not in self.interned:

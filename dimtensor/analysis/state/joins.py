@@ -78,13 +78,13 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
         return yes
     if type(yes) is type(no) is Unknown and not (yes.is_input and no.is_input):
         return Unknown(yes.reason, made_in=facts.now)
-    if both := _if_alike(facts, leaves(yes) + leaves(no)):
+    options = leaves(yes) + leaves(no)
+    if both := _if_alike(facts, options):
         return both
     if _are_aligned(yes, no) and not any(type(item) is Run for item in (*yes, *no)):
         items = zip(yes, no, strict=True)
         return _like(yes, [choose(facts, test, a, b, within) for a, b in items])
     choice = Choice(test, yes, no, within)
-    options = list(leaves(choice))
     if len(options) <= MAX_BRANCHES:
         return choice
     rough = renew(facts, join_all(facts, options))

@@ -140,7 +140,7 @@ class Sizes(Store, abc.ABC):
     def bind(self, variable: Symbol, value: Extent) -> None:
         origin = origin_of(variable)
         self.set(self.known, variable, value)
-        for other in symbols(value):
+        for other in symbols(value) if origin.apart else ():
             origin_of(other).apart += [p for p in origin.apart if p not in origin_of(other).apart]
         if (default := self.default_of(variable)) is not None:
             heir = as_atom(value)
@@ -243,9 +243,10 @@ class Sizes(Store, abc.ABC):
 
     def by_default(self, dim: Extent) -> int | None:
         """What a size is when every setting has its default, if they all have one."""
-        defaults: dict[Symbol, Any] = {part: self.default_of(part) for part in symbols(dim)}
-        if dim is UNKNOWN or None in defaults.values():
-            return None
+        defaults: dict[Symbol, Any] = {}
+        for part in symbols(dim):
+            if defaults.setdefault(part, self.default_of(part)) is None:
+                return None
         try:
             value = substitute(dim, defaults)
         except ShapeError:
@@ -292,10 +293,11 @@ class Sizes(Store, abc.ABC):
                 value = alone if is_alone else solve_for(part, difference, 0)
             except ShapeError:
                 value = None
-            if isinstance(value, Poly) and _is_reciprocal(value):
+            is_plain = type(as_atom(value)) is Symbol
+            if isinstance(value, Poly) and not is_plain and _is_reciprocal(value):
                 value = UNKNOWN  # `h * w == 1` is no reason to write `1/h` for w
             origin = origin_of(part)
-            awkward = value is None or value is UNKNOWN or not _is_plain(value)
+            awkward = value is None or value is UNKNOWN or not (is_plain or _is_plain(value))
             order = (-origin.made_in.depth, awkward, origin.standing, part.name != "?")
             found.append(((*order, -origin.serial), part, value))
         return [(part, value) for _, part, value in sorted(found, key=lambda row: row[0])]

@@ -13,11 +13,13 @@ from dimtensor.shapes.algebra import Need, equal
 from dimtensor.shapes.cases import warn, warnings
 from dimtensor.shapes.rules.basics import is_one, promoted, unify
 from dimtensor.shapes.spec import Kind, KindError, Spec, operand, show_shape
-from dimtensor.shapes.unknown import UNKNOWN, Extent
+from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic
 
 
 def broadcast_dim(a: Extent, b: Extent, what: str, hint: str = "") -> Extent:
     """The dim of one axis on which two operands meet."""
+    if a is b and isinstance(a, Symbolic):
+        return a
     if is_one(b):
         return b if is_one(a) and isinstance(a, ConstDim) else a  # a Dyn stays Dyn
     if is_one(a):
@@ -64,6 +66,8 @@ def stretch(shape: Sequence[Extent], target: Sequence[Extent]) -> None:
 
 def _measured(value: Any) -> Spec:
     """`operand`, but at run time a list has its lengths, so that they are checked too."""
+    if type(value) is Spec:
+        return value
     spec = operand(value)
     if not isinstance(value, (list, tuple)) or warnings() is not None:
         return spec
@@ -72,12 +76,13 @@ def _measured(value: Any) -> Spec:
 
 def broadcast_operands(*values: Any) -> list[Extent]:
     """The shape of an elementwise result, with a warning where operands stretch each other."""
-    specs = [_measured(value) for value in values]
-    dims = broadcast(*(spec.dims for spec in specs))
+    specs = [*map(_measured, values)]
+    dims = broadcast(*[spec.dims for spec in specs])
     if warnings() is not None:
         for high in specs:
             for low in specs:
-                if not high.spelled and _accidental_outer_product(high.dims, low.dims):
+                is_open = not high.spelled and len(high.dims) > len(low.dims)
+                if is_open and _accidental_outer_product(high.dims, low.dims):
                     warn(
                         "shape-broadcast",
                         f"the operands stretch each other, to {show_shape(dims)}; give them one "
@@ -93,7 +98,7 @@ def _accidental_outer_product(high: Sequence[Extent], low: Sequence[Extent]) -> 
     lined up on purpose, unless the result has an axis twice, as from (B, 1, D) and (B, D).
     """
     extra = len(high) - len(low)
-    leading = [dim for dim in high[: max(extra, 0)] if not is_one(dim)]
+    leading = [dim for dim in high[:extra] if not is_one(dim)]
     if not leading:
         return False
     pairs = [(a, b) for a, b in zip(high[extra:], low, strict=True) if not is_one(b)]
@@ -107,13 +112,13 @@ def elementwise(kind: Callable[..., Kind]) -> Callable[..., Spec]:
     """The rule of an op whose arguments all broadcast. `kind` maps their kinds to the result's."""
 
     def rule(**arguments: Any) -> Spec:
-        specs = [_measured(value) for value in arguments.values()]
+        specs = [*map(_measured, arguments.values())]
         dims = broadcast_operands(*specs)
-        # Where all operands have a 1, one that did not write it out may not know of it.
-        ones = [axis for axis in range(-len(dims), 0) if dims[axis] == 1]
-        with_ones = [s for s in specs if ones and s.rank >= -ones[0]]
-        spelled = any(s.spelled for s in specs) and all(s.spelled for s in with_ones)
-        return Spec(dims, kind(*(s.kind for s in specs)), spelled=spelled)
+        if spelled := any(s.spelled for s in specs):
+            # Where all operands have a 1, one that did not write it out may not know of it.
+            ones = [axis for axis in range(-len(dims), 0) if dims[axis] == 1]
+            spelled = all(s.spelled for s in specs if ones and s.rank >= -ones[0])
+        return Spec(dims, kind(*[s.kind for s in specs]), spelled=spelled)
 
     return rule
 
