@@ -64,8 +64,10 @@ class Spec:
 
     def __init__(self, dims: Iterable[Any], kind: Kind, *, spelled: bool = False) -> None:
         self.dims: tuple[Extent, ...] = tuple(dims)
-        if int in map(type, self.dims):
-            self.dims = tuple([ConstDim(d) if type(d) is int else d for d in self.dims])
+        for dim in self.dims:
+            if type(dim) is int:
+                self.dims = tuple([ConstDim(d) if type(d) is int else d for d in self.dims])
+                break
         self.kind = kind
         self.spelled = spelled
 

@@ -11,6 +11,7 @@ from dimtensor.analysis.declared import hinting, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import ANY, ItemsHint
 from dimtensor.analysis.language import conditions, expecting, loops, modules, operators, sequences
+from dimtensor.analysis.language.sequences import Items
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
@@ -29,6 +30,7 @@ from dimtensor.analysis.state.values import (
     List,
     Many,
     Native,
+    Node,
     Partial,
     Scope,
     Test,
@@ -112,10 +114,11 @@ def _constant(m: Machine, node: ast.Constant, scope: Scope) -> Value:
 
 @_evaluates(ast.Name)
 def _name(m: Machine, node: ast.Name, scope: Scope) -> Value:
-    value = modules.lookup(m, node.id, scope)
+    if (value := scope.slots.get(node.id, MISSING)) is MISSING:
+        value = modules.lookup(m, node.id, scope)
     if type(value) is Choice:
         return _held(m.narrow(value))
-    return _held(value) if type(value) is Array else value
+    return _held(value) if type(value) is Array and value.spelled else value
 
 
 def _held(value: Value) -> Value:
@@ -131,48 +134,56 @@ def _held(value: Value) -> Value:
 
 @_evaluates(ast.Attribute)
 def _attribute(m: Machine, node: ast.Attribute, scope: Scope) -> Value:
-    value = m.narrow(m.attribute(m.evaluate(node.value, scope), node.attr, node))
-    return value if node.attr in ("T", "mT") else _held(value)
+    value = m.attribute(m.evaluate(node.value, scope), node.attr, node)
+    if type(value) is not Choice and type(value) is not Array:
+        return value
+    return m.narrow(value) if node.attr in ("T", "mT") else _held(m.narrow(value))
 
 
 @_evaluates(ast.Subscript)
 def _subscript(m: Machine, node: ast.Subscript, scope: Scope) -> Value:
     base, index = m.evaluate(node.value, scope), m.evaluate(node.slice, scope)
+    if type(base) is Choice:
+        return m.narrow(m.each(base, functools.partial(_item, m, index, node, scope)))
+    return m.narrow(_item(m, index, node, scope, base))
 
-    def item(one: Value) -> Value:
-        if type(one) is tuple and type(index) is int and is_shape(node.value):
-            return tensors.axis_size(m, m.resolve_all(one), index, node)
-        return operators.subscript(m, one, index, node, scope)
 
-    return m.narrow(m.each(base, item))
+def _item(m: Machine, index: Value, node: ast.Subscript, scope: Scope, base: Value) -> Value:
+    if type(base) is tuple and type(index) is int and is_shape(node.value):
+        return tensors.axis_size(m, m.resolve_all(base), index, node)
+    return operators.subscript(m, base, index, node, scope)
 
 
 @_evaluates(ast.Slice)
 def _slice(m: Machine, node: ast.Slice, scope: Scope) -> Value:
-    bounds = (node.lower, node.upper, node.step)
-    return slice(*(None if bound is None else m.evaluate(bound, scope) for bound in bounds))
+    bounds = [bound and m.evaluate(bound, scope) for bound in (node.lower, node.upper, node.step)]
+    return slice(*bounds)
 
 
 def _spread(
     m: Machine, nodes: Sequence[ast.expr], scope: Scope, use: Callable[[Any], Value]
 ) -> Value:
     """Use the items of a display or the arguments of a call, once for each choice under a `*`."""
-    if ast.Starred not in map(type, nodes):
-        return use(tuple([m.evaluate(node, scope) for node in nodes]))
-    values = [m.evaluate(n.value if type(n) is ast.Starred else n, scope) for n in nodes]
+    values, has_star = [], False
+    for node in nodes:
+        if type(node) is ast.Starred:
+            node, has_star = node.value, True
+        values.append(m.evaluate(node, scope))
+    return _joined(m, [*zip(nodes, values, strict=True)], (), use) if has_star else use((*values,))
 
-    def join(place: int, items: tuple[Value, ...]) -> Value:
-        while place < len(nodes) and type(nodes[place]) is not ast.Starred:
-            items, place = (*items, values[place]), place + 1
-        if place == len(nodes):
-            return use(sequences.bounded(m, items))
-        value = m.narrow(values[place])
-        return m.each(
-            value.items if type(value) is List else value,
-            lambda one: join(place + 1, (*items, *sequences.items_of(m, one, nodes[place]))),
-        )
 
-    return join(0, ())
+def _joined(
+    m: Machine, rest: list[tuple[ast.expr, Value]], items: Items, use: Callable[[Items], Value]
+) -> Value:
+    while rest and type(rest[0][0]) is not ast.Starred:
+        items, rest = (*items, rest[0][1]), rest[1:]
+    if not rest:
+        return use(sequences.bounded(m, items))
+    node, value = rest[0][0], m.narrow(rest[0][1])
+    return m.each(
+        value.items if type(value) is List else value,
+        lambda one: _joined(m, rest[1:], (*items, *sequences.items_of(m, one, node)), use),
+    )
 
 
 @_evaluates(ast.Tuple)
@@ -276,11 +287,11 @@ def _compare(m: Machine, node: ast.Compare, scope: Scope, is_test: bool) -> Valu
             is_open = type(value) is Unknown and not (value.is_input or unknowns.is_number(value))
             if is_open and type(unknowns.settled(m, value)) is Unknown:
                 return m.unknown(value.reason)
+    if len(values) == 2:
+        return operators.comparison(m, node.ops[0], values[0], values[1], node)
     links = zip(node.ops, values, values[1:], strict=False)
     results = [operators.comparison(m, op, left, right, node) for op, left, right in links]
-    return (
-        results[0] if len(results) == 1 else m.all_of(conditions.truth(m, r, node) for r in results)
-    )
+    return m.all_of(conditions.truth(m, result, node) for result in results)
 
 
 @_evaluates(ast.BoolOp)
@@ -361,37 +372,38 @@ def _await(m: Machine, node: ast.Await, scope: Scope) -> Value:
 
 @_evaluates(ast.Call)
 def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
-    vars(node.func)["is_called"] = True
+    node.func.is_called = True  # type: ignore[attr-defined]
     callee = m.evaluate(node.func, scope)
-
-    def make(args: tuple[Value, ...]) -> Value:
-        if not node.keywords:
-            result = m.call(callee, call := Call(node, args))
-            m.called = callee, call
-            return result
-        values = [m.evaluate(keyword.value, scope) for keyword in node.keywords]
-        for keyword, value in zip(node.keywords, values, strict=True):
-            items = m.narrow(value.items) if not keyword.arg and type(value) is Dict else None
-            if type(items) is Choice and m.steps < m.budget:
-                return m.split(items, lambda: finish(args, values))
-        return finish(args, values)
-
-    def finish(args: tuple[Value, ...], values: list[Value]) -> Value:
-        call = Call(node, args)
-        for keyword, value in zip(node.keywords, values, strict=True):
-            for pair in [(keyword.arg, value)] if keyword.arg else pairs_of(m, value):
-                if isinstance(pair, tuple) and type(pair[0]) is str:
-                    call.kwargs[pair[0]] = pair[1]
-                else:
-                    call.more = True
-        result = m.call(callee, call)
-        m.called = callee, call
-        return result
-
     try:
-        return _spread(m, node.args, scope, make)
+        return _spread(m, node.args, scope, functools.partial(_make_call, m, callee, node, scope))
     except Invalid:
         kind = "function" if type(callee) is Function else "rule"
         return m.unknown(
             f"the arguments of {text_of(node.func)} do not fit its {kind}, or are not known"
         )
+
+
+def _make_call(m: Machine, callee: Value, node: ast.Call, scope: Scope, args: Items) -> Value:
+    named = []
+    for keyword in node.keywords:
+        named.append((keyword.arg, m.evaluate(keyword.value, scope)))
+    for name, value in named:
+        items = m.narrow(value.items) if not name and type(value) is Dict else None
+        if type(items) is Choice and m.steps < m.budget:
+            return m.split(items, functools.partial(_finish_call, m, callee, node, args, named))
+    return _finish_call(m, callee, node, args, named)
+
+
+def _finish_call(
+    m: Machine, callee: Value, node: Node, args: Items, named: list[tuple[str | None, Value]]
+) -> Value:
+    call = Call(node, args, {})
+    for name, value in named:
+        for pair in [(name, value)] if name else pairs_of(m, value):
+            if isinstance(pair, tuple) and type(pair[0]) is str:
+                call.kwargs[pair[0]] = pair[1]
+            else:
+                call.more = True
+    result = m.call(callee, call)
+    m.called = callee, call
+    return result

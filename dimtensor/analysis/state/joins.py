@@ -324,20 +324,10 @@ def renew(facts: Facts, value: Value, depth: int = 0) -> Value:
 
 def with_symbols(facts: Facts, array: Array) -> Array:
     """A tensor with a new symbol for each of its dims that has none."""
-    dims = facts.resolve_all(array.dims)
-    for dim in dims:
-        if dim is UNKNOWN or (type(dim) is Run and dim.name is None):
-            break
-    else:
-        return array
-    return replace(
-        array,
-        dims=tuple(
-            facts.size(is_axis=True)
-            if dim is UNKNOWN
-            else facts.run()
-            if type(dim) is Run and dim.name is None
-            else dim
-            for dim in dims
-        ),
-    )
+    dims, is_new = [*facts.resolve_all(array.dims)], False
+    for axis, dim in enumerate(dims):
+        if dim is UNKNOWN:
+            dims[axis], is_new = facts.size(is_axis=True), True
+        elif type(dim) is Run and dim.name is None:
+            dims[axis], is_new = facts.run(), True
+    return replace(array, dims=tuple(dims)) if is_new else array
