@@ -28,6 +28,8 @@ MAX_JOBS = 8
 MIN_BATCH_BYTES = 100_000
 MAX_BATCH_BYTES = 800_000  # some 20,000 lines
 MAX_WORKER_BYTES = 2_400_000
+LAST_BYTES = 250_000
+"""No process is started for so little, as it would have to read all the imports again."""
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
@@ -61,8 +63,9 @@ def split(targets: Sequence[Target], jobs: int) -> list[Batch]:
         room = 0
         for target in group:
             if room <= 0:
+                least = MIN_BATCH_BYTES if len(batches) < jobs else 0  # it starts a process
                 batches.append(Batch(search_paths, []))
-                room = min(max(left // (2 * jobs - 1), MIN_BATCH_BYTES), MAX_BATCH_BYTES)
+                room = min(max(left // (2 * jobs - 1), least), MAX_BATCH_BYTES)
             batches[-1].paths.append(target.path)
             room -= sizes[target.path]
             left -= sizes[target.path]
@@ -131,7 +134,9 @@ def _in_processes(batches: Sequence[Batch], jobs: int) -> Iterator[Outcome]:
 
 
 def _next_batch(worker: _Worker, waiting: deque[Batch]) -> Batch | None:
-    if not (waiting and worker.room > 0 and waiting[0].search_paths == worker.batch.search_paths):
+    if not waiting or waiting[0].search_paths != worker.batch.search_paths:
+        return None
+    if worker.room <= 0 and sum(_size(p) for batch in waiting for p in batch.paths) > LAST_BYTES:
         return None
     worker.batch = waiting.popleft()
     return worker.batch

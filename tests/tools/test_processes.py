@@ -71,17 +71,23 @@ def test_batches_are_bounded_runs_of_neighbours(project):
     assert max(len(batch.paths) for batch in batches) == workers.MAX_BATCH_BYTES // 100_000
 
 
+def test_the_last_batches_are_single_files(project):
+    project.write({f"{number:02}.py": PADDING[-20_000:] for number in range(40)})
+    batches = workers.split(find(["."], Projects(Flags())), jobs=2)
+    assert [len(batch.paths) for batch in batches[-3:]] == [1, 1, 1]
+
+
 @needs_fork
 def test_a_worker_takes_more_batches_until_it_has_had_its_share(project):
-    project.write({f"{number}b.py": PADDING for number in range(6)})
+    project.write({f"{number}b.py": PADDING for number in range(7)})
     script = WITH_PATCH.format("print('pid', os.getpid(), flush=True)").replace("jobs=2", "jobs=1")
     sizes = (
         f"workers.MAX_BATCH_BYTES, workers.MAX_WORKER_BYTES = {len(PADDING)}, {3 * len(PADDING)}"
     )
     code, out, err = finish(project.start("-c", script.replace("sys.exit", f"{sizes}\nsys.exit")))
     pids = [line for line in out.splitlines() if line.startswith("pid")]
-    assert (code, err) == (0, "") and "in 6 files" in out
-    assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [3, 3]
+    assert (code, err) == (0, "") and "in 7 files" in out
+    assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [3, 4]  # none starts for the last
 
 
 @needs_fork
