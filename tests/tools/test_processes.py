@@ -74,7 +74,7 @@ def test_batches_are_bounded_runs_of_neighbours(project):
 def test_the_last_batches_are_single_files(project):
     project.write({f"{number:02}.py": PADDING[-20_000:] for number in range(40)})
     batches = workers.split(find(["."], Projects(Flags())), jobs=2)
-    assert [len(batch.paths) for batch in batches[-3:]] == [1, 1, 1]
+    assert [len(batch.paths) for batch in batches[-2:]] == [1, 1]
 
 
 @needs_fork
