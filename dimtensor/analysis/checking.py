@@ -15,7 +15,15 @@ from dimtensor.analysis.declared import arguments, conforming, hints, signatures
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, expecting, functions, objects
 from dimtensor.analysis.language.summaries import Occasion
-from dimtensor.analysis.machine import FIRST_STEPS, STEPS_A_LINE, Machine, Refuted, TooLong
+from dimtensor.analysis.machine import (
+    FIRST_STEPS,
+    STEPS_A_LINE,
+    Machine,
+    Problem,
+    Refuted,
+    Site,
+    TooLong,
+)
 from dimtensor.analysis.ranks import Guess, Trial, at_every_rank
 from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
 from dimtensor.analysis.search import Search
@@ -174,9 +182,9 @@ def _guarded(m: Machine, node: ast.stmt) -> Iterator[None]:
         return
     del m.open[state[0] :]
     m.now, m.muted = state[1:]
-    m.report(m.statement, *problem)  # type: ignore[arg-type]
-    if m.faults:
-        m.faults[-1].forks.clear()
+    if not m.muted:  # on every path, as what is known of this one may be the very trouble
+        site = Site(m.frame.scope.module, m.statement, m.frame.scope.function)
+        m.faults.append(Fault([], Problem((site,), *problem)))  # type: ignore[arg-type]
     if m.frame.scope is m.script:
         for name in (name for statement in statements([node]) for name in bound_names(statement)):
             m.set(m.frame.scope, name, m.unknown("its statement was not checked"))

@@ -139,6 +139,8 @@ class Sizes(Store, abc.ABC):
 
     def bind(self, variable: Symbol, value: Extent) -> None:
         origin = origin_of(variable)
+        if self._is_picked_by(value, variable):  # to resolve either would need the other
+            return self.note_compared(symbol(*variable), value)
         self.set(self.known, variable, value)
         for other in symbols(value) if origin.apart else ():
             origin_of(other).apart += [p for p in origin.apart if p not in origin_of(other).apart]
@@ -154,6 +156,25 @@ class Sizes(Store, abc.ABC):
             self.note_compared(origin.choice.yes, origin.choice.no)
         if origin.rank_of and isinstance(value, int) and 0 <= value <= MAX_RANK:
             self.learn_rank(origin.rank_of, value)
+
+    def _is_picked_by(self, size: Extent, variable: Symbol) -> bool:
+        """Whether a size holds a choice whose sides, or whose test, speak of a symbol."""
+        pending: list[Any] = [part for part in symbols(size) if origin_of(part).choice]
+        seen = set()
+        while pending:
+            if (item := pending.pop()) in seen:
+                continue
+            seen.add(item)
+            if type(item) is Test:
+                sizes = [*(item.equal or ()), item.at_least]
+                pending += (item.negated, *item.parts)
+            else:
+                sizes = [self.known.slots.get(item)]
+                if choice := origin_of(item).choice:
+                    sizes += choice.yes, choice.no
+                    pending.append(choice.test)
+            pending += (part for one in sizes for part in symbols(one))
+        return variable in seen
 
     def is_setting(self, part: Symbol) -> bool:
         """Whether it is one, or has taken the place of one."""
