@@ -9,10 +9,10 @@ from typing import Any
 
 from dimtensor.analysis import checking
 from dimtensor.analysis.declared.hints import ClassHint, Signed
-from dimtensor.analysis.language import assignments, calls, definitions, objects
+from dimtensor.analysis.language import assignments, calls, changes, definitions, functions, objects
 from dimtensor.analysis.language.expressions import EVALUATORS
 from dimtensor.analysis.language.statements import EXECUTORS
-from dimtensor.analysis.libraries import externals
+from dimtensor.analysis.libraries import externals, surgery  # noqa: F401
 from dimtensor.analysis.machine import MAX_STEPS, Machine, TooLong
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import text_of
@@ -123,9 +123,9 @@ class Interpreter(Machine):
             reason = callee.reason if type(callee) is Unknown else f"{name} is not known"
         if not (type(callee) is External and callee.name.startswith(_READERS)):
             for value in (*call.args, *call.kwargs.values()):
-                unknowns.escape(self, value, reason)
-                if type(value) is Function:
-                    self.forget_globals(value)
+                functions.hand_over(self, value, reason)
+        if type(target := call.kwargs.get("namespace")) is Instance:  # as argparse fills one
+            changes.forget_attributes(self, target, changes.is_setting, reason)
         if type(callee) is Unknown:
             unknowns.call_method(callee)
         usual = _usual_result(call) if type(callee) is Unknown else None

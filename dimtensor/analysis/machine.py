@@ -121,6 +121,10 @@ class Machine(Paths, abc.ABC):
         self.muted = 0
         self.script: Scope | None = None
         """The variables of the module whose top level is being run."""
+        self.patched: dict[str, set[str]] = {}
+        """For a name, the modules and classes in which it is assigned from outside."""
+        self.exposed: dict[Instance, None] = {}
+        """The models that have handed out their layers, as `modules()` does."""
         self.made: list[Instance] = []
         self.within: tuple[ast.AST, ...] = ()
         """The constructors that are being run for objects that came from elsewhere."""

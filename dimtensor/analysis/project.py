@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 from dimtensor.analysis import checking, recording
 from dimtensor.analysis.findings import OFF_BY_DEFAULT, Finding, Report, Shown
 from dimtensor.analysis.interpreter import Interpreter
-from dimtensor.analysis.language import modules
+from dimtensor.analysis.language import changes, modules
 from dimtensor.analysis.machine import Problem, Site
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.reading.sources import Source
@@ -194,6 +194,7 @@ class Project:
 def _run(m: Interpreter, module: Module, unit: Any, known: Mapping[Hashable, Any]) -> Result:
     mark = m.mark()
     m.precedents = precedents = Precedents(known)
+    m.patched = changes.patched_by(m, module)
     try:
         if isinstance(unit, ast.Module):
             checking.check_script(m, module)

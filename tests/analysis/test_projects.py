@@ -122,6 +122,60 @@ def test_a_bug_in_another_file_is_reported_only_there(check):
     check({"main.py": "import wrong\ny = wrong.f()"})
 
 
+SETTINGS = """
+    import numpy as np
+    N, TABLE = 3, {"n": 3}
+    class Sizes:
+        n = 3
+    def make():
+        return np.zeros(N), np.zeros(Sizes.n), np.zeros(TABLE["n"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "shapes"),
+    [
+        ("pass", "(3,), (3,), (3,)"),
+        ("settings.N = 5", "?, (3,), (3,)"),
+        ("setattr(settings, 'N', 5)", "?, (3,), (3,)"),
+        ("mock.patch('settings.N', 5).start()", "?, (3,), (3,)"),
+        ("Renamed.n = 5", "(3,), ?, (3,)"),
+        ("settings.TABLE['n'] = 5", "(3,), (3,), ?"),
+    ],
+)
+def test_a_change_to_another_module_counts_in_every_function(check, change, shapes):
+    main = f"""
+        from unittest import mock
+        import settings
+        from settings import Sizes as Renamed
+        def read():
+            return settings.make()  # S: {shapes}
+        def prepare():
+            {change}
+    """
+    check({"settings.py": SETTINGS, "main.py": main})
+
+
+def test_a_module_that_is_imported_may_change_another(check):
+    main = "import settings, tuning\ny = settings.make()  # S: ?, (3,), (3,)"
+    check(
+        {"settings.py": SETTINGS, "tuning.py": "import settings\nsettings.N = 5", "main.py": main}
+    )
+
+
+@pytest.mark.parametrize("change", ["exec(open('more.py').read())", "globals().update(N=5)"])
+def test_a_script_may_assign_its_globals_by_name(check, change):
+    main = f"""
+        import numpy as np
+        N = 3
+        {change}
+        np.zeros(N) + np.zeros(5)
+        def read():
+            np.zeros(N) + np.zeros(5)
+    """
+    check({"main.py": main})
+
+
 def test_no_code_is_run(check, tmp_path):
     trace = tmp_path / "trace"
     touch = f"open({str(trace)!r}, 'w')"

@@ -12,7 +12,7 @@ from dimtensor.analysis.declared import hinting, hints
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, TensorHint, TupleHint
 from dimtensor.analysis.language.modules import aged
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.reading import outlines, surveys
+from dimtensor.analysis.reading import outlines, stores, surveys
 from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import (
     FUNCTIONS,
@@ -35,7 +35,7 @@ from dimtensor.analysis.state.values import (
 
 CONSTRUCTORS = ("__init__", "__post_init__", "__new__")
 _HARMLESS = {"builtins.object", "abc.ABC", "typing.Generic", "typing.Protocol"}
-_CHANGES = {"append", "extend", "insert", "update", "setdefault", "pop", "add", "clear", "remove"}
+_ALIAS = re.compile(r"\n[ \t]+(\w+) = self\.(\w+)(?=\n)")
 _NEW_PARAMETER = re.compile(r"[\w.]*Parameter\(\w+\.(empty|zeros|ones|randn?|\w*Tensor)\(")
 _BUILDS = re.compile("init|reset")
 
@@ -168,6 +168,9 @@ def survey(cls: Class) -> Survey:
                 found.annotations[statement.target.id] = statement, True
         for method in methods(cls):
             _survey_method(method, found)
+            if cls.scope and cls.scope.module.source:
+                text = stores.text_of(cls.scope.module.source, method)
+                found.writes[method.name].update(_written_in(text))
     result: Survey = cls.cache[Survey]
     return result
 
@@ -186,10 +189,23 @@ def _survey_method(method: ast.FunctionDef | ast.AsyncFunctionDef, found: Survey
         call = getattr(statement, "value", None)
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
             calls.add(called := _own_attribute(call.func))
-            if call.func.attr in _CHANGES and (name := _own_attribute(call.func.value)):
-                writes.add(f"{name}[]")
-            elif called.startswith("register_") and call.args:
+            if called.startswith("register_") and call.args:
                 writes.add(str(getattr(call.args[0], "value", "")))
+
+
+def _written_in(text: str) -> Iterator[str]:
+    """What a method changes by a call, in a closure, under another name or within a part."""
+    aliases = dict(_ALIAS.findall(text))
+    for root, *steps in stores.stores_in(text) if "self" in text else ():
+        name, *rest = [aliases[root], *steps] if root in aliases else steps
+        if root != "self" and root not in aliases:
+            continue
+        if rest in ([], [stores.SHAPE]):
+            yield name
+        elif inner := [step for step in rest if step not in (stores.ITEM, stores.SHAPE)]:
+            yield from (f"{name}.", f"{name}.{inner[-1]}")
+        else:
+            yield f"{name}[]"
 
 
 def _own_attribute(node: ast.AST) -> str:
@@ -212,7 +228,8 @@ def reached_from(cls: Class, names: Sequence[str]) -> set[str]:
 def changeable(cls: Class) -> dict[str, list[str]]:
     """The attributes that change after construction, each with the methods that change it.
 
-    `name[]` stands for the content of a list or a dict.
+    `name[]` stands for the content of a list or a dict, `name.inner` for an attribute anywhere in
+    a part, `name.` for any such, and `*` for a name that is computed.
     """
     if "changeable" not in cls.cache:
         writes = [row for base in cls.order for row in survey(base).writes.items()]
@@ -296,6 +313,26 @@ def fields(cls: Class) -> dict[str, tuple[ast.AnnAssign, Class]]:
     return found
 
 
+def is_keyword_only(owner: Class, statement: ast.AnnAssign) -> bool:
+    """Whether a field says so, or else its dataclass, or a `KW_ONLY` above it."""
+    for call in (statement.value, *getattr(owner.node, "decorator_list", ())):
+        for keyword in getattr(call, "keywords", ()):
+            if keyword.arg == "kw_only":
+                return getattr(keyword.value, "value", False) is True
+    mark = survey(owner).annotations.get("_")
+    return mark is not None and mark[0].lineno < statement.lineno
+
+
+def init_variables(cls: Class) -> list[str]:
+    """The fields that `__post_init__` is given."""
+    written = {name: statement.annotation for name, (statement, _) in fields(cls).items()}
+    return [
+        name
+        for name, hint in written.items()
+        if is_named(hint.value if isinstance(hint, ast.Subscript) else hint, "InitVar")
+    ]
+
+
 def twin_parameters(cls: Class) -> dict[str, str]:
     """The constructor's parameters that its module always passes the same variable as another."""
     init = next((method for method in methods(cls) if method.name == "__init__"), None)
@@ -320,4 +357,4 @@ def has_code(cls: Class, name: str) -> bool:
 def is_overridden(function: Function) -> bool:
     """Whether a subclass in the same module has its own version of a method."""
     owner, module = function.owner, function.scope.module
-    return owner is not None and (owner.name, function.name) in ask(module, surveys.overrides)
+    return owner is not None and function.name in ask(module, stores.overridden, owner.name)

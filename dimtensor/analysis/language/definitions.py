@@ -41,7 +41,8 @@ def define(m: Machine, node: Any, scope: Scope) -> Value:
     if isinstance(node, ast.ClassDef):
         return class_of(m, node, scope)
     function = function_of(m, node, scope)
-    if scope.function is not None and any((*node.args.defaults, *node.args.kw_defaults)):
+    is_inner = scope.function is not None or type(node) is ast.Lambda
+    if is_inner and any((*node.args.defaults, *node.args.kw_defaults)):
         for parameter in signature_of(m, function).named:  # variables may change before the call
             if parameter.default is not None:
                 parameter._value = m.evaluate(parameter.default, scope)

@@ -8,7 +8,7 @@ from dimtensor.analysis.declared import hints, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Solution, TensorHint
 from dimtensor.analysis.declared.signatures import bind, signature_of
-from dimtensor.analysis.language import classes, repeats
+from dimtensor.analysis.language import changes, classes, repeats
 from dimtensor.analysis.language.summaries import Occasion
 from dimtensor.analysis.machine import MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
 from dimtensor.analysis.reading.syntax import FUNCTIONS, is_generator, is_stub
@@ -23,6 +23,7 @@ from dimtensor.analysis.state.values import (
     Function,
     Instance,
     List,
+    Partial,
     Scope,
     Unknown,
     Value,
@@ -73,16 +74,26 @@ def forget(
     """Forget what a function that is not followed may change."""
     reason = f"{function.name} may change it"
     m.forget_globals(function)
+    changes.forget_stores(m, function, bound, reason)
     for value in bound.values():
         unknowns.escape(m, value, reason)
     if receiver is not None:
         reached = classes.reached_from(receiver.cls, [function.name])
         for name, writers in classes.changeable(receiver.cls).items():
             if reached.intersection(writers):
-                m.set(receiver, ("set", name.removesuffix("[]")), MISSING)
+                m.set(receiver, ("set", name.removesuffix("[]").partition(".")[0]), MISSING)
                 m.set(receiver, "<changed>", True)
         for name in classes.written_by(receiver.cls, reached) & receiver.slots.keys():
             m.set(receiver, name, m.unknown(reason))
+
+
+def hand_over(m: Machine, value: Value, reason: str) -> None:
+    """Forget what code that is not followed may change through a value, or by calling it."""
+    unknowns.escape(m, value, reason)
+    for one in leaves(value):
+        call = Call(m.statement, one.args if type(one) is Partial else ())
+        if type(function := one.function if type(one) is Partial else one) is Function:
+            forget(m, function, {}, receiver_of(function, call))
 
 
 def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value:
@@ -135,6 +146,8 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
             result = run(m, frame, node)
     finally:
         m.limit = limit
+    if frame.yields is not None:
+        changes.forget_since(m, mark, f"{function.name} changes it whenever it is resumed")
     if occasion:
         occasion.keep(result, is_own_check=False)
     if result is MISSING:

@@ -12,7 +12,7 @@ from typing import Any
 
 from dimtensor.analysis.language import sequences
 from dimtensor.analysis.machine import Exits, Machine
-from dimtensor.analysis.state.joins import as_items, join, join_all, renew
+from dimtensor.analysis.state.joins import as_items, join, renew
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.store import Place
 from dimtensor.analysis.state.values import CLOCK, ITEMS, MISSING, Many, Pass, Unknown, Value
@@ -36,11 +36,11 @@ def over(
     """Run `body` on each item, and then `otherwise` unless it broke off."""
     limit = MAX_UNROLLED_NUMBERS if all(type(item) is int for item in items) else MAX_UNROLLED
     if len(items) > (limit if m.steps < m.ceiling else MAX_UNROLLED_LATE):
-        items = [Many(join_all(m, items), sequences.length(m, items))]
+        items = [Many(sequences.standing_for(m, items), sequences.length(m, items))]
     breaks = Exits(m.mark(), len(m.open))
 
     def on_any(like: Value) -> None:
-        body(renew(m, like))
+        body(sequences.any_item(m, [like]))
 
     def run() -> None:
         for item in items:
@@ -164,7 +164,7 @@ def _until_steady(
             m.set(cell, key, value if key is ITEMS else renew(m, value))
     for cell, (old, added) in grown.items():
         total = count * sequences.length(m, added)
-        m.set(cell, ITEMS, (*old, Many(join_all(m, added), total, is_extra)))
+        m.set(cell, ITEMS, (*old, Many(sequences.standing_for(m, added), total, is_extra)))
     for (cell, key), value in m.changes(mark).items():
         if (
             cell is not m.known

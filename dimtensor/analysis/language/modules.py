@@ -12,8 +12,9 @@ from typing import Any
 
 from dimtensor import dims
 from dimtensor.analysis.declared import hints
+from dimtensor.analysis.language.changes import PLAIN
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.reading import surveys
+from dimtensor.analysis.reading import stores, surveys
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.reading.reads import ATTRIBUTES, INNER_IMPORTS, Part, words_in
 from dimtensor.analysis.reading.surveys import ask
@@ -22,6 +23,7 @@ from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
+    Array,
     Cell,
     Choice,
     Class,
@@ -105,7 +107,7 @@ def lookup(m: Machine, name: str, scope: Scope) -> Value:
     if script is not None and script.module is module and name in script.slots:
         return script.slots[name]
     if (value := global_value(m, module, name)) is not MISSING:
-        return value
+        return _unless_patched(m, module, name, value) if name in m.patched else value
     if hasattr(builtins, name) and not name.startswith("__"):
         return m.external(f"builtins.{name}")
     return m.unknown(f"{name} is not defined where the analysis can see")
@@ -119,7 +121,18 @@ def member(m: Machine, module: Module, name: str, reader: Part | None = None) ->
     if value is MISSING or value is _PENDING:
         inner = m.loader.inside(reader, module.folders, name)
         value = _handed(m, inner, reader) if inner else global_value(m, module, name)
-    return m.unknown(f"{module.name} has no {name} in its source") if value is MISSING else value
+    if value is MISSING:
+        return m.unknown(f"{module.name} has no {name} in its source")
+    return _unless_patched(m, module, name, value) if name in m.patched else value
+
+
+def _unless_patched(m: Machine, module: Module, name: str, value: Value) -> Value:
+    """What the top level changes in place is followed, so there only an assignment counts."""
+    owners = m.patched[name]
+    is_changed = "" in owners and not m.script and isinstance(value, Cell | Array)
+    if is_changed or module.name in owners:
+        return Unknown(f"another module changes {module.name}.{name}", name, m.now)
+    return value
 
 
 def _handed(m: Machine, module: Module | External, reader: Part) -> Value:
@@ -189,12 +202,17 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
     scope = Scope(module, None, None)
     m.execute(statements if is_wrapped else [statement], scope)
     value = scope.slots.get(name, _PENDING)
-    if type(value) in (List, Dict) and (
-        not value.slots[ITEMS] or ask(module, surveys.changes_items, name)
-    ):
+    steps = ask(module, stores.changes_to, name) if isinstance(value, Cell | Array) else frozenset()
+    if type(value) in (List, Dict) and (steps or not value.slots[ITEMS]):
         return Unknown(f"the global {name} is filled as the program runs")
-    if value is None or (type(value) is Instance and ask(module, surveys.writes_attributes, name)):
+    if (
+        value is None
+        or (steps if type(value) is Instance else stores.SHAPE in steps)
+        or (isinstance(value, PLAIN) and ask(module, stores.assigns_any_global))
+    ):
         return Unknown(f"the global {name} is set as the program runs")
+    if type(value) is Instance:
+        value.slots["<changed>"] = True  # any of its methods may have run
     return value
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import re
 from typing import Any
 
 from dimtensor.analysis.declared import solving
@@ -12,10 +11,20 @@ from dimtensor.analysis.declared.given import Maker, is_foreign
 from dimtensor.analysis.declared.hints import ANY, ClassHint, Solution
 from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
 from dimtensor.analysis.declared.solving import Solver
-from dimtensor.analysis.language import calls, classes, functions, modules, repeats
+from dimtensor.analysis.language import (
+    calls,
+    changes,
+    classes,
+    functions,
+    modules,
+    repeats,
+    sequences,
+)
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
-from dimtensor.analysis.ops.results import rebind
+from dimtensor.analysis.ops.aliases import rebind
+from dimtensor.analysis.reading import stores
+from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import shape_text
@@ -53,7 +62,6 @@ from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 ON_SET = "<set>"
 """The member of a built-in class that is called before one of its attributes is set."""
-_RECONFIGURES = re.compile(r"_?(set|reset|resize|prune|tie|init|load)_")
 _SETTINGS = (int, bool, float, str, type(None), tuple)
 
 
@@ -94,7 +102,8 @@ def initialize(m: Machine, instance: Instance, call: Call, after: Class | None =
 
 def record_signature(m: Machine, cls: Class) -> Signature:
     if Signature not in cls.cache:
-        named = []
+        named: list[Parameter] = []
+        by_keyword: list[Parameter] = []
         for name, (statement, owner) in classes.fields(cls).items():
             default = statement.value
             if isinstance(default, ast.Call) and is_named(default, "field", "Field"):
@@ -108,8 +117,9 @@ def record_signature(m: Machine, cls: Class) -> Signature:
                     else options.get("default")
                 )
             hint = classes.declared(m, cls, name)
-            named.append(Parameter(name, hint[0] if hint else ANY, default, owner.scope))  # type: ignore[arg-type]
-        cls.cache[Signature] = Signature(named, len(named))
+            parameter = Parameter(name, hint[0] if hint else ANY, default, owner.scope)  # type: ignore[arg-type]
+            (by_keyword if classes.is_keyword_only(owner, statement) else named).append(parameter)
+        cls.cache[Signature] = Signature(named + by_keyword, len(named))
     found: Signature = cls.cache[Signature]
     return found
 
@@ -142,8 +152,9 @@ def _fill_record(m: Machine, instance: Instance, cls: Class, call: Call) -> Valu
     if classes.is_output(cls) and "__post_init__" not in cls.members:
         m.set(instance, FIELDS, tuple(parameter.name for parameter in signature.named))
     elif classes.has_code(instance.cls, "__post_init__"):
+        passed = [attribute(m, instance, name, call.node) for name in classes.init_variables(cls)]
         try:
-            m.call(attribute(m, instance, "__post_init__", call.node), Call(call.node, ()))
+            m.call(attribute(m, instance, "__post_init__", call.node), call.passing(*passed))
         except Invalid:
             instance.given = True
     return None
@@ -192,9 +203,7 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
     elif cls is Class or cls is ClassHint:
         owner = value if cls is Class else value.cls
         found = (
-            owner.name
-            if name == "__name__"
-            else _bound(m, classes.find(m, owner, name)[0], owner, node)
+            owner.name if name == "__name__" else _bound(m, _member(m, owner, name), owner, node)
         )
     elif cls is Record and name in value.names:
         return value[value.names.index(name)]
@@ -209,6 +218,16 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
     elif cls in (List, Dict):
         unknowns.escape(m, value, f"{name} may change it")
     return m.unknown(f"the attribute {name} is not followed") if found is MISSING else found
+
+
+def _member(m: Machine, cls: Class, name: str) -> Value:
+    """A member of a class or `MISSING`, unless it is assigned from outside."""
+    member, owners = classes.find(m, cls, name)[0], m.patched.get(name)
+    if owners and member is not MISSING:
+        names = {base.name.rpartition(".")[2] for base in cls.order}
+        if not owners.isdisjoint({"cls", *names}):
+            return Unknown(f"{cls.name}.{name} is assigned anew", name, m.now)
+    return member
 
 
 def _of_shaped_object(m: Machine, array: Array, name: str, node: Node) -> Value:
@@ -258,7 +277,15 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
         return instance.cls
     if name == "_replace" and instance.cls.record == "tuple":
         return Partial(m.external("dataclasses.replace"), (instance,))
-    member, _ = classes.find(m, instance.cls, name)
+    if name in stores.TABLES:
+        table = Instance(m.external("builtins.<attributes>"), m.now)
+        table.slots["<owner>"] = instance
+        return table
+    member = _member(m, instance.cls, name)
+    if type(member) is Instance and classes.has_code(member.cls, "__get__"):
+        return m.unknown(f"{name} is a descriptor")
+    if changes.OPEN in instance.slots and isinstance(member, _SETTINGS):
+        return m.unknown(f"{name} may be set by a name that is computed")
     if isinstance(member, Function | Native) and name not in instance.lazy:
         value = _bound(m, member, instance, node)
         label = f"{instance.name}.{name}"
@@ -379,15 +406,28 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
     cls, changeable = instance.cls, classes.changeable(instance.cls)
     is_container = any(type(leaf) in (List, Dict) for leaf in leaves(value))
     writers = changeable.get(name) or (changeable.get(f"{name}[]") if is_container else None)
+    if type(value) in (int, tuple) and not writers and not _keep_sizes(changeable.get(stores.ANY)):
+        writers = changeable[stores.ANY]
+    if f"{name}." in changeable:
+        for key, methods in changeable.items():
+            if key.startswith(f"{name}.") and not _keep_sizes(methods):
+                reason = f"{methods[0]} may change it"
+                changes.forget_store(m, value, key.partition(".")[2], reason, is_deep=True)
+        m.set(instance, ("set", name), True)
     is_placeholder = value is None or (
         isinstance(value, _SETTINGS) and classes.is_set_from_outside(cls, name)
     )
-    if writers and all(map(_RECONFIGURES.match, writers)) and not isinstance(value, _SETTINGS):
+    if _keep_sizes(writers) and not isinstance(value, _SETTINGS):
         writers = None  # its sizes are symbols, which stand for those after such a call too
-    if not (writers or is_placeholder):
+    is_replaced = not (writers or is_placeholder) and _may_be_replaced(m, instance, name, value)
+    if not (writers or is_placeholder or is_replaced):
         return value
     annotation = classes.declared(m, cls, name)
-    if type(value) is Array and writers and not (annotation and annotation[0].has_shapes):
+    if is_replaced:
+        if annotation and annotation[0].has_shapes:
+            return value
+        value = m.likely(value, m.unknown(f"self.{name} is replaced outside its class"))
+    elif type(value) is Array and writers and not (annotation and annotation[0].has_shapes):
         value = _steady(m, instance, name, value)
     elif annotation and annotation[0].has_shapes:
         known = dict(solving.arguments_of(m, instance, annotation[1]))
@@ -397,6 +437,22 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
     m.set(instance, name, value)
     m.set(instance, ("set", name), True)
     return value
+
+
+def _keep_sizes(writers: list[str] | None) -> bool:
+    return all(map(stores.RECONFIGURES.match, writers or ()))
+
+
+def _may_be_replaced(m: Machine, instance: Instance, name: str, value: Value) -> bool:
+    """Whether a subclass or other code in its class's file puts something else in its place."""
+    cls = instance.cls
+    if m.is_guessing or not instance.given or cls.scope is None or type(value) is Unknown:
+        return False
+    is_symbol = isinstance(value, Poly)  # which stands for the new size too
+    return not is_symbol and (
+        name in ask(cls.scope.module, stores.replaced_parts)
+        or name in ask(cls.scope.module, stores.set_by_heirs, cls.name)
+    )
 
 
 def share_containers(m: Machine, owner: Instance, part: Instance) -> None:
@@ -435,7 +491,7 @@ def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
 
 def _after(m: Machine, instance: Instance, writer: str, name: str, value: Value) -> Value:
     method = classes.find(m, instance.cls, writer)[0]
-    if type(method) is not Function:
+    if type(method) is not Function or method.binding == "property":
         return Unknown(f"self.{name} is set by {writer}")
     with m.apart(method.scope) as other:
         mark = other.mark()
@@ -460,8 +516,9 @@ def set_attribute(
     if type(target) is Instance:
         member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
         if type(member) is Function and member.binding == "property":
-            _check_setter(m, target, member, value, node)
-            m.set(target, f"_{name}", m.unknown(f"the setter of {name} is not followed"))
+            _call_setter(m, target, member, value, node)
+            return
+        if type(member) is Instance and classes.has_code(member.cls, "__set__"):
             return
         annotation = classes.declared(m, target.cls, name) if target.cls.node else None
         if annotation and annotation[0].is_checked and not (value is None or _is_post_init(scope)):
@@ -471,27 +528,40 @@ def set_attribute(
             value = _keeping_dims(m, target, name, value, node, scope)
         if (hook := classes.find(m, target.cls, ON_SET)[0]) is not MISSING:
             m.call(hook, Call(node, (target, name, value)))
-        m.set(target, name, value)
+        is_own = type(node) is ast.Attribute and is_named(node.value, "self")
+        for one in (others := () if is_own else sequences.originals(m, target)):
+            m.set(one, name, renew(m, join(m, one.slots.get(name, MISSING), value)))
+        if target not in others:
+            m.set(target, name, value)
         if "<changed>" in target.slots:
             m.set(target, ("set", name), True)
     elif type(target) is Array and name in ("shape", "data"):
         new = value if name == "data" else m.unknown("its shape was assigned")
         rebind(m, target, new)
+    elif type(target) is Array and name == "dtype":
+        rebind(m, target, m.unknown("its dtype was assigned"))
+    elif type(target) in (Module, Class):
+        m.patched.setdefault(name, set()).add(target.name.rpartition(".")[2])
     elif type(target) is Unknown:
+        if m.exposed and not target.is_input:
+            changes.forget_in_models(m, name, value)
         target.derived["part", name] = Unknown(target.reason, made_in=m.now)
         if name == "shape":
             target.derived.pop(Array, None)
 
 
-def _check_setter(m: Machine, target: Instance, getter: Function, value: Value, node: Node) -> None:
-    """Hold what a property is given to the annotation of its setter."""
-    owner = getter.owner
-    for method in classes.methods(owner) if owner and owner.has_dims else ():
+def _call_setter(m: Machine, target: Instance, getter: Function, value: Value, node: Node) -> None:
+    """Hold what a property is given to the annotation of its setter, and forget what that sets."""
+    owner, reason = getter.owner, f"the setter of {getter.name} is not followed"
+    for method in classes.methods(owner) if owner else ():
         if method.name == getter.name and any(is_named(d, "setter") for d in method.decorator_list):
             setter = Function(method, getter.scope, owner)
-            known = functions.known_variables(m, setter, target)
-            for parameter in signature_of(m, setter).named[1:2]:
-                solving.check(m, node, parameter.hint, value, getter.name, known)
+            functions.forget(m, setter, {}, target)
+            if owner and owner.has_dims:
+                known = functions.known_variables(m, setter, target)
+                for parameter in signature_of(m, setter).named[1:2]:
+                    solving.check(m, node, parameter.hint, value, getter.name, known)
+    m.set(target, f"_{getter.name}", m.unknown(reason))
 
 
 def _keeping_dims(

@@ -13,13 +13,14 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import MAX_LISTED, as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import Facts
-from dimtensor.analysis.state.joins import join_all, renew, same
+from dimtensor.analysis.state.joins import as_items, join, join_all, renew, same
 from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
     Array,
     Call,
+    Cell,
     Choice,
     Dict,
     Instance,
@@ -149,7 +150,32 @@ def _numbers(facts: Facts, numbers: Range) -> Items:
 
 
 def any_item(facts: Facts, items: Sequence[Value]) -> Value:
-    return renew(facts, join_all(facts, items))
+    return renew(facts, standing_for(facts, items))
+
+
+def standing_for(facts: Facts, items: Sequence[Value]) -> Value:
+    """One value for some items. A change to it may be one to any of them, and need not be."""
+    like = join_all(facts, items)
+    _note_originals(facts, like, [item.item if type(item) is Many else item for item in items])
+    return like
+
+
+def _note_originals(facts: Facts, like: Value, items: list[Value]) -> None:
+    for one in leaves(like):
+        if type(one) in (List, Dict, Instance):
+            cells = [leaf for item in items for leaf in leaves(item) if type(leaf) is type(one)]
+            found = [own for cell in (one, *cells) for own in originals(facts, cell)]
+            facts.interned["originals", one] = tuple(dict.fromkeys([*cells, *found]))
+        elif type(one) is tuple:
+            rows = [item for item in items if type(item) is tuple and len(item) == len(one)]
+            for inner, *cells in zip(one, *rows, strict=True):
+                _note_originals(facts, inner, cells)
+
+
+def originals(facts: Facts, picked: Cell) -> tuple[Cell, ...]:
+    """What a list, a dict or an object may be that has been picked from among several."""
+    found: tuple[Cell, ...] = facts.interned.get(("originals", picked), ())
+    return found
 
 
 def pick(facts: Facts, items: Items, index: Value) -> Value:
@@ -288,7 +314,10 @@ def update(m: Machine, target: List | Dict, change: Any) -> None:
             return replace(items, yes=changed(items.yes), no=changed(items.no))
         return bounded(m, change(spelled_out(m, items)))
 
-    m.set(target, ITEMS, changed(target.slots[ITEMS]))
+    for one in (others := originals(m, target)):
+        m.set(one, ITEMS, as_items(join(m, one.slots[ITEMS], changed(one.slots[ITEMS]))))
+    if target not in others:
+        m.set(target, ITEMS, changed(target.slots[ITEMS]))
 
 
 def unpack(m: Machine, items: Items, names: Sequence[str], star: int | None) -> list[Value] | None:

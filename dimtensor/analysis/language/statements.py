@@ -318,18 +318,35 @@ def _try(m: Machine, node: ast.Try, scope: Scope) -> None:
 
 @_executes("With", "AsyncWith")
 def _with(m: Machine, node: ast.With, scope: Scope) -> None:
-    may_fail = False
+    def send(manager: Value, method: str, *args: Value) -> Value:
+        try:
+            return m.call(m.attribute(manager, method, node), Call(node, args))
+        except Invalid:
+            return m.unknown("it comes from a with statement")
+
+    may_fail, entered = False, []
     for item in node.items:
         manager = m.evaluate(item.context_expr, scope)
         may_fail |= expecting.is_expecting(item.context_expr)
+        if is_own := type(manager) is Instance:
+            entered.append(manager)
+        value = send(manager, "__enter__") if is_own or item.optional_vars else None
         if item.optional_vars:
-            try:
-                entered = m.call(m.attribute(manager, "__enter__", node), Call(node, ()))
-            except Invalid:
-                entered = m.unknown("it comes from a with statement")
-            assign(m, item.optional_vars, entered, scope)
+            assign(m, item.optional_vars, value, scope)
+
+    def leave() -> None:
+        for manager in reversed(entered):
+            send(manager, "__exit__", None, None, None)
+
     run = functools.partial(_attempt, m, node.body, scope, may_fail, node.body)
-    m.branch(not may_fail or m.usually(), run, lambda: _forget_names(m, node.body, scope))
+    finals = m.frame.finals
+    count = len(finals)
+    finals += [(len(m.frame.loops), leave)] * bool(entered)
+    try:
+        m.branch(not may_fail or m.usually(), run, lambda: _forget_names(m, node.body, scope))
+    finally:
+        del finals[count:]
+    leave()
 
 
 @_executes("Match")
@@ -384,6 +401,7 @@ def _fits(m: Machine, pattern: ast.pattern, value: Value, scope: Scope) -> bool 
 @_executes("FunctionDef", "AsyncFunctionDef", "ClassDef")
 def _definition(m: Machine, node: Any, scope: Scope) -> None:
     if scope is m.script and len(modules.index_of(scope.module).bindings.get(node.name, ())) == 1:
+        _forget_registries(m, node, scope)
         return  # it is a global, which is worked out when it is needed
     set_name(m, node.name, m.define(node, scope), scope)
     if m.is_checking and scope.function is not None:
@@ -392,6 +410,15 @@ def _definition(m: Machine, node: Any, scope: Scope) -> None:
             m.set(m.known, agreement.NESTED, True)
         m.check_nested(node, scope)
         m.undo(mark)
+
+
+def _forget_registries(m: Machine, node: ast.FunctionDef | ast.ClassDef, script: Scope) -> None:
+    """A decorator of the file's own may enter a definition in one of its lists or dicts."""
+    bindings = modules.index_of(script.module).bindings
+    for decorator in node.decorator_list:
+        name = getattr(getattr(decorator, "func", decorator), "id", "")
+        if any(isinstance(one, syntax.FUNCTIONS) for one in bindings.get(name, ())):
+            functions.hand_over(m, modules.lookup(m, name, script), f"{name} may change it")
 
 
 @_executes("Import", "ImportFrom")

@@ -50,9 +50,7 @@ def _nothing(m: Machine, call: Call) -> None:
     return None
 
 
-@native(
-    "torch.nn.Module", "to cpu cuda float double half bfloat16 type train eval apply requires_grad_"
-)
+@native("torch.nn.Module", "to cpu cuda float double half bfloat16 type train eval requires_grad_")
 @native("dimtensor.nn.Module", "train eval freeze unfreeze astype to_device")
 def _itself(m: Machine, call: Call) -> Value:
     return call.get(0)

@@ -154,7 +154,7 @@ class Runner(Timed):
             name, is_inner = getattr(target, "attr", ""), type(target.value) is ast.Attribute
             is_replaced = name in ("data", "shape") and type(statement) is ast.Assign
             if is_replaced and is_inner and type(holder) is Array:
-                # `rebind` does not look for a tensor deep inside a model.
+                # `rebind` does not find a tensor that a live object has made on demand.
                 self.assign(target.value, self.unknown(f"its {name} was assigned"), scope)
             for one in leaves(holder):
                 self._write_to(one, name)
@@ -182,7 +182,7 @@ class Runner(Timed):
         if cls is Function and entered == self.entered:
             if not (functions.is_ours(callee) or signature_of(self, callee).has_shapes):
                 self._pass_over(callee, call)
-        elif cls is External and callee.name.removeprefix("builtins.") in _REBINDERS:
+        elif cls in (External, Native) and callee.name.removeprefix("builtins.") in _REBINDERS:
             self.loader.lose_all(self, f"{callee.name.rpartition('.')[2]}() may have changed it")
         elif cls is Native and callee.name.endswith((".Module.train", ".Module.eval")):
             mode = callee.name.endswith("train") and call.get(1, "mode", True)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import operator
-from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.libraries.table import Effect, Object
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.aliases import may_give_itself, rebind
 from dimtensor.analysis.ops.forms import ARITHMETIC
 from dimtensor.analysis.ops.likelihood import even_part, note_fit, window_rank
 from dimtensor.analysis.ops.operands import Reader
@@ -19,13 +18,11 @@ from dimtensor.analysis.state.values import (
     MISSING,
     POSITIONS,
     Array,
-    Cell,
     Dict,
     Instance,
     List,
     Many,
     Record,
-    Unknown,
     Value,
 )
 from dimtensor.dims import ConstDim
@@ -79,6 +76,8 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
         rebind(m, use.call.args[0], value)
     elif model.library == "torch" and type(out := use.call.kwargs.get("out")) is Array:
         rebind(m, out, value)  # PyTorch resizes it
+    elif may_give_itself(name) and use.call.args and type(value) is type(use.call.args[0]) is Array:
+        value.alias = use.call.args[0].alias or use.call.args[0]
     return value
 
 
@@ -184,27 +183,6 @@ def _note_splits(m: Machine, old: tuple[Any, ...], new: tuple[Any, ...]) -> None
         for key in [key for key in m.known.slots if type(key) is tuple and key[0] == "split"]:
             if all(part in old and part in new for part in m.known.slots[key]):
                 m.set(m.known, key, MISSING)
-
-
-def rebind(m: Machine, old: Value, new: Value) -> None:
-    """Give a tensor's new shape to the variables, attributes and lists that hold it."""
-    scopes = [frame.scope for frame in m.frames[m.base :]]
-    new = replace(new, held=True) if type(new) is Array else new
-
-    def renewed(value: Value) -> Value:
-        if type(value) is tuple:
-            items = tuple(map(renewed, value))
-            return value if all(map(operator.is_, items, value)) else items
-        tensor = value.derived.get(Array) if type(value) is Unknown else value
-        if not type(tensor) is type(old) is Array:
-            return value
-        return new if tensor is old or (tensor.dims and tensor.dims is old.dims) else value
-
-    held = [one for scope in scopes for one in scope.slots.values() if isinstance(one, Cell)]
-    for cell in (*scopes, *held):
-        for name, value in list(cell.slots.items()):
-            if (changed := renewed(value)) is not value:
-                m.set(cell, name, changed)
 
 
 def _is_firm(dim: Any) -> bool:

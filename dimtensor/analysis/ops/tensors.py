@@ -10,8 +10,8 @@ from dataclasses import replace
 from dimtensor.analysis.language import sequences
 from dimtensor.analysis.libraries.table import Entry, Library
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.aliases import rebind
 from dimtensor.analysis.ops.applying import apply
-from dimtensor.analysis.ops.results import rebind
 from dimtensor.analysis.reading import surveys
 from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.state import unknowns
@@ -167,7 +167,7 @@ def attribute(m: Machine, array: Array, name: str, node: Node) -> Value:
         return Unknown("", name)
     if name == "numpy" and array.library == "torch":
         return Native(name, lambda m, call: replace(array, library="numpy"))
-    if name == "set_":
+    if name in ("set_", "as_strided_", "swapaxes_", "swapdims_"):
         return Native(name, lambda m, call: _forget(m, array))
     library = library_named(array.library)
     if name == "item" and array.library == "dimtensor":
@@ -191,7 +191,7 @@ def method_of_each(m: Machine, value: Value, name: str, node: Node) -> Value:
 
 
 def _forget(m: Machine, array: Array) -> Value:
-    rebind(m, array, unknown := m.unknown("its storage was replaced"))
+    rebind(m, array, unknown := m.unknown("its shape was changed in place"))
     return unknown
 
 

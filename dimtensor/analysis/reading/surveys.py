@@ -12,16 +12,12 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from dimtensor.analysis.reading.sources import Source
-from dimtensor.analysis.reading.syntax import FUNCTIONS, is_named, statements
+from dimtensor.analysis.reading.syntax import is_named, statements
 from dimtensor.analysis.state.values import Module
 
 T = TypeVar("T")
 
 _EMPTY = Source("", "", ast.Module([], []), "")
-_WRITES = re.compile(r"(\.\w+)+\s*[-+*]?=[^=]")
-_CHANGES = re.compile(
-    r"(\[.*\]\s*[-+|]?=[^=]|\.(append|extend|insert|update|setdefault|pop|add|clear|remove)\()"
-)
 _UNLIKE_ARRAYS = re.compile(
     r"sparse|pandas|xarray|tensorflow|keras|LinearOperator|np\.(as)?mat(rix)?\("
 )
@@ -69,23 +65,6 @@ def rebound_globals(source: Source) -> set[str]:
     return {name for names in lists for name in re.findall(r"\w+", names)}
 
 
-def changes_items(source: Source, name: str) -> bool:
-    return _is_followed_by(source.text, name, _CHANGES)
-
-
-def writes_attributes(source: Source, name: str) -> bool:
-    return _is_followed_by(source.text, name, _WRITES)
-
-
-def _is_followed_by(text: str, name: str, pattern: re.Pattern[str]) -> bool:
-    end = 0
-    while (start := text.find(name, end)) >= 0:
-        end = start + len(name)
-        if pattern.match(text, end) and not re.match(r"\w", text[start - 1 : start]):
-            return True
-    return False
-
-
 def assigned_members(source: Source) -> set[tuple[str, str]]:
     """Each `Name.attribute` that is assigned to."""
     return _line_starts(source, r"([A-Z]\w*)\.(\w+) *[-+*]?=(?!=)")
@@ -94,18 +73,6 @@ def assigned_members(source: Source) -> set[tuple[str, str]]:
 def assigned_attributes(source: Source) -> set[str]:
     """Those that are assigned other than through `self`."""
     return _line_starts(source, r"(?!self\.\w+ )[\w.\[\]-]+\.(\w+) *[-+]?= ")
-
-
-def overrides(source: Source) -> set[tuple[str, str]]:
-    """The name of each base class, with that of each method of its subclasses."""
-    return {
-        (getattr(base.value if isinstance(base, ast.Subscript) else base, "id", ""), method.name)
-        for node in statements(source.tree.body)
-        if isinstance(node, ast.ClassDef)
-        for base in node.bases
-        for method in node.body
-        if isinstance(method, FUNCTIONS)
-    }
 
 
 def twin_parameters(source: Source, name: str, depth: int = 0) -> frozenset[frozenset[str]]:

@@ -87,6 +87,8 @@ class Array:
     source: object = None
     """The same for tensors that differ only by such axes, and `POSITIONS` for a range.
     For an object of another class that has a shape, its `Instance`."""
+    alias: Array | None = None
+    """The tensor that it may be, as the result of `x.contiguous()` may be `x`."""
 
     @property
     def run(self) -> Run | None:

@@ -101,6 +101,7 @@ def _reverse(m: Machine, call: Call) -> None:
 
 @native("builtins.list", "sort")
 @native("random", "shuffle")
+@native("numpy.random", "shuffle")
 def _sort(m: Machine, call: Call) -> None:
     if type(target := m.narrow(call.get(0))) is List:
         sequences.update(m, target, lambda items: _shuffled(m, items, sequences.length(m, items)))

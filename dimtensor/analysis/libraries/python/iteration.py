@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dimtensor.analysis.declared.signatures import signature_of
-from dimtensor.analysis.language import loops, sequences
+from dimtensor.analysis.declared.signatures import bind, signature_of
+from dimtensor.analysis.language import functions, loops, sequences
 from dimtensor.analysis.libraries.natives import native
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent
@@ -228,10 +228,14 @@ def _repeat(m: Machine, call: Call) -> Value:
 def _context_manager(m: Machine, call: Call) -> Value:
     """`with` gives what the generator is declared to yield."""
     function = call.get(0)
-    if type(function) is not Function or not signature_of(m, function).result.has_shapes:
+    if type(function) is not Function:
         return m.unknown("it is a context manager")
 
     def make(m: Machine, inner: Call) -> Value:
+        if not (signature := signature_of(m, function)).result.has_shapes:
+            bound = bind(m, signature, inner)[0]
+            functions.forget(m, function, bound, functions.receiver_of(function, inner))
+            return m.unknown("it is a context manager")
         item = sequences.any_item(m, sequences.items_of(m, m.call(function, inner), inner.node))
         manager = Instance(Class("contextmanager"), m.now)
         manager.slots["__enter__"] = Native("__enter__", lambda m, call: item)

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
+from dataclasses import replace
 
 from dimtensor.analysis.declared.hints import ClassHint, Plain, TensorHint, UnionHint
-from dimtensor.analysis.language import classes, conditions, objects
+from dimtensor.analysis.language import changes, classes, conditions, objects, sequences
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
+from dimtensor.analysis.libraries.python.containers import dictionary
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.reading import stores
+from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import set_default
 from dimtensor.analysis.state.values import (
+    CONTENT,
     ITEMS,
     MISSING,
     Array,
@@ -27,6 +33,7 @@ from dimtensor.analysis.state.values import (
     List,
     Many,
     Native,
+    Node,
     Partial,
     Quotient,
     Scope,
@@ -35,6 +42,7 @@ from dimtensor.analysis.state.values import (
     Unknown,
     Value,
     is_stretch,
+    leaves,
     object_of,
 )
 from dimtensor.shapes.algebra import symbols
@@ -44,6 +52,7 @@ from dimtensor.shapes.unknown import SOME_FLOAT, Symbolic
 NATIVES["builtins.Ellipsis"] = ...
 NATIVES["typing.TYPE_CHECKING"] = False
 
+_WORD = re.compile(r"^[A-Za-z_]+")
 _SEQUENCE = {"Sequence", "Iterable", "Collection", "Sized"}
 _NUMBER = {"Number", "Real", "Complex"}
 _TYPES = {
@@ -220,18 +229,74 @@ def _getattr(m: Machine, call: Call) -> Value:
 
 
 @native("builtins", "setattr")
+@native("builtins.object", "__setattr__")
 def set_attribute(m: Machine, call: Call) -> None:
+    name, new = m.narrow(call.get(1)), call.get(2, "tensor", None)
+
     def one(target: Value) -> None:
-        if type(name := m.narrow(call.get(1))) is str:
-            objects.set_attribute(
-                m, target, name, call.get(2, "tensor", None), call.node, m.frame.scope
-            )
+        if type(name) is str:
+            objects.set_attribute(m, target, name, new, call.node, m.frame.scope)
         elif type(target) is Instance:
-            for key, value in list(target.slots.items()):
-                if type(key) is str and value is None:
-                    m.set(target, key, m.unknown("setattr may change it"))
+            _set_some_attribute(m, target, new, call.node)
+        elif type(target) is Unknown and not target.is_input:
+            changes.forget_in_models(m, name, new)
 
     m.each(call.get(0), one)
+
+
+def _set_some_attribute(m: Machine, target: Instance, new: Value, node: Node) -> None:
+    """It takes the place of one of its sort, though a constructor only adds layers and tensors."""
+    reason, sorts = "it may be set by a name that is computed", {*map(type, leaves(new))}
+    function, names = m.frame.scope.function, getattr(node, "args", [])[-2:-1]
+    is_built = function is not None and function.name in classes.CONSTRUCTORS
+    texts = (getattr(part, "value", None) for name in names for part in ast.walk(name))
+    is_key = any(isinstance(name, ast.Subscript) for name in names)
+    words = [word for text in texts if type(text) is str for word in _WORD.findall(text)]
+
+    def may_be(name: str, old: Value) -> bool:
+        if not (is_key or all(word in name for word in words)):
+            return False
+        if type(old) in (Instance, Array):
+            return not is_built and bool(sorts & {type(old), Unknown})
+        return changes.is_setting(name, old) and not sorts <= {Instance, Array}
+
+    changes.forget_attributes(m, target, may_be, reason)
+    if Instance in sorts and not is_built:
+        unknowns.escape(m, target.slots.get(CONTENT), reason)
+
+
+_ATTRIBUTES = native_class("builtins.<attributes>")
+"""What `x.__dict__` is. It has only the methods that change `x`."""
+_ATTRIBUTES.is_open = True
+
+
+@native("builtins", "vars")
+def _vars(m: Machine, call: Call) -> Value:
+    return m.attribute(call.get(0), "__dict__", call.node)
+
+
+@native(_ATTRIBUTES.name, "__setitem__")
+def _set_entry(m: Machine, call: Call) -> None:
+    set_attribute(m, call.rest().after(call.get(0).slots["<owner>"]))
+
+
+@native(_ATTRIBUTES.name, "update")
+def _set_entries(m: Machine, call: Call) -> None:
+    for pair in sequences.flattened(m, dictionary(m, call.rest()).items):
+        parts = (sequences.part(pair.item if type(pair) is Many else pair, i) for i in (0, 1))
+        _set_entry(m, call.passing(call.args[0], *parts))
+
+
+@native("builtins", "exec globals")
+def _on_globals(m: Machine, call: Call) -> Value:
+    script = m.script
+    if script and ask(script.module, stores.assigns_any_global):
+        for name, value in list(script.slots.items()):
+            if isinstance(value, changes.PLAIN):
+                m.set(
+                    script, name, Unknown("it may be set by a name that is computed", name, m.now)
+                )
+    return m.unknown("it is not followed")
 
 
 @native("builtins", "super")
@@ -262,6 +327,8 @@ def _copied(m: Machine, value: Value, seen: dict[Cell, Cell], depth: int) -> Val
     if type(value) is Choice:
         yes, no = (_copied(m, side, seen, depth) for side in (value.yes, value.no))
         return Choice(value.test, yes, no, value.within)
+    if depth and type(value) is Array:  # with dims of its own, as in `aliases`
+        return replace(value, dims=(*value.dims,), alias=None)
     if not depth or type(value) not in (List, Dict, Instance):
         return value
     if value not in seen:
