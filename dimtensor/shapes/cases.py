@@ -3,19 +3,22 @@
 A rule is written for fixed ranks and plain arguments. In the analysis an operand may be
 `Tensor[*Bs, D]` and an axis any int, so `explore` runs the rule once in each *case*: each length of
 a `Run`, each option of a `OneOf`, each answer to a `choose`. What all cases agree on is the result,
-and only what fails in all of them is an error.
+and only what fails in all of them is an error. In a result, a symbol whose key is a `Run` stands
+for the product of its axes.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import Symbol, factors_of, merged, symbol, symbols
+from dimtensor.shapes.algebra import Symbol, exact_div, factors_of, merged, symbol, symbols
 from dimtensor.shapes.spec import Kind, KindError, Pattern, Run, Spec
 from dimtensor.shapes.unknown import UNKNOWN, Extent, Symbolic, Undecided
 
@@ -228,6 +231,19 @@ def is_axis_of_run(part: Symbol) -> bool:
     return type(part.key) is tuple
 
 
+def _merged_run(sizes: list[Extent], cases: list[_Case]) -> Extent:
+    """A size that is in each case the same multiple of the product of a loose run's axes."""
+    for key, (run, dims) in cases[0].runs.items() if len(sizes) == len(cases) > 2 else ():
+        if run.loose and all(key in case.runs for case in cases):
+            with contextlib.suppress(ShapeError):
+                rest = exact_div(sizes[0], math.prod(dims))
+                is_whole = rest is not UNKNOWN and not any(map(is_axis_of_run, symbols(rest)))
+                pairs = zip(sizes, cases, strict=True)
+                if is_whole and all(s == rest * math.prod(c.runs[key][1]) for s, c in pairs):
+                    return rest * symbol("?", run)
+    return UNKNOWN
+
+
 def _join(results: list[Any], join_dims: Callable[[list[Spec]], list[Any]]) -> Any:
     """What a rule's results, one from each case, have in common."""
     first = results[0]
@@ -262,7 +278,7 @@ def _join_dims(specs: list[Spec], cases: list[_Case]) -> list[Any]:
     def column(axis: int) -> Extent:
         first = shapes[0][axis]
         if any(map(is_axis_of_run, symbols(first))):
-            return UNKNOWN
+            return _merged_run([shape[axis] for shape in shapes], cases)
         if not (others := [shape[axis] for shape in shapes if shape[axis] is not first]):
             return first
         if any(dim != first for dim in others):

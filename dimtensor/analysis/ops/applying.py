@@ -12,7 +12,7 @@ from dimtensor.analysis.ops.operands import Reader, Undivided, parameters_of
 from dimtensor.analysis.ops.reporting import fail, note_looseness, refuse, warn
 from dimtensor.analysis.ops.results import conclude
 from dimtensor.analysis.ops.uses import Use, symbols_in, with_sizes
-from dimtensor.analysis.ops.verdicts import verdict_of
+from dimtensor.analysis.ops.verdicts import mapped, verdict_of
 from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, reconcile, set_apart
 from dimtensor.analysis.state.display import if_equal, provenance, shape_text
 from dimtensor.analysis.state.joins import FAILED, has_failed
@@ -27,6 +27,7 @@ from dimtensor.shapes.algebra import (
     Poly,
     Symbol,
     at_fault,
+    substitute,
     symbol,
     symbols,
 )
@@ -128,7 +129,17 @@ def _run(use: Use, may_split: bool) -> Value:
     if reader.written:
         set_apart(reader.written)
     result = (reader.counts and _counted(use, reader, verdict.result)) or verdict.result
+    if verdict.cases > 2:
+        result = mapped(result, _with_products, reader)
     return conclude(use, reader, _firmed(result, overlooked) if overlooked else result)
+
+
+def _with_products(size: Any, reader: Reader) -> Any:
+    """A size of a rule's result, with the analysis's own symbol for the product of each run."""
+    runs = {part: reader.original(part.key) for part in symbols(size) if type(part.key) is Run}
+    if not runs:
+        return size
+    return substitute(size, {part: reader.facts.elements(run) for part, run in runs.items()})
 
 
 def _loosened(value: Any, some: set[Symbol]) -> Any:

@@ -150,11 +150,13 @@ class Facts(Sizes):
                 is_bounded = symbols(gap) <= self.compared
                 if is_bounded and (self._is_implied(gap - 1) or self._is_implied(-1 - gap)):
                     return side is not test
-            elif side.at_least is not None and self._is_implied(self.resolve(side.at_least)):
-                return side is test
-        if test.at_least is not None and isinstance(size := self.resolve(test.at_least), int):
+        if test.at_least is None:
+            return None
+        if isinstance(size := self.resolve(test.at_least), int):
             return size >= 0
-        return None
+        if not symbols(size) <= self.compared:
+            return None
+        return self._is_implied(size) or (False if self._is_implied(-1 - size) else None)
 
     def _is_implied(self, size: Extent) -> bool:
         """Whether a test has shown `size >= 0`, as `n > 6` shows `n > 5`."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from dimtensor.analysis.state.values import CLOCK, OUTSIDE, Choice, Pass
-from dimtensor.shapes.algebra import Poly, Symbol, symbol
+from dimtensor.shapes.algebra import Poly, Symbol, substitute, symbol, symbols
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import Extent
 
@@ -53,6 +53,8 @@ class Origin:
     """The annotations that name it, each by the name of its value."""
     choice: Choice | None = None
     """The sizes that it is one of."""
+    depth: int = 0
+    """How many choices of sizes it takes, one within another, to tell which it is."""
     quotient: Extent | None = None
     """For a remainder, the division that leaves it."""
     rank_of: Run | None = None
@@ -87,6 +89,12 @@ def new_size(name: str, origin: Origin) -> Poly:
 
 def new_run(name: str, origin: Origin) -> Run:
     return Run(name=name or NAMELESS_RUN, key=origin, loose=origin.standing < Standing.RIGID)
+
+
+def labelled(size: Extent) -> Extent:
+    """A size as it is shown: a symbol without a name has its label."""
+    blank = (part for part in symbols(size) if part.name == NAMELESS and origin_of(part).label)
+    return substitute(size, {part: symbol(origin_of(part).label, part.key) for part in blank})
 
 
 def is_nameless(dim: Extent | Run) -> bool:

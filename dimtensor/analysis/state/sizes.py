@@ -15,6 +15,7 @@ from dimtensor.analysis.state.origins import (
     NAMELESS_RUN,
     Origin,
     Standing,
+    labelled,
     new_run,
     new_size,
     origin_of,
@@ -48,6 +49,7 @@ _SIGNS = {"mod": "%", "pow": "**"}
 MAX_LABEL = 40
 MAX_RANK = 32
 MAX_TERMS, MAX_NESTING = 6, 3
+MAX_CHOICE_DEPTH = 4
 
 
 class Sizes(Store, abc.ABC):
@@ -254,6 +256,21 @@ class Sizes(Store, abc.ABC):
             self.interned[key] = new_size("", origin)
         return self.resolve(self.interned[key])  # type: ignore[no-any-return]
 
+    def elements(self, run: Run) -> Extent:
+        """The product of some axes, if an annotation declares them."""
+        origin = origin_of(run)
+        if origin.standing > Standing.FREE:
+            label = run.label()
+        elif origin.is_declared and origin.where:
+            label = f"{origin.where}.shape[{origin.ahead or ''}:{-origin.behind or ''}]"
+        else:
+            return UNKNOWN
+        if (key := ("elements", origin)) not in self.interned:
+            label = f"prod({label.removesuffix('[:]')})"
+            made = Origin(Standing.FREE, made_in=origin.made_in, is_axis=True, label=label)
+            self.interned[key] = new_size("", made)
+        return self.resolve(self.interned[key])  # type: ignore[no-any-return]
+
     def default_of(self, variable: Symbol) -> int | None:
         origin = origin_of(variable)
         if (choice := origin.choice) is not None:
@@ -282,21 +299,18 @@ class Sizes(Store, abc.ABC):
         ]
         if all(type(n) is int for n in factors) and (common := math.gcd(*factors)) > 1:
             # so that `2*a or 2*b` is known to be even
-            return cast(
-                Poly, common * self.either(Choice(choice.test, *(s // common for s in sides)))
-            )
+            yes, no = (side // common for side in sides)
+            return cast(Poly, common * self.either(Choice(choice.test, yes, no)))
         key = (choice.test, choice.yes, choice.no)
         if key not in self.interned:
             passes = [choice.test.made_in, made_in(choice.yes), made_in(choice.no)]
-            origin = Origin(Standing.FREE, made_in=deepest(passes), choice=choice)
-            labels = [
-                side.label() if isinstance(side, Poly) else str(side)
-                for side in (choice.yes, choice.no)[:: -1 if choice.test.default else 1]
-            ]
-            name = f"({' or '.join(labels)})" if labels[0] != labels[1] else labels[0]
+            origin = Origin(Standing.FREE, made_in=deepest(passes))
+            parts = (part for size in (*sides, *_compared(choice.test)) for part in symbols(size))
+            depth = 1 + max((origin_of(part).depth for part in parts), default=0)
+            if depth <= MAX_CHOICE_DEPTH:  # the time to resolve it is exponential in that
+                origin.choice, origin.depth = choice, depth
             self.interned[key] = new_size(
-                name if len(name) < 60 and "?" not in name and name.count(" or ") < 2 else "",
-                origin,
+                one_of(sides[:: -1 if choice.test.default else 1]), origin
             )
         size: Poly = self.interned[key]
         return size
@@ -370,9 +384,24 @@ class Sizes(Store, abc.ABC):
         return found
 
 
+def one_of(sizes: Iterable[Extent]) -> str:
+    """What to call a size that is one of some, if they have at most two short names."""
+    labels = [*dict.fromkeys(s.label() if isinstance(s, Poly) else str(s) for s in sizes)]
+    name = f"({' or '.join(labels)})" if labels[1:] else labels[0]
+    return name * (len(name) < 60 and NAMELESS not in name and name.count(" or ") < 2)
+
+
+def _compared(test: Test) -> list[Extent]:
+    """The sizes that a test is about."""
+    if not test.compares:
+        return []
+    own = test.equal or test.negated.equal or (() if test.at_least is None else (test.at_least,))
+    return [*own, *(s for part in test.parts or test.negated.parts for s in _compared(part))]
+
+
 def _formula(name: str, sizes: Sequence[Extent]) -> str:
     """A function of sizes as Python writes it, if that is short and all of them have names."""
-    texts = [show_operand(size) if name in _SIGNS else show_dim(size) for size in sizes]
+    texts = [*map(show_operand if name in _SIGNS else show_dim, map(labelled, sizes))]
     text = _SIGNS[name].join(texts) if name in _SIGNS else f"{name}({','.join(texts)})"
     is_plain = name in (*_SIGNS, "min", "max") and NAMELESS not in text and len(text) < MAX_LABEL
     return (f"({text})" if name in _SIGNS else text) * is_plain
