@@ -20,6 +20,7 @@ from dimtensor.analysis.state.values import (
     Instance,
     List,
     Many,
+    Native,
     Partial,
     Record,
     Test,
@@ -34,6 +35,8 @@ from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Symbolic
 
 MAX_BRANCHES = 5
 """The most values that are kept apart in one variable."""
+MAX_FUNCTIONS = 12
+"""The same for functions, such as those of a table of activations."""
 MAX_DEPTH = 6
 """How far into tuples, lists and objects two values are compared."""
 
@@ -123,7 +126,8 @@ def _is_blank(dim: Any) -> bool:
     if not (isinstance(part, Run | Symbol) and is_nameless(dim)):
         return False
     origin = origin_of(part)
-    return not (origin.of_input or origin.is_declared or origin.varies or origin.choice)
+    is_told = origin.of_input or origin.is_declared or origin.label
+    return not (is_told or origin.varies or origin.choice)
 
 
 def _are_aligned(a: Value, b: Value) -> bool:
@@ -173,7 +177,9 @@ def join(facts: Facts, a: Value, b: Value, depth: int = 0) -> Value:
         and (type(a) is not Choice or a.test.vague)
     ):
         return a
-    if len(joined) > MAX_BRANCHES or Unknown in map(type, joined):
+    are_functions = all(type(one) in (Function, Native) for one in joined)
+    most = MAX_FUNCTIONS if are_functions else MAX_BRANCHES
+    if len(joined) > most or Unknown in map(type, joined):
         return Unknown("it is one of too many things")
     for other in others:
         first = Choice(facts.test(vague=True), first, other)
@@ -257,7 +263,13 @@ def join_dims(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
     last = [column(a[i], b[i]) for i in range(-shared, 0)]
     while last and last[0] is UNKNOWN:
         del last[0]
-    return (a[0] if a and type(a[0]) is Run and a[0].name is None else Run(), *last)
+    front = 0
+    for x, y in zip(a[: len(a) - len(last)], b[: len(b) - len(last)], strict=False):
+        if type(x) is Run or x is UNKNOWN or x != y:
+            break
+        front += 1
+    is_open = a[front:] and type(a[front]) is Run and a[front].name is None
+    return (*a[:front], a[front] if is_open else Run(), *last)
 
 
 def _join_tuples(facts: Facts, a: tuple[Value, ...], b: tuple[Value, ...], depth: int) -> Value:

@@ -73,7 +73,7 @@ ELEMENTWISE = [
     "<fi: {*s|~s}>.masked_fill(<b: ~s>, 0)",
     "<fi: {*s|~s}>.masked_fill_(<b: ~s>, 0)",
     "<f: a b>.{masked_scatter|masked_scatter_}(<b: {a 1|b}>, <f: a b>)",
-    "torch.broadcast_shapes(<f: ~s>.shape, <f: ~s>.shape)",
+    "torch.broadcast_shapes(<f: ~s>.shape, {<f: ~s>.shape|$a|(1,), (), <f: ~s>.shape})",
     "torch.broadcast_tensors(<f: ~s>, <i: ~s>)",
 ]
 

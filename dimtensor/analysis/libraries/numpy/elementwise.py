@@ -7,15 +7,15 @@ from typing import Any
 
 from dimtensor.analysis.libraries.numpy.conventions import kind_of, like, numpy, position, within
 from dimtensor.analysis.libraries.numpy.reductions import reduced
-from dimtensor.analysis.libraries.table import Shape, Specs
+from dimtensor.analysis.libraries.table import Sizes, Specs
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import broadcasting
-from dimtensor.shapes.rules.basics import floating, need_rank, product, promoted
+from dimtensor.shapes.rules.basics import floating, listed, need_rank, product, promoted
 from dimtensor.shapes.rules.elementwise import boolean, numeric, real_part
 from dimtensor.shapes.rules.searching import nonzero
 from dimtensor.shapes.rules.shaping.joining import with_dim
 from dimtensor.shapes.spec import Kind, Spec, show_shape
-from dimtensor.shapes.unknown import SOMETHING, Extent, Undecided
+from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 
 KindRule = Callable[..., Kind]
 _OBJECT = Spec((), Kind.ANY)
@@ -260,8 +260,10 @@ def copyto(dst: Spec, src: Spec, casting: Any = None, where: Spec | None = None)
 
 
 @numpy.function("broadcast_shapes")
-def broadcast_shapes(first: Shape, second: Shape = (), third: Shape = ()) -> tuple[Extent, ...]:
-    return tuple(broadcasting.broadcast(first, second, third))
+def broadcast_shapes(*shapes: Sizes) -> tuple[Extent, ...]:
+    if any(shape is UNKNOWN for shape in shapes):
+        raise Undecided
+    return tuple(broadcasting.broadcast(*map(listed, shapes)))
 
 
 @numpy.kit("broadcast", {})

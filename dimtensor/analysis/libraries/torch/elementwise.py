@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dimtensor.analysis.libraries.table import Shape
+from dimtensor.analysis.libraries.table import Sizes
 from dimtensor.analysis.libraries.torch.conventions import in_place, like, torch, within
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules import broadcasting
-from dimtensor.shapes.rules.basics import floating, promoted
+from dimtensor.shapes.rules.basics import floating, listed, promoted
 from dimtensor.shapes.rules.elementwise import boolean, real_part
 from dimtensor.shapes.spec import Kind, Spec, show_shape
-from dimtensor.shapes.unknown import SOMETHING, Extent
+from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent, Undecided
 
 KindRule = Callable[..., Kind]
 
@@ -201,8 +201,10 @@ def masked_fill_(input: Spec, mask: Spec, *_: Any, **__: Any) -> Spec:
 
 
 @torch.function("broadcast_shapes")
-def broadcast_shapes(first: Shape, second: Shape = (), third: Shape = ()) -> tuple[Extent, ...]:
-    return tuple(broadcasting.broadcast(first, second, third))
+def broadcast_shapes(*shapes: Sizes) -> tuple[Extent, ...]:
+    if any(shape is UNKNOWN for shape in shapes):
+        raise Undecided
+    return tuple(broadcasting.broadcast(*map(listed, shapes)))
 
 
 @torch.function("broadcast_tensors")
