@@ -75,6 +75,8 @@ def truth(m: Machine, value: Value, node: Node) -> Verdict:
         if isinstance(value, Symbolic):
             return negate(m.equals(as_extent(m, value), 0))  # type: ignore[arg-type]
         if cls is Unknown:
+            for compared in value.derived.get(unknowns.COMPARED, ()):
+                unknowns.as_size(compared)
             default = unknowns.default_of(value)
             own = unknowns.as_test(
                 value, bool, bool(default) if type(default) in _CONSTANTS else None

@@ -215,6 +215,8 @@ def _with_unknown(m: Machine, name: str, a: Value, b: Value) -> Value:
     blamed = next(filter(has_failed, sides), sides[0])
     are_ints = name in _ON_SIZES and all(type(v) is Unknown or _is_int(v) for v in (a, b))
     are_sizes = are_ints and all(map(unknowns.is_one_size, sides)) and not has_failed(blamed)
+    if are_sizes and any(map(unknowns.may_be_data, sides)):
+        are_sizes = getattr(m.frame.scope.function, "name", "") == "__init__"
     if are_sizes and not any(map(unknowns.may_be_lengths, sides)):
         return _sizes(m, name, as_extent(m, _counted(a)), as_extent(m, _counted(b)))
     result = Unknown(blamed.reason, made_in=m.now, is_input=all(side.is_input for side in sides))
@@ -309,6 +311,8 @@ def in_place(m: Machine, name: str, target: Value, value: Value, node: Node, sco
 
 
 def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node) -> Value:
+    if type(op) is ast.Eq and type(right) is str and right == "__main__":
+        return m.usually()  # what a script does is no special case, in which sizes may agree
     options = [unknowns.settled(m, leaf) for side in (left, right) for leaf in leaves(side)]
     if type(op) in NAMES and Array in map(type, options):
 
@@ -317,13 +321,17 @@ def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node)
             return conditions.compare(m, op, a, b, node) if result is None else result
 
         return m.each(left, lambda a: m.each(right, lambda b: one(a, b)))
+    vague = {one for one in options if type(one) is Unknown and not unknowns.is_one_size(one)}
     verdict = conditions.compare(m, op, left, right, node)
     if type(op) in NAMES and type(verdict) is Test and Unknown in map(type, options):
         # It may be a tensor of bools, so only a test of it is this test.
         blamed = next(option for option in options if type(option) is Unknown)
-        if not unknowns.is_size(blamed) or not any(isinstance(v, Poly) for v in options):
+        compared = [*filter(unknowns.is_size, vague)]
+        if compared or not (unknowns.is_size(blamed) and Poly in map(type, options)):
             result = Unknown(blamed.reason, made_in=m.now)
-            result.derived["test", bool] = verdict
+            result.derived |= {("test", bool): verdict, unknowns.COMPARED: compared}
+            for one in compared:
+                unknowns.put_off_size(one)
             return result
     return verdict
 

@@ -35,11 +35,16 @@ from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
 
 SIZE, FORMULA, DEFAULT, WHOLE, LENGTHS = "size", "formula", "default", "whole", "lengths"
+_PUT_OFF, COMPARED = "size, if it is no tensor", "compared"
 
 _SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
 _ONE_SIZE = re.compile(
     r"^(n|d|num)(_|$)|(^|_)(dim|features|channels?|heads|classes|planes|width|len|length)$"
     r"|^(hidden|embed\w*|vocab|batch|intermediate|head|model)(_size)?$"
+)
+_OR_DATA = re.compile(
+    r"(?!(n|num|in|out)_)(\w+_)?features|hidden|embed(s|dings?|ded)?|batch|heads?|channels?|classes"
+    r"|d_(?!model|head|ff|k$|v$|inner|embed|state)\w+"
 )
 
 
@@ -69,7 +74,9 @@ def call_method(method: Unknown) -> None:
 def as_size(value: Unknown) -> Extent:
     """What it is, given that it is an int."""
     if SIZE not in value.derived:
-        if (formula := value.derived.get(FORMULA)) is not None:
+        if _PUT_OFF in value.derived:
+            value.derived[SIZE] = value.derived.pop(_PUT_OFF)
+        elif (formula := value.derived.get(FORMULA)) is not None:
             value.derived[SIZE] = formula()
             if type(part := as_atom(value.derived[SIZE])) is Symbol and value.name.isidentifier():
                 origin_of(part).label = origin_of(part).label or value.name
@@ -82,6 +89,11 @@ def as_size(value: Unknown) -> Extent:
     return size
 
 
+def put_off_size(value: Unknown) -> None:
+    """Take back that it is an int: `ids != 0` shows that only once it is tested."""
+    value.derived[_PUT_OFF] = value.derived.pop(SIZE)
+
+
 def is_size(value: Unknown) -> bool:
     """Whether it has been used as an int."""
     return SIZE in value.derived and Array not in value.derived
@@ -92,6 +104,11 @@ def is_one_size(value: Unknown) -> bool:
     name = value.name.rpartition(".")[2].lower()
     is_named = value.is_input and Array not in value.derived and _ONE_SIZE.search(name)
     return is_size(value) or int in value.derived or LENGTHS in value.derived or bool(is_named)
+
+
+def may_be_data(value: Unknown) -> bool:
+    """Whether only its name says that it is one size, and tensors have such names too."""
+    return not is_number(value) and bool(_OR_DATA.fullmatch(value.name))
 
 
 def may_be_lengths(value: Unknown) -> bool:
