@@ -118,10 +118,8 @@ def _unpack(
             what = f"{text_of(source)} is {shape_text(m, items)}, of {count} axes"
         elif type(value) is Array:
             what = f"{shape_text(m, value.dims)}: axis 0 has {count} items"
-        elif (
-            source and is_named(source, *_SPLITTERS) and all(type(item) is Array for item in items)
-        ):
-            what = f"{text_of(source)} gives {count} tensors"
+        elif (split := _split_in(source)) and all(type(item) is Array for item in items):
+            what = f"{text_of(split)} gives {count} tensors"
         else:
             raise Invalid
         m.report(target, "shape", f"{what}, but there are {len(parts)} names")
@@ -136,13 +134,24 @@ def _unpack(
         set_apart(named, of_one_tensor=True)
 
 
+def _split_in(source: ast.expr | None) -> ast.expr | None:
+    """The call that cuts a tensor, if an expression has one item for each of its parts."""
+    match source:
+        case ast.GeneratorExp(generators=[loop]) | ast.ListComp(generators=[loop]) if not loop.ifs:
+            return _split_in(loop.iter)
+        case ast.Call(func=ast.Name("map" | "list" | "tuple"), args=[*_, last]):
+            return _split_in(last)
+    return source if source and is_named(source, *_SPLITTERS) else None
+
+
 def _check_count(m: Machine, rows: Many, wanted: int, target: ast.expr) -> None:
     """Report an axis that is unpacked, if its length cannot be the number of names."""
     if type(rows.item) is not Array or rows.item.library == "dimtensor":
         return
     count = m.resolve(rows.count)
     if isinstance(count, Poly) and is_whole(count.terms) and not may_be_equal(m, count, wanted):
-        m.report(target, "shape", f"there are {wanted} names for {show(count)} tensors")
+        parts = f"{show(count)} tensors of shape {shape_text(m, rows.item.dims)}"
+        m.report(target, "shape", f"there are {wanted} names for {parts}")
 
 
 def _is_a_tuple_after_all(m: Machine, result: Value) -> bool:

@@ -128,7 +128,8 @@ def _has_own_sizes(function: Function, signature: Signature, receiver: Instance 
 
 def _has_constants(solution: Solution, receiver: Instance | None) -> bool:
     """What a function does with constant sizes can fail where it does not with symbols."""
-    return receiver is None and any(type(size) is int and size > 1 for size in solution.values())
+    is_built = receiver is None or not receiver.given
+    return is_built and any(type(size) is int and size > 1 for size in solution.values())
 
 
 def _leaves_open(result: Hint, solution: Solution) -> bool:

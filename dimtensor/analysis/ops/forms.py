@@ -20,6 +20,7 @@ from dimtensor.shapes.algebra import (
 from dimtensor.shapes.spec import Run
 
 _PRODUCTS = frozenset({"matmul", "mm", "bmm", "Linear", "linear"})
+_COMPARISONS = frozenset({"__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"})
 ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
 
 
@@ -102,7 +103,8 @@ def is_applied_twice(use: Use, a: Any, b: Any) -> bool:
 
 def lacks_keepdims(use: Use, reader: Reader) -> bool:
     """Whether a tensor meets its own leading axes, as in `x - x.mean(-1)`."""
-    if len(reader.arrays) != 2 or not ARITHMETIC.fullmatch(use.entry.name):
+    is_elementwise = ARITHMETIC.fullmatch(use.entry.name) or use.entry.name in _COMPARISONS
+    if len(reader.arrays) != 2 or not is_elementwise:
         return False
     short, long = sorted(reader.shapes, key=len)
     if not short or short != long[:-1] or short[-1] in (1, long[-1]) or long[-1] == 1:

@@ -68,9 +68,31 @@ def refuse(
     origins: str = "",
     of_sizes: bool = False,
 ) -> Value:
-    message, remedy = worded(use, reason, arguments) + origins, _remedy(use, arguments)
+    message = worded(use, _with_exact_advice(use, reason, arguments), arguments) + origins
+    message, remedy = message.replace("?; ", "? Or, "), _remedy(use, arguments)
     operands = frozenset(symbols_in(arguments))
     return use.m.report(use.call.node, code, message, "error", remedy, of_sizes, operands)
+
+
+def _with_exact_advice(use: Use, reason: str, arguments: Arguments) -> str:
+    """A rule's advice on two operands, made to fit their shapes."""
+    shapes = sorted((spec.dims for spec in specs_in(arguments[0]) if spec.dims), key=len)
+    if len(shapes) != 2 or any(Run in map(type, dims) for dims in shapes):
+        return reason
+    if (lack := len(shapes[1]) - len(shapes[0])) > 1:
+        reason = reason.replace("one with [..., None]", f"{lack} with [...{', None' * lack}]")
+    if _is_left_turned(use, arguments) and "the inner dims" in reason and "?" not in reason:
+        return f"{reason}; is .mT missing on the left?"
+    return reason
+
+
+def _is_left_turned(use: Use, arguments: Arguments) -> bool:
+    """Whether a product would fit if its left operand were transposed."""
+    shapes = [spec.dims for spec in specs_in(arguments[0])]
+    if use.entry.name.strip("_") not in ("matmul", "mm", "bmm", "dot") or len(shapes) != 2:
+        return False
+    left, right = shapes
+    return len(left) > 1 and (left[-2],) == right[-2:][:1] != (left[-1],)
 
 
 def _remedy(use: Use, arguments: Arguments) -> Remedy | None:
@@ -81,7 +103,9 @@ def _remedy(use: Use, arguments: Arguments) -> Remedy | None:
     if name in ("matmul", "mm", "bmm"):
         left, right = (spec.dims for spec in specs)
         is_turned = len(right) > 1 and left[-1:] == right[-1:] != right[-2:-1]
-        return Remedy(1, ".mT") if is_turned else None
+        if is_turned or _is_left_turned(use, arguments):
+            return Remedy(int(is_turned), ".mT")
+        return None
     short, long = sorted((spec.dims for spec in specs), key=len)
     if len(short) == len(long) or not use.entry.name.startswith("__"):
         return None
@@ -93,9 +117,11 @@ def _remedy(use: Use, arguments: Arguments) -> Remedy | None:
 
 
 def worded(use: Use, reason: str, arguments: Arguments) -> str:
-    if use.library.name == "dimtensor":
-        return reason
-    shapes = [show_shape(spec.dims) for spec in specs_in([arguments[0], *arguments[1].values()])]
+    if use.library.name == "dimtensor" and not reason.startswith("axes line up"):
+        return reason  # its rules name their operands
+    shapes = [show_shape(spec.dims) for spec in specs_in(arguments[0])]
+    for keyword, value in arguments[1].items():
+        shapes += [f"{keyword} {show_shape(spec.dims)}" for spec in specs_in([value])]
     name, sign = use.entry.name.strip("_"), ""
     if use.entry.name.startswith("__"):
         form, name = (name[0], name[1:]) if name not in _SIGNS else ("", name)
@@ -105,7 +131,8 @@ def worded(use: Use, reason: str, arguments: Arguments) -> str:
     subject = (f" {sign} " if sign else ", ").join(shapes)
     if reason.startswith("reshaping to"):
         return f"{name}: {subject} {_translator(use.library)(reason.removeprefix('reshaping '))}"
-    return ": ".join(filter(None, (name, subject, _translator(use.library)(reason))))
+    text = ": ".join(filter(None, (name, subject, _translator(use.library)(reason))))
+    return text if use.library.name == "dimtensor" else re.sub(r"\bDyn\b", NAMELESS, text)
 
 
 def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> None:
@@ -136,8 +163,8 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
         ):
             continue
         message = verdict_of(use.entry, asked, named=True).warnings.get(code, warnings[code])
-        if code == "shape-reshape" and (axes := _axes_to_swap(use, arguments)):
-            swap = _translator(use.library)(f".swapaxes{axes}")
+        if code == "shape-reshape" and (order := _order_that_fits(use, arguments)):
+            swap = _reordering(use.library, order)
             message = worded(use, f"{message.rpartition(';')[0]}; call {swap} first", arguments)
             is_view = use.library.name == "torch" and use.entry.name in ("view", "view_as")
             m.report(
@@ -219,17 +246,29 @@ def _scrambles(use: Use, arguments: Arguments, result: Any) -> bool:
     return "shape-reshape" in verdict_of(use.entry, with_sizes(arguments, sizes)).warnings
 
 
-def _axes_to_swap(use: Use, arguments: Arguments) -> tuple[int, int] | None:
-    """Two axes whose exchange is enough to keep a reshape from moving data."""
+def _order_that_fits(use: Use, arguments: Arguments) -> list[int] | None:
+    """An order of the axes that keeps a reshape from moving data: one moved, or two swapped."""
     x, *rest = arguments[0] or [None]
-    for j in range(x.rank if type(x) is Spec and Run not in map(type, x.dims) else 0):
-        for i in reversed(range(j)):
-            dims = [*x.dims]
-            dims[i], dims[j] = dims[j], dims[i]
-            verdict = verdict_of(use.entry, ([Spec(dims, x.kind), *rest], arguments[1]))
-            if verdict.result is not None and not verdict.warnings:
-                return i, j
+    axes = range(x.rank if type(x) is Spec and Run not in map(type, x.dims) else 0)
+    moves, swaps = [], []
+    for i, j in sorted(itertools.permutations(axes, 2), key=lambda pair: abs(pair[0] - pair[1])):
+        others = [axis for axis in axes if axis != i]
+        moves.append([*others[:j], i, *others[j:]])
+        swaps.append([{i: j, j: i}.get(axis, axis) for axis in axes])
+    for order in moves + swaps:
+        turned = Spec([x.dims[axis] for axis in order], x.kind)
+        verdict = verdict_of(use.entry, ([turned, *rest], arguments[1]))
+        if verdict.result is not None and not verdict.warnings:
+            return order
     return None
+
+
+def _reordering(library: Library, order: list[int]) -> str:
+    """The call of a method that puts axes in this order."""
+    moved = tuple(axis for axis, old in enumerate(order) if axis != old)
+    if len(moved) == 2:
+        return _translator(library)(f".swapaxes{moved}")
+    return f".{'permute' if library.name == 'torch' else 'transpose'}{tuple(order)}"
 
 
 @functools.cache

@@ -57,6 +57,9 @@ def provenance(*sizes: Extent) -> str:
     """Where the symbols in some sizes came from, as the end of a message."""
     parts = sorted({part for size in sizes for part in symbols(size)}, key=lambda s: str(s.key))
     told = [f"{part.name} is {origin_of(part).where}" for part in parts if _needs_telling(part)]
+    origins = [(part.name, origin_of(part)) for part in parts]
+    if all(origin.where and origin.default is not None for _, origin in origins):
+        told = [f"{name} is {one.where}, {one.default} by default" for name, one in origins]
     return f" ({'; '.join(told)})" if told else ""
 
 

@@ -16,7 +16,7 @@ from dimtensor.analysis.libraries.torch.dense import Attributes
 from dimtensor.analysis.libraries.torch.elementwise import fits
 from dimtensor.dims import ShapeError
 from dimtensor.shapes.algebra import exact_div
-from dimtensor.shapes.rules.basics import need_rank, unify, unify_shapes
+from dimtensor.shapes.rules.basics import need_rank, unify
 from dimtensor.shapes.rules.broadcasting import broadcast
 from dimtensor.shapes.spec import Kind, Spec, show
 from dimtensor.shapes.unknown import SOMETHING, UNKNOWN, Extent
@@ -68,7 +68,10 @@ def _attended(
     batch, queries = sequence(query, UNKNOWN, batch_first, "the query")
     others, keys = sequence(key, UNKNOWN, batch_first, "the key")
     order = f"with batch_first={batch_first}, the batch is axis {int(not batch_first)}"
-    batch = tuple(unify_shapes(batch, others, order))
+    if query.rank != key.rank:
+        ranks = f"{query.rank} and {key.rank}"
+        raise ShapeError(f"the ranks of the query and the key differ, {ranks}")
+    batch = tuple(unify(*pair, "the batches", order) for pair in zip(batch, others, strict=True))
     padding, mask = masks
     has_shape(padding, [*batch, keys], f"{order}, so the padding mask")
     if isinstance(mask, Spec):

@@ -23,8 +23,7 @@ def cat(tensors: Specs, dim: Any = 0, *, axis: Any = None, out: Any = None) -> S
     if not tensors:
         raise Undecided  # a list that a loop fills may look empty
     rank = max(tensor.rank for tensor in tensors)
-    empty = [(0,), (UNKNOWN,)] if rank > 1 else [(0,)]
-    kept = [tensor for tensor in tensors if tensor.dims not in empty]
+    kept = [tensor for tensor in tensors if tensor.dims != (0,)]
     kind = promoted(*(tensor.kind for tensor in tensors))
     if not kept:
         return Spec([0], kind)
