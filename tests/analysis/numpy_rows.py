@@ -68,6 +68,7 @@ CREATION = [
     "np.vander(<fi: a>{|, $b})",
     "np.meshgrid(<f: a>{|, <i: b>|, <f>, [1, 2]}{|, indexing='ij'}{|, sparse=$flag})",
     "np.indices($*s)",
+    "np.apply_along_axis({np.sum|np.sort|np.diff|lambda v: np.outer(v, v)}, {0|1|-1}, <f: a b c>)",
     "np.{mgrid|ogrid}[{:$a|0:$a, 1:4|0:1:5j, :$b|0:1:0.25|-1:$a:2, :2}]",
 ]
 

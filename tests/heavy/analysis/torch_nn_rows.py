@@ -60,6 +60,8 @@ def _windows(n):
         f"F.{{max|avg}}_pool{n}d({image}, {pooling})",
         f"nn.{{Max|Avg}}Pool{n}d({pooling})({image})",
         f"nn.MaxPool{n}d({pooling}, dilation=2, return_indices=$flag)({image})",
+        f"x = <f: b c{' 4' * n}>; y = F.max_pool{n}d(x, 2, return_indices=True); "
+        f"F.max_unpool{n}d(*y, 2), nn.MaxUnpool{n}d(2)(*y, output_size=x.shape)",
         f"F.adaptive_{{max|avg}}_pool{n}d({image}, {output})",
         f"nn.Adaptive{{Max|Avg}}Pool{n}d({output})({image})",
         f"nn.{{Zero|Reflection|Replication|Circular}}Pad{n}d({{1|{(1, 0) * n}}})({image})",
@@ -100,6 +102,19 @@ LOSSES = [
     f"nn.{{BCE|BCEWithLogits}}Loss({REDUCTION})(<f: *s>, <f: *s>)",
     f"F.{{cross_entropy|nll_loss}}({CLASSES}{{||, <f: c>}}, {REDUCTION})",
     f"nn.{{CrossEntropy|NLL}}Loss({REDUCTION})({CLASSES})",
+    *(
+        row
+        for function, layer, tensors in (
+            ("margin_ranking", "MarginRanking", "<f: *s>, <f: {*s|~s}>, <f: *s>"),
+            ("cosine_embedding", "CosineEmbedding", "<f: a b>, <f: {a|1} b>, <f: a>"),
+            ("triplet_margin", "TripletMargin", "<f: *s a>, <f: {*s|~s} a>, <f: *s a>"),
+            ("ctc", "CTC", "<f: 7 a 3>, <i: a 2>, <i: a> + 1, <i: a> + 1"),
+        )
+        for row in (
+            f"F.{function}_loss({tensors}, {REDUCTION})",
+            f"nn.{layer}Loss({REDUCTION})({tensors})",
+        )
+    ),
     "? F.mse_loss(<f: *s>, <f: *s>, reduce=False)",
 ]
 

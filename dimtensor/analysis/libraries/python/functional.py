@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from dimtensor.analysis.language import sequences
 from dimtensor.analysis.libraries.natives import NATIVES, native
 from dimtensor.analysis.libraries.python.numbers import folded
@@ -9,6 +11,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.joins import join_all, renew
 from dimtensor.analysis.state.values import (
     MISSING,
+    Array,
     Call,
     Invalid,
     List,
@@ -67,6 +70,23 @@ def _checkpoint(m: Machine, call: Call) -> Value:
     own = ("use_reentrant", "preserve_rng_state", "context_fn", "determinism_check", "debug")
     kwargs = {name: value for name, value in call.kwargs.items() if name not in own}
     return m.call(call.get(0), Call(call.node, call.args[1:], kwargs, call.more))
+
+
+@native("numpy", "apply_along_axis")
+def _along_axis(m: Machine, call: Call) -> Value:
+    """The axes of what the function makes of one line take that line's place."""
+    as_array = m.external("numpy.asarray")
+    axis, array = call.get(1, "axis"), m.call(as_array, call.passing(call.get(2, "arr")))
+    dims = m.resolve_all(array.dims) if type(array) is Array else ()
+    if type(axis) is not int or not -len(dims) <= axis < len(dims) or Run in map(type, dims):
+        return m.unknown(getattr(array, "reason", "") or "the axis is not known")
+    axis %= len(dims)
+    named = {k: v for k, v in call.kwargs.items() if k not in ("func1d", "axis", "arr")}
+    line = Call(call.node, (replace(array, dims=(dims[axis],)), *call.args[3:]), named, call.more)
+    made = m.call(as_array, call.passing(m.call(call.get(0, "func1d"), line)))
+    if type(made) is not Array:
+        return m.unknown(getattr(made, "reason", "") or "its function gives one of several shapes")
+    return replace(made, dims=(*dims[:axis], *made.dims, *dims[axis + 1 :]), spelled=False)
 
 
 def _start(m: Machine, items: tuple[Value, ...], initial: Value) -> tuple[Value, tuple[Value, ...]]:

@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dimtensor.analysis.libraries.torch.conventions import functional, has_shape, torch, within
+from dimtensor.analysis.libraries.torch.conventions import (
+    functional,
+    has_shape,
+    ranked,
+    torch,
+    within,
+)
 from dimtensor.shapes.cases import choose, warn
 from dimtensor.shapes.rules.basics import need_rank, unify_shapes
 from dimtensor.shapes.rules.broadcasting import broadcast
@@ -158,3 +164,82 @@ def _enter_classification(function: str, layer: str, losses: Losses) -> None:
 
 _enter_classification("cross_entropy", "nn.CrossEntropyLoss", _of_classes)
 _enter_classification("nll_loss", "nn.NLLLoss", _of_indices)
+
+
+def _of_pairs(input1: Spec, input2: Spec, target: Spec) -> Sequence[Extent]:
+    for other in (input2, target):
+        ranked(other, input1.rank, what="each tensor")
+    return broadcast(input1.dims, input2.dims, target.dims)
+
+
+def _of_directions(input1: Spec, input2: Spec, target: Spec) -> Sequence[Extent]:
+    ranked(target, 0, 1, what="the target")
+    for one in (input1, input2):
+        ranked(one, target.rank + 1, what="each input")
+    return broadcast(broadcast(input1.dims, input2.dims)[:-1], target.dims)
+
+
+def _of_triplets(anchor: Spec, positive: Spec, negative: Spec) -> Sequence[Extent]:
+    for other in (positive, negative):
+        ranked(other, anchor.rank, what="each tensor")
+    return broadcast(*(broadcast(anchor.dims, other.dims)[:-1] for other in (positive, negative)))
+
+
+def _enter_margin_loss(function: str, layer: str, losses: Callable[..., Sequence[Extent]]) -> None:
+    """Only the margin is taken by position, as the settings after it differ between these."""
+
+    def forward(first: Spec, second: Spec, third: Spec, *, reduction: Any) -> Spec:
+        return _reduced(losses(first, second, third), reduction)
+
+    @torch.function(functional(function))
+    def loss(
+        first: Spec,
+        second: Spec,
+        third: Spec,
+        margin: Any = None,
+        *,
+        p: Any = None,
+        swap: Any = None,
+        reduction: Any = "mean",
+    ) -> Spec:
+        return forward(first, second, third, reduction=reduction)
+
+    @torch.layer(layer, forward)
+    def loss_layer(
+        margin: Any = None, *, p: Any = None, swap: Any = None, reduction: Any = "mean"
+    ) -> None:
+        return None
+
+
+_enter_margin_loss("margin_ranking_loss", "nn.MarginRankingLoss", _of_pairs)
+_enter_margin_loss("cosine_embedding_loss", "nn.CosineEmbeddingLoss", _of_directions)
+_enter_margin_loss("triplet_margin_loss", "nn.TripletMarginLoss", _of_triplets)
+
+
+def _ctc(
+    log_probs: Spec, targets: Spec, input_lengths: Spec, target_lengths: Spec, *, reduction: Any
+) -> Spec:
+    _, *batch, _ = ranked(log_probs, 2, 3, what="log_probs")
+    hint = "log_probs is (time, batch, classes)"
+    for name, lengths in (("input_lengths", input_lengths), ("target_lengths", target_lengths)):
+        if batch and lengths.rank == 1:
+            has_shape(lengths, batch, name, hint)
+    return _reduced(batch, reduction)
+
+
+@torch.function(functional("ctc_loss"))
+def ctc_loss(
+    log_probs: Spec,
+    targets: Spec,
+    input_lengths: Spec,
+    target_lengths: Spec,
+    blank: Any = 0,
+    reduction: Any = "mean",
+    zero_infinity: Any = False,
+) -> Spec:
+    return _ctc(log_probs, targets, input_lengths, target_lengths, reduction=reduction)
+
+
+@torch.layer("nn.CTCLoss", _ctc)
+def ctc_layer(blank: Any = 0, reduction: Any = "mean", zero_infinity: Any = False) -> None:
+    return None

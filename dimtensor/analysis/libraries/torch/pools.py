@@ -8,6 +8,7 @@ from dimtensor.analysis.libraries.table import Sizes
 from dimtensor.analysis.libraries.torch.conventions import (
     flag,
     functional,
+    has_shape,
     like,
     no_more,
     torch,
@@ -20,7 +21,7 @@ from dimtensor.dims import ShapeError
 from dimtensor.shapes.rules.basics import need_rank, product, unify
 from dimtensor.shapes.rules.shaping.resizing import merge
 from dimtensor.shapes.spec import Kind, Spec
-from dimtensor.shapes.unknown import Symbolic
+from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 _PLAIN_POOL = {"dilation": 1, "return_indices": False}
 
@@ -96,6 +97,44 @@ def _enter_pools(count: int) -> None:
         return (as_tuples(1, **kept) if count == 1 else kept) | _PLAIN_POOL
 
 
+def _enter_unpools(count: int) -> None:
+    @torch.function(functional(f"max_unpool{count}d"))
+    def unpool(
+        input: Spec,
+        indices: Spec,
+        kernel_size: Sizes,
+        stride: Sizes = None,
+        padding: Sizes = 0,
+        output_size: Sizes = None,
+    ) -> Spec:
+        batch, channels, sizes = image(input, count)
+        has_shape(indices, input.dims, "the indices")
+        if output_size is None:
+            steps = windows(
+                count, kernel_size, kernel_size if stride is None else stride, padding, 1
+            )
+            pairs = zip(sizes, steps, strict=True)
+            output_size = [(size - 1) * step - 2 * pad + span for size, (span, step, pad) in pairs]
+        elif not isinstance(output_size, tuple | list) or len(output_size) < count:
+            output_size = [UNKNOWN] * count
+        return Spec([*batch, channels, *output_size[-count:]], input.kind)
+
+    def forward(
+        input: Spec,
+        indices: Spec,
+        output_size: Sizes = None,
+        *,
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes,
+    ) -> Spec:
+        return unpool(input, indices, kernel_size, stride, padding, output_size)
+
+    @torch.layer(f"nn.MaxUnpool{count}d", forward)
+    def unpool_layer(kernel_size: Sizes, stride: Sizes = None, padding: Sizes = 0) -> Attributes:
+        return {"stride": kernel_size} if stride is None else {}
+
+
 def _enter_adaptive_pools(count: int) -> None:
     @torch.function(functional(f"adaptive_avg_pool{count}d adaptive_max_pool{count}d"))
     def pool(input: Spec, output_size: Sizes, return_indices: Any = False) -> Any:
@@ -121,6 +160,7 @@ def _enter_adaptive_pools(count: int) -> None:
 
 for _count in (1, 2, 3):
     _enter_pools(_count)
+    _enter_unpools(_count)
     _enter_adaptive_pools(_count)
 
 
