@@ -247,11 +247,17 @@ def fit_arguments(
         else:
             solver.fit(hint, value, parameter.name)
         seen.update(hint.variables)
-    if (star := signature.star) and star.hint.has_shapes:
+    if (star := signature.star) and star.hint.has_shapes and not _has_blanks(star, signature):
         solver.fit(hints.ItemsHint(star.hint), bound[star.name], star.name)
     if (stars := signature.stars) and hints.is_ours(stars.hint):
         solver.fit(hints.MappingHint(stars.hint), bound[stars.name], stars.name)
     solver.finish(left_out)
+
+
+def _has_blanks(star: Parameter, signature: Signature) -> bool:
+    """Whether only `*args` has some names of axes. They are often meant anew for each item."""
+    others = (signature.result, *(parameter.hint for parameter in signature.named))
+    return bool(star.hint.names.difference(*(hint.names for hint in others)))
 
 
 def _size_by_default(m: Machine, parameter: Parameter) -> Value:

@@ -317,8 +317,11 @@ def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node)
     if type(op) in NAMES and Array in map(type, options):
 
         def one(a: Value, b: Value) -> Value:
-            result = on_tensors(m, NAMES[type(op)], a, b, node)
-            return conditions.compare(m, op, a, b, node) if result is None else result
+            if (result := on_tensors(m, NAMES[type(op)], a, b, node)) is not None:
+                return result
+            # What is a tensor on one path may well be one on the others.
+            blamed = next((side for side in (a, b) if type(side) is Unknown), None)
+            return m.unknown(blamed.reason) if blamed else conditions.compare(m, op, a, b, node)
 
         return m.each(left, lambda a: m.each(right, lambda b: one(a, b)))
     vague = {one for one in options if type(one) is Unknown and not unknowns.is_one_size(one)}

@@ -173,7 +173,8 @@ def _settle(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> set[Symbol]
     m, stretches = use.m, Need.OR_ONE in need
     if (
         forms.asks_for_a_square(use, reader, a, b, need)
-        or forms.is_square_image(use, reader, a, b)
+        or forms.meets_a_square(use, reader, a, b)
+        or forms.fixes_an_image(use, a, b)
         or forms.is_applied_twice(use, a, b)
     ):
         m.assume_equal(a, b)

@@ -21,6 +21,7 @@ from dimtensor.shapes.spec import Run
 
 _PRODUCTS = frozenset({"matmul", "mm", "bmm", "Linear", "linear"})
 _COMPARISONS = frozenset({"__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"})
+_SIDES = ({"h", "w"}, {"height", "width"})
 ARITHMETIC = re.compile(r"__[ir]?(add|sub|mul|truediv)__")
 
 
@@ -60,32 +61,63 @@ def asks_for_a_square(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> b
     shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
     are_neighbours = all({(a, b), (b, a)} & {*itertools.pairwise(dims)} for dims in shapes)
     node, is_mirrored = use.call.node, False
-    if are_neighbours and len({*map(len, shapes)}) == 1 and isinstance(node, ast.BinOp):
-        texts = sorted(map(ast.unparse, (node.left, node.right)), key=len)
-        has_itself = re.search(rf"\b{re.escape(texts[0])}(?!\w|\.shape|\.size)", texts[1])
-        is_mirrored = bool(has_itself) and (shapes[0] != shapes[-1] or use.m.is_guessing)
-    if set(shapes) in ({(a, b), (a, a)}, {(a, b), (b, b)}, {(b, a), (a, a)}, {(b, a), (b, b)}):
-        is_mirrored |= is_plain and bool(re.search(r"\b(eye|identity)\(", ast.unparse(node)))
+    if are_neighbours and len({*map(len, shapes)}) == 1 and _has_itself(node, len(shapes)):
+        is_mirrored = len({*shapes}) > 1 or (use.m.is_guessing and type(node) is ast.BinOp)
     return is_mirrored or Need.SQUARE in need
 
 
-def is_square_image(use: Use, reader: Reader, a: Any, b: Any) -> bool:
-    """Whether the height and the width of an input meet those of a square."""
+def _has_itself(node: Any, count: int) -> bool:
+    """Whether one of a call's operands is written within another, as in `maximum(x, x.T)`."""
+    if type(node) is ast.Call:
+        operands = [one for arg in node.args for one in getattr(arg, "elts", [arg])]
+        operands += [getattr(node.func, "value", node.func)] * (len(operands) < count)
+    else:
+        operands = [one for one in ast.iter_child_nodes(node) if isinstance(one, ast.expr)]
+    texts = sorted((ast.unparse(one) for one in operands if type(one) is not ast.Constant), key=len)
+    return any(
+        re.search(rf"\b{re.escape(short)}(?!\w|\.shape|\.size)", long)
+        for short, long in itertools.combinations(texts, 2)
+    )
+
+
+def meets_a_square(use: Use, reader: Reader, a: Any, b: Any) -> bool:
+    """Whether the last two axes of an input meet those of a square: as an image's do, or a
+    matrix's in a function that makes an identity matrix."""
     shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
     for side, axis in ((a, b), (b, a)):
-        origins = [origin_of(part) for part in symbols(axis)]
-        if (
-            origins
-            and not symbols(a) & symbols(b)
-            and all(origin.standing is Standing.FREE for origin in origins)
-            and any(dims[-2:] == (side, side) for dims in shapes)
-            and any(
-                len(dims) > 3 and axis in dims[-2:] and symbols_in(dims[-2:]) == symbols_in((a, b))
-                for dims in shapes
-            )
-        ):
-            return not _is_product(use) and use.entry.name not in ("Linear", "linear")
+        is_plain = {origin_of(part).standing for part in symbols(axis)} == {Standing.FREE}
+        if is_plain and not symbols(a) & symbols(b) and (side, side) in [d[-2:] for d in shapes]:
+            for dims in shapes:
+                if axis in dims[-2:] and symbols_in(dims[-2:]) == symbols_in((a, b)):
+                    is_image = len(dims) > 3 and not _is_product(use)
+                    return is_image or (side in dims[-2:] and _makes_an_identity(use))
     return False
+
+
+def _makes_an_identity(use: Use) -> bool:
+    function = use.m.frame.scope.function
+    nodes = ast.walk(function.node if function and not _is_product(use) else use.call.node)
+    return any(type(node) is ast.Call and is_named(node, "eye", "identity") for node in nodes)
+
+
+def fixes_an_image(use: Use, a: Any, b: Any) -> bool:
+    """Whether settings fix the height or the width of an input: as they have fixed the other one,
+    or as a factor of a layer's width."""
+    for size, fixed in ((a, b), (b, a)):
+        axes = [part for part in symbols(size) if not origin_of(part).standing]
+        others = [_other_side(part) for part in axes]
+        if axes and None not in others and all(origin_of(s).standing for s in symbols(fixed)):
+            return bool(symbols(a) & symbols(b)) or [*map(use.m.resolve, others)] == [fixed]
+    return False
+
+
+def _other_side(axis: Symbol) -> Any:
+    """The width that was unpacked beside a height, or the reverse, or else None."""
+    for pair in origin_of(axis).apart:
+        parts = [part for part in map(as_atom, pair) if type(part) is Symbol]
+        if axis in parts and {part.name.lower() for part in parts} in _SIDES:
+            return pair[1 - parts.index(axis)]
+    return None
 
 
 def is_applied_twice(use: Use, a: Any, b: Any) -> bool:
