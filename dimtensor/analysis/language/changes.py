@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 from collections.abc import Callable, Iterator, Mapping
 
@@ -9,6 +10,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import stores
 from dimtensor.analysis.reading.reads import INNER_IMPORTS, Part
 from dimtensor.analysis.reading.surveys import ask
+from dimtensor.analysis.reading.syntax import bound_names, statements
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.store import Mark
 from dimtensor.analysis.state.values import (
@@ -111,9 +113,20 @@ def forget_stores(m: Machine, function: Function, given: Mapping[str, Value], re
         while scope is not None and root not in scope.slots:
             scope = scope.outer
         holder = scope or script
-        value = given.get(root, holder.slots.get(root) if holder else None)
-        if root != "self" or root not in given:
-            forget_store(m, value, steps[-1], reason, is_deep=len(steps) > 1)
+        if root in given:
+            value = None if root == "self" else given[root]
+        elif holder and root in holder.slots and not _is_local(function, root):
+            value = holder.slots[root]
+        else:
+            continue
+        forget_store(m, value, steps[-1], reason, is_deep=len(steps) > 1)
+
+
+def _is_local(function: Function, name: str) -> bool:
+    body = function.node.body
+    own = [*statements(body)] if isinstance(body, list) else []
+    is_declared = any(name in s.names for s in own if isinstance(s, ast.Global | ast.Nonlocal))
+    return not is_declared and any(name in bound_names(statement) for statement in own)
 
 
 def forget_store(m: Machine, value: Value, step: str, reason: str, is_deep: bool) -> None:

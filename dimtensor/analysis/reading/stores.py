@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
+import weakref
 from collections.abc import Iterator
 
 from dimtensor.analysis.reading.sources import Source
@@ -16,6 +17,8 @@ from dimtensor.analysis.reading.syntax import FUNCTIONS, parameters, statements
 
 Path = tuple[str, ...]
 
+MAX_PATH = 200
+"""How many characters before a method its receiver is looked for in."""
 ITEM = "[]"
 """An item. At the end of a path, any change to a list or a dict."""
 ANY = "*"
@@ -45,6 +48,7 @@ _SETTERS = re.compile(
 _VARS = re.compile(rf"vars\(({_PATH})\)")
 _PATCHES = re.compile(r"""patch\(\s*["'][\w.]*?(\w+)\.(\w+)["']""")
 _ON_GLOBALS = re.compile(r"globals\(\)(\.update\(|\[.*\] *=[^=])|\nexec\(")
+_CHILDREN = weakref.WeakKeyDictionary[ast.Module, dict[str, list[ast.ClassDef]]]()
 
 
 def stores_in(text: str) -> Iterator[Path]:
@@ -54,7 +58,9 @@ def stores_in(text: str) -> Iterator[Path]:
         paths = map(_path, _PATHS.findall(deleted or assigned))
         yield from (_plain(path) for path in paths if path[1:])
     for call in _METHODS.finditer(text):
-        if receiver := _RECEIVER.search(text, text.rfind("\n", 0, call.start()), call.start()):
+        end = call.start()
+        start = max(end - MAX_PATH, 0)
+        if receiver := _RECEIVER.search(text, max(text.rfind("\n", start, end), start), end):
             yield _plain((*_path(receiver[0]), ITEM if call[1] else SHAPE))
     for target, name in _SETTERS.findall(text) if "setattr" in text or "patch." in text else ():
         yield *_path(target), name or ANY
@@ -141,15 +147,24 @@ def replaced_parts(source: Source) -> frozenset[str]:
     )
 
 
-def _heirs(source: Source, name: str) -> Iterator[ast.ClassDef]:
-    """The classes that derive from one, by the names of their bases."""
-    names = {name}
-    for node in statements(source.tree.body) if source.text.count(name) > 1 else ():
-        if isinstance(node, ast.ClassDef):
-            bases = (base.value if isinstance(base, ast.Subscript) else base for base in node.bases)
-            if any(getattr(base, "id", "") in names for base in bases):
-                names.add(node.name)
-                yield node
+def _children(tree: ast.Module) -> dict[str, list[ast.ClassDef]]:
+    """The classes that have a base of each name."""
+    if tree not in _CHILDREN:
+        found = _CHILDREN[tree] = {}
+        for node in statements(tree.body):
+            for base in node.bases if isinstance(node, ast.ClassDef) else ():
+                name = getattr(base.value if isinstance(base, ast.Subscript) else base, "id", "")
+                found.setdefault(name, []).append(node)
+    return _CHILDREN[tree]
+
+
+def _heirs(source: Source, name: str) -> set[ast.ClassDef]:
+    children, found, pending = _children(source.tree), set[ast.ClassDef](), [name]
+    while pending:
+        new = {*children.get(pending.pop(), ())} - found
+        found |= new
+        pending += (node.name for node in new)
+    return found
 
 
 def set_by_heirs(source: Source, name: str) -> frozenset[str]:
