@@ -13,6 +13,7 @@ from typing import Any
 from dimtensor import dims
 from dimtensor.analysis.declared import hints
 from dimtensor.analysis.language.changes import PLAIN
+from dimtensor.analysis.libraries.natives import NATIVES
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import stores, surveys
 from dimtensor.analysis.reading.loader import Loader
@@ -292,6 +293,9 @@ def imported(
         if isinstance(statement, ast.Import):
             whole = m.loader.imported(reader, alias.name if alias.asname else name)
             yield name, _handed(m, whole, reader)
+            continue
+        if not statement.level and (whole_name := f"{statement.module}.{alias.name}") in NATIVES:
+            yield name, m.external(whole_name)  # whether or not its package has source
             continue
         source = m.loader.imported(reader, statement.module or "", statement.level)
         if isinstance(source, External):

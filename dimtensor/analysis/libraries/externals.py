@@ -7,14 +7,14 @@ import importlib
 import re
 
 from dimtensor.analysis.declared.hints import TensorHint
-from dimtensor.analysis.libraries import layers, python
+from dimtensor.analysis.libraries import data, distributions, layers, python
 from dimtensor.analysis.libraries.natives import NATIVES
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.state.values import Class, External, Native, Value
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["TABLES", "python", "value_of"]
+__all__ = ["TABLES", "data", "distributions", "python", "value_of"]
 
 TABLES = ("dimtensor", "einops", "einx", "numpy", "torch")
 
@@ -22,6 +22,7 @@ _SYNONYMS = (
     (re.compile(r"^(typing_extensions|beartype\.typing)\."), "typing."),
     (re.compile(r"^torch\.nn\.(modules\.(\w+\.)?|parameter\.)(?=[A-Z])"), "torch.nn."),
     (re.compile(r"^numpy\.typing\.NDArray$"), "numpy.ndarray"),
+    (re.compile(r"^torch\.cuda\.(?=\w+Tensor$)"), "torch."),
     (re.compile(r"^torch\.functional\.F\."), "torch.nn.functional."),
 )
 

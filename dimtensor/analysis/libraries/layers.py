@@ -9,13 +9,15 @@ from typing import Any
 
 from dimtensor.analysis.language import classes, loops, sequences
 from dimtensor.analysis.language.objects import ON_SET
-from dimtensor.analysis.libraries.natives import native, native_class
+from dimtensor.analysis.libraries import packing
+from dimtensor.analysis.libraries.natives import native, native_class, new_object, open_class
 from dimtensor.analysis.libraries.python.containers import wrapper
 from dimtensor.analysis.libraries.python.reflection import set_attribute
 from dimtensor.analysis.libraries.table import Entry, Kit, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.applying import apply
 from dimtensor.analysis.ops.operands import as_extent, parameters_of
+from dimtensor.analysis.reading.syntax import is_named, text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart, set_sides_apart
 from dimtensor.analysis.state.joins import has_failed
@@ -155,15 +157,22 @@ def _run_chain(m: Machine, call: Call) -> Value:
             m.set(cell, "x", m.call(layer, call.passing(cell.slots["x"])))
         except Invalid:
             m.set(cell, "x", m.unknown("a link of the Sequential is not followed"))
-        for fault in m.faults[known:]:
-            name = f"link {place}" if type(place) is int else "a link"
-            fault.what = replace(fault.what, message=f"{name} of Sequential: {fault.what.message}")
+        name = f"link {place}" if type(place) is int else "a link"
+        _reword(m, known, f"{name} of Sequential: ")
 
     def run(links: Value) -> Value:
         loops.over(m, m.call(m.external("builtins.enumerate"), call.passing(links)).items, link)
         return cell.slots["x"]
 
     return m.each(chain.slots[CONTENT], lambda links: m.each(getattr(links, "items", links), run))
+
+
+def _reword(m: Machine, known: int, start: str, old: str = "") -> None:
+    """Change how the latest faults' messages start, but for those in the user's own layers."""
+    for fault in m.faults[known:]:
+        inner = fault.what.sites[len(m.frames) - m.base :]
+        if all(site.module.name.startswith("dimtensor.") for site in inner):
+            fault.what = replace(fault.what, message=start + fault.what.message.removeprefix(old))
 
 
 @native("dimtensor.nn.Residual", "__call__")
@@ -198,6 +207,15 @@ def _run_stack(m: Machine, call: Call) -> Value:
     return m.call(layer, Call(call.node, call.args[1:], named, call.more))
 
 
+_OPTIMIZER = open_class("<Optimizer>")
+
+
+@native("torch.optim", "SGD Adam AdamW Adamax Adagrad Adadelta NAdam RAdam RMSprop LBFGS")
+def _optimizer(m: Machine, call: Call) -> Value:
+    """It is no tensor, so it does not count as a value that could not be followed."""
+    return new_object(m, _OPTIMIZER)
+
+
 native_class("torch.autograd.Function")
 
 
@@ -220,32 +238,6 @@ def _gradients(m: Machine, call: Call) -> Value:
     return (inputs,) if type(inputs) is Array else sequences.items_of(m, inputs, call.node)
 
 
-@native("torch.utils.data", "TensorDataset")
-def _rows(m: Machine, call: Call) -> Value:
-    if not all(type(tensor) is Array for tensor in call.args):
-        raise Invalid
-    dataset = Instance(_DATASET, m.now)
-    dataset.slots[CONTENT] = m.call(m.external("builtins.zip"), call)
-    return dataset
-
-
-@native("torch.utils.data", "DataLoader")
-def _batches(m: Machine, call: Call) -> Value:
-    rows = m.narrow(call.get(0, "dataset"))
-    if (
-        type(rows) is not Instance
-        or rows.cls is not _DATASET
-        or call.more
-        or call.kwargs.keys() - _BATCHING
-    ):
-        return m.unknown("the items of a DataLoader are not known")
-    size = m.size("batch", is_axis=True)  # the last may be short, so it is not batch_size
-    row = sequences.any_item(m, sequences.items_of(m, rows, call.node))
-    return List((Many(tuple(replace(x, dims=(size, *x.dims)) for x in row)),))
-
-
-_DATASET = wrapper("torch.utils.data.<rows>", List)
-_BATCHING = {"dataset", "batch_size", "shuffle", "drop_last", "num_workers", "pin_memory"}
 _WITHOUT_EFFECT = ("device", "dtype", "bias", "eps", "inplace")
 """The parameters of layers that no shape depends on."""
 _NOTHING = object()
@@ -291,6 +283,8 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     if any(type(leaf) in (Test, Unknown) for leaf in leaves(bound.arguments.get("bias"))):
         bound.arguments["bias"] = True  # no shape depends on whether there is one
     given = Call(call.node, bound.args, bound.kwargs)
+    if type(instance) is Instance and is_named(call.node, entry.name):
+        instance.written = call.node
     bound.apply_defaults()
     for name, value in bound.arguments.items():
         if not name.startswith("_"):
@@ -317,9 +311,16 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
 
 def _use(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     instance = call.get(0)
+    if "hx" in parameters_of(entry.rule).named and packing.is_packed(m, call.get(1, "input")):
+        return packing.through(m, call, functools.partial(_use, library, entry, m))
     held = {
         name: m.attribute(instance, name, call.node)
         for name in parameters_of(entry.rule).from_object
         if name not in call.kwargs
     }
-    return apply(library, entry, m, Call(call.node, call.args[1:], held | call.kwargs, call.more))
+    known, given = len(m.faults), Call(call.node, call.args[1:], held | call.kwargs, call.more)
+    try:
+        return apply(library, entry, m, given)
+    finally:
+        if m.faults[known:] and type(instance) is Instance and instance.written:
+            _reword(m, known, f"{text_of(instance.written, 70)}: ", f"{entry.name}: ")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dimtensor.analysis.machine import Machine
-from dimtensor.analysis.state.values import Call, Class, Native, Value
+from dimtensor.analysis.state.values import Call, Class, Instance, Native, Value
 
 Apply = Callable[[Machine, Call], Value]
 
@@ -29,3 +29,16 @@ def native(module: str, names: str) -> Callable[[Apply], Apply]:
 def native_class(name: str, *bases: Class) -> Class:
     cls = NATIVES[name] = Class(name, bases=bases)
     return cls
+
+
+def open_class(name: str) -> Class:
+    """The class of some function's results, of whose members only a few are known."""
+    cls = native_class(name)
+    cls.is_open = True
+    return cls
+
+
+def new_object(m: Machine, cls: Class, **attributes: Value) -> Instance:
+    made = Instance(cls, m.now)
+    made.slots.update(attributes)
+    return made

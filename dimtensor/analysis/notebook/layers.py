@@ -33,6 +33,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.unknown import UNKNOWN
 
 if TYPE_CHECKING:
     from dimtensor.analysis.notebook.values import Values
@@ -63,7 +64,7 @@ def stand_in(values: Values, thing: object, attributes: dict[str, Any], name: st
         and attributes["collate_fn"] is imported("torch.utils.data", "default_collate")
         and attributes["batch_size"] is not None
     ):
-        maker, args = "DataLoader", (values.of(attributes["dataset"], name),)
+        maker, args = "DataLoader", (values.of(attributes["dataset"], name), UNKNOWN)
     else:
         return MISSING
     try:

@@ -302,7 +302,7 @@ class Class:
 class Instance(Cell):
     """An object, whose slots are its attributes."""
 
-    __slots__ = ("arguments", "cls", "given", "lazy", "made_in", "name", "pending")
+    __slots__ = ("arguments", "cls", "given", "lazy", "made_in", "name", "pending", "written")
 
     def __init__(self, cls: Class, made_in: Pass = OUTSIDE) -> None:
         super().__init__()
@@ -317,6 +317,8 @@ class Instance(Cell):
         """Runs `__init__`, where that was put off until an attribute is needed."""
         self.lazy: dict[Hashable, Value] = {}
         """Attributes that were never set here, and were made up when first read."""
+        self.written: Node | None = None
+        """For a library's layer, the call that made it, which messages quote."""
 
 
 @dataclass(eq=False, slots=True)

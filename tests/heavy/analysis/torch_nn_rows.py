@@ -138,6 +138,9 @@ RECURRENT = [
     "nn.{RNN|GRU|LSTM}($a, $h, {1|2}, batch_first=$flag, bidirectional=$flag)(<f: s {b|} a>)",
     "nn.{RNN|GRU}($a, $h, 2, batch_first=$flag)(<f: s b a>, <f: 2 {b|s} h>)",
     "nn.LSTM($a, 5, proj_size={2|0})(<f: s b a>, (<f: 1 b {2|5}>, <f: 1 b 5>))",
+    "R = nn.utils.rnn; x = R.pack_padded_sequence(<f: 2 2 a>, [2, 1], batch_first=$flag); "
+    "y, h = nn.{GRU|LSTM}($a, $h, batch_first=$flag, bidirectional=$flag)(x); "
+    "h, R.pad_packed_sequence(y, batch_first=$flag, total_length=3)",
     "nn.{RNN|GRU|LSTM}Cell($a, $h)(<f: {b|} a>)",
     "{nn.GRUCell($a, $h)(<f: b a>, <f: b h>)|nn.LSTMCell($a, $h)(<f: b a>, (<f: b h>, <f: b h>))}",
 ]
@@ -160,6 +163,9 @@ DISTRIBUTIONS = [
         f"d = D.{name}({{|logits=}}<f: ~s a>); {USES}, d.entropy(), d.probs, d.logits"
         for name in ("Bernoulli", "Geometric", "Categorical", "OneHotCategorical")
     ),
+    f"d = D.Independent(D.Normal(<f: ~s a b>, 1), {{0|1|2}}); {USES}, d.entropy(), d.mean",
+    "D.kl_divergence(D.Normal(<f: *s>, 1), D.Normal(<f: ~s>, 1))",
+    "d = D.Categorical(<f: ~s a> + 1); D.kl_divergence(d, d)",
     f"d = D.Poisson(<f>); {USES}, d.rate",
     "D.{normal.Normal(<f>, 1).scale|one_hot_categorical.OneHotCategorical(<f: a>).sample()}",
 ]

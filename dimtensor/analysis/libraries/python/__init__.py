@@ -5,8 +5,17 @@ from dimtensor.analysis.libraries.python import (
     functional,
     iteration,
     numbers,
+    records,
     reflection,
     typing_names,
 )
 
-__all__ = ["containers", "functional", "iteration", "numbers", "reflection", "typing_names"]
+__all__ = [
+    "containers",
+    "functional",
+    "iteration",
+    "numbers",
+    "records",
+    "reflection",
+    "typing_names",
+]

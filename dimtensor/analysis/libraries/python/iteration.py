@@ -148,6 +148,9 @@ def zipped(m: Machine, columns: list[tuple[Value, ...]]) -> tuple[Value, ...]:
 
 @native("builtins", "zip")
 def _zip(m: Machine, call: Call) -> Value:
+    row = m.narrow(call.args[0].item) if [*map(type, call.args)] == [Many] else None
+    if type(row) is tuple and not any(map(is_stretch, row)):  # `zip(*pairs)` gives the columns
+        return List(tuple((Many(item, call.args[0].count),) for item in row))
     if any(map(is_stretch, call.args)):
         return m.unknown("it is a zip of any number of things")
     return List(zipped(m, [_items(m, call, place) for place in range(len(call.args))]))
