@@ -300,7 +300,10 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
             for name, value in found.items:
                 m.set(instance, name, None if value is _NOTHING else value)
                 if name == "weight" and type(value) is Array and Run not in map(type, value.dims):
-                    (set_sides_apart if entry.name == "Linear" else set_apart)(value.dims[:2])
+                    sides = value.dims[:2]
+                    # A layer that is made only if its sides differ says that they may not.
+                    if not (sides[1:] and m.are_known_to_differ(*sides)):
+                        (set_sides_apart if entry.name == "Linear" else set_apart)(sides)
         return found if has_failed(found) else None
 
     try:

@@ -200,7 +200,9 @@ def _is_order_known(use: Use, arguments: Arguments) -> bool:
     factors = (f for part in parts(arguments) for f in getattr(part, "factors", ()))
     is_restored = any(isinstance(factor, Poly) and factor.nesting > 1 for factor in factors)
     is_own = use.library.name == "dimtensor" or not (use.m.in_callee or is_restored)
-    return is_own and NAMELESS not in names and len(set(names)) == len(names)
+    origins = map(origin_of, symbols_in(arguments))
+    is_computed = any(not (one.standing or one.is_axis or one.choice) for one in origins)
+    return is_own and not (is_computed or NAMELESS in names) and len(set(names)) == len(names)
 
 
 def _skews(use: Use, reader: Reader, result: Any) -> bool:
