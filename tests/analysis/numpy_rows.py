@@ -99,7 +99,7 @@ ELEMENTWISE = [
     "y = <f: *s>; np.copyto(y, {<f: ~s>|<f: 1 *s>|0}{|, where=<b: ~s>}); y",
     "np.broadcast(<f: ~s>, <f: ~s>).{shape|size|ndim}",
     "np.piecewise(<f: *s>, [<b: *s>], [0, 1])",
-    "np.broadcast_shapes(<f: ~s>.shape, {$*s|$a|<f: ~s>.shape, ()})",
+    "np.broadcast_shapes(<f: ~s>.shape, {$*s|$a|<f: ~s>.shape, (), (1,)})",
 ]
 
 REDUCTIONS = [

@@ -9,7 +9,7 @@ from dimtensor.analysis.language import expecting, objects, operators, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.agreement import may_be_equal, set_apart
+from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, set_apart
 from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.joins import FAILED, has_failed
 from dimtensor.analysis.state.values import (
@@ -17,6 +17,7 @@ from dimtensor.analysis.state.values import (
     MISSING,
     Array,
     Call,
+    Choice,
     Dict,
     Instance,
     Invalid,
@@ -89,6 +90,8 @@ def _named(m: Machine, value: Value, name: str, source: ast.expr | None) -> Valu
         return m.size(name)
     if type(value) is Unknown and not value.name and not value.is_input:
         value.name = name
+    elif type(value) in (Unknown, Choice):
+        unknowns.call_it(value, name)
     elif isinstance(value, Poly):
         m.christen(value, name, source)
     return value
@@ -149,7 +152,10 @@ def _check_count(m: Machine, rows: Many, wanted: int, target: ast.expr) -> None:
     if type(rows.item) is not Array or rows.item.library == "dimtensor":
         return
     count = m.resolve(rows.count)
-    if isinstance(count, Poly) and is_whole(count.terms) and not may_be_equal(m, count, wanted):
+    if not (isinstance(count, Poly) and is_whole(count.terms)):
+        return
+    shape = (count, *rows.item.dims)
+    if are_mixed_up(m, count, wanted, [shape]) or not may_be_equal(m, count, wanted):
         parts = f"{show(count)} tensors of shape {shape_text(m, rows.item.dims)}"
         m.report(target, "shape", f"there are {wanted} names for {parts}")
 

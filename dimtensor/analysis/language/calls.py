@@ -353,7 +353,8 @@ def _trust(
     if function.binding == "class" and arguments and type(arguments[0]) is Class:
         receiver = Instance(arguments[0], m.now)
         receiver.given = True
-    return Maker(m, solution, False, reason, receiver or MISSING).value(signature.result)
+    sizes = {key: m.resolve(size) for key, size in solution.items()}  # as the fit has named them
+    return Maker(m, sizes, False, reason, receiver or MISSING).value(signature.result)
 
 
 def _call_overloaded(m: Machine, function: Function, call: Call) -> Value:

@@ -296,10 +296,22 @@ def declared(m: Machine, cls: Class, name: str) -> tuple[Hint, Class] | None:
         if base.scope is not None and (found := survey(base).annotations.get(name)):
             if ("hint", name) not in base.cache:
                 base.cache["hint", name] = ANY
-                with m.apart(base.scope) as other:
-                    base.cache["hint", name] = hinting.read(other, found[0].annotation, base.scope)
+                scope = _with_inner_classes(m, base, found[0].annotation)
+                with m.apart(scope) as other:
+                    base.cache["hint", name] = hinting.read(other, found[0].annotation, scope)
             return base.cache["hint", name], base
     return None
+
+
+def _with_inner_classes(m: Machine, cls: Class, annotation: ast.expr) -> Scope:
+    """The scope of an annotation in a class's body, which may name a class defined there."""
+    assert cls.node is not None and cls.scope is not None
+    if not (inner := {one.name for one in cls.node.body if isinstance(one, ast.ClassDef)}):
+        return cls.scope
+    scope = Scope(cls.scope.module, cls.scope, None)
+    used = inner.intersection(getattr(node, "id", "") for node in ast.walk(annotation))
+    scope.slots |= {name: own_member(m, cls, name) for name in used}
+    return scope
 
 
 def fields(cls: Class) -> dict[str, tuple[ast.AnnAssign, Class]]:

@@ -31,6 +31,7 @@ from dimtensor.analysis.state.values import (
     leaves,
     object_of,
 )
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import Run
 
 FAR_STEPS, FEW_STEPS = 1500, 100
@@ -139,6 +140,10 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
             parameter.hint, TensorHint
         ):
             unknowns.as_tensor(m, value, parameter.hint.library)
+        elif type(value) is Poly and type(parameter.hint) is TensorHint and parameter.hint.dims:
+            # Its default has made it an int, but the caller's own callers pass tensors.
+            maker = Maker(m, scope.types, False, f"{parameter.name} is given a number")
+            scope.slots[parameter.name] = maker.value(parameter.hint)
     limit, m.limit = m.limit, m.budget if budget == MAX_STEPS else min(m.limit, m.steps + budget)
     mark, steps = m.mark(), m.steps
     try:

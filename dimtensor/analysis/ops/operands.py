@@ -126,7 +126,7 @@ def as_extent(facts: Facts, value: Value) -> Extent | None:
             return None
         if yes is UNKNOWN or no is UNKNOWN or yes == no:
             return yes if yes == no else UNKNOWN
-        return facts.either(Choice(value.test, yes, no))
+        return facts.either(Choice(value.test, yes, no, name=value.name))
     if type(value) is Unknown:
         return facts.resolve(unknowns.as_size(value))  # type: ignore[no-any-return]
     if isinstance(value, Symbolic):

@@ -115,6 +115,10 @@ ANNOTATED = "<annotated>"
 """A slot in the scope of a function whose signature has shapes."""
 
 
+def _numbered(name: str, place: int) -> str:
+    return re.sub(r"^\w+", rf"\g<0>_{place + 1}", name) if place else name
+
+
 class _Reader:
     def __init__(self, facts: Machine) -> None:
         self.facts = facts
@@ -145,23 +149,32 @@ class _Reader:
         """Its name, or else `config.width` in full, or `width_2`."""
         m, where = self.facts, origin_of(part).where
         if part.name == NAMELESS:
-            return origin_of(part).label or NAMELESS
+            if not (label := origin_of(part).label or NAMELESS)[0].isidentifier():
+                return label
+            first = m.frame.scope.types.get((label, False))
+            holders = m.frame.labels.setdefault(label, [first] * isinstance(first, Poly))
+            return _numbered(label, self._place(part, holders))
         own = m.frame.scope.slots.get(part.name)
         is_taken = isinstance(own, int | Poly) and as_atom(m.resolve(own)) != part
         if is_taken and where.endswith(f".{part.name}"):
             return where
         first = m.frame.scope.types.get((part.name, False))
         holders = m.frame.labels.setdefault(part.name, [first] * isinstance(first, Poly))
-        sizes = [as_atom(m.resolve(holder)) for holder in holders]
-        if part not in sizes:
-            # What an earlier pass of a loop made is gone, and leaves its label free.
-            place = next((i for i, h in enumerate(holders) if made_in(h).over), len(holders))
-            holders[place : place + 1], sizes[place : place + 1] = [symbol(*part)], [part]
-        if (place := sizes.index(part)) and where.endswith(f".{part.name}"):
+        if (place := self._place(part, holders)) and where.endswith(f".{part.name}"):
             return where
         if place and not part.name[0].isidentifier():
             return NAMELESS
-        return re.sub(r"^\w+", rf"\g<0>_{place + 1}", part.name) if place else part.name
+        return _numbered(part.name, place)
+
+    def _place(self, part: Symbol, holders: list[Any]) -> int:
+        """Its place among the sizes that have been shown under one name."""
+        sizes = [as_atom(self.facts.resolve(holder)) for holder in holders]
+        if part in sizes:
+            return sizes.index(part)
+        # What an earlier pass of a loop made is gone, and leaves its label free.
+        place = next((i for i, h in enumerate(holders) if made_in(h).over), len(holders))
+        holders[place : place + 1] = [symbol(*part)]
+        return place
 
     def _text(self, value: Value, depth: int) -> str:
         if type(value) is Array:
@@ -177,7 +190,8 @@ class _Reader:
             if (tensor := value.derived.get(Array)) and (value, Array) in self.facts.known.slots:
                 return self._text(tensor, depth)
             is_number = unknowns.is_number(value) or unknowns.is_one_size(value)
-            if not (is_number or str in value.derived or value.name in ("device", "dtype")):
+            is_plain = is_number or str in value.derived or ITEMS in value.derived
+            if not (is_plain or value.name in ("device", "dtype")):
                 self.reason = self.reason or value.reason or "it is not followed"
                 return NAMELESS
         if type(value) is Many:

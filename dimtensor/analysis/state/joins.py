@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.state.facts import Facts
-from dimtensor.analysis.state.origins import is_nameless, origin_of
+from dimtensor.analysis.state.origins import is_nameless, labelled, origin_of
+from dimtensor.analysis.state.sizes import one_of
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
@@ -90,7 +91,9 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
     choice = Choice(test, yes, no, within)
     if len(options) <= MAX_BRANCHES:
         return choice
-    rough = renew(facts, join_all(facts, options))
+    rough = renew(facts, joined := join_all(facts, options))
+    if type(joined) is Array and not joined.run:
+        _label_axes(facts, rough, joined, options)
     usual, path = choice, []
     while type(usual) is Choice and usual.test.default is not None:
         path.append(usual.test if usual.test.default else usual.test.negated)
@@ -99,6 +102,14 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
     if type(usual) is Array and isinstance(guard, Test) and len(leaves(rough)) < MAX_BRANCHES - 1:
         return Choice(guard, usual, rough, within)  # what the defaults give stays exact
     return rough
+
+
+def _label_axes(facts: Facts, rough: Array, joined: Array, options: list[Value]) -> None:
+    """Show an axis in which some tensors differ by the names that it has in them."""
+    shapes = [facts.resolve_all(one.dims) for one in options if type(one) is Array]
+    for axis, size in enumerate(rough.dims):
+        if joined.dims[axis] is UNKNOWN and UNKNOWN not in (sizes := [s[axis] for s in shapes]):
+            origin_of(size.atom).label = one_of(map(labelled, sizes))
 
 
 def _if_alike(facts: Facts, options: tuple[Value, ...]) -> Array | None:

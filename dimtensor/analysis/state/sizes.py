@@ -300,11 +300,12 @@ class Sizes(Store, abc.ABC):
         if all(type(n) is int for n in factors) and (common := math.gcd(*factors)) > 1:
             # so that `2*a or 2*b` is known to be even
             yes, no = (side // common for side in sides)
-            return cast(Poly, common * self.either(Choice(choice.test, yes, no)))
+            name = choice.name and f"({choice.name}/{common})"
+            return cast(Poly, common * self.either(Choice(choice.test, yes, no, name=name)))
         key = (choice.test, choice.yes, choice.no)
         if key not in self.interned:
             passes = [choice.test.made_in, made_in(choice.yes), made_in(choice.no)]
-            origin = Origin(Standing.FREE, made_in=deepest(passes))
+            origin = Origin(Standing.FREE, made_in=deepest(passes), label=choice.name)
             parts = (part for size in (*sides, *_compared(choice.test)) for part in symbols(size))
             depth = 1 + max((origin_of(part).depth for part in parts), default=0)
             if depth <= MAX_CHOICE_DEPTH:  # the time to resolve it is exponential in that

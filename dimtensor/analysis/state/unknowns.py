@@ -19,6 +19,7 @@ from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
     Array,
+    Choice,
     Dict,
     Function,
     Instance,
@@ -71,6 +72,14 @@ def call_method(method: Unknown) -> None:
                 del whole.derived[key]
 
 
+def call_it(value: Value, name: str) -> None:
+    """Note the variable that holds a value. If that turns out a size, it is shown by this name."""
+    if type(value) is Choice:
+        value.name = value.name or name
+    elif type(value) is Unknown:
+        value.variable = value.variable or name
+
+
 def as_size(value: Unknown) -> Extent:
     """What it is, given that it is an int."""
     if SIZE not in value.derived:
@@ -78,13 +87,15 @@ def as_size(value: Unknown) -> Extent:
             value.derived[SIZE] = value.derived.pop(_PUT_OFF)
         elif (formula := value.derived.get(FORMULA)) is not None:
             value.derived[SIZE] = formula()
-            if type(part := as_atom(value.derived[SIZE])) is Symbol and value.name.isidentifier():
-                origin_of(part).label = origin_of(part).label or value.name
+            name = value.name or value.variable
+            if type(part := as_atom(value.derived[SIZE])) is Symbol and name.isidentifier():
+                origin_of(part).label = origin_of(part).label or name
         else:
             standing = Standing.SETTING if value.is_input else Standing.FREE
             name = value.name.rpartition(".")[2]
             where = value.name if "." in value.name else "a parameter" * value.is_input
-            value.derived[SIZE] = new_size(name, Origin(standing, where, value.made_in))
+            origin = Origin(standing, where, value.made_in, label=value.variable)
+            value.derived[SIZE] = new_size(name, origin)
     size: Extent = value.derived[SIZE]
     return size
 

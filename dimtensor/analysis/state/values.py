@@ -51,13 +51,15 @@ class Unknown:
     """A value that the analysis cannot follow, and why. It has an identity, so that two uses of
     `config.hidden` are one size."""
 
-    __slots__ = ("derived", "is_input", "made_in", "name", "reason")
+    __slots__ = ("derived", "is_input", "made_in", "name", "reason", "variable")
 
     def __init__(
         self, reason: str, name: str = "", made_in: Pass = OUTSIDE, is_input: bool = False
     ) -> None:
         self.reason = reason
         self.name = name
+        self.variable = ""
+        """The first variable that held it, if it has no name of its own."""
         self.made_in = made_in
         self.is_input = is_input
         """Whether it is a parameter of the function that is checked, or a part of one."""
@@ -167,6 +169,8 @@ class Choice:
     yes: Value
     no: Value
     within: frozenset[Test] = frozenset()
+    name: str = ""
+    """The variable or attribute in which the two met."""
 
 
 def leaves(value: Value) -> tuple[Value, ...]:
