@@ -48,7 +48,7 @@ class Refuted(Exception):
     """The ranks that a search has chosen so far lead to a fault."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Exits:
     """The paths that have left a function or a loop early."""
 
@@ -57,7 +57,7 @@ class Exits:
     outcomes: list[Outcome] = field(default_factory=list)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Frame:
     """A call under way, or the top level of a module."""
 
@@ -98,6 +98,9 @@ class Problem:
 
 
 class Machine(Paths, abc.ABC):
+    # CPython is slower at every attribute and method of an object whose `__dict__` has 30 keys.
+    __slots__ = ("base", "budget", "called", "frames", "limit", "muted", "statement", "steps")
+
     def __init__(self, loader: Loader, tests: dict[Hashable, Any] | None = None) -> None:
         super().__init__(tests)
         self.loader = loader
@@ -276,12 +279,12 @@ class Machine(Paths, abc.ABC):
     def inside(self, scope: Scope, call: Node | None = None) -> Iterator[Frame]:
         """Run code in a new frame: a call from `call`, or else one that is checked by itself."""
         base, in_callee = self.base, self.in_callee
-        self.frames.append(Frame(scope, call, Exits(self.mark(), len(self.open))))
+        self.frames.append(frame := Frame(scope, call, Exits(self.mark(), len(self.open))))
         self.in_callee = call is not None
         if call is None:
             self.base = len(self.frames) - 1
         try:
-            yield self.frame
+            yield frame
         finally:
             self.frames.pop()
             self.base, self.in_callee = base, in_callee

@@ -37,8 +37,8 @@ class Precedents(dict[Hashable, Any]):
         self.written: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, default: Any = None) -> Any:
-        self.read.setdefault(key, super().get(key))
-        return super().get(key, default)
+        self.read.setdefault(key, found := super().get(key))
+        return default if found is None else found
 
     def __setitem__(self, key: Hashable, value: Any) -> None:
         super().__setitem__(key, value)

@@ -33,7 +33,7 @@ class Kind(enum.IntEnum):
     ANY = 4
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Run:
     """Any number of dims in a shape, or of `item`s in a tuple or a list.
 

@@ -65,38 +65,43 @@ def for_each(m: Machine, value: Value, ask: Callable[[Value], Verdict]) -> Verdi
     return m.any_of([m.all_of([test, yes]), m.all_of([test.negated, no])])
 
 
-def truth(m: Machine, value: Value, node: Node) -> Verdict:
-    def ask(value: Value) -> Verdict:
-        cls = type(value)
-        if cls is Test:
-            return value if (known := m.decide(value)) is None else known
-        if cls in _CONSTANTS:
-            return bool(value)
-        if isinstance(value, Symbolic):
-            return negate(m.equals(as_extent(m, value), 0))  # type: ignore[arg-type]
-        if cls is Unknown:
-            for compared in value.derived.get(unknowns.COMPARED, ()):
-                unknowns.as_size(compared)
-            default = unknowns.default_of(value)
-            own = unknowns.as_test(
-                value, bool, bool(default) if type(default) in _CONSTANTS else None
-            )
-            return m.all_of([negate(_is_none(value)), own]) if value.is_input else own
-        if cls in (List, Dict):
-            return for_each(m, value.items, ask)
-        if isinstance(value, tuple):
-            items = spelled_out(m, value)
-            if not items or not all(map(is_stretch, items)):
-                return bool(items)
-            return negate(m.equals(sequences.length(m, items), 0))
-        if cls is Instance:
-            for name in ("__bool__", "__len__"):
-                if any(name in base.members for base in value.cls.order):
-                    return truth(m, m.call(m.attribute(value, name, node), Call(node, ())), node)
-            return not value.cls.is_open or m.test(vague=True)
-        return cls in (Class, Function, Native, Partial, Module) or m.test(vague=True)
+def _for_pairs(
+    m: Machine, left: Value, right: Value, ask: Callable[[Machine, Value, Value], Verdict]
+) -> Verdict:
+    if type(left) is not Choice and type(right) is not Choice:
+        return ask(m, left, right)
+    return for_each(m, right, lambda b: for_each(m, left, lambda a: ask(m, a, b)))
 
-    return for_each(m, value, ask)
+
+def truth(m: Machine, value: Value, node: Node) -> Verdict:
+    if type(value) is Choice:
+        return for_each(m, value, lambda one: truth(m, one, node))
+    cls = type(value)
+    if cls is Test:
+        return value if (known := m.decide(value)) is None else known
+    if cls in _CONSTANTS:
+        return bool(value)
+    if isinstance(value, Symbolic):
+        return negate(m.equals(as_extent(m, value), 0))  # type: ignore[arg-type]
+    if cls is Unknown:
+        for compared in value.derived.get(unknowns.COMPARED, ()):
+            unknowns.as_size(compared)
+        default = unknowns.default_of(value)
+        own = unknowns.as_test(value, bool, bool(default) if type(default) in _CONSTANTS else None)
+        return m.all_of([negate(_is_none(value)), own]) if value.is_input else own
+    if cls in (List, Dict):
+        return truth(m, value.items, node)
+    if isinstance(value, tuple):
+        items = spelled_out(m, value)
+        if not items or not all(map(is_stretch, items)):
+            return bool(items)
+        return negate(m.equals(sequences.length(m, items), 0))
+    if cls is Instance:
+        for name in ("__bool__", "__len__"):
+            if any(name in base.members for base in value.cls.order):
+                return truth(m, m.call(m.attribute(value, name, node), Call(node, ())), node)
+        return not value.cls.is_open or m.test(vague=True)
+    return cls in (Class, Function, Native, Partial, Module) or m.test(vague=True)
 
 
 def open_kind(m: Machine, subject: ast.expr, cls: Value) -> None:
@@ -131,7 +136,7 @@ def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node) ->
     if kind in (ast.In, ast.NotIn):
         verdict = for_each(m, right, lambda b: for_each(m, left, lambda a: contains(m, b, a, node)))
     elif kind in (ast.Is, ast.IsNot):
-        verdict = for_each(m, right, lambda b: for_each(m, left, lambda a: _identical(m, a, b)))
+        verdict = _for_pairs(m, left, right, _identical)
     elif kind in (ast.Eq, ast.NotEq):
         verdict = equal(m, left, right)
     else:
@@ -166,7 +171,7 @@ def _asked(m: Machine, unknown: Unknown, other: Value) -> Test:
 
 
 def equal(m: Machine, left: Value, right: Value) -> Verdict:
-    return for_each(m, right, lambda b: for_each(m, left, lambda a: _equal(m, a, b)))
+    return _for_pairs(m, left, right, _equal)
 
 
 def _equal(m: Machine, a: Value, b: Value) -> Verdict:

@@ -67,9 +67,15 @@ def _may_reshape(m: Machine, decorator: ast.expr, scope: Scope) -> bool:
     """Whether a decorator is known to change shapes, or has source that handles them."""
     with m.quietly():
         maker = m.evaluate(getattr(decorator, "func", decorator), scope)
-    nodes = nodes_in(maker.node) if type(maker) is Function else ()
-    handles = any(type(node) is ast.Attribute and node.attr in _SHAPING for node in nodes)
-    return handles or is_named(decorator, *_RESHAPERS)
+    return (type(maker) is Function and _handles_shapes(maker)) or is_named(decorator, *_RESHAPERS)
+
+
+def _handles_shapes(function: Function) -> bool:
+    cache, key = function.scope.module.cache, ("shaping", function.node)
+    if key not in cache:
+        attributes = (node for node in nodes_in(function.node) if type(node) is ast.Attribute)
+        cache[key] = any(node.attr in _SHAPING for node in attributes)
+    return bool(cache[key])
 
 
 def function_of(m: Machine, node: Any, scope: Scope, alone: bool = False) -> Function:
