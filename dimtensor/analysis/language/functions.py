@@ -118,6 +118,7 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
         forget(m, function, bound, receiver)
         if receiver is not None and function.name in classes.CONSTRUCTORS:
             receiver.given = True
+            receiver.lazy["<built>"] = True  # other arguments would give it other sizes
         if isinstance(signature.result, hints.TupleHint) and not signature.result.has_shapes:
             return m.unknown(reason)  # such annotations often outlive the tuple
         return Maker(m, dict(types), False, reason).value(signature.result)

@@ -237,7 +237,7 @@ class Sizes(Store, abc.ABC):
     def simple(self, dim: Any) -> Any:
         """A size, or a symbol for it if it has grown too intricate to work with."""
         if not isinstance(dim, Poly):
-            return int(dim) if isinstance(dim, int) else dim
+            return int(dim) if isinstance(dim, int) else UNKNOWN
         is_simple = (
             max(len(dim.terms), len(dim.symbols)) <= MAX_TERMS and dim.nesting <= MAX_NESTING
         )

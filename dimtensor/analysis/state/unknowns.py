@@ -45,7 +45,7 @@ _ONE_SIZE = re.compile(
 )
 _OR_DATA = re.compile(
     r"(?!(n|num|in|out)_)(\w+_)?features|hidden|embed(s|dings?|ded)?|batch|heads?|channels?|classes"
-    r"|d_(?!model|head|ff|k$|v$|inner|embed|state)\w+"
+    r"|[dn]|num|d_(?!model|head|ff|k$|v$|inner|embed|state)\w+"
 )
 
 
