@@ -12,7 +12,7 @@ from dimtensor.analysis.declared.hints import ClassHint, Signed
 from dimtensor.analysis.language import assignments, calls, changes, definitions, functions, objects
 from dimtensor.analysis.language.expressions import EVALUATORS
 from dimtensor.analysis.language.statements import EXECUTORS
-from dimtensor.analysis.libraries import externals, surgery  # noqa: F401
+from dimtensor.analysis.libraries import externals
 from dimtensor.analysis.machine import MAX_STEPS, Machine, TooLong
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import text_of
@@ -126,6 +126,8 @@ class Interpreter(Machine):
                 functions.hand_over(self, value, reason)
         if type(target := call.kwargs.get("namespace")) is Instance:  # as argparse fills one
             changes.forget_attributes(self, target, changes.is_setting, reason)
+        if self.exposed and name.endswith(".add_module") and call.args:
+            changes.forget_in_models(self, None, call.args[-1])
         if type(callee) is Unknown:
             unknowns.call_method(callee)
         usual = _usual_result(call) if type(callee) is Unknown else None

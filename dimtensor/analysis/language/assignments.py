@@ -76,8 +76,10 @@ def set_name(m: Machine, name: str, value: Value, scope: Scope) -> None:
         )
         if holder is not None:
             m.set(holder, name, value)
-        else:
-            m.set(scope, name, value)
+        else:  # outside the top level, each call under way has its own copy of a global
+            for one in {scope, *(frame.scope for frame in m.frames)}:
+                if one.module is scope.module and one.declared.get(name, one) is None:
+                    m.set(one, name, value)
     else:
         m.set(scope, name, value)
 

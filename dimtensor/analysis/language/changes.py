@@ -86,6 +86,12 @@ def forget_attributes(
         m.set(target, OPEN, True)
 
 
+def forget_settings(m: Machine, script: Scope, reason: str) -> None:
+    for name, value in list(script.slots.items()):
+        if isinstance(value, PLAIN):
+            m.set(script, name, Unknown(reason, name, m.now))
+
+
 def is_setting(name: str, value: Value) -> bool:
     return isinstance(value, (*PLAIN, List))
 

@@ -210,6 +210,7 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
         value is None
         or (steps if type(value) is Instance else stores.SHAPE in steps)
         or (isinstance(value, PLAIN) and ask(module, stores.assigns_any_global))
+        or (isinstance(value, PLAIN) and any(s.lineno > statement.lineno for s in index.stars))
     ):
         return Unknown(f"the global {name} is set as the program runs")
     if type(value) is Instance:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dimtensor.analysis.declared import hinting
 from dimtensor.analysis.declared.hints import Hint
-from dimtensor.analysis.language import classes
+from dimtensor.analysis.language import changes, classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import MAX_LISTED, as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
@@ -101,7 +101,10 @@ def items_of(m: Machine, value: Value, node: Node) -> Items:
             iterator = m.call(method, Call(node, ()))
             if type(iterator) is not Instance:
                 return items_of(m, iterator, node)
-            return (Many(m.call(m.attribute(iterator, "__next__", node), Call(node, ()))),)
+            mark, step = m.mark(), m.attribute(iterator, "__next__", node)
+            m.call(step, Call(node, ()))
+            changes.forget_since(m, mark, "it changes with each item")
+            return (Many(m.call(step, Call(node, ()))),)
     if cls is Unknown and ITEMS in value.derived:
         return value.derived[ITEMS]  # type: ignore[no-any-return]
     reason = value.reason if cls is Unknown else "it is an item of something that is not followed"

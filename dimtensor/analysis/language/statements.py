@@ -12,6 +12,7 @@ from dimtensor.analysis.declared import hinting, hints, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.findings import Severity
 from dimtensor.analysis.language import (
+    changes,
     conditions,
     expecting,
     functions,
@@ -424,6 +425,8 @@ def _forget_registries(m: Machine, node: ast.FunctionDef | ast.ClassDef, script:
 @_executes("Import", "ImportFrom")
 def _import(m: Machine, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
     bindings = modules.index_of(scope.module).bindings
+    if node.names[0].name == "*":
+        changes.forget_settings(m, scope, "import * may assign it")
     if scope is not m.script or any(
         len(bindings.get(name, ())) != 1 for name in syntax.bound_names(node)
     ):

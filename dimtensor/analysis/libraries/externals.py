@@ -7,14 +7,14 @@ import importlib
 import re
 
 from dimtensor.analysis.declared.hints import TensorHint
-from dimtensor.analysis.libraries import data, distributions, layers, python
+from dimtensor.analysis.libraries import data, distributions, layers, python, surgery
 from dimtensor.analysis.libraries.natives import NATIVES
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.state.values import Class, External, Native, Value
 from dimtensor.shapes.spec import Kind
 
-__all__ = ["TABLES", "data", "distributions", "python", "value_of"]
+__all__ = ["TABLES", "data", "distributions", "python", "surgery", "value_of"]
 
 TABLES = ("dimtensor", "einops", "einx", "numpy", "torch")
 
