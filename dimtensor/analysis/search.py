@@ -23,7 +23,6 @@ MAX_STEPS, MAX_STEPS_OF_ONE = 10_000, 700
 RANKS = (2, 3, 4, 1, 0, 5, 6)
 _DATA = re.compile(r"[xX]_?[a-z]*|z\d?|data|points|logits|inputs?|feat.*|emb.*|hidden.*")
 """Names of inputs that hold rows of features, and so are not square."""
-_OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
 
 
 @dataclass
@@ -114,15 +113,12 @@ def plan(function: Function, scope: Scope) -> Search | None:
 
 def _used_as_tensors(function: Function, library: str) -> set[str]:
     """The variables whose attributes, indices or operators are a tensor's."""
-    table = tensors.library_named(library)
     found = []
     for node in nodes_in(function.node):
         if type(node) is ast.Attribute and node.attr in ("shape", "ndim", "T", "mT"):
             found.append(node.value)
         elif type(node) is ast.Call and type(method := node.func) is ast.Attribute:
-            found += [method.value] * (
-                method.attr in table.methods and method.attr not in _OF_CONTAINERS
-            )
+            found += [method.value] * tensors.is_tensor_method(method.attr, library)
         elif type(node) is ast.BinOp and type(node.op) is ast.MatMult:
             found += [node.left, node.right]
         elif type(node) is ast.Subscript and type(node.slice) is ast.Tuple:

@@ -128,6 +128,8 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
 def _binary(m: Machine, name: str, a: Value, b: Value, node: Node, scope: Scope) -> Value:
     if type(a) in _NUMBERS and type(b) in _NUMBERS:
         return _numbers(name, a, b)
+    if type(a) is Unknown and (type(b) is float or name in ("truediv", "pow")):
+        a = tensors.as_layer_input(m, a) or a
     is_repeat = name == "mul" and any(isinstance(side, tuple | List) for side in (a, b))
     if (
         not (is_repeat and any(type(s) is Array and not s.dims for s in (a, b)))
@@ -342,6 +344,12 @@ def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node)
 def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -> Value:
     """`base[index]`, where `base` is no choice."""
     base = unknowns.settled(m, base)
+    if (
+        type(base) is Unknown
+        and type(index) is tuple
+        and any(type(entry) is slice or entry is ... for entry in index)
+    ):
+        base = tensors.as_layer_input(m, base) or base
     cls = type(base)
     if cls is Array:
         return tensors.operate(m, "__getitem__", node, base, index)

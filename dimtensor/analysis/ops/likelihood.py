@@ -11,6 +11,8 @@ from dimtensor.analysis.state.origins import has_nameless, origin_of
 from dimtensor.shapes.algebra import Poly, Symbol, as_atom, assume_exact, symbols
 from dimtensor.shapes.unknown import UNKNOWN
 
+_MOMENTS = frozenset({"mean", "var", "std"})
+
 
 @functools.cache
 def window_rank(name: str) -> int:
@@ -30,6 +32,10 @@ def even_part(dim: Any) -> Any:
 def note_fit(use: Use, old: tuple[Any, ...], new: tuple[Any, ...]) -> None:
     """Note an op on an input that runs at a rank that it is seldom written for."""
     m, name, window = use.m, use.entry.name, window_rank(use.entry.name)
+    if len(old) < 2 and not new and name in _MOMENTS and all(map(_is_input_axis, old)):
+        # `x.mean(-1)` in a layer is not written for one vector.
+        is_layer = getattr(m.frame.scope.function, "name", "") == "forward"
+        m.is_far_fetched |= is_layer and bool(use.call.args[1:] or "dim" in use.call.kwargs)
     if not (window or m.choose_rank):
         return
     if has_nameless(old) or not all(test.default for test in m.conditions()):

@@ -40,6 +40,9 @@ _SIGNS = {
     "torch": re.compile(r"\b(torch\.|F\.|dim=)"),
     "numpy": re.compile(r"\b(np\.|numpy\.|axis=)"),
 }
+_OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
+_OF_BATCHES = frozenset({"to", "cpu", "cuda", "clone", "detach", "pin_memory"})
+"""Methods that a graph or another record of tensors often has too."""
 _ONLY_IN_TORCH = frozenset(
     [
         "view",
@@ -97,6 +100,21 @@ def library_for(function: Function) -> str:
     return used[0] if is_plain else ""
 
 
+def is_tensor_method(method: str, library: str) -> bool:
+    """Whether a method is one of a library's tensors, and of no container."""
+    return method not in _OF_CONTAINERS and method in library_named(library).methods
+
+
+def as_layer_input(m: Machine, value: Value) -> Array | None:
+    """The input of a PyTorch layer as a tensor, for code that uses it as only a tensor is used."""
+    if type(value) is not Unknown or not (value.is_input and Array in value.derived):
+        return None
+    function = m.frames[m.base].scope.function
+    order = function.owner.order if function and function.owner else ()
+    is_layer = any(base.name == "torch.nn.Module" for base in order)
+    return unknowns.as_tensor(m, value, "torch") if is_layer else None
+
+
 def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | None:
     """The tensor that an unknown value is, if reading this attribute shows that it is one."""
     scope = m.frame.scope
@@ -109,6 +127,9 @@ def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | Non
         return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
     if used == ("numpy",) and name == "shape" and ask(scope.module, surveys.has_only_arrays):
         return unknowns.as_tensor(m, value, "numpy")
+    is_method = used[0] == "torch" and name not in _OF_BATCHES and is_tensor_method(name, "torch")
+    if is_method and (tensor := as_layer_input(m, value)):
+        return tensor
     owner = scope.function and scope.function.owner
     in_a_layer = owner and any(base.name == f"{used[0]}.nn.Module" for base in owner.order)
     is_sure = used[0] != "numpy" and (in_a_layer or len(used) == 1)

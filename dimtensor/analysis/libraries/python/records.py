@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 import keyword
 
-from dimtensor.analysis.declared import hints
-from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import modules, sequences
 from dimtensor.analysis.libraries.natives import (
     native,
@@ -14,6 +12,7 @@ from dimtensor.analysis.libraries.natives import (
     open_class,
 )
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.state.origins import Origin, Standing, new_size
 from dimtensor.analysis.state.values import Call, Class, List, Value
 
 _PARSER = open_class("<ArgumentParser>")
@@ -77,6 +76,6 @@ def _options(m: Machine, call: Call) -> Value:
         return m.call(options, call.rest())
     for key, default in call.get(0).slots.items():
         if type(key) is tuple and key[0] == "option" and type(default) is int:
-            size = Maker(m, {}, True).value(hints.INT, f"args.{key[1]}", default)
-            options.derived["part", key[1]] = size
+            origin = Origin(Standing.SETTING, "an option", m.now, default)
+            options.derived["part", key[1]] = new_size(key[1], origin)
     return options
