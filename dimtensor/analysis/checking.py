@@ -30,7 +30,7 @@ from dimtensor.analysis.search import Search
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import ANNOTATED
 from dimtensor.analysis.state.origins import Standing, origin_of
-from dimtensor.analysis.state.paths import Dead, Fault, Fork
+from dimtensor.analysis.state.paths import DECLARED, Dead, Fault, Fork
 from dimtensor.analysis.state.values import (
     MISSING,
     Array,
@@ -300,7 +300,10 @@ def _try(
         ends = False
     finally:
         m.is_guessing, m.choose_rank = earlier
-        faults = [one for one in m.faults[known:] if ranks.is_error(one) and one.is_usual()]
+        is_declared = signatures.signature_of(m, function).has_shapes
+        faults = [
+            f for f in m.faults[known:] if ranks.is_error(f) and (is_declared or f.is_usual())
+        ]
         del m.faults[known:], m.shown[shown:]
     m.undo(mark)
     trial = Trial(guess if type(guess) is Guess else None, faults, m.is_far_fetched)
@@ -332,6 +335,7 @@ def check_function(
             function.signature = function.signature or signature  # for the runs that try ranks
         inputs = ranks.open_inputs(m, function, arguments.give(m, scope, signature, receiver))
         scope.slots[ANNOTATED], frame.result = signature.has_shapes, signature.result
+        m.set(m.known, DECLARED, signature.has_shapes)
         if instance and instance.cls.has_dims and signature.result.has_shapes:
             _check_override(m, function, scope, signature)
         if not m.is_guessing:

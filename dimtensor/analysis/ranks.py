@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+from dimtensor.analysis.declared import hints
+from dimtensor.analysis.declared.given import is_foreign
+from dimtensor.analysis.declared.signatures import signature_of
+from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart
-from dimtensor.analysis.state.origins import origin_of
+from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.paths import Fault
-from dimtensor.analysis.state.values import Array, Function, Unknown, Value, leaves
+from dimtensor.analysis.state.values import (
+    Array,
+    Function,
+    Instance,
+    Unknown,
+    Value,
+    leaves,
+    object_of,
+)
+from dimtensor.shapes.algebra import Poly
 from dimtensor.shapes.spec import Run
 
 RANKS = (3, 4, 2, 5, 1, 6, 0)
@@ -35,11 +49,44 @@ def open_inputs(m: Machine, function: Function, values: Sequence[Value]) -> list
     items = [item for one in options for item in (one if type(one) is tuple else [one])]
     arrays = [item for item in items if type(item) is Array]
     loose = [a for a in arrays if a.run and a.run.loose and a.run.name]
-    if declared := [a for a in loose if _is_declared(a) and len(a.dims) > 1]:
+    declared = [a for a in loose if _is_declared(a) and len(a.dims) > 1]
+    if declared := declared + _batched_attributes(m, function):
         return declared
     if values and type(values[0]) is Unknown and is_layer(function):
         return [unknowns.as_tensor(m, values[0])]
     return [a for a in arrays[:1] if a in loose and a.library != "numpy"]
+
+
+def _attributes(m: Machine) -> dict[str, Array]:
+    """The tensors that `self` holds, and that stay as they are."""
+    own = object_of(next(iter(m.frame.scope.slots.values()), None))
+    if type(own) is not Instance or own.name != "self":
+        return {}
+    changing = classes.changeable(own.cls)
+    values = ((name, unknowns.settled(m, value)) for name, value in own.slots.items())
+    return {name: x for name, x in values if type(x) is Array and name not in changing}
+
+
+def _batched_attributes(m: Machine, function: Function) -> list[Array]:
+    """The attributes that start with `...`, in a class whose annotations have a batch."""
+    if function.owner is None or function.name in classes.CONSTRUCTORS:
+        return []
+    signature = signature_of(m, function)
+    init = classes.find(m, function.owner, "__init__")[0]
+    given = signature.named[:1] + (signature_of(m, init).named if type(init) is Function else [])
+    if not (_has_run(signature.result) and any(_has_run(one.hint) for one in given)):
+        return []
+    found = []
+    for name, array in _attributes(m).items():
+        dims = m.resolve_all(array.dims)
+        if dims[1:] and type(run := dims[0]) is Run and run.name and not origin_of(run).standing:
+            origin_of(run).where = origin_of(run).where or f"self.{name}"
+            found.append(replace(array, dims=dims))
+    return found
+
+
+def _has_run(hint: hints.Hint) -> bool:
+    return is_foreign(hint) and Run in map(type, hints.dims_in(hint))
 
 
 def _is_declared(array: Array) -> bool:
@@ -57,18 +104,38 @@ def guesses(function: Function, inputs: Sequence[Array]) -> list[Guess]:
 def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) -> None:
     """Give inputs their axes, which differ from the others of their tensor."""
     m.is_far_fetched |= len(inputs[0].dims) > 1 and not {0, max(LENGTHS)}.isdisjoint(guess)
+    held = [m.resolve_all(array.dims) for array in _attributes(m).values()]
     for array in inputs:
         run = array.run
         assert run is not None
-        m.learn_rank(run, guess.first if run is inputs[0].run else guess.others)
+        length = guess.first if run is inputs[0].run else guess.others
+        if len(array.dims) == 1:
+            m.learn_rank(run, length)
+            set_axes_apart(m.resolve_all([run]), is_layer(function))
+            continue
+        origin, first = origin_of(run), m.resolve_all([inputs[0].run])
+        origin.is_declared = True
+        is_blank = origin.standing is Standing.FREE and origin not in m.known.slots
+        if is_blank and length == len(first) and Run not in map(type, first):
+            m.bind_run(run, first)  # most often each `...` is the same batch
+        m.learn_rank(run, length)
         axes = m.resolve_all([run])
-        if len(array.dims) > 1:
-            set_apart(axes, of_one_tensor=True)
-            for axis in axes:
-                for other in array.dims:
-                    set_apart([axis, other] * (type(other) is not Run), of_one_tensor=True)
-        else:
-            set_axes_apart(axes, is_layer(function))
+        set_apart(axes, of_one_tensor=True)
+        beside = [dim for dim in array.dims if type(dim) is not Run] + _beside_in_result(m, run)
+        beside += [dim for dims in held if run in dims for dim in dims if dim is not run]
+        for pair in itertools.product(axes, beside):
+            set_apart(pair, of_one_tensor=True)
+
+
+def _beside_in_result(m: Machine, run: Run) -> list[Any]:
+    """The sizes that the annotation of the result has in one shape with a `*batch`."""
+    shapes = (getattr(part, "dims", None) or () for part in hints.walk(m.frame.result))
+    names = (
+        dim for dims in shapes if run.name in (getattr(d, "name", "") for d in dims) for dim in dims
+    )
+    known = m.frame.scope.types
+    keys = (hints.key_of(name) for dim in names if (name := hints.lone_variable(dim)))
+    return [known[key] for key in keys if type(known.get(key)) is Poly]
 
 
 def set_axes_apart(axes: Sequence[Any], is_data: bool, behind: int = 0) -> None:
@@ -117,7 +184,7 @@ def at_every_rank(trials: list[Trial]) -> list[Fault]:
     if trials and all(trial.guess == Guess(0) for trial in trials):
         return []  # at each other rank the function gets as far as a `raise` of its own
     usual = [trial for trial in trials if not trial.is_far_fetched]
-    if any(trial.fatal and not trial.fatal[0].is_about_rank for trial in usual[:1]):
+    if any(not f.is_about_rank for trial in usual[:1] for f in (trial.fatal or trial.faults)[:1]):
         trials = usual  # then an unusual rank is no excuse
     trials = sorted(trials, key=lambda trial: trial.is_far_fetched)
     if allowed := next((trial for trial in trials if not trial.fatal), None):

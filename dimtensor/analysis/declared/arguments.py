@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from dimtensor.analysis.declared import hints, solving
+from dimtensor.analysis.declared import hints
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Hint, TensorHint
 from dimtensor.analysis.declared.signatures import Parameter, Signature
+from dimtensor.analysis.language import shaped
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.agreement import set_apart
 from dimtensor.analysis.state.origins import Standing, origin_of
@@ -40,9 +41,9 @@ def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tup
         else:
             default = parameter.default_value(m)
             scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
-    if own and type(shaped := scope.slots[own.name]) is Array:
-        shaped.source = receiver
-        solving.tie_to_shape(m, scope.function.node, shaped, getattr(own.hint, "cls", None))
+    if own and type(first := scope.slots[own.name]) is Array:
+        first.source = receiver
+        shaped.give_self(m, scope.function.node, first, getattr(own.hint, "cls", None))
     if scope.function.name == "__init__" and type(receiver) is Instance:
         scope.slots |= {name: scope.slots[other] for name, other in receiver.lazy[TWINS].items()}
     if signature.star:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,6 +66,8 @@ from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
 
 MAX_NESTED_DICTS = 3
+LIKELY_BATCH = "<batch>"
+"""In the solution of a run that tries ranks, what a `...` at the start of a result stands for."""
 _BY_DEFAULT = {int: hints.INT, bool: hints.BOOL, float: Plain("float")}
 _CALLABLES = (Class, Function, Native, Partial, Instance)
 
@@ -209,7 +212,7 @@ class Maker:
             value = Choice(test, other, value)
         if len(options) < len(hint.options):
             is_none = self._test(vague=False)
-            is_none.negated.is_option = type(value) is Choice and value.test.is_option
+            is_none.negated.is_option = self.is_input and self.is_one and is_foreign(options[0])
             own = (size for key, size in self.solution.items() if key not in earlier)
             is_none.frees = frozenset(part for size in own for part in symbols(size))
             if default is not MISSING:
@@ -236,6 +239,13 @@ class Maker:
                 dims = tuple(
                     self._axis(name, i, dims) if d is UNKNOWN else d for i, d in enumerate(dims)
                 )
+        elif (
+            hint.dims
+            and hint.dims[1:]
+            and _is_blank(hint.dims[0])
+            and LIKELY_BATCH in self.solution
+        ):
+            dims = (*self.solution[LIKELY_BATCH], *dims[1:])
         array = Array(dims, hint.kind, hint.library, reason, hint.untyped, held=True)
         if hint.cls:
             array.source = self._instance(ClassHint(hint.cls), name)
@@ -289,8 +299,9 @@ class Maker:
         if self.is_input:
             set_apart(dim for axis, dim in enumerate(found) if axis not in lax)
         elif found:  # a size that only a result has is not that of its batch
-            for size in new:
-                set_apart([found[0], size] * (len(found) > 1), of_one_tensor=True)
+            batch = len(found) - len(dims) + 1 if type(dims[0]) is Run else 1
+            for pair in itertools.product(self.m.resolve_all(found[:batch]), new):
+                set_apart(pair, of_one_tensor=True)
         return found
 
     def _typed_dict(self, cls: Class, name: str) -> Value:

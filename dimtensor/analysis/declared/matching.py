@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from dimtensor.analysis.declared import hints
-from dimtensor.analysis.declared.given import default_of
+from dimtensor.analysis.declared.given import LIKELY_BATCH, default_of
 from dimtensor.analysis.declared.hints import (
     Hint,
     Solution,
@@ -19,7 +19,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.agreement import are_mixed_up, reconcile
 from dimtensor.analysis.state.display import provenance, shape_text
 from dimtensor.analysis.state.naming import are_akin
-from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.origins import Standing, is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     Node,
 )
@@ -77,6 +77,8 @@ class Matcher:
         """What the arguments have for each `*#batch` and each `#n`."""
         self.present: dict[Hashable, bool] = {}
         """For each name in a union, whether the option that its argument took has it."""
+        self.batches: list[Sequence[Any]] = []
+        """What the arguments have for each `...` and `*batch`."""
 
     def tie(self, named: Sequence[Any], found: Sequence[Any]) -> bool:
         """Take some dims to be those that an annotation names. Return whether all are known."""
@@ -86,6 +88,9 @@ class Matcher:
             if len(found) < len(named) and type(found[0]) is Run and found[0].name:
                 m.bind_run(found[0], (m.run(like=origin_of(found[0])), m.size(is_axis=True)))
                 found = m.resolve_all(found)
+        if at is None and _run_at(found) == 0 and found[0].name and len(found) <= len(named) + 1:
+            m.bind_run(found[0], named[: len(named) - len(found) + 1])
+            found = m.resolve_all(found)
         if at == 0 and _run_at(found) is None and len(found) >= len(named) - 1:
             named, found, at = named[1:], found[len(found) - len(named) + 1 :], None
         if len(found) != len(named) or _run_at(found) != at:
@@ -127,6 +132,8 @@ class Matcher:
         for axis in (*range(front), *range(-back, 0)):
             self._match(wanted[axis], found[axis], subject)
         rest = wanted[front : len(wanted) - back]
+        if ours is not None:
+            self.batches.append(found[front : len(found) - back] if ours == 0 else (Run(),))
         if len(rest) == 1 and ours is not None and rest[0].name is not None:
             self._match_run(rest[0], found[front : len(found) - back], subject)
 
@@ -174,7 +181,8 @@ class Matcher:
                 self.solution[key], self.sources[key] = found, subject.name
                 if variable.key is hints.AXIS:
                     self._check_name(variable.name, found, subject)
-                    self.m.christen(found, variable.name)
+                    if not any(map(self.m.was_tested, symbols(found))):
+                        self.m.christen(found, variable.name)
             elif subject.is_object and self.sources.get(key) == subject.name and symbols(found):
                 self.m.assume_equal(known, found)  # a method for square ones says that it is one
             else:
@@ -215,7 +223,7 @@ class Matcher:
                     subject, f"the dims were merged in different orders, {orders}", "shape-order"
                 )
             return
-        is_mixed_up = are_mixed_up(m, a, b, [subject.found])
+        is_mixed_up = are_mixed_up(m, a, b, [subject.found]) or _has_moved(a, b, subject)
         if not is_mixed_up and reconcile(m, a, b) is not None and not _only_rounds(m, a, b):
             return
         reason = f"the dims differ, {show(a)} and {show(b)}"
@@ -283,6 +291,9 @@ class Matcher:
         waiting, self.last = self.last or [], None
         for fit in waiting:
             fit()
+        batches = [self.m.resolve_all(dims) for dims in self.batches] * self.m.is_guessing
+        if batches and all(_run_at(dims) is None for dims in batches):
+            self.solution[LIKELY_BATCH] = max(batches, key=len)
 
     def _stretch(self) -> None:
         for key, found in self.stretched.items():
@@ -339,6 +350,15 @@ class Matcher:
                     raise Misfit(
                         f"an argument is too small: {where} would have {show(dim)} = {size}"
                     )
+
+
+def _has_moved(wanted: Any, found: Any, subject: Subject) -> bool:
+    """Whether an axis of 1 that an annotation asks for is in the place of one that it names."""
+    ones = [[dim == 1 for dim in dims] for dims in (subject.wanted, subject.found)]
+    is_elsewhere = len(ones[0]) == len(ones[1]) and sum(ones[0]) == sum(ones[1])
+    return (
+        wanted == 1 and is_elsewhere and type(as_atom(found)) is Symbol and not is_nameless(found)
+    )
 
 
 def _only_rounds(m: Machine, a: Any, b: Any) -> bool:

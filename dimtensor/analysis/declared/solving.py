@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -26,10 +25,9 @@ from dimtensor.analysis.declared.hints import (
 )
 from dimtensor.analysis.declared.matching import Matcher, Misfit, Subject
 from dimtensor.analysis.declared.signatures import signature_of
-from dimtensor.analysis.language import classes
+from dimtensor.analysis.language import classes, shaped
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Undivided, as_extent, spelled_out
-from dimtensor.analysis.ops.tensors import libraries_in
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed
 from dimtensor.analysis.state.origins import is_nameless
@@ -45,6 +43,7 @@ from dimtensor.analysis.state.values import (
     List,
     Many,
     Node,
+    Test,
     Unknown,
     Value,
     is_stretch,
@@ -57,6 +56,7 @@ from dimtensor.shapes.spec import Kind, Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 MAX_SPLITS = 4
+_NO_SIZES = (type(None), bool, Test, float, str, Instance)
 
 
 class _Unlike(Misfit):
@@ -125,44 +125,6 @@ def check(
     return Maker(m, dict(known), False).value(hint) if has_failed(fitted) else fitted
 
 
-def _shape_of(m: Machine, node: Node, instance: Instance) -> tuple[Any, ...]:
-    """The `shape` of an object that is no tensor. One without axes is a placeholder for any."""
-    with m.quietly(), contextlib.suppress(Invalid):
-        shape = m.narrow(m.attribute(instance, "shape", node))
-        if shape and isinstance(shape, tuple) and sum(map(is_stretch, shape)) < 2:
-            return tuple(
-                dim if type(dim) is Run else Run() if is_stretch(dim) else _size_or_unknown(m, dim)
-                for dim in shape
-            )
-    return (Run(),)
-
-
-def _size_or_unknown(m: Machine, value: Value) -> Any:
-    return UNKNOWN if (size := as_extent(m, value)) is None else size
-
-
-def tie_to_shape(m: Machine, node: Any, shaped: Array, declared: Class | None) -> None:
-    """What an object's `shape` is computed from has the sizes that its annotation names.
-
-    A subclass whose `shape` cannot be read may keep some axes of the `declared` class equal.
-    """
-    if type(instance := shaped.source) is Instance:
-        is_given, instance.given = instance.given, False  # it is of just this class
-        try:
-            found = _shape_of(m, node, instance)
-        finally:
-            instance.given = is_given
-        if not Matcher(m, node, {}).tie(shaped.dims, found) and instance.cls is not declared:
-            for a, b in itertools.combinations((d for d in shaped.dims if type(d) is not Run), 2):
-                m.note_compared(a, b)
-        for value in instance.slots.values():
-            tensor = value.derived.get(Array) if type(value) is Unknown else None
-            if tensor and any(dim in shaped.dims for dim in m.resolve_all(tensor.dims)):
-                unknowns.as_tensor(
-                    m, value, "torch" * ("torch" in libraries_in(m.frame.scope.module))
-                )
-
-
 def _is_vague(m: Machine, array: Array) -> bool:
     return any(map(is_nameless, m.resolve_all(array.dims)))
 
@@ -176,6 +138,8 @@ class Solver(Matcher):
     """Fits values of any kind to hints, and hands their dims to the matcher."""
 
     def fit(self, hint: Hint, value: Value, name: str) -> None:
+        if not hint.has_shapes and not all(type(one) in _NO_SIZES for one in leaves(value)):
+            self.batches.append((Run(),))  # it may say which axes the result has
         try:
             self._fit(hint, value, name)
         except _Unlike:
@@ -184,6 +148,7 @@ class Solver(Matcher):
     def _give_up(self, hint: Hint) -> None:
         """The variables of a hint are given, but not known: they do not take their defaults."""
         self.later.append(lambda: self._blank(hint))
+        self.batches.append((Run(),))
 
     def _blank(self, hint: Hint) -> None:
         self._blank_runs(hint)
@@ -212,7 +177,7 @@ class Solver(Matcher):
         elif isinstance(hint, TensorHint) and type(value) in (Array, Unknown):
             self._fit_tensor(hint, value, name)
         elif isinstance(hint, TensorHint) and hint.cls and type(value) is Instance:
-            shape = _shape_of(m, self.node, value)
+            shape = shaped.shape_of(m, self.node, value)
             self._fit_tensor(hint, Array(shape, Kind.ANY, ""), name)
         elif isinstance(hint, SizeHint) and (size := as_extent(m, value)) is not None:
             self._match(hint.dim, size, Subject(name, (hint.dim,), (size,), is_size=True))
@@ -271,7 +236,7 @@ class Solver(Matcher):
         for option in alike if any(option.has_shapes for option in alike) else options:
             if _is_plainly_not(option, value):
                 continue
-            mark, saved = self.m.mark(), self._state()
+            mark, saved, met = self.m.mark(), self._state(), len(self.batches)
             try:
                 self._fit(option, value, name)
                 self._settle()
@@ -282,6 +247,7 @@ class Solver(Matcher):
             finally:
                 self.m.undo(mark)
                 self.solution, self.sources, self.pending, self.later, self.stretched = saved
+                del self.batches[met:]
         if len(fitting) == 1 or (fitting and self._has_axes_of(fitting[0], value)):
             self._fit_option(hint, fitting[0], value, name)
         elif fitting:

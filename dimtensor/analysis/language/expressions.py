@@ -10,7 +10,15 @@ from typing import Any
 from dimtensor.analysis.declared import hinting, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import ANY, ItemsHint
-from dimtensor.analysis.language import conditions, expecting, loops, modules, operators, sequences
+from dimtensor.analysis.language import (
+    conditions,
+    expecting,
+    loops,
+    modules,
+    operators,
+    sequences,
+    shaped,
+)
 from dimtensor.analysis.language.sequences import Items
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
@@ -134,7 +142,7 @@ def _held(value: Value) -> Value:
 
 @_evaluates(ast.Attribute)
 def _attribute(m: Machine, node: ast.Attribute, scope: Scope) -> Value:
-    value = m.attribute(m.evaluate(node.value, scope), node.attr, node)
+    value = shaped.attribute(m, m.evaluate(node.value, scope), node.attr, node)
     if type(value) is not Choice and type(value) is not Array:
         return value
     return m.narrow(value) if node.attr in ("T", "mT") else _held(m.narrow(value))

@@ -302,11 +302,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             and not name.startswith("__")
         ):
             build(m, instance)
-        if instance.pending and not (annotation and annotation[0].has_shapes):
-            pending, instance.pending = instance.pending, None
-            with contextlib.suppress(Dead, Invalid):
-                pending()
-            modules.aged(tuple(instance.slots.values()), instance.born)
+        if not (annotation and annotation[0].has_shapes):
+            complete(instance)
         if (value := instance.slots.get(name, MISSING)) is not MISSING:
             return _current(m, instance, name, value)
         value = _made_up(m, instance, name, member, annotation)
@@ -318,6 +315,15 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             return value  # a method that was not followed has set it, and may do so again
         instance.lazy[name] = value
     return instance.lazy[name]
+
+
+def complete(instance: Instance) -> None:
+    """Run an object's `__init__`, if that was put off."""
+    if pending := instance.pending:
+        instance.pending = None
+        with contextlib.suppress(Dead, Invalid):
+            pending()
+        modules.aged(tuple(instance.slots.values()), instance.born)
 
 
 def _is_an_unknown_int(m: Machine, value: Value) -> bool:

@@ -95,7 +95,8 @@ def are_mixed_up(facts: Facts, a: Extent, b: Extent, shapes: Iterable[Sequence[A
         # A size that has only turned out to be a number may be the other one.
         are_there = all(size in (written if isinstance(size, int) else dims) for size in (a, b))
         if are_there and (_are_unlike(a, b) or _are_unlike(b, a)):
-            return True
+            asked = (side for test in facts.conditions() for side in test.equal or ())
+            return not any(type(side) is int and side in (a, b) for side in asked)
     return False
 
 
@@ -108,6 +109,8 @@ def _are_unlike(size: Extent, other: Extent) -> bool:
     origin = origin_of(part)
     if origin.standing is Standing.FREE:
         others = [origin_of(s) for s in symbols(other)]
+        if origin.is_declared and others and not any(one.is_declared for one in others):
+            return True  # an axis of `*batch`, beside one that is not
         is_product = len(others) > 1 and part not in symbols(other)
         return origin.of_input and is_product and all(one.of_input for one in others)
     if isinstance(other, int):
@@ -211,12 +214,15 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         return None
     if all(test.default for test in conditions) and _differ_by_default(facts, a, b):
         return None
-    at_stake = symbols(without_common_factor(a - b))
+    at_stake = symbols(gap := without_common_factor(a - b))
+    if not trusted and (_are_unlike_settings(facts, gap) or _is_scaled(facts, a, b)):
+        return None
     if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
         # A caller who takes this path, as by giving a block no projection, may see to it.
         trusted |= all(origin_of(part).standing is Standing.SETTING for part in at_stake)
         if not all(test.default for test in conditions):
-            trusted |= all(map(facts.is_setting, at_stake)) or _are_siblings(a, b)
+            is_by_flag = not all(test.default or test.is_option for test in conditions)
+            trusted |= all(map(facts.is_setting, at_stake)) or _are_siblings(a, b, is_by_flag)
     solutions = [
         row for row in facts.solutions(a, b) if origin_of(row[0]).standing < Standing.RIGID
     ]
@@ -269,15 +275,44 @@ def _merge_namesakes(facts: Facts, a: Extent, b: Extent) -> bool:
     return False
 
 
-def _are_siblings(a: Extent, b: Extent) -> bool:
-    """Whether two names are for the same axis of two arguments, as the lengths of q and k are."""
+def _are_siblings(a: Extent, b: Extent, is_by_flag: bool) -> bool:
+    """Whether two names are for the same axis of two arguments, as the lengths of q and k are.
+
+    If one annotation has both, it takes more than an optional argument to make them equal.
+    """
     origins = [origin_of(part) for part in map(as_atom, (a, b)) if type(part) is Symbol]
     if [origin.standing for origin in origins] != [Standing.NAMED] * 2:
+        return False
+    if origins[0].tensors & origins[1].tensors and not is_by_flag:
         return False
     first, second = (origin.where.partition(" of ") for origin in origins)
     return (
         first[0] == second[0] and first[2] != second[2] and origins[0].behind == origins[1].behind
     )
+
+
+def _are_unlike_settings(facts: Facts, gap: Extent) -> bool:
+    """Whether it is the difference of two settings that are set apart and measure unlike things."""
+    if len(parts := symbols(gap)) != 2:
+        return False
+    pairs = {pair for part in parts for pair in origin_of(part).apart}
+    return any(
+        type(ours := as_atom(a)) is type(theirs := as_atom(b)) is Symbol
+        and have_unlike_roles(ours, theirs)
+        and facts.resolve(a) - facts.resolve(b) in (gap, -gap)
+        for a, b in pairs
+    )
+
+
+def _is_scaled(facts: Facts, a: Extent, b: Extent) -> bool:
+    """Whether one is a name in an annotation, and the other that name times a ratio of settings."""
+    for name, scaled in ((a, b), (b, a)):
+        if type(part := as_atom(name)) is Symbol and origin_of(part).standing is Standing.NAMED:
+            ratio = substitute(scaled, {part: 1})
+            is_ratio = len(symbols(ratio)) > 1 and all(map(facts.is_setting, symbols(ratio)))
+            if is_ratio and ratio * name == scaled and facts.by_default(ratio) != 1:
+                return all(test.default for test in facts.conditions())
+    return False
 
 
 def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:

@@ -13,9 +13,11 @@ _ROLES = {
     "batch": r"batch(_size)?|bsz",
     "heads": r"(n|num)_?(\w+_)?heads?|heads|(\w+_)?head_(index|idx)",
     "length": r"(\w+_)?pos|seq|(\w+_)?seq(uence)?_?len(gth)?|n_ctx",
-    "width": r"d|dim|n_embd|(d|dim)_(model|head|ff|mlp|inner|hidden|embed\w*)"
+    "width": r"d|dim|n_embd|d_(model|head|ff|mlp|inner|hidden|embed\w*)|dim_[a-z]+"
     r"|(head|hidden|embed\w*|model|inner)_(dim|size)",
 }
+_HEAD_WIDTH = re.compile(r"(d|dim)_head|head_(dim|size)")
+_MODEL_WIDTH = re.compile(r"(d|dim)_model|model_dim|n_embd")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,6 +29,9 @@ def have_unlike_roles(a: Symbol, b: Symbol) -> bool:
     """Whether two settings or annotated axes measure different things, as `heads` and `d_model`."""
     if not all(origin_of(part).standing or origin_of(part).tensors for part in (a, b)):
         return False  # the name of a variable is often that of its most common use
+    for one, other in ((a, b), (b, a)):
+        if _HEAD_WIDTH.fullmatch(one.name) and _MODEL_WIDTH.fullmatch(other.name):
+            return True
     roles = {_role(a.name), _role(b.name)}
     return len(roles) == 2 and None not in roles and roles != {"batch", "length"}
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.joins import as_items, choose, same
+from dimtensor.analysis.state.origins import is_nameless
 from dimtensor.analysis.state.store import Mark, Place
 from dimtensor.analysis.state.values import (
     CLOCK,
@@ -30,7 +31,9 @@ from dimtensor.analysis.state.values import (
 )
 from dimtensor.shapes.algebra import Poly, Symbol
 
-_PASSED = "passed"
+DECLARED = "declared"
+"""The fact that says whether the function that is checked has shapes in its signature."""
+_PASSED, _ENTERED = "passed", "entered"
 _FOR_OTHER_CALLERS = Test()
 """Marks a choice that a callee made on sizes: the caller may well know which side it is on."""
 
@@ -56,6 +59,15 @@ class Fork:
     """Whether the value here is a tensor without items, or its shape, as for an empty list."""
     in_caller: bool = False
     """Whether all calls of the function that is checked stand behind it."""
+    is_entered: bool = False
+    """Whether the value comes from a branch that a function with shapes has for this side."""
+    is_usual: bool = False
+    """Whether the other side has returned early, for some sizes."""
+
+    @property
+    def is_provided_for(self) -> bool:
+        """Whether it is a later shape of a union, for which the function has a branch."""
+        return self.is_entered and self.test.negated.is_option
 
 
 @dataclass(eq=False)
@@ -71,7 +83,7 @@ class Fault:
 
     def is_on_main_path(self) -> bool:
         """Whether it lies in no branch of the code, or in those that the defaults take."""
-        return all(fork.choice or fork.test.default or fork.in_caller for fork in self.forks)
+        return all(f.choice or f.test.default or f.in_caller or f.is_usual for f in self.forks)
 
     def is_usual(self) -> bool:
         """Whether each value that it depends on is a default, or all that is known of it."""
@@ -87,14 +99,21 @@ class Fault:
         if any(f.test.frees & f.test.negated.frees & self.operands for f in self.forks):
             return False
         doubts = [fork for fork in self.forks if fork.choice or fork.in_callee]
-        if any(fork.test.vague or fork.test.made_in.over or fork.is_empty for fork in doubts):
+        if any(fork.is_provided_for for fork in doubts):
+            rest = [fork for fork in self.forks if not fork.is_provided_for]
+            is_free = all(f.test.default or not (f.choice or f.test.compares) for f in rest)
+            is_free &= not any(f.test.is_option and f.test.default for f in rest)
+            return is_free and Fault(rest, self.what).is_certain()
+        is_made_up = any(fork.test.vague and not fork.is_entered for fork in doubts)
+        if is_made_up or any(fork.test.made_in.over or fork.is_empty for fork in doubts):
             return False
         has_other_side = any(fork.choice and not fork.test.negated.vague for fork in doubts)
         if has_other_side and self.what.code == "shape-broadcast":
             return False  # on the other side it is the outer product of two things
         if any(fork.test.is_option and fork.test.default for fork in doubts):
             return all(
-                f.test.is_option or (f.test.default and f.test.negated.vague) for f in self.forks
+                f.test.is_option or (f.test.default and (f.choice or f.test.negated.vague))
+                for f in self.forks
             )
         # A default holds beside any branch that the defaults take, but maybe not in the others.
         is_plain = all(fork.test.default for fork in self.forks if fork not in doubts)
@@ -172,6 +191,8 @@ class Paths(Facts):
             return yes() if test.default else no()
         mark, depth = self.mark(), len(self.open)
         sides = [Fork(test, choice, self.in_callee), Fork(test.negated, choice, self.in_callee)]
+        for fork in sides if choice else ():
+            fork.is_entered = (_ENTERED, fork.test) in self.known.slots
         outcomes: dict[Fork, Outcome] = {}
         faults: dict[Fork, list[Fault]] = {}
         left = False
@@ -192,9 +213,20 @@ class Paths(Facts):
         if not outcomes:
             raise Dead(left)
         value = self.merge(mark, list(outcomes.values()), choice)
+        if test.vague or test.negated.vague:
+            self._note_entered({} if choice or self.in_callee else outcomes, mark)
         if left and len(outcomes) == 1:
-            self.pass_by(*outcomes)
+            (stayed,) = outcomes
+            stayed.is_usual = test.at_least is not None and not (choice or self.in_callee)
+            self.pass_by(stayed)
         return value
+
+    def _note_entered(self, outcomes: dict[Fork, Outcome], mark: Mark) -> None:
+        """A branch that assigns something is there to be taken, whatever is known of its test."""
+        for fork, outcome in outcomes.items() if self.known.slots.get(DECLARED) else ():
+            cells = (cell for cell, _ in outcome.changes if cell is not self.known)
+            if fork.test.vague and any(cell.born < mark.clock for cell in cells):
+                self.set(self.known, (_ENTERED, fork.test), True)
 
     def _weigh(
         self,
@@ -204,8 +236,11 @@ class Paths(Facts):
         left: bool,
     ) -> None:
         """A fault does not depend on a test whose other side fails too."""
-        direct = {fork: [f for f in faults[fork] if f.forks[-1] is fork] for fork in sides}
-        fails = {fork: any(f.what.code != "shape-dyn" for f in direct[fork]) for fork in sides}
+        inner = {
+            fault: {one.test for one in fault.forks[fault.forks.index(fork) + 1 :]}
+            for fork in sides
+            for fault in faults[fork]
+        }
         for fork, other in zip(sides, reversed(sides), strict=True):
             if not (fork.choice or fork.in_callee):
                 continue
@@ -213,13 +248,15 @@ class Paths(Facts):
             if refused and (fork.choice or other not in outcomes):
                 cleared = faults[fork]
             else:
-                cleared = direct[fork] if fails[other] else []
+                rivals = [inner[f] for f in faults[other] if f.what.code != "shape-dyn"]
+                cleared = [f for f in faults[fork] if any(r <= inner[f] for r in rivals)]
             for fault in cleared:
                 fault.forks.remove(fork)
             if fork.choice:
                 own, rival = (fork.choice.yes, fork.choice.no)[:: 1 if fork is sides[0] else -1]
                 fork.is_empty = 0 in own.dims if type(own) is Array else same(own, (0,))
-                fork.unopposed = all(map(_tells_nothing, leaves(rival)))
+                usual = own if fork.test.default else None
+                fork.unopposed = all(_tells_less(one, usual) for one in leaves(rival))
 
     def likely(self, value: Value, otherwise: Value) -> Value:
         """What something is in most programs, and what it is in the others."""
@@ -360,6 +397,17 @@ class Paths(Facts):
             return self.resolve_all(a) == self.resolve_all(b)
         finally:
             self.known.slots = slots
+
+
+def _tells_less(value: Value, other: Value) -> bool:
+    """Whether it is not known, or is the other tensor with unknown sizes in place of some."""
+    if type(value) is type(other) is Array and len(value.dims) == len(other.dims):
+        differing = [
+            pair for pair in zip(value.dims, other.dims, strict=True) if pair[0] != pair[1]
+        ]
+        if differing and all(is_nameless(a) and not is_nameless(b) for a, b in differing):
+            return True
+    return _tells_nothing(value)
 
 
 def _tells_nothing(value: Value) -> bool:

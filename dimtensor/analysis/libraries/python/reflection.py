@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from dimtensor.analysis.declared.hints import ClassHint, Plain, TensorHint, UnionHint
-from dimtensor.analysis.language import changes, classes, conditions, objects, sequences
+from dimtensor.analysis.language import changes, classes, conditions, objects, sequences, shaped
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.libraries.python.containers import dictionary
 from dimtensor.analysis.machine import Machine
@@ -45,7 +45,6 @@ from dimtensor.analysis.state.values import (
     leaves,
     object_of,
 )
-from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import SOME_FLOAT, Symbolic
 
@@ -98,11 +97,9 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
         return m.any_of([is_instance(m, value, option) for option in options])
     value = unknowns.settled(m, value)
     cls = cls.cls if isinstance(cls, ClassHint) else cls
-    if (shaped := object_of(value)) is not value and not shaped.cls.is_open:
-        verdict = is_instance(m, shaped, cls)
-        if type(verdict) is Test:  # a subclass may keep some of its axes equal
-            verdict.frees = frozenset(s for dim in m.resolve_all(value.dims) for s in symbols(dim))
-        return verdict
+    if (instance := object_of(value)) is not value and not instance.cls.is_open:
+        verdict = is_instance(m, instance, cls)
+        return shaped.is_of_subclass(m, value, cls, verdict) if type(verdict) is Test else verdict
     tensor = (
         cls
         if isinstance(cls, TensorHint)

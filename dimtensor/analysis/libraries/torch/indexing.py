@@ -181,9 +181,8 @@ def _is_mixed_up(tensor: Spec, index: Spec, axis: int, free: int) -> bool:
     limit, count = tensor.dims[axis], index.dims[axis]
     is_moved = limit in index.dims or count in tensor.dims
     are_names = all(type(as_atom(dim)) is Symbol for dim in (limit, count))
-    are_others = len(symbols(limit)) == len(symbols(count)) == 1 and symbols(limit) != symbols(
-        count
-    )
+    are_others = bool(symbols(limit) and symbols(count)) and not symbols(limit) & symbols(count)
+    are_others &= 1 in (len(symbols(limit)), len(symbols(count)))
     return (are_others and is_moved) or (are_names and tensor.dims[free] == index.dims[free])
 
 
