@@ -163,7 +163,9 @@ def test_a_module_that_is_imported_may_change_another(check):
     )
 
 
-@pytest.mark.parametrize("change", ["exec(open('more.py').read())", "globals().update(N=5)"])
+@pytest.mark.parametrize(
+    "change", ["exec(open('more.py').read())", "globals().update(N=5)", "from more import *"]
+)
 def test_a_script_may_assign_its_globals_by_name(check, change):
     main = f"""
         import numpy as np
@@ -173,7 +175,7 @@ def test_a_script_may_assign_its_globals_by_name(check, change):
         def read():
             np.zeros(N) + np.zeros(5)
     """
-    check({"main.py": main})
+    check({"more.py": "N = 5", "main.py": main})
 
 
 def test_no_code_is_run(check, tmp_path):

@@ -135,8 +135,8 @@ def _held(value: Value) -> Value:
         is_new = yes is not value.yes or no is not value.no
         return Choice(value.test, yes, no, value.within) if is_new else value
     if type(value) is Array and value.spelled and not value.held:
-        rest = value.library, value.reason, value.untyped
-        return Array(value.dims, value.kind, *rest, spelled=True, held=True, source=value.source)
+        rest = value.library, value.reason, value.untyped, True, True, value.source, value.alias
+        return Array(value.dims, value.kind, *rest)
     return value
 
 

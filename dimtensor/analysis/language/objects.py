@@ -280,6 +280,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
     if name in stores.TABLES:
         table = Instance(m.external("builtins.<attributes>"), m.now)
         table.slots["<owner>"] = instance
+        if name == "_modules":
+            m.exposed[instance] = None
         return table
     member = _member(m, instance.cls, name)
     if type(member) is Instance and classes.has_code(member.cls, "__get__"):
@@ -432,7 +434,8 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
     if is_replaced:
         if annotation and annotation[0].has_shapes:
             return value
-        value = m.likely(value, m.unknown(f"self.{name} is replaced outside its class"))
+        other = m.unknown(f"self.{name} is replaced outside its class")
+        value = other if _is_stand_in(value) else m.likely(value, other)
     elif type(value) is Array and writers and not (annotation and annotation[0].has_shapes):
         value = _steady(m, instance, name, value)
     elif annotation and annotation[0].has_shapes:
@@ -452,13 +455,20 @@ def _keep_sizes(writers: list[str] | None) -> bool:
 def _may_be_replaced(m: Machine, instance: Instance, name: str, value: Value) -> bool:
     """Whether a subclass or other code in its class's file puts something else in its place."""
     cls = instance.cls
-    if m.is_guessing or not instance.given or cls.scope is None or type(value) is Unknown:
+    if not instance.given or cls.scope is None or type(value) is Unknown:
         return False
     is_symbol = isinstance(value, Poly)  # which stands for the new size too
     return not is_symbol and (
         name in ask(cls.scope.module, stores.replaced_parts)
         or name in ask(cls.scope.module, stores.set_by_heirs, cls.name)
     )
+
+
+def _is_stand_in(value: Value) -> bool:
+    """Whether it may be there only until it is replaced."""
+    if type(value) is Array:
+        return all(type(dim) is int for dim in value.dims)
+    return type(value) is Instance and value.cls.name == "torch.nn.Identity"
 
 
 def share_containers(m: Machine, owner: Instance, part: Instance) -> None:
@@ -519,7 +529,9 @@ def set_attribute(
 ) -> None:
     """`target.name = value`, where `target` is no choice."""
     target = object_of(unknowns.settled(m, target))
-    if type(target) is Instance:
+    if type(target) is Instance and name == "__dict__":
+        changes.forget_attributes(m, target, lambda *_: True, "its __dict__ was replaced")
+    elif type(target) is Instance:
         member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
         if type(member) is Function and member.binding == "property":
             _call_setter(m, target, member, value, node)

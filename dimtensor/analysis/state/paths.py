@@ -356,6 +356,11 @@ class Paths(Facts):
         self, place: Place, rows: list[tuple[int, Value]], guards: list[bool | Test]
     ) -> list[tuple[int, Value]]:
         """An attribute that is set twice, and only behind one test, never keeps its first value."""
+        if (
+            any(value is MISSING for _, value in rows)
+            and (shared := _of_class(*place)) is not MISSING
+        ):
+            return [(index, shared if value is MISSING else value) for index, value in rows]
         guard, earlier = self.interned.get(key := ("set behind", place), (None, None))
         for (index, value), (_, other) in (rows, rows[::-1]):
             if other is MISSING or (other is earlier and guard is guards[index]):
@@ -408,6 +413,16 @@ def _tells_less(value: Value, other: Value) -> bool:
         if differing and all(is_nameless(a) and not is_nameless(b) for a, b in differing):
             return True
     return _tells_nothing(value)
+
+
+def _of_class(instance: Any, name: Any) -> Value:
+    """What an object has from its class where it has not set an attribute, or `MISSING`."""
+    member = next((c.members[name] for c in instance.cls.order if name in c.members), MISSING)
+    if member is MISSING or member is None:
+        return member
+    if type(member) in (int, bool, float, str, tuple) and not instance.given:
+        return member
+    return instance.lazy.get(name, Unknown(f"{name} may be that of its class"))
 
 
 def _tells_nothing(value: Value) -> bool:

@@ -203,6 +203,9 @@ def _has(m: Machine, value: Value, name: Value) -> bool | Test:
                 set_default(m.interned[value, name], False)
         test: Test = m.interned[value, name]
         is_set = name in value.slots and not value.given
+        behind, kept = m.interned.get(("set behind", (value, name)), (True, MISSING))
+        if is_set and kept is value.slots[name] and type(behind) is Test:
+            return behind
         return is_set or test
     return (type(value) is Array and name == "shape") or (value is not None and m.test(vague=True))
 
@@ -216,6 +219,7 @@ def _hasattr(m: Machine, call: Call) -> Value:
 def _getattr(m: Machine, call: Call) -> Value:
     name = m.narrow(call.get(1))
     if type(name) is not str:
+        m.exposed |= {one: None for one in leaves(call.args[0]) if type(one) is Instance}
         return m.unknown("the name of the attribute is not known")
 
     def one(value: Value) -> Value:
@@ -274,7 +278,7 @@ def _vars(m: Machine, call: Call) -> Value:
 
 @native(_ATTRIBUTES.name, "__setitem__")
 def _set_entry(m: Machine, call: Call) -> None:
-    set_attribute(m, call.rest().after(call.get(0).slots["<owner>"]))
+    set_attribute(m, call.rest().after(m.attribute(call.get(0), "<owner>", call.node)))
 
 
 @native(_ATTRIBUTES.name, "update")
@@ -288,11 +292,7 @@ def _set_entries(m: Machine, call: Call) -> None:
 def _on_globals(m: Machine, call: Call) -> Value:
     script = m.script
     if script and ask(script.module, stores.assigns_any_global):
-        for name, value in list(script.slots.items()):
-            if isinstance(value, changes.PLAIN):
-                m.set(
-                    script, name, Unknown("it may be set by a name that is computed", name, m.now)
-                )
+        changes.forget_settings(m, script, "it may be set by a name that is computed")
     return m.unknown("it is not followed")
 
 
@@ -324,6 +324,10 @@ def _copied(m: Machine, value: Value, seen: dict[Cell, Cell], depth: int) -> Val
     if type(value) is Choice:
         yes, no = (_copied(m, side, seen, depth) for side in (value.yes, value.no))
         return Choice(value.test, yes, no, value.within)
+    if depth and type(value) is Unknown and unknowns.is_setting(f"{value.name}.field"):
+        config = Unknown(value.reason, value.name, value.made_in, value.is_input)
+        config.derived = dict(value.derived)
+        return config
     if depth and type(value) is Array:  # with dims of its own, as in `aliases`
         return replace(value, dims=(*value.dims,), alias=None)
     if not depth or type(value) not in (List, Dict, Instance):
