@@ -17,6 +17,7 @@ from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.naming import are_akin, have_unlike_roles, names_another
 from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
 from dimtensor.analysis.state.sizes import without_common_factor
+from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
     ONE,
     Poly,
@@ -181,7 +182,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if tested := facts.tested_together(a, b):
         return tested
     is_data = all(origin_of(part).standing is Standing.FREE for part in involved)
-    if 0 in (a, b) and involved and is_data and not any(origin_of(s).is_declared for s in involved):
+    is_data = is_data and bool(involved) and not any(origin_of(s).is_declared for s in involved)
+    if is_data and (0 in (a, b) or any(map(_finds_nothing, facts.conditions()))):
         return set(involved)  # what comes from the data may be empty
     if symbols(a) & symbols(b) and all(
         part.name == NAMELESS and not origin_of(part).varies for part in involved
@@ -217,7 +219,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     at_stake = symbols(gap := without_common_factor(a - b))
     if not trusted and (_are_unlike_settings(facts, gap) or _is_scaled(facts, a, b)):
         return None
-    if conditions and at_stake and not at_stake & symbols(a) & symbols(b):
+    is_swap = len(at_stake) == 2 and sorted(terms_of(a - b).values()) == [-1, 1]  # n + m for 2*m
+    if conditions and at_stake and (is_swap or not at_stake & symbols(a) & symbols(b)):
         # A caller who takes this path, as by giving a block no projection, may see to it.
         trusted |= all(origin_of(part).standing is Standing.SETTING for part in at_stake)
         if not all(test.default for test in conditions):
@@ -273,6 +276,12 @@ def _merge_namesakes(facts: Facts, a: Extent, b: Extent) -> bool:
             facts.bind(low, symbol(*high))
             return True
     return False
+
+
+def _finds_nothing(test: Test) -> bool:
+    """Whether it holds only if some data is empty."""
+    sides = test.equal or ()
+    return 0 in sides and any(origin_of(part).is_axis for side in sides for part in symbols(side))
 
 
 def _are_siblings(a: Extent, b: Extent, is_by_flag: bool) -> bool:
