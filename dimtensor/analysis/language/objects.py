@@ -58,7 +58,7 @@ from dimtensor.analysis.state.values import (
 )
 from dimtensor.shapes.algebra import Poly, equal, symbols
 from dimtensor.shapes.spec import Kind, Run
-from dimtensor.shapes.unknown import UNKNOWN, Symbolic
+from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Symbolic
 
 ON_SET = "<set>"
 """The member of a built-in class that is called before one of its attributes is set."""
@@ -344,7 +344,8 @@ def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotatio
     if member is not MISSING and not is_open:
         return member
     if member is not MISSING and not (annotation or isinstance(member, _SETTINGS)):
-        return member if type(member) not in (List, Dict) else m.unknown(f"{name} may be changed")
+        is_fixed = type(member) not in (List, Dict) and name not in classes.changeable(instance.cls)
+        return member if is_fixed else m.unknown(f"{name} may be changed")
     hint, owner = annotation or (ANY, instance.cls)
     known: Solution = dict(solving.arguments_of(m, instance, owner))
     label = f"{instance.name or 'self'}.{name}"
@@ -422,10 +423,9 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
                 reason = f"{methods[0]} may change it"
                 changes.forget_store(m, value, key.partition(".")[2], reason, is_deep=True)
         m.set(instance, ("set", name), True)
-    is_placeholder = value is None or (
-        isinstance(value, _SETTINGS) and classes.is_set_from_outside(cls, name)
-    )
-    if _keep_sizes(writers) and not isinstance(value, _SETTINGS):
+    is_placeholder = value is None or (type(value) is Array and 0 in value.dims and not writers)
+    is_placeholder |= isinstance(value, _SETTINGS) and classes.is_set_from_outside(cls, name)
+    if _keep_sizes(writers) and not (isinstance(value, _SETTINGS) or _has_no_size(value)):
         writers = None  # its sizes are symbols, which stand for those after such a call too
     is_replaced = not (writers or is_placeholder) and _may_be_replaced(m, instance, name, value)
     if not (writers or is_placeholder or is_replaced):
@@ -469,6 +469,11 @@ def _is_stand_in(value: Value) -> bool:
     if type(value) is Array:
         return all(type(dim) is int for dim in value.dims)
     return type(value) is Instance and value.cls.name == "torch.nn.Identity"
+
+
+def _has_no_size(value: Value) -> bool:
+    """Whether it is an empty tensor, or a float, which may yet be spread over a tensor."""
+    return (type(value) is Array and 0 in value.dims) or any(v is SOME_FLOAT for v in leaves(value))
 
 
 def share_containers(m: Machine, owner: Instance, part: Instance) -> None:
