@@ -25,7 +25,7 @@ from dimtensor.analysis.declared.hints import (
 )
 from dimtensor.analysis.declared.matching import Matcher, Misfit, Subject
 from dimtensor.analysis.declared.signatures import signature_of
-from dimtensor.analysis.language import classes, shaped
+from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Undivided, as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
@@ -51,7 +51,7 @@ from dimtensor.analysis.state.values import (
     object_of,
 )
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.algebra import Poly, symbols
 from dimtensor.shapes.spec import Kind, Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
@@ -177,7 +177,7 @@ class Solver(Matcher):
         elif isinstance(hint, TensorHint) and type(value) in (Array, Unknown):
             self._fit_tensor(hint, value, name)
         elif isinstance(hint, TensorHint) and hint.cls and type(value) is Instance:
-            shape = shaped.shape_of(m, self.node, value)
+            shape = shape_of(m, self.node, value)
             self._fit_tensor(hint, Array(shape, Kind.ANY, ""), name)
         elif isinstance(hint, SizeHint) and (size := as_extent(m, value)) is not None:
             self._match(hint.dim, size, Subject(name, (hint.dim,), (size,), is_size=True))
@@ -422,3 +422,21 @@ def arguments_of(m: Machine, instance: Instance, cls: Class) -> Solution:
             return found
         instance.arguments[cls] = found
     return instance.arguments[cls]
+
+
+def shape_of(m: Machine, node: Node, instance: Instance) -> tuple[Any, ...]:
+    """The `shape` of an object. One without axes is a placeholder for any."""
+    with m.quietly(), contextlib.suppress(Invalid):
+        shape = m.narrow(m.attribute(instance, "shape", node))
+        if type(shape) is tuple and [*map(type, shape)] == [Many] and symbols(shape[0].count):
+            return (m.run(),)  # whatever sizes its constructor was given
+        if shape and isinstance(shape, tuple) and sum(map(is_stretch, shape)) < 2:
+            return tuple(
+                dim if type(dim) is Run else Run() if is_stretch(dim) else _size_or_unknown(m, dim)
+                for dim in shape
+            )
+    return (Run(),)
+
+
+def _size_or_unknown(m: Machine, value: Value) -> Any:
+    return UNKNOWN if (size := as_extent(m, value)) is None else size

@@ -7,15 +7,14 @@ the members that are read from it, and get their sizes from the way that `shape`
 from __future__ import annotations
 
 import ast
-import contextlib
 import itertools
 from typing import Any
 
+from dimtensor.analysis.declared import solving
 from dimtensor.analysis.declared.matching import Matcher
 from dimtensor.analysis.language import classes, objects
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
-from dimtensor.analysis.ops.operands import as_extent
 from dimtensor.analysis.reading.syntax import nodes_in
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import set_apart
@@ -26,43 +25,21 @@ from dimtensor.analysis.state.values import (
     Array,
     Class,
     Instance,
-    Invalid,
-    Many,
     Node,
     Test,
     Unknown,
     Value,
-    is_stretch,
     leaves,
     object_of,
 )
 from dimtensor.shapes.algebra import symbols
 from dimtensor.shapes.spec import Kind, Run
-from dimtensor.shapes.unknown import UNKNOWN
 
 _FAMILY = "<family>"
 """The fact that holds the class which the checked method gives `self`, and its axes after `...`."""
 _OF_ANY_ARRAY = ("shape", "size", "ndim", "dim", "ndimension", "dtype", "device", "numpy")
 _OF_MATRICES = ("mT", "matmul", "to_dense")
 """What such a class has in the same sense as a tensor, if at all."""
-
-
-def shape_of(m: Machine, node: Node, instance: Instance) -> tuple[Any, ...]:
-    """The `shape` of an object. One without axes is a placeholder for any."""
-    with m.quietly(), contextlib.suppress(Invalid):
-        shape = m.narrow(m.attribute(instance, "shape", node))
-        if type(shape) is tuple and [*map(type, shape)] == [Many] and symbols(shape[0].count):
-            return (m.run(),)  # whatever sizes its constructor was given
-        if shape and isinstance(shape, tuple) and sum(map(is_stretch, shape)) < 2:
-            return tuple(
-                dim if type(dim) is Run else Run() if is_stretch(dim) else _size_or_unknown(m, dim)
-                for dim in shape
-            )
-    return (Run(),)
-
-
-def _size_or_unknown(m: Machine, value: Value) -> Any:
-    return UNKNOWN if (size := as_extent(m, value)) is None else size
 
 
 def give_self(m: Machine, node: Any, shaped: Array, declared: Class | None) -> None:
@@ -97,7 +74,7 @@ def _tie(m: Machine, node: Node, dims: tuple[Any, ...], instance: Instance) -> b
             m.set(instance, name, given[0])
     is_given, instance.given = instance.given, False  # it is of just this class
     try:
-        found = shape_of(m, node, instance)
+        found = solving.shape_of(m, node, instance)
     finally:
         instance.given = is_given
     is_tied = Matcher(m, node, {}).tie(m.resolve_all(dims), found)
