@@ -63,6 +63,8 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
         else:
             name = base.name.replace("_extensions", "") if type(base) is External else ""
             cls.is_open |= name not in _HARMLESS
+    if cls.is_open and not bases and _is_written_as_a_layer(node, scope):
+        bases.append(m.external("<layer>"))
     cls.bases, cls.order = tuple(bases), (cls, *_linearized(bases))
     cls.parameters = parameters or tuple(dict.fromkeys(mentioned))
     cls.has_dims = ask(scope.module, surveys.has_text, "dimtensor")
@@ -79,6 +81,13 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
         ):
             cls.members |= dict.fromkeys(bound_names(statement), _Unread(statement))
     return cls
+
+
+def _is_written_as_a_layer(node: ast.ClassDef, scope: Scope) -> bool:
+    """Whether a class in PyTorch code has a `forward`, as one of a framework's modules has."""
+    plain = (one for one in node.body if isinstance(one, FUNCTIONS) and not one.decorator_list)
+    has_forward = any(method.name == "forward" for method in plain)
+    return has_forward and "torch" in ask(scope.module, surveys.imported_libraries)
 
 
 @dataclass(frozen=True)

@@ -128,8 +128,8 @@ def on_tensors(m: Machine, name: str, left: Value, right: Value, node: Node) -> 
 def _binary(m: Machine, name: str, a: Value, b: Value, node: Node, scope: Scope) -> Value:
     if type(a) in _NUMBERS and type(b) in _NUMBERS:
         return _numbers(name, a, b)
-    if type(a) is Unknown and (type(b) is float or name in ("truediv", "pow")):
-        a = tensors.as_layer_input(m, a) or a
+    if type(a) is Unknown and (type(b) in _NUMBERS or name in ("truediv", "pow")):
+        a = tensors.as_layer_input(m, a, type(b) is float or name in ("truediv", "pow")) or a
     is_repeat = name == "mul" and any(isinstance(side, tuple | List) for side in (a, b))
     if (
         not (is_repeat and any(type(s) is Array and not s.dims for s in (a, b)))

@@ -58,6 +58,16 @@ def _itself(m: Machine, call: Call) -> Value:
     return call.get(0)
 
 
+native_class("<layer>", TORCH_MODULE)
+
+
+@native("<layer>", "__init__")
+def _of_unknown_base(m: Machine, call: Call) -> None:
+    """It stands for a base whose source is not there, which may set any attribute."""
+    if type(instance := call.get(0)) is Instance:
+        instance.given = True
+
+
 @native("torch.nn.Module", "__call__")
 def _forward(m: Machine, call: Call) -> Value:
     return m.call(m.attribute(call.get(0), "forward", call.node), call.rest())

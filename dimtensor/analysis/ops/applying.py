@@ -92,7 +92,9 @@ def _run(use: Use, may_split: bool) -> Value:
         if not verdict.fails:
             if verdict.failures and (more := _doubted(use, verdict) - overlooked):
                 overlooked |= more
-            elif not (verdict.ranks and _learn_ranks(use, reader, verdict)):
+            elif verdict.ranks and _learn_ranks(use, reader, verdict):
+                overlooked.clear()  # at the one rank that is left, they may be at fault
+            else:
                 break
             continue
         if all(isinstance(failure, KindError) for failure in verdict.failures):
@@ -185,7 +187,9 @@ def _settle(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> set[Symbol]
         return (may_be_equal(m, a, b, stretches) and symbols_in((a, b))) or None
     if use.entry.effect is Effect.BOUNDS:
         return set(symbols(a)) if may_be_equal(m, a, b, stretches) else None
-    if not stretches and forms.is_lost_axis(use, reader, a, b):
+    if forms.is_own_fraction(use, a, b) or (
+        not stretches and forms.is_lost_axis(use, reader, a, b)
+    ):
         return None
     if (overlooked := reconcile(m, a, b, stretches)) is not None:
         note_looseness(use, a, b)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import itertools
 import re
 from typing import Any
@@ -15,6 +16,7 @@ from dimtensor.shapes.algebra import (
     Need,
     Symbol,
     as_atom,
+    substitute,
     symbols,
 )
 from dimtensor.shapes.spec import Run
@@ -43,6 +45,25 @@ def is_lost_axis(use: Use, reader: Reader, a: Any, b: Any) -> bool:
     shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]
     is_known = not any(is_nameless(size) or use.m.tested_together(size, 1) for size in (a, b))
     return is_known and any(a in dims and b in dims for dims in shapes)
+
+
+def is_own_fraction(use: Use, a: Any, b: Any) -> bool:
+    """Whether a size meets a multiple or a part of itself, as `h` does `(h + 1) // 2` after a
+    stride. They agree only for the smallest of sizes."""
+    parts = symbols(a)
+    if len(parts) != 1 or parts != symbols(b) or is_nameless(a):
+        return False
+    (part,) = parts
+    origin = origin_of(part)
+    is_setting = origin.standing is Standing.SETTING and origin.default not in (0, 1)
+    if not (origin.of_input or is_setting) or origin.choice or use.m.was_tested(part):
+        return False
+    if not all(test.default for test in use.m.conditions()):
+        return False
+    with contextlib.suppress(ValueError):
+        gaps = [substitute(a - b, {part: size}) for size in (5040, 10080)]
+        return isinstance(gaps[0], int) and gaps[0] != 0 and gaps[1] == 2 * gaps[0]
+    return False
 
 
 def asks_for_a_square(use: Use, reader: Reader, a: Any, b: Any, need: Need) -> bool:

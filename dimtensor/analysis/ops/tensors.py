@@ -43,6 +43,7 @@ _SIGNS = {
 _OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
 _OF_BATCHES = frozenset({"to", "cpu", "cuda", "clone", "detach", "pin_memory"})
 """Methods that a graph or another record of tensors often has too."""
+_INPUTS = re.compile(r"x|input|hidden_states?|im(age|g)s?")
 _ONLY_IN_TORCH = frozenset(
     [
         "view",
@@ -105,9 +106,12 @@ def is_tensor_method(method: str, library: str) -> bool:
     return method not in _OF_CONTAINERS and method in library_named(library).methods
 
 
-def as_layer_input(m: Machine, value: Value) -> Array | None:
-    """The input of a PyTorch layer as a tensor, for code that uses it as only a tensor is used."""
+def as_layer_input(m: Machine, value: Value, is_clear: bool = True) -> Array | None:
+    """The input of a PyTorch layer as a tensor, where it is used like one. Unless that use
+    `is_clear`, its name must be a tensor's too."""
     if type(value) is not Unknown or not (value.is_input and Array in value.derived):
+        return None
+    if not (is_clear or _INPUTS.fullmatch(value.name)):
         return None
     function = m.frames[m.base].scope.function
     order = function.owner.order if function and function.owner else ()
@@ -127,8 +131,8 @@ def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | Non
         return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
     if used == ("numpy",) and name == "shape" and ask(scope.module, surveys.has_only_arrays):
         return unknowns.as_tensor(m, value, "numpy")
-    is_method = used[0] == "torch" and name not in _OF_BATCHES and is_tensor_method(name, "torch")
-    if is_method and (tensor := as_layer_input(m, value)):
+    is_method = used[0] == "torch" and is_tensor_method(name, "torch")
+    if is_method and (tensor := as_layer_input(m, value, name not in _OF_BATCHES)):
         return tensor
     owner = scope.function and scope.function.owner
     in_a_layer = owner and any(base.name == f"{used[0]}.nn.Module" for base in owner.order)
