@@ -6,7 +6,7 @@ import ast
 import contextlib
 import functools
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -256,19 +256,33 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
     m.undo(mark)
     if any(map(ranks.is_error, m.faults[known:])):
         return
-    trials: list[Trial] = []
-    for guess in ranks.guesses(function, checked.inputs) if is_open else (None,) * m.lost_rank:
-        if trial := _try(m, function, receiver, guess):
-            trials.append(trial)
-            if not (trial.is_far_fetched or at_every_rank(trials)):
-                break
-    faults = at_every_rank(trials)
+    guesses = ranks.guesses(function, checked.inputs) if is_open else [None] * m.lost_rank
+    run = checked.inputs[0].run if is_open else None
+    faults = _try_each(m, function, receiver, guesses, origin_of(run).where if run else "")
     if not faults and checked.search and m.steps < search.MAX_STEPS_OF_ONE:
         faults, is_open = _search(m, function, receiver, checked.search), True
     meant = [f.what.sites[-1].node for f in m.faults[known:] if f.what.code == "shape-broadcast"]
     for fault in (fault for fault in faults if fault.what.sites[-1].node not in meant):
         note = _AT_ANY_RANK * (is_open and fault.what.code == "shape")
         m.faults.append(replace(fault, what=replace(fault.what, message=fault.what.message + note)))
+
+
+def _try_each(
+    m: Machine, function: Function, receiver: Value, guesses: Sequence[Guess | None], name: str
+) -> list[Fault]:
+    """The faults at all the guesses. There are none if one passes, so the first to be tried is that
+    which passed last for an input of this name."""
+    key, trials = ("passed", name), []
+    likely = m.precedents.get(key) if name else None
+    for guess in sorted(guesses, key=lambda guess: guess != likely):
+        if trial := _try(m, function, receiver, guess):
+            trials.append(trial)
+            trials.sort(key=lambda one: guesses.index(one.guess))
+            if not (trial.is_far_fetched or at_every_rank(trials)):
+                if name and guess != Guess(0):  # which is excused if it is all that was tried
+                    m.precedents[key] = guess
+                break
+    return at_every_rank(trials)
 
 
 def _search(m: Machine, function: Function, receiver: Value, ways: Search) -> list[Fault]:

@@ -147,3 +147,29 @@ class Kernels(nn.Module):
 """
     source, report, _ = check("return x", rest)
     assert not differences(source, report)
+
+
+IMAGES = """
+class Images{0}(nn.Module):
+    def forward(self, pixels):
+        return pixels.transpose(0, 3){1}
+"""
+SCALARS = """
+class Scalars(nn.Module):
+    def forward(self, pixels):
+        if pixels.dim() > 0:
+            raise ValueError
+        return pixels
+"""
+
+
+def test_the_rank_that_passed_for_a_name_is_tried_first():
+    _, _, runs = check("return x", IMAGES.format(1, "") + IMAGES.format(2, ""))
+    assert runs["Images2"] == runs["Images1"] - 1
+
+
+def test_the_rank_that_passed_for_a_name_changes_no_finding():
+    wrong = IMAGES.format(2, " + pixels.transpose(1, 3)")
+    reports = [check("return x", first + wrong)[1] for first in ("", IMAGES.format(1, ""), SCALARS)]
+    errors = [[one.message for one in r.findings if one.code == "shape"] for r in reports]
+    assert len(errors[0]) == 1 and errors[0] == errors[1] == errors[2]
