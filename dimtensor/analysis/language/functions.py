@@ -111,7 +111,7 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
     outline = None
     if not ((is_near and has_shapes) or function.scope.function or function.name == "__init__"):
         outline = repeats.outline(m, function, bound.values(), is_near)
-    wasted, reason = m.precedents.get(outline, (0, ""))
+    wasted, reason = m.precedents.get(outline, (0, "")) if outline else (0, "")
     if wasted < (MAX_WASTED if has_shapes else MAX_WASTED // 4):
         reason = _why_not(m, function, receiver, budget)
     if reason:
@@ -172,10 +172,12 @@ def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value
 
 def has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
     """Whether a call has an argument of which some axis is known."""
-    values = (unknowns.settled(m, leaf) for value in bound.values() for leaf in leaves(value))
-    items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
-    dims = (dim for item in items if type(item) is Array for dim in m.resolve_all(item.dims))
-    return not all(map(is_stretch, dims))
+    for value in bound.values():
+        for leaf in leaves(value):
+            for item in leaf if isinstance(leaf, tuple) else [unknowns.settled(m, leaf)]:
+                if type(item) is Array and not all(map(is_stretch, m.resolve_all(item.dims))):
+                    return True
+    return False
 
 
 def _budget(
@@ -244,13 +246,7 @@ def _why_not(m: Machine, function: Function, receiver: Instance | None, budget: 
             return f"subclasses have their own {function.name}"
         if isinstance(node, ast.AsyncFunctionDef):
             return f"{function.name} is a coroutine"
-    if (
-        sum(
-            frame.scope.function is not None and frame.scope.function.node is node
-            for frame in m.frames
-        )
-        > 1
-    ):
+    if [one.node for frame in m.frames if (one := frame.scope.function)].count(node) > 1:
         return f"{function.name} is recursive"
     if not budget:
         return f"{function.name} is long, and gets no tensor of known shape"

@@ -6,8 +6,7 @@ value that belongs to it. An op on a choice runs once for each side.
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -303,6 +302,30 @@ class Paths(Facts):
                 if cell.slots.get(key, MISSING) is not value:
                     self.set(cell, key, value)
             return outcomes[0].value
+        known, value = self.known, outcomes[0].value
+        first, *others = written = [outcome.changes for outcome in outcomes]
+        merged = {  # a fact stays only if all paths have it
+            place: first[place]
+            for place in set(first).intersection(*others)
+            if place[0] is known and all(same(one[place], first[place]) for one in others)
+        }
+        places = [p for one in written for p in one if p[0] is not known and p[0] is not ignored]
+        if places or any(outcome.value is not value for outcome in outcomes):
+            value, chosen = self._combine(mark, outcomes, choice, dict.fromkeys(places))
+            merged |= chosen
+        for (cell, key), new in merged.items():
+            if cell.slots.get(key, MISSING) is not new:
+                self.set(cell, key, new)
+        return value
+
+    def _combine(
+        self,
+        mark: Mark,
+        outcomes: Sequence[Outcome],
+        choice: Choice | None,
+        places: Iterable[Place],
+    ) -> tuple[Value, dict[Place, Value]]:
+        """One value for those of some outcomes, and one for what they leave in each place."""
         within = choice.within if choice else frozenset([fork.test for fork in self.forks()])
         guards = [self.all_of(outcome.guard) for outcome in outcomes]
         if self.in_callee and not choice and any(t.compares for o in outcomes for t in o.guard):
@@ -324,33 +347,19 @@ class Paths(Facts):
                     value = choose(self, test, earlier, value, within)
             return value
 
-        merged, known = {}, self.known
-        first, *others = written = [outcome.changes for outcome in outcomes]
-        for place in dict.fromkeys(itertools.chain(*written)):
+        merged = {}
+        for place in places:
             cell, key = place
-            if cell is known:  # a fact stays only if all paths have it
-                for changes in others:
-                    if not (place in first and place in changes):
-                        break
-                    if not same(changes[place], first[place]):
-                        break
-                else:
-                    merged[place] = first[place]
-            elif cell is not ignored:
-                before = originals[place] if place in originals else cell.slots.get(key, MISSING)
-                rows = [
-                    (index, outcome.changes.get(place, before))
-                    for index, outcome in enumerate(outcomes)
-                    if outcome.clock > cell.born
-                ]
-                if type(cell) is Instance and len(rows) == 2:
-                    rows = self._where_set(place, rows, guards)
-                merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
-        value = combined([(index, outcome.value) for index, outcome in enumerate(outcomes)])
-        for (cell, key), new in merged.items():
-            if cell.slots.get(key, MISSING) is not new:
-                self.set(cell, key, new)
-        return value
+            before = originals[place] if place in originals else cell.slots.get(key, MISSING)
+            rows = [
+                (index, outcome.changes.get(place, before))
+                for index, outcome in enumerate(outcomes)
+                if outcome.clock > cell.born
+            ]
+            if type(cell) is Instance and len(rows) == 2:
+                rows = self._where_set(place, rows, guards)
+            merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
+        return combined(list(enumerate([outcome.value for outcome in outcomes]))), merged
 
     def _where_set(
         self, place: Place, rows: list[tuple[int, Value]], guards: list[bool | Test]
