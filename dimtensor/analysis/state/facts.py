@@ -221,7 +221,8 @@ class Facts(Sizes):
         else:  # one of several holds, so sizes that any of them compares may be equal
             self.note_tested(test)
             for part in still_open:
-                self.set(self.known, ("rules out", part), test)
+                for sign in (part, *(one.negated for one in part.negated.parts)):
+                    self.set(self.known, ("rules out", sign), test)
 
     def note_tested(self, test: Test) -> None:
         """Code that is not followed has been given a test, and may insist on it."""
