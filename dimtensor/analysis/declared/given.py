@@ -61,7 +61,7 @@ from dimtensor.analysis.state.values import (
     Value,
 )
 from dimtensor.dims import ShapeError
-from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.algebra import Poly, symbols
 from dimtensor.shapes.spec import Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
 
@@ -252,9 +252,13 @@ class Maker:
         return with_symbols(self.m, array) if self.is_one else array
 
     def _axis(self, name: str, place: int, dims: tuple[Any, ...]) -> Any:
-        """An axis that an annotation leaves without a name."""
+        """An axis that an annotation leaves without a name. A lone one is like no other."""
+        is_free = dims.count(UNKNOWN) == 1
         place -= len(dims) * (Run in map(type, dims[:place]))
-        return self.m.size(f"{name}.shape[{place}]", is_axis=True)
+        size = self.m.size(f"{name}.shape[{place}]", is_axis=True)
+        for dim in dims if is_free else ():
+            set_apart([size, dim] * (type(dim) is Poly), of_one_tensor=True)
+        return size
 
     def dims(
         self,

@@ -224,6 +224,9 @@ class Matcher:
                 )
             return
         is_mixed_up = are_mixed_up(m, a, b, [subject.found]) or _has_moved(a, b, subject)
+        is_mixed_up |= (
+            a == 0 and m.is_guessing and type(as_atom(b)) is Symbol and not is_nameless(b)
+        )
         if not is_mixed_up and reconcile(m, a, b) is not None and not _only_rounds(m, a, b):
             return
         reason = f"the dims differ, {show(a)} and {show(b)}"

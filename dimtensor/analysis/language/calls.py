@@ -45,7 +45,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import Poly
-from dimtensor.shapes.spec import Run
+from dimtensor.shapes.spec import Run, show_shape
 from dimtensor.shapes.unknown import UNKNOWN, Symbolic
 
 
@@ -189,7 +189,7 @@ def _likely_result(signature: Signature, present: dict[Hashable, bool]) -> Hint 
         return None
     given = {name for name in optional if present[name]}
     fitting = [option for option in result.options if option.names & optional == given]
-    is_one = len({getattr(option, "dims", option) for option in fitting}) == 1
+    is_one = len({show_shape(o.dims or ()) if type(o) is TensorHint else o for o in fitting}) == 1
     return fitting[0] if is_one and named[0].hint.has_shapes else None
 
 

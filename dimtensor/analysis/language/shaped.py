@@ -32,7 +32,7 @@ from dimtensor.analysis.state.values import (
     leaves,
     object_of,
 )
-from dimtensor.shapes.algebra import symbols
+from dimtensor.shapes.algebra import Poly, symbols
 from dimtensor.shapes.spec import Kind, Run
 
 _FAMILY = "<family>"
@@ -54,6 +54,7 @@ def give_self(m: Machine, node: Any, shaped: Array, declared: Class | None) -> N
         has_batch = bool(shaped.dims) and type(shaped.dims[0]) is Run
         m.set(m.known, _FAMILY, (declared, (len(shaped.dims) - 1) * has_batch))
     is_tied = _tie(m, node, shaped.dims, instance)
+    _set_hidden_axes_apart(m, shaped.dims, instance)
     if instance.cls is not declared and (
         not is_tied or (declared and _parts(instance.cls, declared))
     ):
@@ -84,6 +85,18 @@ def _tie(m: Machine, node: Node, dims: tuple[Any, ...], instance: Instance) -> b
         if tensor and any(dim in dims for dim in m.resolve_all(tensor.dims)):
             unknowns.as_tensor(m, value, library)
     return is_tied
+
+
+def _set_hidden_axes_apart(m: Machine, dims: tuple[Any, ...], instance: Instance) -> None:
+    """A caller cannot match the axes of a part that are not in the shape of the whole."""
+    own, held = m.resolve_all(dims), instance.slots.values()
+    parts = [part for part in held if type(part) is Array and type(part.source) is Instance]
+    hidden = [d for part in parts for d in m.resolve_all(part.dims) if type(d) is Poly]
+    if any(dim in own for dim in hidden):  # or else nothing says which they are
+        names = [size for size in m.frames[m.base].scope.types.values() if type(size) is Poly]
+        for pair in itertools.product(hidden, names):
+            if not (pair[0] in own or m.resolve(pair[1]) in own):
+                set_apart(pair, of_one_tensor=True)
 
 
 def _is_own_member(family: Class, name: str) -> bool:
@@ -178,6 +191,7 @@ def _as_subclass(m: Machine, shaped: Array, cls: Class, node: Node) -> Array:
         objects.build(m, instance)
         objects.complete(instance)
         is_tied = _tie(m, node, shaped.dims, instance)
+        _set_hidden_axes_apart(m, shaped.dims, instance)
         m.set(m.known, key, (instance, is_tied))
     return Array(shaped.dims, shaped.kind, "", shaped.reason, source=m.known.slots[key][0])
 

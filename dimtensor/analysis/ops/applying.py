@@ -86,6 +86,8 @@ def _run(use: Use, may_split: bool) -> Value:
             advice = "reduce with keepdims=True, or add one with [..., None]"
             reason = f"axes line up from the last: {advice}"
             return refuse(use, "shape", reason, exact)
+        if entry.name == "expand" and forms.puts_last_axes_first(reader, exact[0][1:]):
+            return refuse(use, "shape", "axes line up from the last: put the new ones first", exact)
         arguments = _loosened(exact, overlooked) if overlooked else exact
         verdict = verdict_of(entry, arguments)
         m.steps += 4 + verdict.cases

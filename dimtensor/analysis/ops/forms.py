@@ -6,6 +6,7 @@ import ast
 import contextlib
 import itertools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from dimtensor.analysis.ops.operands import Reader
@@ -152,6 +153,14 @@ def is_applied_twice(use: Use, a: Any, b: Any) -> bool:
         return False
     inner = (one.func for one in ast.walk(node.args[0]) if type(one) is ast.Call)
     return ast.dump(node.func) in map(ast.dump, inner)
+
+
+def puts_last_axes_first(reader: Reader, sizes: Sequence[Any]) -> bool:
+    """Whether an `expand` has its operand's last axes, and after them any number of others."""
+    first, *last = reader.shapes[0] or [None]
+    if type(first) is not Run or not last or not symbols(last[-1]):
+        return False
+    return len(sizes) == len(last) + 1 and [*sizes[:-1]] == last and type(sizes[-1]) is Run
 
 
 def lacks_keepdims(use: Use, reader: Reader) -> bool:

@@ -25,7 +25,9 @@ from dimtensor.analysis.state.values import (
     Invalid,
     List,
     Many,
+    Module,
     Native,
+    Partial,
     Quotient,
     Range,
     Test,
@@ -160,6 +162,11 @@ def spelled_out(facts: Facts, items: tuple[Value, ...]) -> tuple[Value, ...]:
         else:
             found.append(item)
     return tuple(found)
+
+
+def _is_method_of_tensor(value: Value) -> bool:
+    is_native = type(value) is Partial and type(value.function) is Native
+    return is_native and [*map(type, value.args)] == [Array]
 
 
 class Reader:
@@ -322,6 +329,10 @@ class Reader:
             return self.spec(value)
         if (items := self._sequence(value := self._one(value))) is not None:
             return (tuple if isinstance(value, tuple) else list)(self._items(items, self.operand))
+        if self.library == "torch" and type(value) is Module:
+            self.refusal = f"expected a tensor, got the module {value.name}"
+        elif self.library == "torch" and _is_method_of_tensor(value):
+            self.refusal = f"expected a tensor, got its method {value.function.name}; call it"
         if type(value) is Unknown and unknowns.is_number(value):
             self.supposed.append(value)
             return as_extent(self.facts, value) if unknowns.is_one_size(value) else SOME_FLOAT

@@ -85,12 +85,14 @@ def twin_parameters(source: Source, name: str, depth: int = 0) -> frozenset[froz
     found: list[set[frozenset[str]]] = []
     for caller in source.tree.body:
         nodes = [*ast.walk(caller)]
-        for call in (n for n in nodes if type(n) is ast.Call and is_named(n, name)):
+        calls = [n for n in nodes if type(n) is ast.Call and is_named(n, name)]
+        if calls:
+            stored = {n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Store}
+            passed = twin_parameters(source, getattr(caller, "name", ""), depth + 1)
+        for call in calls:
             given = dict(zip((one.arg for one in listed), call.args, strict=False))
             given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
             texts = {k: ast.unparse(v) for k, v in given.items() if type(v) is not ast.Constant}
-            stored = {n.id for n in nodes if type(n) is ast.Name and type(n.ctx) is ast.Store}
-            passed = twin_parameters(source, getattr(caller, "name", ""), depth + 1)
             pairs = itertools.combinations(texts, 2)
             sides = ((frozenset((a, b)), frozenset((texts[a], texts[b]))) for a, b in pairs)
             found.append(

@@ -154,7 +154,7 @@ def _is_product_beside(product: Extent, other: Extent) -> bool:
     parts, others = symbols(product), symbols(other)
     settings = all(origin_of(part).standing <= Standing.SETTING for part in parts | others)
     is_axis = any(origin_of(part).is_axis for part in others)
-    if isinstance(product, Poly) and ONE in product.terms:
+    if isinstance(product, Poly) and (ONE in product.terms or max(map(len, product.terms)) < 2):
         return False
     return settings and len(parts) > 1 and not others & parts and not is_axis
 
@@ -189,7 +189,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         part.name == NAMELESS and not origin_of(part).varies for part in involved
     ):
         return set(involved)  # one may stand for a size that has stretched it
-    if _stand_together(facts, a, b):
+    if _stand_together(facts, a, b) or _is_own_batch(facts, a, b) or _is_own_batch(facts, b, a):
         return None
     for part in involved:  # as `cond_dim=0` where no condition is given, or `expansion=1`
         origin = origin_of(part)
@@ -313,6 +313,14 @@ def _are_unlike_settings(facts: Facts, gap: Extent) -> bool:
     )
 
 
+def _is_own_batch(facts: Facts, name: Extent, size: Extent) -> bool:
+    """Whether a size is made of the axes of a `*batch` that all stand beside a name."""
+    parts = symbols(size)
+    return len(parts) > 1 and all(
+        origin_of(part).is_declared and _is_apart(facts, symbol(*part), name) for part in parts
+    )
+
+
 def _is_scaled(facts: Facts, a: Extent, b: Extent) -> bool:
     """Whether one is a name in an annotation, and the other that name times a ratio of settings."""
     for name, scaled in ((a, b), (b, a)):
@@ -387,7 +395,9 @@ def _collapses(facts: Facts, part: Symbol, value: Any) -> bool:
         if equal(a, b) is False:
             try:
                 ours, theirs = (substitute(size, {part: value}) for size in (a, b))
-                if UNKNOWN not in (ours, theirs) and equal(ours, theirs) is not False:
+                if UNKNOWN not in (ours, theirs) and (
+                    equal(ours, theirs) is not False or assume_exact(ours) == assume_exact(theirs)
+                ):
                     return True
             except ValueError:
                 continue
