@@ -111,6 +111,7 @@ def _checked_chain(m: Machine, call: Call) -> Value:
 
 
 @native("torch.nn.Sequential", "add_module register_module")
+@native("torch.nn.ModuleList", "add_module register_module")
 def _add_link(m: Machine, call: Call) -> None:
     if type(m.narrow(call.get(1, "name"))) is str:
         set_attribute(m, call)
@@ -119,6 +120,7 @@ def _add_link(m: Machine, call: Call) -> None:
 
 
 @native("torch.nn.Sequential", ON_SET)
+@native("torch.nn.ModuleList", ON_SET)
 def _set_link(m: Machine, call: Call) -> None:
     """An attribute that is a layer is a link, in the place of the one that had its name."""
     chain, name, new = call.args
@@ -138,6 +140,7 @@ def _set_link(m: Machine, call: Call) -> None:
     sequences.update(m, links, changed)
 
 
+@native("torch.nn.ModuleDict", "add_module register_module")
 @native("torch.nn.ModuleDict", ON_SET)
 def _set_entry(m: Machine, call: Call) -> None:
     if _may_be_layer(m, call.args[2]):
