@@ -34,7 +34,7 @@ DECLARED = "declared"
 """The fact that says whether the function that is checked has shapes in its signature."""
 _PASSED, _ENTERED = "passed", "entered"
 _FOR_OTHER_CALLERS = Test()
-"""Marks a choice that a callee made on sizes: the caller may well know which side it is on."""
+"""Marks a choice that a callee made, where the caller may well know which side it is on."""
 
 
 class Dead(Exception):
@@ -328,7 +328,8 @@ class Paths(Facts):
         """One value for those of some outcomes, and one for what they leave in each place."""
         within = choice.within if choice else frozenset([fork.test for fork in self.forks()])
         guards = [self.all_of(outcome.guard) for outcome in outcomes]
-        if self.in_callee and not choice and any(t.compares for o in outcomes for t in o.guard):
+        tests = (test for outcome in outcomes for test in outcome.guard)
+        if self.in_callee and not choice and any(map(_is_up_to_the_caller, tests)):
             within |= {_FOR_OTHER_CALLERS}
         originals = self.originals(mark)
 
@@ -381,6 +382,9 @@ class Paths(Facts):
         """Of two paths, only the one that knows a tensor's rank, if the other loses it."""
         if not a.guard or any(t.compares or (t.vague and t.negated.vague) for t in a.guard):
             return [a, b]
+        # What follows would not know that it rests on a setting other than the default.
+        defaults = {test.default for test in a.guard}
+        unusual = a if False in defaults else b if defaults == {True} else None
         places = [place for place in (*a.changes, *b.changes) if place[0] is not self.known]
         held = [(place, place[0].slots.get(place[1], MISSING)) for place in places]
         pairs = [(a.changes.get(place, old), b.changes.get(place, old)) for place, old in held]
@@ -389,7 +393,7 @@ class Paths(Facts):
                 rivals = [leaf for leaf in leaves(other) if leaf is not None or other is None]
                 has_rank = type(ours) is Array and not ours.run and 0 not in ours.dims
                 if has_rank and all(map(_tells_nothing, rivals)):
-                    return [outcome]
+                    return [a, b] if outcome is unusual else [outcome]
         return [a, b]
 
     def _is_special_case(self, special: Value, general: Value, outcome: Outcome) -> bool:
@@ -432,6 +436,12 @@ def _of_class(instance: Any, name: Any) -> Value:
     if type(member) in (int, bool, float, str, tuple) and not instance.given:
         return member
     return instance.lazy.get(name, Unknown(f"{name} may be that of its class"))
+
+
+def _is_up_to_the_caller(test: Test) -> bool:
+    """Whether it asks for sizes or for a type, or is one that the defaults decide."""
+    is_plain = test.compares or test.asks_type or test.default is not None
+    return is_plain or any(map(_is_up_to_the_caller, test.parts or test.negated.parts))
 
 
 def _tells_nothing(value: Value) -> bool:

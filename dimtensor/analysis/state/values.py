@@ -122,6 +122,7 @@ class Test:
     """A bool that is not known. Tests of the same thing are the same object."""
 
     __slots__ = (
+        "asks_type",
         "at_least",
         "compares",
         "default",
@@ -144,6 +145,8 @@ class Test:
         """How many simple tests it is made of."""
         self.compares = False
         """Whether it is about sizes or ranks."""
+        self.asks_type = False
+        """Whether it is about the class of a value that is not known."""
         self.equal: tuple[Extent, Extent] | None = None
         self.at_least: Extent | None = None
         """A size that is 0 or more, exactly if this holds."""

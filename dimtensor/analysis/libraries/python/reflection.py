@@ -122,6 +122,7 @@ def is_instance(m: Machine, value: Value, cls: Value) -> bool | Test:
         test = unknowns.as_test(
             value, ("is a", cls), by_default if type(by_default) is bool else None
         )
+        test.asks_type = test.negated.asks_type = True
         if is_builtin and name == "slice":
             value.derived[slice] = test
         return test
