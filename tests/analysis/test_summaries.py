@@ -157,7 +157,7 @@ class Images{0}(nn.Module):
 SCALARS = """
 class Scalars(nn.Module):
     def forward(self, pixels):
-        if pixels.dim() > 0:
+        if pixels.dim() % 7:
             raise ValueError
         return pixels
 """
