@@ -71,7 +71,7 @@ def call_function(
     is_trusted = is_ours(function) and function.name != "__init__"
     is_trusted = is_trusted and not _body_tells_more(m, function, call)
     if not (signature.has_shapes or is_trusted or _asks_more(signature)):
-        return follow(m, function, call, known)
+        return follow(m, function, call, known, None if declared else (bound, unsure))
 
     def work(solver: Solver) -> Value:
         solver.owner = "the layer" if receiver else ""

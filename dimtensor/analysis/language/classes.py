@@ -253,11 +253,16 @@ def changeable(cls: Class) -> dict[str, list[str]]:
     return result
 
 
-def written_by(cls: Class, helpers: set[str]) -> set[str]:
-    """The attributes that some methods assign, and that nothing changes after construction."""
-    writes = (survey(base).writes for base in cls.order if base.node)
-    found = {name for table in writes for helper in helpers for name in table.get(helper, ())}
-    return found - changeable(cls).keys()
+def changed_by(cls: Class, method: str) -> tuple[list[str], set[str]]:
+    """What a call of a method may change: of `changeable`, and of the other attributes."""
+    if ("changed by", method) not in cls.cache:
+        reached, later = reached_from(cls, [method]), changeable(cls)
+        writes = (survey(base).writes for base in cls.order if base.node)
+        written = {name for table in writes for helper in reached for name in table.get(helper, ())}
+        again = [name for name, writers in later.items() if reached.intersection(writers)]
+        cls.cache["changed by", method] = again, written - later.keys()
+    found: tuple[list[str], set[str]] = cls.cache["changed by", method]
+    return found
 
 
 def is_called_by_setting(cls: Class, name: str) -> bool:

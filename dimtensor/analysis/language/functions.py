@@ -79,12 +79,11 @@ def forget(
     for value in bound.values():
         unknowns.escape(m, value, reason)
     if receiver is not None:
-        reached = classes.reached_from(receiver.cls, [function.name])
-        for name, writers in classes.changeable(receiver.cls).items():
-            if reached.intersection(writers):
-                m.set(receiver, ("set", name.removesuffix("[]").partition(".")[0]), MISSING)
-                m.set(receiver, "<changed>", True)
-        for name in classes.written_by(receiver.cls, reached) & receiver.slots.keys():
+        changeable, others = classes.changed_by(receiver.cls, function.name)
+        for name in changeable:
+            m.set(receiver, ("set", name.removesuffix("[]").partition(".")[0]), MISSING)
+            m.set(receiver, "<changed>", True)
+        for name in others & receiver.slots.keys():
             m.set(receiver, name, m.unknown(reason))
 
 
@@ -97,10 +96,17 @@ def hand_over(m: Machine, value: Value, reason: str) -> None:
             forget(m, function, {}, receiver_of(function, call))
 
 
-def follow(m: Machine, function: Function, call: Call, types: Solution) -> Value:
-    """The result of a call. `types` holds what the function's type variables stand for."""
+def follow(
+    m: Machine,
+    function: Function,
+    call: Call,
+    types: Solution,
+    binding: tuple[dict[str, Value], set[str]] | None = None,
+) -> Value:
+    """The result of a call. `types` holds what the function's type variables stand for, and
+    `binding` what `bind` gives, if that is at hand."""
     signature, node = signature_of(m, function), function.node
-    bound, unsure = bind(m, signature, call)
+    bound, unsure = binding or bind(m, signature, call)
     receiver = receiver_of(function, call)
     is_near = function.scope.module is m.frames[m.base].scope.module
     has_shapes = has_tensors(m, bound)

@@ -53,14 +53,10 @@ def set_sides_apart(sides: Sequence[Any]) -> None:
 
 def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool = False) -> None:
     """Note that the code treats these sizes as different ones."""
-    distinct = dict.fromkeys(
-        s for s in sizes if not is_nameless(s) and isinstance(s, int | Poly) and s != 1
-    )
-    for a, b in itertools.combinations(distinct, 2):
-        if not of_one_tensor and any(
-            origin_of(s).standing is Standing.FREE for s in symbols(a) | symbols(b)
-        ):
-            continue  # `zeros(len(x), len(y))` does not say that x and y differ in length
+    named = [s for s in sizes if isinstance(s, int | Poly) and s != 1 and not is_nameless(s)]
+    if not of_one_tensor:  # `zeros(len(x), len(y))` does not say that x and y differ in length
+        named = [size for size in named if all(origin_of(s).standing for s in symbols(size))]
+    for a, b in itertools.combinations(dict.fromkeys(named), 2):
         if show(a) == show(b):
             continue  # as `config.width` and `config.text.width`
         if not (
@@ -346,10 +342,8 @@ def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
 
 def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
     """Whether one is a setting, and the other an axis beside it, or a sum with such an axis."""
-    for setting, size in ((a, b), (b, a)):
-        is_sum = isinstance(size, Poly) and not (
-            is_nameless(size) or symbols(setting) & size.symbols
-        )
+    for setting, size in ((a, b), (b, a)) if isinstance(a, Poly) and isinstance(b, Poly) else ():
+        is_sum = not (size.atom or is_nameless(size) or setting.symbols & size.symbols)
         summands = [from_terms({term: 1}) for term in terms_of(size)] if is_sum else []
         pairs = itertools.product((size, *summands), {setting, assume_exact(setting)})
         if any(

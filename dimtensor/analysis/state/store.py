@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from dimtensor.analysis.state.values import CLOCK, MISSING, Cell, Value
 
 Place = tuple[Cell, Any]
 
 
-class Mark(NamedTuple):
+@dataclass(slots=True)
+class Mark:
     length: int
     clock: int
 
@@ -41,7 +43,7 @@ class Store:
 
     def undo(self, mark: Mark) -> None:
         """Restore the cells that there were at `mark`. Newer ones may be part of a result."""
-        length, clock = mark
+        length, clock = mark.length, mark.clock
         trail, kept = self.trail, []
         while len(trail) > length:
             cell, key, old = entry = trail.pop()
