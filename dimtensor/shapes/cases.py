@@ -37,6 +37,15 @@ class OneOf:
     options: tuple[Any, ...]
 
 
+@dataclass(frozen=True)
+class Tie:
+    """The key of a `Run` of items, of which there are `each` for each axis of a run, and `more`."""
+
+    run: Run
+    each: int
+    more: int
+
+
 @dataclass(slots=True)
 class Verdict:
     """The rule's outputs (None if nothing is known), its error, and its warnings by code."""
@@ -206,6 +215,9 @@ def _settle(value: Any, case: _Case) -> Any:
 
 
 def _unroll(run: Run, case: _Case, in_list: bool) -> list[Any]:
+    if type(tie := run.key) is Tie:
+        count = len(_unroll(tie.run, case, False)) * tie.each + tie.more
+        return [_settle(run.item, case)] * count
     if run.name is None:
         case.open_ended |= not isinstance(run.item, Spec)
         # An empty list has no kind of its own to tell, so a list is taken to hold something.

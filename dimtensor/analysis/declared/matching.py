@@ -67,6 +67,8 @@ class Matcher:
         """Where each variable was learned."""
         self.owner = ""
         """Where those that were known from the start came from."""
+        self.has_warned = False
+        """Whether a loose annotation has been reported, so that the call goes on in spite of it."""
         self.pending: list[tuple[Poly, Any, Subject]] = []
         self.orders: dict[Any, tuple[Any, ...]] = {}
         """The axes that were merged into each size, where it was first met."""
@@ -181,7 +183,7 @@ class Matcher:
                 self.solution[key], self.sources[key] = found, subject.name
                 if variable.key is hints.AXIS:
                     self._check_name(variable.name, found, subject)
-                    if not any(map(self.m.was_tested, symbols(found))):
+                    if not any(self.m.was_tested(s) or _varies_by_pass(s) for s in symbols(found)):
                         self.m.christen(found, variable.name)
             elif subject.is_object and self.sources.get(key) == subject.name and symbols(found):
                 self.m.assume_equal(known, found)  # a method for square ones says that it is one
@@ -233,7 +235,8 @@ class Matcher:
         if name and source:
             reason = f"{name} is {show(a)} in {source}, but {show(b)} in {subject.name}"
         code = "shape-annotation" if are_akin(a, b) else "shape"
-        self._refuse(subject, reason + provenance(a, b), code, "sizes")
+        if code == "shape" or not self.has_warned:
+            self._refuse(subject, reason + provenance(a, b), code, "sizes")
 
     def _refuse(
         self, subject: Subject, reason: str, code: str = "shape", about: About = None
@@ -362,6 +365,11 @@ def _has_moved(wanted: Any, found: Any, subject: Subject) -> bool:
     return (
         wanted == 1 and is_elsewhere and type(as_atom(found)) is Symbol and not is_nameless(found)
     )
+
+
+def _varies_by_pass(part: Symbol) -> bool:
+    """Whether it comes from the data in a loop, so that one name would stand for many sizes."""
+    return origin_of(part).varies and origin_of(part).made_in.depth > 0
 
 
 def _only_rounds(m: Machine, a: Any, b: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dimtensor.analysis.declared import solving
 from dimtensor.analysis.declared.given import Maker, is_foreign
-from dimtensor.analysis.declared.hints import ANY, ClassHint, Solution
+from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, Solution
 from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
 from dimtensor.analysis.declared.solving import Solver
 from dimtensor.analysis.language import (
@@ -547,6 +547,8 @@ def set_attribute(
         if annotation and annotation[0].is_checked and not (value is None or _is_post_init(scope)):
             known = scope.types | solving.arguments_of(m, target, annotation[1])
             value = solving.check(m, node, annotation[0], value, f"self.{name}", known, holds=True)
+        elif annotation and type(value) is Unknown and _is_a_record(annotation[0]):
+            value = Maker(m, {}, True).value(annotation[0], name)
         elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
             value = _keeping_dims(m, target, name, value, node, scope)
         if (hook := classes.find(m, target.cls, ON_SET)[0]) is not MISSING:
@@ -571,6 +573,11 @@ def set_attribute(
         target.derived["part", name] = Unknown(target.reason, made_in=m.now)
         if name == "shape":
             target.derived.pop(Array, None)
+
+
+def _is_a_record(hint: Hint) -> bool:
+    """Whether it is a dataclass, such as a config that a library fills in from a file."""
+    return type(hint) is ClassHint and hint.cls.record == "dataclass"
 
 
 def _call_setter(m: Machine, target: Instance, getter: Function, value: Value, node: Node) -> None:

@@ -299,6 +299,14 @@ def with_pair(pairs: Items, key: Value, value: Value) -> Items:
 
 def with_item(facts: Facts, items: Items, index: Value, value: Value) -> Items:
     """The items of a list after `items[index] = value`."""
+    if len(items) == 1 and type(like := items[0]) is Many and type(like.item) in (slice, int):
+        count = facts.resolve(like.count)
+        if isinstance(index, Poly) and isinstance(back := index - count, int) and back < 0:
+            index = int(back)
+        if type(index) is int and abs(index) < MAX_LISTED and not like.is_extra:
+            near = (like.item,) * (index + 1 if index >= 0 else -index)  # the list must have them
+            rest = Many(like.item, count - len(near))
+            items = (*near, rest) if index >= 0 else (rest, *near)
     if type(index) is int:
         side = items[: index + 1] if index >= 0 else items[index:]
         if len(side) == (index + 1 if index >= 0 else -index) and not any(map(is_stretch, side)):

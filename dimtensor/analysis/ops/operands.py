@@ -36,9 +36,10 @@ from dimtensor.analysis.state.values import (
     is_stretch,
     leaves,
 )
-from dimtensor.shapes.algebra import Poly
-from dimtensor.shapes.cases import OneOf
+from dimtensor.shapes.algebra import ONE, Poly, symbols
+from dimtensor.shapes.cases import OneOf, Tie
 from dimtensor.shapes.spec import Kind, Pattern, Run, Spec
+from dimtensor.shapes.terms import is_whole, single
 from dimtensor.shapes.unknown import (
     SOME_COMPLEX,
     SOME_FLOAT,
@@ -279,8 +280,20 @@ class Reader:
             elif read == self.size and not isinstance(like, int | Symbolic):
                 found.append(Run())
             else:
-                found.append(Run(like))
+                found.append(Run(like, key=None if item.is_extra else self._by_rank(item.count)))
         return found
+
+    def _by_rank(self, count: Extent) -> Tie | None:
+        """How a number of items follows from a rank, as that of `[1] * (x.ndim - 1)` does."""
+        size = self.facts.resolve(count)
+        if len(symbols(size)) != 1 or not is_whole(size.terms):
+            return None
+        (part,) = size.symbols
+        run, (term,) = origin_of(part).rank_of, single(part)
+        if run is None or not run.loose or not size.terms.keys() <= {term, ONE}:
+            return None
+        own = self._run(run)
+        return Tie(own, int(size.terms[term]), int(size.terms.get(ONE, 0))) if own.name else None
 
     def _anonymous(self, item: Value) -> Value:
         """Each item of a stretch of unknown values is another one."""

@@ -103,7 +103,7 @@ class _Question:
             elif cls is Opaque:
                 key += cls, id(value)
             elif cls is Run and not value.name:
-                key.append(cls)
+                key += cls, value.key
                 self.add([value.item])
             elif isinstance(value, Poly):
                 form, inside = _form(value, value.factors)
@@ -254,7 +254,8 @@ def mapped(value: Any, change: Callable[[Any, T], Any], table: T) -> Any:
     if cls is slice:
         return slice(*mapped((value.start, value.stop, value.step), change, table))
     if cls is Run:
-        return Run(mapped(value.item, change, table), count=mapped(value.count, change, table))
+        item, count = mapped(value.item, change, table), mapped(value.count, change, table)
+        return Run(item, key=value.key, count=count)
     return value
 
 

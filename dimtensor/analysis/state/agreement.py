@@ -268,6 +268,9 @@ def _merge_namesakes(facts: Facts, a: Extent, b: Extent) -> bool:
     for ours, theirs in itertools.product(symbols(a) - symbols(b), symbols(b) - symbols(a)):
         low, high = sorted((ours, theirs), key=lambda s: (origin_of(s).standing, -_age(s)))
         is_alike = ours.name == theirs.name and origin_of(high).standing is Standing.NAMED
+        if is_alike and not origin_of(low).standing:  # a result's `dim` may be our `dim - 1`
+            gap = (a - symbol(*ours)) - (b - symbol(*theirs))
+            is_alike = not isinstance(gap, int) or gap == 0
         if is_alike and not (_collapses(facts, low, symbol(*high)) or low.loose or high.loose):
             facts.bind(low, symbol(*high))
             return True

@@ -89,6 +89,12 @@ def listed(m: Machine, call: Call) -> Value:
     return List(_tuple(m, call))
 
 
+@native("tqdm", "trange")
+@native("tqdm.auto", "trange")
+def _progress(m: Machine, call: Call) -> Value:
+    return m.call(m.external("builtins.range"), call.passing(*call.args))
+
+
 @native("builtins", "iter")
 @native("tqdm", "tqdm")
 @native("tqdm.auto", "tqdm")
