@@ -39,8 +39,8 @@ def is_lost_axis(use: Use, reader: Reader, a: Any, b: Any) -> bool:
     parts = symbols_in((a, b))
     if any(origin_of(part).choice for part in parts):
         return False
-    if not all(o.standing or o.of_input or o.where for o in map(origin_of, parts)):
-        return False  # it may be what a loop has left of a 1
+    if not all(o.standing or o.of_input for o in map(origin_of, parts)):
+        return False  # it may be a 1 that was lost track of, as in a loop
     if all(origin_of(part).is_axis and origin_of(part).standing for part in parts):
         return True
     shapes = [use.m.resolve_all(array.dims) for array in reader.arrays]

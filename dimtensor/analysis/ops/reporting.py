@@ -176,14 +176,18 @@ def warn(use: Use, verdict: Verdict, reader: Reader, arguments: Arguments) -> No
 
 def _repeats_an_axis(use: Use, reader: Reader, verdict: Verdict) -> bool:
     """Whether operands that stretch each other give an axis twice, and not by design."""
-    arrays = reader.arrays
-    roots = [a.source or a for a in arrays]
-    if any(a.source is POSITIONS or roots.count(a.source) > 1 for a in arrays if a.spelled):
+    m, arrays = use.m, reader.arrays
+    roots, table = [a.source or a for a in arrays], ("table", getattr(verdict.result, "dims", ()))
+    if any(roots.count(a.source) > 1 for a in arrays if a.spelled):
+        if symbols_in(table[1]):
+            m.set(m.known, table, True)  # code that pairs items once does so again
+        return False
+    if table in m.known.slots or any(a.source is POSITIONS for a in arrays if a.spelled):
         return False
     is_mask = getattr(verdict.result, "kind", None) is Kind.BOOL
     if is_mask and any(a.source is POSITIONS and a.kind is Kind.INT for a in arrays):
         return False  # as `arange(n) < lengths`, for a column of lengths
-    promised = [d for d in hints.dims_in(use.m.frame.result or hints.ANY) if isinstance(d, Poly)]
+    promised = [d for d in hints.dims_in(m.frame.result or hints.ANY) if isinstance(d, Poly)]
     if any(a == b for a, b in itertools.pairwise(promised)):
         return False
     if type(verdict.result) is not Spec or not verdict.result.dims:
