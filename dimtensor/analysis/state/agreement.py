@@ -239,6 +239,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
     if stretches and not (symbols(a) and symbols(b)):  # the setting may be 1, and stay so
         may_be_one += [part for part in lone if origin_of(part).standing is Standing.SETTING]
     if may_be_one:
+        facts.set(facts.known, ("have met", frozenset((a, b))), True)
         return {max(may_be_one, key=_age)}
     for part, value in solved:
         is_direct = part in lone and _is_direct(a, b)
@@ -345,6 +346,8 @@ def _differ_by_default(facts: Facts, a: Extent, b: Extent) -> bool:
 
 def _stand_together(facts: Facts, a: Any, b: Any) -> bool:
     """Whether one is a setting, and the other an axis beside it, or a sum with such an axis."""
+    if ("have met", frozenset((a, b))) in facts.known.slots:
+        return False  # they are equal unless one stretched, and a result may have got both
     for setting, size in ((a, b), (b, a)) if isinstance(a, Poly) and isinstance(b, Poly) else ():
         is_sum = not (size.atom or is_nameless(size) or setting.symbols & size.symbols)
         summands = [from_terms({term: 1}) for term in terms_of(size)] if is_sum else []
