@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dimtensor.analysis.declared import hints
-from dimtensor.analysis.declared.given import is_foreign
+from dimtensor.analysis.declared.given import LIKELY_BATCH, is_foreign
 from dimtensor.analysis.declared.signatures import signature_of
 from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
@@ -33,6 +33,8 @@ RANKS = (3, 4, 2, 5, 1, 6, 0)
 LENGTHS = (2, 1, 3, 4)
 """Those that `*batch` and `...` are tried at. Code that needs them to be empty does not work."""
 UNEQUAL_LENGTHS = ((2, 1), (1, 2), (1, 0), (2, 0), (0, 1), (3, 1), (1, 3))
+_HELD = object()
+"""The source of an input that is an attribute."""
 
 
 class Guess(NamedTuple):
@@ -81,7 +83,7 @@ def _batched_attributes(m: Machine, function: Function) -> list[Array]:
         dims = m.resolve_all(array.dims)
         if dims[1:] and type(run := dims[0]) is Run and run.name and not origin_of(run).standing:
             origin_of(run).where = origin_of(run).where or f"self.{name}"
-            found.append(replace(array, dims=dims))
+            found.append(replace(array, dims=dims, source=_HELD))
     return found
 
 
@@ -125,6 +127,9 @@ def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) 
         beside += [dim for dims in held if run in dims for dim in dims if dim is not run]
         for pair in itertools.product(axes, beside):
             set_apart(pair, of_one_tensor=True)
+    if all(array.source is _HELD for array in inputs):  # then all that it computes has their batch
+        for run in (dim for dim in hints.dims_in(m.frame.result) if type(dim) is Run and dim.name):
+            m.set(m.known, (LIKELY_BATCH, run.name), m.resolve_all([inputs[0].run]))
 
 
 def _beside_in_result(m: Machine, run: Run) -> list[Any]:

@@ -360,11 +360,10 @@ class Matcher:
 
 def _has_moved(wanted: Any, found: Any, subject: Subject) -> bool:
     """Whether an axis of 1 that an annotation asks for is in the place of one that it names."""
-    ones = [[dim == 1 for dim in dims] for dims in (subject.wanted, subject.found)]
-    is_elsewhere = len(ones[0]) == len(ones[1]) and sum(ones[0]) == sum(ones[1])
-    return (
-        wanted == 1 and is_elsewhere and type(as_atom(found)) is Symbol and not is_nameless(found)
-    )
+    if wanted != 1 or type(as_atom(found)) is not Symbol or is_nameless(found):
+        return False
+    ours, theirs = subject.wanted, subject.found
+    return len(ours) == len(theirs) and ours.count(1) == theirs.count(1) > 0
 
 
 def _varies_by_pass(part: Symbol) -> bool:

@@ -231,10 +231,15 @@ class Solver(Matcher):
             # Which option fits `Add[Past, K]` shows only once those have their defaults.
             self.last.append(lambda: self._fit_if_given(hint, value, name))
             return
+        arrays = [option for option in options if isinstance(option, TensorHint)]
+        if type(value) is Instance and arrays == options and any(one.cls for one in arrays):
+            value = Array(shape_of(self.m, self.node, value), Kind.ANY, "", source=value)
         misfits, fitting = [], []
         alike = [option for option in options if _is_of_class(option, value)]
-        for option in alike if any(option.has_shapes for option in alike) else options:
-            if _is_plainly_not(option, value):
+        alike = alike if any(option.has_shapes for option in alike) else options
+        is_object = type(object_of(value)) is Instance  # its shape may be declared for a tensor
+        for option in (*alike, *(one for one in options if is_object and one not in alike)):
+            if _is_plainly_not(option, value) or (fitting and option not in alike):
                 continue
             mark, saved, met = self.m.mark(), self._state(), len(self.batches)
             try:

@@ -163,7 +163,8 @@ def _refined(
         is_worth_it |= any(name.name in bound for name in names)  # its sizes are arguments
         is_worth_it &= not (isinstance(function.node, FUNCTIONS) and is_stub(function.node))
         result = _from_body(m, function, call, signature, solution) if is_worth_it else MISSING
-        if _has_ranks(m, result):
+        is_declared = likely and type(one := m.narrow(result)) is Choice and one.test.vague
+        if _has_ranks(m, result) and not is_declared:
             with m.quietly():
                 known = dict(solution)
                 return solving.check(m, call.node, signature.result, result, "", known, keeps=True)

@@ -45,8 +45,8 @@ _OF_MATRICES = ("mT", "matmul", "to_dense")
 def give_self(m: Machine, node: Any, shaped: Array, declared: Class | None) -> None:
     """Start on a method whose `self` has a shape, and is annotated as of the `declared` class.
 
-    A subclass whose `shape` cannot be read, or comes from other such objects, may
-    keep some of its axes equal.
+    A subclass may keep some of its axes equal, if its `shape` cannot be read or comes from other
+    such objects. And a diagonal is seldom taken of what is not square.
     """
     if type(instance := shaped.source) is not Instance:
         return
@@ -55,10 +55,10 @@ def give_self(m: Machine, node: Any, shaped: Array, declared: Class | None) -> N
         m.set(m.known, _FAMILY, (declared, (len(shaped.dims) - 1) * has_batch))
     is_tied = _tie(m, node, shaped.dims, instance)
     _set_hidden_axes_apart(m, shaped.dims, instance)
-    if instance.cls is not declared and (
-        not is_tied or (declared and _parts(instance.cls, declared))
-    ):
-        for a, b in itertools.combinations({d: 0 for d in shaped.dims if type(d) is not Run}, 2):
+    has_parts = declared is not None and bool(_parts(instance.cls, declared))
+    if "diagonal" in node.name or (instance.cls is not declared and (has_parts or not is_tied)):
+        sizes = dict.fromkeys(d for d in m.resolve_all(shaped.dims) if type(d) is not Run)
+        for a, b in itertools.combinations(sizes, 2):
             m.note_compared(a, b)
 
 

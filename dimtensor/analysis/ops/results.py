@@ -128,6 +128,8 @@ def _value(use: Use, reader: Reader, result: Any, model: Array, is_one: bool) ->
         if len(dims) > 1:
             note_together(m, dims)
         return with_symbols(m, array) if is_one and is_open else array
+    if type(result) is Run and use.entry.name == "broadcast_shapes" and not result.name:
+        return use.m.run()  # so that all that is given this shape has the same batch
     if type(result) is Run:
         return (
             reader.original(result)

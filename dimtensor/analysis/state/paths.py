@@ -64,6 +64,14 @@ class Fork:
     """Whether the other side has returned early, for some sizes."""
 
     @property
+    def is_about_arguments(self) -> bool:
+        """Whether it is for the option that arguments, and no setting, give a union."""
+        other = self.test.negated
+        return self.choice is not None and (
+            other.is_option or (other.vague and other.default is False)
+        )
+
+    @property
     def is_provided_for(self) -> bool:
         """Whether it is a later shape of a union, for which the function has a branch."""
         return self.is_entered and self.test.negated.is_option
@@ -118,11 +126,17 @@ class Fault:
         is_plain = all(fork.test.default for fork in self.forks if fork not in doubts)
         # A setting that is not the default may go with an argument that is not either.
         is_unusual = any(fork.test.default is False and not fork.unopposed for fork in doubts)
+        own = [fork for fork in self.forks if not (fork in doubts or fork.in_caller)]
+        is_likely = all(fork.test.default or fork.test.is_option for fork in own)
         granted = [
             fork
             for fork in self.forks
             if fork.test.default
-            and (fork.unopposed or (is_plain if fork.choice else fork.in_callee or not is_unusual))
+            and (
+                fork.unopposed
+                or (is_likely and fork.is_about_arguments)
+                or (is_plain if fork.choice else fork.in_callee or not is_unusual)
+            )
         ]
         doubts = [fork for fork in doubts if fork not in granted]
         if not all(fork.choice and _FOR_OTHER_CALLERS not in fork.choice.within for fork in doubts):
@@ -212,8 +226,8 @@ class Paths(Facts):
         if not outcomes:
             raise Dead(left)
         value = self.merge(mark, list(outcomes.values()), choice)
-        if test.vague or test.negated.vague:
-            self._note_entered({} if choice or self.in_callee else outcomes, mark)
+        if not (choice or self.in_callee) and self.known.slots.get(DECLARED):
+            self._note_entered(outcomes, mark)
         if left and len(outcomes) == 1:
             (stayed,) = outcomes
             stayed.is_usual = test.at_least is not None and not (choice or self.in_callee)
@@ -222,10 +236,12 @@ class Paths(Facts):
 
     def _note_entered(self, outcomes: dict[Fork, Outcome], mark: Mark) -> None:
         """A branch that assigns something is there to be taken, whatever is known of its test."""
-        for fork, outcome in outcomes.items() if self.known.slots.get(DECLARED) else ():
-            cells = (cell for cell, _ in outcome.changes if cell is not self.known)
-            if fork.test.vague and any(cell.born < mark.clock for cell in cells):
-                self.set(self.known, (_ENTERED, fork.test), True)
+        for fork, outcome in outcomes.items():
+            for cell, key in outcome.changes:
+                if cell is not self.known:
+                    key = (_ENTERED, fork.test) if cell.born < mark.clock else None
+                if type(key) is tuple and key[0] == _ENTERED and key[1].vague:
+                    self.set(self.known, key, True)  # so is one within it
 
     def _weigh(
         self,

@@ -42,6 +42,7 @@ _SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
 _ONE_SIZE = re.compile(
     r"^(n|d|num)(_|$)|(^|_)(dim|features|channels?|heads|classes|planes|width|len|length)$"
     r"|^(hidden|embed\w*|vocab|batch|intermediate|head|model)(_size)?$"
+    r"|^dim_(?!.*(s|list|tuple|shape|size|order)$)"
 )
 _OR_DATA = re.compile(
     r"(?!(n|num|in|out)_)(\w+_)?features|hidden|embed(s|dings?|ded)?|batch|heads?|channels?|classes"
