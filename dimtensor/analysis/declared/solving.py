@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.declared import hinting, hints
@@ -29,8 +30,8 @@ from dimtensor.analysis.language import classes
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import Undivided, as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.joins import has_failed
-from dimtensor.analysis.state.origins import is_nameless
+from dimtensor.analysis.state.joins import has_failed, join_all, with_symbols
+from dimtensor.analysis.state.origins import has_nameless, is_nameless, origin_of
 from dimtensor.analysis.state.values import (
     Array,
     Call,
@@ -68,16 +69,21 @@ def solve(
 ) -> Value:
     """Run `work` with a solver, once for each choice that it meets, and report a misfit."""
 
-    def attempt(depth: int) -> Value:
+    def attempt(depth: int, has_warned: bool = False) -> Value:
         solver = Solver(m, node, dict(known), may_split=depth < MAX_SPLITS)
+        solver.has_warned = has_warned
         mark = m.mark()
         try:
             return work(solver)
         except Undivided as undivided:
             m.undo(mark)
-            return m.split(undivided.choice, lambda: attempt(depth + 1))
+            return m.split(undivided.choice, lambda: attempt(depth + 1, has_warned))
         except Misfit as misfit:
-            return _report(m, node, misfit, title)
+            failed = _report(m, node, misfit, title)
+            if misfit.severity == "error" or has_warned:
+                return failed
+            m.undo(mark)
+            return attempt(depth, has_warned=True)
 
     return attempt(0)
 
@@ -107,7 +113,7 @@ def check(
             solver.finish()
         except Misfit as misfit:  # the value keeps its shape, whatever is declared
             _report(m, node, misfit)
-            return value
+            return m.narrow(value)
         narrowed = m.narrow(value)
         is_vague = type(narrowed) is Unknown or (type(narrowed) is Array and _is_vague(m, narrowed))
         if (
@@ -117,7 +123,9 @@ def check(
             and hint.has_shapes
         ):
             return Maker(m, solver.solution, False, narrowed.reason).value(hint)
-        return value
+        if type(narrowed) is Array and has_nameless(narrowed.dims):  # the facts end with the path
+            return replace(narrowed, dims=m.resolve_all(narrowed.dims))
+        return narrowed
 
     fitted = solve(m, node, "", work, known)
     if isinstance(hint, ItemsHint | MappingHint) and type(fitted) in (List, Dict) and holds:
@@ -126,7 +134,8 @@ def check(
 
 
 def _is_vague(m: Machine, array: Array) -> bool:
-    return any(map(is_nameless, m.resolve_all(array.dims)))
+    dims = m.resolve_all(array.dims)
+    return any(is_nameless(d) and not (type(d) is Run and origin_of(d).is_declared) for d in dims)
 
 
 def _is_trusted(m: Machine, dims: Sequence[Any]) -> bool:
@@ -208,6 +217,13 @@ class Solver(Matcher):
         elif self.may_split:
             raise Undivided(choice)
         else:
+            self._fit_roughly(hint, join_all(self.m, options), name)
+
+    def _fit_roughly(self, hint: Hint, common: Value, name: str) -> None:
+        """Solve what can be solved from what the sides of a choice have in common."""
+        if type(common) is Array and NONE not in getattr(hint, "options", ()):
+            self._fit(hint, with_symbols(self.m, common), name)
+        else:
             self._give_up(hint)
 
     def _fit_if_given(self, hint: Hint, value: Value, name: str) -> None:
@@ -234,7 +250,7 @@ class Solver(Matcher):
         arrays = [option for option in options if isinstance(option, TensorHint)]
         if type(value) is Instance and arrays == options and any(one.cls for one in arrays):
             value = Array(shape_of(self.m, self.node, value), Kind.ANY, "", source=value)
-        misfits, fitting = [], []
+        misfits, fitting, solutions = [], [], []
         alike = [option for option in options if _is_of_class(option, value)]
         alike = alike if any(option.has_shapes for option in alike) else options
         is_object = type(object_of(value)) is Instance  # its shape may be declared for a tensor
@@ -247,6 +263,7 @@ class Solver(Matcher):
                 self._settle()
                 self._stretch()
                 fitting.append(option)
+                solutions.append(self.solution)
             except Misfit as misfit:
                 misfits.append(misfit)
             finally:
@@ -256,6 +273,9 @@ class Solver(Matcher):
         if len(fitting) == 1 or (fitting and self._has_axes_of(fitting[0], value)):
             self._fit_option(hint, fitting[0], value, name)
         elif fitting:
+            for key, size in solutions[0].items() if type(value) is Array else ():
+                if key not in self.solution and all(one.get(key) == size for one in solutions):
+                    self.solution[key], self.sources[key] = size, name
             self._give_up(hint)
         else:
             misfits.sort(key=lambda one: (isinstance(one, _Unlike), one.about == "ranks"))

@@ -7,13 +7,14 @@ value that belongs to it. An op on a choice runs once for each side.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.joins import as_items, choose, same
-from dimtensor.analysis.state.origins import is_nameless
+from dimtensor.analysis.state.origins import Origin, is_nameless
 from dimtensor.analysis.state.store import Mark, Place
+from dimtensor.analysis.state.unknowns import call_it
 from dimtensor.analysis.state.values import (
     CLOCK,
     ITEMS,
@@ -29,6 +30,7 @@ from dimtensor.analysis.state.values import (
     leaves,
 )
 from dimtensor.shapes.algebra import Poly, Symbol
+from dimtensor.shapes.spec import Run
 
 DECLARED = "declared"
 """The fact that says whether the function that is checked has shapes in its signature."""
@@ -348,8 +350,11 @@ class Paths(Facts):
         if self.in_callee and not choice and any(map(_is_up_to_the_caller, tests)):
             within |= {_FOR_OTHER_CALLERS}
         originals = self.originals(mark)
+        has_news = any(news := [self._of_new_axes(outcome, mark) for outcome in outcomes])
 
         def combined(rows: list[tuple[int, Value]]) -> Value:
+            if has_news:
+                rows = [(index, _with_news(value, news[index])) for index, value in rows]
             value = rows[-1][1]
             for index, earlier in reversed(rows[:-1]):
                 if earlier is value:
@@ -376,7 +381,19 @@ class Paths(Facts):
             if type(cell) is Instance and len(rows) == 2:
                 rows = self._where_set(place, rows, guards)
             merged[place] = as_items(combined(rows)) if key is ITEMS else combined(rows)
+            if type(key) is str and key.isidentifier():
+                call_it(merged[place], key)
         return combined(list(enumerate([outcome.value for outcome in outcomes]))), merged
+
+    def _of_new_axes(self, outcome: Outcome, mark: Mark) -> dict[Any, Any]:
+        """What a path has shown of the axes that it made. As facts, that ends with the path."""
+        known, found = self.known, {}
+        for (cell, key), value in outcome.changes.items():
+            if cell is known and value is not MISSING:
+                origin = key.key if type(key) is Symbol else key
+                if type(origin) is Origin and origin.serial > mark.clock:
+                    found[key] = value
+        return found
 
     def _where_set(
         self, place: Place, rows: list[tuple[int, Value]], guards: list[bool | Test]
@@ -458,6 +475,21 @@ def _is_up_to_the_caller(test: Test) -> bool:
     """Whether it asks for sizes or for a type, or is one that the defaults decide."""
     is_plain = test.compares or test.asks_type or test.default is not None
     return is_plain or any(map(_is_up_to_the_caller, test.parts or test.negated.parts))
+
+
+def _with_news(value: Value, news: dict[Any, Any]) -> Value:
+    """A value with the size of each symbol in `news`, and the axes of each run."""
+    if news and type(value) is Choice:
+        yes, no = _with_news(value.yes, news), _with_news(value.no, news)
+        return value if yes is value.yes and no is value.no else replace(value, yes=yes, no=no)
+    if news and type(value) is Array:
+        for axis, dim in enumerate(dims := value.dims):
+            new = news.get(dim.key if type(dim) is Run else getattr(dim, "atom", None))
+            if new is not None:
+                axes = new if type(new) is tuple else (new,)
+                dims = (*dims[:axis], *axes, *dims[axis + 1 :])
+                return _with_news(replace(value, dims=dims), news)
+    return value
 
 
 def _tells_nothing(value: Value) -> bool:

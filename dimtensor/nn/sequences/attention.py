@@ -312,6 +312,7 @@ class MultiheadAttention(Module, Generic[D, H, G, Dk, Dv, Dh]):
         """The heads' keys and values. What `memory` has of them is not projected again."""
         checks.expect(self, key, batch=None, length=None, kdim=self.kdim)
         checks.expect(self, value, batch=None, length=None, vdim=self.vdim)
+        assert key.shape[-1] == self.kdim and value.shape[-1] == self.vdim
         if memory is None:
             return self._heads(self._project_one(1, key), self._project_one(2, value))
         parts = filter(None, [self, self.k_norm, *(self.adapters or {}).values()])
