@@ -77,9 +77,8 @@ def _run(use: Use, may_split: bool) -> Value:
             continue
         if tells:
             trusted, tells = _unchecked(m, reader), False
-        for value in (*reader.unknowns, *reader.arrays):
-            if value.reason == FAILED:
-                return m.unknown(FAILED)
+        if FAILED in [value.reason for value in reader.unknowns + reader.arrays]:
+            return m.unknown(FAILED)
         if reader.refusal:
             return m.report(use.call.node, "shape", reader.refusal)
         if forms.lacks_keepdims(use, reader):

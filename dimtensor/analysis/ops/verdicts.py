@@ -138,7 +138,7 @@ class _Question:
         if places is None:
             result = mapped(result, renamed, self._originals())
         else:
-            dims = []
+            dims: list[Any] = []
             for dim in places:
                 if type(dim) is int:
                     dims.append(sizes[dim])

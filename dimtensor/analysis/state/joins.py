@@ -104,7 +104,7 @@ def choose(facts: Facts, test: Test, yes: Value, no: Value, within: frozenset[Te
     return rough
 
 
-def _label_axes(facts: Facts, rough: Array, joined: Array, options: list[Value]) -> None:
+def _label_axes(facts: Facts, rough: Array, joined: Array, options: Sequence[Value]) -> None:
     """Show an axis in which some tensors differ by the names that it has in them."""
     shapes = [facts.resolve_all(one.dims) for one in options if type(one) is Array]
     for axis, size in enumerate(rough.dims):

@@ -171,7 +171,7 @@ class Sizes(Store, abc.ABC):
                 sizes = [*(item.equal or ()), item.at_least]
                 pending += (item.negated, *item.parts)
             else:
-                sizes = [self.known.slots.get(item)]
+                sizes = [self.known.slots.get(item, 0)]
                 if choice := origin_of(item).choice:
                     sizes += choice.yes, choice.no
                     pending.append(choice.test)
@@ -329,7 +329,7 @@ class Sizes(Store, abc.ABC):
                 value = alone if is_alone else solve_for(part, difference, 0)
             except ShapeError:
                 value = None
-            is_plain = type(as_atom(value)) is Symbol
+            is_plain = isinstance(value, Poly) and type(value.atom) is Symbol
             if isinstance(value, Poly) and not is_plain and _is_reciprocal(value):
                 value = UNKNOWN  # `h * w == 1` is no reason to write `1/h` for w
             origin = origin_of(part)
