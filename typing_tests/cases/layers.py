@@ -64,9 +64,7 @@ def configs(n: int) -> None:
     assert_type(Model(Config(8, 2)).eval()(x), Tensor[Batch, Const[8]])
     assert_type(dataclasses.replace(Config(8), width=16), Config[Const[16], Const[4]])
     assert_type(dataclasses.replace(Config(8), depth=1), Config[Const[8], Const[4]])
-    dataclasses.replace(
-        Config(8), deep=1
-    )  # E: call-arg: Unexpected keyword argument "deep" for "replace" of
+    dataclasses.replace(Config(8), deep=1)  # E: call-arg: Unexpected keyword argument "deep" for "replace" of
     model = Model(Config(8, 3))  # E: shape: 8 is not divisible by 3, but Heads.__call__ has D/H
     model(x)
     Model(Config(n, 3))(x)  # E: shape: 8 is not divisible by 3
@@ -84,9 +82,7 @@ class Wide(nn.Linear[D, Mul[Const[2], D]]):
 
 class Miswired(nn.Linear[D, Mul[Const[2], D]]):
     def __init__(self, width: Size[D]) -> None:
-        super().__init__(
-            width, 3 * width
-        )  # E: shape: Out is 2*D in the layer, but 3*D in out_features
+        super().__init__(width, 3 * width)  # E: shape: Out is 2*D in the layer, but 3*D in out_features
 
 
 class Fixed(Heads[Const[8], Const[2]]):
@@ -99,9 +95,7 @@ class Fixed(Heads[Const[8], Const[2]]):
 
 
 class Misfit(Heads[Const[8], Const[2]]):
-    def __call__(
-        self, x: Tensor[B, Const[8]]
-    ) -> Tensor[B, Const[2], Const[5]]:  # E: shape: differ, 5 and 4
+    def __call__(self, x: Tensor[B, Const[8]]) -> Tensor[B, Const[2], Const[5]]:  # E: shape: differ, 5 and 4
         raise NotImplementedError
 
 
@@ -191,9 +185,7 @@ class Shortcuts(nn.Module, Generic[D, H]):
         if before != after:
             self.chain = nn.Sequential(nn.Linear(before, after), nn.ReLU())
             self.layer = nn.Linear(before, after)
-        self.stack = nn.Sequential(
-            *[nn.Linear(before, before) for _ in "ab"], nn.Linear(before, after)
-        )
+        self.stack = nn.Sequential(*[nn.Linear(before, before) for _ in "ab"], nn.Linear(before, after))
 
     def __call__(self, x: Tensor[B, D]) -> Tensor[B, H]:
         assert_type(self.stack(x), Tensor[B, H])
