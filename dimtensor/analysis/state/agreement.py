@@ -192,6 +192,8 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         neutral = origin.default
         if neutral is None and part not in symbols(a) & symbols(b) and facts.conditions():
             neutral = 0
+        elif neutral is None and origin.where.count(".") > 1:
+            neutral = 1  # a config inside a config has defaults that are not seen
         if neutral in (0, 1) and origin.standing is Standing.SETTING and not origin.is_axis:
             with contextlib.suppress(ValueError, ZeroDivisionError):
                 ours, theirs = (substitute(size, {part: neutral}) for size in (a, b))
