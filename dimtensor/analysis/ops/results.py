@@ -110,6 +110,7 @@ def _model(use: Use, reader: Reader) -> tuple[Array, bool]:
 def _value(use: Use, reader: Reader, result: Any, model: Array, is_one: bool) -> Value:
     if isinstance(result, Spec):
         m, sizes, is_open = use.m, [], False
+        dim: Any
         for dim in result.dims:
             if type(dim) is Run:
                 dim, is_open = reader.original(dim), is_open or not dim.name

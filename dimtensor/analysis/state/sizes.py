@@ -168,10 +168,10 @@ class Sizes(Store, abc.ABC):
                 continue
             seen.add(item)
             if type(item) is Test:
-                sizes = [*(item.equal or ()), item.at_least]
+                sizes: list[Any] = [*(item.equal or ()), item.at_least]
                 pending += (item.negated, *item.parts)
             else:
-                sizes = [self.known.slots.get(item, 0)]
+                sizes = [self.known.slots.get(item)]
                 if choice := origin_of(item).choice:
                     sizes += choice.yes, choice.no
                     pending.append(choice.test)
