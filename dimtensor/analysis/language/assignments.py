@@ -7,6 +7,7 @@ import contextlib
 
 from dimtensor.analysis.language import expecting, objects, operators, sequences
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.items import with_item
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, set_apart
@@ -94,6 +95,8 @@ def _named(m: Machine, value: Value, name: str, source: ast.expr | None) -> Valu
         value.name = name
     elif type(value) in (Unknown, Choice):
         unknowns.call_it(value, name)
+    elif type(value) is Array and not value.dims:
+        return with_item(m, value, name)
     elif isinstance(value, Poly):
         m.christen(value, name, source)
     return value

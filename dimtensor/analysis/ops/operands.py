@@ -428,6 +428,8 @@ class Reader:
             self.refusal = _NO_INT * (not value.untyped) or self.refusal
         if value.dims or value.kind is Kind.FLOAT or self.library == "dimtensor":
             return UNKNOWN
+        if value.item is not None:
+            return self.facts.resolve(value.item)
         if (key := ("item", value)) not in self.facts.interned:
             self.facts.interned[key] = size = self.facts.size()
             origin_of(size.atom).varies = True  # type: ignore[arg-type]

@@ -8,6 +8,7 @@ from dimtensor.analysis.libraries.table import Effect, Object
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.aliases import may_give_itself, rebind
 from dimtensor.analysis.ops.forms import ARITHMETIC
+from dimtensor.analysis.ops.items import note_item
 from dimtensor.analysis.ops.likelihood import even_part, note_fit, window_rank
 from dimtensor.analysis.ops.operands import Reader
 from dimtensor.analysis.ops.uses import Use
@@ -70,6 +71,8 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
             m.note_compared(*first)  # a trace is seldom taken of what is not square
         if use.library.name == "dimtensor" and len(reader.shapes) == 1:
             _note_splits(m, first, value.dims)
+    if type(value) is Array and not value.dims:
+        note_item(use, value)
     if name in _COUNTS and not is_blamed:
         _note_counts(m, name, value, reader)
     if use.entry.effect is Effect.RESHAPES:

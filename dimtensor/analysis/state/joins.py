@@ -52,7 +52,8 @@ def same(a: Value, b: Value) -> bool:
     if cls is not type(b):
         return False
     if cls is Array:
-        return bool(a.dims == b.dims and a.kind is b.kind and a.library == b.library)
+        is_alike = a.dims == b.dims and a.kind is b.kind and a.library == b.library
+        return bool(is_alike and a.item == b.item)
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(same, a, b))
     if cls is Many:
@@ -251,7 +252,7 @@ def _join_arrays(facts: Facts, a: Array, b: Array) -> Array:
     kind = a.kind if a.kind is b.kind else Kind.ANY
     library = a.library if a.library == b.library else ""
     covered = len(dims) == len(ours) and all(x is y for x, y in zip(dims, ours, strict=True))
-    if covered and (kind, library) == (a.kind, a.library):
+    if covered and (kind, library) == (a.kind, a.library) and a.item is None:
         return a
     reason = a.reason or b.reason or "it differs between branches or passes of a loop"
     untyped = a.untyped or b.untyped or a.kind is not b.kind

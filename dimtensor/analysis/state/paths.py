@@ -434,6 +434,8 @@ class Paths(Facts):
         if type(special) is type(general) is Array:
             if (special.kind, special.library) != (general.kind, general.library):
                 return False
+            if special.item != general.item:
+                return False
             a, b = special.dims, general.dims
             if len(a) != len(b) and not (special.run or general.run):
                 return False

@@ -91,6 +91,8 @@ class Array:
     For an object of another class that has a shape, its `Instance`."""
     alias: Array | None = None
     """The tensor that it may be, as the result of `x.contiguous()` may be `x`."""
+    item: Extent | None = None
+    """For an int without axes that has been in a variable, the size that it is."""
 
     @property
     def run(self) -> Run | None:
