@@ -128,8 +128,9 @@ def take(m: Machine, function: Function, inputs: Sequence[Array], guess: Guess) 
         for pair in itertools.product(axes, beside):
             set_apart(pair, of_one_tensor=True)
     if all(array.source is _HELD for array in inputs):  # then all that it computes has their batch
-        for run in (dim for dim in hints.dims_in(m.frame.result) if type(dim) is Run and dim.name):
-            m.set(m.known, (LIKELY_BATCH, run.name), m.resolve_all([inputs[0].run]))
+        runs = (dim for dim in hints.dims_in(m.frame.result) if type(dim) is Run and dim.name)
+        batch = m.resolve_all([inputs[0].run])
+        m.set(m.known, LIKELY_BATCH, {hints.key_of(run): batch for run in runs})
 
 
 def _beside_in_result(m: Machine, run: Run) -> list[Any]:

@@ -300,6 +300,8 @@ class Matcher:
         batches = [self.m.resolve_all(dims) for dims in self.batches] * self.m.is_guessing
         if batches and all(_run_at(dims) is None for dims in batches):
             self.solution[LIKELY_BATCH] = max(batches, key=len)
+        elif self.owner and not self.batches:  # a method that is given no batch has its object's
+            self.solution = self.m.known.slots.get(LIKELY_BATCH, {}) | self.solution
 
     def _stretch(self) -> None:
         for key, found in self.stretched.items():
