@@ -182,7 +182,12 @@ class Paths(Facts):
             derived = self.derive(test, afresh)
             return self.decide(test) if derived is None else derived
 
-        return all(afresh(fork.test) is not False for fork in self.forks())
+        tests = [fork.test for fork in self.forks()]
+        # What a callee gave for a default outlives that fact, and is wrong on the other side.
+        parts = (part for test in tests for part in (test, *test.parts))
+        if self.is_guessing and any(("passed over", part) in self.interned for part in parts):
+            return False
+        return all(afresh(test) is not False for test in tests)
 
     def conditions(self) -> list[Test]:
         return [
@@ -203,6 +208,7 @@ class Paths(Facts):
             return yes() if known else no()
         if self.is_guessing and self.in_callee and not choice and test.default is not None:
             self.assume(test if test.default else test.negated)  # the other side would not count
+            self.interned["passed over", test.negated if test.default else test] = True
             return yes() if test.default else no()
         mark, depth = self.mark(), len(self.open)
         sides = [Fork(test, choice, self.in_callee), Fork(test.negated, choice, self.in_callee)]
