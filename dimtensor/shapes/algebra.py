@@ -148,7 +148,10 @@ class Negated(Poly):
 @functools.lru_cache(maxsize=8192)
 def _combined(operation: Callable[[Terms, Terms], Terms], a: Extent, b: Extent) -> Extent:
     """Counting elements and comparing sizes ask for the same few again and again."""
-    return from_terms(operation(terms_of(a), terms_of(b)))
+    terms = operation(terms_of(a), terms_of(b))
+    # `(n + 1) / 3 - n / 3` is no size, as its divisions cannot both be exact.
+    is_fraction = operation is not multiply and not any(terms) and not is_whole(terms)
+    return UNKNOWN if is_fraction else from_terms(terms)
 
 
 class Need(enum.Flag):

@@ -344,6 +344,8 @@ class Sizes(Store, abc.ABC):
             self.assume_even(a - b)  # as `heads * (d // heads) == d` shows
             return
         if isinstance(as_atom(a), Floor) or isinstance(as_atom(b), Floor):
+            if 0 in (a, b) or len(symbols(a) | symbols(b)) == 1:
+                return self.note_compared(a, b)  # `k // 2 == 1` holds for 3 as well as for 2
             a, b = assume_exact(a), assume_exact(b)
         product = a if b == 1 else b if a == 1 else 0
         if (
