@@ -157,7 +157,7 @@ def is_applied_twice(use: Use, a: Any, b: Any) -> bool:
 
 def puts_last_axes_first(reader: Reader, sizes: Sequence[Any]) -> bool:
     """Whether an `expand` has its operand's last axes, and after them any number of others."""
-    first, *last = reader.shapes[0] or [None]
+    first, *last = reader.shapes[0] or (1,)
     if type(first) is not Run or not last or not symbols(last[-1]):
         return False
     return len(sizes) == len(last) + 1 and [*sizes[:-1]] == last and type(sizes[-1]) is Run
