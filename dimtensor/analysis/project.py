@@ -155,8 +155,7 @@ class Project:
         problems = [problem for result in results.values() for problem in result.problems]
         found = [(_finding(p), p) for p in problems if not self._is_repeated(p, results)]
         firsts = {
-            (f.span.cell, f.span.line, f.code, _subject(f.message)): (f, p)
-            for f, p in reversed(found)
+            (f.span.cell, f.span.line, f.code, _subject(f)): (f, p) for f, p in reversed(found)
         }.values()
         findings = sorted([*source.broken, *(f for f, _ in firsts)], key=lambda f: f.span)
         seen = [one for result in results.values() for one in result.shown]
@@ -241,9 +240,11 @@ def _weight(problem: Problem) -> tuple[bool, bool]:
     return problem.code not in OFF_BY_DEFAULT, problem.severity == "error"
 
 
-def _subject(message: str) -> str:
-    """A line gets one finding for each op, and one for all that goes wrong in its callees."""
-    return "" if message.startswith("in ") else message.partition(": ")[0]
+def _subject(finding: Finding) -> str:
+    """A line gets one finding for each op and each malformed axis string, and one for all that goes
+    wrong in its callees."""
+    is_in_callee = finding.message.startswith("in ") and finding.message[3] not in "'\""
+    return "" if is_in_callee else finding.message.partition(": ")[0]
 
 
 def _finding(problem: Problem) -> Finding:

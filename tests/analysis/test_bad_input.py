@@ -56,6 +56,11 @@ def test_a_malformed_axis_string(axes):
     assert found(source) == [(4, "shape-annotation"), (5, "shape")]
 
 
+def test_two_malformed_axis_strings_on_a_line():
+    head = "def f(x: Float[np.ndarray, 'a, b'], y: Float[np.ndarray, '*a *b']): ..."
+    assert found(f"from jaxtyping import Float\n{START}{head}") == [(4, "shape-annotation")] * 2
+
+
 @pytest.mark.parametrize(
     "call",
     [
