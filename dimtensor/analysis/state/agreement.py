@@ -15,7 +15,13 @@ from typing import Any
 
 from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.naming import are_akin, have_unlike_roles, names_another
-from dimtensor.analysis.state.origins import NAMELESS, Standing, is_nameless, origin_of
+from dimtensor.analysis.state.origins import (
+    NAMELESS,
+    Standing,
+    has_nameless,
+    is_nameless,
+    origin_of,
+)
 from dimtensor.analysis.state.sizes import without_common_factor
 from dimtensor.analysis.state.values import Test
 from dimtensor.shapes.algebra import (
@@ -232,7 +238,7 @@ def reconcile(facts: Facts, a: Extent, b: Extent, stretches: bool = False) -> se
         return None
     if any(_stand_together(facts, symbol(*part), value) for part, value in solved[:1]):
         return None
-    if not trusted and isinstance(a, int) != isinstance(b, int):
+    if not (trusted or has_nameless((a, b))) and isinstance(a, int) != isinstance(b, int):
         number = a if isinstance(a, int) else b
         if any(_is_apart(facts, symbol(*part), number) for part in involved):
             return None
