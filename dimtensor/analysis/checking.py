@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dimtensor.analysis import ranks, search
+from dimtensor.analysis import ranks, search, stored
 from dimtensor.analysis.declared import arguments, conforming, hints, signatures, solving
+from dimtensor.analysis.declared.defaults import Defaults
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.language import classes, definitions, expecting, functions, objects
 from dimtensor.analysis.language.summaries import Occasion
@@ -40,6 +41,7 @@ from dimtensor.analysis.state.values import (
     Function,
     Instance,
     Invalid,
+    List,
     Module,
     Scope,
     Unknown,
@@ -68,12 +70,13 @@ def check_script(m: Machine, module: Module, scope: Scope | None = None) -> None
 
 def check_definition(m: Machine, node: Any, scope: Scope) -> None:
     """Check a function, or a class with its methods. The state is left as it was."""
-    mark, known, shown = m.mark(), len(m.faults), len(m.shown)
+    mark, known, shown, defaults = m.mark(), len(m.faults), len(m.shown), m.defaults
     with m.inside(scope), _guarded(m, node):
         if scope.function is None and expecting.is_strict(scope.module):
             _check_heads(m, node, scope)
             known, shown = len(m.faults), len(m.shown)
         if isinstance(node, ast.ClassDef):
+            m.defaults = Defaults()
             _check_class(m, cls := definitions.class_of(m, node, scope), {})
             if any(map(ranks.is_error, m.faults[known:])) and (
                 twins := classes.twin_parameters(cls)
@@ -81,9 +84,40 @@ def check_definition(m: Machine, node: Any, scope: Scope) -> None:
                 del m.faults[known:], m.shown[shown:]
                 m.undo(mark)
                 _check_class(m, cls, twins)
+            elif not any(map(ranks.is_error, m.faults[known:])):
+                m.undo(mark)
+                _check_at_defaults(m, cls)
         else:
             check_at_each_rank(m, definitions.function_of(m, node, scope), MISSING)
+    m.defaults = defaults
     m.undo(mark)
+
+
+def _check_at_defaults(m: Machine, cls: Class) -> None:
+    """Check a class with the lists of sizes that it has by default. No shape is shown from that."""
+    for config in m.defaults.configs:
+        read = {name for name, one in config.lazy.items() if type(one) in (Unknown, tuple, List)}
+        if read and config.cls.record == "dataclass":
+            tables = (classes.survey(base).writes for base in config.cls.order)
+            read.difference_update(*(names for table in tables for names in table.values()))
+            for field in objects.record_signature(m, config.cls).named:
+                if field.name in read:
+                    m.defaults.note(f"{config.name}.{field.name}", field.default_value(m))
+    if not m.defaults.lists:
+        return
+    known, shown, precedents = len(m.faults), len(m.shown), m.precedents
+    m.defaults.are_taken, m.precedents = True, {}
+    try:
+        _check_class(m, cls, classes.twin_parameters(cls))
+    finally:
+        faults = (f for f in m.faults[known:] if ranks.is_fatal(f) or f.what.code == "internal")
+        m.faults[known:] = [_with_note(fault, f"; with {m.defaults}") for fault in faults]
+        m.precedents = precedents
+        del m.shown[shown:]
+
+
+def _with_note(fault: Fault, note: str) -> Fault:
+    return replace(fault, what=replace(fault.what, message=fault.what.message + note))
 
 
 def _check_heads(m: Machine, node: Any, scope: Scope) -> None:
@@ -225,14 +259,18 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
         m.set(one, "<changed>", True)
     for one in m.made[made:]:
         objects.share_containers(m, instance, one)
+    if m.defaults.are_taken and m.steps > m.budget:  # much of it is not known even so
+        methods = [*filter(ranks.is_layer, methods)]
     for method in methods:
         if method not in builders and method.node not in m.skipped:
-            mark = m.mark()
+            mark, known = m.mark(), len(m.faults)
             with _guarded(m, method.node):  # type: ignore[arg-type]
                 receiver = {"static": MISSING, "class": Unknown("it may be a subclass")}
                 if classes.is_called_by_setting(cls, method.name):
                     m.pass_by(Fork(m.test(), in_caller=True))
                 check_at_each_rank(m, method, receiver.get(method.binding, instance))
+                if not (method.binding in receiver or any(map(ranks.is_error, m.faults[known:]))):
+                    _check_after_provider(m, method, instance, methods)
             m.undo(mark)
     for node in statements(cls.node.body if cls.node else ()):
         if isinstance(node, ast.ClassDef):
@@ -263,8 +301,17 @@ def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:
         faults, is_open = _search(m, function, receiver, checked.search), True
     meant = [f.what.sites[-1].node for f in m.faults[known:] if f.what.code == "shape-broadcast"]
     for fault in (fault for fault in faults if fault.what.sites[-1].node not in meant):
-        note = _AT_ANY_RANK * (is_open and fault.what.code == "shape")
-        m.faults.append(replace(fault, what=replace(fault.what, message=fault.what.message + note)))
+        m.faults.append(_with_note(fault, _AT_ANY_RANK * (is_open and fault.what.code == "shape")))
+
+
+def _check_after_provider(
+    m: Machine, method: Function, instance: Instance, methods: Sequence[Function]
+) -> None:
+    """Check a method with what another has stored, at all ranks of the inputs of both."""
+    first = m.steps < search.MAX_STEPS_OF_ONE and stored.provider(instance, method, methods)
+    if first and (ways := search.plan_pair(first, method)):
+        for fault in _search(m, method, instance, ways):
+            m.faults.append(_with_note(fault, f"; with what {first.name} has stored"))
 
 
 def _try_each(
@@ -289,10 +336,11 @@ def _search(m: Machine, function: Function, receiver: Value, ways: Search) -> li
     trials, steps = [], 0
     while steps < search.MAX_STEPS:
         if trial := _try(m, function, receiver, ways):
-            if not (trial.fatal or trial.is_far_fetched):
+            if not trial.fatal and (ways.earlier or not trial.is_far_fetched):
                 return []
             least = Guess(min(ways.chosen)) if ways.chosen else None
-            trials.append(Trial(least, trial.fatal[:1], trial.is_far_fetched))
+            if not ways.earlier or trial.fatal[0].what.sites[0].function is function:
+                trials.append(Trial(least, trial.fatal[:1], trial.is_far_fetched))
         steps += m.steps
         if not ways.advance(trial):
             return at_every_rank(trials)
@@ -309,7 +357,13 @@ def _try(
     m.is_guessing, m.is_far_fetched = True, False
     m.choose_rank = functools.partial(guess.choose, m) if type(guess) is Search else None
     try:
-        ends = check_function(m, function, receiver, guess).ends
+        ends = True
+        if type(guess) is Search:
+            guess.start(m)
+            if guess.earlier:
+                ends = check_function(m, guess.earlier, receiver, guess).ends
+                stored.let_time_pass(m, receiver, guess.earlier, function)
+        ends = ends and check_function(m, function, receiver, guess).ends
     except Refuted:
         ends = False
     finally:
@@ -365,7 +419,7 @@ def check_function(
         ways = None if m.is_guessing or signature.has_shapes else search.plan(function, scope)
         was_cursory, m.is_cursory = m.is_cursory, False
         if isinstance(guess, Search):
-            guess.start(m, scope)
+            guess.enter(m, scope)
         elif inputs and guess is not None:
             ranks.take(m, function, inputs, guess)
             for value in scope.slots.values():
@@ -385,6 +439,8 @@ def check_function(
             m.is_cursory = was_cursory
         if occasion:
             occasion.keep(result, is_own_check=True)
+    if ways and not ways.settle(given):
+        ways = None
     return Checked(scope.types, inputs, result is not MISSING, ways)
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dimtensor.analysis.declared.defaults import Defaults
 from dimtensor.analysis.findings import Remedy, Severity
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.state.joins import FAILED
@@ -99,7 +100,17 @@ class Problem:
 
 class Machine(Paths, abc.ABC):
     # CPython is slower at every attribute and method of an object whose `__dict__` has 30 keys.
-    __slots__ = ("base", "budget", "called", "frames", "limit", "muted", "statement", "steps")
+    __slots__ = (
+        "base",
+        "budget",
+        "called",
+        "defaults",
+        "frames",
+        "limit",
+        "muted",
+        "statement",
+        "steps",
+    )
 
     def __init__(self, loader: Loader, tests: dict[Hashable, Any] | None = None) -> None:
         super().__init__(tests)
@@ -108,6 +119,7 @@ class Machine(Paths, abc.ABC):
         """What calls have come to in this file: see `repeats` and `summaries` in `language`."""
         self.skipped: frozenset[ast.AST] = frozenset()
         """Methods that are not to be checked, and statements at which the top level ends."""
+        self.defaults = Defaults()
         self.frames: list[Frame] = []
         self.base = 0
         """The index of the frame that is checked. Those above it are calls that it makes."""

@@ -14,7 +14,7 @@ from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import nodes_in, parameters
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.origins import Standing, origin_of
-from dimtensor.analysis.state.values import Array, Function, Scope, Unknown
+from dimtensor.analysis.state.values import Array, Function, Scope, Unknown, Value
 from dimtensor.shapes.algebra import Symbol, symbols
 from dimtensor.shapes.spec import Run
 
@@ -33,6 +33,13 @@ class Search:
     names: Sequence[str]
     libraries: dict[str, str]
     """The parameters that the code treats as tensors, each with its library."""
+    library: str = ""
+    """That of any other parameter that turns out to be a tensor."""
+    batches: dict[str, list[str]] = field(default_factory=dict)
+    """The parameters that are only unpacked, as in `x, y = batch`, each with its targets."""
+    is_worth_it: bool = True
+    earlier: Function | None = None
+    """A method that runs first, whose parameters are among these too."""
     taken: list[int] = field(default_factory=list)
     """For each input in the order of use, the place of its rank among those to try."""
     chosen: list[int] = field(default_factory=list)
@@ -45,12 +52,30 @@ class Search:
     known: int = 0
     """How many faults there were before this run."""
 
-    def start(self, m: Machine, scope: Scope) -> None:
+    def settle(self, arguments: dict[str, Value]) -> bool:
+        """Take in which arguments a first run has used as tensors. Return whether to search."""
+        for name in self.names if self.library else ():
+            value = arguments.get(name)
+            if type(value) is Unknown and Array in value.derived and not unknowns.is_number(value):
+                self.libraries[name] = self.library
+                self.is_worth_it |= not ranks.is_layer(self.function)
+        return self.is_worth_it
+
+    def start(self, m: Machine) -> None:
         self.chosen, self.known = [], len(m.faults)
+
+    def enter(self, m: Machine, scope: Scope) -> None:
+        values = dict(scope.slots)
+        for batch, names in self.batches.items():
+            items = {name: Unknown(values[batch].reason, name, m.now, True) for name in names}
+            scope.slots[batch] = tuple(items.values())
+            values |= items
         for name in self.names:
-            value = scope.slots.get(name)
+            value = values.get(name)
             if type(value) is Unknown and name in self.libraries:
                 unknowns.as_tensor(m, value, self.libraries[name])
+            elif type(value) is Unknown:
+                value.derived[tensors.SEARCHED] = True
             elif type(value) is Array and value.run and value.run.name:
                 origin_of(value.run).of_input = True
 
@@ -97,18 +122,49 @@ class Search:
 
 
 def plan(function: Function, scope: Scope) -> Search | None:
-    """The search for a function whose arguments are in `scope`, if it could show anything."""
+    """The search for a function whose arguments are in `scope`, which is yet to be settled."""
     if function.name in CONSTRUCTORS:
         return None
-    listed = [arg.arg for arg, default in parameters(function.node.args) if default is None]
-    values = {name: scope.slots.get(name) for name in listed}
+    values = {name: scope.slots.get(name) for name in _required(function)}
     bare = [n for n, v in values.items() if type(v) is Array and v.run and len(v.dims) == 1]
     names = [name for name, value in values.items() if type(value) is Unknown or name in bare]
     library = tensors.library_for(function) if names else ""
-    used = _used_as_tensors(function, library) if library else set()
-    libraries = dict.fromkeys(used.intersection(names), library)
-    is_worth_it = len(names) > 1 if ranks.is_layer(function) else libraries or bare
-    return Search(function, names, libraries) if library and is_worth_it else None
+    if not library:
+        return None
+    own = library if library != "numpy" else ""  # NumPy takes lists for arrays
+    batches = _batches(function, [name for name in names if name not in bare]) if own else {}
+    names += [name for targets in batches.values() for name in targets]
+    libraries = dict.fromkeys(_used_as_tensors(function, library).intersection(names), library)
+    is_worth_it = len(names) > 1 if ranks.is_layer(function) else libraries or bare or batches
+    return Search(function, names, libraries, own, batches, bool(is_worth_it))
+
+
+def _batches(function: Function, names: Sequence[str]) -> dict[str, list[str]]:
+    found = {}
+    for statement in function.node.body:  # type: ignore[union-attr]
+        match statement:
+            case ast.Assign([ast.Tuple(targets)], ast.Name(name)) if name in names:
+                uses = [n for n in nodes_in(function.node) if type(n) is ast.Name and n.id == name]
+                plain = [target.id for target in targets if type(target) is ast.Name]
+                if len(uses) == 1 and len(plain) == len(targets):
+                    found[name] = plain
+    return found
+
+
+def plan_pair(first: Function, second: Function) -> Search | None:
+    """The search for two methods that run one after the other."""
+    if not tensors.libraries_in(second.scope.module):
+        return None
+    names = _required(first)[1:] + _required(second)[1:]
+    libraries: dict[str, str] = {}
+    for method in (first, second):
+        if library := tensors.library_for(method):
+            libraries |= dict.fromkeys(_used_as_tensors(method, library) & {*names}, library)
+    return Search(second, names, libraries, earlier=first)
+
+
+def _required(function: Function) -> list[str]:
+    return [arg.arg for arg, default in parameters(function.node.args) if default is None]
 
 
 def _used_as_tensors(function: Function, library: str) -> set[str]:

@@ -40,7 +40,10 @@ def give(m: Machine, scope: Scope, signature: Signature, receiver: Value) -> tup
             scope.slots[own.name] = receiver
         else:
             default = parameter.default_value(m)
-            scope.slots[parameter.name] = maker.value(parameter.hint, parameter.name, default)
+            value = maker.value(parameter.hint, parameter.name, default)
+            if scope.function.name == "__init__" and not parameter.hint.has_shapes:
+                value = m.defaults.choose(parameter.name, default, value)
+            scope.slots[parameter.name] = value
     if own and type(first := scope.slots[own.name]) is Array:
         first.source = receiver
         shaped.give_self(m, scope.function.node, first, getattr(own.hint, "cls", None))

@@ -286,6 +286,8 @@ def keep_arguments(
     instance.arguments[cls] = {v: size for v, size in sizes.items() if not hints.variables_in(size)}
     if (weight := classes.declared(m, cls, "weight")) and isinstance(weight[0], TensorHint):
         sides = hints.filled(weight[0].dims or (), solving.arguments_of(m, instance, weight[1]))
+        if UNKNOWN in sides[:2] and cls.scope and cls.scope.module.name.startswith("dimtensor."):
+            sides = tuple(sizes.values())  # a convolution's groups hide one of them
         set_apart(size for size in sides[:2] if not hints.variables_in(size))
     if any(type(m.resolve(size)) is int for size in sizes.values()):
         for parameter in signature.named:

@@ -36,6 +36,10 @@ from dimtensor.shapes.spec import Kind
 LIBRARIES = ("dimtensor", "torch", "numpy")
 """Where tensors of two meet, the operator is that of the first."""
 
+SEARCHED = "searched"
+"""What an argument is marked with whose rank is being searched."""
+
+_LAYERS = {"torch.nn.Module": "torch", "dimtensor.nn.Module": "dimtensor"}
 _SIGNS = {
     "torch": re.compile(r"\b(torch\.|F\.|dim=)"),
     "numpy": re.compile(r"\b(np\.|numpy\.|axis=)"),
@@ -90,15 +94,20 @@ def libraries_in(module: Module) -> tuple[str, ...]:
 
 def library_for(function: Function) -> str:
     """The library that the tensors of a function must be of, or ""."""
-    module, owner = function.scope.module, function.owner
-    used = libraries_in(module)
-    if owner and any(base.name == "torch.nn.Module" for base in owner.order):
-        return "torch"
+    if library := layer_library(function):
+        return library
+    used = libraries_in(module := function.scope.module)
     if used == ("torch", "numpy") and module.source:
         text = "".join(module.source.lines[function.node.lineno - 1 : function.node.end_lineno])
         used = tuple(name for name in used if _SIGNS[name].search(text))
-    is_plain = used == ("torch",) or (used == ("numpy",) and ask(module, surveys.has_only_arrays))
+    is_plain = len(used) == 1 and (used != ("numpy",) or ask(module, surveys.has_only_arrays))
     return used[0] if is_plain else ""
+
+
+def layer_library(function: Function | None) -> str:
+    """The library of the layer that a function is a method of, or ""."""
+    order = function.owner.order if function and function.owner else ()
+    return next((_LAYERS[base.name] for base in order if base.name in _LAYERS), "")
 
 
 def is_tensor_method(method: str, library: str) -> bool:
@@ -107,16 +116,16 @@ def is_tensor_method(method: str, library: str) -> bool:
 
 
 def as_layer_input(m: Machine, value: Value, is_clear: bool = True) -> Array | None:
-    """The input of a PyTorch layer as a tensor, where it is used like one. Unless that use
-    `is_clear`, its name must be a tensor's too."""
-    if type(value) is not Unknown or not (value.is_input and Array in value.derived):
+    """The input of a layer as a tensor, where it is used like one. Unless that use `is_clear`, its
+    name must be a tensor's too. Where ranks are searched, so is each of its other arguments."""
+    if type(value) is not Unknown or not value.is_input:
+        return None
+    if Array not in value.derived and (SEARCHED not in value.derived or unknowns.is_number(value)):
         return None
     if not (is_clear or _INPUTS.fullmatch(value.name)):
         return None
-    function = m.frames[m.base].scope.function
-    order = function.owner.order if function and function.owner else ()
-    is_layer = any(base.name == "torch.nn.Module" for base in order)
-    return unknowns.as_tensor(m, value, "torch") if is_layer else None
+    library = layer_library(m.frames[m.base].scope.function)
+    return unknowns.as_tensor(m, value, library) if library else None
 
 
 def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | None:
@@ -131,7 +140,7 @@ def recognized(m: Machine, value: Unknown, name: str, node: Node) -> Array | Non
         return unknowns.as_tensor(m, value) if name in ("shape", "ndim") else None
     if used == ("numpy",) and name == "shape" and ask(scope.module, surveys.has_only_arrays):
         return unknowns.as_tensor(m, value, "numpy")
-    is_method = used[0] == "torch" and is_tensor_method(name, "torch")
+    is_method = used[0] != "numpy" and is_tensor_method(name, used[0])
     if is_method and (tensor := as_layer_input(m, value, name not in _OF_BATCHES)):
         return tensor
     owner = scope.function and scope.function.owner
