@@ -250,7 +250,8 @@ class Solver(Matcher):
         arrays = [option for option in options if isinstance(option, TensorHint)]
         if type(value) is Instance and arrays == options and any(one.cls for one in arrays):
             value = Array(shape_of(self.m, self.node, value), Kind.ANY, "", source=value)
-        misfits, fitting, solutions = [], [], []
+        fitting: list[Hint] = []
+        misfits, solutions = [], []
         alike = [option for option in options if _is_of_class(option, value)]
         alike = alike if any(option.has_shapes for option in alike) else options
         is_object = type(object_of(value)) is Instance  # its shape may be declared for a tensor

@@ -37,7 +37,10 @@ from dimtensor.shapes.spec import Kind, Run
 
 _FAMILY = "<family>"
 """The fact that holds the class which the checked method gives `self`, and its axes after `...`."""
-_OF_ANY_ARRAY = ("shape", "size", "ndim", "dim", "ndimension", "dtype", "device", "numpy")
+_ASKED = "<asked>"
+"""What an object keeps the tests of `isinstance` under, by subclass."""
+_COMMON = {"shape", "size", "ndim", "dim", "ndimension", "dtype", "device", "numpy"}
+_COMMON |= {name for cls in (str, list, dict, set) for name in dir(cls)}
 _OF_MATRICES = ("mT", "matmul", "to_dense")
 """What such a class has in the same sense as a tensor, if at all."""
 
@@ -100,10 +103,10 @@ def _set_hidden_axes_apart(m: Machine, dims: tuple[Any, ...], instance: Instance
 
 
 def _is_own_member(family: Class, name: str) -> bool:
-    """Whether a class has a member that tensors have not."""
+    """Whether a class has a member that neither tensors nor containers have."""
     is_there = any(name in base.members for base in family.order if base.node)
     torch = tensors.library_named("torch")
-    is_shared = name in _OF_ANY_ARRAY or name in torch.methods or name in torch.properties
+    is_shared = name in _COMMON or name in torch.methods or name in torch.properties
     return is_there and not (is_shared or name.startswith("__"))
 
 
@@ -112,16 +115,11 @@ def _parts(cls: Class, family: Class) -> list[str]:
     if ("parts", family) not in cls.cache:
         bases = (base for base in cls.order if base is not family)
         nodes = (n for base in bases for one in classes.methods(base) for n in nodes_in(one))
-        cls.cache["parts", family] = sorted(
-            {
-                node.value.attr
-                for node in nodes
-                if type(node) is type(getattr(node, "value", None)) is ast.Attribute
-                if getattr(node.value.value, "id", "") == "self"
-                if _is_own_member(family, node.attr)
-            }
-            - classes.changeable(cls).keys()
-        )
+        reads = (n for n in nodes if isinstance(n, ast.Attribute))
+        owners = (read.value for read in reads if _is_own_member(family, read.attr))
+        held = (one for one in owners if isinstance(one, ast.Attribute))
+        names = {one.attr for one in held if getattr(one.value, "id", "") == "self"}
+        cls.cache["parts", family] = sorted(names - classes.changeable(cls).keys())
     found: list[str] = cls.cache["parts", family]
     return found
 
@@ -132,9 +130,8 @@ def _as_part(m: Machine, instance: Instance, name: str) -> Array | None:
     options = leaves(m.narrow(instance.slots.get(name, MISSING)))
     if any(type(object_of(one)) not in (Unknown, Instance) for one in options):
         return None
-    if len(options) == 1 and family in getattr(
-        getattr(object_of(options[0]), "cls", 0), "order", ()
-    ):
+    first = object_of(options[0])
+    if len(options) == 1 and type(first) is Instance and family in first.cls.order:
         return None
     known = {one.dims if type(one) is Array else None for one in options}
     dims = known.pop() if len(known) == 1 else None
@@ -177,10 +174,9 @@ def _recognized(m: Machine, value: Value, family: Class, name: str, node: Node) 
         is_shared = name in family.members and name in _OF_MATRICES
         return unknowns.as_tensor(m, value, "torch") if is_shared else value
     if type(value) is Array and type(instance := value.source) is Instance:
-        for key, test in instance.lazy.items():
-            is_asked = type(key) is tuple and key[0] == "is a"
-            if is_asked and m.decide(test) and classes.find(m, instance.cls, name)[0] is MISSING:
-                return _as_subclass(m, value, key[1], node)
+        for cls, test in instance.lazy.get(_ASKED, {}).items():
+            if m.decide(test) and classes.find(m, instance.cls, name)[0] is MISSING:
+                return _as_subclass(m, value, cls, node)
     return value
 
 
@@ -207,7 +203,7 @@ def is_of_subclass(m: Machine, shaped: Array, cls: Value, test: Test) -> bool | 
         pairs = [p for p in itertools.combinations(sizes, 2) if m.equals(*p) is True]
         m.undo(mark)
         if is_tied:
-            test = instance.lazy.setdefault(("is a", cls), test)
+            test = instance.lazy.setdefault(_ASKED, {}).setdefault(cls, test)
             return m.all_of([test, *(m.equals(*pair) for pair in pairs)])
     test.frees = frozenset(part for dim in dims for part in symbols(dim))
     return test

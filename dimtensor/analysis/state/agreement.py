@@ -333,7 +333,10 @@ def _is_scaled(facts: Facts, a: Extent, b: Extent) -> bool:
     """Whether one is a name in an annotation, and the other that name times a ratio of settings."""
     for name, scaled in ((a, b), (b, a)):
         if type(part := as_atom(name)) is Symbol and origin_of(part).standing is Standing.NAMED:
-            ratio = substitute(scaled, {part: 1})
+            try:
+                ratio = substitute(scaled, {part: 1})
+            except (ValueError, ZeroDivisionError):  # it divides the name, so it is no such product
+                continue
             is_ratio = len(symbols(ratio)) > 1 and all(map(facts.is_setting, symbols(ratio)))
             if is_ratio and ratio * name == scaled and facts.by_default(ratio) != 1:
                 return all(test.default for test in facts.conditions())

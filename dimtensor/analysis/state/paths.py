@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from dimtensor.analysis.state.facts import Facts
 from dimtensor.analysis.state.joins import as_items, choose, same
-from dimtensor.analysis.state.origins import Origin, is_nameless
+from dimtensor.analysis.state.origins import Origin, is_nameless, origin_of
 from dimtensor.analysis.state.store import Mark, Place
 from dimtensor.analysis.state.unknowns import call_it
 from dimtensor.analysis.state.values import (
@@ -29,7 +29,7 @@ from dimtensor.analysis.state.values import (
     Value,
     leaves,
 )
-from dimtensor.shapes.algebra import Poly, Symbol
+from dimtensor.shapes.algebra import Poly, Symbol, as_atom
 from dimtensor.shapes.spec import Run
 
 DECLARED = "declared"
@@ -279,7 +279,8 @@ class Paths(Facts):
                 own, rival = (fork.choice.yes, fork.choice.no)[:: 1 if fork is sides[0] else -1]
                 fork.is_empty = 0 in own.dims if type(own) is Array else same(own, (0,))
                 usual = own if fork.test.default else None
-                fork.unopposed = all(_tells_less(one, usual) for one in leaves(rival))
+                is_open = _is_open if self.known.slots.get(DECLARED) else is_nameless
+                fork.unopposed = all(_tells_less(one, usual, is_open) for one in leaves(rival))
 
     def likely(self, value: Value, otherwise: Value) -> Value:
         """What something is in most programs, and what it is in the others."""
@@ -458,15 +459,21 @@ class Paths(Facts):
             self.known.slots = slots
 
 
-def _tells_less(value: Value, other: Value) -> bool:
+def _tells_less(value: Value, other: Value, is_open: Callable[[Any], bool]) -> bool:
     """Whether it is not known, or is the other tensor with unknown sizes in place of some."""
     if type(value) is type(other) is Array and len(value.dims) == len(other.dims):
         differing = [
             pair for pair in zip(value.dims, other.dims, strict=True) if pair[0] != pair[1]
         ]
-        if differing and all(is_nameless(a) and not is_nameless(b) for a, b in differing):
+        if differing and all(is_open(a) and not is_nameless(b) for a, b in differing):
             return True
     return _tells_nothing(value)
+
+
+def _is_open(dim: Any) -> bool:
+    """Whether a size is not known, be it that an annotation or a variable has named it."""
+    origin = origin_of(part) if type(part := as_atom(dim)) is Symbol else None
+    return is_nameless(dim) or bool(origin and not (origin.standing or origin.of_input))
 
 
 def _of_class(instance: Any, name: Any) -> Value:
