@@ -169,14 +169,16 @@ def _required(function: Function) -> list[str]:
 
 def _used_as_tensors(function: Function, library: str) -> set[str]:
     """The variables whose attributes, indices or operators are a tensor's."""
-    found = []
+    found, namespaces, table = [], set(), tensors.library_named(library)
     for node in nodes_in(function.node):
         if type(node) is ast.Attribute and node.attr in ("shape", "ndim", "T", "mT"):
             found.append(node.value)
         elif type(node) is ast.Call and type(method := node.func) is ast.Attribute:
             found += [method.value] * tensors.is_tensor_method(method.attr, library)
+            if method.attr in table.functions and method.attr not in table.methods:
+                namespaces.add(getattr(method.value, "id", ""))  # as `xp` in `xp.asarray(a)`
         elif type(node) is ast.BinOp and type(node.op) is ast.MatMult:
             found += [node.left, node.right]
         elif type(node) is ast.Subscript and type(node.slice) is ast.Tuple:
             found += [node.value] * (ast.Slice in map(type, node.slice.elts))
-    return {node.id for node in found if type(node) is ast.Name}
+    return {node.id for node in found if type(node) is ast.Name} - namespaces

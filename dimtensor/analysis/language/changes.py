@@ -33,6 +33,8 @@ from dimtensor.shapes.algebra import Poly
 
 PLAIN = (int, bool, float, str, tuple, type(None), Poly)
 """The classes of the values that settings have."""
+LISTED = "listed"
+"""In `Machine.interned`, the models whose parameters have been handed out."""
 OPEN = "<open>"
 """The slot of an object that may have been given any attribute."""
 
@@ -170,6 +172,13 @@ def forget_in_models(m: Machine, name: Value, new: Value) -> None:
                     unknowns.escape(m, cell, reason)
                 elif any(map(_is_innermost, leaves(held))):
                     m.set(cell, key, m.unknown(reason))
+
+
+def forget_weights(m: Machine, models: Value) -> None:
+    for cell in [*cells_in(models)]:
+        for name, held in list(cell.slots.items()):
+            if type(name) is str and name[0] != "<" and Array in map(type, leaves(held)):
+                m.set(cell, name, m.unknown("a loop over its model may resize it"))
 
 
 def _is_innermost(value: Value) -> bool:

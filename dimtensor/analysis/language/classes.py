@@ -74,12 +74,18 @@ def make_class(m: Machine, node: ast.ClassDef, scope: Scope) -> Class:
         cls.record = "dict"
     if any(is_named(d, "dataclass", "define", "frozen", "attrs") for d in node.decorator_list):
         cls.record = "dataclass"
+    assigned: set[str] = set()
     for statement in statements(node.body):
         if not any(
             isinstance(d, ast.Attribute) and d.attr in ("setter", "deleter")
             for d in getattr(statement, "decorator_list", ())
         ):
-            cls.members |= dict.fromkeys(bound_names(statement), _Unread(statement))
+            for name in bound_names(statement):
+                is_again = type(statement) is ast.Assign and name in assigned
+                twice = is_again and Unknown(f"{cls.name}.{name} is assigned more than once", name)
+                cls.members[name] = twice or _Unread(statement)
+                if getattr(statement, "value", None):
+                    assigned.add(name)
     return cls
 
 
@@ -126,6 +132,8 @@ def own_member(m: Machine, cls: Class, name: str) -> Value:
     scope = body_scope(cls)
     statement = unread.statement
     is_assigned = (cls.name, name) in ask(scope.module, surveys.assigned_members)
+    if cls.node and cls.node.decorator_list and not cls.record:
+        is_assigned |= is_set_from_outside(cls, name)  # maybe by the decorator
     if is_assigned and not isinstance(statement, FUNCTIONS):
         cls.members[name] = Unknown(f"{cls.name}.{name} is assigned anew", name)
         return cls.members[name]
@@ -378,6 +386,14 @@ def has_code(cls: Class, name: str) -> bool:
     """Whether a class has a method of this name in source."""
     owner = next((base for base in cls.order if name in base.members), None)
     return owner is not None and owner.node is not None
+
+
+def has_namesakes(cls: Class, name: str) -> bool:
+    """Whether several of its bases have a `__private` name, which is another one in each."""
+    if name.endswith("__"):
+        return False
+    written = ({*base.members}.union(*survey(base).writes.values()) for base in cls.order)
+    return sum(name in names for names in written) > 1
 
 
 def is_overridden(function: Function) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from dimtensor.analysis.declared import hints
 from dimtensor.analysis.declared.hints import NONE, TensorHint
-from dimtensor.analysis.language import sequences
+from dimtensor.analysis.language import classes, sequences
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent, spelled_out
 from dimtensor.analysis.state import unknowns
@@ -183,6 +183,8 @@ def _equal(m: Machine, a: Value, b: Value) -> Verdict:
         return a if b else a.negated
     if type(a) is type(b) is Test:
         return m.any_of([m.all_of([a, b]), m.all_of([a.negated, b.negated])])
+    if _has_own_equality(a) or _has_own_equality(b):
+        return m.test(vague=True)
     if b is None or a is None:
         return _identical(m, a, b)
     if _are_sizes(a, b):
@@ -196,6 +198,10 @@ def _equal(m: Machine, a: Value, b: Value) -> Verdict:
     if str in (type(a), type(b)) and any(isinstance(v, Symbolic | tuple | List) for v in (a, b)):
         return False
     return (type(a) is not Kind and same(a, b)) or m.test(vague=True)
+
+
+def _has_own_equality(value: Value) -> bool:
+    return type(value) is Instance and classes.has_code(value.cls, "__eq__")
 
 
 def _are_sizes(a: Value, b: Value) -> bool:

@@ -22,12 +22,14 @@ from dimtensor.analysis.language import (
 from dimtensor.analysis.language.sequences import Items
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
+from dimtensor.analysis.reading import surveys
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.facts import negate
 from dimtensor.analysis.state.values import (
     MISSING,
     RETURNED,
+    YIELDED,
     Array,
     Call,
     Choice,
@@ -208,7 +210,7 @@ def _list(m: Machine, node: ast.List, scope: Scope) -> Value:
 def _set(m: Machine, node: ast.Set, scope: Scope) -> Value:
     items = _spread(m, node.elts, scope, tuple)
     is_plain = isinstance(items, tuple) and all(type(item) is str for item in items)
-    return List(items) if is_plain else m.unknown("it is a set")
+    return List((*dict.fromkeys(items),), "collection") if is_plain else m.unknown("it is a set")
 
 
 @_evaluates(ast.Starred)
@@ -237,7 +239,8 @@ def _dict(m: Machine, node: ast.Dict, scope: Scope) -> Value:
 @_evaluates(ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 def _comprehension(m: Machine, node: Any, scope: Scope) -> Value:
     inner = Scope(scope.module, scope, scope.function)
-    result = Dict() if isinstance(node, ast.DictComp) else List()
+    form = "iterator" if type(node) is ast.GeneratorExp else "list"
+    result = Dict() if isinstance(node, ast.DictComp) else List((), form)
 
     def add() -> None:
         if isinstance(node, ast.DictComp):
@@ -266,6 +269,10 @@ def _comprehension(m: Machine, node: Any, scope: Scope) -> Value:
         level(0)
     finally:
         frame.inner = around
+    if form == "iterator" and surveys.ask(scope.module, surveys.has_text, ":="):
+        for one in ast.walk(node):  # `any` and `next` stop at an item that is not known
+            if type(one) is ast.NamedExpr:
+                m.assign(one.target, m.unknown("a generator assigns it"), frame.scope)
     return m.unknown("it is a set") if isinstance(node, ast.SetComp) else result
 
 
@@ -365,6 +372,8 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom, scope: Scope) -> Value:
         solving.check(m, node, ItemsHint(frame.result.item), added, "what is yielded", scope.types)
     if frame.yields is not None:
         sequences.update(m, frame.yields, lambda items: (*items, *added))
+    if type(node) is ast.Yield and type(value) in (List, Dict):
+        m.set(value, YIELDED, True)
     if isinstance(node, ast.YieldFrom):
         returned = value.slots.get(RETURNED, MISSING) if type(value) is List else MISSING
         return m.unknown("it is what a generator returns") if returned is MISSING else returned

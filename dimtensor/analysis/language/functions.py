@@ -7,10 +7,11 @@ import ast
 from dimtensor.analysis.declared import hints, solving
 from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Solution, TensorHint
-from dimtensor.analysis.declared.signatures import bind, signature_of
+from dimtensor.analysis.declared.signatures import Parameter, bind, signature_of
 from dimtensor.analysis.language import changes, classes, repeats
 from dimtensor.analysis.language.summaries import Occasion
 from dimtensor.analysis.machine import MAX_CALL_DEPTH, MAX_STEPS, Frame, Machine
+from dimtensor.analysis.reading import stores
 from dimtensor.analysis.reading.syntax import FUNCTIONS, is_generator, is_stub
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.joins import has_failed
@@ -20,6 +21,7 @@ from dimtensor.analysis.state.values import (
     MISSING,
     Array,
     Call,
+    Dict,
     Function,
     Instance,
     List,
@@ -83,6 +85,8 @@ def forget(
         for name in changeable:
             m.set(receiver, ("set", name.removesuffix("[]").partition(".")[0]), MISSING)
             m.set(receiver, "<changed>", True)
+        if not receiver.given and stores.RECONFIGURES.match(function.name):
+            others = {*others, *changeable}  # its sizes are those of one call, and no symbols
         for name in others & receiver.slots.keys():
             m.set(receiver, name, m.unknown(reason))
 
@@ -142,7 +146,7 @@ def follow(
                 parameter.hint, parameter.name, default
             )
         elif parameter.name not in bound:
-            scope.slots[parameter.name] = parameter.default_value(m)
+            scope.slots[parameter.name] = _default(m, function, parameter)
         elif type(value := bound[parameter.name]) is Unknown and isinstance(
             parameter.hint, TensorHint
         ):
@@ -174,6 +178,13 @@ def follow(
     ):
         return Maker(m, {}, False, result.reason).value(signature.result)
     return result
+
+
+def _default(m: Machine, function: Function, parameter: Parameter) -> Value:
+    """A list or a dict is the same one in each call, with whatever earlier ones have put in it."""
+    value, own = parameter.default_value(m), (parameter.name, stores.ITEM)
+    is_filled = type(value) in (List, Dict) and own in changes.stores_of(function)
+    return m.unknown(f"{function.name} changes its default") if is_filled else value
 
 
 def has_tensors(m: Machine, bound: dict[str, Value]) -> bool:
@@ -269,7 +280,7 @@ def run(m: Machine, frame: Frame, node: ast.AST) -> Value:
     exits, scope = frame.returns, frame.scope
     scope.born = next(CLOCK)  # a closure that is returned reads it
     if isinstance(node, FUNCTIONS) and _is_generator(scope, node):
-        frame.yields = List()
+        frame.yields = List((), "iterator")
     try:
         if isinstance(node, ast.Lambda):
             leave(m, m.evaluate(node.body, scope))

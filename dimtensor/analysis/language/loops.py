@@ -145,7 +145,7 @@ def _until_steady(
                 # no pass depends on what was added
                 grown[cell] = old, new[len(old) :]
             if (both := join(m, old, new)) is not old:
-                if len(breaks.outcomes) > broken or len(returns) > returned:
+                if breaks.outcomes[broken:] or returns[returned:] or m.faults[known:]:
                     both = _join_unlearned(m, before, old, new)
                 both = Unknown("it changes in a loop") if attempt >= MAX_PASSES - 1 else both
                 steady[cell, key] = as_items(both) if key is ITEMS else both
@@ -177,7 +177,7 @@ def _until_steady(
 
 
 def _join_unlearned(m: Machine, before: dict[Place, Value], old: Value, new: Value) -> Value:
-    """A join without what a pass has shown, which does not hold where the loop was left."""
+    """A join without what a pass has shown, which does not hold if it was left or failed."""
     slots = m.known.slots
     earlier = slots | {key: value for (cell, key), value in before.items() if cell is m.known}
     m.known.slots = {key: value for key, value in earlier.items() if value is not MISSING}

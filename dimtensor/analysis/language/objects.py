@@ -32,6 +32,7 @@ from dimtensor.analysis.state.joins import has_failed, join, renew
 from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
+    CONTENT,
     FIELDS,
     MISSING,
     Array,
@@ -283,6 +284,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
         if name == "_modules":
             m.exposed[instance] = None
         return table
+    if name[:2] == "__" and classes.has_namesakes(instance.cls, name):
+        return m.unknown(f"several classes have a {name} of their own")
     member = _member(m, instance.cls, name)
     if type(member) is Instance and classes.has_code(member.cls, "__get__"):
         return m.unknown(f"{name} is a descriptor")
@@ -290,6 +293,8 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
         return m.unknown(f"{name} may be set by a name that is computed")
     if isinstance(member, Function | Native) and name not in instance.lazy:
         value = _bound(m, member, instance, node)
+        if type(value) is not Partial and not instance.given and _is_cached(member):
+            m.set(instance, name, value)
         label = f"{instance.name}.{name}"
         if not (instance.given and unknowns.is_setting(label) and _is_an_unknown_int(m, value)):
             return value
@@ -317,6 +322,12 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             return value  # a method that was not followed has set it, and may do so again
         instance.lazy[name] = value
     return instance.lazy[name]
+
+
+def _is_cached(member: Value) -> bool:
+    """Whether it is a property whose first value becomes a plain attribute."""
+    decorators = getattr(member.node, "decorator_list", ()) if type(member) is Function else ()
+    return any(is_named(one, "cached_property", "lazy_property") for one in decorators)
 
 
 def complete(instance: Instance) -> None:
@@ -426,16 +437,23 @@ def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
     is_placeholder = value is None or (type(value) is Array and 0 in value.dims and not writers)
     is_placeholder |= isinstance(value, _SETTINGS) and classes.is_set_from_outside(cls, name)
     if _keep_sizes(writers) and not (isinstance(value, _SETTINGS) or _has_no_size(value)):
-        writers = None  # its sizes are symbols, which stand for those after such a call too
-    is_replaced = not (writers or is_placeholder) and _may_be_replaced(m, instance, name, value)
+        is_resized = bool(writers) and instance.given and _has_literal_size(value)
+        writers = None  # sizes that are symbols stand for those after such a call too
+    else:
+        is_resized = False
+    is_replaced = not (writers or is_placeholder) and (
+        is_resized or _may_be_replaced(m, instance, name, value)
+    )
     if not (writers or is_placeholder or is_replaced):
         return value
     annotation = classes.declared(m, cls, name)
     if is_replaced:
         if annotation and annotation[0].has_shapes:
             return value
-        other = m.unknown(f"self.{name} is replaced outside its class")
-        value = other if _is_stand_in(value) else m.likely(value, other)
+        where = "the constructor" if is_resized else "its class"
+        other = m.unknown(f"self.{name} is replaced outside {where}")
+        is_likely = instance.name == "self" and not _is_stand_in(value)
+        value = m.likely(value, other) if is_likely else other
     elif type(value) is Array and writers and not (annotation and annotation[0].has_shapes):
         value = _steady(m, instance, name, value)
     elif annotation and annotation[0].has_shapes:
@@ -462,6 +480,12 @@ def _may_be_replaced(m: Machine, instance: Instance, name: str, value: Value) ->
         name in ask(cls.scope.module, stores.replaced_parts)
         or name in ask(cls.scope.module, stores.set_by_heirs, cls.name)
     )
+
+
+def _has_literal_size(value: Value) -> bool:
+    """Whether a layer's weight has one, in an axis that is no kernel's."""
+    weight = value.slots.get("weight") if type(value) is Instance else None
+    return type(weight) is Array and any(type(dim) is int and dim > 1 for dim in weight.dims[:2])
 
 
 def _is_stand_in(value: Value) -> bool:
@@ -538,7 +562,7 @@ def set_attribute(
         changes.forget_attributes(m, target, lambda *_: True, "its __dict__ was replaced")
     elif type(target) is Instance:
         member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
-        if type(member) is Function and member.binding == "property":
+        if type(member) is Function and member.binding == "property" and not _is_cached(member):
             _call_setter(m, target, member, value, node)
             return
         if type(member) is Instance and classes.has_code(member.cls, "__set__"):
@@ -553,6 +577,11 @@ def set_attribute(
             value = _keeping_dims(m, target, name, value, node, scope)
         if (hook := classes.find(m, target.cls, ON_SET)[0]) is not MISSING:
             m.call(hook, Call(node, (target, name, value)))
+        if type(entries := target.slots.get(CONTENT)) is Dict and _shares_entries(target):
+            entry = m.unknown(f"{name} may be an entry too")
+            sequences.update(m, entries, lambda pairs: sequences.with_pair(pairs, name, entry))
+        if name[:2] == "__" and classes.has_namesakes(target.cls, name):
+            value = m.unknown(f"several classes have a {name} of their own")
         is_own = type(node) is ast.Attribute and is_named(node.value, "self")
         for one in (others := () if is_own else sequences.originals(m, target)):
             m.set(one, name, renew(m, join(m, one.slots.get(name, MISSING), value)))
@@ -568,11 +597,18 @@ def set_attribute(
     elif type(target) in (Module, Class):
         m.patched.setdefault(name, set()).add(target.name.rpartition(".")[2])
     elif type(target) is Unknown:
-        if m.exposed and not target.is_input:
+        if m.exposed and not (target.is_input or unknowns.is_setting(f"{target.name}.{name}")):
             changes.forget_in_models(m, name, value)
+        if name == "data" and stores.resizes(scope.module.source, node):
+            changes.forget_weights(m, (*m.exposed, *m.interned.get(changes.LISTED, ())))
         target.derived["part", name] = Unknown(target.reason, made_in=m.now)
         if name == "shape":
             target.derived.pop(Array, None)
+
+
+def _shares_entries(table: Instance) -> bool:
+    """Whether the attributes of a dict may be its entries, as in many a class of configs."""
+    return changes.OPEN in table.slots or classes.has_code(table.cls, "__setattr__")
 
 
 def _is_a_record(hint: Hint) -> bool:

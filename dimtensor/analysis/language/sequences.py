@@ -18,6 +18,7 @@ from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
+    YIELDED,
     Array,
     Call,
     Cell,
@@ -258,6 +259,8 @@ def matches(key: Value, wanted: Value) -> bool | None:
     """Whether two keys of a dict are equal, if that is known."""
     if (key is wanted and type(key) is not Unknown) or same(key, wanted):
         return True
+    if type(key) in (int, float, bool) and type(wanted) in (int, float, bool):
+        return bool(key == wanted)
     is_open = (Unknown, Choice, Symbolic, Poly, tuple, Array, Instance)
     return None if type(key) in is_open or type(wanted) in is_open else False
 
@@ -325,6 +328,9 @@ def update(m: Machine, target: List | Dict, change: Any) -> None:
             return replace(items, yes=changed(items.yes), no=changed(items.no))
         return bounded(m, change(spelled_out(m, items)))
 
+    if YIELDED in target.slots:
+        unknowns.escape(m, target, "it changes after it has been yielded")
+        return
     for one in (others := originals(m, target)):
         m.set(one, ITEMS, as_items(join(m, one.slots[ITEMS], changed(one.slots[ITEMS]))))
     if target not in others:

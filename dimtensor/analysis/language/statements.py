@@ -85,6 +85,9 @@ def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
         value: Value = m.unknown("the generator reads a variable that is assigned later")
     else:
         value = m.evaluate(node.value, scope)
+    if type(value) is List and value.form == "iterator" and _is_read_again(node.targets[0], scope):
+        left = sequences.flattened(m, value.items)  # any number of them may have been taken
+        m.set(value, ITEMS, (Many(sequences.standing_for(m, left)),) if left else ())
     if not isinstance(node.targets[0], ast.Subscript):
         record(m, node, value)
     if value is UNKNOWN and len(node.targets) > 1:  # `h = w = ...` is one size
@@ -93,6 +96,13 @@ def _assign(m: Machine, node: ast.Assign, scope: Scope) -> None:
         if type(target) is ast.Name and m.is_checking and (hint := _declared(m, target.id, scope)):
             value = solving.check(m, node.value, hint, value, target.id, scope.types, holds=True)
         assign(m, target, value, scope, node.value)
+
+
+def _is_read_again(target: ast.expr, scope: Scope) -> bool:
+    if type(target) is not ast.Name:
+        return type(target) not in (ast.Tuple, ast.List)
+    around = scope.function and scope.function.node
+    return surveys.ask(scope.module, surveys.is_read_twice, target.id, around)
 
 
 def _declared(m: Machine, name: str, scope: Scope) -> hints.Hint | None:
@@ -141,7 +151,8 @@ def _augmented(m: Machine, node: ast.AugAssign, scope: Scope) -> None:
         new = m.unknown("its operands do not fit")
     if not isinstance(node.target, ast.Subscript):
         record(m, node, new)
-    if new is not old:
+    is_weight = type(old) is Unknown and getattr(node.target, "attr", "") in ("weight", "bias")
+    if new is not old and not is_weight:  # which stays the tensor that it was
         with m.quietly():
             assign(m, node.target, new, scope)
 
@@ -359,8 +370,10 @@ def _match(m: Machine, node: ast.Match, scope: Scope) -> None:
             case = node.cases[place]
             asked = (one.cls for one in ast.walk(case.pattern) if type(one) is ast.MatchClass)
             conditions.open_kind(m, node.subject, tuple(m.evaluate(cls, scope) for cls in asked))
-            fits = _fits(m, case.pattern, subject, scope)
-            if case.guard and fits is not False:
+            mark = m.mark()
+            if (fits := _fits(m, case.pattern, subject, scope)) is False:
+                m.undo(mark)
+            elif case.guard:
                 fits = m.all_of([fits, test_of(m, case.guard, scope)])
             m.branch(fits, lambda: m.execute(case.body, scope), lambda: from_case(place + 1))
 

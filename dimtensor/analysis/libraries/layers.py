@@ -327,6 +327,8 @@ def _construct(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
 
 def _use(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     instance = call.get(0)
+    if type(instance) is Instance and classes.has_code(instance.cls, "_conv_forward"):
+        return m.unknown(f"{instance.cls.name} has its own _conv_forward")
     if "hx" in parameters_of(entry.rule).named and packing.is_packed(m, call.get(1, "input")):
         return packing.through(m, call, functools.partial(_use, library, entry, m))
     held = {

@@ -11,6 +11,7 @@ from dimtensor.analysis.libraries.python.reflection import set_attribute
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.reading import stores
 from dimtensor.analysis.reading.syntax import is_named, parameters, statements
+from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.values import Call, Definition, Function, Instance, Partial, Value
 
 
@@ -18,11 +19,17 @@ from dimtensor.analysis.state.values import Call, Definition, Function, Instance
 def _apply_to_layers(m: Machine, call: Call) -> Value:
     model, given = call.get(0), m.narrow(call.get(1, "fn"))
     if type(function := given.function if type(given) is Partial else given) is Function:
+        unknowns.escape(m, function, f"{function.name} may change it")
+        if stores.resizes(function.scope.module.source, function.node):
+            changes.forget_weights(m, model)
         names = {one.arg for one, _ in parameters(function.node.args)} - {"self"}
         for root, *steps in changes.stores_of(function):
             if root in names and steps[-1] != stores.ITEM:
                 reason = f"{function.name} may change it"
                 changes.forget_store(m, model, steps[-1], reason, is_deep=True)
+            if root in names and steps[-1] == stores.ANY:
+                _hand_out_layers(m, call)
+                changes.forget_in_models(m, None, model)
     return model
 
 
@@ -31,6 +38,13 @@ def _hand_out_layers(m: Machine, call: Call) -> Value:
     if type(model := call.get(0)) is Instance:
         m.exposed[model] = None
     return m.unknown("the layers of a model are not listed")
+
+
+@native(TORCH_MODULE.name, "parameters named_parameters")
+def _hand_out_parameters(m: Machine, call: Call) -> Value:
+    if type(model := call.get(0)) is Instance:
+        m.interned.setdefault(changes.LISTED, {})[model] = None
+    return m.unknown("the parameters of a model are not listed")
 
 
 @native(TORCH_MODULE.name, "set_submodule")

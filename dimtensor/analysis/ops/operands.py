@@ -250,6 +250,8 @@ class Reader:
 
     def _sequence(self, value: Value) -> tuple[Value, ...] | None:
         if type(value) is List:
+            if value.form in ("iterator", "collection") and self.library == "numpy":
+                raise Invalid  # NumPy takes it for one object
             value = self._one(value.items)
             return (Many(value),) if type(value) is Unknown else spelled_out(self.facts, value)
         if type(value) is Instance and "<tuple>" in value.slots:

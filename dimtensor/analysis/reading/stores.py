@@ -34,7 +34,7 @@ _PATH = r"\w++(?:\.\w++|\[[^\]\n]*+\]++)*+"
 _STEP = re.compile(r"\[[^\]]*\]+|\w+")
 _TARGETS = re.compile(
     rf"[\n;][ \t]*+(?=[\w, ]*+[.\[])"
-    rf"(?:del +({_PATH})|({_PATH}(?:, *{_PATH})+ |{_PATH}) *(?:[-+*/|]|//)?=(?!=))"
+    rf"(?:del +({_PATH})|({_PATH}(?:, *{_PATH})+ |{_PATH}) *([-+*/|]|//)?=(?!=))"
 )
 _METHODS = re.compile(
     r"\.(?:(append|extend|insert|update|setdefault|pop|add|clear|remove|sort|reverse)"
@@ -47,6 +47,8 @@ _SETTERS = re.compile(
 )
 _VARS = re.compile(rf"vars\(({_PATH})\)")
 _PATCHES = re.compile(r"""patch\(\s*["'][\w.]*?(\w+)\.(\w+)["']""")
+_RESIZES = re.compile(r"(\w+)\.data = .*\b(\1(\.data)?\[|(cat|pad|index_select|narrow|repeat)\()")
+_WEIGHT = re.compile(r"(\.(weight|bias)(\.data)?|^(weight|bias)\.data)(\.\[\])?$")
 _ON_GLOBALS = re.compile(r"globals\(\)(\.update\(|\[.*\] *=[^=])|\nexec\(")
 _CHILDREN = weakref.WeakKeyDictionary[ast.Module, dict[str, list[ast.ClassDef]]]()
 
@@ -54,9 +56,10 @@ _CHILDREN = weakref.WeakKeyDictionary[ast.Module, dict[str, list[ast.ClassDef]]]
 def stores_in(text: str) -> Iterator[Path]:
     text = "\n" + _VARS.sub(r"\1.__dict__", text)
     text = text.replace("type(self).", "cls.").replace("self.__class__.", "cls.")
-    for deleted, assigned in _TARGETS.findall(text):
-        paths = map(_path, _PATHS.findall(deleted or assigned))
-        yield from (_plain(path) for path in paths if path[1:])
+    for deleted, assigned, operator in _TARGETS.findall(text):
+        for path in map(_path, _PATHS.findall(deleted or assigned)):
+            if path[1:] and not _only_fills(path, operator):
+                yield _plain(path)
     for call in _METHODS.finditer(text):
         end = call.start()
         start = max(end - MAX_PATH, 0)
@@ -64,6 +67,12 @@ def stores_in(text: str) -> Iterator[Path]:
             yield _plain((*_path(receiver[0]), ITEM if call[1] else SHAPE))
     for target, name in _SETTERS.findall(text) if "setattr" in text or "patch." in text else ():
         yield *_path(target), name or ANY
+
+
+def _only_fills(path: Path, operator: str) -> bool:
+    """Whether it gives a layer's tensor new numbers in place, as `fc.weight.data *= 0.1` does."""
+    steps = path[1:] if path[0] == "self" else path
+    return bool(operator or path[-1] == ITEM) and bool(_WEIGHT.search(".".join(steps)))
 
 
 def _path(text: str) -> Path:
@@ -80,6 +89,11 @@ def _plain(path: Path) -> Path:
 
 def text_of(source: Source, node: ast.stmt | ast.expr) -> str:
     return "\n".join(source.lines[node.lineno - 1 : node.end_lineno])
+
+
+def resizes(source: Source | None, node: ast.stmt | ast.expr) -> bool:
+    """Whether some lines give a tensor new data that is cut from the old, or joined to it."""
+    return source is not None and bool(_RESIZES.search(text_of(source, node)))
 
 
 def changes_to(source: Source, name: str) -> frozenset[str]:

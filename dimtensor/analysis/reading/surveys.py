@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from dimtensor.analysis.reading.sources import Source
 from dimtensor.analysis.reading.syntax import is_named, statements
-from dimtensor.analysis.state.values import Module
+from dimtensor.analysis.state.values import Definition, Module
 
 T = TypeVar("T")
 
@@ -114,6 +114,12 @@ def reads_what_changes(source: Source, node: ast.Assign, around: ast.AST | None)
     later = {n.id for n in names if type(n.ctx) is ast.Store and n.lineno > (node.end_lineno or 0)}
     own = [n for n in ast.walk(node.value) if isinstance(n, ast.Name)]
     return bool(later & {n.id for n in own} - {n.id for n in own if type(n.ctx) is ast.Store})
+
+
+def is_read_twice(source: Source, name: str, function: Definition | None) -> bool:
+    """Whether a function, or the file, has a name in two places besides its assignment."""
+    lines = source.lines[function.lineno - 1 : function.end_lineno] if function else source.lines
+    return len(re.findall(rf"\b{name}\b", "\n".join(lines))) > 2
 
 
 def annotated_variables(source: Source, function: ast.AST | None) -> dict[str, str]:

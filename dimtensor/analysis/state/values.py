@@ -210,9 +210,14 @@ class Container(Cell):
 
 
 class List(Container):
-    """A list, a set or an iterator."""
+    """A list, or what gives items as one does."""
 
-    __slots__ = ()
+    __slots__ = ("form",)
+
+    def __init__(self, items: Value = (), form: str = "list") -> None:
+        Container.__init__(self, items)
+        self.form = form
+        """One of "list", "deque", "iterator", or "collection" for a set or a dict's view."""
 
 
 class Dict(Container):
@@ -226,6 +231,8 @@ CONTENT = "<content>"
 """The slot in which an object keeps the list or the dict that it wraps."""
 RETURNED = "<returned>"
 """The slot in which a generator keeps what it is declared to return."""
+YIELDED = "<yielded>"
+"""The slot of a list or a dict that a generator has given out."""
 FIELDS = "<fields>"
 """The slot that names the fields of a model's output. Those that are not None are its items."""
 

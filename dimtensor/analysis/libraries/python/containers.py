@@ -126,17 +126,17 @@ def _pairs(m: Machine, call: Call) -> tuple[Value, ...]:
 
 @native("builtins.dict", "items")
 def _items(m: Machine, call: Call) -> Value:
-    return List(_pairs(m, call))
+    return List(_pairs(m, call), "collection")
 
 
 @native("builtins.dict", "keys")
 def _keys(m: Machine, call: Call) -> Value:
-    return List(sequences.column(_pairs(m, call), 0))
+    return List(sequences.column(_pairs(m, call), 0), "collection")
 
 
 @native("builtins.dict", "values")
 def _values(m: Machine, call: Call) -> Value:
-    return List(sequences.column(_pairs(m, call), 1))
+    return List(sequences.column(_pairs(m, call), 1), "collection")
 
 
 @native("builtins.dict", "get")
@@ -284,4 +284,6 @@ NATIVES["collections.OrderedDict"] = _DICT
 @native("collections", "deque")
 def _deque(m: Machine, call: Call) -> Value:
     is_bounded = len(call.args) > 1 or call.kwargs
-    return m.unknown("it is a bounded deque") if is_bounded else listed(m, call)
+    return (
+        m.unknown("it is a bounded deque") if is_bounded else List(listed(m, call).items, "deque")
+    )

@@ -102,7 +102,7 @@ def _iter(m: Machine, call: Call) -> Value:
     """What is left of an iterator is not kept track of, so its items are not told apart."""
     items = _items(m, call)
     is_iter = getattr(getattr(call.node, "func", None), "id", "") == "iter"
-    return List((Many(join_all(m, items)),) if is_iter and items else items)
+    return List((Many(join_all(m, items)),) if is_iter and items else items, "collection")
 
 
 @native("builtins", "next")
@@ -114,7 +114,7 @@ def _next(m: Machine, call: Call) -> Value:
 
 @native("builtins", "reversed")
 def _reversed(m: Machine, call: Call) -> Value:
-    return List(sequences.sliced(m, _items(m, call), slice(None, None, -1)))
+    return List(sequences.sliced(m, _items(m, call), slice(None, None, -1)), "iterator")
 
 
 @native("builtins", "sorted")
@@ -136,7 +136,7 @@ def _enumerate(m: Machine, call: Call) -> Value:
         else:
             pairs.append((UNKNOWN if place is None else place, item))
         place = None if place is None or is_stretch(item) else place + 1
-    return List(tuple(pairs))
+    return List(tuple(pairs), "iterator")
 
 
 def zipped(m: Machine, columns: list[tuple[Value, ...]]) -> tuple[Value, ...]:
@@ -156,10 +156,10 @@ def zipped(m: Machine, columns: list[tuple[Value, ...]]) -> tuple[Value, ...]:
 def _zip(m: Machine, call: Call) -> Value:
     row = m.narrow(call.args[0].item) if [*map(type, call.args)] == [Many] else None
     if type(row) is tuple and not any(map(is_stretch, row)):  # `zip(*pairs)` gives the columns
-        return List(tuple((Many(item, call.args[0].count),) for item in row))
+        return List(tuple((Many(item, call.args[0].count),) for item in row), "iterator")
     if any(map(is_stretch, call.args)):
         return m.unknown("it is a zip of any number of things")
-    return List(zipped(m, [_items(m, call, place) for place in range(len(call.args))]))
+    return List(zipped(m, [_items(m, call, place) for place in range(len(call.args))]), "iterator")
 
 
 @native("itertools", "pairwise")
@@ -172,7 +172,7 @@ def _pairwise(m: Machine, call: Call) -> Value:
 
 @native("builtins", "map")
 def _map(m: Machine, call: Call) -> Value:
-    result, function = List(), call.get(0)
+    result, function = List((), "iterator"), call.get(0)
 
     def add(row: Value) -> None:
         item = m.call(function, call.passing(*row))
@@ -187,7 +187,7 @@ def _map(m: Machine, call: Call) -> Value:
 @native("builtins", "filter")
 @native("itertools", "filterfalse takewhile dropwhile")
 def _filter(m: Machine, call: Call) -> Value:
-    return _some(m, call.rest())
+    return List(_some(m, call.rest()).items, "iterator")
 
 
 @native("itertools", "islice cycle compress")
@@ -219,7 +219,7 @@ def _chain(m: Machine, call: Call) -> Value:
             found.append(Many(join_all(m, items)))
         else:
             found += sequences.items_of(m, part, call.node)
-    return List(sequences.bounded(m, found))
+    return List(sequences.bounded(m, found), "iterator")
 
 
 @native("itertools.chain", "from_iterable")

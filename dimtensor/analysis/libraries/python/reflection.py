@@ -53,6 +53,7 @@ NATIVES["typing.TYPE_CHECKING"] = False
 
 _WORD = re.compile(r"^[A-Za-z_]+")
 _SEQUENCE = {"Sequence", "Iterable", "Collection", "Sized"}
+_FORMS = {"iterator": {"Iterable"}, "collection": _SEQUENCE - {"Sequence"}, "deque": _SEQUENCE}
 _NUMBER = {"Number", "Real", "Complex"}
 _TYPES = {
     "tuple",
@@ -82,6 +83,8 @@ def _types_of(value: Value) -> set[str] | None:
         return {"float", *_NUMBER}
     if isinstance(value, tuple):
         return {"tuple", "Tuple", *_SEQUENCE}
+    if type(value) is List and value.form != "list":
+        return _FORMS[value.form]
     if type(value) in (str, List):
         return {"str", *_SEQUENCE} if type(value) is str else {"list", "List", *_SEQUENCE}
     if type(value) is Dict:
