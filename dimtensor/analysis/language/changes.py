@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 
@@ -116,6 +117,7 @@ def forget_stores(m: Machine, function: Function, given: Mapping[str, Value], re
         type(one) is Instance and not one.given for one in objects
     ):
         return
+    is_local = functools.cache(functools.partial(_is_local, function))
     for root, *steps in stores_of(function):
         scope: Scope | None = function.scope
         while scope is not None and root not in scope.slots:
@@ -123,7 +125,7 @@ def forget_stores(m: Machine, function: Function, given: Mapping[str, Value], re
         holder = scope or script
         if root in given:
             value = None if root == "self" else given[root]
-        elif holder and root in holder.slots and not _is_local(function, root):
+        elif holder and root in holder.slots and not is_local(root):
             value = holder.slots[root]
         else:
             continue

@@ -8,6 +8,7 @@ from typing import Any
 from dimtensor.analysis.libraries.table import Effect, Entry, Library
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import forms
+from dimtensor.analysis.ops.aliases import rebind
 from dimtensor.analysis.ops.operands import Reader, Undivided, parameters_of
 from dimtensor.analysis.ops.reporting import fail, note_looseness, refuse, warn
 from dimtensor.analysis.ops.results import conclude
@@ -44,6 +45,9 @@ _GUESSES = (Kind.ANY, Kind.INT, Kind.BOOL)
 
 def apply(library: Library, entry: Entry, m: Machine, call: Call) -> Value:
     """The result of a call of a library's function or method."""
+    if "out" in call.kwargs and library.name == "torch" and type(call.kwargs["out"]) is tuple:
+        for out in call.kwargs["out"]:
+            rebind(m, out, m.unknown(f"{entry.name} may resize it"))
     return _split(Use(m, library, entry, call, parameters_of(entry.rule)), 0)
 
 

@@ -79,9 +79,6 @@ def conclude(use: Use, reader: Reader, result: Any) -> Value:
         rebind(m, use.call.args[0], value)
     elif model.library == "torch" and type(out := use.call.kwargs.get("out")) is Array:
         rebind(m, out, value)  # PyTorch resizes it
-    elif model.library == "torch" and type(out) is tuple and isinstance(value, tuple):
-        for old, new in zip(out, value, strict=False):
-            rebind(m, old, new)
     elif may_give_itself(name) and use.call.args and type(value) is type(use.call.args[0]) is Array:
         value.alias = use.call.args[0].alias or use.call.args[0]
     return value

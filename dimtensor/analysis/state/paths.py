@@ -116,6 +116,8 @@ class Fault:
         is_made_up = any(fork.test.vague and not fork.is_entered for fork in doubts)
         if is_made_up or any(fork.test.made_in.over or fork.is_empty for fork in doubts):
             return False
+        if any(_is_coincidence(fork.test) for fork in doubts):
+            return False
         has_other_side = any(fork.choice and not fork.test.negated.vague for fork in doubts)
         if has_other_side and self.what.code == "shape-broadcast":
             return False  # on the other side it is the outer product of two things
@@ -147,6 +149,13 @@ class Fault:
         return not doubts or any(
             needed <= {*fork.choice.within, fork.test} for fork in doubts if fork.choice
         )
+
+
+def _is_coincidence(test: Test) -> bool:
+    """Whether only a rank of 0 lets all its parts hold, as `n == -1 and n == x.ndim - 1` do."""
+    pairs = (part.equal for part in test.parts if part.equal)
+    atoms = (as_atom(gap) for a, b in pairs for gap in (a - b, b - a))
+    return any(type(atom) is Symbol and origin_of(atom).rank_of for atom in atoms)
 
 
 class Outcome(NamedTuple):
