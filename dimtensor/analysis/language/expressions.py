@@ -372,7 +372,7 @@ def _yield(m: Machine, node: ast.Yield | ast.YieldFrom, scope: Scope) -> Value:
         solving.check(m, node, ItemsHint(frame.result.item), added, "what is yielded", scope.types)
     if frame.yields is not None:
         sequences.update(m, frame.yields, lambda items: (*items, *added))
-    if type(node) is ast.Yield and type(value) in (List, Dict):
+    if type(node) is ast.Yield and isinstance(value, List | Dict):
         m.set(value, YIELDED, True)
     if isinstance(node, ast.YieldFrom):
         returned = value.slots.get(RETURNED, MISSING) if type(value) is List else MISSING
