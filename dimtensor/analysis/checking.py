@@ -26,7 +26,14 @@ from dimtensor.analysis.machine import (
     TooLong,
 )
 from dimtensor.analysis.ranks import Guess, Trial, at_every_rank
-from dimtensor.analysis.reading.syntax import FUNCTIONS, bound_names, is_named, is_stub, statements
+from dimtensor.analysis.reading.syntax import (
+    DEFINITIONS,
+    FUNCTIONS,
+    bound_names,
+    is_named,
+    is_stub,
+    statements,
+)
 from dimtensor.analysis.search import Search
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.display import ANNOTATED
@@ -54,7 +61,6 @@ STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
 _AT_ANY_RANK = "; no other rank of the input works either"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 _OF_THE_UNKNOWN = ("shape-dyn", "assert-type")
 
 
@@ -149,7 +155,7 @@ def check_nested(m: Machine, node: Any, scope: Scope) -> None:
     changing = {
         name
         for s in statements(body)
-        if getattr(s, "lineno", 0) >= start and (home.function or not isinstance(s, _DEFINITIONS))
+        if getattr(s, "lineno", 0) >= start and (home.function or not isinstance(s, DEFINITIONS))
         for name in bound_names(s)
     }
     assigned: set[str] = set()

@@ -87,6 +87,8 @@ def call_function(
             shared = m.frame.scope.types if solver.solution else {}
             given = m, function, call, signature
             if not is_ours(function):
+                if receiver is not None and "forward" in receiver.slots:
+                    return m.unknown("the forward of its object has been replaced")
                 if _has_own_sizes(function, signature, receiver):
                     return _refined(*given, bound, solver.solution)
                 if _leaves_open(signature.result, shared | solver.solution):

@@ -128,7 +128,8 @@ def follow(
         forget(m, function, bound, receiver)
         if receiver is not None and function.name in classes.CONSTRUCTORS:
             receiver.given = True
-            receiver.lazy["<built>"] = True  # other arguments would give it other sizes
+            # It is not built again: other arguments would give it other sizes.
+            receiver.lazy |= {"<built>": True, "<skipped>": True}
         if isinstance(signature.result, hints.TupleHint) and not signature.result.has_shapes:
             return m.unknown(reason)  # such annotations often outlive the tuple
         return Maker(m, dict(types), False, reason).value(signature.result)

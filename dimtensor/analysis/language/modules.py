@@ -19,7 +19,7 @@ from dimtensor.analysis.reading import stores, surveys
 from dimtensor.analysis.reading.loader import Loader
 from dimtensor.analysis.reading.reads import ATTRIBUTES, INNER_IMPORTS, Part, words_in
 from dimtensor.analysis.reading.surveys import ask
-from dimtensor.analysis.reading.syntax import bound_names, is_named
+from dimtensor.analysis.reading.syntax import DEFINITIONS, bound_names, is_named
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
     ITEMS,
@@ -51,7 +51,6 @@ _TYPES["dimtensor"] = dims.__all__
 """The names for annotations that `import *` brings from modules whose source is not read."""
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 @dataclass
@@ -79,7 +78,7 @@ def top_level(body: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     for statement in body:
         if isinstance(statement, ast.If) and is_named(statement.test, "TYPE_CHECKING"):
             yield from top_level(statement.body)
-        elif isinstance(statement, _DEFINITIONS):
+        elif isinstance(statement, DEFINITIONS):
             yield statement
         else:
             yield statement
@@ -184,7 +183,7 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
         return _one_of(m, module, name, statements)
     if not is_wrapped and (imports := [s for s in statements if isinstance(s, _IMPORTS)]):
         statement = imports[0]  # the others are for when it fails
-    elif isinstance(statement, _DEFINITIONS) and len(statements) > 1:
+    elif isinstance(statement, DEFINITIONS) and len(statements) > 1:
         *earlier, _ = statements
         if not all(_is_overload(other) for other in earlier):
             return Unknown(f"{name} has several definitions")
@@ -194,7 +193,7 @@ def _work_out(m: Machine, module: Module, name: str, index: Index) -> Value:
         is_named(d, "op") for d in getattr(statement, "decorator_list", ())
     ):
         return m.external(f"{module.name}.{name}")
-    if isinstance(statement, _DEFINITIONS):
+    if isinstance(statement, DEFINITIONS):
         return m.define(statement, scope_of(module))
     if isinstance(statement, _IMPORTS):
         return dict(imported(m, statement, module, only=name)).get(name, _PENDING)

@@ -377,9 +377,10 @@ def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotatio
             if annotation and instance.name != "self"
             else f"{label} is not set where the analysis can see"
         )
-        return modules.aged(
-            Maker(m, known, is_setting, reason).value(hint, label, default), instance.born
-        )
+        value = Maker(m, known, is_setting, reason).value(hint, label, default)
+        if type(value) is Unknown and "<skipped>" in instance.lazy and instance.name != "self":
+            value.derived[unknowns.TIED] = True
+        return modules.aged(value, instance.born)
     finally:
         m.now = now
 

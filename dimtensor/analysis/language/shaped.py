@@ -40,7 +40,6 @@ _FAMILY = "<family>"
 _ASKED = "<asked>"
 """What an object keeps the tests of `isinstance` under, by subclass."""
 _COMMON = {"shape", "size", "ndim", "dim", "ndimension", "dtype", "device", "numpy"}
-_COMMON |= {name for cls in (str, list, dict, set) for name in dir(cls)}
 _OF_MATRICES = ("mT", "matmul", "to_dense")
 """What such a class has in the same sense as a tensor, if at all."""
 
@@ -106,7 +105,8 @@ def _is_own_member(family: Class, name: str) -> bool:
     """Whether a class has a member that neither tensors nor containers have."""
     is_there = any(name in base.members for base in family.order if base.node)
     torch = tensors.library_named("torch")
-    is_shared = name in _COMMON or name in torch.methods or name in torch.properties
+    is_shared = name in _COMMON or name in tensors.OF_CONTAINERS
+    is_shared |= name in torch.methods or name in torch.properties
     return is_there and not (is_shared or name.startswith("__"))
 
 

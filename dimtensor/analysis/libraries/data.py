@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from dimtensor.analysis.libraries.natives import native, new_object, open_class
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.origins import Origin, Standing, new_size
+from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
     Array,
     Call,
@@ -28,6 +30,7 @@ from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Extent, Symbolic
 _ROWS, _SUBSET, _LOADER, _SCALER = (
     open_class(f"<{name}>") for name in ("TensorDataset", "Subset", "DataLoader", "Scaler")
 )
+_COUNT = "<count>"
 
 
 @native("torch.utils.data", "TensorDataset")
@@ -49,13 +52,22 @@ def _row(m: Machine, call: Call) -> Value:
 
 @native("torch.utils.data", "Subset")
 def _subset(m: Machine, call: Call) -> Value:
-    return new_object(m, _SUBSET, dataset=call.get(0, "dataset"))
+    count = _count(m, call.get(1, "indices"), call.node)
+    return new_object(m, _SUBSET, dataset=call.get(0, "dataset"), **{_COUNT: count})
 
 
 @native("torch.utils.data", "random_split")
 def _random_split(m: Machine, call: Call) -> Value:
-    count = sequences.length(m, sequences.items_of(m, call.get(1, "lengths"), call.node))
-    return List((Many(_subset(m, call), count),))
+    dataset = call.get(0, "dataset")
+    total = _count(m, dataset, call.node)
+
+    def part(length: Value) -> Value:
+        if is_stretch(length):
+            return Many(part(None))
+        count = round(length * total) if type(length) is float and total else length
+        return new_object(m, _SUBSET, dataset=dataset, **{_COUNT: count})
+
+    return List(tuple(map(part, sequences.items_of(m, call.get(1, "lengths"), call.node))))
 
 
 @native(_SUBSET.name, "__getitem__")
@@ -84,7 +96,9 @@ def _sample(m: Machine, dataset: Value, node: Node) -> Value:
 
 @native("torch.utils.data", "DataLoader")
 def _loader(m: Machine, call: Call) -> Value:
-    if call.more or call.args[3:] or call.get(1, "batch_size", 1) is None:
+    # A sampler without a batch size often gives whole batches of indices.
+    usual = 1 if call.kwargs.get("sampler") is None or "batch_sampler" in call.kwargs else None
+    if call.more or call.args[3:] or call.get(1, "batch_size", usual) is None:
         return m.unknown("the items of a DataLoader are not known")
     size = UNKNOWN if "batch_sampler" in call.kwargs else call.get(1, "batch_size", 1)
     settings = {"collate_fn": None, "drop_last": False} | call.kwargs
@@ -100,7 +114,7 @@ def _batches(m: Machine, call: Call) -> Value:
         for name in ("dataset", "batch_size", "drop_last", "collate_fn")
     )
     if not (type(size) is int and (size == 1 or drop_last is True)):
-        size = _batch_axis(m, size, dataset)
+        size = _batch_axis(m, size, dataset, call.node)
     samples = List()
 
     def add(_: Value) -> None:
@@ -113,15 +127,28 @@ def _batches(m: Machine, call: Call) -> Value:
     return List((Many(m.call(collate, call.passing(samples))),))
 
 
-def _batch_axis(m: Machine, size: Value, dataset: Value) -> Extent:
+def _batch_axis(m: Machine, size: Value, dataset: Value, node: Node) -> Extent:
     """The last batch may be short, so `batch_size` is only what the axis is by default."""
     origin = Origin(Standing.SETTING, "the batch axis of a DataLoader", m.now, is_axis=True)
-    origin.default = m.by_default(size) if isinstance(size, int | Symbolic) else None
-    tensors = dataset.slots.get("tensors") if type(dataset) is Instance else None
-    if origin.default and type(tensors) is tuple and tensors and type(tensors[0]) is Array:
-        rows = m.resolve_all(tensors[0].dims)[:1]
-        origin.default = min([origin.default, *(n for n in rows if type(n) is int)])
+    if most := _by_default(m, size):
+        origin.default = min(most, _count(m, dataset, node) or most)
     return new_size("batch", origin)
+
+
+def _count(m: Machine, dataset: Value, node: Node) -> int | None:
+    """How many items a dataset has by default."""
+    if type(dataset) is Instance and dataset.cls is _SUBSET:
+        return _by_default(m, dataset.slots[_COUNT])
+    if type(dataset) is Instance and dataset.cls is _ROWS:
+        tensors = dataset.slots["tensors"]
+        dataset = tensors[0] if type(tensors) is tuple and tensors else None
+    with m.quietly(), contextlib.suppress(Invalid, Dead):
+        return _by_default(m, m.call(m.external("builtins.len"), Call(node, (dataset,))))
+    return None
+
+
+def _by_default(m: Machine, size: Value) -> int | None:
+    return m.by_default(size) if isinstance(size, int | Symbolic) else None
 
 
 def _collated(m: Machine, sample: Value, size: Extent) -> Value:

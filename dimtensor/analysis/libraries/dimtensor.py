@@ -27,9 +27,7 @@ from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN
 LIBRARY = Library("dimtensor")
 
 _TYPES = ("Add", "Const", "Div", "FloorDiv", "Mul", "Size", "Sub")
-_NAMESPACES = ("fft", "linalg", "models", "nn", "nn.init", "optim", "random", "testing")
 _DATA = ("obj",)
-_SHAPES = ("shape", "target", "reps")
 
 
 def _entry(name: str, function: Callable[..., Any]) -> Entry:

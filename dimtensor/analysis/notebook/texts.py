@@ -15,13 +15,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from dimtensor.analysis.reading.sources import MAX_BYTES, Source, Unreadable, parse_cell, read
-from dimtensor.analysis.reading.syntax import FUNCTIONS, first_line
+from dimtensor.analysis.reading.syntax import BLOCKS, FUNCTIONS, first_line
 
 MAX_FILES = 200
 """The most files that stay parsed from one cell to the next."""
 
 _USES_TENSORS = re.compile(rb"(?m)^[ \t]*(import|from) +(torch|dimtensor|einops)\b")
-_BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 
 class Cell(NamedTuple):
@@ -61,7 +60,7 @@ class Stretch:
 
 
 def _walk(node: ast.AST, owner: ast.ClassDef | None) -> Iterator[Any]:
-    for inner in (inner for block in _BLOCKS for inner in getattr(node, block, ())):
+    for inner in (inner for block in BLOCKS for inner in getattr(node, block, ())):
         if isinstance(inner, (*FUNCTIONS, ast.ClassDef)):
             yield inner, owner
             yield from _walk(inner, inner if type(inner) is ast.ClassDef else None)

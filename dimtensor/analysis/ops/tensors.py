@@ -44,7 +44,7 @@ _SIGNS = {
     "torch": re.compile(r"\b(torch\.|F\.|dim=)"),
     "numpy": re.compile(r"\b(np\.|numpy\.|axis=)"),
 }
-_OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
+OF_CONTAINERS = frozenset(name for cls in (str, list, dict, set, int) for name in dir(cls))
 _OF_BATCHES = frozenset({"to", "cpu", "cuda", "clone", "detach", "pin_memory"})
 """Methods that a graph or another record of tensors often has too."""
 _INPUTS = re.compile(r"x|input|hidden_states?|im(age|g)s?")
@@ -112,7 +112,7 @@ def layer_library(function: Function | None) -> str:
 
 def is_tensor_method(method: str, library: str) -> bool:
     """Whether a method is one of a library's tensors, and of no container."""
-    return method not in _OF_CONTAINERS and method in library_named(library).methods
+    return method not in OF_CONTAINERS and method in library_named(library).methods
 
 
 def as_layer_input(m: Machine, value: Value, is_clear: bool = True) -> Array | None:

@@ -51,7 +51,9 @@ def has_text(source: Source, text: str) -> bool:
 
 
 def imported_libraries(source: Source) -> set[str]:
-    return _line_starts(source, r"(?:import|from) +(dimtensor|torch|numpy)\b")
+    lists = _line_starts(source, r"(?:import|from) +([\w.]+(?:(?: +as +\w+)? *, *[\w.]+)*)")
+    names = (name for one in lists for name in re.findall(r"(?:^|,) *(\w+)", one))
+    return {"dimtensor", "torch", "numpy"}.intersection(names)
 
 
 def has_only_arrays(source: Source) -> bool:

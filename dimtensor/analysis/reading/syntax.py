@@ -10,6 +10,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 """For `isinstance`, as the functions in an outline are of a subclass."""
 _WITHOUT_BLOCKS = (ast.Assign, ast.Expr, ast.Return, *FUNCTIONS, ast.ClassDef, ast.Lambda)
 """Scopes, and the commonest of the simple statements."""
+DEFINITIONS = (*FUNCTIONS, ast.ClassDef)
 BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 
 

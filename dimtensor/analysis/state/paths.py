@@ -196,6 +196,10 @@ class Paths(Facts):
         parts = (part for test in tests for part in (test, *test.parts))
         if self.is_guessing and any(("passed over", part) in self.interned for part in parts):
             return False
+        # Such a run may have taken a default that rules this side out.
+        parts = (part for test in tests for part in (test, *test.parts, *test.negated.parts))
+        if self.is_guessing and any(part.is_tied for part in parts):
+            return False
         return all(afresh(test) is not False for test in tests)
 
     def conditions(self) -> list[Test]:

@@ -36,6 +36,8 @@ from dimtensor.shapes.spec import Kind
 from dimtensor.shapes.unknown import Extent
 
 SIZE, FORMULA, DEFAULT, WHOLE, LENGTHS = "size", "formula", "default", "whole", "lengths"
+TIED = "tied"
+"""Marks what an object has made of its arguments, in a constructor that was not followed."""
 _PUT_OFF, COMPARED = "size, if it is no tensor", "compared"
 
 _SETTING = re.compile(r"(cfg|config|args|hparams)\.\w+$|(^|[._])eps(ilon)?$")
@@ -63,14 +65,19 @@ def call_method(method: Unknown) -> None:
     """Forget the tensors that were read off an unknown object, as its method may replace them."""
     whole = method.derived.get(WHOLE)
     is_reader = method.name.endswith((".get", ".keys", ".items", ".values"))
-    if whole is not None and Array not in whole.derived and not is_reader:
-        for key, part in list(whole.derived.items()):
-            if (
-                type(key) is tuple
-                and key[0] == "part"
-                and (type(part) is not Unknown or Array in part.derived)
-            ):
-                del whole.derived[key]
+    if whole is not None and not is_reader:
+        forget_parts(whole)
+        owner = whole.derived.get(WHOLE)
+        if owner is not None and owner.derived.get(("part", "__dict__")) is whole:
+            forget_parts(owner)
+
+
+def forget_parts(whole: Unknown) -> None:
+    """Forget the tensors and the sizes that an unknown object has been seen to hold."""
+    for key, part in list(whole.derived.items()) if Array not in whole.derived else ():
+        is_part = type(key) is tuple and key[0] == "part"
+        if is_part and (type(part) is not Unknown or Array in part.derived):
+            del whole.derived[key]
 
 
 def call_it(value: Value, name: str) -> None:
@@ -173,6 +180,7 @@ def as_test(value: Unknown, key: Hashable, by_default: bool | None = None) -> Te
     if ("test", key) not in value.derived:
         test = value.derived["test", key] = Test(value.made_in)
         test.vague = test.negated.vague = not value.is_input
+        test.is_tied = test.negated.is_tied = TIED in value.derived
         if by_default is not None and DEFAULT in value.derived:
             set_default(test, by_default)
     found: Test = value.derived["test", key]

@@ -131,6 +131,7 @@ class Test:
         "equal",
         "frees",
         "is_option",
+        "is_tied",
         "made_in",
         "negated",
         "parts",
@@ -161,6 +162,8 @@ class Test:
         """What it is when every setting has its default."""
         self.is_option = False
         """Whether it picks the first shape of a union, which may not be meant for every branch."""
+        self.is_tied = False
+        """Whether it follows from other settings, in a way that is not known."""
         self.vague = False
         """Whether the analysis made it up, so that either side of it may never run."""
         self.negated: Test = opposite or Test(made_in, self)

@@ -245,6 +245,7 @@ def set_attribute(m: Machine, call: Call) -> None:
             _set_some_attribute(m, target, new, call.node)
         elif type(target) is Unknown and not target.is_input:
             changes.forget_in_models(m, name, new)
+            unknowns.forget_parts(target)
 
     m.each(call.get(0), one)
 
