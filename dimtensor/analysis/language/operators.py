@@ -335,8 +335,8 @@ def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node)
         if compared or not (unknowns.is_size(blamed) and Poly in map(type, options)):
             result = Unknown(blamed.reason, made_in=m.now)
             result.derived |= {("test", bool): verdict, unknowns.COMPARED: compared}
-            for one in compared:
-                unknowns.put_off_size(one)
+            for size in compared:
+                unknowns.put_off_size(size)
             return result
     return verdict
 
@@ -350,31 +350,33 @@ def subscript(m: Machine, base: Value, index: Value, node: Node, scope: Scope) -
         and any(type(entry) is slice or entry is ... for entry in index)
     ):
         base = tensors.as_layer_input(m, base) or base
-    cls = type(base)
-    if cls is Array:
+    if type(base) is Array:
         return tensors.operate(m, "__getitem__", node, base, index)
-    if cls is List:
+    if type(base) is List:
         if type(index) is Choice and slice in map(type, leaves(index)):
             return m.each(index, lambda one: subscript(m, base, one, node, scope))
         found = m.each(base.items, lambda items: _from_items(m, items, index))
         return m.each(found, lambda one: List(one)) if type(index) is slice else found
     if isinstance(base, tuple):
         return _from_items(m, base, index)
-    if cls is Dict:
+    if type(base) is Dict:
         return m.each(
             index, lambda key: sequences.look_up(m, sequences.flattened(m, base.items), key)
         )
-    if cls is Instance:
+    if type(base) is Instance:
         if sequences.fields_of(base):
             return _from_items(m, sequences.items_of(m, base, node), index)
         if FIELDS in base.slots:
             return _from_fields(m, base, base.slots[FIELDS], index, node)
         return m.call(m.attribute(base, "__getitem__", node), Call(node, (index,)))
-    if cls is External and type(brackets := m.external(f"{base.name}.__getitem__")) is Native:
+    if (
+        type(base) is External
+        and type(brackets := m.external(f"{base.name}.__getitem__")) is Native
+    ):
         return m.call(brackets, Call(node, (index,)))
     if hinting.is_type(base):
         return hinting.subscript(m, base, index, node, scope)
-    if cls is Unknown:
+    if type(base) is Unknown:
         if type(index) in (int, str):
             return unknowns.part_of(base, ("item", index), f"[{index!r}]")
         return m.unknown(base.reason)

@@ -64,7 +64,8 @@ class Places:
     def _add(self, value: Value, place: str, depth: int) -> None:
         m = self.m
         kind: Any = None
-        if (cls := type(value)) is Choice or cls is Unknown:
+        cls: type = type(value)
+        if cls is Choice or cls is Unknown:
             cls = type(value := unknowns.settled(m, m.narrow(value)))
         if cls is Unknown and Array in value.derived:  # its rank may have been chosen, or shown
             tensor = value.derived[Array]

@@ -77,7 +77,8 @@ def outline(text: str) -> ast.Module | None:
         return None
     text += "\n"
     functions: dict[int, str] = {}
-    kept, place, line = [], 0, 1
+    kept: list[str] = []
+    place, line = 0, 1
     while (found := _UP_TO_THE_END_OF_A_FUNCTION.match(text, place)) and found["function"]:
         before, code = text[place : found.start("function")], found["function"].rstrip(" \t")
         if code.endswith("\n"):  # after a backslash
