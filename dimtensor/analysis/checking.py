@@ -61,6 +61,7 @@ STRICT = False
 """Whether a fault in the analysis is raised, and not reported."""
 _AT_ANY_RANK = "; no other rank of the input works either"
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_OF_A_MODEL = ("forward", "__call__", "fit", "predict")
 _OF_THE_UNKNOWN = ("shape-dyn", "assert-type")
 
 
@@ -265,8 +266,9 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
         m.set(one, "<changed>", True)
     for one in m.made[made:]:
         objects.share_containers(m, instance, one)
-    if m.defaults.are_taken and m.steps > m.budget:  # much of it is not known even so
-        methods = [*filter(ranks.is_layer, methods)]
+    if m.defaults.are_taken:
+        is_known = m.steps <= m.budget
+        methods = [one for one in methods if ranks.is_layer(one) or (is_known and _runs(cls, one))]
     for method in methods:
         if method not in builders and method.node not in m.skipped:
             mark, known = m.mark(), len(m.faults)
@@ -281,6 +283,12 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
     for node in statements(cls.node.body if cls.node else ()):
         if isinstance(node, ast.ClassDef):
             check_definition(m, node, scope)
+
+
+def _runs(cls: Class, method: Function) -> bool:
+    """Whether it runs a model on an input. Another method may be meant for other sizes only."""
+    is_model = any(name in base.members for base in cls.order for name in _OF_A_MODEL)
+    return is_model and len(method.node.args.args) > 1
 
 
 def _inherit(m: Machine, instance: Instance) -> None:

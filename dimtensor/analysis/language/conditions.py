@@ -127,7 +127,9 @@ def open_kind(m: Machine, subject: ast.expr, cls: Value) -> None:
 def _is_none(value: Unknown) -> Verdict:
     if value.derived.get(NONE) is False:
         return False
-    return unknowns.as_test(value, None, unknowns.default_of(value) is None)
+    test = unknowns.as_test(value, None, unknowns.default_of(value) is None)
+    test.asks_type = test.negated.asks_type = value.is_input and test.default is None
+    return test
 
 
 def compare(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node) -> Verdict:

@@ -322,6 +322,8 @@ def comparison(m: Machine, op: ast.cmpop, left: Value, right: Value, node: Node)
             if (result := on_tensors(m, NAMES[type(op)], a, b, node)) is not None:
                 return result
             # What is a tensor on one path may well be one on the others.
+            if a is None and type(b) in (int, float):
+                return m.unknown("what is compared may be None")
             blamed = next((side for side in (a, b) if type(side) is Unknown), None)
             return m.unknown(blamed.reason) if blamed else conditions.compare(m, op, a, b, node)
 

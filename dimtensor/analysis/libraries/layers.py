@@ -73,9 +73,13 @@ def _forward(m: Machine, call: Call) -> Value:
     return m.call(m.attribute(call.get(0), "forward", call.node), call.rest())
 
 
-native("torch.nn.Module", "register_buffer register_parameter register_module add_module")(
-    set_attribute
-)
+native("torch.nn.Module", "register_buffer register_parameter")(set_attribute)
+
+
+@native("torch.nn.Module", "add_module register_module")
+def _add_module(m: Machine, call: Call) -> None:
+    set_attribute(m, call.passing(call.get(0), call.get(1, "name"), call.get(2, "module")))
+
 
 for _name in ("ModuleList", "ParameterList"):
     wrapper(f"torch.nn.{_name}", List, TORCH_MODULE)
@@ -114,7 +118,7 @@ def _checked_chain(m: Machine, call: Call) -> Value:
 @native("torch.nn.ModuleList", "add_module register_module")
 def _add_link(m: Machine, call: Call) -> None:
     if type(m.narrow(call.get(1, "name"))) is str:
-        set_attribute(m, call)
+        _add_module(m, call)
     else:
         _set_link(m, call.passing(call.get(0), "", call.get(2, "module")))
 
@@ -143,8 +147,9 @@ def _set_link(m: Machine, call: Call) -> None:
 @native("torch.nn.ModuleDict", "add_module register_module")
 @native("torch.nn.ModuleDict", ON_SET)
 def _set_entry(m: Machine, call: Call) -> None:
-    if _may_be_layer(m, call.args[2]):
-        m.call(m.attribute(call.args[0], "__setitem__", call.node), call.rest())
+    name, new = call.get(1, "name"), call.get(2, "module")
+    if _may_be_layer(m, new):
+        m.call(m.attribute(call.get(0), "__setitem__", call.node), call.passing(name, new))
 
 
 def _may_be_layer(m: Machine, value: Value) -> bool:

@@ -10,6 +10,7 @@ from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops.operands import as_extent
 from dimtensor.analysis.state.values import Array, Call, Instance, Invalid, Value
 from dimtensor.shapes.spec import Kind, Run
+from dimtensor.shapes.unknown import UNKNOWN
 
 _PACKED = open_class("<PackedSequence>")
 _PADDED = "<padded>"
@@ -53,7 +54,8 @@ def _pad(m: Machine, call: Call) -> Value:
         call.get(3, "total_length", None),
     )
     if total is not None:
-        length = as_extent(m, total) or m.size(is_axis=True)
+        size = as_extent(m, total)
+        length = m.size(is_axis=True) if size is None or size is UNKNOWN else size
     leading = (batch, length) if batch_first else (length, batch)
     if type(batch_first) is not bool or call.more:
         leading = m.size(is_axis=True), m.size(is_axis=True)

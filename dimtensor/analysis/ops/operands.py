@@ -200,8 +200,10 @@ class Reader:
         if call.more:
             raise Invalid
         args: list[Any] = []
-        required = parameters.required
-        for mode, value in zip(parameters.positional, given):  # noqa: B905
+        required, modes = parameters.required, parameters.positional
+        if parameters.star == "size" and given[count:] and modes[-1:] == ("plain",):
+            modes = (*modes[:-1], "size")  # before more sizes, as in `Tensor(n, m)`, it is one
+        for mode, value in zip(modes, given):  # noqa: B905
             read = getattr(self, mode)(value) if mode and value is not None else None
             if read is None and len(args) in required:
                 raise Invalid

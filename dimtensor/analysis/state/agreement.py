@@ -65,6 +65,8 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
     for a, b in itertools.combinations(dict.fromkeys(named), 2):
         if show(a) == show(b):
             continue  # as `config.width` and `config.text.width`
+        if _may_be_number(a, b) or _may_be_number(b, a):
+            continue
         if not (
             _is_product_beside(a, b) or _is_product_beside(b, a) or (but_akin and are_akin(a, b))
         ):
@@ -72,6 +74,15 @@ def set_apart(sizes: Iterable[Any], but_akin: bool = False, of_one_tensor: bool 
                 pairs = origin_of(part).apart
                 if len(pairs) < MAX_PAIRS and (a, b) not in pairs:
                     pairs.append((a, b))
+
+
+def _may_be_number(size: Extent, number: Extent) -> bool:
+    """Whether it is an attribute of `self` whose value is set out of sight, beside a number."""
+    if not isinstance(number, int) or type(part := as_atom(size)) is not Symbol:
+        return False
+    origin = origin_of(part)
+    is_unseen = origin.standing is Standing.SETTING and origin.default is None
+    return is_unseen and origin.where == f"self.{part.name}"
 
 
 def note_together(facts: Facts, dims: tuple[Any, ...]) -> None:
@@ -107,7 +118,7 @@ def _are_unlike(size: Extent, other: Extent) -> bool:
     """Whether it is a name beside a number or a product of other names, or varies with the data."""
     if any(origin_of(part).varies for part in symbols(size)):
         return any(origin_of(s).standing > Standing.FREE for s in symbols(other) - symbols(size))
-    if type(part := as_atom(size)) is not Symbol:
+    if type(part := as_atom(size)) is not Symbol or _may_be_number(size, other):
         return False
     origin = origin_of(part)
     if origin.standing is Standing.FREE:

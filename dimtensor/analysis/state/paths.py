@@ -441,7 +441,9 @@ class Paths(Facts):
         places = [place for place in (*a.changes, *b.changes) if place[0] is not self.known]
         held = [(place, place[0].slots.get(place[1], MISSING)) for place in places]
         pairs = [(a.changes.get(place, old), b.changes.get(place, old)) for place, old in held]
-        for pair in [(a.value, b.value), *pairs]:
+        if not (self.in_callee and any(test.asks_type for test in a.guard)):
+            pairs.insert(0, (a.value, b.value))  # or else the caller knows which it gets
+        for pair in pairs:
             for outcome, (ours, other) in ((a, pair), (b, pair[::-1])):
                 rivals = [leaf for leaf in leaves(other) if leaf is not None or other is None]
                 has_rank = type(ours) is Array and not ours.run and 0 not in ours.dims
