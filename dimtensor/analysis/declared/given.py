@@ -40,7 +40,7 @@ from dimtensor.analysis.state.origins import (
     new_size,
     origin_of,
 )
-from dimtensor.analysis.state.unknowns import DEFAULT
+from dimtensor.analysis.state.unknowns import DEFAULT, without_owner
 from dimtensor.analysis.state.values import (
     ITEMS,
     MISSING,
@@ -157,7 +157,7 @@ class Maker:
             where = name if "." in name else "a parameter"
             origin = Origin(Standing.SETTING, where, self.m.now)
             origin.default = default if type(default) is int else None
-            return new_size(name.rpartition(".")[2], origin)
+            return new_size(without_owner(name), origin)
         if hint is hints.INT:
             return UNKNOWN if default != -1 else self._unknown(name, default)
         if hint is hints.BOOL:

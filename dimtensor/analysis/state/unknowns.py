@@ -100,12 +100,17 @@ def as_size(value: Unknown) -> Extent:
                 origin_of(part).label = origin_of(part).label or name
         else:
             standing = Standing.SETTING if value.is_input else Standing.FREE
-            name = value.name.rpartition(".")[2]
+            name = without_owner(value.name)
             where = value.name if "." in value.name else "a parameter" * value.is_input
             origin = Origin(standing, where, value.made_in, label=value.variable)
             value.derived[SIZE] = new_size(name, origin)
     size: Extent = value.derived[SIZE]
     return size
+
+
+def without_owner(name: str) -> str:
+    """`len(config.depths)` is shown as `len(depths)`. A dot in a key stays."""
+    return re.sub(r"[^(]*\.(?![^\[]*\])", "", name)
 
 
 def put_off_size(value: Unknown) -> None:
