@@ -14,7 +14,13 @@ from dimtensor.analysis import ranks, search, stored
 from dimtensor.analysis.declared import arguments, conforming, hints, signatures, solving
 from dimtensor.analysis.declared.defaults import Defaults
 from dimtensor.analysis.declared.given import Maker
-from dimtensor.analysis.language import classes, definitions, expecting, functions, objects
+from dimtensor.analysis.language import (
+    classes,
+    construction,
+    definitions,
+    expecting,
+    functions,
+)
 from dimtensor.analysis.language.summaries import Occasion
 from dimtensor.analysis.machine import (
     FIRST_STEPS,
@@ -107,7 +113,7 @@ def _check_at_defaults(m: Machine, cls: Class) -> None:
         if read and config.cls.record == "dataclass":
             tables = (classes.survey(base).writes for base in config.cls.order)
             read.difference_update(*(names for table in tables for names in table.values()))
-            for field in objects.record_signature(m, config.cls).named:
+            for field in construction.record_signature(m, config.cls).named:
                 if field.name in read:
                     m.defaults.note(f"{config.name}.{field.name}", field.default_value(m))
     if not m.defaults.lists:
@@ -261,11 +267,11 @@ def _check_class(m: Machine, cls: Class, twins: dict[str, str]) -> None:
             _inherit(m, instance)
     for builder in builders:
         with _guarded(m, builder.node):  # type: ignore[arg-type]
-            objects.loosen(check_function(m, builder, instance).types, instance)
+            construction.loosen(check_function(m, builder, instance).types, instance)
     for one in (instance, *m.made[made:]):
         m.set(one, "<changed>", True)
     for one in m.made[made:]:
-        objects.share_containers(m, instance, one)
+        construction.share_containers(m, instance, one)
     if m.defaults.are_taken:
         is_known = m.steps <= m.budget
         methods = [one for one in methods if ranks.is_layer(one) or (is_known and _runs(cls, one))]
@@ -296,7 +302,7 @@ def _inherit(m: Machine, instance: Instance) -> None:
     owner = next((b for b in instance.cls.order if "__init__" in b.members or b.record), None)
     if owner is not None and not owner.record:
         with contextlib.suppress(Invalid, Dead):
-            objects.initialize(m, instance, Call(instance.cls.node, (), more=True))  # type: ignore[arg-type]
+            construction.initialize(m, instance, Call(instance.cls.node, (), more=True))  # type: ignore[arg-type]
 
 
 def check_at_each_rank(m: Machine, function: Function, receiver: Value) -> None:

@@ -9,7 +9,15 @@ from typing import Any
 
 from dimtensor.analysis import checking
 from dimtensor.analysis.declared.hints import ClassHint, Signed
-from dimtensor.analysis.language import assignments, calls, changes, definitions, functions, objects
+from dimtensor.analysis.language import (
+    assignments,
+    calls,
+    changes,
+    construction,
+    definitions,
+    functions,
+    objects,
+)
 from dimtensor.analysis.language.expressions import EVALUATORS
 from dimtensor.analysis.language.statements import EXECUTORS
 from dimtensor.analysis.libraries import externals
@@ -97,7 +105,7 @@ class Interpreter(Machine):
         if cls is Instance:
             return self.call(self.attribute(callee, "__call__", call.node), call)
         if cls is Class or cls is ClassHint:
-            return objects.construct(self, callee, call)
+            return construction.construct(self, callee, call)
         if cls is Choice:
             return self.each(callee, lambda one: self.call(one, call))
         if cls is Signed:

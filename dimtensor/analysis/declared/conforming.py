@@ -11,7 +11,7 @@ from dimtensor.analysis.declared.given import Maker
 from dimtensor.analysis.declared.hints import Solution
 from dimtensor.analysis.declared.signatures import Parameter, Signature, signature_of
 from dimtensor.analysis.declared.solving import Solver
-from dimtensor.analysis.language import classes, objects
+from dimtensor.analysis.language import classes, construction
 from dimtensor.analysis.language.functions import known_variables
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.state.values import Array, Class, Function, Instance
@@ -27,7 +27,7 @@ def check_defaults(m: Machine, parameters: list[Parameter], known: Solution) -> 
 
 def check_fields(m: Machine, cls: Class) -> None:
     """The values that a class's body gives its annotated attributes."""
-    fields = {one.name: one for one in objects.record_signature(m, cls).named if cls.record}
+    fields = {one.name: one for one in construction.record_signature(m, cls).named if cls.record}
     own = []
     for name, (statement, is_field) in classes.survey(cls).annotations.items():
         if is_field and statement.value and (declared := classes.declared(m, cls, name)):

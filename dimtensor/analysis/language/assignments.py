@@ -5,35 +5,57 @@ from __future__ import annotations
 import ast
 import contextlib
 
-from dimtensor.analysis.language import expecting, objects, operators, sequences
+from dimtensor.analysis.declared import solving
+from dimtensor.analysis.declared.given import Maker
+from dimtensor.analysis.declared.hints import ClassHint, Hint
+from dimtensor.analysis.declared.signatures import signature_of
+from dimtensor.analysis.language import (
+    changes,
+    classes,
+    expecting,
+    functions,
+    objects,
+    operators,
+    sequences,
+)
 from dimtensor.analysis.machine import Machine
+from dimtensor.analysis.ops.aliases import rebind
 from dimtensor.analysis.ops.items import with_item
+from dimtensor.analysis.reading import stores
 from dimtensor.analysis.reading.syntax import is_named, is_shape, text_of
 from dimtensor.analysis.state import unknowns
 from dimtensor.analysis.state.agreement import are_mixed_up, may_be_equal, set_apart
 from dimtensor.analysis.state.display import shape_text
-from dimtensor.analysis.state.joins import FAILED, has_failed
+from dimtensor.analysis.state.joins import FAILED, has_failed, join, renew
+from dimtensor.analysis.state.origins import Standing, origin_of
 from dimtensor.analysis.state.values import (
     CONTENT,
     MISSING,
     Array,
     Call,
     Choice,
+    Class,
     Dict,
+    Function,
     Instance,
     Invalid,
     List,
     Many,
+    Module,
+    Node,
     Scope,
     Unknown,
     Value,
     is_stretch,
+    object_of,
 )
-from dimtensor.shapes.algebra import Poly
+from dimtensor.shapes.algebra import Poly, equal, symbols
 from dimtensor.shapes.spec import show
 from dimtensor.shapes.terms import is_whole
 from dimtensor.shapes.unknown import UNKNOWN
 
+ON_SET = "<set>"
+"""The member of a built-in class that is called before one of its attributes is set."""
 _SPLITTERS = ("chunk", "split", "unbind", "unstack", "tensor_split", "array_split")
 
 
@@ -51,7 +73,7 @@ def assign(
             named = _named(m, value, target.attr, source)
             m.each(
                 m.evaluate(target.value, scope),
-                lambda one: objects.set_attribute(m, one, target.attr, named, target, scope),
+                lambda one: set_attribute(m, one, target.attr, named, target, scope),
             )
         elif isinstance(target, ast.Subscript):
             base, index = m.evaluate(target.value, scope), m.evaluate(target.slice, scope)
@@ -184,3 +206,119 @@ def delete(m: Machine, target: ast.expr, scope: Scope) -> None:
             unknowns.escape(m, held, "an item was deleted")
     else:
         assign(m, target, m.unknown("it was deleted"), scope)
+
+
+def set_attribute(
+    m: Machine, target: Value, name: str, value: Value, node: Node, scope: Scope
+) -> None:
+    """`target.name = value`, where `target` is no choice."""
+    target = object_of(unknowns.settled(m, target))
+    if type(target) is Instance and name == "__dict__":
+        changes.forget_attributes(m, target, lambda *_: True, "its __dict__ was replaced")
+    elif type(target) is Instance:
+        member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
+        if (
+            type(member) is Function
+            and member.binding == "property"
+            and not objects.is_cached(member)
+        ):
+            _call_setter(m, target, member, value, node)
+            return
+        if type(member) is Instance and classes.has_code(member.cls, "__set__"):
+            return
+        annotation = classes.declared(m, target.cls, name) if target.cls.node else None
+        if annotation and annotation[0].is_checked and not (value is None or _is_post_init(scope)):
+            known = scope.types | solving.arguments_of(m, target, annotation[1])
+            value = solving.check(m, node, annotation[0], value, f"self.{name}", known, holds=True)
+        elif annotation and type(value) is Unknown and _is_a_record(annotation[0]):
+            value = Maker(m, {}, True).value(annotation[0], name)
+        elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
+            value = _keeping_dims(m, target, name, value, node, scope)
+        if (hook := classes.find(m, target.cls, ON_SET)[0]) is not MISSING:
+            m.call(hook, Call(node, (target, name, value)))
+        if type(entries := target.slots.get(CONTENT)) is Dict and _shares_entries(target):
+            entry = m.unknown(f"{name} may be an entry too")
+            sequences.update(m, entries, lambda pairs: sequences.with_pair(pairs, name, entry))
+        if name[:2] == "__" and classes.has_namesakes(target.cls, name):
+            value = m.unknown(f"several classes have a {name} of their own")
+        is_own = type(node) is ast.Attribute and is_named(node.value, "self")
+        for one in (others := () if is_own else sequences.originals(m, target)):
+            m.set(one, name, renew(m, join(m, one.slots.get(name, MISSING), value)))
+        if target not in others:
+            m.set(target, name, value)
+        if "<changed>" in target.slots:
+            m.set(target, ("set", name), True)
+    elif type(target) is Array and name in ("shape", "data"):
+        new = value if name == "data" else m.unknown("its shape was assigned")
+        rebind(m, target, new)
+    elif type(target) is Array and name == "dtype":
+        rebind(m, target, m.unknown("its dtype was assigned"))
+    elif type(target) in (Module, Class):
+        m.patched.setdefault(name, set()).add(target.name.rpartition(".")[2])
+    elif type(target) is Unknown:
+        if m.exposed and not (target.is_input or unknowns.is_setting(f"{target.name}.{name}")):
+            changes.forget_in_models(m, name, value)
+        if name == "data" and stores.resizes(scope.module.source, node):
+            changes.forget_weights(m, (*m.exposed, *m.interned.get(changes.LISTED, ())))
+        target.derived["part", name] = Unknown(target.reason, made_in=m.now)
+        if name == "shape":
+            target.derived.pop(Array, None)
+
+
+def _shares_entries(table: Instance) -> bool:
+    """Whether the attributes of a dict may be its entries, as in many a class of configs."""
+    return changes.OPEN in table.slots or classes.has_code(table.cls, "__setattr__")
+
+
+def _is_a_record(hint: Hint) -> bool:
+    """Whether it is a dataclass, such as a config that a library fills in from a file."""
+    return type(hint) is ClassHint and hint.cls.record == "dataclass"
+
+
+def _call_setter(m: Machine, target: Instance, getter: Function, value: Value, node: Node) -> None:
+    """Hold what a property is given to the annotation of its setter, and forget what that sets."""
+    owner, reason = getter.owner, f"the setter of {getter.name} is not followed"
+    for method in classes.methods(owner) if owner else ():
+        if method.name == getter.name and any(is_named(d, "setter") for d in method.decorator_list):
+            setter = Function(method, getter.scope, owner)
+            functions.forget(m, setter, {}, target)
+            if owner and owner.has_dims:
+                known = functions.known_variables(m, setter, target)
+                for parameter in signature_of(m, setter).named[1:2]:
+                    solving.check(m, node, parameter.hint, value, getter.name, known)
+    m.set(target, f"_{getter.name}", m.unknown(reason))
+
+
+def _keeping_dims(
+    m: Machine, target: Instance, name: str, new: Array, node: Node, scope: Scope
+) -> Value:
+    """A dimtensor attribute keeps the constructor's dims, but for those that a method grows."""
+    first = target.lazy.get(("first", name), target.slots.get(name))
+    if (
+        type(first) is not Array
+        or not first.library == new.library == "dimtensor"
+        or not scope.function
+    ):
+        return new
+    old, dims = m.resolve_all(first.dims), m.resolve_all(new.dims)
+    is_rigid = all(
+        origin_of(s).standing is Standing.RIGID for d in (*old, *dims) for s in symbols(d)
+    )
+    reads = (n for n in ast.walk(scope.function.node) if isinstance(n, ast.Attribute))
+    is_grown = any(read.attr == name and isinstance(read.ctx, ast.Load) for read in reads)
+    if not is_rigid or first.run or new.run:
+        return new
+    pairs = zip(old, dims, strict=False)
+    if is_grown:
+        if len(old) != len(dims) or all(symbols(a) <= symbols(b) for a, b in pairs):
+            return new
+    elif len(old) == len(dims) and all(equal(a, b) is not False for a, b in pairs):
+        return new
+    shapes = f"{shape_text(m, old)}, got {shape_text(m, dims)}"
+    advice = "if it is meant to change, annotate it with Dyn"
+    m.report(node, "shape", f"expected self.{name} to stay {shapes}; {advice}")
+    return target.slots[name] if is_grown else new
+
+
+def _is_post_init(scope: Scope) -> bool:
+    return scope.function is not None and scope.function.name == "__post_init__"

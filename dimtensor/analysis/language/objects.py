@@ -1,39 +1,30 @@
-"""Objects: making them, and reading and writing attributes of any value."""
+"""Reading an attribute of any value."""
 
 from __future__ import annotations
 
-import ast
-import contextlib
 from typing import Any
 
 from dimtensor.analysis.declared import solving
 from dimtensor.analysis.declared.given import Maker, is_foreign
-from dimtensor.analysis.declared.hints import ANY, ClassHint, Hint, Solution
-from dimtensor.analysis.declared.signatures import Parameter, Signature, bind, signature_of
-from dimtensor.analysis.declared.solving import Solver
+from dimtensor.analysis.declared.hints import ANY, ClassHint, Solution
 from dimtensor.analysis.language import (
-    calls,
     changes,
     classes,
+    construction,
     functions,
     modules,
     repeats,
-    sequences,
 )
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
-from dimtensor.analysis.ops.aliases import rebind
 from dimtensor.analysis.reading import stores
 from dimtensor.analysis.reading.surveys import ask
 from dimtensor.analysis.reading.syntax import is_named
 from dimtensor.analysis.state import unknowns
-from dimtensor.analysis.state.display import shape_text
 from dimtensor.analysis.state.joins import has_failed, join, renew
-from dimtensor.analysis.state.origins import Standing, origin_of
+from dimtensor.analysis.state.origins import origin_of
 from dimtensor.analysis.state.paths import Dead
 from dimtensor.analysis.state.values import (
-    CONTENT,
-    FIELDS,
     MISSING,
     Array,
     Call,
@@ -50,128 +41,17 @@ from dimtensor.analysis.state.values import (
     Node,
     Partial,
     Record,
-    Scope,
     Super,
     Unknown,
     Value,
     leaves,
     object_of,
 )
-from dimtensor.shapes.algebra import Poly, equal, symbols
+from dimtensor.shapes.algebra import Poly, symbols
 from dimtensor.shapes.spec import Kind, Run
 from dimtensor.shapes.unknown import SOME_FLOAT, UNKNOWN, Symbolic
 
-ON_SET = "<set>"
-"""The member of a built-in class that is called before one of its attributes is set."""
 _SETTINGS = (int, bool, float, str, type(None), tuple)
-
-
-def construct(m: Machine, cls: Class | ClassHint, call: Call) -> Value:
-    hint = cls if isinstance(cls, ClassHint) else ClassHint(cls)
-    if hint.cls.record == "dict":
-        made = m.call(m.external("builtins.dict"), call)
-        return solving.check(m, call.node, hint, made, hint.cls.name, m.frame.scope.types)
-    if isinstance(cls, ClassHint):
-        instance = Maker(m, dict(m.frame.scope.types), False).value(cls)
-        instance.given, cls = False, cls.cls
-    else:
-        new = classes.find(m, cls, "__new__")[0]
-        if type(new) is Function and not functions.is_ours(new):
-            return m.unknown(f"{cls.name} has a __new__")
-        if type(new) is Native and (made := m.call(new, call.after(cls))) is not MISSING:
-            return made
-        instance = Instance(cls, m.now)
-    m.made.append(instance)
-    result = initialize(m, instance, call)
-    return result if has_failed(result) else instance
-
-
-def initialize(m: Machine, instance: Instance, call: Call, after: Class | None = None) -> Value:
-    """Run the `__init__` that an object has, or that comes next after a class's."""
-    order = instance.cls.order
-    for base in order[order.index(after) + 1 :] if after in order else order:
-        if "__init__" in base.members:
-            return m.call(classes.own_member(m, base, "__init__"), call.after(instance))
-        if base.record:
-            return _fill_record(m, instance, instance.cls if after is None else base, call)
-    if instance.cls.is_open:  # as pydantic's models, which take their fields as keywords
-        for name in call.kwargs.keys() & classes.fields(instance.cls).keys():
-            m.set(instance, name, call.kwargs[name])
-        instance.given = True
-    return None
-
-
-def record_signature(m: Machine, cls: Class) -> Signature:
-    if Signature not in cls.cache:
-        named: list[Parameter] = []
-        by_keyword: list[Parameter] = []
-        for name, (statement, owner) in classes.fields(cls).items():
-            default = statement.value
-            if isinstance(default, ast.Call) and is_named(default, "field", "Field"):
-                options = {keyword.arg: keyword.value for keyword in default.keywords}
-                if getattr(options.get("init"), "value", True) is False:
-                    continue
-                factory = options.get("default_factory") or options.get("factory")
-                default = (
-                    ast.copy_location(ast.Call(factory, [], []), default)
-                    if factory
-                    else options.get("default")
-                )
-            hint = classes.declared(m, cls, name)
-            parameter = Parameter(name, hint[0] if hint else ANY, default, owner.scope)  # type: ignore[arg-type]
-            (by_keyword if classes.is_keyword_only(owner, statement) else named).append(parameter)
-        cls.cache[Signature] = Signature(named + by_keyword, len(named))
-    found: Signature = cls.cache[Signature]
-    return found
-
-
-def _fill_record(m: Machine, instance: Instance, cls: Class, call: Call) -> Value:
-    signature = record_signature(m, cls)
-    names = {parameter.name for parameter in signature.named}
-    others = {name: value for name, value in call.kwargs.items() if name not in names}
-    own = {name: value for name, value in call.kwargs.items() if name in names}
-    bound, unsure = bind(m, signature, Call(call.node, call.args, own, call.more))
-
-    def work(solver: Solver) -> Value:
-        calls.fit_arguments(solver, signature, bound, unsure)
-        calls.keep_arguments(solver, instance, cls, signature)
-        return None
-
-    if signature.has_shapes and has_failed(
-        failed := solving.solve(m, call.node, cls.name, work, {})
-    ):
-        return failed
-    instance.given |= bool(unsure)
-    for parameter in signature.named:
-        if parameter.name not in unsure:
-            value = bound[parameter.name] if parameter.name in bound else parameter.default_value(m)
-            m.set(instance, parameter.name, value)
-    for name, value in others.items():
-        m.set(instance, name, value)
-    if any(base.record == "tuple" for base in cls.order) and not unsure:
-        m.set(instance, "<tuple>", tuple(parameter.name for parameter in signature.named))
-    if classes.is_output(cls) and "__post_init__" not in cls.members:
-        m.set(instance, FIELDS, tuple(parameter.name for parameter in signature.named))
-    elif classes.has_code(instance.cls, "__post_init__"):
-        passed = [attribute(m, instance, name, call.node) for name in classes.init_variables(cls)]
-        try:
-            m.call(attribute(m, instance, "__post_init__", call.node), call.passing(*passed))
-        except Invalid:
-            instance.given = True
-    return None
-
-
-def replaced(m: Machine, call: Call) -> Value:
-    """`dataclasses.replace`."""
-
-    def one(old: Value) -> Value:
-        if type(old) is not Instance or call.more:
-            return m.unknown("it is a changed copy of something that is not known")
-        names = [parameter.name for parameter in record_signature(m, old.cls).named]
-        kept = {name: attribute(m, old, name, call.node) for name in names}
-        return construct(m, old.cls, Call(call.node, (), kept | call.kwargs))
-
-    return m.each(call.get(0), one)
 
 
 def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
@@ -196,7 +76,9 @@ def attribute(m: Machine, value: Value, name: str, node: Node) -> Value:
     elif cls is Super:
         receiver = value.receiver
         if name == "__init__" and type(receiver) is Instance:
-            return Native(name, lambda m, call: initialize(m, receiver, call, value.after))
+            return Native(
+                name, lambda m, call: construction.initialize(m, receiver, call, value.after)
+            )
         own = object_of(receiver)
         heir = own.cls if type(own) is Instance else own
         if type(heir) is Class:
@@ -293,7 +175,7 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
         return m.unknown(f"{name} may be set by a name that is computed")
     if isinstance(member, Function | Native) and name not in instance.lazy:
         value = _bound(m, member, instance, node)
-        if type(value) is not Partial and not instance.given and _is_cached(member):
+        if type(value) is not Partial and not instance.given and is_cached(member):
             m.set(instance, name, value)
         label = f"{instance.name}.{name}"
         if not (instance.given and unknowns.is_setting(label) and _is_an_unknown_int(m, value)):
@@ -308,9 +190,9 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
             and not (annotation and annotation[0].has_shapes)
             and not name.startswith("__")
         ):
-            build(m, instance)
+            construction.build(m, instance)
         if not (annotation and annotation[0].has_shapes):
-            complete(instance)
+            construction.complete(instance)
         if (value := instance.slots.get(name, MISSING)) is not MISSING:
             return _current(m, instance, name, value)
         value = _made_up(m, instance, name, member, annotation)
@@ -324,19 +206,10 @@ def _of_instance(m: Machine, instance: Instance, name: str, node: Node) -> Value
     return instance.lazy[name]
 
 
-def _is_cached(member: Value) -> bool:
+def is_cached(member: Value) -> bool:
     """Whether it is a property whose first value becomes a plain attribute."""
     decorators = getattr(member.node, "decorator_list", ()) if type(member) is Function else ()
     return any(is_named(one, "cached_property", "lazy_property") for one in decorators)
-
-
-def complete(instance: Instance) -> None:
-    """Run an object's `__init__`, if that was put off."""
-    if pending := instance.pending:
-        instance.pending = None
-        with contextlib.suppress(Dead, Invalid):
-            pending()
-        modules.aged(tuple(instance.slots.values()), instance.born)
 
 
 def _is_an_unknown_int(m: Machine, value: Value) -> bool:
@@ -383,41 +256,6 @@ def _made_up(m: Machine, instance: Instance, name: str, member: Value, annotatio
         return modules.aged(value, instance.born)
     finally:
         m.now = now
-
-
-def build(m: Machine, instance: Instance) -> None:
-    """Plan to run `__init__` on any arguments, for an object that came from elsewhere."""
-    instance.lazy["<built>"] = True
-    init, owner = classes.find(m, instance.cls, "__init__")
-    if type(init) is not Function or any(
-        base.record for base in instance.cls.order[: instance.cls.order.index(owner)]
-    ):
-        return
-
-    if init.node in m.within:
-        return  # as for a tree, whose constructor makes more of its kind
-
-    def later() -> None:
-        with m.apart(init.scope) as other:
-            other.within = (*m.within, init.node)
-            other.now = instance.made_in
-            call = Call(init.node, (instance,), {}, more=True)
-            known = functions.known_variables(m, init, instance)
-            functions.follow(other, init, call, known)
-            for made in (instance, *other.made):
-                made.slots["<changed>"] = True
-            loosen(known, instance)
-
-    instance.pending = later
-
-
-def loosen(known: Solution, instance: Instance) -> None:
-    """After a constructor, its own type variables are sizes like any that it was given."""
-    kept = {key for own in instance.arguments.values() for key in own}
-    for key, size in known.items():
-        if key not in kept and isinstance(size, Poly):
-            for part in symbols(size):
-                origin_of(part).standing = min(origin_of(part).standing, Standing.SETTING)
 
 
 def _current(m: Machine, instance: Instance, name: str, value: Value) -> Value:
@@ -501,15 +339,6 @@ def _has_no_size(value: Value) -> bool:
     return (type(value) is Array and 0 in value.dims) or any(v is SOME_FLOAT for v in leaves(value))
 
 
-def share_containers(m: Machine, owner: Instance, part: Instance) -> None:
-    """Forget what a list or a dict holds that an object has handed to one that changes it."""
-    for name in classes.changeable(part.cls):
-        held = part.slots.get(name.removesuffix("[]")) if name.endswith("[]") else None
-        for leaf in leaves(held):
-            if type(leaf) in (List, Dict) and any(leaf is own for own in owner.slots.values()):
-                unknowns.escape(m, leaf, f"{part.cls.name} may change it")
-
-
 def _steady(m: Machine, instance: Instance, name: str, first: Array) -> Value:
     """What a tensor keeps of its shape through the methods that replace it."""
     if ("steady", name) not in instance.lazy:
@@ -552,115 +381,3 @@ def _after(m: Machine, instance: Instance, writer: str, name: str, value: Value)
         result = instance.slots.get(name, MISSING)
         other.undo(mark)
     return result
-
-
-def set_attribute(
-    m: Machine, target: Value, name: str, value: Value, node: Node, scope: Scope
-) -> None:
-    """`target.name = value`, where `target` is no choice."""
-    target = object_of(unknowns.settled(m, target))
-    if type(target) is Instance and name == "__dict__":
-        changes.forget_attributes(m, target, lambda *_: True, "its __dict__ was replaced")
-    elif type(target) is Instance:
-        member = classes.find(m, target.cls, name)[0] if target.cls.node else MISSING
-        if type(member) is Function and member.binding == "property" and not _is_cached(member):
-            _call_setter(m, target, member, value, node)
-            return
-        if type(member) is Instance and classes.has_code(member.cls, "__set__"):
-            return
-        annotation = classes.declared(m, target.cls, name) if target.cls.node else None
-        if annotation and annotation[0].is_checked and not (value is None or _is_post_init(scope)):
-            known = scope.types | solving.arguments_of(m, target, annotation[1])
-            value = solving.check(m, node, annotation[0], value, f"self.{name}", known, holds=True)
-        elif annotation and type(value) is Unknown and _is_a_record(annotation[0]):
-            value = Maker(m, {}, True).value(annotation[0], name)
-        elif "<changed>" in target.slots and type(value) is Array and target.name == "self":
-            value = _keeping_dims(m, target, name, value, node, scope)
-        if (hook := classes.find(m, target.cls, ON_SET)[0]) is not MISSING:
-            m.call(hook, Call(node, (target, name, value)))
-        if type(entries := target.slots.get(CONTENT)) is Dict and _shares_entries(target):
-            entry = m.unknown(f"{name} may be an entry too")
-            sequences.update(m, entries, lambda pairs: sequences.with_pair(pairs, name, entry))
-        if name[:2] == "__" and classes.has_namesakes(target.cls, name):
-            value = m.unknown(f"several classes have a {name} of their own")
-        is_own = type(node) is ast.Attribute and is_named(node.value, "self")
-        for one in (others := () if is_own else sequences.originals(m, target)):
-            m.set(one, name, renew(m, join(m, one.slots.get(name, MISSING), value)))
-        if target not in others:
-            m.set(target, name, value)
-        if "<changed>" in target.slots:
-            m.set(target, ("set", name), True)
-    elif type(target) is Array and name in ("shape", "data"):
-        new = value if name == "data" else m.unknown("its shape was assigned")
-        rebind(m, target, new)
-    elif type(target) is Array and name == "dtype":
-        rebind(m, target, m.unknown("its dtype was assigned"))
-    elif type(target) in (Module, Class):
-        m.patched.setdefault(name, set()).add(target.name.rpartition(".")[2])
-    elif type(target) is Unknown:
-        if m.exposed and not (target.is_input or unknowns.is_setting(f"{target.name}.{name}")):
-            changes.forget_in_models(m, name, value)
-        if name == "data" and stores.resizes(scope.module.source, node):
-            changes.forget_weights(m, (*m.exposed, *m.interned.get(changes.LISTED, ())))
-        target.derived["part", name] = Unknown(target.reason, made_in=m.now)
-        if name == "shape":
-            target.derived.pop(Array, None)
-
-
-def _shares_entries(table: Instance) -> bool:
-    """Whether the attributes of a dict may be its entries, as in many a class of configs."""
-    return changes.OPEN in table.slots or classes.has_code(table.cls, "__setattr__")
-
-
-def _is_a_record(hint: Hint) -> bool:
-    """Whether it is a dataclass, such as a config that a library fills in from a file."""
-    return type(hint) is ClassHint and hint.cls.record == "dataclass"
-
-
-def _call_setter(m: Machine, target: Instance, getter: Function, value: Value, node: Node) -> None:
-    """Hold what a property is given to the annotation of its setter, and forget what that sets."""
-    owner, reason = getter.owner, f"the setter of {getter.name} is not followed"
-    for method in classes.methods(owner) if owner else ():
-        if method.name == getter.name and any(is_named(d, "setter") for d in method.decorator_list):
-            setter = Function(method, getter.scope, owner)
-            functions.forget(m, setter, {}, target)
-            if owner and owner.has_dims:
-                known = functions.known_variables(m, setter, target)
-                for parameter in signature_of(m, setter).named[1:2]:
-                    solving.check(m, node, parameter.hint, value, getter.name, known)
-    m.set(target, f"_{getter.name}", m.unknown(reason))
-
-
-def _keeping_dims(
-    m: Machine, target: Instance, name: str, new: Array, node: Node, scope: Scope
-) -> Value:
-    """A dimtensor attribute keeps the constructor's dims, but for those that a method grows."""
-    first = target.lazy.get(("first", name), target.slots.get(name))
-    if (
-        type(first) is not Array
-        or not first.library == new.library == "dimtensor"
-        or not scope.function
-    ):
-        return new
-    old, dims = m.resolve_all(first.dims), m.resolve_all(new.dims)
-    is_rigid = all(
-        origin_of(s).standing is Standing.RIGID for d in (*old, *dims) for s in symbols(d)
-    )
-    reads = (n for n in ast.walk(scope.function.node) if isinstance(n, ast.Attribute))
-    is_grown = any(read.attr == name and isinstance(read.ctx, ast.Load) for read in reads)
-    if not is_rigid or first.run or new.run:
-        return new
-    pairs = zip(old, dims, strict=False)
-    if is_grown:
-        if len(old) != len(dims) or all(symbols(a) <= symbols(b) for a, b in pairs):
-            return new
-    elif len(old) == len(dims) and all(equal(a, b) is not False for a, b in pairs):
-        return new
-    shapes = f"{shape_text(m, old)}, got {shape_text(m, dims)}"
-    advice = "if it is meant to change, annotate it with Dyn"
-    m.report(node, "shape", f"expected self.{name} to stay {shapes}; {advice}")
-    return target.slots[name] if is_grown else new
-
-
-def _is_post_init(scope: Scope) -> bool:
-    return scope.function is not None and scope.function.name == "__post_init__"

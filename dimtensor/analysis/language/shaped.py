@@ -12,7 +12,7 @@ from typing import Any
 
 from dimtensor.analysis.declared import solving
 from dimtensor.analysis.declared.matching import Matcher
-from dimtensor.analysis.language import classes, objects
+from dimtensor.analysis.language import classes, construction
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.ops import tensors
 from dimtensor.analysis.reading.syntax import nodes_in
@@ -184,8 +184,8 @@ def _as_subclass(m: Machine, shaped: Array, cls: Class, node: Node) -> Array:
     if (key := (shaped.source, cls)) not in m.known.slots:
         instance = Instance(cls, m.now)
         instance.given = True
-        objects.build(m, instance)
-        objects.complete(instance)
+        construction.build(m, instance)
+        construction.complete(instance)
         is_tied = _tie(m, node, shaped.dims, instance)
         _set_hidden_axes_apart(m, shaped.dims, instance)
         m.set(m.known, key, (instance, is_tied))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from dimtensor.analysis.language import classes, loops, sequences
-from dimtensor.analysis.language.objects import ON_SET
+from dimtensor.analysis.language.assignments import ON_SET
 from dimtensor.analysis.libraries import packing
 from dimtensor.analysis.libraries.natives import native, native_class, new_object, open_class
 from dimtensor.analysis.libraries.python.containers import wrapper

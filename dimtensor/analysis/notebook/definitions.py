@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from dimtensor.analysis.declared.hints import TensorHint
 from dimtensor.analysis.declared.signatures import signature_of
-from dimtensor.analysis.language import classes, definitions, modules, objects
+from dimtensor.analysis.language import classes, construction, definitions, modules
 from dimtensor.analysis.notebook import peeking
 from dimtensor.analysis.notebook.names import has_table
 from dimtensor.analysis.notebook.peeking import home_of, is_one_of
@@ -133,7 +133,7 @@ def class_of(kernel: Kernel, real: type) -> Value:
         elif not is_special and peeking.member(type(member), "__get__") is MISSING:
             cls.members[name] = kernel.values.of(member, f"{cls.name}.{name}")
     if cls.record == "dataclass":
-        for parameter in objects.record_signature(kernel.machine, cls).named:
+        for parameter in construction.record_signature(kernel.machine, cls).named:
             default = peeking.member(real, parameter.name)
             if default is not MISSING and peeking.member(type(default), "__get__") is MISSING:
                 parameter._value = kernel.values.of(default, parameter.name)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from dimtensor.analysis.declared.given import Maker
-from dimtensor.analysis.language import classes, objects
+from dimtensor.analysis.language import classes, construction
 from dimtensor.analysis.libraries.layers import OUR_MODULE, TORCH_MODULE
 from dimtensor.analysis.machine import Machine
 from dimtensor.analysis.notebook import peeking
@@ -183,7 +183,7 @@ def _twin(m: Machine, cls: Class) -> Instance:
         maker, variables = Maker(m, {}, True), [v for v in cls.parameters if not v.is_variadic]
         sizes = maker.dims(tuple(v.dim for v in variables), "", Standing.RIGID, is_axis=False)
         twin.arguments[cls] = dict(zip(variables, sizes, strict=True))
-        objects.build(m, twin)
+        construction.build(m, twin)
         if twin.pending:
             with contextlib.suppress(Dead, Invalid):
                 twin.pending()

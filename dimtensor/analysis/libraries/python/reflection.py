@@ -7,7 +7,15 @@ import re
 from dataclasses import replace
 
 from dimtensor.analysis.declared.hints import ClassHint, Plain, TensorHint, UnionHint
-from dimtensor.analysis.language import changes, classes, conditions, objects, sequences, shaped
+from dimtensor.analysis.language import (
+    assignments,
+    changes,
+    classes,
+    conditions,
+    construction,
+    sequences,
+    shaped,
+)
 from dimtensor.analysis.libraries.natives import NATIVES, native, native_class
 from dimtensor.analysis.libraries.python.containers import dictionary
 from dimtensor.analysis.machine import Machine
@@ -240,7 +248,7 @@ def set_attribute(m: Machine, call: Call) -> None:
 
     def one(target: Value) -> None:
         if type(name) is str:
-            objects.set_attribute(m, target, name, new, call.node, m.frame.scope)
+            assignments.set_attribute(m, target, name, new, call.node, m.frame.scope)
         elif type(target) is Instance:
             _set_some_attribute(m, target, new, call.node)
         elif type(target) is Unknown and not target.is_input:
@@ -362,7 +370,7 @@ def _deepcopy(m: Machine, call: Call) -> Value:
 
 @native("dataclasses", "replace")
 def _replace(m: Machine, call: Call) -> Value:
-    return objects.replaced(m, call)
+    return construction.replaced(m, call)
 
 
 @native("dataclasses", "field")
