@@ -5,7 +5,7 @@ import re
 from tests.analysis.marks import CASES, SHAPE
 
 (PATH,) = (path for path in CASES if path.name == "data.py.txt")
-SIZES = {"batch": 8, "n_train": 25, "n_test": 25, "longest": 6}
+SIZES = {"batch": 8, "n_train": 25, "n_test": 25, "longest": 6, "n": 7}
 
 
 def shapes_in(value):
